@@ -1,0 +1,1 @@
+//! Example programs for the BlueField-3 DPA.

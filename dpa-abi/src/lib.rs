@@ -1,0 +1,1 @@
+//! Layouts that DPA programs and their hosts agree on.

@@ -1,0 +1,1 @@
+//! Safe host library for the BlueField-3 DPA.

@@ -1,0 +1,1 @@
+//! Reads, checks and strips DPA images.

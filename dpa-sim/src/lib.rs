@@ -1,0 +1,1 @@
+//! A strict simulator of the BlueField-3 DPA behind the C functions of libflexio.

@@ -1,0 +1,1 @@
+//! Device programs written only for the tests.
