@@ -1,1 +1,4 @@
 //! A strict simulator of the BlueField-3 DPA behind the C functions of libflexio.
+
+mod cpu;
+mod source;

@@ -1,0 +1,105 @@
+//! What a hart sees of the world.
+
+/// Memory, fences and counters.
+///
+/// Every hook gets the `pc` of its instruction, which costs nothing where an inlined hook ignores
+/// it. A hook that returns an error ends the run before the instruction retires, with the registers
+/// as they were and the hart's `pc` at that instruction.
+///
+/// `N` is the size of an access in bytes: 1, 2, 4 or 8. Values that are read must be zero-extended,
+/// and only the low `N` bytes of a written value count. Addresses may be misaligned: checking that
+/// is up to the bus.
+pub(crate) trait Bus {
+    /// Why the bus ended a run. Keep it small: hooks return it on the hot path.
+    type Stop;
+
+    /// Reads `N` bytes.
+    fn load<const N: usize>(&mut self, pc: u64, address: u64) -> Result<u64, Self::Stop>;
+
+    /// Writes `N` bytes.
+    fn store<const N: usize>(
+        &mut self,
+        pc: u64,
+        address: u64,
+        value: u64,
+    ) -> Result<AfterStore, Self::Stop>;
+
+    /// Replaces `N` bytes (4 or 8) by `update` of them, and returns what they were.
+    fn atomic<const N: usize>(
+        &mut self,
+        pc: u64,
+        address: u64,
+        update: impl FnOnce(u64) -> u64,
+    ) -> Result<u64, Self::Stop>;
+
+    /// Reads `N` bytes (4 or 8) for an `lr`. The hart keeps the reservation.
+    fn load_reserved<const N: usize>(&mut self, pc: u64, address: u64) -> Result<u64, Self::Stop>;
+
+    /// Writes `N` bytes (4 or 8) for an `sc`, and returns whether it did.
+    ///
+    /// Unless `reserved`, the bus only checks the address and returns `false`.
+    fn store_conditional<const N: usize>(
+        &mut self,
+        pc: u64,
+        address: u64,
+        value: u64,
+        reserved: bool,
+    ) -> Result<bool, Self::Stop>;
+
+    /// Orders accesses.
+    fn fence(&mut self, pc: u64, fence: Fence) -> Result<(), Self::Stop>;
+
+    /// Reads a counter. `retired` is how many instructions this run retired before this one.
+    fn counter(&mut self, pc: u64, counter: Counter, retired: u64) -> Result<u64, Self::Stop>;
+
+    /// Approves a new value of the stack pointer.
+    ///
+    /// If the instruction also accesses memory, as `ld sp` does, that has already happened.
+    fn set_sp(&mut self, pc: u64, sp: u64) -> Result<(), Self::Stop>;
+}
+
+/// What follows a store that succeeded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum AfterStore {
+    /// The next instruction.
+    Continue,
+    /// The store retires, and the run ends with [`Exit::Paused`](super::Exit::Paused).
+    Pause,
+}
+
+/// The counters that a program can read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Counter {
+    Cycle,
+    Time,
+    Instret,
+}
+
+/// The operands of `fence pred, succ`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Fence {
+    /// The kinds of earlier access that are ordered.
+    pub(crate) pred: FenceSet,
+    /// The kinds of later access that they come before.
+    pub(crate) succ: FenceSet,
+}
+
+/// Kinds of access, as the four bits `iorw` of a fence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct FenceSet(pub(crate) u8);
+
+impl FenceSet {
+    /// Device input.
+    pub(crate) const I: Self = Self(8);
+    /// Device output.
+    pub(crate) const O: Self = Self(4);
+    /// Memory reads.
+    pub(crate) const R: Self = Self(2);
+    /// Memory writes.
+    pub(crate) const W: Self = Self(1);
+
+    /// Whether every kind in `other` is in this set.
+    pub(crate) fn contains(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+}

@@ -1,0 +1,298 @@
+//! What each instruction does.
+
+use super::op::{Kind::*, Op, Reg};
+use super::{AfterStore, Bus, Counter, Exit, FenceSet, Reservation};
+
+/// A hart for the length of a run.
+pub(super) struct Core<'a, B> {
+    pub(super) regs: &'a mut [u64; Reg::COUNT],
+    pub(super) reservation: &'a mut Option<Reservation>,
+    pub(super) bus: &'a mut B,
+}
+
+/// What follows an instruction that retired.
+pub(super) enum Flow {
+    Next,
+    Jump(u64),
+    Pause,
+    Ecall,
+}
+
+/// The error is why the instruction did not retire.
+type Result<T, B> = std::result::Result<T, Exit<<B as Bus>::Stop>>;
+
+impl<B: Bus> Core<'_, B> {
+    /// Executes `op`, which lies between `pc` and `next`, and follows `retired` others in this run.
+    #[inline(always)]
+    pub(super) fn execute(&mut self, op: &Op, pc: u64, next: u64, retired: u64) -> Result<Flow, B> {
+        let a = self.regs[op.rs1 as usize];
+        let b = self.regs[op.rs2 as usize];
+        let imm = i64::from(op.imm) as u64;
+        let address = a.wrapping_add(imm);
+        let branch = |taken| {
+            Ok(if taken {
+                Flow::Jump(pc.wrapping_add(imm))
+            } else {
+                Flow::Next
+            })
+        };
+
+        self.regs[op.rd as usize] = match op.kind {
+            Lui => imm,
+            Auipc => pc.wrapping_add(imm),
+            Addi => a.wrapping_add(imm),
+            AddiSp => self.approve_sp(pc, a.wrapping_add(imm))?,
+            Slti => ((a as i64) < imm as i64).into(),
+            Sltiu => (a < imm).into(),
+            Xori => a ^ imm,
+            Ori => a | imm,
+            Andi => a & imm,
+            Slli => a.wrapping_shl(imm as u32),
+            Srli => a.wrapping_shr(imm as u32),
+            Srai => (a as i64).wrapping_shr(imm as u32) as u64,
+            Addiw => word(a.wrapping_add(imm) as u32),
+            Slliw => word((a as u32).wrapping_shl(imm as u32)),
+            Srliw => word((a as u32).wrapping_shr(imm as u32)),
+            Sraiw => (a as i32).wrapping_shr(imm as u32) as u64,
+
+            Add => a.wrapping_add(b),
+            Sub => a.wrapping_sub(b),
+            Sll => a.wrapping_shl(b as u32),
+            Slt => ((a as i64) < b as i64).into(),
+            Sltu => (a < b).into(),
+            Xor => a ^ b,
+            Srl => a.wrapping_shr(b as u32),
+            Sra => (a as i64).wrapping_shr(b as u32) as u64,
+            Or => a | b,
+            And => a & b,
+            Addw => word(a.wrapping_add(b) as u32),
+            Subw => word(a.wrapping_sub(b) as u32),
+            Sllw => word((a as u32).wrapping_shl(b as u32)),
+            Srlw => word((a as u32).wrapping_shr(b as u32)),
+            Sraw => (a as i32).wrapping_shr(b as u32) as u64,
+
+            Mul => a.wrapping_mul(b),
+            Mulh => ((i128::from(a as i64) * i128::from(b as i64)) >> 64) as u64,
+            Mulhsu => ((i128::from(a as i64) * i128::from(b)) >> 64) as u64,
+            Mulhu => ((u128::from(a) * u128::from(b)) >> 64) as u64,
+            Div => quotient(a as i64, b as i64) as u64,
+            Divu => a.checked_div(b).unwrap_or(u64::MAX),
+            Rem => remainder(a as i64, b as i64) as u64,
+            Remu => a.checked_rem(b).unwrap_or(a),
+            Mulw => word(a.wrapping_mul(b) as u32),
+            Divw => word(quotient((a as i32).into(), (b as i32).into()) as u32),
+            Divuw => word((a as u32).checked_div(b as u32).unwrap_or(u32::MAX)),
+            Remw => word(remainder((a as i32).into(), (b as i32).into()) as u32),
+            Remuw => word((a as u32).checked_rem(b as u32).unwrap_or(a as u32)),
+
+            Andn => a & !b,
+            Orn => a | !b,
+            Xnor => !(a ^ b),
+            Clz => a.leading_zeros().into(),
+            Clzw => (a as u32).leading_zeros().into(),
+            Ctz => a.trailing_zeros().into(),
+            Ctzw => (a as u32).trailing_zeros().into(),
+            Cpop => a.count_ones().into(),
+            Cpopw => (a as u32).count_ones().into(),
+            Max => max(a, b),
+            Maxu => a.max(b),
+            Min => min(a, b),
+            Minu => a.min(b),
+            SextB => extend::<1>(a),
+            SextH => extend::<2>(a),
+            ZextH => a & 0xffff,
+            Rol => a.rotate_left(b as u32),
+            Rolw => word((a as u32).rotate_left(b as u32)),
+            Ror => a.rotate_right(b as u32),
+            Rori => a.rotate_right(imm as u32),
+            Roriw => word((a as u32).rotate_right(imm as u32)),
+            Rorw => word((a as u32).rotate_right(b as u32)),
+            OrcB => u64::from_le_bytes(a.to_le_bytes().map(|byte| byte.min(1) * 0xff)),
+            Rev8 => a.swap_bytes(),
+
+            Bclr => a & !bit(b),
+            Bclri => a & !bit(imm),
+            Bext => (a & bit(b) != 0).into(),
+            Bexti => (a & bit(imm) != 0).into(),
+            Binv => a ^ bit(b),
+            Binvi => a ^ bit(imm),
+            Bset => a | bit(b),
+            Bseti => a | bit(imm),
+
+            Lb => extend::<1>(self.load::<1>(pc, address)?),
+            Lh => extend::<2>(self.load::<2>(pc, address)?),
+            Lw => extend::<4>(self.load::<4>(pc, address)?),
+            Ld => self.load::<8>(pc, address)?,
+            Lbu => self.load::<1>(pc, address)?,
+            Lhu => self.load::<2>(pc, address)?,
+            Lwu => self.load::<4>(pc, address)?,
+            Sb => return self.store::<1>(pc, address, b),
+            Sh => return self.store::<2>(pc, address, b),
+            Sw => return self.store::<4>(pc, address, b),
+            Sd => return self.store::<8>(pc, address, b),
+
+            LrW => self.load_reserved::<4>(pc, a)?,
+            LrD => self.load_reserved::<8>(pc, a)?,
+            ScW => self.store_conditional::<4>(pc, a, b)?,
+            ScD => self.store_conditional::<8>(pc, a, b)?,
+            AmoswapW => self.atomic::<4>(pc, a, b, |_, new| new)?,
+            AmoaddW => self.atomic::<4>(pc, a, b, u64::wrapping_add)?,
+            AmoxorW => self.atomic::<4>(pc, a, b, |old, b| old ^ b)?,
+            AmoandW => self.atomic::<4>(pc, a, b, |old, b| old & b)?,
+            AmoorW => self.atomic::<4>(pc, a, b, |old, b| old | b)?,
+            AmominW => self.atomic::<4>(pc, a, b, min)?,
+            AmomaxW => self.atomic::<4>(pc, a, b, max)?,
+            AmominuW => self.atomic::<4>(pc, a, b, u64::min)?,
+            AmomaxuW => self.atomic::<4>(pc, a, b, u64::max)?,
+            AmoswapD => self.atomic::<8>(pc, a, b, |_, new| new)?,
+            AmoaddD => self.atomic::<8>(pc, a, b, u64::wrapping_add)?,
+            AmoxorD => self.atomic::<8>(pc, a, b, |old, b| old ^ b)?,
+            AmoandD => self.atomic::<8>(pc, a, b, |old, b| old & b)?,
+            AmoorD => self.atomic::<8>(pc, a, b, |old, b| old | b)?,
+            AmominD => self.atomic::<8>(pc, a, b, min)?,
+            AmomaxD => self.atomic::<8>(pc, a, b, max)?,
+            AmominuD => self.atomic::<8>(pc, a, b, u64::min)?,
+            AmomaxuD => self.atomic::<8>(pc, a, b, u64::max)?,
+
+            Beq => return branch(a == b),
+            Bne => return branch(a != b),
+            Blt => return branch((a as i64) < b as i64),
+            Bge => return branch(a as i64 >= b as i64),
+            Bltu => return branch(a < b),
+            Bgeu => return branch(a >= b),
+            Jal => return Ok(self.jump(op.rd, next, pc.wrapping_add(imm))),
+            Jalr => return Ok(self.jump(op.rd, next, address & !1)),
+
+            Fence => return self.fence(pc, imm as u8),
+            Rdcycle => self.counter(pc, Counter::Cycle, retired)?,
+            Rdtime => self.counter(pc, Counter::Time, retired)?,
+            Rdinstret => self.counter(pc, Counter::Instret, retired)?,
+            Ecall => return Ok(Flow::Ecall),
+            Ebreak => return Err(Exit::Ebreak),
+            Illegal => return Err(Exit::Illegal { word: imm as u32 }),
+            Breakpoint => return Err(Exit::Breakpoint),
+        };
+        Ok(Flow::Next)
+    }
+
+    /// Completes the instruction at `pc`, which wrote [`Reg::PendingSp`].
+    #[inline(always)]
+    pub(super) fn commit_sp(&mut self, pc: u64) -> Result<(), B> {
+        self.regs[Reg::Sp as usize] = self.approve_sp(pc, self.regs[Reg::PendingSp as usize])?;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn approve_sp(&mut self, pc: u64, sp: u64) -> Result<u64, B> {
+        self.bus.set_sp(pc, sp).map(|()| sp).map_err(Exit::Bus)
+    }
+
+    #[inline(always)]
+    fn jump(&mut self, link: Reg, next: u64, target: u64) -> Flow {
+        self.regs[link as usize] = next;
+        Flow::Jump(target)
+    }
+
+    #[inline(always)]
+    fn load<const N: usize>(&mut self, pc: u64, address: u64) -> Result<u64, B> {
+        self.bus.load::<N>(pc, address).map_err(Exit::Bus)
+    }
+
+    #[inline(always)]
+    fn store<const N: usize>(&mut self, pc: u64, address: u64, value: u64) -> Result<Flow, B> {
+        match self.bus.store::<N>(pc, address, value).map_err(Exit::Bus)? {
+            AfterStore::Continue => Ok(Flow::Next),
+            AfterStore::Pause => Ok(Flow::Pause),
+        }
+    }
+
+    #[inline(always)]
+    fn load_reserved<const N: usize>(&mut self, pc: u64, address: u64) -> Result<u64, B> {
+        let value = self
+            .bus
+            .load_reserved::<N>(pc, address)
+            .map_err(Exit::Bus)?;
+        *self.reservation = Some(Reservation { address, size: N });
+        Ok(extend::<N>(value))
+    }
+
+    #[inline(always)]
+    fn store_conditional<const N: usize>(
+        &mut self,
+        pc: u64,
+        address: u64,
+        value: u64,
+    ) -> Result<u64, B> {
+        let reserved = *self.reservation == Some(Reservation { address, size: N });
+        let stored = self
+            .bus
+            .store_conditional::<N>(pc, address, value, reserved)
+            .map_err(Exit::Bus)?;
+        *self.reservation = None;
+        Ok((!stored).into())
+    }
+
+    /// Sign extension keeps both the signed and the unsigned order, so `combine` serves any width.
+    #[inline(always)]
+    fn atomic<const N: usize>(
+        &mut self,
+        pc: u64,
+        address: u64,
+        operand: u64,
+        combine: fn(u64, u64) -> u64,
+    ) -> Result<u64, B> {
+        let update = move |old| combine(extend::<N>(old), extend::<N>(operand));
+        self.bus
+            .atomic::<N>(pc, address, update)
+            .map(extend::<N>)
+            .map_err(Exit::Bus)
+    }
+
+    #[inline(always)]
+    fn fence(&mut self, pc: u64, sets: u8) -> Result<Flow, B> {
+        let fence = super::Fence {
+            pred: FenceSet(sets >> 4),
+            succ: FenceSet(sets & 15),
+        };
+        self.bus
+            .fence(pc, fence)
+            .map(|()| Flow::Next)
+            .map_err(Exit::Bus)
+    }
+
+    #[inline(always)]
+    fn counter(&mut self, pc: u64, counter: Counter, retired: u64) -> Result<u64, B> {
+        self.bus.counter(pc, counter, retired).map_err(Exit::Bus)
+    }
+}
+
+/// Sign-extends the low `N` bytes.
+fn extend<const N: usize>(value: u64) -> u64 {
+    let spare = 64 - 8 * N;
+    ((value << spare) as i64 >> spare) as u64
+}
+
+/// A 32-bit result as it stands in a register.
+fn word(value: u32) -> u64 {
+    value as i32 as u64
+}
+
+fn bit(index: u64) -> u64 {
+    1 << (index % 64)
+}
+
+fn min(a: u64, b: u64) -> u64 {
+    (a as i64).min(b as i64) as u64
+}
+
+fn max(a: u64, b: u64) -> u64 {
+    (a as i64).max(b as i64) as u64
+}
+
+fn quotient(a: i64, b: i64) -> i64 {
+    if b == 0 { -1 } else { a.wrapping_div(b) }
+}
+
+fn remainder(a: i64, b: i64) -> i64 {
+    if b == 0 { a } else { a.wrapping_rem(b) }
+}

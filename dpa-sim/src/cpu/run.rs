@@ -1,0 +1,140 @@
+//! The loop over blocks: budget, counts, and why a run ends.
+
+use std::ops::AddAssign;
+
+use super::code::Code;
+use super::execute::{Core, Flow};
+use super::op::Reg;
+use super::{Bus, Hart};
+
+/// What a run did, and why it ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub(crate) struct Outcome<S> {
+    pub(crate) counts: Counts,
+    pub(crate) exit: Exit<S>,
+}
+
+/// Retired instructions. An atomic read-modify-write is both a load and a store.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Counts {
+    pub(crate) instructions: u64,
+    pub(crate) loads: u64,
+    pub(crate) stores: u64,
+    pub(crate) fences: u64,
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.instructions += other.instructions;
+        self.loads += other.loads;
+        self.stores += other.stores;
+        self.fences += other.fences;
+    }
+}
+
+/// Why a run ended. The hart's `pc` is always that of the first instruction that did not retire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exit<S> {
+    /// The budget is spent.
+    Budget,
+    /// A store retired, and the bus asked for a pause.
+    Paused,
+    /// The `ecall` at `pc` retired. The hart is ready to go on after it.
+    Ecall { pc: u64 },
+    /// The hart is at an `ebreak`.
+    Ebreak,
+    /// The hart is at an instruction that the DPA lacks. A compressed one fills the low half.
+    Illegal { word: u32 },
+    /// The hart's `pc` is odd or outside the text. `from` is the instruction that led there, unless
+    /// the run began there.
+    BadPc { from: Option<u64> },
+    /// The hart is at a breakpoint. Only [`step`] gets past it.
+    Breakpoint,
+    /// The bus refused the instruction that the hart is at.
+    Bus(S),
+}
+
+/// Runs `hart` until something stops it, or `budget` instructions have retired.
+pub(crate) fn run<B: Bus>(
+    code: &mut Code,
+    hart: &mut Hart,
+    bus: &mut B,
+    budget: u64,
+) -> Outcome<B::Stop> {
+    let mut regs = [0; Reg::COUNT];
+    regs[1..32].copy_from_slice(&hart.regs[1..]);
+    let mut core = Core {
+        regs: &mut regs,
+        reservation: &mut hart.reservation,
+        bus,
+    };
+    let base = code.base();
+    let mut pc = hart.pc;
+    let mut previous = 0;
+    let mut counts = Counts::default();
+
+    let exit = loop {
+        let Some(mut block) = code.block(pc, budget - counts.instructions) else {
+            break Exit::BadPc {
+                from: (counts.instructions > 0).then_some(previous),
+            };
+        };
+        if block.ops.is_empty() {
+            break Exit::Budget;
+        }
+        let address = |index: usize| base.wrapping_add(block.places[index].offset.into());
+        let after = |index: usize| address(index).wrapping_add(block.places[index].size.into());
+
+        let mut index = 0;
+        let mut flow = loop {
+            let retired = counts.instructions + index as u64;
+            match core.execute(&block.ops[index], address(index), after(index), retired) {
+                Ok(Flow::Next) if index + 1 < block.ops.len() => index += 1,
+                flow => break flow,
+            }
+        };
+        if block.ops[index].rd == Reg::PendingSp && flow.is_ok() {
+            std::hint::cold_path();
+            flow = core.commit_sp(address(index)).and(flow);
+        }
+
+        let retired = index + usize::from(flow.is_ok());
+        previous = address(index);
+        let exit;
+        (pc, exit) = match flow {
+            Ok(Flow::Next) => (after(index), None),
+            Ok(Flow::Jump(target)) => (target, None),
+            Ok(Flow::Pause) => (after(index), Some(Exit::Paused)),
+            Ok(Flow::Ecall) => (after(index), Some(Exit::Ecall { pc: previous })),
+            Err(exit) => (previous, Some(exit)),
+        };
+        if let Some(last) = block.places[..retired].last() {
+            counts += Counts {
+                instructions: retired as u64,
+                loads: last.loads.into(),
+                stores: last.stores.into(),
+                fences: last.fences.into(),
+            };
+        }
+        block.record(retired);
+        if let Some(exit) = exit {
+            break exit;
+        }
+    };
+
+    hart.regs.copy_from_slice(&regs[..32]);
+    hart.pc = pc;
+    Outcome { counts, exit }
+}
+
+/// Runs one instruction, even if it has a breakpoint.
+pub(crate) fn step<B: Bus>(code: &mut Code, hart: &mut Hart, bus: &mut B) -> Outcome<B::Stop> {
+    let pc = hart.pc;
+    let lifted = code.remove_breakpoint(pc);
+    let outcome = run(code, hart, bus, 1);
+    if lifted {
+        code.insert_breakpoint(pc);
+    }
+    outcome
+}

@@ -1,0 +1,1 @@
+//! What an ELF says about its code: function names, source lines and backtraces.
