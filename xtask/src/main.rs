@@ -1,3 +1,101 @@
-//! Development tasks.
+//! Development tasks: `cargo xtask TASK`.
 
-fn main() {}
+mod device;
+
+use std::env;
+use std::path::Path;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result};
+
+const USAGE: &str = "\
+Usage: cargo xtask TASK
+
+  build-dpa [NAME...]   build device programs (default: the examples) into target/dpa/NAME.elf
+  clippy-dpa            lint all device code as compiled for the device, denying warnings
+  run [APP] [ARG...]    build, then `host-loader run` (default: reflector --generate 1000)
+  test [ARG...]         `cargo test --workspace`
+  check-abi [ARG...]    compare flexio-sys with the installed C headers
+";
+
+fn main() -> ExitCode {
+    let args: Vec<String> = env::args().skip(1).collect();
+    let (task, args) = args
+        .split_first()
+        .map_or(("", &[][..]), |(task, args)| (task, args));
+    let outcome = match task {
+        "build-dpa" => device::build(args).map(|()| ExitCode::SUCCESS),
+        "clippy-dpa" => device::clippy(args).map(|()| ExitCode::SUCCESS),
+        "run" => cargo(
+            "run",
+            &["--release", "--package=host-loader", "--", "run"],
+            &run_args(args),
+        ),
+        "test" => cargo("test", &["--workspace"], args),
+        "check-abi" => cargo("run", &["--package=check-abi", "--"], args),
+        "help" | "--help" | "-h" => {
+            print!("{USAGE}");
+            Ok(ExitCode::SUCCESS)
+        }
+        _ => {
+            eprint!("{USAGE}");
+            Ok(ExitCode::from(2))
+        }
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn workspace_root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .expect("xtask is inside the workspace")
+}
+
+/// Runs cargo in the caller's directory, so that relative paths hold, and passes on its status.
+fn cargo(subcommand: &str, fixed: &[&str], args: &[String]) -> Result<ExitCode> {
+    let status = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
+        .args([subcommand, "--manifest-path"])
+        .arg(workspace_root().join("Cargo.toml"))
+        .args(fixed)
+        .args(args)
+        .status()
+        .context("cannot run cargo")?;
+    Ok(status
+        .code()
+        .map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8)))
+}
+
+/// Fills in what the arguments of `host-loader run` leave out: the app, and its traffic.
+fn run_args(args: &[String]) -> Vec<String> {
+    let mut args = args.to_vec();
+    if args.first().is_none_or(|first| first.starts_with('-')) {
+        args.insert(0, "reflector".into());
+    }
+    let names_traffic = |arg: &String| {
+        let flag = arg.split('=').next().unwrap_or_default();
+        ["--generate", "--input", "--tap", "--device"].contains(&flag)
+    };
+    if !args.iter().any(names_traffic) {
+        args.extend(["--generate".into(), "1000".into()]);
+    }
+    args
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn run_defaults_to_the_reflector_on_generated_traffic() {
+        for (given, expected) in [
+            ("", "reflector --generate 1000"),
+            ("--json", "reflector --json --generate 1000"),
+            ("--input=a.pcap", "reflector --input=a.pcap"),
+            ("echo --device mlx5_0", "echo --device mlx5_0"),
+        ] {
+            let given: Vec<String> = given.split_whitespace().map(Into::into).collect();
+            assert_eq!(super::run_args(&given).join(" "), expected);
+        }
+    }
+}

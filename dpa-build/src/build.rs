@@ -1,0 +1,197 @@
+//! What to build, and the steps of building it.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use cargo_metadata::{Artifact, Message};
+
+use crate::cargo::{self, Cargo};
+use crate::package::{Locator, Package};
+use crate::{Error, files, inputs, tool};
+
+/// A build of the programs of one device crate.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Build {
+    locator: Locator,
+    programs: Vec<String>,
+    features: Vec<String>,
+    env: Vec<(OsString, OsString)>,
+    out_dir: Option<PathBuf>,
+    target_dir: Option<PathBuf>,
+}
+
+/// A device program that has been built.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Program {
+    /// The name of its `[[bin]]` target.
+    pub name: String,
+    /// The image, `NAME.elf`, with debug information.
+    pub path: PathBuf,
+}
+
+impl Build {
+    /// Builds the crate whose `Cargo.toml` is in `dir`.
+    pub fn at(dir: impl Into<PathBuf>) -> Self {
+        Self::new(Locator::Directory(dir.into()))
+    }
+
+    /// Builds the crate of this name: a member of the current workspace, or else a dependency.
+    pub fn package(name: impl Into<String>) -> Self {
+        Self::new(Locator::Name(name.into()))
+    }
+
+    fn new(locator: Locator) -> Self {
+        Self {
+            locator,
+            programs: Vec::new(),
+            features: Vec::new(),
+            env: Vec::new(),
+            out_dir: None,
+            target_dir: None,
+        }
+    }
+
+    /// Builds only these programs. With none named, all are built.
+    pub fn programs(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.programs.extend(names.into_iter().map(Into::into));
+        self
+    }
+
+    /// Enables features, beyond each program's `required-features`.
+    pub fn features(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.features.extend(names.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sets an environment variable for the device build, as for `env!`.
+    pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// Where the images go. By default `OUT_DIR` in a build script, and `target/dpa` elsewhere.
+    pub fn out_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.out_dir = Some(dir.into());
+        self
+    }
+
+    /// The target directory whose `dpa-build/` holds intermediate files. By default, cargo's.
+    pub fn target_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.target_dir = Some(dir.into());
+        self
+    }
+
+    /// The names of all the crate's programs, in order. Nothing is built.
+    pub fn available_programs(&self) -> Result<Vec<String>, Error> {
+        Ok(Package::find(&self.locator)?.program_names())
+    }
+
+    /// Builds and checks the programs, and returns them in order of name.
+    pub fn run(&self) -> Result<Vec<Program>, Error> {
+        Ok(self.build(&to_stderr)?.0)
+    }
+
+    /// As [`run`](Self::run), and tells cargo of warnings and of every source file to watch.
+    pub fn run_in_build_script(&self) -> Result<Vec<Program>, Error> {
+        let out_dir = PathBuf::from(env::var_os("OUT_DIR").ok_or(Error::NotInBuildScript)?);
+        let target_dir = cargo::target_dir_of(&out_dir, &env::var("TARGET").unwrap_or_default());
+        let mut build = self.clone();
+        build.target_dir.get_or_insert(target_dir.to_owned());
+        build.out_dir.get_or_insert(out_dir);
+
+        let (programs, inputs) = build.build(&|text| println!("cargo::warning={text}"))?;
+        for input in inputs {
+            println!("cargo::rerun-if-changed={}", input.display());
+        }
+        Ok(programs)
+    }
+
+    /// Runs clippy on the programs and the workspace crates they use, as compiled for the device.
+    /// Any warning is an error.
+    pub fn clippy(&self) -> Result<(), Error> {
+        let package = Package::find(&self.locator)?;
+        let selections = package.selections(&self.programs)?;
+        let cargo = Cargo::lock(&self.outer_target_dir(&package)?, &to_stderr)?;
+        for selection in selections {
+            let mut clippy = self.command(&cargo, "clippy", &package);
+            tool::output(clippy.args(selection).args(["--", "--deny=warnings"]))?;
+        }
+        Ok(())
+    }
+
+    /// Returns the programs and the files that they were built from.
+    fn build(&self, notify: &dyn Fn(&str)) -> Result<(Vec<Program>, Vec<PathBuf>), Error> {
+        let package = Package::find(&self.locator)?;
+        let selections = package.selections(&self.programs)?;
+        let target_dir = self.outer_target_dir(&package)?;
+        let out_dir = self
+            .out_dir
+            .clone()
+            .unwrap_or_else(|| target_dir.join("dpa"));
+        let cargo = Cargo::lock(&target_dir, notify)?;
+
+        let mut artifacts = Vec::new();
+        for selection in selections {
+            artifacts.extend(compile(
+                self.command(&cargo, "build", &package).args(selection),
+            )?);
+        }
+        let mut programs = Vec::new();
+        for artifact in &artifacts {
+            if let Some(executable) = &artifact.executable {
+                programs.push(install(
+                    &artifact.target.name,
+                    executable.as_ref(),
+                    &out_dir,
+                )?);
+            }
+        }
+        programs.sort_by(|a, b| a.name.cmp(&b.name));
+
+        let mut inputs = inputs::collect(&package, &artifacts)?;
+        inputs.retain(|path| !path.starts_with(&cargo.rust_src) && !path.starts_with(&cargo.dir));
+        Ok((programs, inputs.into_iter().collect()))
+    }
+
+    fn outer_target_dir(&self, package: &Package) -> Result<PathBuf, Error> {
+        let dir = self.target_dir.as_ref().unwrap_or(&package.target_dir);
+        std::path::absolute(dir).map_err(Error::io("find", dir))
+    }
+
+    fn command(&self, cargo: &Cargo, subcommand: &str, package: &Package) -> Command {
+        let mut command = cargo.command(subcommand, &package.manifest);
+        command.args(
+            self.features
+                .iter()
+                .map(|name| format!("--features={name}")),
+        );
+        command.envs(self.env.iter().cloned());
+        command
+    }
+}
+
+fn to_stderr(text: &str) {
+    eprintln!("{text}");
+}
+
+fn compile(cargo: &mut Command) -> Result<Vec<Artifact>, Error> {
+    let messages = tool::output(cargo.arg("--message-format=json-render-diagnostics"))?;
+    let artifacts = Message::parse_stream(&messages[..]).filter_map(|message| match message {
+        Ok(Message::CompilerArtifact(artifact)) => Some(artifact),
+        _ => None,
+    });
+    Ok(artifacts.collect())
+}
+
+fn install(name: &str, executable: &Path, out_dir: &Path) -> Result<Program, Error> {
+    let path = out_dir.join(format!("{name}.elf"));
+    files::write(&path, &files::read(executable)?)?;
+    Ok(Program {
+        name: name.to_owned(),
+        path,
+    })
+}

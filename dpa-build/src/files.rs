@@ -1,0 +1,32 @@
+//! File operations that are safe while other builds run.
+
+use std::fs::{self, File};
+use std::path::Path;
+
+use crate::Error;
+
+/// Creates `dir` and waits to be its only user. The lock ends with the file, or with the process.
+pub(crate) fn lock(dir: &Path) -> Result<File, Error> {
+    fs::create_dir_all(dir).map_err(Error::io("create", dir))?;
+    let path = dir.join(".dpa-build-lock");
+    let file = File::create(&path).map_err(Error::io("create", &path))?;
+    file.lock().map_err(Error::io("lock", &path))?;
+    Ok(file)
+}
+
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>, Error> {
+    fs::read(path).map_err(Error::io("read", path))
+}
+
+/// Replaces a file in one step. Equal contents are left alone, so that nothing is rebuilt.
+pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<(), Error> {
+    if fs::read(path).is_ok_and(|old| old == bytes) {
+        return Ok(());
+    }
+    if let Some(dir) = path.parent() {
+        fs::create_dir_all(dir).map_err(Error::io("create", dir))?;
+    }
+    let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
+    fs::write(&partial, bytes).map_err(Error::io("write", &partial))?;
+    fs::rename(&partial, path).map_err(Error::io("write", path))
+}

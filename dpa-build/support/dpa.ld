@@ -1,0 +1,1 @@
+../../linker/dpa.ld

@@ -1,0 +1,48 @@
+//! The tasks that compile device code.
+
+use anyhow::{Result, bail, ensure};
+use dpa_build::Build;
+
+/// The crates that hold device programs; the examples come first.
+fn device_crates() -> [Build; 2] {
+    ["device-examples", "tests/device"].map(|dir| Build::at(crate::workspace_root().join(dir)))
+}
+
+pub(crate) fn build(names: &[String]) -> Result<()> {
+    for build in select(names)? {
+        for program in build.run()? {
+            println!("{}", program.path.display());
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn clippy(args: &[String]) -> Result<()> {
+    ensure!(args.is_empty(), "clippy-dpa takes no arguments");
+    Ok(device_crates().iter().try_for_each(Build::clippy)?)
+}
+
+/// The builds that make the named programs, or all the examples.
+fn select(names: &[String]) -> Result<Vec<Build>> {
+    if names.is_empty() {
+        return Ok(device_crates().into_iter().take(1).collect());
+    }
+    let mut known = Vec::new();
+    let mut builds = Vec::new();
+    for build in device_crates() {
+        let mut own = build.available_programs()?;
+        own.retain(|name| !known.contains(name));
+        let chosen: Vec<_> = names.iter().filter(|name| own.contains(name)).collect();
+        if !chosen.is_empty() {
+            builds.push(build.programs(chosen));
+        }
+        known.extend(own);
+    }
+    if let Some(name) = names.iter().find(|name| !known.contains(name)) {
+        bail!(
+            "no device program `{name}`; there are: {}",
+            known.join(", ")
+        );
+    }
+    Ok(builds)
+}
