@@ -43,7 +43,8 @@ SECTIONS
   .bss : { *(.sbss .sbss.* .bss .bss.* COMMON) } > DATA :data
 
   /* Log formats. The address of each is its offset and its id; the first byte keeps ids from
-   * being 0, which a compiler assumes no address is. */
+   * being 0, which a compiler assumes no address is. Load one with `lui rd, %hi(sym)` and
+   * `addi rd, rd, %lo(sym)`: LLD relaxes the pair to a single `li` for ids below 2048. */
   .dpa.log 0 (INFO) : {
     BYTE(0)
     KEEP(*(.dpa.log*))
