@@ -1,0 +1,44 @@
+//! The parts of an image that are loaded.
+
+use std::ops::Range;
+
+use object::{LittleEndian, Object, ObjectSegment, SegmentFlags, elf::FileHeader64};
+
+use super::Elf;
+
+/// Whether two images load the same bytes at the same addresses, as one does and its stripped copy.
+pub(crate) fn same_program(a: &[u8], b: &[u8]) -> bool {
+    loaded(a).is_some_and(|a| !a.is_empty() && Some(a) == loaded(b))
+}
+
+/// The addresses that hold code.
+pub(super) fn executable(elf: &Elf<'_>) -> Vec<Range<u64>> {
+    elf.segments()
+        .filter(|segment| segment.permissions().executable())
+        .map(|segment| segment.address()..segment.address().saturating_add(segment.size()))
+        .collect()
+}
+
+#[derive(PartialEq)]
+struct Segment<'a> {
+    address: u64,
+    size: u64,
+    flags: SegmentFlags,
+    bytes: &'a [u8],
+}
+
+fn loaded(elf: &[u8]) -> Option<Vec<Segment<'_>>> {
+    let elf = Elf::parse(elf).ok()?;
+    let segments = elf.segments().map(|segment| {
+        // Stripping rewrites the file's header, which some layouts load.
+        let header = size_of::<FileHeader64<LittleEndian>>() as u64;
+        let skipped = header.saturating_sub(segment.file_range().0) as usize;
+        Some(Segment {
+            address: segment.address(),
+            size: segment.size(),
+            flags: segment.flags(),
+            bytes: segment.data().ok()?.get(skipped..).unwrap_or_default(),
+        })
+    });
+    segments.collect()
+}

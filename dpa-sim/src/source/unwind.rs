@@ -1,0 +1,121 @@
+//! Walks the stack by call-frame information.
+
+use gimli::{
+    BaseAddresses, CfaRule, DebugFrame, EhFrame, Register, RegisterRule, RiscV, UnwindContext,
+    UnwindSection, UnwindTableRow,
+};
+use object::{Object, ObjectSection};
+
+use super::{Elf, Reader, Source, section};
+
+/// The most callers in a backtrace.
+pub(super) const MAX_CALLERS: usize = 64;
+
+const RA: usize = RiscV::RA.0 as usize;
+const SP: usize = RiscV::SP.0 as usize;
+
+/// The registers of one frame, where they are known.
+type Registers = [Option<u64>; 32];
+
+/// An image's call-frame information.
+#[derive(Default)]
+pub(super) struct Unwinder {
+    sections: Option<(DebugFrame<Reader>, EhFrame<Reader>)>,
+    bases: BaseAddresses,
+}
+
+impl Unwinder {
+    pub(super) fn new(elf: &Elf<'_>) -> Self {
+        let mut debug_frame = DebugFrame::from(section(elf, ".debug_frame"));
+        let mut eh_frame = EhFrame::from(section(elf, ".eh_frame"));
+        debug_frame.set_address_size(8);
+        eh_frame.set_address_size(8);
+        let eh_address = elf
+            .section_by_name(".eh_frame")
+            .map_or(0, |section| section.address());
+        Self {
+            sections: Some((debug_frame, eh_frame)),
+            bases: BaseAddresses::default().set_eh_frame(eh_address),
+        }
+    }
+
+    fn row(&self, pc: u64) -> Option<UnwindTableRow<usize>> {
+        let (debug_frame, eh_frame) = self.sections.as_ref()?;
+        self.row_in(debug_frame, pc)
+            .or_else(|| self.row_in(eh_frame, pc))
+    }
+
+    fn row_in<S: UnwindSection<Reader>>(
+        &self,
+        section: &S,
+        pc: u64,
+    ) -> Option<UnwindTableRow<usize>> {
+        let mut context = UnwindContext::new();
+        let row =
+            section.unwind_info_for_address(&self.bases, &mut context, pc, S::cie_from_offset);
+        row.ok().cloned()
+    }
+}
+
+impl Source {
+    /// Where each caller goes on, innermost first. The byte before each address is code.
+    pub(super) fn return_addresses(
+        &self,
+        pc: u64,
+        regs: &[u64; 32],
+        mut read: impl FnMut(u64) -> Option<u64>,
+    ) -> Vec<u64> {
+        let follows_code = |ra: &u64| ra.checked_sub(1).is_some_and(|call| self.is_code(call));
+        let mut registers = regs.map(Some);
+        // After a call through a bad pointer, the registers are still the caller's.
+        if self.is_code(pc) {
+            let Some(row) = self.unwinder.row(pc) else {
+                // Once a function has made a call, `ra` points into that same function.
+                let elsewhere = |ra: &u64| {
+                    let function = self.symbols.find(pc);
+                    function.is_none() || function != self.symbols.find(ra - 1)
+                };
+                return Vec::from_iter(registers[RA].filter(follows_code).filter(elsewhere));
+            };
+            registers = caller(&row, &registers, &mut read);
+        }
+
+        let mut addresses = Vec::new();
+        // The call used up `ra`, so only a saved copy can lead any further.
+        while let Some(ra) = registers[RA].take().filter(follows_code) {
+            addresses.push(ra);
+            match self.unwinder.row(ra - 1) {
+                Some(row) if addresses.len() < MAX_CALLERS => {
+                    registers = caller(&row, &registers, &mut read);
+                }
+                _ => break,
+            }
+        }
+        addresses
+    }
+}
+
+/// The registers as they were when the function that `row` describes was called.
+fn caller(
+    row: &UnwindTableRow<usize>,
+    callee: &Registers,
+    mut read: impl FnMut(u64) -> Option<u64>,
+) -> Registers {
+    let value = |register: Register| *callee.get(usize::from(register.0))?;
+    let cfa = match *row.cfa() {
+        CfaRule::RegisterAndOffset { register, offset } => {
+            value(register).map(|base| base.wrapping_add_signed(offset))
+        }
+        CfaRule::Expression(_) => None,
+    };
+    let from_cfa = |offset| cfa.map(|cfa| cfa.wrapping_add_signed(offset));
+    let mut caller = std::array::from_fn(|number| match row.register(Register(number as u16)) {
+        None | Some(RegisterRule::SameValue) => callee[number],
+        Some(RegisterRule::Offset(offset)) => from_cfa(offset).and_then(&mut read),
+        Some(RegisterRule::ValOffset(offset)) => from_cfa(offset),
+        Some(RegisterRule::Register(other)) => value(other),
+        Some(_) => None,
+    });
+    caller[SP] = cfa;
+    caller
+}
