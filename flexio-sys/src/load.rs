@@ -1,0 +1,238 @@
+//! Finding the libraries and their symbols.
+
+use std::ffi::{CString, c_void};
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use libloading::os::unix;
+
+use crate::Api;
+
+const OVERRIDE: &str = "FLEXIO_LIBRARY";
+const DOCA_DIRECTORY: &str = "/opt/mellanox/flexio/lib";
+
+pub(crate) static LOADED: OnceLock<Api> = OnceLock::new();
+
+impl Api {
+    /// Loads the installed libraries, once; they are never unloaded.
+    ///
+    /// If the environment variable `FLEXIO_LIBRARY` is set, libflexio is that file and no other.
+    /// Otherwise it comes from the dynamic loader's search path, or else from
+    /// `/opt/mellanox/flexio/lib`. libibverbs and libmlx5 are those that libflexio itself uses.
+    pub fn load() -> Result<&'static Api, LoadError> {
+        if let Some(api) = LOADED.get() {
+            return Ok(api);
+        }
+        let symbols = Symbols::open()?;
+        // SAFETY: these are the libraries that define the names, and they are never closed.
+        let api = unsafe { Api::resolve(&symbols) }?;
+        Ok(LOADED.get_or_init(|| api))
+    }
+}
+
+/// One of the shared libraries behind an [`Api`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Library {
+    /// NVIDIA's FlexIO host library.
+    Flexio,
+    /// rdma-core's verbs library.
+    Ibverbs,
+    /// rdma-core's provider for this hardware.
+    Mlx5,
+}
+
+impl Library {
+    /// The name by which the dynamic loader knows it.
+    pub const fn soname(self) -> &'static str {
+        match self {
+            Self::Flexio => "libflexio.so",
+            Self::Ibverbs => "libibverbs.so.1",
+            Self::Mlx5 => "libmlx5.so.1",
+        }
+    }
+
+    fn remedy(self) -> &'static str {
+        match self {
+            Self::Flexio => {
+                "install DOCA's FlexIO 25.01 or later, or set FLEXIO_LIBRARY to the library's path"
+            }
+            Self::Ibverbs | Self::Mlx5 => "install a current rdma-core",
+        }
+    }
+
+    fn candidates(self) -> Vec<PathBuf> {
+        if self != Self::Flexio {
+            return vec![self.soname().into()];
+        }
+        match std::env::var_os(OVERRIDE) {
+            Some(path) if !path.is_empty() => vec![path.into()],
+            _ => vec![
+                self.soname().into(),
+                Path::new(DOCA_DIRECTORY).join(self.soname()),
+            ],
+        }
+    }
+}
+
+impl fmt::Display for Library {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.soname())
+    }
+}
+
+/// Why [`Api::load`] failed. Each message is one line.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum LoadError {
+    /// A library is absent, or the dynamic loader refused it.
+    #[error("cannot load {library}: tried {}; {}", attempts.join(" and "), library.remedy())]
+    #[non_exhaustive]
+    NotLoaded {
+        /// Which one.
+        library: Library,
+        /// Each place tried, with the dynamic loader's reason.
+        attempts: Vec<String>,
+    },
+    /// libflexio is from before versions could be negotiated.
+    #[error("{} has no flexio_version_set, so it is older than the FlexIO 25.01 (DOCA 2.10) needed", path.display())]
+    #[non_exhaustive]
+    TooOld {
+        /// The library's file.
+        path: PathBuf,
+    },
+    /// A library lacks a function that every supported release has.
+    #[error("{} has no {symbol}; {}", path.display(), library.remedy())]
+    #[non_exhaustive]
+    MissingSymbol {
+        /// Which library.
+        library: Library,
+        /// Its file.
+        path: PathBuf,
+        /// The function.
+        symbol: &'static str,
+    },
+}
+
+/// A library that stays loaded for ever.
+struct Opened {
+    handle: *mut c_void,
+    path: PathBuf,
+}
+
+impl Opened {
+    fn new(library: Library) -> Result<Self, LoadError> {
+        let mut attempts = Vec::new();
+        for path in library.candidates() {
+            // Binding at once turns a broken installation into an error here, not an abort later.
+            // SAFETY: loading runs the library's initialisers, which is what the caller asks for.
+            match unsafe { unix::Library::open(Some(&path), unix::RTLD_NOW | unix::RTLD_LOCAL) } {
+                Ok(opened) => {
+                    return Ok(Self {
+                        handle: opened.into_raw(),
+                        path,
+                    });
+                }
+                Err(error) => attempts.push(describe_attempt(&path, &error)),
+            }
+        }
+        Err(LoadError::NotLoaded { library, attempts })
+    }
+
+    /// libibverbs keeps incompatible twins of its functions under an older version, so ask for
+    /// the right one. A library built without versions, such as a simulator, has only the name.
+    fn address(&self, name: &str, version: &str) -> Option<*mut c_void> {
+        let name = CString::new(name).ok()?;
+        if cfg!(target_env = "gnu") && !version.is_empty() {
+            let version = CString::new(version).ok()?;
+            #[cfg(target_env = "gnu")]
+            // SAFETY: the handle is open and both strings are terminated.
+            match unsafe { libc::dlvsym(self.handle, name.as_ptr(), version.as_ptr()) } {
+                address if address.is_null() => {}
+                address => return Some(address),
+            }
+        }
+        // SAFETY: the handle is open and the string is terminated.
+        let address = unsafe { libc::dlsym(self.handle, name.as_ptr()) };
+        (!address.is_null()).then_some(address)
+    }
+}
+
+fn describe_attempt(path: &Path, error: &libloading::Error) -> String {
+    let reason =
+        std::error::Error::source(error).map_or_else(|| error.to_string(), ToString::to_string);
+    let place = path.display().to_string();
+    let reason = reason
+        .strip_prefix(&format!("{place}: "))
+        .unwrap_or(&reason);
+    let reason = reason
+        .strip_prefix("cannot open shared object file: ")
+        .unwrap_or(reason);
+    if place.contains('/') {
+        format!("{place} ({reason})")
+    } else {
+        format!("{place} on the dynamic loader's search path ({reason})")
+    }
+}
+
+/// The three libraries, open.
+pub(crate) struct Symbols {
+    flexio: Opened,
+    ibverbs: Opened,
+    mlx5: Opened,
+}
+
+impl Symbols {
+    fn open() -> Result<Self, LoadError> {
+        // libflexio comes first: the other two then resolve to the copies that it brought in.
+        let flexio = Opened::new(Library::Flexio)?;
+        if flexio.address("flexio_version_set", "").is_none() {
+            return Err(LoadError::TooOld { path: flexio.path });
+        }
+        Ok(Self {
+            flexio,
+            ibverbs: Opened::new(Library::Ibverbs)?,
+            mlx5: Opened::new(Library::Mlx5)?,
+        })
+    }
+
+    fn opened(&self, library: Library) -> &Opened {
+        match library {
+            Library::Flexio => &self.flexio,
+            Library::Ibverbs => &self.ibverbs,
+            Library::Mlx5 => &self.mlx5,
+        }
+    }
+
+    /// # Safety
+    /// `F` must be the type of a pointer to that function.
+    pub(crate) unsafe fn find<F: Copy>(
+        &self,
+        library: Library,
+        name: &str,
+        version: &str,
+    ) -> Option<F> {
+        const { assert!(size_of::<F>() == size_of::<*mut c_void>()) };
+        let address = self.opened(library).address(name, version)?;
+        // SAFETY: the address is not null, and the caller vouches for its type.
+        Some(unsafe { std::mem::transmute_copy(&address) })
+    }
+
+    /// # Safety
+    /// As for [`Self::find`].
+    pub(crate) unsafe fn require<F: Copy>(
+        &self,
+        library: Library,
+        symbol: &'static str,
+        version: &str,
+    ) -> Result<F, LoadError> {
+        // SAFETY: the caller's promise is the same.
+        let found = unsafe { self.find(library, symbol, version) };
+        found.ok_or_else(|| LoadError::MissingSymbol {
+            library,
+            path: self.opened(library).path.clone(),
+            symbol,
+        })
+    }
+}

@@ -1,0 +1,50 @@
+//! The table's `wait` entry for loaded libraries.
+
+use std::ffi::c_int;
+use std::time::{Duration, Instant};
+
+use crate::flexio_process;
+use crate::load::LOADED;
+
+/// Sleeps until the time has passed, a signal arrives or the process dies.
+///
+/// # Safety
+/// `process` must be a live handle of the loaded libflexio, or null to only sleep.
+pub(crate) unsafe extern "C" fn wait(process: *mut flexio_process, timeout_us: u64) -> c_int {
+    let timeout = Duration::from_micros(timeout_us);
+    let Some(api) = LOADED.get().filter(|_| !process.is_null()) else {
+        std::thread::sleep(timeout);
+        return 0;
+    };
+    // SAFETY: the caller vouches for the handle.
+    let died = || unsafe { (api.flexio_err_status_get)(process) } != 0;
+    // Reading the status may consume the event, so the descriptor alone would miss an earlier death.
+    if died() {
+        return 1;
+    }
+
+    let start = Instant::now();
+    // SAFETY: as above.
+    let fd = unsafe { (api.flexio_err_handler_fd)(process) };
+    let mut descriptor = libc::pollfd {
+        fd,
+        events: libc::POLLIN,
+        revents: 0,
+    };
+    let millis = c_int::try_from(timeout.as_millis()).unwrap_or(c_int::MAX);
+    // SAFETY: the array is the one descriptor. A negative one is ignored.
+    let interrupted = unsafe { libc::poll(&mut descriptor, 1, millis) } < 0;
+    if died() {
+        return 1;
+    }
+    if !interrupted {
+        // `poll` counts whole milliseconds, and a descriptor that is ready for no reason must not
+        // make the caller spin.
+        std::thread::sleep(
+            timeout
+                .saturating_sub(start.elapsed())
+                .min(Duration::from_millis(1)),
+        );
+    }
+    0
+}

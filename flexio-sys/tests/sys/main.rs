@@ -1,0 +1,3 @@
+//! Tests of the types, the table and the loader.
+
+mod table;
