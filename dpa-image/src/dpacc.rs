@@ -1,0 +1,143 @@
+//! Takes the BlueField-3 image out of what NVIDIA's `dpacc` writes.
+//!
+//! That is an archive of host objects. One has a section `.dpa_bin_APP` holding a container, with
+//! an image for each hardware model, and a section `.dpa_sig_APP` with room for a signature.
+
+use object::read::archive::ArchiveFile;
+use object::{archive, elf};
+
+use crate::elf::{LE, Tables, range_in};
+use crate::{Error, Versions};
+
+const MAGIC: &[u8] = b"NVDPAFBF";
+const HEADER_BYTES: usize = 24;
+const ENTRY_BYTES: usize = 32;
+const KIND_ELF: u32 = 0;
+const KIND_SIGNATURE: u32 = 3;
+
+pub(crate) struct Payload<'a> {
+    pub(crate) elf: &'a [u8],
+    pub(crate) signature: Option<&'a [u8]>,
+}
+
+/// Returns `None` if `file` is nothing that `dpacc` wrote.
+pub(crate) fn extract(file: &[u8]) -> Result<Option<Payload<'_>>, Error> {
+    if file.starts_with(MAGIC) {
+        return from_container(file).map(Some);
+    }
+    let is_archive = file.starts_with(&archive::MAGIC);
+    let mut apps = if is_archive {
+        apps_in_archive(file)?
+    } else {
+        apps_in_object(file)?
+    };
+    match apps.len() {
+        0 if is_archive => Err(Error::foreign(
+            "it is an archive with no program from dpacc",
+        )),
+        0 | 1 => Ok(apps.pop()),
+        count => Err(Error::foreign(format!(
+            "it holds {count} programs from dpacc, not one"
+        ))),
+    }
+}
+
+fn apps_in_archive(file: &[u8]) -> Result<Vec<Payload<'_>>, Error> {
+    let mut apps = Vec::new();
+    for member in ArchiveFile::parse(file).map_err(Error::damaged)?.members() {
+        let data = member
+            .and_then(|member| member.data(file))
+            .map_err(Error::damaged)?;
+        apps.extend(apps_in_object(data)?);
+    }
+    Ok(apps)
+}
+
+fn apps_in_object(file: &[u8]) -> Result<Vec<Payload<'_>>, Error> {
+    let is_host = crate::elf::header(file).is_ok_and(|h| h.e_machine.get(LE) != elf::EM_RISCV);
+    let Some(Ok(tables)) = is_host.then(|| Tables::parse(file)) else {
+        return Ok(Vec::new());
+    };
+    let data = |index: usize| &file[tables.sections[index].range.clone()];
+
+    let mut apps = Vec::new();
+    for (index, name) in tables.section_names.iter().enumerate() {
+        let Some(app) = name.strip_prefix(".dpa_bin_") else {
+            continue;
+        };
+        let mut payload = match data(index) {
+            container if container.starts_with(MAGIC) => from_container(container)?,
+            elf => Payload {
+                elf,
+                signature: None,
+            },
+        };
+        let signature = match tables.section_index(&format!(".dpa_sig_{app}")).map(data) {
+            Some(container) if container.starts_with(MAGIC) => entry(container, KIND_SIGNATURE)?,
+            bare => bare,
+        };
+        payload.signature = signature.filter(is_filled).or(payload.signature);
+        apps.push(payload);
+    }
+    Ok(apps)
+}
+
+fn from_container(container: &[u8]) -> Result<Payload<'_>, Error> {
+    let elf = entry(container, KIND_ELF)?.ok_or_else(|| {
+        Error::foreign("dpacc's container has no image for BlueField-3 (-mcpu=nv-dpa-bf3)")
+    })?;
+    Ok(Payload {
+        elf,
+        signature: entry(container, KIND_SIGNATURE)?.filter(is_filled),
+    })
+}
+
+/// Room for a signature is all zeros until something signs.
+fn is_filled(signature: &&[u8]) -> bool {
+    signature.iter().any(|&byte| byte != 0)
+}
+
+/// The BlueField-3 entry of this kind.
+///
+/// After the magic come a `u32` version, a `u32` count and 8 zero bytes. Each entry is a `u32`
+/// model, a `u32` kind, a `u64` offset, a `u64` size and 8 zero bytes.
+fn entry(container: &[u8], kind: u32) -> Result<Option<&[u8]>, Error> {
+    let cut_off = || Error::damaged("dpacc's container is cut off");
+    let (header, rest) = container
+        .split_at_checked(HEADER_BYTES)
+        .ok_or_else(cut_off)?;
+    let (version, count) = (
+        little_endian(&header[8..12]),
+        little_endian(&header[12..16]),
+    );
+    if version != 1 {
+        return Err(Error::foreign(format!(
+            "dpacc's container has version {version}, not 1"
+        )));
+    }
+    let entries = rest
+        .as_chunks::<ENTRY_BYTES>()
+        .0
+        .get(..count as usize)
+        .ok_or_else(cut_off)?;
+    let wanted = (Versions::BLUEFIELD_3.into(), kind.into());
+    let Some(entry) = entries
+        .iter()
+        .find(|e| (little_endian(&e[..4]), little_endian(&e[4..8])) == wanted)
+    else {
+        return Ok(None);
+    };
+    let range = range_in(
+        container,
+        little_endian(&entry[8..16]),
+        little_endian(&entry[16..24]),
+    );
+    Ok(Some(&container[range.ok_or_else(cut_off)?]))
+}
+
+fn little_endian(bytes: &[u8]) -> u64 {
+    bytes
+        .iter()
+        .rev()
+        .fold(0, |value, &byte| value << 8 | u64::from(byte))
+}
