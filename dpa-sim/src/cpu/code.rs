@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use super::Counts;
 use super::decode::decode;
 use super::op::{Class, Kind, Op, Reg};
 
 /// The most instructions in a block. A block's length and counts must each fit a byte.
 const MAX_BLOCK: usize = 128;
 /// Blocks overlap, so the cache is emptied when it holds this many operations.
-const MAX_CACHED: usize = 1 << 22;
+const MAX_CACHED: usize = 1 << 20;
 
 /// Immutable machine code. All the harts of a process share one.
 pub(crate) struct Code {
@@ -28,19 +29,24 @@ pub(crate) struct Code {
 /// Where an operation came from, and the counts of its block up to and including it.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Place {
-    /// From the start of the text.
-    pub(super) offset: u32,
-    pub(super) size: u8,
-    pub(super) loads: u8,
-    pub(super) stores: u8,
-    pub(super) fences: u8,
+    pub(super) pc: u64,
+    size: u8,
+    loads: u8,
+    stores: u8,
+    fences: u8,
+}
+
+impl Place {
+    /// The address of the instruction after this one.
+    pub(super) fn next(&self) -> u64 {
+        self.pc.wrapping_add(self.size.into())
+    }
 }
 
 /// Consecutive instructions, entered at the first and left at the last or by a taken branch.
 pub(super) struct Block<'a> {
     pub(super) ops: &'a [Op],
     pub(super) places: &'a [Place],
-    executions: Option<&'a mut Vec<u64>>,
 }
 
 /// How often one instruction retired.
@@ -51,10 +57,23 @@ pub(crate) struct Sample {
     pub(crate) count: u64,
 }
 
+impl Block<'_> {
+    /// The counts of the instructions from the first to `last`.
+    #[inline(always)]
+    pub(super) fn counts(&self, last: usize) -> Counts {
+        let place = &self.places[last];
+        Counts {
+            instructions: last as u64 + 1,
+            loads: place.loads.into(),
+            stores: place.stores.into(),
+            fences: place.fences.into(),
+        }
+    }
+}
+
 impl Code {
-    /// The code `text`, loaded at the even address `base`. Only its first 4 GiB can be executed.
+    /// The code `text`, loaded at the even address `base`.
     pub(crate) fn new(base: u64, text: &[u8]) -> Self {
-        let text = &text[..text.len().min(u32::MAX as usize)];
         Self {
             base,
             text: text.into(),
@@ -102,17 +121,11 @@ impl Code {
             })
     }
 
-    pub(super) fn base(&self) -> u64 {
-        self.base
-    }
-
     /// The block at `pc`, cut to `limit` instructions. `None` if no instruction can be there.
     #[inline(always)]
     pub(super) fn block(&mut self, pc: u64, limit: u64) -> Option<Block<'_>> {
-        // Rotating takes an odd address far out of range.
-        let halfword = usize::try_from(pc.wrapping_sub(self.base).rotate_right(1)).ok()?;
-        let entry = match *self.blocks.get(halfword)? {
-            0 => self.decode_block(halfword)?,
+        let entry = match *self.blocks.get(halfword(self.base, pc))? {
+            0 => self.decode_block(pc)?,
             entry => entry,
         };
         let first = (entry >> 8) as usize;
@@ -120,23 +133,33 @@ impl Code {
         Some(Block {
             ops: &self.ops[first..end],
             places: &self.places[first..end],
-            executions: self.executions.as_mut(),
         })
     }
 
+    /// Tells the profile, if there is one, that `count` instructions of the block at `pc` retired.
+    #[inline(always)]
+    pub(super) fn record(&mut self, pc: u64, count: usize) {
+        if let Some(executions) = &mut self.executions {
+            std::hint::cold_path();
+            let first = (self.blocks[halfword(self.base, pc)] >> 8) as usize;
+            for place in &self.places[first..][..count] {
+                executions[halfword(self.base, place.pc)] += 1;
+            }
+        }
+    }
+
     #[cold]
-    fn decode_block(&mut self, halfword: usize) -> Option<u32> {
+    fn decode_block(&mut self, pc: u64) -> Option<u32> {
         if self.ops.len() >= MAX_CACHED {
             self.forget_blocks();
         }
         let first = self.ops.len();
         let mut place = Place {
-            offset: 2 * halfword as u32,
+            pc,
             ..Place::default()
         };
-        while let Some((op, size)) = decode(&self.text[place.offset as usize..]) {
-            let pc = self.base.wrapping_add(place.offset.into());
-            let hidden = self.breakpoints.contains(&pc);
+        while let Some((op, size)) = decode(&self.text[2 * halfword(self.base, place.pc)..]) {
+            let hidden = self.breakpoints.contains(&place.pc);
             let op = redirect(if hidden {
                 Op::bare(Kind::Breakpoint, 0)
             } else {
@@ -149,7 +172,7 @@ impl Code {
             place.fences += u8::from(class == Class::Fence);
             self.ops.push(op);
             self.places.push(place);
-            place.offset += u32::from(size);
+            place.pc = place.next();
 
             let last = matches!(class, Class::Jump | Class::Trap) || op.rd == Reg::PendingSp;
             if last || self.ops.len() - first == MAX_BLOCK {
@@ -158,30 +181,23 @@ impl Code {
         }
         let length = self.ops.len() - first;
         (length > 0).then(|| {
-            self.blocks[halfword] = (first << 8 | length) as u32;
-            self.blocks[halfword]
+            let entry = (first << 8 | length) as u32;
+            self.blocks[halfword(self.base, pc)] = entry;
+            entry
         })
     }
 
     fn forget_blocks(&mut self) {
         self.ops.clear();
         for place in self.places.drain(..) {
-            self.blocks[place.offset as usize / 2] = 0;
+            self.blocks[halfword(self.base, place.pc)] = 0;
         }
     }
 }
 
-impl Block<'_> {
-    /// Tells the profile, if there is one, that the first `retired` instructions retired.
-    #[inline(always)]
-    pub(super) fn record(&mut self, retired: usize) {
-        if let Some(executions) = &mut self.executions {
-            std::hint::cold_path();
-            for place in &self.places[..retired] {
-                executions[place.offset as usize / 2] += 1;
-            }
-        }
-    }
+/// The index of the halfword at `pc`. An odd address is rotated far out of range.
+fn halfword(base: u64, pc: u64) -> usize {
+    usize::try_from(pc.wrapping_sub(base).rotate_right(1)).unwrap_or(usize::MAX)
 }
 
 /// Moves results for `x0` and `sp` aside, so that no other instruction has to test for them.

@@ -1,5 +1,6 @@
 //! What each instruction does.
 
+use super::code::Place;
 use super::op::{Kind::*, Op, Reg};
 use super::{AfterStore, Bus, Counter, Exit, FenceSet, Reservation};
 
@@ -22,16 +23,21 @@ pub(super) enum Flow {
 type Result<T, B> = std::result::Result<T, Exit<<B as Bus>::Stop>>;
 
 impl<B: Bus> Core<'_, B> {
-    /// Executes `op`, which lies between `pc` and `next`, and follows `retired` others in this run.
+    /// Executes `op`, which comes from `place` and follows `retired` others in this run.
     #[inline(always)]
-    pub(super) fn execute(&mut self, op: &Op, pc: u64, next: u64, retired: u64) -> Result<Flow, B> {
+    pub(super) fn execute(
+        &mut self,
+        op: &Op,
+        place: &Place,
+        retired: impl Fn() -> u64,
+    ) -> Result<Flow, B> {
         let a = self.regs[op.rs1 as usize];
         let b = self.regs[op.rs2 as usize];
         let imm = i64::from(op.imm) as u64;
-        let address = a.wrapping_add(imm);
+        let address = || a.wrapping_add(imm);
         let branch = |taken| {
             Ok(if taken {
-                Flow::Jump(pc.wrapping_add(imm))
+                Flow::Jump(place.pc.wrapping_add(imm))
             } else {
                 Flow::Next
             })
@@ -39,9 +45,9 @@ impl<B: Bus> Core<'_, B> {
 
         self.regs[op.rd as usize] = match op.kind {
             Lui => imm,
-            Auipc => pc.wrapping_add(imm),
+            Auipc => place.pc.wrapping_add(imm),
             Addi => a.wrapping_add(imm),
-            AddiSp => self.approve_sp(pc, a.wrapping_add(imm))?,
+            AddiSp => self.approve_sp(place.pc, a.wrapping_add(imm))?,
             Slti => ((a as i64) < imm as i64).into(),
             Sltiu => (a < imm).into(),
             Xori => a ^ imm,
@@ -119,40 +125,40 @@ impl<B: Bus> Core<'_, B> {
             Bset => a | bit(b),
             Bseti => a | bit(imm),
 
-            Lb => extend::<1>(self.load::<1>(pc, address)?),
-            Lh => extend::<2>(self.load::<2>(pc, address)?),
-            Lw => extend::<4>(self.load::<4>(pc, address)?),
-            Ld => self.load::<8>(pc, address)?,
-            Lbu => self.load::<1>(pc, address)?,
-            Lhu => self.load::<2>(pc, address)?,
-            Lwu => self.load::<4>(pc, address)?,
-            Sb => return self.store::<1>(pc, address, b),
-            Sh => return self.store::<2>(pc, address, b),
-            Sw => return self.store::<4>(pc, address, b),
-            Sd => return self.store::<8>(pc, address, b),
+            Lb => extend::<1>(self.load::<1>(place.pc, address())?),
+            Lh => extend::<2>(self.load::<2>(place.pc, address())?),
+            Lw => extend::<4>(self.load::<4>(place.pc, address())?),
+            Ld => self.load::<8>(place.pc, address())?,
+            Lbu => self.load::<1>(place.pc, address())?,
+            Lhu => self.load::<2>(place.pc, address())?,
+            Lwu => self.load::<4>(place.pc, address())?,
+            Sb => return self.store::<1>(place.pc, address(), b),
+            Sh => return self.store::<2>(place.pc, address(), b),
+            Sw => return self.store::<4>(place.pc, address(), b),
+            Sd => return self.store::<8>(place.pc, address(), b),
 
-            LrW => self.load_reserved::<4>(pc, a)?,
-            LrD => self.load_reserved::<8>(pc, a)?,
-            ScW => self.store_conditional::<4>(pc, a, b)?,
-            ScD => self.store_conditional::<8>(pc, a, b)?,
-            AmoswapW => self.atomic::<4>(pc, a, b, |_, new| new)?,
-            AmoaddW => self.atomic::<4>(pc, a, b, u64::wrapping_add)?,
-            AmoxorW => self.atomic::<4>(pc, a, b, |old, b| old ^ b)?,
-            AmoandW => self.atomic::<4>(pc, a, b, |old, b| old & b)?,
-            AmoorW => self.atomic::<4>(pc, a, b, |old, b| old | b)?,
-            AmominW => self.atomic::<4>(pc, a, b, min)?,
-            AmomaxW => self.atomic::<4>(pc, a, b, max)?,
-            AmominuW => self.atomic::<4>(pc, a, b, u64::min)?,
-            AmomaxuW => self.atomic::<4>(pc, a, b, u64::max)?,
-            AmoswapD => self.atomic::<8>(pc, a, b, |_, new| new)?,
-            AmoaddD => self.atomic::<8>(pc, a, b, u64::wrapping_add)?,
-            AmoxorD => self.atomic::<8>(pc, a, b, |old, b| old ^ b)?,
-            AmoandD => self.atomic::<8>(pc, a, b, |old, b| old & b)?,
-            AmoorD => self.atomic::<8>(pc, a, b, |old, b| old | b)?,
-            AmominD => self.atomic::<8>(pc, a, b, min)?,
-            AmomaxD => self.atomic::<8>(pc, a, b, max)?,
-            AmominuD => self.atomic::<8>(pc, a, b, u64::min)?,
-            AmomaxuD => self.atomic::<8>(pc, a, b, u64::max)?,
+            LrW => self.load_reserved::<4>(place.pc, a)?,
+            LrD => self.load_reserved::<8>(place.pc, a)?,
+            ScW => self.store_conditional::<4>(place.pc, a, b)?,
+            ScD => self.store_conditional::<8>(place.pc, a, b)?,
+            AmoswapW => self.atomic::<4>(place.pc, a, b, |_, new| new)?,
+            AmoaddW => self.atomic::<4>(place.pc, a, b, u64::wrapping_add)?,
+            AmoxorW => self.atomic::<4>(place.pc, a, b, |old, b| old ^ b)?,
+            AmoandW => self.atomic::<4>(place.pc, a, b, |old, b| old & b)?,
+            AmoorW => self.atomic::<4>(place.pc, a, b, |old, b| old | b)?,
+            AmominW => self.atomic::<4>(place.pc, a, b, min)?,
+            AmomaxW => self.atomic::<4>(place.pc, a, b, max)?,
+            AmominuW => self.atomic::<4>(place.pc, a, b, u64::min)?,
+            AmomaxuW => self.atomic::<4>(place.pc, a, b, u64::max)?,
+            AmoswapD => self.atomic::<8>(place.pc, a, b, |_, new| new)?,
+            AmoaddD => self.atomic::<8>(place.pc, a, b, u64::wrapping_add)?,
+            AmoxorD => self.atomic::<8>(place.pc, a, b, |old, b| old ^ b)?,
+            AmoandD => self.atomic::<8>(place.pc, a, b, |old, b| old & b)?,
+            AmoorD => self.atomic::<8>(place.pc, a, b, |old, b| old | b)?,
+            AmominD => self.atomic::<8>(place.pc, a, b, min)?,
+            AmomaxD => self.atomic::<8>(place.pc, a, b, max)?,
+            AmominuD => self.atomic::<8>(place.pc, a, b, u64::min)?,
+            AmomaxuD => self.atomic::<8>(place.pc, a, b, u64::max)?,
 
             Beq => return branch(a == b),
             Bne => return branch(a != b),
@@ -160,13 +166,13 @@ impl<B: Bus> Core<'_, B> {
             Bge => return branch(a as i64 >= b as i64),
             Bltu => return branch(a < b),
             Bgeu => return branch(a >= b),
-            Jal => return Ok(self.jump(op.rd, next, pc.wrapping_add(imm))),
-            Jalr => return Ok(self.jump(op.rd, next, address & !1)),
+            Jal => return Ok(self.jump(op.rd, place.next(), place.pc.wrapping_add(imm))),
+            Jalr => return Ok(self.jump(op.rd, place.next(), address() & !1)),
 
-            Fence => return self.fence(pc, imm as u8),
-            Rdcycle => self.counter(pc, Counter::Cycle, retired)?,
-            Rdtime => self.counter(pc, Counter::Time, retired)?,
-            Rdinstret => self.counter(pc, Counter::Instret, retired)?,
+            Fence => return self.fence(place.pc, imm as u8),
+            Rdcycle => self.counter(place.pc, Counter::Cycle, retired())?,
+            Rdtime => self.counter(place.pc, Counter::Time, retired())?,
+            Rdinstret => self.counter(place.pc, Counter::Instret, retired())?,
             Ecall => return Ok(Flow::Ecall),
             Ebreak => return Err(Exit::Ebreak),
             Illegal => return Err(Exit::Illegal { word: imm as u32 }),

@@ -10,6 +10,10 @@ mod decode;
 mod execute;
 mod op;
 mod run;
+#[cfg(test)]
+pub(crate) mod testing;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use bus::{AfterStore, Bus, Counter, Fence, FenceSet};
 pub(crate) use code::{Code, Sample};

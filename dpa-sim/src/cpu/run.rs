@@ -2,7 +2,7 @@
 
 use std::ops::AddAssign;
 
-use super::code::Code;
+use super::code::{Block, Code};
 use super::execute::{Core, Flow};
 use super::op::Reg;
 use super::{Bus, Hart};
@@ -69,13 +69,12 @@ pub(crate) fn run<B: Bus>(
         reservation: &mut hart.reservation,
         bus,
     };
-    let base = code.base();
     let mut pc = hart.pc;
     let mut previous = 0;
     let mut counts = Counts::default();
 
     let exit = loop {
-        let Some(mut block) = code.block(pc, budget - counts.instructions) else {
+        let Some(block) = code.block(pc, budget - counts.instructions) else {
             break Exit::BadPc {
                 from: (counts.instructions > 0).then_some(previous),
             };
@@ -83,49 +82,57 @@ pub(crate) fn run<B: Bus>(
         if block.ops.is_empty() {
             break Exit::Budget;
         }
-        let address = |index: usize| base.wrapping_add(block.places[index].offset.into());
-        let after = |index: usize| address(index).wrapping_add(block.places[index].size.into());
-
-        let mut index = 0;
-        let mut flow = loop {
-            let retired = counts.instructions + index as u64;
-            match core.execute(&block.ops[index], address(index), after(index), retired) {
-                Ok(Flow::Next) if index + 1 < block.ops.len() => index += 1,
-                flow => break flow,
+        let start = pc;
+        let (index, flow) = run_block(&mut core, &block, counts.instructions);
+        let place = block.places[index];
+        previous = place.pc;
+        pc = match flow {
+            Ok(Flow::Next) => place.next(),
+            Ok(Flow::Jump(target)) => target,
+            _ => {
+                std::hint::cold_path();
+                let retired = index + usize::from(flow.is_ok());
+                if retired > 0 {
+                    counts += block.counts(retired - 1);
+                }
+                code.record(start, retired);
+                pc = if flow.is_ok() { place.next() } else { place.pc };
+                break match flow {
+                    Ok(Flow::Ecall) => Exit::Ecall { pc: place.pc },
+                    Ok(_) => Exit::Paused,
+                    Err(exit) => exit,
+                };
             }
         };
-        if block.ops[index].rd == Reg::PendingSp && flow.is_ok() {
-            std::hint::cold_path();
-            flow = core.commit_sp(address(index)).and(flow);
-        }
-
-        let retired = index + usize::from(flow.is_ok());
-        previous = address(index);
-        let exit;
-        (pc, exit) = match flow {
-            Ok(Flow::Next) => (after(index), None),
-            Ok(Flow::Jump(target)) => (target, None),
-            Ok(Flow::Pause) => (after(index), Some(Exit::Paused)),
-            Ok(Flow::Ecall) => (after(index), Some(Exit::Ecall { pc: previous })),
-            Err(exit) => (previous, Some(exit)),
-        };
-        if let Some(last) = block.places[..retired].last() {
-            counts += Counts {
-                instructions: retired as u64,
-                loads: last.loads.into(),
-                stores: last.stores.into(),
-                fences: last.fences.into(),
-            };
-        }
-        block.record(retired);
-        if let Some(exit) = exit {
-            break exit;
-        }
+        counts += block.counts(index);
+        code.record(start, index + 1);
     };
 
     hart.regs.copy_from_slice(&regs[..32]);
     hart.pc = pc;
     Outcome { counts, exit }
+}
+
+/// Runs a block that is not empty. Gives the last operation that was tried, and what came of it.
+#[inline(always)]
+fn run_block<B: Bus>(
+    core: &mut Core<'_, B>,
+    block: &Block<'_>,
+    retired: u64,
+) -> (usize, Result<Flow, Exit<B::Stop>>) {
+    let mut index = 0;
+    let flow = loop {
+        let retired = || retired + index as u64;
+        match core.execute(&block.ops[index], &block.places[index], retired) {
+            Ok(Flow::Next) if index + 1 < block.ops.len() => index += 1,
+            flow => break flow,
+        }
+    };
+    if block.ops[index].rd == Reg::PendingSp && flow.is_ok() {
+        std::hint::cold_path();
+        return (index, core.commit_sp(block.places[index].pc).and(flow));
+    }
+    (index, flow)
 }
 
 /// Runs one instruction, even if it has a breakpoint.

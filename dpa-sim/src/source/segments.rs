@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use object::{LittleEndian, Object, ObjectSegment, SegmentFlags, elf::FileHeader64};
+use object::{Object, ObjectSegment, SegmentFlags};
 
 use super::Elf;
 
@@ -29,10 +29,10 @@ struct Segment<'a> {
 
 fn loaded(elf: &[u8]) -> Option<Vec<Segment<'_>>> {
     let elf = Elf::parse(elf).ok()?;
+    // Stripping rewrites the file's header and the program headers, which some layouts load.
+    let headers = size_of_val(elf.elf_header()) + size_of_val(elf.elf_program_headers());
     let segments = elf.segments().map(|segment| {
-        // Stripping rewrites the file's header, which some layouts load.
-        let header = size_of::<FileHeader64<LittleEndian>>() as u64;
-        let skipped = header.saturating_sub(segment.file_range().0) as usize;
+        let skipped = (headers as u64).saturating_sub(segment.file_range().0) as usize;
         Some(Segment {
             address: segment.address(),
             size: segment.size(),

@@ -1,0 +1,5 @@
+mod fuzz;
+mod llvm;
+mod qemu;
+mod random_program;
+mod words;
