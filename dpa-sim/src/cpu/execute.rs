@@ -5,22 +5,24 @@ use super::op::{Kind::*, Op, Reg};
 use super::{AfterStore, Bus, Counter, Exit, FenceSet, Reservation};
 
 /// A hart for the length of a run.
-pub(super) struct Core<'a, B> {
-    pub(super) regs: &'a mut [u64; Reg::COUNT],
+pub(super) struct Core<'a, B: Bus> {
+    pub(super) regs: [u64; Reg::COUNT],
     pub(super) reservation: &'a mut Option<Reservation>,
     pub(super) bus: &'a mut B,
+    /// Why the run ended. Passing this back from each instruction would slow them all down.
+    pub(super) exit: Exit<B::Stop>,
 }
 
 /// What follows an instruction that retired.
 pub(super) enum Flow {
     Next,
     Jump(u64),
-    Pause,
-    Ecall,
 }
 
-/// The error is why the instruction did not retire.
-type Result<T, B> = std::result::Result<T, Exit<<B as Bus>::Stop>>;
+/// An instruction ended the run, for the reason in [`Core::exit`].
+pub(super) struct Stopped;
+
+type Result<T> = std::result::Result<T, Stopped>;
 
 impl<B: Bus> Core<'_, B> {
     /// Executes `op`, which comes from `place` and follows `retired` others in this run.
@@ -30,7 +32,7 @@ impl<B: Bus> Core<'_, B> {
         op: &Op,
         place: &Place,
         retired: impl Fn() -> u64,
-    ) -> Result<Flow, B> {
+    ) -> Result<Flow> {
         let a = self.regs[op.rs1 as usize];
         let b = self.regs[op.rs2 as usize];
         let imm = i64::from(op.imm) as u64;
@@ -173,24 +175,34 @@ impl<B: Bus> Core<'_, B> {
             Rdcycle => self.counter(place.pc, Counter::Cycle, retired())?,
             Rdtime => self.counter(place.pc, Counter::Time, retired())?,
             Rdinstret => self.counter(place.pc, Counter::Instret, retired())?,
-            Ecall => return Ok(Flow::Ecall),
-            Ebreak => return Err(Exit::Ebreak),
-            Illegal => return Err(Exit::Illegal { word: imm as u32 }),
-            Breakpoint => return Err(Exit::Breakpoint),
+            Ecall => return Err(self.stop(Exit::Ecall { pc: place.pc })),
+            Ebreak => return Err(self.stop(Exit::Ebreak)),
+            Illegal => return Err(self.stop(Exit::Illegal { word: imm as u32 })),
+            Breakpoint => return Err(self.stop(Exit::Breakpoint)),
         };
         Ok(Flow::Next)
     }
 
     /// Completes the instruction at `pc`, which wrote [`Reg::PendingSp`].
     #[inline(always)]
-    pub(super) fn commit_sp(&mut self, pc: u64) -> Result<(), B> {
+    pub(super) fn commit_sp(&mut self, pc: u64) -> Result<()> {
         self.regs[Reg::Sp as usize] = self.approve_sp(pc, self.regs[Reg::PendingSp as usize])?;
         Ok(())
     }
 
+    #[cold]
+    #[inline(never)]
+    fn stop(&mut self, exit: Exit<B::Stop>) -> Stopped {
+        self.exit = exit;
+        Stopped
+    }
+
     #[inline(always)]
-    fn approve_sp(&mut self, pc: u64, sp: u64) -> Result<u64, B> {
-        self.bus.set_sp(pc, sp).map(|()| sp).map_err(Exit::Bus)
+    fn approve_sp(&mut self, pc: u64, sp: u64) -> Result<u64> {
+        self.bus
+            .set_sp(pc, sp)
+            .map(|()| sp)
+            .map_err(|stop| self.stop(Exit::Bus(stop)))
     }
 
     #[inline(always)]
@@ -200,24 +212,30 @@ impl<B: Bus> Core<'_, B> {
     }
 
     #[inline(always)]
-    fn load<const N: usize>(&mut self, pc: u64, address: u64) -> Result<u64, B> {
-        self.bus.load::<N>(pc, address).map_err(Exit::Bus)
+    fn load<const N: usize>(&mut self, pc: u64, address: u64) -> Result<u64> {
+        self.bus
+            .load::<N>(pc, address)
+            .map_err(|stop| self.stop(Exit::Bus(stop)))
     }
 
     #[inline(always)]
-    fn store<const N: usize>(&mut self, pc: u64, address: u64, value: u64) -> Result<Flow, B> {
-        match self.bus.store::<N>(pc, address, value).map_err(Exit::Bus)? {
+    fn store<const N: usize>(&mut self, pc: u64, address: u64, value: u64) -> Result<Flow> {
+        match self
+            .bus
+            .store::<N>(pc, address, value)
+            .map_err(|stop| self.stop(Exit::Bus(stop)))?
+        {
             AfterStore::Continue => Ok(Flow::Next),
-            AfterStore::Pause => Ok(Flow::Pause),
+            AfterStore::Pause => Err(self.stop(Exit::Paused)),
         }
     }
 
     #[inline(always)]
-    fn load_reserved<const N: usize>(&mut self, pc: u64, address: u64) -> Result<u64, B> {
+    fn load_reserved<const N: usize>(&mut self, pc: u64, address: u64) -> Result<u64> {
         let value = self
             .bus
             .load_reserved::<N>(pc, address)
-            .map_err(Exit::Bus)?;
+            .map_err(|stop| self.stop(Exit::Bus(stop)))?;
         *self.reservation = Some(Reservation { address, size: N });
         Ok(extend::<N>(value))
     }
@@ -228,12 +246,12 @@ impl<B: Bus> Core<'_, B> {
         pc: u64,
         address: u64,
         value: u64,
-    ) -> Result<u64, B> {
+    ) -> Result<u64> {
         let reserved = *self.reservation == Some(Reservation { address, size: N });
         let stored = self
             .bus
             .store_conditional::<N>(pc, address, value, reserved)
-            .map_err(Exit::Bus)?;
+            .map_err(|stop| self.stop(Exit::Bus(stop)))?;
         *self.reservation = None;
         Ok((!stored).into())
     }
@@ -246,16 +264,16 @@ impl<B: Bus> Core<'_, B> {
         address: u64,
         operand: u64,
         combine: fn(u64, u64) -> u64,
-    ) -> Result<u64, B> {
+    ) -> Result<u64> {
         let update = move |old| combine(extend::<N>(old), extend::<N>(operand));
         self.bus
             .atomic::<N>(pc, address, update)
             .map(extend::<N>)
-            .map_err(Exit::Bus)
+            .map_err(|stop| self.stop(Exit::Bus(stop)))
     }
 
     #[inline(always)]
-    fn fence(&mut self, pc: u64, sets: u8) -> Result<Flow, B> {
+    fn fence(&mut self, pc: u64, sets: u8) -> Result<Flow> {
         let fence = super::Fence {
             pred: FenceSet(sets >> 4),
             succ: FenceSet(sets & 15),
@@ -263,12 +281,14 @@ impl<B: Bus> Core<'_, B> {
         self.bus
             .fence(pc, fence)
             .map(|()| Flow::Next)
-            .map_err(Exit::Bus)
+            .map_err(|stop| self.stop(Exit::Bus(stop)))
     }
 
     #[inline(always)]
-    fn counter(&mut self, pc: u64, counter: Counter, retired: u64) -> Result<u64, B> {
-        self.bus.counter(pc, counter, retired).map_err(Exit::Bus)
+    fn counter(&mut self, pc: u64, counter: Counter, retired: u64) -> Result<u64> {
+        self.bus
+            .counter(pc, counter, retired)
+            .map_err(|stop| self.stop(Exit::Bus(stop)))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ops::AddAssign;
 
 use super::code::{Block, Code};
-use super::execute::{Core, Flow};
+use super::execute::{Core, Flow, Stopped};
 use super::op::Reg;
 use super::{Bus, Hart};
 
@@ -62,13 +62,13 @@ pub(crate) fn run<B: Bus>(
     bus: &mut B,
     budget: u64,
 ) -> Outcome<B::Stop> {
-    let mut regs = [0; Reg::COUNT];
-    regs[1..32].copy_from_slice(&hart.regs[1..]);
     let mut core = Core {
-        regs: &mut regs,
+        regs: [0; Reg::COUNT],
         reservation: &mut hart.reservation,
         bus,
+        exit: Exit::Budget,
     };
+    core.regs[1..32].copy_from_slice(&hart.regs[1..]);
     let mut pc = hart.pc;
     let mut previous = 0;
     let mut counts = Counts::default();
@@ -89,26 +89,22 @@ pub(crate) fn run<B: Bus>(
         pc = match flow {
             Ok(Flow::Next) => place.next(),
             Ok(Flow::Jump(target)) => target,
-            _ => {
-                std::hint::cold_path();
-                let retired = index + usize::from(flow.is_ok());
+            Err(Stopped) => {
+                let retires = matches!(core.exit, Exit::Paused | Exit::Ecall { .. });
+                let retired = index + usize::from(retires);
                 if retired > 0 {
                     counts += block.counts(retired - 1);
                 }
                 code.record(start, retired);
-                pc = if flow.is_ok() { place.next() } else { place.pc };
-                break match flow {
-                    Ok(Flow::Ecall) => Exit::Ecall { pc: place.pc },
-                    Ok(_) => Exit::Paused,
-                    Err(exit) => exit,
-                };
+                pc = if retires { place.next() } else { place.pc };
+                break core.exit;
             }
         };
         counts += block.counts(index);
         code.record(start, index + 1);
     };
 
-    hart.regs.copy_from_slice(&regs[..32]);
+    hart.regs.copy_from_slice(&core.regs[..32]);
     hart.pc = pc;
     Outcome { counts, exit }
 }
@@ -119,7 +115,7 @@ fn run_block<B: Bus>(
     core: &mut Core<'_, B>,
     block: &Block<'_>,
     retired: u64,
-) -> (usize, Result<Flow, Exit<B::Stop>>) {
+) -> (usize, Result<Flow, Stopped>) {
     let mut index = 0;
     let flow = loop {
         let retired = || retired + index as u64;
