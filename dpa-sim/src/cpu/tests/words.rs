@@ -337,3 +337,15 @@ fn the_profile_counts_what_retired() {
     });
     assert_eq!(machine.code.profile().collect::<Vec<_>>(), expected);
 }
+
+#[test]
+fn code_outlives_its_cache() {
+    // Each single step decodes a whole block, so this fills the cache several times.
+    let mut words = vec![INCREMENT; 20_000];
+    words.push(ECALL);
+    let mut machine = Machine::new(&words);
+    while machine.run(1).0 == Exit::Budget {}
+    machine.hart.pc = TEXT;
+    assert_eq!(machine.run(u64::MAX).1, 20_001);
+    assert_eq!(machine.a0(), 40_000);
+}
