@@ -1,6 +1,7 @@
 //! This crate's view of the C ABI as data, for comparing with headers. Not a stable interface.
 
 use std::ffi::c_void;
+use std::fmt;
 
 use crate::Library;
 
@@ -23,12 +24,48 @@ pub enum Type {
     Code,
 }
 
+/// Two types that print alike are passed alike: `u32`, `*flexio_cq`, `[u8; 16]`, `*fn`.
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Void => f.write_str("void"),
+            Self::Bool => f.write_str("bool"),
+            Self::Int { bytes, signed } => {
+                write!(f, "{}{}", if *signed { 'i' } else { 'u' }, bytes * 8)
+            }
+            Self::Pointer(to) => write!(f, "*{to}"),
+            Self::Array(of, count) => write!(f, "[{of}; {count}]"),
+            Self::Code | Self::Opaque("flexio_func_t") => f.write_str("fn"),
+            Self::Opaque(name) | Self::Struct(Struct { name, .. }) => f.write_str(name),
+            Self::Union(_) => f.write_str("union"),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Struct {
     pub name: &'static str,
     pub size: usize,
     pub align: usize,
     pub fields: &'static [Field],
+}
+
+impl Struct {
+    /// The fields as C names them: the members of an anonymous union stand in its place.
+    pub fn members(&self) -> impl Iterator<Item = Field> {
+        self.fields.iter().flat_map(|&field| match field.ty {
+            Type::Union(members) => members
+                .iter()
+                .map(|(name, layout)| Field {
+                    name,
+                    size: layout.size,
+                    ty: Type::Struct(layout),
+                    ..field
+                })
+                .collect(),
+            _ => vec![field],
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +92,27 @@ pub struct Function {
     pub variadic: bool,
     pub parameters: &'static [Type],
     pub returns: Type,
+}
+
+impl Function {
+    /// The prototype without names, such as `(*flexio_sq) -> u32`.
+    pub fn prototype(&self) -> String {
+        prototype(
+            self.parameters.iter().map(Type::to_string),
+            self.variadic,
+            &self.returns.to_string(),
+        )
+    }
+}
+
+/// Spells a prototype as [`Function::prototype`] does.
+pub fn prototype(
+    parameters: impl Iterator<Item = String>,
+    variadic: bool,
+    returns: &str,
+) -> String {
+    let parameters: Vec<_> = parameters.chain(variadic.then(|| "...".into())).collect();
+    format!("({}) -> {returns}", parameters.join(", "))
 }
 
 pub const FUNCTIONS: &[Function] = crate::api::FUNCTIONS;

@@ -122,6 +122,30 @@ struct Opened {
 }
 
 impl Opened {
+    /// The file that the dynamic loader chose, which matters when it is the wrong one.
+    fn file(&self) -> PathBuf {
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        if self.path.is_relative() {
+            let mut directory = [0_u8; libc::PATH_MAX as usize];
+            // SAFETY: the handle is open, and the request writes a path, for which there is room.
+            let status = unsafe {
+                libc::dlinfo(
+                    self.handle,
+                    libc::RTLD_DI_ORIGIN,
+                    directory.as_mut_ptr().cast(),
+                )
+            };
+            if let (0, Ok(directory), Some(name)) = (
+                status,
+                std::ffi::CStr::from_bytes_until_nul(&directory),
+                self.path.file_name(),
+            ) {
+                return Path::new(&*directory.to_string_lossy()).join(name);
+            }
+        }
+        self.path.clone()
+    }
+
     fn new(library: Library) -> Result<Self, LoadError> {
         let mut attempts = Vec::new();
         for path in library.candidates() {
@@ -142,15 +166,16 @@ impl Opened {
 
     /// libibverbs keeps incompatible twins of its functions under an older version, so ask for
     /// the right one. A library built without versions, such as a simulator, has only the name.
+    #[cfg_attr(not(target_env = "gnu"), allow(unused_variables))]
     fn address(&self, name: &str, version: &str) -> Option<*mut c_void> {
         let name = CString::new(name).ok()?;
-        if cfg!(target_env = "gnu") && !version.is_empty() {
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        if !version.is_empty() {
             let version = CString::new(version).ok()?;
-            #[cfg(target_env = "gnu")]
             // SAFETY: the handle is open and both strings are terminated.
-            match unsafe { libc::dlvsym(self.handle, name.as_ptr(), version.as_ptr()) } {
-                address if address.is_null() => {}
-                address => return Some(address),
+            let address = unsafe { libc::dlvsym(self.handle, name.as_ptr(), version.as_ptr()) };
+            if !address.is_null() {
+                return Some(address);
             }
         }
         // SAFETY: the handle is open and the string is terminated.
@@ -188,7 +213,9 @@ impl Symbols {
         // libflexio comes first: the other two then resolve to the copies that it brought in.
         let flexio = Opened::new(Library::Flexio)?;
         if flexio.address("flexio_version_set", "").is_none() {
-            return Err(LoadError::TooOld { path: flexio.path });
+            return Err(LoadError::TooOld {
+                path: flexio.file(),
+            });
         }
         Ok(Self {
             flexio,
@@ -231,7 +258,7 @@ impl Symbols {
         let found = unsafe { self.find(library, symbol, version) };
         found.ok_or_else(|| LoadError::MissingSymbol {
             library,
-            path: self.opened(library).path.clone(),
+            path: self.opened(library).file(),
             symbol,
         })
     }
