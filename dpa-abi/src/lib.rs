@@ -1,1 +1,48 @@
-//! Layouts that DPA programs and their hosts agree on.
+//! Layouts that a DPA program and its host agree on.
+//!
+//! A crate of types shared by both sides depends on this one and marks them [`#[plain]`](plain).
+//! [`cqe`], [`wqe`] and [`rtos`] are the hardware's own formats, for code that works below the safe
+//! queues.
+
+#![no_std]
+
+extern crate self as dpa_abi;
+
+#[macro_use]
+mod codes;
+
+pub mod cqe;
+#[doc(hidden)]
+pub mod descriptor;
+mod ids;
+mod lock;
+#[doc(hidden)]
+pub mod mailbox;
+#[doc(hidden)]
+pub mod manifest;
+mod plain;
+pub mod rtos;
+pub mod wqe;
+
+/// Makes a struct [`Plain`], so that it can pass between host and device.
+///
+/// The struct becomes `repr(C)` and `Copy`. Every field must be `Plain`, and there may be no
+/// padding between or after them.
+///
+/// ```
+/// #[dpa_abi::plain]
+/// #[derive(Debug, PartialEq)]
+/// pub struct Route {
+///     pub address: [u8; 4],
+///     pub next_hop: [u8; 6],
+///     pub port: u16,
+/// }
+/// ```
+pub use device_rt_macros::plain;
+pub use ids::{CqNumber, DeviceAddress, MemoryKey, QueueNumber};
+pub use lock::SpinLock;
+pub use plain::{Element, Plain};
+#[doc(hidden)]
+pub use plain::{Field, Shape};
+#[doc(hidden)]
+pub use zerocopy;

@@ -1,0 +1,57 @@
+//! `#[plain]`.
+
+use proc_macro2::TokenStream;
+use quote::{quote, quote_spanned};
+use syn::ItemStruct;
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+
+use crate::Mistakes;
+
+pub(crate) fn expand(abi: &TokenStream, options: TokenStream, item: TokenStream) -> TokenStream {
+    let mut mistakes = Mistakes::default();
+    mistakes.refuse_options(options);
+    let Ok(record) = syn::parse2::<ItemStruct>(item.clone()) else {
+        mistakes.add(
+            &item,
+            "only a struct can be `#[plain]`; for an enum, share its number",
+        );
+        return mistakes.or_else(item, TokenStream::new);
+    };
+    if !record.generics.params.is_empty() {
+        mistakes.add(&record.generics, "a `#[plain]` struct cannot be generic");
+    }
+    for repr in record
+        .attrs
+        .iter()
+        .filter(|attribute| attribute.path().is_ident("repr"))
+    {
+        mistakes.add(repr, "`#[plain]` sets the representation itself");
+    }
+
+    mistakes.or_else(&record, || {
+        let ident = &record.ident;
+        let name = ident.unraw().to_string();
+        let fields = record.fields.iter().enumerate().map(|(position, field)| {
+            let name = field
+                .ident
+                .as_ref()
+                .map_or(position.to_string(), |f| f.unraw().to_string());
+            let ty = &field.ty;
+            quote_spanned!(ty.span()=> (#name, <#ty as #abi::Plain>::SHAPE))
+        });
+        let zerocopy = quote!(#abi::zerocopy);
+        let zerocopy_path = zerocopy.to_string().replace(' ', "");
+        let zerocopy_path = zerocopy_path.trim_start_matches("::");
+        quote! {
+            #[derive(Clone, Copy, #zerocopy::FromBytes, #zerocopy::IntoBytes, #zerocopy::Immutable)]
+            #[zerocopy(crate = #zerocopy_path)]
+            #[repr(C)]
+            #record
+
+            impl #abi::Plain for #ident {
+                const SHAPE: #abi::Shape = #abi::Shape::Struct(#name, &[#(#fields),*]);
+            }
+        }
+    })
+}

@@ -1,0 +1,25 @@
+//! Hardware codes as open sets: a value that is not listed survives, and prints as a number.
+
+macro_rules! codes {
+    ($(#[$doc:meta])* $name:ident { $($code:ident = $value:literal, $words:literal;)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub struct $name(pub u8);
+
+        impl $name {
+            $(
+                #[doc = concat!("`", stringify!($value), "`: ", $words, ".")]
+                pub const $code: Self = Self($value);
+            )*
+        }
+
+        impl core::fmt::Display for $name {
+            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+                match *self {
+                    $(Self::$code => f.write_str($words),)*
+                    Self(other) => write!(f, "unknown ({other:#04x})"),
+                }
+            }
+        }
+    };
+}

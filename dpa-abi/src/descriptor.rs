@@ -1,0 +1,154 @@
+//! What the host writes into the heap for a thread: one descriptor at the start of each
+//! parameter's slot. The manifest says where each slot is; the rest of it starts as zeros and
+//! belongs to the runtime.
+//!
+//! Stored images depend on these layouts. A change needs a new [`FORMAT`](crate::manifest::FORMAT).
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::{CqNumber, DeviceAddress, MemoryKey, QueueNumber};
+
+macro_rules! descriptors {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+        #[repr(C)]
+        $item
+    )*};
+}
+
+descriptors! {
+    /// Starts a thread's block. The slots follow.
+    pub struct Thread {
+        pub index: u32,
+        /// How many items each queue yields in one activation.
+        pub budget: u32,
+        /// Covers this thread's packet buffers if they are in host memory; else 0.
+        pub packet_key: MemoryKey,
+        pub mailbox_key: MemoryKey,
+        /// The host address of a [`Mailbox`](crate::mailbox::Mailbox).
+        pub mailbox: u64,
+        /// A one-block send queue, whose completions wake the thread.
+        pub wake_ring: DeviceAddress,
+        pub wake_queue: QueueNumber,
+        pub wake_depth: u32,
+        pub wake_cq: CompletionQueue,
+    }
+
+    /// How to reach a queue's doorbell. All zeros is the default outbox on the process's device.
+    pub struct Route {
+        pub flags: u16,
+        pub outbox: u16,
+        pub device: u16,
+        /// The device to go back to.
+        pub home_device: u16,
+    }
+
+    pub struct CompletionQueue {
+        pub ring: DeviceAddress,
+        pub record: DeviceAddress,
+        pub route: Route,
+        pub number: CqNumber,
+        pub log_depth: u16,
+        /// 1 if the NIC may compress.
+        pub compressed: u8,
+        pub mini_format: u8,
+    }
+
+    /// One buffer for each entry of a queue.
+    pub struct Buffers {
+        /// Where the NIC finds the first frame. Its headroom lies before it.
+        pub address: u64,
+        pub key: MemoryKey,
+        /// Keys serve only queues of the same protection domain; 0 is the process's.
+        pub domain: u32,
+        /// A multiple of 64, as `address` and `headroom` are.
+        pub stride: u32,
+        pub headroom: u32,
+        /// The bytes from a frame's start to the end of its buffer.
+        pub capacity: u32,
+        /// 1 if `address` is a host address.
+        pub in_host_memory: u32,
+    }
+
+    pub struct ReceiveQueue {
+        /// Twice as deep as the queue, and used by no other.
+        pub cq: CompletionQueue,
+        pub buffers: Buffers,
+        pub record: DeviceAddress,
+        /// [`RECEIVE_SCRATCH`] zero bytes for each entry.
+        pub scratch: DeviceAddress,
+        pub depth: u64,
+    }
+
+    pub struct SendQueue {
+        /// Used by no other queue.
+        pub cq: CompletionQueue,
+        pub buffers: Buffers,
+        pub ring: DeviceAddress,
+        /// [`SEND_SCRATCH`] zero bytes for each block.
+        pub scratch: DeviceAddress,
+        pub number: QueueNumber,
+        pub depth: u32,
+    }
+
+    /// Elements in the heap.
+    pub struct Slice {
+        pub address: DeviceAddress,
+        pub len: u64,
+    }
+
+    /// Elements under a key: in the heap for the NIC, or in host memory for a window.
+    pub struct KeyedSlice {
+        pub address: u64,
+        pub len: u64,
+        pub key: MemoryKey,
+        pub reserved: u32,
+    }
+
+    /// Starts the arguments of every RPC. The slots follow.
+    pub struct Call {
+        /// A thread block without slots, for logs and crash reports.
+        pub thread: DeviceAddress,
+        /// Host memory for a result of more than eight bytes.
+        pub result: KeyedSlice,
+    }
+
+    /// The argument of the runtime's own RPC, [`CONTROL_FUNCTION`].
+    pub struct Control {
+        pub operation: u64,
+        /// A thread block, or the first element to copy.
+        pub target: DeviceAddress,
+        /// The values to copy; `len` counts them.
+        pub host: KeyedSlice,
+        pub stride: u64,
+        pub value_offset: u64,
+        pub value_size: u64,
+    }
+}
+
+impl Route {
+    pub const OWN_OUTBOX: u16 = 1;
+    pub const OTHER_DEVICE: u16 = 2;
+}
+
+impl Control {
+    pub const START: u64 = 0;
+    pub const WAKE: u64 = 1;
+    pub const STOP: u64 = 2;
+    pub const READ_ATOMICS: u64 = 3;
+    pub const WRITE_ATOMICS: u64 = 4;
+    pub const READ_LOCKED: u64 = 5;
+    pub const WRITE_LOCKED: u64 = 6;
+}
+
+impl crate::Plain for Control {
+    const SHAPE: crate::Shape = <[u64; size_of::<Self>() / 8]>::SHAPE;
+}
+
+pub const CONTROL_FUNCTION: &str = "__dpa_control";
+pub const RECEIVE_SCRATCH: usize = 1;
+pub const SEND_SCRATCH: usize = 16;
+/// Where a port's slot holds its [`SendQueue`]. Its [`ReceiveQueue`] comes first.
+pub const PORT_SEND_OFFSET: usize = 256;
+/// The most blocks that one Ethernet WQE takes, and so the least depth of a send queue.
+pub const MAX_WQE_BLOCKS: usize = 4;

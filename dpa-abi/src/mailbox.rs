@@ -1,0 +1,32 @@
+//! Host memory in which a thread leaves word, since the heap of a dead process cannot be read.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// Only the device writes here.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Mailbox {
+    /// [`RUNNING`], [`FINISHED`] or [`CRASHED`]. Written after everything that it announces.
+    pub state: u64,
+    pub reserved: [u64; 7],
+    pub crash: Crash,
+}
+
+pub const RUNNING: u64 = 0;
+pub const FINISHED: u64 = 1;
+pub const CRASHED: u64 = 2;
+
+/// Why a thread ended the process.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Crash {
+    /// For a failed queue, the completion that said so.
+    pub cqe: [u8; 64],
+    pub line: u32,
+    pub column: u32,
+    pub file_len: u32,
+    pub message_len: u32,
+    /// The end of the path, if all of it does not fit.
+    pub file: [u8; 112],
+    pub message: [u8; 256],
+}

@@ -1,0 +1,92 @@
+//! Types whose bytes mean the same on both sides.
+
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::SpinLock;
+use crate::manifest::Kind;
+
+/// A value that can pass between host and device: an integer, an array of `Plain` values, or a
+/// struct marked [`#[plain]`](crate::plain).
+///
+/// An image records the layout of each such type that it uses, and the host refuses an image whose
+/// layout differs from its own.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot pass between host and device",
+    note = "use fixed-width integers, arrays of them, or a struct marked `#[plain]`"
+)]
+pub trait Plain: FromBytes + IntoBytes + Immutable + Copy + Send + Sync + 'static {
+    #[doc(hidden)]
+    const SHAPE: Shape;
+}
+
+/// A layout. Without padding, the order and types of the fields settle every offset.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Shape {
+    Scalar(&'static str),
+    Array(&'static Shape, usize),
+    Struct(&'static str, &'static [Field]),
+}
+
+/// The name and layout of one field.
+pub type Field = (&'static str, Shape);
+
+macro_rules! scalars {
+    ($($type:ty),*) => {$(
+        impl Plain for $type {
+            const SHAPE: Shape = Shape::Scalar(stringify!($type));
+        }
+    )*};
+}
+scalars!((), u8, u16, u32, u64, i8, i16, i32, i64);
+
+impl<T: Plain, const N: usize> Plain for [T; N] {
+    const SHAPE: Shape = Shape::Array(&T::SHAPE, N);
+}
+
+/// What a slice shared by many threads may hold: a [`Plain`] type (read-only), [`AtomicU32`],
+/// [`AtomicU64`], or a [`SpinLock`].
+#[diagnostic::on_unimplemented(
+    message = "threads cannot share a slice of `{Self}`",
+    note = "use a `#[plain]` type to read, `AtomicU32` or `AtomicU64` to count, or `SpinLock<T>` to change"
+)]
+pub trait Element: Sync + Sized + 'static + sealed::Sealed {
+    /// What the host puts into one element, and gets out of it.
+    type Value: Plain;
+    #[doc(hidden)]
+    const KIND: Kind;
+    #[doc(hidden)]
+    const VALUE_OFFSET: usize = 0;
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+impl<T: Plain> sealed::Sealed for T {}
+impl<T: Plain> Element for T {
+    type Value = T;
+    const KIND: Kind = Kind::SLICE;
+}
+
+impl sealed::Sealed for AtomicU32 {}
+impl Element for AtomicU32 {
+    type Value = u32;
+    const KIND: Kind = Kind::ATOMICS;
+}
+
+impl sealed::Sealed for AtomicU64 {}
+impl Element for AtomicU64 {
+    type Value = u64;
+    const KIND: Kind = Kind::ATOMICS;
+}
+
+impl<T: Plain> sealed::Sealed for SpinLock<T> {}
+impl<T: Plain> Element for SpinLock<T> {
+    type Value = T;
+    const KIND: Kind = Kind::LOCKED;
+    const VALUE_OFFSET: usize = Self::VALUE_OFFSET;
+}
