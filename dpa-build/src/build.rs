@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use cargo_metadata::{Artifact, Message};
+use dpa_image::Image;
+use dpa_image::check::Report;
 
 use crate::cargo::{self, Cargo};
 use crate::package::{Locator, Package};
@@ -21,6 +23,7 @@ pub struct Build {
     env: Vec<(OsString, OsString)>,
     out_dir: Option<PathBuf>,
     target_dir: Option<PathBuf>,
+    enforce_checks: bool,
 }
 
 /// A device program that has been built.
@@ -31,6 +34,8 @@ pub struct Program {
     pub name: String,
     /// The image, `NAME.elf`, with debug information.
     pub path: PathBuf,
+    /// What the checks found.
+    pub report: Report,
 }
 
 impl Build {
@@ -52,6 +57,7 @@ impl Build {
             env: Vec::new(),
             out_dir: None,
             target_dir: None,
+            enforce_checks: true,
         }
     }
 
@@ -82,6 +88,13 @@ impl Build {
     /// The target directory whose `dpa-build/` holds intermediate files. By default, cargo's.
     pub fn target_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.target_dir = Some(dir.into());
+        self
+    }
+
+    /// Accepts programs that fail their checks, and prints no warnings about them: for tests that
+    /// need faulty programs. Each [`Program::report`] still tells.
+    pub fn allow_faults(mut self) -> Self {
+        self.enforce_checks = false;
         self
     }
 
@@ -143,7 +156,7 @@ impl Build {
         let mut programs = Vec::new();
         for artifact in &artifacts {
             if let Some(executable) = &artifact.executable {
-                programs.push(install(
+                programs.push(self.install(
                     &artifact.target.name,
                     executable.as_ref(),
                     &out_dir,
@@ -151,10 +164,34 @@ impl Build {
             }
         }
         programs.sort_by(|a, b| a.name.cmp(&b.name));
+        for Program { name, report, .. } in programs.iter().filter(|_| self.enforce_checks) {
+            report
+                .warnings()
+                .for_each(|warning| notify(&format!("{name}: {}", warning.message)));
+        }
 
         let mut inputs = inputs::collect(&package, &artifacts)?;
         inputs.retain(|path| !path.starts_with(&cargo.rust_src) && !path.starts_with(&cargo.dir));
         Ok((programs, inputs.into_iter().collect()))
+    }
+
+    /// Checks a linked image and copies it to `out_dir`.
+    fn install(&self, name: &str, linked: &Path, out_dir: &Path) -> Result<Program, Error> {
+        let image = Image::read(linked).map_err(|cause| Error::Image {
+            path: linked.into(),
+            cause,
+        })?;
+        let report = image.check(&[]);
+        let (name, path) = (name.to_owned(), out_dir.join(format!("{name}.elf")));
+        if self.enforce_checks && !report.passed() {
+            files::remove(&path)?;
+            return Err(Error::Check {
+                name,
+                report: Box::new(report),
+            });
+        }
+        files::write(&path, image.bytes())?;
+        Ok(Program { name, path, report })
     }
 
     fn outer_target_dir(&self, package: &Package) -> Result<PathBuf, Error> {
@@ -185,13 +222,4 @@ fn compile(cargo: &mut Command) -> Result<Vec<Artifact>, Error> {
         _ => None,
     });
     Ok(artifacts.collect())
-}
-
-fn install(name: &str, executable: &Path, out_dir: &Path) -> Result<Program, Error> {
-    let path = out_dir.join(format!("{name}.elf"));
-    files::write(&path, &files::read(executable)?)?;
-    Ok(Program {
-        name: name.to_owned(),
-        path,
-    })
 }

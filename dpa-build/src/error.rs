@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::{fmt, io};
 
+use dpa_image::check::Report;
+
 /// Why a device build failed.
 #[derive(thiserror::Error)]
 #[non_exhaustive]
@@ -46,6 +48,22 @@ pub enum Error {
     NoRustSrc {
         /// Why it was not fetched.
         reason: String,
+    },
+    /// What was linked is not a DPA image.
+    #[error("{}: {cause}", path.display())]
+    Image {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        cause: dpa_image::Error,
+    },
+    /// A program failed its checks. Its image is not written, and an older one is removed.
+    #[error("`{name}` cannot run on the card\n{report}")]
+    Check {
+        /// The program.
+        name: String,
+        /// What the checks found.
+        report: Box<Report>,
     },
     /// [`Build::run_in_build_script`](crate::Build::run_in_build_script) was called elsewhere.
     #[error("not in a build script: OUT_DIR is not set")]

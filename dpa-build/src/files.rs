@@ -1,6 +1,7 @@
 //! File operations that are safe while other builds run.
 
 use std::fs::{self, File};
+use std::io;
 use std::path::Path;
 
 use crate::Error;
@@ -29,4 +30,12 @@ pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<(), Error> {
     let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
     fs::write(&partial, bytes).map_err(Error::io("write", &partial))?;
     fs::rename(&partial, path).map_err(Error::io("write", path))
+}
+
+/// Removes a file, if it is there.
+pub(crate) fn remove(path: &Path) -> Result<(), Error> {
+    match fs::remove_file(path) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
+        outcome => outcome.map_err(Error::io("remove", path)),
+    }
 }

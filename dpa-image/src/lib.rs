@@ -7,10 +7,13 @@
 //! ```no_run
 //! # fn main() -> Result<(), dpa_image::Error> {
 //! let image = dpa_image::Image::read("target/dpa/reflector.elf")?;
+//! let report = image.check(&[]);
+//! assert!(report.passed(), "{report}");
 //! let bytes_to_load = image.for_card();
 //! # Ok(()) }
 //! ```
 
+pub mod check;
 mod dpacc;
 mod elf;
 mod error;

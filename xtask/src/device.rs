@@ -12,6 +12,11 @@ pub(crate) fn build(names: &[String]) -> Result<()> {
     for build in select(names)? {
         for program in build.run()? {
             println!("{}", program.path.display());
+            program
+                .report
+                .entry_points
+                .iter()
+                .for_each(|entry| println!("  {entry}"));
         }
     }
     Ok(())
