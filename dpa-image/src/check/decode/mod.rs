@@ -364,3 +364,6 @@ fn compressed(bits: Bits) -> Op {
         _ => UNKNOWN,
     }
 }
+
+#[cfg(test)]
+mod tests;

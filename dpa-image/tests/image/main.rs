@@ -1,0 +1,8 @@
+//! Tests on images that the real compiler and linker made.
+
+mod checks;
+mod dpacc;
+mod fixtures;
+mod mutation;
+mod parse;
+mod strip;
