@@ -1,0 +1,41 @@
+//! Everything that is printed goes through here: colour only where it is wanted, and no panic on a closed pipe.
+
+use std::fmt::Display;
+use std::io::{ErrorKind, Write};
+
+use anstyle::{AnsiColor, Style};
+use anyhow::{Context, Result};
+
+use crate::text::printable;
+
+pub(crate) const BOLD: Style = Style::new().bold();
+pub(crate) const DIM: Style = Style::new().dimmed();
+pub(crate) const GOOD: Style = AnsiColor::Green.on_default().bold();
+pub(crate) const WARN: Style = AnsiColor::Yellow.on_default().bold();
+pub(crate) const BAD: Style = AnsiColor::Red.on_default().bold();
+
+/// Prints `text` and a line break on standard output. A reader that has left is no error.
+pub(crate) fn out(text: impl Display) -> Result<()> {
+    match writeln!(anstream::stdout(), "{text}") {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write to standard output"),
+        _ => Ok(()),
+    }
+}
+
+/// Prints `text` and a line break on standard error, the last place where a failure could be told.
+pub(crate) fn err(text: impl Display) {
+    let _ = writeln!(anstream::stderr(), "{text}");
+}
+
+pub(crate) fn json(value: &impl serde::Serialize) -> Result<()> {
+    out(serde_json::to_string_pretty(value)?)
+}
+
+/// Tells the user of something that does not stop the command.
+pub(crate) fn note(text: &str) {
+    err(format_args!("{WARN}note:{WARN:#} {}", printable(text)));
+}
+
+pub(crate) fn error(text: &str) {
+    err(format_args!("{BAD}error:{BAD:#} {}", printable(text)));
+}

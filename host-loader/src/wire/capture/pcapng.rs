@@ -1,0 +1,182 @@
+//! Reads the pcapng format.
+
+use std::time::Duration;
+
+use super::{Endian, Error, Link, MAX_PACKET, Record, Stream};
+
+pub(super) const SECTION_HEADER: u32 = 0x0a0d_0d0a;
+pub(super) const INTERFACE: u32 = 1;
+const OBSOLETE_PACKET: u32 = 2;
+const SIMPLE_PACKET: u32 = 3;
+pub(super) const ENHANCED_PACKET: u32 = 6;
+
+pub(super) const BYTE_ORDER_MAGIC: u32 = 0x1a2b_3c4d;
+pub(super) const OPTION_RESOLUTION: u16 = 9;
+const OPTION_OFFSET: u16 = 14;
+
+/// A block's type and length, and the length again at its end.
+pub(super) const BLOCK_FRAME: usize = 12;
+/// The longest block that is held whole: a packet, and as much again for its options.
+const MAX_BLOCK: usize = 2 * MAX_PACKET;
+const MAX_INTERFACES: usize = 1 << 16;
+
+/// The state of the current section.
+pub(super) struct Pcapng {
+    endian: Endian,
+    interfaces: Vec<Interface>,
+    /// A simple packet has no timestamp, and is given that of the packet before it.
+    latest: Duration,
+}
+
+struct Interface {
+    /// Judged only when a packet uses it: a capture may list interfaces that saw nothing.
+    link_type: u16,
+    snap_length: usize,
+    ticks_per_second: u64,
+    offset_seconds: i64,
+}
+
+/// A packet block, before its interface's link type is judged.
+struct Packet<'a> {
+    interface: &'a Interface,
+    start: usize,
+    captured: usize,
+    on_wire: usize,
+}
+
+impl Pcapng {
+    /// Reads the first section header.
+    pub(super) fn open(stream: &mut Stream<'_>) -> Result<Self, Error> {
+        let mut this = Self { endian: Endian::Little, interfaces: Vec::new(), latest: Duration::ZERO };
+        this.block(stream)?;
+        Ok(this)
+    }
+
+    pub(super) fn next(&mut self, stream: &mut Stream<'_>) -> Result<Option<Record>, Error> {
+        while !stream.at_end()? {
+            if let Some(record) = self.block(stream)? {
+                return Ok(Some(record));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Reads one block, and returns the packet in it, if any.
+    fn block(&mut self, stream: &mut Stream<'_>) -> Result<Option<Record>, Error> {
+        let offset = stream.offset();
+        let damaged = |what: String| Error::Damaged { offset, what };
+
+        let head = stream.peek_exact(BLOCK_FRAME)?;
+        let kind = self.endian.u32(head, 0);
+        if kind == SECTION_HEADER {
+            self.endian = Endian::of(&head[8..], BYTE_ORDER_MAGIC)
+                .ok_or_else(|| damaged("a section header has no byte-order mark".into()))?;
+        }
+        let length = self.endian.length(head, 4);
+        let fixed_fields = match kind {
+            SECTION_HEADER => Some(16),
+            INTERFACE => Some(8),
+            SIMPLE_PACKET => Some(4),
+            OBSOLETE_PACKET | ENHANCED_PACKET => Some(20),
+            _ => None,
+        };
+        if length < BLOCK_FRAME + fixed_fields.unwrap_or(0)
+            || !length.is_multiple_of(4)
+            || (fixed_fields.is_some() && length > MAX_BLOCK)
+        {
+            return Err(damaged(format!("a block of type {kind:#x} cannot be {length} bytes long")));
+        }
+        let held = if fixed_fields.is_some() { length } else { 4 };
+        stream.skip(length - held)?;
+        let (block, trailer) = stream.take(held)?.split_at(held - 4);
+        if self.endian.length(trailer, 0) != length {
+            return Err(damaged("a block's two length fields disagree".into()));
+        }
+
+        match kind {
+            SECTION_HEADER => {
+                let (major, minor) = (self.endian.u16(block, 12), self.endian.u16(block, 14));
+                if major != 1 {
+                    return Err(Error::Version { format: "pcapng", major, minor });
+                }
+                self.interfaces.clear();
+            }
+            INTERFACE if self.interfaces.len() == MAX_INTERFACES => {
+                return Err(damaged(format!("a section has over {MAX_INTERFACES} interfaces")));
+            }
+            INTERFACE => self.interfaces.push(Interface::parse(block, self.endian).map_err(damaged)?),
+            OBSOLETE_PACKET | SIMPLE_PACKET | ENHANCED_PACKET => {
+                let packet = self.packet(kind, block).map_err(damaged)?;
+                let (link, length_on_wire) = (Link::from_number(packet.interface.link_type)?, packet.on_wire);
+                let bytes = packet.start..packet.start + packet.captured;
+                return Ok(Some(Record { time: self.latest, link, bytes, length_on_wire }));
+            }
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    fn packet(&mut self, kind: u32, block: &[u8]) -> Result<Packet<'_>, String> {
+        let endian = self.endian;
+        let index = match kind {
+            SIMPLE_PACKET => 0,
+            OBSOLETE_PACKET => endian.u16(block, 8).into(),
+            _ => endian.length(block, 8),
+        };
+        let Some(interface) = self.interfaces.get(index) else {
+            return Err(format!("a packet is from interface {index}, which was not declared"));
+        };
+        let packet = if kind == SIMPLE_PACKET {
+            let on_wire = endian.length(block, 8);
+            Packet { interface, start: 12, captured: on_wire.min(interface.snap_length), on_wire }
+        } else {
+            let ticks = u64::from(endian.u32(block, 12)) << 32 | u64::from(endian.u32(block, 16));
+            self.latest = interface.time(ticks);
+            Packet { interface, start: 28, captured: endian.length(block, 20), on_wire: endian.length(block, 24) }
+        };
+        if packet.captured > block.len() - packet.start {
+            return Err(format!("a packet claims {} bytes, more than its block holds", packet.captured));
+        }
+        Ok(packet)
+    }
+}
+
+impl Interface {
+    fn parse(block: &[u8], endian: Endian) -> Result<Self, String> {
+        let mut this = Self {
+            link_type: endian.u16(block, 8),
+            snap_length: Some(endian.length(block, 12)).filter(|&length| length != 0).unwrap_or(usize::MAX),
+            ticks_per_second: 1_000_000,
+            offset_seconds: 0,
+        };
+        let mut options = &block[16..];
+        while options.len() >= 4 {
+            let (code, length) = (endian.u16(options, 0), usize::from(endian.u16(options, 2)));
+            let Some((option, rest)) = options.split_at_checked(4 + length.next_multiple_of(4)) else {
+                return Err("an interface's option runs past its block".into());
+            };
+            match (code, &option[4..4 + length]) {
+                (0, _) => break,
+                (OPTION_RESOLUTION, &[resolution]) => {
+                    let base: u64 = if resolution & 0x80 == 0 { 10 } else { 2 };
+                    let exponent = u32::from(resolution & 0x7f);
+                    this.ticks_per_second = base
+                        .checked_pow(exponent)
+                        .ok_or_else(|| format!("an interface counts time in units of {base}^-{exponent} seconds"))?;
+                }
+                (OPTION_OFFSET, value) if length == 8 => {
+                    this.offset_seconds = i64::from_le_bytes(endian.little(value, 0));
+                }
+                _ => {}
+            }
+            options = rest;
+        }
+        Ok(this)
+    }
+
+    fn time(&self, ticks: u64) -> Duration {
+        let (seconds, rest) = (ticks / self.ticks_per_second, ticks % self.ticks_per_second);
+        let nanos = u128::from(rest) * 1_000_000_000 / u128::from(self.ticks_per_second);
+        Duration::new(seconds.saturating_add_signed(self.offset_seconds), nanos as u32)
+    }
+}

@@ -1,0 +1,114 @@
+//! A read buffer that lends whole records.
+
+use std::io::{Cursor, ErrorKind, Read};
+
+use flate2::read::MultiGzDecoder;
+
+use super::Error;
+
+const BUFFER: usize = 128 << 10;
+
+pub(super) struct Stream<'a> {
+    source: Box<dyn Read + 'a>,
+    buffer: Vec<u8>,
+    /// `buffer[taken..start]` was lent last, and `buffer[start..end]` is unread.
+    taken: usize,
+    start: usize,
+    end: usize,
+    /// How many bytes of the capture come before `buffer[0]`.
+    base: u64,
+    state: State,
+}
+
+#[derive(PartialEq)]
+enum State {
+    Open,
+    Ended,
+    /// The compressed data ended early, even if that fell between two records.
+    CutOff,
+}
+
+impl<'a> Stream<'a> {
+    pub(super) fn new(source: impl Read + 'a) -> Self {
+        let buffer = vec![0; BUFFER];
+        Self { source: Box::new(source), buffer, taken: 0, start: 0, end: 0, base: 0, state: State::Open }
+    }
+
+    /// Decompresses everything that is still unread.
+    pub(super) fn gunzip(self) -> Self {
+        let unread = Cursor::new(self.buffer[self.start..self.end].to_vec());
+        Self::new(MultiGzDecoder::new(unread.chain(self.source)))
+    }
+
+    /// The next `length` bytes, or all that is left, without consuming them.
+    #[inline]
+    pub(super) fn peek(&mut self, length: usize) -> Result<&[u8], Error> {
+        if self.end - self.start < length {
+            self.refill(length)?;
+        }
+        Ok(&self.buffer[self.start..self.end.min(self.start + length)])
+    }
+
+    /// The next `length` bytes, without consuming them. The caller has put a bound on `length`.
+    #[inline]
+    pub(super) fn peek_exact(&mut self, length: usize) -> Result<&[u8], Error> {
+        let bytes = self.peek(length)?;
+        if bytes.len() < length { Err(Error::CutOff) } else { Ok(bytes) }
+    }
+
+    /// Consumes the next `length` bytes and lends them.
+    #[inline]
+    pub(super) fn take(&mut self, length: usize) -> Result<&[u8], Error> {
+        self.peek_exact(length)?;
+        self.taken = self.start;
+        self.start += length;
+        Ok(self.taken())
+    }
+
+    /// What [`Self::take`] lent, provided that nothing was asked for since.
+    pub(super) fn taken(&self) -> &[u8] {
+        &self.buffer[self.taken..self.start]
+    }
+
+    /// Passes over any number of bytes without holding them.
+    pub(super) fn skip(&mut self, mut length: usize) -> Result<(), Error> {
+        while length > 0 {
+            length -= self.take(length.min(BUFFER))?.len();
+        }
+        Ok(())
+    }
+
+    /// Whether the capture ends here, and properly.
+    #[inline]
+    pub(super) fn at_end(&mut self) -> Result<bool, Error> {
+        match (self.peek(1)?.is_empty(), &self.state) {
+            (true, State::CutOff) => Err(Error::CutOff),
+            (empty, _) => Ok(empty),
+        }
+    }
+
+    /// How many bytes have been consumed.
+    pub(super) fn offset(&self) -> u64 {
+        self.base + self.start as u64
+    }
+
+    #[cold]
+    fn refill(&mut self, length: usize) -> Result<(), Error> {
+        self.buffer.copy_within(self.start..self.end, 0);
+        self.base += self.start as u64;
+        (self.taken, self.start, self.end) = (0, 0, self.end - self.start);
+        if self.buffer.len() < length {
+            self.buffer.resize(length, 0);
+        }
+        while self.end < length && self.state == State::Open {
+            match self.source.read(&mut self.buffer[self.end..]) {
+                Ok(0) => self.state = State::Ended,
+                Ok(read) => self.end += read,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => self.state = State::CutOff,
+                Err(error) => return Err(Error::Io(error)),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,99 @@
+//! `--input`: a capture in a file or a pipe, as a source of frames.
+
+use std::cell::Cell;
+use std::fs::{File, Metadata};
+use std::io::{self, IsTerminal, Read};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::rc::Rc;
+
+use anyhow::{Context, Result, ensure};
+
+use super::capture::Reader;
+use super::{Next, Precision, Source};
+use crate::stop;
+use crate::text::count;
+
+/// A capture being read.
+pub(crate) struct Input {
+    name: String,
+    reader: Reader<'static>,
+    metadata: Metadata,
+    bytes_read: Rc<Cell<u64>>,
+}
+
+impl Input {
+    /// Opens `path`, or standard input for `-`, and reads the capture's header.
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        let (name, file) = if path == Path::new("-") {
+            ensure!(!io::stdin().is_terminal(), "standard input is a terminal: pipe a capture in, or name a file");
+            ("standard input".to_owned(), io::stdin().as_fd().try_clone_to_owned().map(File::from))
+        } else {
+            (path.display().to_string(), File::open(path))
+        };
+        let file = file.with_context(|| format!("cannot open {name}"))?;
+        let metadata = file.metadata().with_context(|| format!("cannot examine {name}"))?;
+        ensure!(!metadata.is_dir(), "{name} is a directory, not a capture");
+        let bytes_read = Rc::default();
+        let file = Watched { file, may_block: !metadata.is_file(), bytes_read: Rc::clone(&bytes_read) };
+        let reader = Reader::new(file).with_context(|| name.clone())?;
+        Ok(Self { name, reader, metadata, bytes_read })
+    }
+
+    /// Identifies the file, so that the output can keep off it.
+    pub(crate) fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+}
+
+impl Source for Input {
+    fn next(&mut self) -> Result<Next<'_>> {
+        let frame = self.reader.next().with_context(|| self.name.clone())?;
+        Ok(frame.map_or(Next::End, Next::Frame))
+    }
+
+    fn progress(&self) -> Option<f64> {
+        self.metadata.is_file().then(|| self.bytes_read.get() as f64 / self.metadata.len().max(1) as f64)
+    }
+
+    fn precision(&self) -> Precision {
+        self.reader.precision()
+    }
+
+    fn notices(&self) -> Vec<String> {
+        let (name, tally) = (&self.name, self.reader.tally());
+        let mut notices = Vec::new();
+        if let Some(link) = tally.foreign_link {
+            notices.push(format!("{name} is a {link} capture: its frames got a made-up Ethernet header"));
+        }
+        if tally.snapped > 0 {
+            let snapped = count(tally.snapped, "frame");
+            notices.push(format!("{name} has {snapped} truncated by its snapshot length, fed as captured"));
+        }
+        if tally.cut_off && !stop::requested() {
+            let whole = count(tally.frames, "whole frame");
+            notices.push(format!("{name} is cut off (the file is truncated): used the {whole} before the cut"));
+        }
+        notices
+    }
+}
+
+/// A file whose progress is counted, and which ends when the user asks to stop while it is silent.
+struct Watched {
+    file: File,
+    may_block: bool,
+    bytes_read: Rc<Cell<u64>>,
+}
+
+impl Read for Watched {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.may_block && !stop::wait_readable(&self.file, stop::TICK)? {
+            if stop::requested() {
+                return Ok(0);
+            }
+        }
+        let length = self.file.read(buffer)?;
+        self.bytes_read.set(self.bytes_read.get() + length as u64);
+        Ok(length)
+    }
+}

@@ -1,0 +1,4 @@
+//! Runs the command as its users do.
+
+mod decode;
+mod support;
