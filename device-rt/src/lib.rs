@@ -1,1 +1,124 @@
-//! The no_std runtime for event handlers on the BlueField-3 DPA.
+//! The runtime for programs on the DPA, the RISC-V cores of NVIDIA's BlueField-3.
+//!
+//! ```
+//! use device_rt::{Next, Port, event_handler};
+//!
+//! #[event_handler]
+//! fn reflector(port: &mut Port) -> Next {
+//!     port.receive(|mut frame| match frame.swap_macs() {
+//!         Some(()) => frame.send(),
+//!         None => frame.discard(),
+//!     });
+//!     Next::Sleep
+//! }
+//! ```
+//!
+//! A program is a `#![no_std]`, `#![no_main]` binary of [handlers](event_handler) and
+//! [RPCs](rpc). Each names what it needs as parameters, and the host supplies them by name. A
+//! handler does some work and returns. The runtime then publishes that work, rings the doorbells
+//! and arms the queues, so safe code has no fence to forget.
+//!
+//! There are three layers: a [`Port`]; its parts, [`ReceiveQueue`], [`SendQueue`] and
+//! [`CompletionQueue`]; and the hardware itself in [`raw`].
+//!
+//! The crate also compiles for a host, so that editors, clippy and rustdoc work. Nothing in it can
+//! run there.
+
+#![no_std]
+#![expect(private_bounds, reason = "only the entry stub may drive a slot")]
+
+extern crate self as device_rt;
+// Gives a program that is only being checked on a host its panic handler.
+#[cfg(not(target_os = "none"))]
+extern crate std;
+
+mod activation;
+mod crash;
+mod entry;
+mod frame;
+mod metadata;
+mod port;
+mod queue;
+pub mod raw;
+mod shared;
+mod thread;
+pub mod time;
+mod wake;
+mod window;
+
+pub use activation::{Activation, Next};
+pub use crash::exit;
+pub use dpa_abi as abi;
+pub use dpa_abi::{Plain, SpinLock};
+pub use frame::{Frame, Verdict};
+pub use metadata::Metadata;
+pub use port::Port;
+pub use queue::{
+    Checksums, Completion, CompletionQueue, Part, Payload, ReceiveQueue, SendError, SendQueue,
+};
+pub use wake::Waker;
+pub use window::{Binding, HostSlice, Window};
+
+/// Makes a function the entry point of a DPA thread.
+///
+/// The function runs once when the host starts the thread, and then whenever one of its queues has
+/// work or someone [wakes](Waker) it. It may also run with nothing to do. It returns [`Next`], and
+/// takes any of these:
+///
+/// | Parameter | What it is |
+/// |---|---|
+/// | `&mut Port`, `&mut [Port]` | [ports](Port) that receive and send |
+/// | `&mut ReceiveQueue`, `&mut SendQueue` | a [receive-only](ReceiveQueue) or [send-only](SendQueue) port |
+/// | `&mut CompletionQueue` | [completions](CompletionQueue) of queues that are driven through [`raw`] |
+/// | `#[state] x: &mut T` | this thread's own `T`, starting as all zeros |
+/// | `#[state(FIRST)] x: &mut T` | the same, starting as the constant `FIRST` |
+/// | `T` | a [`Plain`] value that the host chose for this thread |
+/// | `&[T]` | a shared slice of `Plain` values, atomics or [`SpinLock`]s |
+/// | `&Payload` | [bytes](Payload) that can be sent without a copy |
+/// | `&HostSlice<T>`, `&mut Window` | [host memory](HostSlice), and up to two [windows](Window) on it |
+/// | `&Waker`, `&[Waker]` | [other threads](Waker) |
+/// | `&Activation` | the thread's [index and work budget](Activation) |
+///
+/// State lives in the heap and is built there, so it may be far larger than the 8 KiB stack.
+///
+/// ```
+/// use device_rt::{Next, ReceiveQueue, event_handler};
+///
+/// #[event_handler]
+/// fn count(rx: &mut ReceiveQueue, #[state] by_length: &mut [u64; 2048]) -> Next {
+///     while let Some(frame) = rx.receive() {
+///         by_length[frame.len().min(2047)] += 1;
+///     }
+///     Next::Sleep
+/// }
+/// ```
+pub use device_rt_macros::event_handler;
+
+/// Lets the host call a function.
+///
+/// It takes [`Plain`] values, shared slices, host memory, windows and wakers, as a
+/// [handler](event_handler) does, and returns a `Plain` value. It can reach nothing that belongs
+/// to one thread, because it runs beside the handlers, and goes on running if the host gives up on
+/// it.
+///
+/// ```
+/// #[device_rt::rpc]
+/// fn sum(values: &[u32], start: u64) -> u64 {
+///     values.iter().fold(start, |sum, &value| sum + u64::from(value))
+/// }
+/// ```
+pub use device_rt_macros::rpc;
+
+/// Makes a struct [`Plain`]; [`dpa_abi::plain`] for a crate that depends on `device-rt` alone.
+pub use device_rt_macros::device_plain as plain;
+
+/// What the macros expand to. None of it is a promise.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::__manifest as manifest;
+    pub use crate::entry::handler::{HandlerBlock, activate};
+    pub use crate::entry::manifest::{handler, parameter, rpc};
+    pub use crate::entry::rpc::{RpcBlock, serve};
+    pub use crate::entry::slot::{Exclusive, Pair, Shared, Value, body};
+    pub use crate::entry::state::{FirstValue, State, zeroed};
+}

@@ -123,7 +123,7 @@ fn stub(role: Role, signature: &Signature, parameters: &[Parameter]) -> TokenStr
         #[cfg_attr(target_os = "none", unsafe(link_section = concat!(".text.dpa_entry.", #symbol)))]
         #[allow(dead_code)]
         unsafe extern "C" fn __stub(block: *mut __Block) -> #returns {
-            let body = #rt::body::<#slots, _, _>(|__slots| #call);
+            let body = #rt::body::<#slots, _, _>(#[inline(always)] |__slots| #call);
             // SAFETY: the host laid `block` out as the manifest above describes it.
             unsafe { #rt::#run(block, body) }
         }

@@ -1,0 +1,83 @@
+//! Ending the process, and telling the host why.
+
+use dpa_abi::cqe::Cqe;
+use dpa_abi::mailbox::{self, Crash};
+use dpa_abi::rtos::status;
+use zerocopy::FromZeros;
+
+use crate::raw;
+use crate::thread::Thread;
+
+/// The RTOS and FlexIO keep the statuses below this.
+const FIRST_USER_STATUS: u8 = 128;
+
+/// Ends the whole process. The host sees status `128 + code`.
+///
+/// Codes above 119 become 119, because the runtime keeps the statuses from 248 up for itself.
+pub fn exit(code: u8) -> ! {
+    die(FIRST_USER_STATUS + code.min(119), |_| ())
+}
+
+/// An Ethernet queue in error gives no further completions and cannot be reset, so going on would
+/// only hide a stall.
+#[cold]
+pub(crate) fn queue_failed(cqe: &Cqe) -> ! {
+    die(status::QUEUE_FAILED, |crash| crash.cqe = cqe.0)
+}
+
+#[inline(never)]
+fn die(status: u8, describe: impl FnOnce(&mut Crash)) -> ! {
+    let thread = Thread::current();
+    let mut crash = Crash::new_zeroed();
+    // Formatting a panic's message runs the program's code, which may panic in turn.
+    if !thread.crashed.replace(true) {
+        describe(&mut crash);
+    }
+    // SAFETY: the handler never resumes, and the host only reads the mailbox.
+    unsafe {
+        (&raw mut (*thread.open_mailbox()).crash).write(crash);
+        thread.announce(mailbox::CRASHED);
+    }
+    raw::end_process(status)
+}
+
+#[cfg(target_os = "none")]
+mod panic {
+    use core::fmt::{self, Write};
+
+    #[panic_handler]
+    fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
+        super::die(super::status::PANIC, |crash| {
+            if let Some(location) = info.location() {
+                let path = location.file().as_bytes();
+                let tail = &path[path.len().saturating_sub(crash.file.len())..];
+                Cut(&mut crash.file, &mut crash.file_len).append(tail);
+                (crash.line, crash.column) = (location.line(), location.column());
+            }
+            let _ = write!(
+                Cut(&mut crash.message, &mut crash.message_len),
+                "{}",
+                info.message()
+            );
+        })
+    }
+
+    /// A buffer and its length. What does not fit is left out.
+    struct Cut<'a>(&'a mut [u8], &'a mut u32);
+
+    impl Cut<'_> {
+        fn append(&mut self, bytes: &[u8]) {
+            for (place, byte) in self.0.iter_mut().skip(*self.1 as usize).zip(bytes) {
+                *place = *byte;
+                *self.1 += 1;
+            }
+        }
+    }
+
+    impl Write for Cut<'_> {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            self.append(text.as_bytes());
+            Ok(())
+        }
+    }
+}

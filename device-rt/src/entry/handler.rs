@@ -1,0 +1,116 @@
+//! One activation of a handler, from the RTOS's call to the system call that ends it.
+
+use core::sync::atomic::Ordering;
+
+use dpa_abi::mailbox;
+
+use super::slot::Slot;
+use crate::Next;
+use crate::raw::{self, Ending, Entity, fence};
+use crate::thread::Thread;
+use crate::wake::attention::{CALM, DRAINING, HOST_BUFFERS, STARTED, STOP, WAKEABLE};
+
+/// A thread's memory in the heap. Its address is the handler's argument.
+#[repr(C)]
+pub struct HandlerBlock<S> {
+    thread: Thread,
+    /// One for each parameter.
+    pub slots: S,
+}
+
+/// Runs `handler` once and ends the activation.
+///
+/// # Safety
+///
+/// `block` is this thread's own, laid out by the host as the manifest says.
+#[inline(always)]
+pub unsafe fn activate<S: Slot>(
+    block: *mut HandlerBlock<S>,
+    handler: impl FnOnce(&mut S) -> Next,
+) -> ! {
+    // SAFETY: other threads reach only the atomics in `thread`, and no one else reaches the slots.
+    let (thread, slots) = unsafe { (&(*block).thread, &mut (*block).slots) };
+    thread.enter();
+    if thread.bell.attention.load(Ordering::Relaxed) != CALM {
+        attend(thread, slots);
+    }
+    slots.begin();
+
+    let next = handler(slots);
+
+    let short_of_buffers = publish(thread, slots);
+    if next == Next::Finish || thread.stopping.get() {
+        thread.bell.attention.fetch_or(DRAINING, Ordering::Relaxed);
+    } else if next == Next::Sleep {
+        slots.arm(short_of_buffers);
+        // A completion may have come between the handler's last look and the arm, and nothing
+        // promises an event for it. The fence keeps this look after the arm.
+        fence::system();
+        if !slots.has_work() {
+            raw::end_activation(Ending::Reschedule);
+        }
+    }
+    raw::end_activation(Ending::Retrigger)
+}
+
+/// Hands the activation's work to the NIC.
+#[inline(always)]
+fn publish<S: Slot>(thread: &Thread, slots: &mut S) -> bool {
+    slots.release();
+    if thread.descriptor().packet_key.0 != 0 {
+        fence::window_write_back();
+    }
+    // WQEs and frames before their doorbell. CQ records before the RQ records too, or a reposted
+    // buffer could complete into a CQ that still looks full.
+    fence::publish();
+    let short_of_buffers = slots.post();
+    // The NIC is sure to see an RQ record only after this.
+    fence::publish();
+    short_of_buffers
+}
+
+/// Everything that is rare, behind one test of one word.
+#[cold]
+#[inline(never)]
+fn attend<S: Slot>(thread: &Thread, slots: &mut S) {
+    let attention = &thread.bell.attention;
+    let packet_key = thread.descriptor().packet_key;
+    if attention.load(Ordering::Relaxed) & STARTED == 0 {
+        thread.wake_queue.start(&thread.bell);
+        slots.start(thread);
+        attention.fetch_or(
+            if packet_key.0 == 0 {
+                STARTED
+            } else {
+                STARTED | HOST_BUFFERS
+            },
+            Ordering::Relaxed,
+        );
+    }
+    if attention.load(Ordering::Relaxed) & WAKEABLE == 0 {
+        thread.wake_queue.acknowledge(&thread.bell);
+    }
+    // Read after the acknowledgement: a stop that this misses finds the thread wakeable.
+    let reasons = attention.load(Ordering::SeqCst);
+    if reasons & DRAINING != 0 {
+        drain(thread, slots);
+    }
+    thread.stopping.set(reasons & STOP != 0);
+    if reasons & HOST_BUFFERS != 0 {
+        // SAFETY: the host refuses such buffers for a handler that takes the second window.
+        unsafe { raw::bind_window(Entity::Second, packet_key) };
+        slots.map_buffers();
+    }
+}
+
+/// Polls until the last send has completed, so that the host can take the queues away.
+fn drain<S: Slot>(thread: &Thread, slots: &mut S) -> ! {
+    slots.begin();
+    publish(thread, slots);
+    if slots.is_sending() {
+        raw::end_activation(Ending::Retrigger);
+    }
+    // SAFETY: the handler is not running.
+    unsafe { thread.announce(mailbox::FINISHED) };
+    raw::end_activation(Ending::Finish)
+}

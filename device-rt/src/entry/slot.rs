@@ -1,0 +1,160 @@
+//! A slot is the memory behind one parameter. The stub takes every slot through the same steps.
+
+use dpa_abi::Plain;
+use dpa_abi::manifest::{Kind, Need};
+
+use crate::thread::Thread;
+
+/// The steps, in the order in which the stub takes them. Most slots need none.
+///
+/// A slot starts as the host's descriptor followed by zeros, so that must be a valid value.
+pub(crate) trait Slot {
+    const NEED: Need;
+    /// Whether it is safe beside other threads, and needs no steps.
+    const IN_RPC: bool = false;
+    /// How many window entities it takes.
+    const WINDOWS: usize = 0;
+
+    /// Once, before the handler first runs.
+    fn start(&mut self, _thread: &Thread) {}
+
+    /// The window on the thread's packet buffers has just been bound.
+    fn map_buffers(&mut self) {}
+
+    /// Before the handler: takes send completions and renews the budget.
+    fn begin(&mut self) {}
+
+    /// After the handler: stores CQ records and finishes WQEs. A publishing fence follows.
+    fn release(&mut self) {}
+
+    /// Rings doorbells and reposts buffers. A publishing fence follows. Returns whether so many
+    /// receive buffers are on loan to sends that their completion is worth waking for.
+    fn post(&mut self) -> bool {
+        false
+    }
+
+    /// Asks for events. `short_of_buffers` is whether any slot's `post` said so.
+    fn arm(&mut self, _short_of_buffers: bool) {}
+
+    /// After a full fence: whether something that was armed already has work.
+    fn has_work(&self) -> bool {
+        false
+    }
+
+    /// Whether the thread has to wait for the NIC before it may finish.
+    fn is_sending(&self) -> bool {
+        false
+    }
+}
+
+/// A type that an entry point can take as `&T`.
+#[diagnostic::on_unimplemented(
+    message = "an entry point cannot take `&{Self}`",
+    note = "take a `#[plain]` type by value, or a slice of it as `&[T]`; queues and windows are `&mut`"
+)]
+pub trait Shared {
+    /// The memory behind it.
+    type Slot: Slot;
+    /// The argument.
+    fn lend(slot: &Self::Slot) -> &Self;
+}
+
+/// A type that an entry point can take as `&mut T`.
+#[diagnostic::on_unimplemented(
+    message = "the host cannot supply `&mut {Self}`",
+    note = "if this is the thread's own state, mark the parameter `#[state]`"
+)]
+pub trait Exclusive {
+    /// The memory behind it.
+    type Slot: Slot;
+    /// The argument.
+    fn lend(slot: &mut Self::Slot) -> &mut Self;
+}
+
+/// A parameter passed by value.
+#[repr(transparent)]
+pub struct Value<T>(T);
+
+impl<T: Plain> Value<T> {
+    /// The argument.
+    #[inline(always)]
+    pub fn get(&self) -> T {
+        self.0
+    }
+}
+
+impl<T: Plain> Slot for Value<T> {
+    const NEED: Need = Need::shaped(Kind::VALUE, T::SHAPE);
+    const IN_RPC: bool = true;
+}
+
+/// Gives a closure its argument's type, with a lifetime that the closure cannot choose.
+#[inline(always)]
+pub fn body<S, R, F: FnOnce(&mut S) -> R>(body: F) -> F {
+    body
+}
+
+/// A list of slots: one, then a `Pair` or `()`.
+#[repr(C)]
+pub struct Pair<A, B> {
+    /// The first slot.
+    pub first: A,
+    /// The others.
+    pub rest: B,
+}
+
+impl Slot for () {
+    const NEED: Need = Need::of(Kind::STATE);
+    const IN_RPC: bool = true;
+}
+
+impl<A: Slot, B: Slot> Slot for Pair<A, B> {
+    const NEED: Need = A::NEED;
+    const IN_RPC: bool = A::IN_RPC && B::IN_RPC;
+    const WINDOWS: usize = A::WINDOWS + B::WINDOWS;
+
+    #[inline(always)]
+    fn start(&mut self, thread: &Thread) {
+        self.first.start(thread);
+        self.rest.start(thread);
+    }
+
+    #[inline(always)]
+    fn map_buffers(&mut self) {
+        self.first.map_buffers();
+        self.rest.map_buffers();
+    }
+
+    #[inline(always)]
+    fn begin(&mut self) {
+        self.first.begin();
+        self.rest.begin();
+    }
+
+    #[inline(always)]
+    fn release(&mut self) {
+        self.first.release();
+        self.rest.release();
+    }
+
+    #[inline(always)]
+    fn post(&mut self) -> bool {
+        self.first.post() | self.rest.post()
+    }
+
+    #[inline(always)]
+    fn arm(&mut self, short_of_buffers: bool) {
+        self.first.arm(short_of_buffers);
+        self.rest.arm(short_of_buffers);
+    }
+
+    #[inline(always)]
+    fn has_work(&self) -> bool {
+        self.first.has_work() || self.rest.has_work()
+    }
+
+    #[inline(always)]
+    fn is_sending(&self) -> bool {
+        self.first.is_sending() || self.rest.is_sending()
+    }
+}

@@ -1,0 +1,268 @@
+//! A receive queue and a send queue that work as one.
+
+use dpa_abi::descriptor::{MAX_WQE_BLOCKS, PORT_SEND_OFFSET};
+use dpa_abi::manifest::{Kind, Need};
+
+use crate::entry::slot::{Exclusive, Slot};
+use crate::queue::{ReceiveRing, SendRing};
+use crate::shared::SliceSlot;
+use crate::thread::Thread;
+use crate::{Frame, SendQueue, Verdict};
+
+/// Frames in and frames out, without a copy.
+///
+/// The port takes a frame only when it could also send it, so a verdict never fails: if the wire
+/// is slow, frames wait in the receive ring and the thread sleeps.
+///
+/// ```
+/// use device_rt::{Next, Port, event_handler};
+///
+/// /// Sends back what arrives, without its first 14 bytes.
+/// #[event_handler]
+/// fn unwrap(port: &mut Port) -> Next {
+///     port.receive(|mut frame| match frame.pop(14) {
+///         Some(()) => frame.send(),
+///         None => frame.discard(),
+///     });
+///     Next::Sleep
+/// }
+/// ```
+#[repr(C)]
+pub struct Port {
+    rx: ReceiveRing,
+    /// The low half of the counter of the oldest frame that `tx` may still be sending in place.
+    in_flight_from: u32,
+    gap: [u8; PORT_SEND_OFFSET - size_of::<ReceiveRing>() - size_of::<u32>()],
+    tx: SendRing,
+}
+
+const _: () = assert!(core::mem::offset_of!(Port, tx) == PORT_SEND_OFFSET);
+
+impl Port {
+    /// Lends each waiting frame to `handle`, in order, up to the activation's budget.
+    #[inline(always)]
+    pub fn receive(&mut self, mut handle: impl for<'f> FnMut(Frame<'f>) -> Verdict<'f>) {
+        while self.run(usize::MAX, &mut handle) {}
+    }
+
+    /// As [`receive`](Self::receive), for frames that may leave by `output`. It takes a frame only
+    /// while that too has room for one.
+    ///
+    /// ```
+    /// use device_rt::{Next, Port, Verdict, event_handler};
+    ///
+    /// #[event_handler]
+    /// fn wire(left: &mut Port, right: &mut Port) -> Next {
+    ///     pass(left, right);
+    ///     pass(right, left);
+    ///     Next::Sleep
+    /// }
+    ///
+    /// fn pass(from: &mut Port, to: &mut Port) {
+    ///     from.receive_for(to.sender(), |frame, to| {
+    ///         let _ = to.forward(frame);
+    ///         Verdict::DONE
+    ///     });
+    /// }
+    /// ```
+    #[inline(always)]
+    pub fn receive_for(
+        &mut self,
+        output: &mut SendQueue,
+        mut handle: impl for<'f> FnMut(Frame<'f>, &mut SendQueue) -> Verdict<'f>,
+    ) {
+        while output.has_room() {
+            let limit = output.ring.room() / MAX_WQE_BLOCKS;
+            if !self.run(limit, &mut |frame| handle(frame, output)) {
+                return;
+            }
+        }
+        self.rx.ignore_arrivals();
+    }
+
+    /// Handles frames that lie side by side in every ring, so that the loop only steps pointers.
+    /// Returns whether more may be waiting.
+    #[inline(always)]
+    fn run(
+        &mut self,
+        limit: usize,
+        handle: &mut impl for<'f> FnMut(Frame<'f>) -> Verdict<'f>,
+    ) -> bool {
+        let limit = limit.min(self.rx.run_limit()).min(self.tx.batch_limit());
+        let count = self.rx.scan(limit);
+        if count == 0 {
+            return false;
+        }
+        let rx = &self.rx;
+        let (view, stride) = (rx.view, rx.buffers().stride as usize);
+        let (mut cqe, mut buffer) = rx.head();
+        let end = cqe.wrapping_add(count);
+        // SAFETY: `count` frames were scanned and the batch has room for as many. Each is lent once,
+        // and its brand proves that the verdict is about that frame, which the handler has given
+        // up. `post` keeps its buffer from the NIC until the send has completed.
+        unsafe {
+            self.tx.batch(
+                count,
+                rx.buffers().key,
+                #[inline(always)]
+                |batch| {
+                    while cqe != end {
+                        let verdict = handle(Frame::new(rx, cqe, buffer));
+                        if verdict.len != 0 {
+                            batch.push(
+                                view.nic_address(verdict.start),
+                                verdict.len,
+                                verdict.checksums as u8,
+                            );
+                        }
+                        (cqe, buffer) = (cqe.add(1), buffer.wrapping_add(stride));
+                    }
+                },
+            );
+        }
+        self.rx.consume(count);
+        count == limit
+    }
+
+    /// The port's send queue, for new frames and for frames from other ports.
+    #[inline(always)]
+    pub fn sender(&mut self) -> &mut SendQueue {
+        SendQueue::lend(&mut self.tx)
+    }
+
+    /// While paused, the port yields no frames and they do not wake the thread. They wait in the
+    /// ring, and the NIC drops those that do not fit. The port can still send.
+    pub fn set_paused(&mut self, paused: bool) {
+        self.rx.set_paused(paused);
+    }
+
+    /// Whether the port is [paused](Self::set_paused).
+    pub fn is_paused(&self) -> bool {
+        self.rx.is_paused()
+    }
+
+    /// How many frames the NIC has reported as too long for a buffer.
+    pub fn oversized(&self) -> u64 {
+        self.rx.oversized()
+    }
+}
+
+impl Slot for Port {
+    const NEED: Need = Need::of(Kind::PORT);
+
+    fn start(&mut self, thread: &Thread) {
+        self.rx.start(thread);
+        self.tx.start(thread);
+    }
+
+    fn map_buffers(&mut self) {
+        self.rx.map_buffers();
+        self.tx.map_buffers();
+    }
+
+    #[inline(always)]
+    fn begin(&mut self) {
+        self.rx.begin();
+        self.tx.reap(|taken_then| self.in_flight_from = taken_then);
+    }
+
+    #[inline(always)]
+    fn release(&mut self) {
+        self.rx.release();
+        self.tx.signal(self.rx.taken() as u32);
+    }
+
+    #[inline(always)]
+    fn post(&mut self) -> bool {
+        self.tx.post();
+        let taken = self.rx.taken();
+        if !self.tx.is_sending() {
+            self.in_flight_from = taken as u32;
+        }
+        self.rx
+            .repost(taken - u64::from((taken as u32).wrapping_sub(self.in_flight_from)))
+    }
+
+    #[inline(always)]
+    fn arm(&mut self, short_of_buffers: bool) {
+        if !self.tx.reserve(1) {
+            self.rx.ignore_arrivals();
+        }
+        self.rx.arm(short_of_buffers);
+        self.tx.arm(short_of_buffers);
+    }
+
+    #[inline(always)]
+    fn has_work(&self) -> bool {
+        self.rx.has_work() || self.tx.has_work()
+    }
+
+    #[inline(always)]
+    fn is_sending(&self) -> bool {
+        self.tx.is_sending()
+    }
+}
+
+impl Exclusive for Port {
+    type Slot = Self;
+
+    #[inline(always)]
+    fn lend(slot: &mut Self) -> &mut Self {
+        slot
+    }
+}
+
+impl Exclusive for [Port] {
+    type Slot = SliceSlot<Port>;
+
+    #[inline(always)]
+    fn lend(slot: &mut Self::Slot) -> &mut Self {
+        // SAFETY: the host laid these ports out for this slot alone, at the manifest's stride.
+        unsafe { &mut *slot.as_ptr() }
+    }
+}
+
+impl Slot for SliceSlot<Port> {
+    const NEED: Need = Need {
+        stride: size_of::<Port>(),
+        ..Need::of(Kind::PORTS)
+    };
+
+    fn start(&mut self, thread: &Thread) {
+        <[Port]>::lend(self)
+            .iter_mut()
+            .for_each(|port| port.start(thread));
+    }
+
+    fn map_buffers(&mut self) {
+        <[Port]>::lend(self).iter_mut().for_each(Port::map_buffers);
+    }
+
+    fn begin(&mut self) {
+        <[Port]>::lend(self).iter_mut().for_each(Port::begin);
+    }
+
+    fn release(&mut self) {
+        <[Port]>::lend(self).iter_mut().for_each(Port::release);
+    }
+
+    fn post(&mut self) -> bool {
+        <[Port]>::lend(self)
+            .iter_mut()
+            .fold(false, |short, port| port.post() | short)
+    }
+
+    fn arm(&mut self, short_of_buffers: bool) {
+        <[Port]>::lend(self)
+            .iter_mut()
+            .for_each(|port| port.arm(short_of_buffers));
+    }
+
+    fn has_work(&self) -> bool {
+        self.elements().iter().any(Port::has_work)
+    }
+
+    fn is_sending(&self) -> bool {
+        self.elements().iter().any(Port::is_sending)
+    }
+}

@@ -1,0 +1,276 @@
+//! Reading a CQ's ring.
+//!
+//! An array of compressed completions stands for as many slots as it has entries. Those slots are
+//! ours until the record frees them, so the array is spread out over them as soon as it is seen.
+//! Every reader then meets one entry a slot, and no skipped slot keeps a stale validity count.
+
+use dpa_abi::cqe::{Cqe, MiniFormat, Opcode};
+use dpa_abi::{CqNumber, descriptor};
+
+use crate::crash;
+use crate::raw::{self, Route, fence};
+
+/// Bits of an entry's last two bytes, loaded as one little-endian number.
+mod tail {
+    pub(super) const VALIDITY: u16 = 0x00ff;
+    pub(super) const OWNER: u16 = 0x0100;
+    pub(super) const FORMAT: u16 = 0x0c00;
+    pub(super) const ARRAY: u16 = FORMAT;
+    /// Marks an entry that was spread from an array. The NIC uses this format only on CQs with
+    /// 128-byte entries, which libflexio never makes.
+    pub(super) const SPREAD: u16 = 0x0800;
+    pub(super) const OPCODE_SHIFT: u32 = 12;
+    pub(super) const OPCODE: u16 = 0xf << OPCODE_SHIFT;
+    pub(super) const RECEIVED: u16 = (super::Opcode::RECEIVED.0 as u16) << OPCODE_SHIFT;
+
+    /// What a successful receive has on `lap`, under either rule of ownership.
+    pub(super) const fn received_on(lap: u64) -> u16 {
+        RECEIVED | (lap as u16 & VALIDITY) | (lap as u16 & 1) << 8
+    }
+}
+
+pub(crate) struct CompletionRing {
+    next: *mut Cqe,
+    first: *mut Cqe,
+    end: *mut Cqe,
+    record: *mut u32,
+    consumed: u64,
+    number: CqNumber,
+    route: Route,
+    /// The tail of a successful receive on this lap.
+    expected: u16,
+    /// The bits of the tail that say "ready".
+    ready_bits: u16,
+    /// The bits that say "ready, successful and not an array".
+    received_bits: u16,
+    log_depth: u16,
+    mini_format: Option<MiniFormat>,
+}
+
+impl CompletionRing {
+    pub(crate) fn new(descriptor: &descriptor::CompletionQueue) -> Self {
+        let first = descriptor.ring.0 as *mut Cqe;
+        let ready_bits = if descriptor.compressed != 0 {
+            tail::VALIDITY
+        } else {
+            tail::OWNER
+        };
+        Self {
+            next: first,
+            first,
+            end: first.wrapping_add(1 << descriptor.log_depth),
+            record: descriptor.record.0 as *mut u32,
+            consumed: 0,
+            number: descriptor.number,
+            route: Route(descriptor.route),
+            expected: tail::received_on(0),
+            ready_bits,
+            received_bits: ready_bits | tail::OPCODE | (tail::FORMAT & !tail::SPREAD),
+            log_depth: descriptor.log_depth,
+            mini_format: MiniFormat::from_code(descriptor.mini_format),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn consumed(&self) -> u64 {
+        self.consumed
+    }
+
+    pub(crate) fn number(&self) -> CqNumber {
+        self.number
+    }
+
+    #[inline(always)]
+    pub(crate) fn route(&self) -> &Route {
+        &self.route
+    }
+
+    /// The entry at the head, which may not be ready.
+    #[inline(always)]
+    pub(crate) fn head(&self) -> *const Cqe {
+        self.next
+    }
+
+    /// What `cqe` was compressed with, if it was.
+    #[inline(always)]
+    pub(crate) fn compression_of(&self, cqe: &Cqe) -> Option<MiniFormat> {
+        self.mini_format
+            .filter(|_| u16::from(cqe.format()) << 10 == tail::SPREAD)
+    }
+
+    #[inline(always)]
+    fn tail_of(entry: *const Cqe) -> u16 {
+        // SAFETY: every caller passes an entry of the ring. The NIC may be writing it, hence volatile.
+        unsafe {
+            entry
+                .byte_add(Cqe::TAIL_OFFSET)
+                .cast::<u16>()
+                .read_volatile()
+        }
+    }
+
+    #[inline(always)]
+    fn matches(&self, tail: u16, bits: u16) -> bool {
+        (tail ^ self.expected) & bits == 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_ready(&self) -> bool {
+        self.matches(Self::tail_of(self.next), self.ready_bits)
+    }
+
+    /// Moves past `count` entries that do not cross the ring's end.
+    #[inline(always)]
+    pub(crate) fn consume(&mut self, count: usize) {
+        self.consumed += count as u64;
+        self.next = self.next.wrapping_add(count);
+        if self.next == self.end {
+            core::hint::cold_path();
+            self.next = self.first;
+            self.expected = tail::received_on(self.consumed >> self.log_depth);
+        }
+    }
+
+    /// Takes the next entry. If it is compressed, its WQE counter is `wqe_counter`.
+    ///
+    /// The entry stays readable until [`release`](Self::release).
+    #[inline(always)]
+    pub(crate) fn take(&mut self, wqe_counter: u16) -> Option<*const Cqe> {
+        let entry = self.next;
+        let tail = Self::tail_of(entry);
+        if !self.matches(tail, self.ready_bits) {
+            return None;
+        }
+        fence::acquire();
+        if tail & tail::FORMAT == tail::ARRAY {
+            self.spread(entry, wqe_counter);
+            fence::publish();
+        }
+        self.consume(1);
+        Some(entry)
+    }
+
+    /// Takes the next entry of an Ethernet send queue's own CQ, and gives its WQE's index.
+    #[inline(always)]
+    pub(crate) fn take_send(&mut self) -> Option<u16> {
+        let tail = Self::tail_of(self.next);
+        if !self.matches(tail, tail::OWNER) {
+            return None;
+        }
+        fence::acquire();
+        // SAFETY: the entry is ready, and the NIC leaves it alone until the record frees it.
+        let cqe = unsafe { &*self.next };
+        if tail >> tail::OPCODE_SHIFT != u16::from(Opcode::SENT.0) {
+            crash::queue_failed(cqe);
+        }
+        let index = cqe.wqe_counter();
+        self.consume(1);
+        Some(index)
+    }
+
+    /// Counts the successful receives at the head, up to `limit`, which must not cross the ring's
+    /// end. It reads only tails: the caller fences once for them all. `Err` means that the head
+    /// itself is ready, and is something else.
+    #[inline(always)]
+    pub(crate) fn scan_received(&mut self, limit: usize) -> Result<usize, ()> {
+        let (head, expected) = (self.next, self.expected & self.received_bits);
+        let stop = head.wrapping_add(limit);
+        let mut entry = head;
+        while entry != stop {
+            let tail = Self::tail_of(entry);
+            if tail & self.received_bits != expected {
+                if self.matches(tail, self.ready_bits) {
+                    entry = self.spread_arrays(entry, stop);
+                    if entry == head {
+                        return Err(());
+                    }
+                }
+                break;
+            }
+            entry = entry.wrapping_add(1);
+        }
+        Ok((entry as usize - head as usize) / size_of::<Cqe>())
+    }
+
+    /// Goes on with a scan that met an array or an error, and returns where it ended.
+    #[cold]
+    #[inline(never)]
+    fn spread_arrays(&mut self, from: *mut Cqe, stop: *mut Cqe) -> *mut Cqe {
+        // An array's length is in its tail, so one fence serves for all that are ready.
+        let width = |tail: u16| match tail & tail::FORMAT {
+            tail::ARRAY => usize::from(tail >> tail::OPCODE_SHIFT) + 1,
+            _ => usize::from(tail & tail::OPCODE == tail::RECEIVED),
+        };
+        let mut end = from;
+        while end < stop {
+            let tail = Self::tail_of(end);
+            if !self.matches(tail, self.ready_bits) || width(tail) == 0 {
+                break;
+            }
+            end = end.wrapping_add(width(tail));
+        }
+        fence::acquire();
+
+        let mut entry = from;
+        while entry < end {
+            let tail = Self::tail_of(entry);
+            if tail & tail::FORMAT == tail::ARRAY {
+                // A receive queue with a CQ of its own completes one WQE an entry.
+                self.spread(entry, self.counter_of(entry) as u16);
+            }
+            entry = entry.wrapping_add(width(tail));
+        }
+        // These stores must reach memory before the record lets the NIC write the same slots.
+        fence::publish();
+        end.min(stop)
+    }
+
+    fn counter_of(&self, entry: *const Cqe) -> u64 {
+        self.consumed + ((entry as usize - self.next as usize) / size_of::<Cqe>()) as u64
+    }
+
+    /// Rewrites the ready, fenced array at `array` as one entry a slot.
+    #[inline]
+    fn spread(&mut self, array: *mut Cqe, wqe_counter: u16) {
+        // SAFETY: the NIC leaves a ready entry alone until the record frees it.
+        let whole = unsafe { &*array };
+        let count = whole
+            .mini_array()
+            .and_then(|array| array.minis())
+            .map(<[_]>::len);
+        let (Some(count), Some(format)) = (count, self.mini_format) else {
+            crash::queue_failed(whole)
+        };
+        let (counter, mask) = (self.counter_of(array), (1 << self.log_depth) - 1);
+        // Backwards, so that the array's own slot is the last to be overwritten.
+        for position in (0..count).rev() {
+            let counter = counter + position as u64;
+            // SAFETY: the array holds `count` minis, and its slots are ours until they are freed.
+            unsafe {
+                let mini = array.cast::<u64>().add(position).read().to_ne_bytes();
+                let slot = self.first.add((counter & mask) as usize);
+                (*slot).set_from_mini(format, mini, wqe_counter.wrapping_add(position as u16));
+                let tail = tail::received_on(counter >> self.log_depth) | tail::SPREAD;
+                slot.byte_add(Cqe::TAIL_OFFSET).cast::<u16>().write(tail);
+            }
+        }
+    }
+
+    /// Gives the consumed slots back. The NIC sees it after the next publishing fence.
+    #[inline(always)]
+    pub(crate) fn release(&self) {
+        // SAFETY: the host made this record for this CQ, and the NIC only reads it.
+        unsafe {
+            self.record
+                .write_volatile((self.consumed as u32 & 0xff_ffff).to_be())
+        }
+    }
+
+    /// Must follow [`release`](Self::release) and a publishing fence.
+    #[inline(always)]
+    pub(crate) fn arm(&self) {
+        // SAFETY: the CQ is this thread's, and its record has been published.
+        self.route
+            .through(|| unsafe { raw::arm(self.number, self.consumed as u32) });
+    }
+}

@@ -1,0 +1,219 @@
+//! A cyclic receive queue with its own CQ. Entry `i` always names buffer `i`, so buffers go back
+//! to the NIC in order, by raising one counter.
+
+use core::cell::Cell;
+
+use dpa_abi::cqe::{Cqe, Syndrome};
+use dpa_abi::descriptor;
+use dpa_abi::manifest::{Kind, Need};
+
+use super::CompletionRing;
+use super::buffers::View;
+use crate::entry::slot::Slot;
+use crate::raw::fence;
+use crate::thread::Thread;
+use crate::{Frame, crash};
+
+/// The slot of a [`ReceiveQueue`](super::ReceiveQueue), and half of a port's.
+#[repr(C)]
+pub struct ReceiveRing {
+    descriptor: descriptor::ReceiveQueue,
+    /// Its counter is also that of the buffers taken.
+    pub(crate) completions: CompletionRing,
+    pub(crate) view: View,
+    /// Buffers before this one are back with the NIC.
+    reposted: u64,
+    pub(super) oversized: u64,
+    /// Frames at the head that have been scanned and fenced, but not yet taken.
+    pub(super) scanned: usize,
+    budget: usize,
+    /// `budget`, or 0 while paused.
+    quota: usize,
+    left: usize,
+    /// The handler cannot take frames now, so their arrival is no reason to wake it.
+    deaf: bool,
+    /// Some buffer may be marked in the scratch area as lent to a send queue.
+    lending: Cell<bool>,
+}
+
+impl ReceiveRing {
+    #[inline(always)]
+    pub(crate) fn buffers(&self) -> &descriptor::Buffers {
+        &self.descriptor.buffers
+    }
+
+    #[inline(always)]
+    pub(crate) fn taken(&self) -> u64 {
+        self.completions.consumed()
+    }
+
+    #[inline(always)]
+    fn slot_of(&self, counter: u64) -> usize {
+        (counter & (self.descriptor.depth - 1)) as usize
+    }
+
+    pub(crate) fn set_paused(&mut self, paused: bool) {
+        if paused != self.is_paused() {
+            self.quota = if paused { 0 } else { self.budget };
+            (self.left, self.deaf, self.scanned) = (self.quota, paused, 0);
+        }
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        self.quota == 0
+    }
+
+    pub(crate) fn oversized(&self) -> u64 {
+        self.oversized
+    }
+
+    /// Something other than a new frame will wake the thread.
+    #[inline(always)]
+    pub(crate) fn ignore_arrivals(&mut self) {
+        self.deaf = true;
+    }
+
+    /// The most frames that one run can have: it stops at the budget and at the ring's end.
+    #[inline(always)]
+    pub(crate) fn run_limit(&self) -> usize {
+        self.left
+            .min(self.descriptor.depth as usize - self.slot_of(self.taken()))
+    }
+
+    /// Counts the frames at the head, up to `limit`, and makes them readable.
+    #[inline(always)]
+    pub(crate) fn scan(&mut self, limit: usize) -> usize {
+        let Ok(count) = self.completions.scan_received(limit) else {
+            self.skip_error();
+            return 0;
+        };
+        if count != 0 {
+            fence::acquire();
+            if self.buffers().in_host_memory != 0 {
+                fence::window_invalidate();
+            }
+        }
+        count
+    }
+
+    /// The frames behind the error are found by the look that follows the arm.
+    #[cold]
+    fn skip_error(&mut self) {
+        // SAFETY: the scan found this entry ready, and fenced.
+        let cqe = unsafe { &*self.completions.head() };
+        if cqe
+            .error()
+            .is_none_or(|error| error.syndrome != Syndrome::LOCAL_LENGTH)
+        {
+            crash::queue_failed(cqe);
+        }
+        // A frame larger than the buffer uses up its WQE, and leaves the queue working.
+        self.oversized += 1;
+        self.consume(1);
+    }
+
+    /// The entry and the buffer at the head.
+    #[inline(always)]
+    pub(crate) fn head(&self) -> (*const Cqe, *mut u8) {
+        (
+            self.completions.head(),
+            self.view.buffer(self.buffers(), self.slot_of(self.taken())),
+        )
+    }
+
+    #[inline(always)]
+    pub(crate) fn consume(&mut self, count: usize) {
+        self.left -= count;
+        self.completions.consume(count);
+    }
+
+    /// Takes the next frame by itself.
+    #[inline(always)]
+    pub(super) fn take(&mut self) -> Option<Frame<'_>> {
+        if self.scanned == 0 {
+            self.scanned = self.scan(self.run_limit());
+        }
+        self.scanned = self.scanned.checked_sub(1)?;
+        let (cqe, buffer) = self.head();
+        self.consume(1);
+        // SAFETY: scanned, and taken only now. The frame borrows `self`, so it ends before `post`.
+        Some(unsafe { Frame::new(self, cqe, buffer) })
+    }
+
+    /// Keeps the buffer that `cqe` announced from the NIC, until the returned mark is cleared.
+    pub(crate) fn lend(&self, cqe: &Cqe) -> *mut bool {
+        let mark = self.mark(cqe.wqe_counter().into());
+        self.lending.set(true);
+        // SAFETY: the scratch area has a byte for each slot, and only this thread reaches it.
+        unsafe { mark.write(true) };
+        mark
+    }
+
+    fn mark(&self, counter: u64) -> *mut bool {
+        self.descriptor.scratch.offset(self.slot_of(counter)).0 as *mut bool
+    }
+
+    /// Gives the NIC the buffers before `until`, stopping at the first that is marked as lent.
+    /// Returns whether half of the ring or more is still away.
+    #[inline(always)]
+    pub(crate) fn repost(&mut self, mut until: u64) -> bool {
+        if self.lending.get() {
+            until = self.first_lent(until);
+        }
+        self.reposted = until;
+        let posted = (until + self.descriptor.depth) as u16;
+        // SAFETY: the host made this record for this queue, and the NIC only reads it.
+        unsafe { (self.descriptor.record.0 as *mut u32).write_volatile(u32::from(posted).to_be()) };
+        (self.taken() - until) * 2 >= self.descriptor.depth
+    }
+
+    #[inline(never)]
+    fn first_lent(&self, until: u64) -> u64 {
+        // SAFETY: as in `lend`.
+        let first = (self.reposted..until).find(|&counter| unsafe { self.mark(counter).read() });
+        self.lending.set(first.unwrap_or(until) != self.taken());
+        first.unwrap_or(until)
+    }
+}
+
+impl Slot for ReceiveRing {
+    const NEED: Need = Need::of(Kind::RECEIVE_QUEUE);
+
+    fn start(&mut self, thread: &Thread) {
+        self.completions = CompletionRing::new(&self.descriptor.cq);
+        self.budget = thread.descriptor().budget as usize;
+        self.quota = self.budget;
+        self.map_buffers();
+    }
+
+    fn map_buffers(&mut self) {
+        self.view = View::of(self.buffers());
+    }
+
+    #[inline(always)]
+    fn begin(&mut self) {
+        (self.left, self.deaf, self.scanned) = (self.quota, self.is_paused(), 0);
+    }
+
+    #[inline(always)]
+    fn release(&mut self) {
+        self.completions.release();
+    }
+
+    #[inline(always)]
+    fn post(&mut self) -> bool {
+        self.repost(self.taken())
+    }
+
+    #[inline(always)]
+    fn arm(&mut self, _short_of_buffers: bool) {
+        if !self.deaf {
+            self.completions.arm();
+        }
+    }
+
+    #[inline(always)]
+    fn has_work(&self) -> bool {
+        !self.deaf && self.completions.is_ready()
+    }
+}

@@ -1,0 +1,123 @@
+//! Doorbells.
+
+use dpa_abi::rtos::{outbox, syscall};
+use dpa_abi::{CqNumber, QueueNumber, descriptor};
+
+use super::{context, fence, required_call};
+
+#[inline(always)]
+fn base() -> *mut u64 {
+    // SAFETY: the context is always readable.
+    unsafe { (*context()).outbox_base as *mut u64 }
+}
+
+#[inline(always)]
+fn idle_outbox() -> *mut u64 {
+    let base = base();
+    // SAFETY: reading the control register has no effect.
+    while unsafe { base.byte_add(outbox::CONTROL).read_volatile() } & 1 != 0 {}
+    base
+}
+
+/// Reads the [register](outbox) at `offset`, once the outbox is idle.
+///
+/// # Safety
+///
+/// `offset` is that of a readable register.
+#[inline(always)]
+pub unsafe fn read_outbox(offset: usize) -> u64 {
+    // SAFETY: the caller chose a register of this page.
+    unsafe { idle_outbox().byte_add(offset).read_volatile() }
+}
+
+/// Writes the [register](outbox) at `offset`, once the outbox is idle. It issues no fence.
+///
+/// # Safety
+///
+/// `offset` is that of a writable register, and what the NIC then does breaks none of the
+/// [rules](super).
+#[inline(always)]
+pub unsafe fn write_outbox(offset: usize, value: u64) {
+    // SAFETY: the caller chose a register of this page, and answers for its effect.
+    unsafe { idle_outbox().byte_add(offset).write_volatile(value) }
+}
+
+/// Has the NIC run the WQEs of `queue` that lie before the block `produced`.
+///
+/// # Safety
+///
+/// Those WQEs are whole and [published](fence::publish), and the memory that they name is left
+/// alone until they complete.
+#[inline(always)]
+pub unsafe fn ring_send(queue: QueueNumber, produced: u16) {
+    // SAFETY: passed on from the caller.
+    unsafe { write_outbox(outbox::SEND, u64::from(queue.0) << 32 | u64::from(produced)) }
+}
+
+/// Asks for one event from `cq`, for a completion after the first `consumed`.
+///
+/// # Safety
+///
+/// `cq` belongs to this process and its record is [published](fence::publish).
+#[inline(always)]
+pub unsafe fn arm(cq: CqNumber, consumed: u32) {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        write_outbox(
+            outbox::ARM_CQ,
+            u64::from(consumed & 0xff_ffff) << 32 | u64::from(cq.0),
+        )
+    }
+}
+
+/// The way to a queue's doorbell.
+#[derive(Clone, Copy)]
+pub(crate) struct Route(pub(crate) descriptor::Route);
+
+impl Route {
+    /// Runs `write` with the outbox pointed at the queue. The default is restored at once, so no
+    /// other doorbell has to ask where the outbox points.
+    #[inline(always)]
+    pub(crate) fn through(&self, write: impl FnOnce()) {
+        if self.0.flags == 0 {
+            write();
+        } else {
+            self.leave_default();
+            write();
+            self.restore_default();
+        }
+    }
+
+    #[cold]
+    fn leave_default(&self) {
+        self.set_outbox(self.0.outbox);
+        self.set_device(self.0.device);
+    }
+
+    #[cold]
+    fn restore_default(&self) {
+        self.set_device(self.0.home_device);
+        // SAFETY: the context is always readable.
+        self.set_outbox(unsafe { (*context()).default_outbox });
+    }
+
+    fn set_outbox(&self, id: u16) {
+        if self.0.flags & descriptor::Route::OWN_OUTBOX != 0 {
+            redirect(syscall::SET_OUTBOX, id);
+        }
+    }
+
+    fn set_device(&self, id: u16) {
+        if self.0.flags & descriptor::Route::OTHER_DEVICE != 0 {
+            redirect(syscall::SET_OUTBOX_DEVICE, id);
+        }
+    }
+}
+
+fn redirect(call: u64, id: u16) {
+    // A write that is still on its way must not follow the outbox to its new target.
+    let base = idle_outbox();
+    fence::io();
+    // SAFETY: the id comes from the host, and `through` undoes the change.
+    unsafe { required_call(call, id.into(), base as u64) }
+}

@@ -1,0 +1,31 @@
+//! Counters. They belong to the execution unit, so two readings compare only within one
+//! activation, or on a thread that is pinned to a unit.
+#![cfg_attr(not(target_os = "none"), allow(unused_mut, unused_unsafe))]
+
+use crate::raw::dpa_asm;
+
+macro_rules! counters {
+    ($($(#[$doc:meta])* $name:ident = $instruction:literal;)*) => {$(
+        $(#[$doc])*
+        #[inline(always)]
+        pub fn $name() -> u64 {
+            let mut value = 0;
+            let _ = value;
+            // SAFETY: reads a counter, and nothing else.
+            unsafe { dpa_asm!($instruction, out(reg) value, options(nomem, nostack)) };
+            value
+        }
+    )*};
+}
+
+counters! {
+    /// Clock cycles, at [`CYCLES_PER_SECOND`].
+    cycles = "rdcycle {}";
+    /// Microseconds.
+    micros = "rdtime {}";
+    /// Retired instructions.
+    instructions = "rdinstret {}";
+}
+
+/// The clock of a BlueField-3's DPA.
+pub const CYCLES_PER_SECOND: u64 = 1_800_000_000;
