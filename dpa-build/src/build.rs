@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use cargo_metadata::{Artifact, Message};
-use dpa_image::Image;
 use dpa_image::check::Report;
 
 use crate::cargo::{self, Cargo};
 use crate::package::{Locator, Package};
-use crate::{Error, files, inputs, tool};
+use crate::{Error, dpacc, files, inputs, tool};
 
 /// A build of the programs of one device crate.
 #[derive(Clone, Debug)]
@@ -24,6 +23,7 @@ pub struct Build {
     out_dir: Option<PathBuf>,
     target_dir: Option<PathBuf>,
     enforce_checks: bool,
+    dpacc: Option<PathBuf>,
 }
 
 /// A device program that has been built.
@@ -32,7 +32,7 @@ pub struct Build {
 pub struct Program {
     /// The name of its `[[bin]]` target.
     pub name: String,
-    /// The image, `NAME.elf`, with debug information.
+    /// The image, `NAME.elf`, with debug information; or `NAME.dpacc.a`, which holds one.
     pub path: PathBuf,
     /// What the checks found.
     pub report: Report,
@@ -58,6 +58,7 @@ impl Build {
             out_dir: None,
             target_dir: None,
             enforce_checks: true,
+            dpacc: None,
         }
     }
 
@@ -98,6 +99,14 @@ impl Build {
         self
     }
 
+    /// Also links each program with NVIDIA's `dpacc`, whose path this is, and returns the result,
+    /// `NAME.dpacc.a`, which `dpa-image` reads as it does an ELF file. This is for firmware that
+    /// refuses other images, and has never been run with the real `dpacc`.
+    pub fn link_with_dpacc(mut self, dpacc: impl Into<PathBuf>) -> Self {
+        self.dpacc = Some(dpacc.into());
+        self
+    }
+
     /// The names of all the crate's programs, in order. Nothing is built.
     pub fn available_programs(&self) -> Result<Vec<String>, Error> {
         Ok(Package::find(&self.locator)?.program_names())
@@ -128,7 +137,7 @@ impl Build {
     pub fn clippy(&self) -> Result<(), Error> {
         let package = Package::find(&self.locator)?;
         let selections = package.selections(&self.programs)?;
-        let cargo = Cargo::lock(&self.outer_target_dir(&package)?, &to_stderr)?;
+        let cargo = Cargo::lock(&self.outer_target_dir(&package)?, &package, &to_stderr)?;
         for selection in selections {
             let mut clippy = self.command(&cargo, "clippy", &package);
             tool::output(clippy.args(selection).args(["--", "--deny=warnings"]))?;
@@ -145,7 +154,8 @@ impl Build {
             .out_dir
             .clone()
             .unwrap_or_else(|| target_dir.join("dpa"));
-        let cargo = Cargo::lock(&target_dir, notify)?;
+        let dpacc = self.dpacc.as_deref().map(dpacc::find).transpose()?;
+        let cargo = Cargo::lock(&target_dir, &package, notify)?;
 
         let mut artifacts = Vec::new();
         for selection in selections {
@@ -155,13 +165,27 @@ impl Build {
         }
         let mut programs = Vec::new();
         for artifact in &artifacts {
-            if let Some(executable) = &artifact.executable {
-                programs.push(self.install(
-                    &artifact.target.name,
-                    executable.as_ref(),
-                    &out_dir,
-                )?);
+            let Some(executable) = &artifact.executable else {
+                continue;
+            };
+            let name = &artifact.target.name;
+            let mut program = self.install(
+                name,
+                executable.as_ref(),
+                out_dir.join(format!("{name}.elf")),
+            )?;
+            if let Some(dpacc) = &dpacc {
+                let object = self.compile_object(&cargo, &package, name)?;
+                let dir = cargo.dir.join("dpacc").join(name);
+                let archive = dpacc::Link {
+                    dpacc,
+                    dir,
+                    program: &program,
+                }
+                .run(&object)?;
+                program = self.install(name, &archive, out_dir.join(format!("{name}.dpacc.a")))?;
             }
+            programs.push(program);
         }
         programs.sort_by(|a, b| a.name.cmp(&b.name));
         for Program { name, report, .. } in programs.iter().filter(|_| self.enforce_checks) {
@@ -175,14 +199,32 @@ impl Build {
         Ok((programs, inputs.into_iter().collect()))
     }
 
-    /// Checks a linked image and copies it to `out_dir`.
-    fn install(&self, name: &str, linked: &Path, out_dir: &Path) -> Result<Program, Error> {
-        let image = Image::read(linked).map_err(|cause| Error::Image {
-            path: linked.into(),
-            cause,
-        })?;
-        let report = image.check(&[]);
-        let (name, path) = (name.to_owned(), out_dir.join(format!("{name}.elf")));
+    /// Compiles one program to a single object, which holds all but the compiler's own routines.
+    fn compile_object(
+        &self,
+        cargo: &Cargo,
+        package: &Package,
+        name: &str,
+    ) -> Result<PathBuf, Error> {
+        // Cargo does not know of this file, so each variant that it may find fresh needs its own.
+        let variant = files::fingerprint(&(&package.manifest, &self.features));
+        let object = cargo.dir.join(format!("{name}-{variant}.o"));
+        let mut emit = OsString::from("--emit=obj=");
+        emit.push(&object);
+        let selection = package.selections(&[name.to_owned()])?.concat();
+        tool::output(
+            self.command(cargo, "rustc", package)
+                .args(selection)
+                .arg("--")
+                .arg(emit),
+        )?;
+        Ok(object)
+    }
+
+    /// Checks a linked program and copies it to `path`.
+    fn install(&self, name: &str, linked: &Path, path: PathBuf) -> Result<Program, Error> {
+        let report = files::read_image(linked)?.check(&[]);
+        let name = name.to_owned();
         if self.enforce_checks && !report.passed() {
             files::remove(&path)?;
             return Err(Error::Check {
@@ -190,7 +232,7 @@ impl Build {
                 report: Box::new(report),
             });
         }
-        files::write(&path, image.bytes())?;
+        files::write(&path, &files::read(linked)?)?;
         Ok(Program { name, path, report })
     }
 

@@ -3,11 +3,11 @@
 use std::env;
 use std::ffi::OsString;
 use std::fs::File;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::{Error, LINKER_SCRIPT, TARGET_SPEC, files, rust_src};
+use crate::package::Package;
+use crate::{Error, LINKER_SCRIPT, TARGET_SPEC, files, rust_src, tool};
 
 const PROFILE: &[&str] = &[
     "inherits='release'",
@@ -55,23 +55,43 @@ pub(crate) struct Cargo {
 }
 
 impl Cargo {
-    pub(crate) fn lock(outer_target_dir: &Path, notify: &dyn Fn(&str)) -> Result<Self, Error> {
+    pub(crate) fn lock(
+        outer_target_dir: &Path,
+        package: &Package,
+        notify: &dyn Fn(&str),
+    ) -> Result<Self, Error> {
         let rust_src = rust_src::locate(notify)?;
         let dir = outer_target_dir.join("dpa-build");
         let _lock = files::lock(&dir)?;
 
         // Cargo does not watch linker scripts, so a changed one has to get a new path.
-        let mut hasher = DefaultHasher::new();
-        (TARGET_SPEC, LINKER_SCRIPT).hash(&mut hasher);
-        let support = dir.join(format!("support-{:016x}", hasher.finish()));
+        let version = files::fingerprint(&(TARGET_SPEC, LINKER_SCRIPT));
+        let support = dir.join(format!("support-{version}"));
         files::write(&support.join("riscv-target.json"), TARGET_SPEC.as_bytes())?;
         files::write(&support.join("dpa.ld"), LINKER_SCRIPT.as_bytes())?;
-        Ok(Self {
+        let cargo = Self {
             dir,
             rust_src,
             support,
             _lock,
-        })
+        };
+        cargo.evict_namesakes(package)?;
+        Ok(cargo)
+    }
+
+    /// Cargo knows a member by its path within its workspace, so it would take a crate that another
+    /// workspace built here for this one's, and hand back the wrong program.
+    fn evict_namesakes(&self, package: &Package) -> Result<(), Error> {
+        let workspace = package.workspace_root.as_os_str().as_encoded_bytes();
+        for member in &package.members {
+            let owner = self.dir.join("owners").join(member);
+            if std::fs::read(&owner).is_ok_and(|other| other != workspace) {
+                let mut clean = self.command("clean", &package.manifest);
+                tool::output(clean.args(["--quiet", "--package", member]))?;
+            }
+            files::write(&owner, workspace)?;
+        }
+        Ok(())
     }
 
     /// `cargo SUBCOMMAND` for the device, on the package at `manifest`.

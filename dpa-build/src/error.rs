@@ -65,6 +65,9 @@ pub enum Error {
         /// What the checks found.
         report: Box<Report>,
     },
+    /// `dpacc` is missing, or did not do what the link relies on.
+    #[error("cannot link with dpacc: {0}")]
+    Dpacc(String),
     /// [`Build::run_in_build_script`](crate::Build::run_in_build_script) was called elsewhere.
     #[error("not in a build script: OUT_DIR is not set")]
     NotInBuildScript,

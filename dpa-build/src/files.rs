@@ -1,8 +1,11 @@
 //! File operations that are safe while other builds run.
 
 use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::path::Path;
+
+use dpa_image::Image;
 
 use crate::Error;
 
@@ -17,6 +20,20 @@ pub(crate) fn lock(dir: &Path) -> Result<File, Error> {
 
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>, Error> {
     fs::read(path).map_err(Error::io("read", path))
+}
+
+pub(crate) fn read_image(path: &Path) -> Result<Image, Error> {
+    Image::read(path).map_err(|cause| Error::Image {
+        path: path.into(),
+        cause,
+    })
+}
+
+/// A part of a file name that changes whenever `value` does.
+pub(crate) fn fingerprint(value: &impl Hash) -> String {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    format!("{:016x}", hasher.finish())
 }
 
 /// Replaces a file in one step. Equal contents are left alone, so that nothing is rebuilt.

@@ -15,6 +15,7 @@
 
 mod build;
 mod cargo;
+mod dpacc;
 mod error;
 mod files;
 mod inputs;

@@ -19,6 +19,8 @@ pub(crate) struct Package {
     pub(crate) manifest: PathBuf,
     pub(crate) workspace_root: PathBuf,
     pub(crate) target_dir: PathBuf,
+    /// The names of the crates in its workspace.
+    pub(crate) members: Vec<String>,
     /// The features that each program requires.
     programs: BTreeMap<String, Vec<String>>,
 }
@@ -55,6 +57,11 @@ impl Package {
             manifest: package.manifest_path.clone().into(),
             workspace_root: metadata.workspace_root.clone().into(),
             target_dir: metadata.target_directory.clone().into(),
+            members: metadata
+                .workspace_packages()
+                .iter()
+                .map(|p| p.name.to_string())
+                .collect(),
             programs: bins
                 .map(|bin| (bin.name.clone(), bin.required_features.clone()))
                 .collect(),

@@ -21,3 +21,10 @@ pub(crate) fn output(command: &mut Command) -> Result<Vec<u8>, Error> {
         status: output.status,
     })
 }
+
+/// The compiler's one-line answer to `args`.
+pub(crate) fn ask_rustc(args: &[&str]) -> Result<String, Error> {
+    let rustc = std::env::var_os("RUSTC").unwrap_or_else(|| "rustc".into());
+    let answer = output(Command::new(rustc).args(args))?;
+    Ok(String::from_utf8_lossy(&answer).trim().to_owned())
+}

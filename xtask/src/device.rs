@@ -3,13 +3,32 @@
 use anyhow::{Result, bail, ensure};
 use dpa_build::Build;
 
+const DOCA_DPACC: &str = "/opt/mellanox/doca/tools/dpacc";
+
 /// The crates that hold device programs; the examples come first.
 fn device_crates() -> [Build; 2] {
     ["device-examples", "tests/device"].map(|dir| Build::at(crate::workspace_root().join(dir)))
 }
 
-pub(crate) fn build(names: &[String]) -> Result<()> {
-    for build in select(names)? {
+pub(crate) fn build(args: &[String]) -> Result<()> {
+    let mut names = Vec::new();
+    let mut use_dpacc = false;
+    let mut args = args.iter().flat_map(|arg| arg.splitn(2, '='));
+    while let Some(arg) = args.next() {
+        match arg {
+            "--link" => match args.next() {
+                Some(linker @ ("lld" | "dpacc")) => use_dpacc = linker == "dpacc",
+                _ => bail!("--link takes `lld` or `dpacc`"),
+            },
+            _ if arg.starts_with('-') => bail!("unknown option {arg}; see `cargo xtask help`"),
+            _ => names.push(arg.to_owned()),
+        }
+    }
+
+    for mut build in select(&names)? {
+        if use_dpacc {
+            build = build.link_with_dpacc(std::env::var_os("DPACC").unwrap_or(DOCA_DPACC.into()));
+        }
         for program in build.run()? {
             println!("{}", program.path.display());
             program

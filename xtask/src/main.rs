@@ -12,6 +12,7 @@ const USAGE: &str = "\
 Usage: cargo xtask TASK
 
   build-dpa [NAME...]   build device programs (default: the examples) into target/dpa/NAME.elf
+      --link dpacc      also link with NVIDIA's dpacc ($DPACC), into target/dpa/NAME.dpacc.a
   clippy-dpa            lint all device code as compiled for the device, denying warnings
   run [APP] [ARG...]    build, then `host-loader run` (default: reflector --generate 1000)
   test [ARG...]         `cargo test --workspace`

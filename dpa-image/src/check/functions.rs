@@ -29,6 +29,11 @@ impl Function<'_> {
         address.wrapping_sub(self.start()) < self.code.len() as u64
     }
 
+    /// Whether this is one of the functions through which Rust code panics.
+    pub(super) fn starts_panic(&self) -> bool {
+        self.name().starts_with("core::panicking::") || self.name().ends_with("rust_begin_unwind")
+    }
+
     pub(super) fn name(&self) -> &str {
         self.name.get_or_init(|| self.symbol.demangled())
     }

@@ -81,6 +81,9 @@ pub struct Unbounded {
     pub function: String,
     /// Why.
     pub cause: UnboundedCause,
+    /// Whether only a panic reaches it, as with the formatting of the panic's message. That ends
+    /// the process in any case, so it draws no warning.
+    pub only_in_panic: bool,
 }
 
 /// Why stack use has no known bound.
@@ -188,14 +191,14 @@ impl fmt::Display for EntryReport {
         let Self {
             kind, name, stack, ..
         } = self;
-        let at_least = if stack.unbounded.is_empty() {
-            ""
-        } else {
-            "at least "
+        let (before, after) = match stack.unbounded.iter().all(|u| u.only_in_panic) {
+            true if stack.unbounded.is_empty() => ("", ""),
+            true => ("", " (a panic may take more)"),
+            false => ("at least ", ""),
         };
         write!(
             f,
-            "{kind} {name}: {at_least}{} of {} bytes of stack",
+            "{kind} {name}: {before}{} of {} bytes of stack{after}",
             stack.bytes,
             super::STACK_LIMIT
         )
@@ -210,7 +213,12 @@ impl fmt::Display for Unbounded {
             UnboundedCause::DynamicFrame => "has a frame of variable size",
             UnboundedCause::UnknownCallee => "calls an address that is in no function",
         };
-        write!(f, "{} {cause}", self.function)
+        let when = if self.only_in_panic {
+            ", in a panic"
+        } else {
+            ""
+        };
+        write!(f, "{} {cause}{when}", self.function)
     }
 }
 

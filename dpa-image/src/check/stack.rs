@@ -125,8 +125,9 @@ impl<'a> CallGraph<'a> {
                     abridge(frames, " -> ")
                 ),
             );
-        } else if !stack.unbounded.is_empty() {
-            let causes = abridge(stack.unbounded.iter().map(Unbounded::to_string), "; ");
+        } else if stack.unbounded.iter().any(|u| !u.only_in_panic) {
+            let causes = stack.unbounded.iter().filter(|u| !u.only_in_panic);
+            let causes = abridge(causes.map(Unbounded::to_string), "; ");
             problems.warning(
                 Check::Stack,
                 format_args!(
@@ -181,6 +182,7 @@ impl<'a> CallGraph<'a> {
         }
     }
 
+    /// Walks all that the entry point reaches: first outside panics, then inside them.
     fn unbounded(&self, entry: &Resolved) -> Vec<Unbounded> {
         let mut found = Vec::new();
         let mut pending: Vec<_> = entry
@@ -189,31 +191,39 @@ impl<'a> CallGraph<'a> {
             .chain([entry.function])
             .collect();
         let mut seen: HashSet<FunctionId> = pending.iter().copied().collect();
-        while let Some(id) = pending.pop().filter(|_| found.len() < MAX_LISTED) {
-            let recursion = self.nodes[id]
-                .is_recursive
-                .then_some(UnboundedCause::Recursion);
-            for cause in self.scans[id].unbounded.iter().copied().chain(recursion) {
-                // The dispatcher's call through a pointer is the one to this entry point.
-                if (Some(id), cause) != (entry.dispatcher, UnboundedCause::IndirectCall) {
-                    found.push(Unbounded {
-                        function: self.functions[id].name().to_owned(),
-                        cause,
-                    });
+        let mut panics = Vec::new();
+        for only_in_panic in [false, true] {
+            pending.append(&mut panics);
+            while let Some(id) = pending.pop().filter(|_| found.len() < MAX_LISTED) {
+                let function = &self.functions[id];
+                if !only_in_panic && function.starts_panic() {
+                    panics.push(id);
+                    continue;
                 }
+                let recursion = self.nodes[id]
+                    .is_recursive
+                    .then_some(UnboundedCause::Recursion);
+                for cause in self.scans[id].unbounded.iter().copied().chain(recursion) {
+                    // The dispatcher's call through a pointer is the one to this entry point.
+                    if (Some(id), cause) != (entry.dispatcher, UnboundedCause::IndirectCall) {
+                        let function = function.name().to_owned();
+                        found.push(Unbounded {
+                            function,
+                            cause,
+                            only_in_panic,
+                        });
+                    }
+                }
+                let callees = self.scans[id].calls.iter().map(|call| call.callee);
+                pending.extend(callees.filter(|&callee| seen.insert(callee)));
             }
-            let callees = self.scans[id].calls.iter().map(|call| call.callee);
-            pending.extend(callees.filter(|&callee| seen.insert(callee)));
         }
         found
     }
 }
 
-fn abridge(items: impl ExactSizeIterator<Item = String>, separator: &str) -> String {
-    let rest = (items.len() > MAX_NAMED).then(|| "...".to_owned());
-    items
-        .take(MAX_NAMED)
-        .chain(rest)
-        .collect::<Vec<_>>()
-        .join(separator)
+fn abridge(mut items: impl Iterator<Item = String>, separator: &str) -> String {
+    let mut named: Vec<String> = items.by_ref().take(MAX_NAMED).collect();
+    named.extend(items.next().map(|_| "...".to_owned()));
+    named.join(separator)
 }

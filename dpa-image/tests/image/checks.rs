@@ -120,6 +120,18 @@ fn what_cannot_be_bounded_is_named() {
 }
 
 #[test]
+fn what_only_a_panic_reaches_is_listed_without_a_warning() {
+    let report = good().check(&[EntryPoint::handler("atomic")]);
+    let entry = report.entry_points.last().unwrap();
+    assert!(
+        matches!(&entry.stack.unbounded[..], [only] if only.only_in_panic),
+        "{report}"
+    );
+    assert!(entry.to_string().ends_with("(a panic may take more)"));
+    assert_eq!(report.problems, []);
+}
+
+#[test]
 fn a_jump_table_is_not_a_call() {
     let table = good().symbol("table").unwrap();
     let rodata = good().section(".rodata").unwrap().data;

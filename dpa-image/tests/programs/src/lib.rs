@@ -62,5 +62,6 @@ entry_points! {
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
+    black_box::<fn()>(|| {})();
     loop {}
 }

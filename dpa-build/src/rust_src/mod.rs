@@ -11,12 +11,12 @@ const LIBRARY: &str = "lib/rustlib/src/rust/library";
 
 /// Returns the `library` directory, telling `notify` of anything it fetches.
 pub(crate) fn locate(notify: &dyn Fn(&str)) -> Result<PathBuf, Error> {
-    let sysroot = PathBuf::from(ask_rustc(&["--print", "sysroot"])?);
+    let sysroot = PathBuf::from(tool::ask_rustc(&["--print", "sysroot"])?);
     if has_source(&sysroot) {
         return Ok(sysroot.join(LIBRARY));
     }
 
-    let banner = ask_rustc(&["--version"])?;
+    let banner = tool::ask_rustc(&["--version"])?;
     let version = banner.split(' ').nth(1).unwrap_or_default();
     let cache = cache_dir();
     let cached = cache.join(format!("rust-src-{version}"));
@@ -94,8 +94,5 @@ fn run(command: &mut Command) -> Result<(), Error> {
     tool::output(command.stdout(io::stderr())).map(drop)
 }
 
-fn ask_rustc(args: &[&str]) -> Result<String, Error> {
-    let rustc = env::var_os("RUSTC").unwrap_or_else(|| "rustc".into());
-    let answer = tool::output(Command::new(rustc).args(args))?;
-    Ok(String::from_utf8_lossy(&answer).trim().to_owned())
-}
+#[cfg(test)]
+mod tests;
