@@ -1,5 +1,17 @@
 //! Example programs for the BlueField-3 DPA, one a file in `src/bin`. This library holds the types
-//! that they share with their hosts.
+//! that they share with their hosts, and the [packet] headers that they share with one another.
 
 #![no_std]
 #![forbid(unsafe_code)]
+
+pub mod packet;
+
+/// `value`, or `default` if the host left the parameter as zeros.
+#[inline(always)]
+pub fn or_default<T: Default + PartialEq>(value: T, default: T) -> T {
+    if value == T::default() {
+        default
+    } else {
+        value
+    }
+}

@@ -1,0 +1,138 @@
+//! Answers ARP, ICMP echo and UDP echo (port 7) for one IPv4 address.
+//!
+//! | Parameter | If left as zeros |
+//! |---|---|
+//! | `address` | 192.0.2.1 |
+//! | `mac` | ARP says 02:00:00:00:00:01, and an echo may come to any unicast MAC address |
+//!
+//! A reply is made in the request's buffer. It keeps the VLAN tag, and loses IP options and
+//! padding. Fragments and packets with a wrong checksum get none.
+
+#![no_std]
+#![no_main]
+#![forbid(unsafe_code)]
+
+use core::mem::swap;
+use core::ops::Range;
+
+use device_examples::or_default;
+use device_examples::packet::{
+    Arp, Be16, Ethernet, IcmpHeader, Ipv4, Ipv4Address, Ipv4Header, Mac, Sum, Udp, ether_type,
+    protocol, split,
+};
+use device_rt::{Frame, Next, Port, event_handler};
+
+const ECHO_PORT: Be16 = Be16::new(7);
+
+struct Station {
+    address: Ipv4Address,
+    mac: Mac,
+    any_mac: bool,
+}
+
+#[event_handler]
+fn responder(port: &mut Port, address: [u8; 4], mac: [u8; 6]) -> Next {
+    let station = Station {
+        address: Ipv4Address::new(or_default(address, [192, 0, 2, 1])),
+        mac: Mac::new(or_default(mac, [2, 0, 0, 0, 0, 1])),
+        any_mac: mac == [0; 6],
+    };
+    port.receive(|mut frame| match station.answer(&mut frame) {
+        Some(()) => frame.send(),
+        None => frame.discard(),
+    });
+    Next::Sleep
+}
+
+impl Station {
+    /// Turns a request into its reply; `None` if it gets none.
+    fn answer(&self, frame: &mut Frame) -> Option<()> {
+        let checks = frame.metadata().checks();
+        let verified = checks.is_some_and(|checks| checks.l3_ok() && checks.l4_ok());
+        let ethernet = Ethernet::parse(frame.bytes_mut())?;
+        let (header, start) = (ethernet.header, ethernet.header_len);
+        let to_group = header.destination.is_multicast();
+        let to_us = !to_group && (self.any_mac || header.destination == self.mac);
+
+        let reply = match ethernet.ether_type {
+            ether_type::IPV4 if to_us => {
+                swap(&mut header.source, &mut header.destination);
+                self.echo(ethernet.payload, verified)?
+            }
+            ether_type::ARP if to_us || to_group => {
+                (header.destination, header.source) = (header.source, self.mac);
+                self.resolve(ethernet.payload)?
+            }
+            _ => return None,
+        };
+        if reply.start != 0 {
+            let headers = ..start + size_of::<Ipv4Header>();
+            frame.bytes_mut().copy_within(headers, reply.start);
+        }
+        frame.resize(start + reply.end)?;
+        frame.pop(reply.start)
+    }
+
+    fn resolve(&self, message: &mut [u8]) -> Option<Range<usize>> {
+        let (arp, _padding) = split::<Arp>(message)?;
+        if arp.kind != Arp::IPV4_OVER_ETHERNET
+            || arp.operation != Arp::REQUEST
+            || arp.target != self.address
+        {
+            return None;
+        }
+        arp.operation = Arp::REPLY;
+        (arp.target_mac, arp.target) = (arp.sender_mac, arp.sender);
+        (arp.sender_mac, arp.sender) = (self.mac, self.address);
+        Some(0..size_of::<Arp>())
+    }
+
+    /// Gives the reply's place in `packet`, once its header has been moved up over the options.
+    /// `verified` says that the NIC found the IP and UDP checksums good.
+    fn echo(&self, packet: &mut [u8], verified: bool) -> Option<Range<usize>> {
+        let ip = Ipv4::parse(packet)?;
+        if ip.header.destination != self.address
+            || ip.header.is_fragment()
+            || !(verified || ip.is_intact())
+        {
+            return None;
+        }
+        let len = match ip.header.protocol {
+            protocol::ICMP => echo_icmp(ip.payload)?,
+            protocol::UDP => echo_udp(ip.header, ip.payload, verified)?,
+            _ => return None,
+        };
+        *ip.header = Ipv4Header::new(self.address, ip.header.source, ip.header.protocol, len);
+        let start = ip.options.len();
+        Some(start..start + size_of::<Ipv4Header>() + len)
+    }
+}
+
+/// Gives the reply's length.
+fn echo_icmp(message: &mut [u8]) -> Option<usize> {
+    let (icmp, data) = split::<IcmpHeader>(message)?;
+    if icmp.kind != IcmpHeader::ECHO_REQUEST {
+        return None;
+    }
+    let echoed = Sum::default().field(&icmp.rest).bytes(data);
+    if !echoed.field(&icmp.kind).field(&icmp.checksum).is_valid() {
+        return None;
+    }
+    icmp.kind = IcmpHeader::ECHO_REPLY;
+    icmp.checksum = echoed.field(&icmp.kind).checksum();
+    Some(message.len())
+}
+
+/// Gives the reply's length. Exchanging the addresses and ports leaves its checksum right.
+fn echo_udp(ip: &Ipv4Header, datagram: &mut [u8], verified: bool) -> Option<usize> {
+    let udp = Udp::parse(datagram)?;
+    // Two echo servers would answer each other for ever.
+    if udp.header.destination != ECHO_PORT
+        || udp.header.source == ECHO_PORT
+        || !(verified || udp.is_intact(ip))
+    {
+        return None;
+    }
+    swap(&mut udp.header.source, &mut udp.header.destination);
+    Some(udp.total_len())
+}

@@ -1,0 +1,192 @@
+//! IPv4 and IPv6.
+
+use super::{Be16, Be32, Ipv4Address, Ipv6Address, Sum, split};
+
+/// What an IP packet carries.
+pub mod protocol {
+    /// ICMP for IPv4.
+    pub const ICMP: u8 = 1;
+    /// TCP.
+    pub const TCP: u8 = 6;
+    /// UDP.
+    pub const UDP: u8 = 17;
+}
+
+wire_types! {
+    /// An IPv4 header, without its options.
+    pub struct Ipv4Header {
+        /// 4, then the length with options in units of four bytes.
+        pub version_and_len: u8,
+        /// DSCP and ECN.
+        pub traffic_class: u8,
+        /// Of the header and the payload.
+        pub total_len: Be16,
+        /// Common to the fragments of one packet.
+        pub identification: Be16,
+        /// Three flags and the fragment's offset.
+        pub fragment: Be16,
+        /// How many more routers it may pass.
+        pub time_to_live: u8,
+        /// One of [`protocol`].
+        pub protocol: u8,
+        /// Of the header and its options.
+        pub checksum: Be16,
+        /// The sender.
+        pub source: Ipv4Address,
+        /// The receiver.
+        pub destination: Ipv4Address,
+    }
+
+    /// The fixed IPv6 header.
+    pub struct Ipv6Header {
+        /// 6, then the traffic class and the flow label.
+        pub version_and_flow: Be32,
+        /// Of all that follows this header.
+        pub payload_len: Be16,
+        /// One of [`protocol`], or the kind of an extension header.
+        pub next_header: u8,
+        /// How many more routers it may pass.
+        pub hop_limit: u8,
+        /// The sender.
+        pub source: Ipv6Address,
+        /// The receiver.
+        pub destination: Ipv6Address,
+    }
+}
+
+impl Ipv4Header {
+    /// The longest payload.
+    pub const MAX_PAYLOAD: usize = u16::MAX as usize - size_of::<Self>();
+
+    /// The header of a packet that may not be fragmented, with its checksum. `payload_len` is at
+    /// most [`MAX_PAYLOAD`](Self::MAX_PAYLOAD).
+    #[inline(always)]
+    pub fn new(
+        source: Ipv4Address,
+        destination: Ipv4Address,
+        protocol: u8,
+        payload_len: usize,
+    ) -> Self {
+        let mut header = Self {
+            version_and_len: 0x45,
+            total_len: Be16::new((size_of::<Self>() + payload_len) as u16),
+            fragment: Be16::new(0x4000),
+            time_to_live: 64,
+            protocol,
+            source,
+            destination,
+            ..Self::default()
+        };
+        header.checksum = Sum::default().field(&header).checksum();
+        header
+    }
+
+    /// Whether the packet is one of several pieces. Only the first has the transport header.
+    #[inline(always)]
+    pub fn is_fragment(&self) -> bool {
+        self.fragment.get() & 0x3fff != 0
+    }
+
+    /// What the checksum of a UDP or TCP packet of `len` bytes covers of this header.
+    #[inline(always)]
+    pub fn pseudo_header(&self, len: usize) -> Sum {
+        pseudo_header(self.protocol, len)
+            .field(&self.source)
+            .field(&self.destination)
+    }
+}
+
+impl Ipv6Header {
+    /// What the checksum of a `protocol` packet of `len` bytes covers of this header.
+    #[inline(always)]
+    pub fn pseudo_header(&self, protocol: u8, len: usize) -> Sum {
+        pseudo_header(protocol, len)
+            .field(&self.source)
+            .field(&self.destination)
+    }
+}
+
+#[inline(always)]
+fn pseudo_header(protocol: u8, len: usize) -> Sum {
+    Sum::default().field(&[Be16::new(protocol.into()), Be16::new(len as u16)])
+}
+
+/// An IPv4 packet.
+#[derive(Debug)]
+pub struct Ipv4<'a> {
+    /// The fixed part of the header.
+    pub header: &'a mut Ipv4Header,
+    /// The rest of it.
+    pub options: &'a mut [u8],
+    /// What the header says follows, so without the frame's padding.
+    pub payload: &'a mut [u8],
+}
+
+impl<'a> Ipv4<'a> {
+    /// Splits a packet. It does not look at the checksum.
+    #[inline(always)]
+    pub fn parse(bytes: &'a mut [u8]) -> Option<Self> {
+        let (header, rest) = split::<Ipv4Header>(bytes)?;
+        let rest_len = usize::from(header.total_len.get()).checked_sub(size_of::<Ipv4Header>())?;
+        let option_words = match header.version_and_len {
+            first @ 0x45..=0x4f => usize::from(first - 0x45),
+            _ => return None,
+        };
+        let (options, payload) = rest
+            .get_mut(..rest_len)?
+            .split_at_mut_checked(option_words * 4)?;
+        Some(Self {
+            header,
+            options,
+            payload,
+        })
+    }
+
+    /// Whether the header's checksum is right.
+    #[inline(always)]
+    pub fn is_intact(&self) -> bool {
+        let sum = Sum::default().field(self.header);
+        match self.options {
+            [] => sum.is_valid(),
+            _ => sum.bytes(self.options).is_valid(),
+        }
+    }
+}
+
+/// An IPv6 packet.
+#[derive(Debug)]
+pub struct Ipv6<'a> {
+    /// The fixed header.
+    pub header: &'a mut Ipv6Header,
+    /// What the payload is: one of [`protocol`], or [`Ipv6::FRAGMENT`].
+    pub protocol: u8,
+    /// What follows the hop-by-hop, routing and destination options, without the frame's padding.
+    pub payload: &'a mut [u8],
+}
+
+impl<'a> Ipv6<'a> {
+    /// The `protocol` of one of several pieces of a packet.
+    pub const FRAGMENT: u8 = 44;
+    const OPTION_HEADERS: [u8; 3] = [0, 43, 60];
+
+    /// Splits a packet.
+    #[inline(always)]
+    pub fn parse(bytes: &'a mut [u8]) -> Option<Self> {
+        let (header, rest) = split::<Ipv6Header>(bytes)?;
+        if header.version_and_flow.get() >> 28 != 6 {
+            return None;
+        }
+        let mut payload = rest.get_mut(..header.payload_len.get().into())?;
+        let mut protocol = header.next_header;
+        while Self::OPTION_HEADERS.contains(&protocol) {
+            let &[next, more_blocks] = payload.first_chunk()?;
+            payload = payload.get_mut((1 + usize::from(more_blocks)) * 8..)?;
+            protocol = next;
+        }
+        Some(Self {
+            header,
+            protocol,
+            payload,
+        })
+    }
+}
