@@ -1,7 +1,9 @@
 //! Makes text from a file fit to print.
 
+use std::fmt::{self, Write};
+
 /// Longer names help no reader, and a crafted file could multiply them.
-const MAX_SHOWN_CHARS: usize = 512;
+const MAX_SHOWN_BYTES: usize = 512;
 
 /// Replaces control characters, so that a file cannot drive the terminal.
 pub(crate) fn printable(text: &str) -> String {
@@ -10,9 +12,33 @@ pub(crate) fn printable(text: &str) -> String {
 
 /// A symbol's name as its source spells it, without Rust's hash.
 pub(crate) fn demangled(name: &str) -> String {
-    let name = format!("{:#}", rustc_demangle::demangle(name));
-    match name.char_indices().nth(MAX_SHOWN_CHARS) {
-        Some((cut, _)) => printable(&name[..cut]) + "...",
-        None => printable(&name),
+    let mut shown = Shown(String::new());
+    if write!(shown, "{:#}", rustc_demangle::demangle(name)).is_err() {
+        shown.0.push_str("...");
+    }
+    printable(&shown.0)
+}
+
+/// Fails when full, which also stops the demangler: a short symbol can expand to a megabyte.
+struct Shown(String);
+
+impl Write for Shown {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        let fitting = text.floor_char_boundary(MAX_SHOWN_BYTES - self.0.len());
+        self.0.push_str(&text[..fitting]);
+        if fitting == text.len() {
+            Ok(())
+        } else {
+            Err(fmt::Error)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn long_names_are_cut_between_characters() {
+        let shown = super::demangled(&"€".repeat(1000));
+        assert_eq!(shown, "€".repeat(170) + "...");
     }
 }

@@ -55,6 +55,8 @@ fn a_stack_over_the_limit_fails() {
         );
         assert!(!report.passed());
     }
+    // Rounding `sp` down to 2048 may cost 2032 bytes beyond a frame that is a multiple of it.
+    assert_eq!(stack(faulty(), "aligned").chain[0].bytes % 2048, 2032);
     assert_eq!(stack(faulty(), "assembly").bytes, 9008);
     assert_eq!(stack(good(), "assembly").bytes, STACK_LIMIT);
 }
