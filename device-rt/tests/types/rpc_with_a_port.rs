@@ -1,0 +1,6 @@
+use device_rt::{Port, rpc};
+
+#[rpc]
+fn poke(_port: &mut Port) {}
+
+fn main() {}

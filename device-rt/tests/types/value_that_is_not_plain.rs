@@ -1,0 +1,4 @@
+#[device_rt::rpc]
+fn switch(_on: bool) {}
+
+fn main() {}
