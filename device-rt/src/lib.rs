@@ -36,6 +36,7 @@ mod activation;
 mod crash;
 mod entry;
 mod frame;
+pub mod log;
 mod metadata;
 mod port;
 mod queue;
@@ -121,4 +122,8 @@ pub mod __private {
     pub use crate::entry::rpc::{RpcBlock, serve};
     pub use crate::entry::slot::{Exclusive, Pair, Shared, Value, body};
     pub use crate::entry::state::{FirstValue, State, zeroed};
+
+    pub mod log {
+        pub use crate::log::site::*;
+    }
 }

@@ -5,6 +5,7 @@ use core::cell::Cell;
 use dpa_abi::descriptor;
 use dpa_abi::mailbox::Mailbox;
 
+use crate::log::Recorder;
 use crate::raw::{self, Entity, fence};
 use crate::wake::{Bell, WakeQueue};
 
@@ -17,6 +18,7 @@ pub(crate) struct Thread {
     /// The handler is running for the last time.
     pub(crate) stopping: Cell<bool>,
     pub(crate) crashed: Cell<bool>,
+    pub(crate) recorder: Recorder,
 }
 
 impl Thread {
@@ -62,6 +64,8 @@ impl Thread {
     ///
     /// As for [`open_mailbox`](Self::open_mailbox).
     pub(crate) unsafe fn announce(&self, state: u64) {
+        // SAFETY: passed on from the caller.
+        unsafe { self.flush_last_records() };
         // SAFETY: binding writes earlier stores back, and the host only reads the mailbox.
         unsafe { (&raw mut (*self.open_mailbox()).state).write_volatile(state) };
         fence::window_write_back();

@@ -24,6 +24,8 @@ pub(crate) mod attention {
     pub(crate) const DRAINING: u32 = 8;
     /// Each activation must bind a window to the packet buffers.
     pub(crate) const HOST_BUFFERS: u32 = 16;
+    /// A lossless trace has a backlog, which must reach the host before the handler runs.
+    pub(crate) const HELD: u32 = 32;
     /// The one value with which an activation goes straight to the handler.
     pub(crate) const CALM: u32 = WAKEABLE | STARTED;
 }

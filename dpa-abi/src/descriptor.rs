@@ -32,6 +32,8 @@ descriptors! {
         pub wake_queue: QueueNumber,
         pub wake_depth: u32,
         pub wake_cq: CompletionQueue,
+        /// By [`Channel`](crate::log::Channel).
+        pub rings: [crate::log::Rings; 2],
     }
 
     /// How to reach a queue's doorbell. All zeros is the default outbox on the process's device.

@@ -17,6 +17,8 @@ pub mod descriptor;
 mod ids;
 mod lock;
 #[doc(hidden)]
+pub mod log;
+#[doc(hidden)]
 pub mod mailbox;
 #[doc(hidden)]
 pub mod manifest;

@@ -5,8 +5,8 @@ use crate::Shape;
 
 pub const SECTION: &str = ".dpa.manifest";
 
-/// The version of the manifest and of every layout in [`descriptor`](crate::descriptor) and
-/// [`mailbox`](crate::mailbox).
+/// The version of the manifest and of every layout in [`descriptor`](crate::descriptor),
+/// [`log`](crate::log) and [`mailbox`](crate::mailbox).
 pub const FORMAT: usize = 1;
 
 /// What a parameter is, and so what the host puts in its slot.

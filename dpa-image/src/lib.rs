@@ -18,6 +18,8 @@ mod dpacc;
 mod elf;
 mod error;
 mod image;
+#[doc(hidden)]
+pub mod log;
 #[cfg(feature = "source-map")]
 mod source;
 mod strip;

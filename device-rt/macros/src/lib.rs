@@ -1,6 +1,7 @@
 //! The attribute macros of `device-rt` and `dpa-abi`, which document and re-export them.
 
 mod entry;
+mod log;
 mod parameter;
 mod plain;
 
@@ -32,6 +33,12 @@ pub fn plain(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn device_plain(options: TokenStream, item: TokenStream) -> TokenStream {
     plain::expand(&quote!(::device_rt::abi), options.into(), item.into()).into()
+}
+
+#[doc(hidden)]
+#[proc_macro]
+pub fn log_site(call: TokenStream) -> TokenStream {
+    log::expand(call.into()).into()
 }
 
 /// Collects every mistake in an item, so that the user sees them all at once.

@@ -8,7 +8,7 @@ use super::slot::Slot;
 use crate::Next;
 use crate::raw::{self, Ending, Entity, fence};
 use crate::thread::Thread;
-use crate::wake::attention::{CALM, DRAINING, HOST_BUFFERS, STARTED, STOP, WAKEABLE};
+use crate::wake::attention::{CALM, DRAINING, HELD, HOST_BUFFERS, STARTED, STOP, WAKEABLE};
 
 /// A thread's memory in the heap. Its address is the handler's argument.
 #[repr(C)]
@@ -39,6 +39,23 @@ pub unsafe fn activate<S: Slot>(
     let next = handler(slots);
 
     let short_of_buffers = publish(thread, slots);
+    if thread.recorder.is_pending() {
+        flush_and_conclude(thread, slots, next, short_of_buffers);
+    }
+    conclude(thread, slots, next, short_of_buffers)
+}
+
+/// A copy of the ending, because a call that returned would cost every activation its registers.
+#[cold]
+#[inline(never)]
+fn flush_and_conclude<S: Slot>(thread: &Thread, slots: &mut S, next: Next, short: bool) -> ! {
+    // SAFETY: the handler has returned.
+    unsafe { thread.flush_records() };
+    conclude(thread, slots, next, short)
+}
+
+#[inline(always)]
+fn conclude<S: Slot>(thread: &Thread, slots: &mut S, next: Next, short_of_buffers: bool) -> ! {
     if next == Next::Finish || thread.stopping.get() {
         thread.bell.attention.fetch_or(DRAINING, Ordering::Relaxed);
     } else if next == Next::Sleep {
@@ -94,6 +111,10 @@ fn attend<S: Slot>(thread: &Thread, slots: &mut S) {
     let reasons = attention.load(Ordering::SeqCst);
     if reasons & DRAINING != 0 {
         drain(thread, slots);
+    }
+    if reasons & HELD != 0 {
+        // SAFETY: the handler has not started.
+        unsafe { thread.yield_to_backlog() };
     }
     thread.stopping.set(reasons & STOP != 0);
     if reasons & HOST_BUFFERS != 0 {

@@ -40,6 +40,8 @@ pub unsafe fn serve<S: Slot, R: Plain>(
             .bind(&HostSlice::new(call.result))
             .set(0, result),
     }
+    // SAFETY: the function has returned.
+    unsafe { thread.flush_records() };
     // The host, and handlers that it wakes next, must see what the function stored.
     fence::publish();
     Thread::leave(replaced);

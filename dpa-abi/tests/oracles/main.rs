@@ -7,7 +7,10 @@ use dpa_abi::cqe::Cqe;
 use dpa_abi::wqe::{Control, Data, Ethernet, Segment};
 
 fn from_hex(hex: &str) -> Vec<u8> {
-    (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect()
+    (0..hex.len())
+        .step_by(2)
+        .map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap())
+        .collect()
 }
 
 /// A field of a CQE, by the name that drivers give it.
@@ -49,7 +52,11 @@ fn cqe_field(cqe: &Cqe, name: &str) -> u64 {
 /// A field of the segment that starts `bytes`.
 fn segment_field(kind: &str, bytes: &[u8], name: &str) -> u64 {
     let segment = Segment::from_bytes(*bytes.first_chunk().unwrap());
-    let (control, ethernet, data) = (Control::decode(segment), Ethernet::decode(segment), Data::decode(segment));
+    let (control, ethernet, data) = (
+        Control::decode(segment),
+        Ethernet::decode(segment),
+        Data::decode(segment),
+    );
     match (kind, name) {
         ("control", "opmod") => control.modifier.into(),
         ("control", "wqe_index") => control.index.into(),
