@@ -41,6 +41,7 @@ mod metadata;
 mod port;
 mod queue;
 pub mod raw;
+pub mod rdma;
 mod shared;
 mod thread;
 pub mod time;
@@ -71,6 +72,7 @@ pub use window::{Binding, HostSlice, Window};
 /// | `&mut Port`, `&mut [Port]` | [ports](Port) that receive and send |
 /// | `&mut ReceiveQueue`, `&mut SendQueue` | a [receive-only](ReceiveQueue) or [send-only](SendQueue) port |
 /// | `&mut CompletionQueue` | [completions](CompletionQueue) of queues that are driven through [`raw`] |
+/// | `&mut QueuePair`, `&mut [QueuePair]`, `&Region<T>` | [RDMA](rdma) |
 /// | `#[state] x: &mut T` | this thread's own `T`, starting as all zeros |
 /// | `#[state(FIRST)] x: &mut T` | the same, starting as the constant `FIRST` |
 /// | `T` | a [`Plain`] value that the host chose for this thread |

@@ -15,6 +15,7 @@ mod field {
     pub(super) const HASH: usize = 12;
     pub(super) const HASH_TYPE: usize = 16;
     pub(super) const CHECKSUM: usize = 20;
+    pub(super) const SOURCE_QUEUE: usize = 24;
     pub(super) const CHECKS: usize = 28;
     pub(super) const HEADERS: usize = 29;
     pub(super) const VLAN: usize = 30;
@@ -111,6 +112,12 @@ impl Cqe {
     #[inline]
     pub fn queue(&self) -> QueueNumber {
         QueueNumber(self.be32(field::QUEUE) & LOW_24)
+    }
+
+    /// The queue pair that sent a datagram.
+    #[inline]
+    pub fn source_queue(&self) -> QueueNumber {
+        QueueNumber(self.be32(field::SOURCE_QUEUE) & LOW_24)
     }
 
     /// The tag that a steering rule gave an Ethernet frame; 0 for none.
@@ -239,6 +246,15 @@ pub struct CompletionError {
     pub vendor_syndrome: u8,
     /// Another such detail.
     pub hardware_syndrome: u8,
+}
+
+impl CompletionError {
+    /// What became of a WQE that the NIC forgot in a reset.
+    pub const FLUSHED: Self = Self {
+        syndrome: Syndrome::FLUSHED,
+        vendor_syndrome: 0,
+        hardware_syndrome: 0,
+    };
 }
 
 impl fmt::Display for CompletionError {

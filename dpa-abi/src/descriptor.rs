@@ -15,6 +15,7 @@ macro_rules! descriptors {
         $item
     )*};
 }
+pub(crate) use descriptors;
 
 descriptors! {
     /// Starts a thread's block. The slots follow.

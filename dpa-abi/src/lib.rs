@@ -23,6 +23,7 @@ pub mod mailbox;
 #[doc(hidden)]
 pub mod manifest;
 mod plain;
+pub mod rdma;
 pub mod rtos;
 pub mod wqe;
 

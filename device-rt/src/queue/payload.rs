@@ -22,6 +22,11 @@ impl Payload {
         unsafe { core::slice::from_raw_parts(self.0.address as *const u8, self.0.len as usize) }
     }
 
+    #[inline]
+    pub(crate) fn key(&self) -> dpa_abi::MemoryKey {
+        self.0.key
+    }
+
     /// Some of them as a piece of a frame; `None` if `range` goes past the end.
     #[inline]
     pub fn part(&self, range: Range<usize>) -> Option<Part<'_>> {

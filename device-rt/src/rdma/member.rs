@@ -1,0 +1,171 @@
+//! One queue pair's rings, and how far the host has brought it.
+
+use core::cell::Cell;
+use core::sync::atomic::{AtomicU32, Ordering};
+
+use dpa_abi::QueueNumber;
+use dpa_abi::cqe::{CompletionError, Cqe, Opcode, Syndrome};
+use dpa_abi::rdma::descriptor::{self, phase};
+
+use super::State;
+use super::receive_ring::{Inbox, ReceiveRing};
+use super::send_ring::{SendCounters, SendRing};
+use crate::crash;
+use crate::raw::{Route, fence};
+
+/// Regions and other queue pairs point into it, so it is only ever shared, and changes by cells.
+#[repr(C, align(64))]
+pub(super) struct Member {
+    descriptor: descriptor::QueuePair,
+    counters: SendCounters,
+    pub(super) inbox: Inbox,
+    /// What the host wanted when this activation began.
+    wanted: Cell<u32>,
+    phase: Cell<u32>,
+    error: Cell<Failure>,
+}
+
+const _: () = assert!(size_of::<Member>() == descriptor::QUEUE_PAIR_BYTES);
+
+/// An optional error for which zeros are a valid value, as they must be in the heap.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub(super) enum Failure {
+    None = 0,
+    Some(CompletionError),
+}
+
+impl Failure {
+    #[inline(always)]
+    pub(super) fn of(error: Option<CompletionError>) -> Self {
+        error.map_or(Self::None, Self::Some)
+    }
+
+    #[inline(always)]
+    pub(super) fn get(self) -> Option<CompletionError> {
+        match self {
+            Self::None => None,
+            Self::Some(error) => Some(error),
+        }
+    }
+}
+
+impl Member {
+    #[inline(always)]
+    pub(super) fn number(&self) -> QueueNumber {
+        self.descriptor.number
+    }
+
+    #[inline(always)]
+    pub(super) fn send(&self) -> SendRing<'_> {
+        SendRing::new(&self.descriptor.send, &self.counters)
+    }
+
+    #[inline(always)]
+    pub(super) fn receive(&self) -> Option<&ReceiveRing> {
+        // SAFETY: the host made it for this group, and keeps it as long as the thread.
+        unsafe { (self.descriptor.receive.0 as *const ReceiveRing).as_ref() }
+    }
+
+    #[inline(always)]
+    fn phases(&self) -> &[AtomicU32; 2] {
+        // SAFETY: the host keeps them as long as the thread, and changes them only atomically.
+        unsafe { &*(self.descriptor.phase.0 as *const _) }
+    }
+
+    #[inline]
+    pub(super) fn state(&self) -> State {
+        match (self.error.get().get(), self.phase.get()) {
+            (Some(error), _) => State::Failed(error),
+            (None, phase::SENDING) => State::Ready,
+            (None, phase::RECEIVING) => State::Connecting,
+            (None, _) => State::Down,
+        }
+    }
+
+    /// Returns whether the host wants a change.
+    #[inline(always)]
+    pub(super) fn read_phase(&self) -> bool {
+        self.wanted.set(self.phases()[0].load(Ordering::Relaxed));
+        self.wanted != self.phase
+    }
+
+    #[inline]
+    pub(super) fn complete(&self, cqe: &Cqe) {
+        let error = cqe.error();
+        if let Some(error) = error {
+            self.fail(error);
+        }
+        match (cqe.opcode(), self.receive()) {
+            (Opcode::SENT | Opcode::SEND_ERROR, _) if self.send().is_sending() => {
+                self.send().complete(cqe.wqe_counter(), error);
+            }
+            (Opcode::RECEIVE_ERROR, Some(ring)) => ring.abandon(cqe),
+            (
+                Opcode::RECEIVED
+                | Opcode::RECEIVED_WITH_IMMEDIATE
+                | Opcode::WRITE_WITH_IMMEDIATE_RECEIVED,
+                Some(ring),
+            ) => self.inbox.push(ring.arrive(cqe)),
+            _ => crash::queue_failed(cqe),
+        }
+    }
+
+    /// The flush of one ring may overtake the other's error, so a flush gives way to a cause.
+    #[cold]
+    fn fail(&self, error: CompletionError) {
+        if self
+            .error
+            .get()
+            .get()
+            .is_none_or(|first| first.syndrome == Syndrome::FLUSHED)
+        {
+            self.error.set(Failure::Some(error));
+        }
+    }
+
+    #[inline]
+    pub(super) fn begin(&self, budget: u32) {
+        if self.wanted != self.phase {
+            self.change_phase();
+        }
+        self.send().begin(self.state() == State::Ready);
+        self.inbox.begin(budget);
+    }
+
+    #[cold]
+    fn change_phase(&self) {
+        self.phase.set(self.wanted.get());
+        if self.phase.get() == phase::RESET {
+            self.error.set(Failure::None);
+            self.send().reset();
+            if let (Some(ring), 0) = (self.receive(), self.descriptor.shares_receive) {
+                ring.reset();
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn post(&self, route: &Route) {
+        self.send().ring_doorbell(self.number(), route);
+        // A failed ring would flush each buffer straight back.
+        let works = matches!(self.state(), State::Connecting | State::Ready);
+        if let Some(ring) = self.receive()
+            && (works || self.descriptor.shares_receive != 0)
+        {
+            ring.repost();
+        }
+        let taken_up = &self.phases()[1];
+        if taken_up.load(Ordering::Relaxed) != self.phase.get() {
+            core::hint::cold_path();
+            // The host takes this to mean that the buffers are posted, or the doorbell is quiet.
+            fence::system();
+            taken_up.store(self.phase.get(), Ordering::Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_work(&self) -> bool {
+        self.inbox.has_work() || self.send().has_work()
+    }
+}

@@ -1,0 +1,244 @@
+//! Registered memory that both the NIC and the handler reach.
+
+use core::cell::Cell;
+use core::fmt;
+use core::marker::PhantomData;
+use core::ops::Range;
+
+use dpa_abi::Plain;
+use dpa_abi::descriptor::KeyedSlice;
+use dpa_abi::manifest::Need;
+use dpa_abi::rdma::{MAX_MESSAGE_BYTES, descriptor};
+use dpa_abi::wqe::Data;
+
+use super::member::Member;
+use crate::entry::slot::{Shared, Slot};
+use crate::raw::fence;
+use crate::{HostSlice, Window};
+
+/// A request that names the region has not completed. The thread will be woken when it has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct InFlight;
+
+impl fmt::Display for InFlight {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the region is in use by a request")
+    }
+}
+
+impl core::error::Error for InFlight {}
+
+/// The requests in flight that use a region in one direction.
+///
+/// A ring completes in order, so only its latest segment matters, and a run of requests on one
+/// queue pair costs a store each. Only when another takes over is a hold noted in the ring.
+#[repr(C)]
+pub(super) struct Users {
+    member: Cell<*const Member>,
+    segment: Cell<u64>,
+    holds: Cell<u32>,
+}
+
+impl Users {
+    #[inline(always)]
+    pub(super) fn add(&self, member: &Member, segment: u64) {
+        if !core::ptr::eq(self.member.get(), member) {
+            self.hand_over(member);
+        }
+        self.segment.set(segment);
+    }
+
+    #[cold]
+    fn hand_over(&self, member: &Member) {
+        if let Some(earlier) = self.latest_in_flight() {
+            // SAFETY: `self` is in a slot, which lasts as long as the thread.
+            unsafe { earlier.send().hold(self.segment.get(), &self.holds) };
+        }
+        self.member.set(member);
+    }
+
+    #[inline]
+    fn latest_in_flight(&self) -> Option<&Member> {
+        // SAFETY: members last as long as the thread.
+        let member = unsafe { self.member.get().as_ref() }?;
+        (!member.send().has_completed(self.segment.get())).then_some(member)
+    }
+
+    #[inline]
+    fn are_done(&self) -> Result<(), InFlight> {
+        if self.holds.get() == 0 && self.latest_in_flight().is_none() {
+            Ok(())
+        } else {
+            Err(InFlight)
+        }
+    }
+}
+
+#[repr(C)]
+pub(super) struct Usage {
+    pub(super) readers: Users,
+    pub(super) writers: Users,
+}
+
+impl Usage {
+    #[inline]
+    fn may_read(&self) -> Result<(), InFlight> {
+        self.writers.are_done()
+    }
+
+    #[inline]
+    fn may_write(&self) -> Result<(), InFlight> {
+        self.writers.are_done().and(self.readers.are_done())
+    }
+}
+
+/// Part of a [`Region`] or a [`HostRegion`], to send or to [read into](super::Sender::read_into).
+#[derive(Clone, Copy)]
+pub struct Span<'a> {
+    pub(super) data: Data,
+    pub(super) usage: &'a Usage,
+}
+
+macro_rules! regions {
+    ($($(#[$doc:meta])* $name:ident = $kind:expr;)*) => {$(
+        $(#[$doc])*
+        #[repr(C)]
+        pub struct $name<T> {
+            slice: KeyedSlice,
+            usage: Usage,
+            element: PhantomData<T>,
+        }
+
+        impl<T: Plain> $name<T> {
+            /// The number of elements.
+            #[inline]
+            pub fn len(&self) -> usize {
+                self.slice.len as usize
+            }
+
+            /// Whether there are none.
+            #[inline]
+            pub fn is_empty(&self) -> bool {
+                self.len() == 0
+            }
+
+            /// The elements in `range`; `None` if it goes past the end or is over 1 GiB.
+            #[inline(always)]
+            pub fn span(&self, range: Range<usize>) -> Option<Span<'_>> {
+                let count = range.end.checked_sub(range.start).filter(|_| range.end <= self.len())?;
+                let len = Some(count * size_of::<T>()).filter(|&len| len <= MAX_MESSAGE_BYTES)?;
+                let address = self.slice.address + (range.start * size_of::<T>()) as u64;
+                let data = Data { len: len as u32, key: self.slice.key, address };
+                Some(Span { data, usage: &self.usage })
+            }
+        }
+
+        impl<T: Plain> Slot for $name<T> {
+            const NEED: Need = Need::shaped($kind, T::SHAPE);
+        }
+
+        impl<T: Plain> Shared for $name<T> {
+            type Slot = Self;
+
+            #[inline(always)]
+            fn lend(slot: &Self) -> &Self {
+                slot
+            }
+        }
+    )*};
+}
+
+regions! {
+    /// Elements in the heap that requests can name, and that peers may have rights to.
+    ///
+    /// A peer may change them at any time, so they are copied in and out. While one of this
+    /// thread's requests sends from any part of the region, none of it can be written; while one
+    /// reads into it, none can be read either. To fill one buffer as another is sent, take two.
+    Region = descriptor::REGION;
+    /// A [`Region`] in the host's memory. The NIC reaches it directly, and the handler through a
+    /// [`Window`].
+    HostRegion = descriptor::HOST_REGION;
+}
+
+impl<T: Plain> Region<T> {
+    #[inline]
+    #[track_caller]
+    fn range(&self, start: usize, count: usize) -> *mut T {
+        assert!(
+            start <= self.len() && count <= self.len() - start,
+            "beyond the end of the region"
+        );
+        (self.slice.address as *mut T).wrapping_add(start)
+    }
+
+    /// Fills `values` from the elements at `start` and after.
+    ///
+    /// # Errors
+    ///
+    /// If a request is reading into the region.
+    ///
+    /// # Panics
+    ///
+    /// If they run past the end.
+    #[inline]
+    #[track_caller]
+    pub fn read(&self, start: usize, values: &mut [T]) -> Result<(), InFlight> {
+        let source = self.range(start, values.len());
+        self.usage.may_read()?;
+        fence::acquire();
+        for (index, value) in values.iter_mut().enumerate() {
+            // SAFETY: in range; any bytes that a peer leaves are a valid `T`.
+            *value = unsafe { source.add(index).read_volatile() };
+        }
+        Ok(())
+    }
+
+    /// Replaces the elements at `start` and after with `values`. Peers see them at once.
+    ///
+    /// # Errors
+    ///
+    /// If a request names the region.
+    ///
+    /// # Panics
+    ///
+    /// If they run past the end.
+    #[inline]
+    #[track_caller]
+    pub fn write(&self, start: usize, values: &[T]) -> Result<(), InFlight> {
+        let target = self.range(start, values.len());
+        self.usage.may_write()?;
+        for (index, value) in values.iter().enumerate() {
+            // SAFETY: in range, and no reference to the region is ever made.
+            unsafe { target.add(index).write_volatile(*value) };
+        }
+        fence::publish();
+        Ok(())
+    }
+}
+
+impl<T: Plain> HostRegion<T> {
+    /// As [`Region::read`], with the same errors and panics.
+    #[inline]
+    #[track_caller]
+    pub fn read(
+        &self,
+        window: &mut Window,
+        start: usize,
+        values: &mut [T],
+    ) -> Result<(), InFlight> {
+        self.usage.may_read()?;
+        window.bind(&HostSlice::new(self.slice)).read(start, values);
+        Ok(())
+    }
+
+    /// As [`Region::write`], with the same errors and panics.
+    #[inline]
+    #[track_caller]
+    pub fn write(&self, window: &mut Window, start: usize, values: &[T]) -> Result<(), InFlight> {
+        self.usage.may_write()?;
+        window
+            .bind(&HostSlice::new(self.slice))
+            .write(start, values);
+        Ok(())
+    }
+}
