@@ -1,1 +1,64 @@
-//! Safe host library for the BlueField-3 DPA.
+//! Loads programs onto the DPA of a BlueField-3, and runs them.
+//!
+//! ```no_run
+//! use std::time::Duration;
+//! use dpa_host::{Api, Device, Image, Match, PortConfig, Program};
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let device = Device::open(Api::load()?, "mlx5_0")?;
+//! let program = Program::load(&device, &Image::read("target/dpa/reflector.elf")?)?;
+//! let thread = program.thread("reflector")?.port("port", &PortConfig::default())?.start()?;
+//! thread.receive_queue("port")?.steer(&"udp-dport=7".parse::<Match>()?)?;
+//! program.wait(Duration::from_secs(10))?;
+//! thread.stop()?;
+//! # Ok(()) }
+//! ```
+//!
+//! The simulator gives an [`Api`] and a device name too, and nothing here knows which it has.
+//!
+//! A [`Program`] is an image built with `device-rt`, whose manifest says what each entry point
+//! needs. Below it are libflexio's own objects, for any image: a [`Process`], its
+//! [`EventHandler`]s, its memory and its queues.
+//!
+//! Every handle keeps its parents alive, so they can be dropped in any order and a failure half
+//! way leaves nothing behind. Handles can be sent between threads. The library starts none.
+
+#![deny(unsafe_code)]
+
+mod crash;
+mod error;
+#[expect(
+    unsafe_code,
+    reason = "these modules own the C objects; no other calls into C"
+)]
+mod objects;
+mod port;
+mod program;
+mod steering;
+
+pub use crash::{Crash, Panic, Status};
+pub use dpa_abi::cqe::MiniFormat;
+pub use dpa_abi::{CqNumber, DeviceAddress, Element, MemoryKey, Plain, QueueNumber, SpinLock};
+pub use dpa_image::Image;
+pub use error::{Error, Result};
+pub use flexio_sys::Api;
+pub use objects::{
+    Affinity, App, CompletionQueue, CqConfig, Device, EventHandler, HeapBuffer, HeapInfo, HeapKey,
+    HostBuffer, Moderation, Process, Route,
+};
+pub use port::{PacketBuffers, PortConfig, ReceiveQueue, SendQueue};
+pub use program::{
+    Argument, Arguments, Changeable, Function, Payload, Program, SharedSlice, Thread,
+    ThreadBuilder, ThreadConfig, Waker, Wakers,
+};
+pub use steering::{Dump, Match, Rule, Spread, spread};
+
+/// Anything that is held only to keep it alive.
+type Keep = std::sync::Arc<dyn std::any::Any + Send + Sync>;
+
+/// Locks a mutex. Nothing that the library guards is left half changed by a panic.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
+}

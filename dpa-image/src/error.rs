@@ -26,6 +26,16 @@ pub enum Error {
     /// The symbol table has been removed.
     #[error("the image is stripped, but libflexio finds entry points in its .symtab")]
     Stripped,
+    /// The manifest is of a format that this release does not know.
+    #[error(
+        "its manifest has format {found}, but this release reads format {supported}: update the SDK"
+    )]
+    Format {
+        /// The image's.
+        found: usize,
+        /// The newest that can be read.
+        supported: usize,
+    },
 }
 
 impl Error {

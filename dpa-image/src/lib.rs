@@ -20,6 +20,7 @@ mod error;
 mod image;
 #[doc(hidden)]
 pub mod log;
+pub mod manifest;
 #[cfg(feature = "source-map")]
 mod source;
 mod strip;

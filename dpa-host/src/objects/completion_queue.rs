@@ -1,0 +1,244 @@
+//! A completion queue.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use dpa_abi::cqe::{Cqe, MiniFormat};
+use dpa_abi::{CqNumber, DeviceAddress, descriptor};
+use flexio_sys::{
+    FLEXIO_CQ_ELEMENT_TYPE_DPA_THREAD, FLEXIO_CQ_ELEMENT_TYPE_NON_DPA_CQ, FLEXIO_CQE_COMP_ENABLE,
+    FLEXIO_CQE_COMP_NONE, Padded, flexio_cq, flexio_cq_attr,
+};
+
+use super::work_queue::{in_heap, log_depth};
+use super::{Handle, flexio, owned};
+use crate::error::require;
+use crate::{EventHandler, HeapBuffer, Keep, Process, Result, Route};
+
+const MAX_DEPTH: usize = 1 << 22;
+
+/// How to make a [`CompletionQueue`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CqConfig {
+    /// The number of entries: a power of two.
+    pub depth: usize,
+    /// The thread that completions wake. Without one the queue can only be polled.
+    pub wakes: Option<EventHandler>,
+    /// Lets the NIC compress receive completions.
+    pub compression: Option<MiniFormat>,
+    /// Where this queue and the queues that use it are; by default [`Route::home`].
+    pub route: Option<Route>,
+}
+
+impl CqConfig {
+    /// A plain queue of `depth` entries.
+    pub fn new(depth: usize, wakes: Option<&EventHandler>) -> Self {
+        Self {
+            depth,
+            wakes: wakes.cloned(),
+            compression: None,
+            route: None,
+        }
+    }
+}
+
+/// Delays a queue's event, so that one activation finds more work. All zeros is no delay.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Moderation {
+    /// The event comes when this many completions wait,
+    pub count: u16,
+    /// or after this long: at most 4095 whole microseconds.
+    pub period: Duration,
+    /// Whether the period counts from a completion, rather than from the previous event.
+    pub from_completion: bool,
+}
+
+impl Moderation {
+    /// An event after `count` completions or `period`, whichever is first.
+    pub fn new(count: u16, period: Duration) -> Self {
+        Self {
+            count,
+            period,
+            from_completion: false,
+        }
+    }
+}
+
+/// A completion queue, with its ring and record. It is created armed.
+#[derive(Clone)]
+pub struct CompletionQueue(Arc<Inner>);
+
+struct Inner {
+    handle: Handle<flexio_cq>,
+    config: CqConfig,
+    route: Route,
+    ring: HeapBuffer<[u8; 64]>,
+    record: HeapBuffer<u64>,
+    /// A slot of some thread reads it.
+    claimed: AtomicBool,
+}
+
+impl CompletionQueue {
+    /// Makes the queue.
+    pub fn new(process: &Process, config: &CqConfig) -> Result<Self> {
+        let route = config.route.clone().unwrap_or_else(|| Route::home(process));
+        let own_thread = config
+            .wakes
+            .iter()
+            .all(|handler| handler.process().is(process));
+        require!(
+            own_thread && route.process().is(process),
+            "the thread or the route belongs to another process"
+        );
+        let log_cq_depth = log_depth("completion queue", config.depth, 1..=MAX_DEPTH)?;
+        let ring = HeapBuffer::from_slice(process, &vec![Cqe::EMPTY.0; config.depth])?;
+        let record = HeapBuffer::zeroed(process, 1)?;
+        let attr = Padded::new(flexio_cq_attr {
+            log_cq_depth,
+            element_type: match config.wakes {
+                Some(_) => FLEXIO_CQ_ELEMENT_TYPE_DPA_THREAD,
+                None => FLEXIO_CQ_ELEMENT_TYPE_NON_DPA_CQ,
+            } as u8,
+            thread: config
+                .wakes
+                .as_ref()
+                .map_or(std::ptr::null_mut(), EventHandler::thread),
+            uar_id: route.uar_id(),
+            cqe_comp_type: config
+                .compression
+                .map_or(FLEXIO_CQE_COMP_NONE, |_| FLEXIO_CQE_COMP_ENABLE),
+            cqe_comp_format: config.compression.map_or(0, |format| format as _),
+            cq_ring_qmem: in_heap(ring.address()),
+            cq_dbr_daddr: record.address().0,
+            ..Default::default()
+        });
+        // SAFETY: the thread, the route and the memory are this process's, and are all kept.
+        let handle = unsafe {
+            owned!(process.calls(), flexio_cq_create(process.as_ptr(), route.context(), attr.as_ptr(); out), flexio_cq_destroy)
+        }?;
+        let queue = Self(Arc::new(Inner {
+            handle,
+            config: config.clone(),
+            route,
+            ring,
+            record,
+            claimed: false.into(),
+        }));
+        queue.keep_for_thread([queue.0.ring.keep(), queue.0.record.keep()]);
+        Ok(queue)
+    }
+
+    /// The queue's number.
+    pub fn number(&self) -> CqNumber {
+        CqNumber(self.0.handle.get(|api| api.flexio_cq_get_cq_num))
+    }
+
+    /// The number of entries.
+    pub fn depth(&self) -> usize {
+        self.0.config.depth
+    }
+
+    /// Where the entries are.
+    pub fn ring(&self) -> DeviceAddress {
+        self.0.ring.address()
+    }
+
+    /// Where the doorbell record is.
+    pub fn record(&self) -> DeviceAddress {
+        self.0.record.address()
+    }
+
+    /// Changes the moderation, also while traffic runs.
+    pub fn set_moderation(&self, moderation: Moderation) -> Result<()> {
+        let Moderation {
+            count,
+            period,
+            from_completion,
+        } = moderation;
+        require!(
+            period.as_micros() <= 4095,
+            "a moderation period is at most 4095 µs, not {period:?}"
+        );
+        let (period, mode) = (period.as_micros() as u16, from_completion.into());
+        // SAFETY: the queue is live.
+        unsafe {
+            flexio!(
+                self.0.handle.calls,
+                flexio_cq_modify_moderation(self.as_ptr(), count, period, mode)
+            )
+        }
+    }
+
+    /// The moderation that the device has now.
+    pub fn moderation(&self) -> Result<Moderation> {
+        let (mut count, mut period, mut mode) = (0, 0, 0);
+        // SAFETY: the queue is live.
+        unsafe {
+            flexio!(
+                self.0.handle.calls,
+                flexio_cq_query_moderation(
+                    self.as_ptr(),
+                    &raw mut count,
+                    &raw mut period,
+                    &raw mut mode
+                )
+            )
+        }?;
+        Ok(Moderation {
+            count,
+            period: Duration::from_micros(period.into()),
+            from_completion: mode != 0,
+        })
+    }
+
+    /// The C object, for as long as this handle lives.
+    pub fn as_ptr(&self) -> *mut flexio_cq {
+        self.0.handle.as_ptr()
+    }
+
+    pub(crate) fn route(&self) -> &Route {
+        &self.0.route
+    }
+
+    /// Keeps `memory` until the thread that this queue wakes has been destroyed.
+    pub(crate) fn keep_for_thread(&self, memory: impl IntoIterator<Item = Keep>) {
+        if let Some(handler) = &self.0.config.wakes {
+            handler.keep(memory);
+        }
+    }
+
+    /// Describes the queue to its one reader, a slot of the thread that it wakes.
+    pub(crate) fn claim(&self, reader: &EventHandler) -> Result<descriptor::CompletionQueue> {
+        let config = &self.0.config;
+        let number = self.number();
+        require!(
+            config.wakes.as_ref().is_some_and(|woken| woken.is(reader)),
+            "CQ {number} does not wake this thread"
+        );
+        require!(
+            !self.0.claimed.swap(true, Ordering::Relaxed),
+            "CQ {number} already has a reader"
+        );
+        Ok(descriptor::CompletionQueue {
+            ring: self.ring(),
+            record: self.record(),
+            route: self.route().descriptor(),
+            number,
+            log_depth: config.depth.ilog2() as u16,
+            compressed: config.compression.is_some().into(),
+            mini_format: config.compression.map_or(0, |format| format as u8),
+        })
+    }
+}
+
+impl fmt::Debug for CompletionQueue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("CompletionQueue")
+            .field(&self.number())
+            .finish()
+    }
+}

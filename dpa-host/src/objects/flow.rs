@@ -1,0 +1,312 @@
+//! rdma-core's steering objects. Rules share domains, tables and matchers, which last as long as
+//! some rule needs them.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::c_int;
+use std::hash::Hash;
+use std::sync::{Arc, Mutex, Weak};
+
+use flexio_sys::{
+    MatchParameters, mlx5dv_dr_action, mlx5dv_dr_domain, mlx5dv_dr_domain_type, mlx5dv_dr_matcher,
+    mlx5dv_dr_rule, mlx5dv_dr_table,
+};
+
+use super::handle::{errno, last_error};
+use super::work_queue::Rq;
+use super::{Calls, Handle, owned};
+use crate::error::require;
+use crate::{Device, Dump, Keep, Result, lock};
+
+/// Objects that exist, by what makes each unique.
+struct Shared<K, V>(Mutex<HashMap<K, Weak<V>>>);
+
+impl<K, V> Default for Shared<K, V> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Eq + Hash, V> Shared<K, V> {
+    fn get_or_create(&self, key: K, create: impl FnOnce() -> Result<V>) -> Result<Arc<V>> {
+        let mut objects = lock(&self.0);
+        if let Some(object) = objects.get(&key).and_then(Weak::upgrade) {
+            return Ok(object);
+        }
+        let object = Arc::new(create()?);
+        objects.retain(|_, object| object.strong_count() != 0);
+        objects.insert(key, Arc::downgrade(&object));
+        Ok(object)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Cache(Shared<mlx5dv_dr_domain_type, Domain>);
+
+pub(crate) struct Domain {
+    handle: Handle<mlx5dv_dr_domain>,
+    tables: Shared<u32, Table>,
+    _device: Device,
+}
+
+impl Domain {
+    pub(crate) fn get(device: &Device, kind: mlx5dv_dr_domain_type) -> Result<Arc<Self>> {
+        device.flow_cache().0.get_or_create(kind, || {
+            // SAFETY: the device is live and is kept.
+            let handle = unsafe {
+                owned!(
+                    device.calls(),
+                    mlx5dv_dr_domain_create(device.as_ptr(), kind),
+                    mlx5dv_dr_domain_destroy
+                )
+            }?;
+            Ok(Self {
+                handle,
+                tables: Shared::default(),
+                _device: device.clone(),
+            })
+        })
+    }
+
+    /// The device's domains that hold rules now, in a fixed order.
+    pub(crate) fn existing(device: &Device) -> Vec<Arc<Self>> {
+        let mut domains: Vec<_> = lock(&device.flow_cache().0.0).clone().into_iter().collect();
+        domains.sort_by_key(|(kind, _)| *kind);
+        domains
+            .iter()
+            .filter_map(|(_, domain)| domain.upgrade())
+            .collect()
+    }
+
+    pub(crate) fn table(self: &Arc<Self>, level: u32) -> Result<Arc<Table>> {
+        self.tables.get_or_create(level, || {
+            let calls = &self.handle.calls;
+            // SAFETY: the domain is live and is kept.
+            let handle = unsafe {
+                owned!(
+                    calls,
+                    mlx5dv_dr_table_create(self.handle.as_ptr(), level),
+                    mlx5dv_dr_table_destroy
+                )
+            }?;
+            Ok(Table {
+                handle,
+                matchers: Shared::default(),
+                domain: self.clone(),
+            })
+        })
+    }
+
+    pub(crate) fn dump(&self) -> Result<String> {
+        dump(
+            &self.handle,
+            "mlx5dv_dump_dr_domain",
+            self.handle.calls.api.mlx5dv_dump_dr_domain,
+        )
+    }
+}
+
+pub(crate) struct Table {
+    handle: Handle<mlx5dv_dr_table>,
+    matchers: Shared<(u16, MatchParameters), Matcher>,
+    domain: Arc<Domain>,
+}
+
+struct Matcher {
+    handle: Handle<mlx5dv_dr_matcher>,
+    /// What a matcher does with the same value twice is undefined.
+    values: Mutex<HashSet<MatchParameters>>,
+    table: Arc<Table>,
+}
+
+impl Table {
+    pub(crate) fn rule(
+        self: &Arc<Self>,
+        priority: u16,
+        mask: &MatchParameters,
+        value: &MatchParameters,
+        actions: Vec<Action>,
+    ) -> Result<Rule> {
+        let calls = &self.handle.calls;
+        let matcher = self.matchers.get_or_create((priority, mask.clone()), || {
+            let (criteria, mut mask) = (mask.criteria(), mask.clone());
+            // SAFETY: the table is live and is kept; the mask is copied.
+            let handle = unsafe {
+                owned!(
+                    calls,
+                    mlx5dv_dr_matcher_create(
+                        self.handle.as_ptr(),
+                        priority,
+                        criteria,
+                        mask.as_mut_ptr()
+                    ),
+                    mlx5dv_dr_matcher_destroy
+                )
+            }?;
+            Ok(Matcher {
+                handle,
+                values: Mutex::default(),
+                table: self.clone(),
+            })
+        })?;
+        require!(
+            lock(&matcher.values).insert(value.clone()),
+            "a rule of this priority already takes these frames"
+        );
+        let mut claim = Claim {
+            matcher,
+            value: value.clone(),
+        };
+
+        let mut pointers: Vec<_> = actions
+            .iter()
+            .map(|action| action.handle.as_ptr())
+            .collect();
+        let (matcher, value) = (claim.matcher.handle.as_ptr(), claim.value.as_mut_ptr());
+        // SAFETY: the matcher and the actions are live and are kept; the value is copied.
+        let handle = unsafe {
+            owned!(
+                calls,
+                mlx5dv_dr_rule_create(matcher, value, pointers.len(), pointers.as_mut_ptr()),
+                mlx5dv_dr_rule_destroy
+            )
+        }?;
+        Ok(Rule {
+            handle,
+            _actions: actions,
+            claim,
+        })
+    }
+}
+
+/// One value of a matcher.
+struct Claim {
+    matcher: Arc<Matcher>,
+    value: MatchParameters,
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        lock(&self.matcher.values).remove(&self.value);
+    }
+}
+
+pub(crate) struct Action {
+    handle: Handle<mlx5dv_dr_action>,
+    _target: Option<Keep>,
+}
+
+impl Action {
+    pub(crate) fn to_queue(queue: &Arc<Rq>) -> Result<Self> {
+        let calls = queue.cq.route().device().calls();
+        // SAFETY: the action borrows the TIR of a queue that it keeps.
+        let handle = unsafe {
+            owned!(
+                calls,
+                mlx5dv_dr_action_create_dest_devx_tir(queue.tir()),
+                mlx5dv_dr_action_destroy
+            )
+        }?;
+        Ok(Self {
+            handle,
+            _target: Some(queue.clone()),
+        })
+    }
+
+    pub(crate) fn to_table(table: &Arc<Table>) -> Result<Self> {
+        let calls = &table.handle.calls;
+        // SAFETY: the table is live and is kept.
+        let handle = unsafe {
+            owned!(
+                calls,
+                mlx5dv_dr_action_create_dest_table(table.handle.as_ptr()),
+                mlx5dv_dr_action_destroy
+            )
+        }?;
+        Ok(Self {
+            handle,
+            _target: Some(table.clone()),
+        })
+    }
+
+    pub(crate) fn to_vport(domain: &Arc<Domain>, vport: u16) -> Result<Self> {
+        let (calls, pointer) = (&domain.handle.calls, domain.handle.as_ptr());
+        // SAFETY: the domain is live and is kept.
+        let handle = unsafe {
+            owned!(
+                calls,
+                mlx5dv_dr_action_create_dest_vport(pointer, vport.into()),
+                mlx5dv_dr_action_destroy
+            )
+        }?;
+        Ok(Self {
+            handle,
+            _target: Some(domain.clone()),
+        })
+    }
+
+    pub(crate) fn tag(device: &Device, tag: u32) -> Result<Self> {
+        // SAFETY: the call takes only a number.
+        let handle = unsafe {
+            owned!(
+                device.calls(),
+                mlx5dv_dr_action_create_tag(tag),
+                mlx5dv_dr_action_destroy
+            )
+        }?;
+        Ok(Self {
+            handle,
+            _target: None,
+        })
+    }
+}
+
+pub(crate) struct Rule {
+    handle: Handle<mlx5dv_dr_rule>,
+    _actions: Vec<Action>,
+    claim: Claim,
+}
+
+impl Rule {
+    pub(crate) fn dump(&self, what: Dump) -> Result<String> {
+        let (api, matcher) = (self.handle.calls.api, &self.claim.matcher);
+        match what {
+            Dump::Rule => dump(&self.handle, "mlx5dv_dump_dr_rule", api.mlx5dv_dump_dr_rule),
+            Dump::Matcher => dump(
+                &matcher.handle,
+                "mlx5dv_dump_dr_matcher",
+                api.mlx5dv_dump_dr_matcher,
+            ),
+            Dump::Table => dump(
+                &matcher.table.handle,
+                "mlx5dv_dump_dr_table",
+                api.mlx5dv_dump_dr_table,
+            ),
+            Dump::Domain => matcher.table.domain.dump(),
+        }
+    }
+}
+
+fn dump<T>(
+    object: &Handle<T>,
+    function: &'static str,
+    write: unsafe extern "C" fn(*mut libc::FILE, *mut T) -> c_int,
+) -> Result<String> {
+    let (mut text, mut len) = (std::ptr::null_mut(), 0);
+    let _turn = Calls::turn(&object.calls);
+    // SAFETY: once the stream is closed, `text` is `len` bytes from `malloc` that are ours to free.
+    unsafe {
+        let stream = libc::open_memstream(&raw mut text, &raw mut len);
+        if stream.is_null() {
+            return Err(last_error("open_memstream"));
+        }
+        let code = write(stream, object.as_ptr());
+        let written = match libc::fclose(stream) {
+            0 => Ok(
+                String::from_utf8_lossy(std::slice::from_raw_parts(text.cast(), len)).into_owned(),
+            ),
+            _ => Err(last_error("fclose")),
+        };
+        libc::free(text.cast());
+        errno(function, code).and(written)
+    }
+}

@@ -1,0 +1,146 @@
+//! Calling C, and owning what it returns.
+
+use std::ffi::c_int;
+use std::io;
+use std::ptr::NonNull;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use flexio_sys::Api;
+
+use crate::{Error, Result, lock};
+
+/// The function table, and the lock under which one family of objects is used. libflexio promises
+/// nothing about concurrent calls.
+#[derive(Clone)]
+pub(crate) struct Calls {
+    pub(crate) api: &'static Api,
+    turn: Arc<Mutex<()>>,
+}
+
+impl Calls {
+    pub(crate) fn new(api: &'static Api) -> Self {
+        Self {
+            api,
+            turn: Arc::default(),
+        }
+    }
+
+    pub(crate) fn turn(&self) -> MutexGuard<'_, ()> {
+        lock(&self.turn)
+    }
+}
+
+/// Calls a function of libflexio in its turn. Any status but 0 is an error.
+macro_rules! flexio {
+    ($calls:expr, $function:ident($($argument:expr),* $(,)?)) => {{
+        let calls: &$crate::objects::Calls = &$calls;
+        let _turn = calls.turn();
+        match (calls.api.$function)($($argument),*) {
+            0 => Ok(()),
+            status => Err($crate::Error::Flexio { function: stringify!($function), status }),
+        }
+    }};
+}
+pub(crate) use flexio;
+
+/// Calls a function of rdma-core that returns an object, or null with `errno` set.
+macro_rules! system {
+    ($calls:expr, $function:ident($($argument:expr),* $(,)?)) => {{
+        let calls: &$crate::objects::Calls = &$calls;
+        let _turn = calls.turn();
+        std::ptr::NonNull::new((calls.api.$function)($($argument),*))
+            .ok_or_else(|| $crate::objects::handle::last_error(stringify!($function)))
+    }};
+}
+pub(crate) use system;
+
+/// Makes a [`Handle`] from a creating call and its destroying function. libflexio's creators end
+/// with an out-parameter, written `out`.
+macro_rules! owned {
+    ($calls:expr, $create:ident($($argument:expr),*; out), $destroy:ident) => {{
+        let mut object = std::ptr::null_mut();
+        $crate::objects::flexio!($calls, $create($($argument,)* &raw mut object)).and_then(|()| {
+            std::ptr::NonNull::new(object).ok_or($crate::Error::Flexio { function: stringify!($create), status: 0 })
+        })
+        .map(|object| $crate::objects::Handle::new(&$calls, object, $calls.api.$destroy, stringify!($destroy)))
+    }};
+    ($calls:expr, $create:ident($($argument:expr),*), $destroy:ident) => {
+        $crate::objects::system!($calls, $create($($argument),*))
+            .map(|object| $crate::objects::Handle::new(&$calls, object, $calls.api.$destroy, stringify!($destroy)))
+    };
+}
+pub(crate) use owned;
+
+pub(crate) fn last_error(function: &'static str) -> Error {
+    Error::System {
+        function,
+        cause: io::Error::last_os_error(),
+    }
+}
+
+/// For rdma-core's functions that return an `errno`, which some negate.
+pub(crate) fn errno(function: &'static str, code: c_int) -> Result<()> {
+    match code {
+        0 => Ok(()),
+        _ => Err(Error::System {
+            function,
+            cause: io::Error::from_raw_os_error(code.abs()),
+        }),
+    }
+}
+
+/// A C object, destroyed on drop.
+pub(crate) struct Handle<T> {
+    object: NonNull<T>,
+    destroy: unsafe extern "C" fn(*mut T) -> c_int,
+    destroy_name: &'static str,
+    pub(crate) calls: Calls,
+}
+
+// SAFETY: the libraries tie no object to a thread, and each call that changes one takes its turn.
+unsafe impl<T> Send for Handle<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T> Sync for Handle<T> {}
+
+impl<T> Handle<T> {
+    /// # Safety
+    ///
+    /// `object` is live, has no other owner, and is what `destroy` takes.
+    pub(crate) unsafe fn new(
+        calls: &Calls,
+        object: NonNull<T>,
+        destroy: unsafe extern "C" fn(*mut T) -> c_int,
+        destroy_name: &'static str,
+    ) -> Self {
+        Self {
+            object,
+            destroy,
+            destroy_name,
+            calls: calls.clone(),
+        }
+    }
+
+    pub(crate) fn as_ptr(&self) -> *mut T {
+        self.object.as_ptr()
+    }
+
+    /// Reads something that never changes, with a getter that takes only the object.
+    pub(crate) fn get<R>(
+        &self,
+        getter: impl FnOnce(&Api) -> unsafe extern "C" fn(*mut T) -> R,
+    ) -> R {
+        // SAFETY: the object is live, and no caller passes a function that destroys it.
+        unsafe { getter(self.calls.api)(self.as_ptr()) }
+    }
+}
+
+impl<T> Drop for Handle<T> {
+    fn drop(&mut self) {
+        let _turn = self.calls.turn();
+        // SAFETY: this is the only owner, and its children have kept it alive until they were gone.
+        let status = unsafe { (self.destroy)(self.as_ptr()) };
+        if status != 0 {
+            log::warn!("{} failed with status {status}", self.destroy_name);
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! A DPA thread.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use flexio_sys::{
+    FLEXIO_AFFINITY_GROUP, FLEXIO_AFFINITY_NONE, FLEXIO_AFFINITY_STRICT, Padded, flexio_affinity,
+    flexio_event_handler, flexio_event_handler_attr, flexio_thread,
+};
+
+use super::{Handle, flexio, owned};
+use crate::{Keep, Process, Result, lock};
+
+/// Where a thread may run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Affinity {
+    /// On any execution unit.
+    #[default]
+    Any,
+    /// On this execution unit.
+    Unit(u32),
+    /// On any unit of this group, which `dpaeumgmt` has made.
+    Group(u32),
+}
+
+/// A DPA thread that runs one function of the image on each event.
+///
+/// For an image built with `device-rt`, [`Program::thread`](crate::Program::thread) makes this and
+/// all that it needs.
+#[derive(Clone)]
+pub struct EventHandler(Arc<Inner>);
+
+struct Inner {
+    handle: Handle<flexio_event_handler>,
+    /// What the thread may touch for as long as it exists.
+    memory: Mutex<Vec<Keep>>,
+    process: Process,
+}
+
+impl EventHandler {
+    /// Makes a thread for the function `symbol`, which takes one `u64`.
+    pub fn new(process: &Process, symbol: &str, affinity: Affinity) -> Result<Self> {
+        let (r#type, id) = match affinity {
+            Affinity::Any => (FLEXIO_AFFINITY_NONE, 0),
+            Affinity::Unit(unit) => (FLEXIO_AFFINITY_STRICT, unit),
+            Affinity::Group(group) => (FLEXIO_AFFINITY_GROUP, group),
+        };
+        // The library reads 16 bytes of the name, whatever its length.
+        let mut name = [0u8; 17];
+        name.iter_mut()
+            .zip(symbol.bytes().take(16))
+            .for_each(|(place, byte)| *place = byte);
+        let mut attr = Padded::new(flexio_event_handler_attr {
+            host_stub_func: process.app().key(symbol, 0)?,
+            affinity: flexio_affinity { r#type, id },
+            name: name.as_ptr().cast(),
+            ..Default::default()
+        });
+        // SAFETY: the key is registered in the process's app, and the name is copied.
+        let handle = unsafe {
+            owned!(process.calls(), flexio_event_handler_create(process.as_ptr(), attr.as_mut_ptr(); out), flexio_event_handler_destroy)
+        }?;
+        Ok(Self(Arc::new(Inner {
+            handle,
+            memory: Mutex::default(),
+            process: process.clone(),
+        })))
+    }
+
+    /// Lets events wake the thread, with `argument` for its function. This itself wakes nothing, so
+    /// steer traffic to it afterwards: an event that comes earlier may be lost.
+    pub fn run(&self, argument: u64) -> Result<()> {
+        let handle = &self.0.handle;
+        // SAFETY: the handler is live.
+        unsafe {
+            flexio!(
+                handle.calls,
+                flexio_event_handler_run(handle.as_ptr(), argument)
+            )
+        }
+    }
+
+    /// libflexio's number for the thread.
+    pub fn id(&self) -> u32 {
+        self.0.handle.get(|api| api.flexio_event_handler_get_id)
+    }
+
+    /// The number by which a system call activates the thread.
+    pub fn activation_id(&self) -> u32 {
+        self.0
+            .handle
+            .get(|api| api.flexio_event_handler_get_activation_id)
+    }
+
+    /// The process that it belongs to.
+    pub fn process(&self) -> &Process {
+        &self.0.process
+    }
+
+    /// The C object, for as long as this handle lives.
+    pub fn as_ptr(&self) -> *mut flexio_event_handler {
+        self.0.handle.as_ptr()
+    }
+
+    /// Keeps `memory` until the thread has been destroyed, even if it never stops by itself.
+    pub(crate) fn keep(&self, memory: impl IntoIterator<Item = Keep>) {
+        lock(&self.0.memory).extend(memory);
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(super) fn thread(&self) -> *mut flexio_thread {
+        self.0.handle.get(|api| api.flexio_event_handler_get_thread)
+    }
+}
+
+impl fmt::Debug for EventHandler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("EventHandler").field(&self.id()).finish()
+    }
+}

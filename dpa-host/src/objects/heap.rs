@@ -1,0 +1,279 @@
+//! The device's heap, and keys over it.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::sync::Arc;
+
+use dpa_abi::{DeviceAddress, MemoryKey, Plain};
+use flexio_sys::{
+    FLEXIO_MEMTYPE_DPA, FLEXIO_MEMTYPE_HOST, IBV_ACCESS_LOCAL_WRITE, Padded, flexio_heap_mem_info,
+    flexio_mem, flexio_mkey, flexio_mkey_attr,
+};
+use zerocopy::IntoBytes;
+
+use super::{Handle, flexio, owned};
+use crate::error::require;
+use crate::{Error, Keep, Process, Result, Route};
+
+/// How much heap a process has and uses, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct HeapInfo {
+    /// The most that it may have.
+    pub limit: usize,
+    /// What its buffers take.
+    pub requested: usize,
+    /// What the firmware has given it.
+    pub allocated: usize,
+}
+
+impl Process {
+    /// The state of the heap.
+    pub fn heap_info(&self) -> Result<HeapInfo> {
+        let mut info = Padded::<flexio_heap_mem_info>::default();
+        // SAFETY: the padding takes whatever fields a newer library adds.
+        unsafe {
+            flexio!(
+                self.calls(),
+                flexio_process_mem_info_get(self.as_ptr(), info.as_mut_ptr())
+            )
+        }?;
+        Ok(HeapInfo {
+            limit: info.size,
+            requested: info.requested,
+            allocated: info.allocated,
+        })
+    }
+}
+
+#[derive(Debug)]
+struct Block {
+    address: DeviceAddress,
+    process: Process,
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        let process = &self.process;
+        // SAFETY: the block was allocated in this process, and is freed only here.
+        if let Err(error) = unsafe {
+            flexio!(
+                process.calls(),
+                flexio_buf_dev_free(process.as_ptr(), self.address.0)
+            )
+        } {
+            log::warn!("{error}");
+        }
+    }
+}
+
+/// Elements in the device's heap, aligned to 64 bytes.
+///
+/// Copies know nothing of running threads. For memory that a handler uses, see
+/// [`SharedSlice`](crate::SharedSlice).
+#[derive(Debug)]
+pub struct HeapBuffer<T> {
+    block: Arc<Block>,
+    len: usize,
+    elements: PhantomData<T>,
+}
+
+/// The bytes that `range` takes among `len` elements of `T`, or an error that gives the numbers.
+pub(crate) fn byte_range<T>(start: usize, count: usize, len: usize) -> Result<Range<usize>> {
+    require!(
+        start <= len && count <= len - start,
+        "{count} elements from {start} go past the end of {len}"
+    );
+    Ok(start * size_of::<T>()..(start + count) * size_of::<T>())
+}
+
+/// The size of `len` elements of `T`, in whole 64-byte lines and never none.
+pub(crate) fn line_rounded<T>(len: usize) -> Result<usize> {
+    let size = len
+        .checked_mul(size_of::<T>())
+        .and_then(|size| size.max(1).checked_next_multiple_of(64));
+    size.filter(|&size| isize::try_from(size).is_ok())
+        .ok_or_else(|| Error::Invalid(format!("{len} elements are more than any memory holds")))
+}
+
+impl<T: Plain> HeapBuffer<T> {
+    /// Allocates `len` elements, and leaves whatever was there.
+    pub(crate) fn uninitialised(process: &Process, len: usize) -> Result<Self> {
+        let (size, mut address) = (line_rounded::<T>(len)?, 0);
+        // SAFETY: the process is live.
+        unsafe {
+            flexio!(
+                process.calls(),
+                flexio_buf_dev_alloc(process.as_ptr(), size, &raw mut address)
+            )
+        }?;
+        let block = Block {
+            address: DeviceAddress(address),
+            process: process.clone(),
+        };
+        Ok(Self {
+            block: Arc::new(block),
+            len,
+            elements: PhantomData,
+        })
+    }
+
+    /// Allocates `len` elements of all zeros.
+    pub fn zeroed(process: &Process, len: usize) -> Result<Self> {
+        let buffer = Self::uninitialised(process, len)?;
+        let (size, address) = (line_rounded::<T>(len)?, buffer.address().0);
+        // No copy has a time-out, and one to a dead process may never return.
+        process.require_alive()?;
+        // SAFETY: the range is the block just allocated.
+        unsafe {
+            flexio!(
+                process.calls(),
+                flexio_buf_dev_memset(process.as_ptr(), 0, size, address)
+            )
+        }?;
+        Ok(buffer)
+    }
+
+    /// Allocates a copy of `values`.
+    pub fn from_slice(process: &Process, values: &[T]) -> Result<Self> {
+        let mut buffer = Self::uninitialised(process, values.len())?;
+        buffer.write(0, values)?;
+        Ok(buffer)
+    }
+
+    /// Replaces the elements at `start` and after with `values`.
+    pub fn write(&mut self, start: usize, values: &[T]) -> Result<()> {
+        let range = byte_range::<T>(start, values.len(), self.len)?;
+        if range.is_empty() {
+            return Ok(());
+        }
+        let (process, to) = (self.process(), self.address().offset(range.start).0);
+        process.require_alive()?;
+        // SAFETY: both ranges are in bounds.
+        unsafe {
+            flexio!(
+                process.calls(),
+                flexio_host2dev_memcpy(process.as_ptr(), values.as_ptr().cast(), range.len(), to)
+            )
+        }
+    }
+
+    /// Fills `values` from the elements at `start` and after.
+    pub fn read(&self, start: usize, values: &mut [T]) -> Result<()> {
+        let range = byte_range::<T>(start, values.len(), self.len)?;
+        if range.is_empty() {
+            return Ok(());
+        }
+        let process = self.process();
+        process.require_alive()?;
+        let memory = |mem_type, daddr| Padded::new(flexio_mem { mem_type, daddr });
+        let mut from = memory(FLEXIO_MEMTYPE_DPA, self.address().offset(range.start).0);
+        let mut to = memory(
+            FLEXIO_MEMTYPE_HOST,
+            values.as_mut_bytes().as_mut_ptr().expose_provenance() as u64,
+        );
+        // SAFETY: both ranges are in bounds, and any bytes are a valid `T`.
+        unsafe {
+            flexio!(
+                process.calls(),
+                flexio_memcpy(
+                    process.as_ptr(),
+                    from.as_mut_ptr(),
+                    to.as_mut_ptr(),
+                    range.len()
+                )
+            )
+        }
+    }
+
+    /// A copy of all the elements.
+    pub fn to_vec(&self) -> Result<Vec<T>> {
+        let mut values = vec![T::new_zeroed(); self.len];
+        self.read(0, &mut values)?;
+        Ok(values)
+    }
+
+    /// Makes a key under which the process's queues can send from the buffer and receive into it.
+    pub fn register(&self) -> Result<HeapKey> {
+        self.register_on(&Route::home(self.process()), IBV_ACCESS_LOCAL_WRITE as i32)
+    }
+
+    pub(crate) fn register_on(&self, route: &Route, access: i32) -> Result<HeapKey> {
+        let process = self.process();
+        let mut attr = Padded::new(flexio_mkey_attr {
+            pd: route.protection_domain(),
+            daddr: self.address().0,
+            len: (self.len * size_of::<T>()).max(1),
+            access,
+        });
+        // SAFETY: the range is in the heap; the key keeps it and the domain.
+        let handle = unsafe {
+            owned!(process.calls(), flexio_device_mkey_create(process.as_ptr(), attr.as_mut_ptr(); out), flexio_device_mkey_destroy)
+        }?;
+        Ok(HeapKey {
+            handle,
+            _memory: self.keep(),
+            _route: route.clone(),
+        })
+    }
+}
+
+impl<T> HeapBuffer<T> {
+    /// Where the first element is.
+    pub fn address(&self) -> DeviceAddress {
+        self.block.address
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub(crate) fn process(&self) -> &Process {
+        &self.block.process
+    }
+
+    /// Keeps the memory from being freed.
+    pub(crate) fn keep(&self) -> Keep {
+        self.block.clone()
+    }
+
+    /// The same memory, as bytes.
+    pub(crate) fn into_bytes(self) -> HeapBuffer<u8> {
+        HeapBuffer {
+            block: self.block,
+            len: self.len * size_of::<T>(),
+            elements: PhantomData,
+        }
+    }
+}
+
+/// A key over a [`HeapBuffer`], whose memory it keeps.
+pub struct HeapKey {
+    handle: Handle<flexio_mkey>,
+    _memory: Keep,
+    _route: Route,
+}
+
+impl HeapKey {
+    /// The key as WQEs hold it.
+    pub fn id(&self) -> MemoryKey {
+        MemoryKey(self.handle.get(|api| api.flexio_mkey_get_id))
+    }
+
+    /// The C object, for as long as this handle lives.
+    pub fn as_ptr(&self) -> *mut flexio_mkey {
+        self.handle.as_ptr()
+    }
+}
+
+impl std::fmt::Debug for HeapKey {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("HeapKey").field(&self.id()).finish()
+    }
+}

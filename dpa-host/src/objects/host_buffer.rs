@@ -1,0 +1,270 @@
+//! Host memory that the device can reach.
+
+use std::alloc::{self, Layout};
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use dpa_abi::{MemoryKey, Plain, descriptor};
+use flexio_sys::{IBV_ACCESS_LOCAL_WRITE, ibv_mr};
+use zerocopy::IntoBytes;
+
+use super::heap::{byte_range, line_rounded};
+use super::{Handle, owned};
+use crate::error::require;
+use crate::{Error, Keep, Process, Result};
+
+const LINE: usize = 64;
+const WORD: usize = size_of::<u64>();
+
+/// Elements in this program's memory that a handler reaches as a `&HostSlice<T>`.
+///
+/// The device may change them at any time, so they are copied in and out. Each aligned eight bytes
+/// move as one, and calls take effect in order. Clones share the memory.
+pub struct HostBuffer<T> {
+    inner: Arc<Inner>,
+    len: usize,
+    elements: PhantomData<T>,
+}
+
+struct Inner {
+    region: Handle<ibv_mr>,
+    memory: Memory,
+    process: Process,
+}
+
+/// Whole lines that nothing else in this program reaches.
+struct Memory {
+    words: NonNull<[AtomicU64]>,
+    free: Option<Box<dyn FnOnce(NonNull<u8>) + Send>>,
+}
+
+// SAFETY: the words are atomics, and `free` is reached only in `drop`.
+unsafe impl Send for Memory {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Memory {}
+
+impl Memory {
+    fn new(
+        start: NonNull<u8>,
+        size: usize,
+        free: impl FnOnce(NonNull<u8>) + Send + 'static,
+    ) -> Self {
+        Self {
+            words: NonNull::slice_from_raw_parts(start.cast(), size / WORD),
+            free: Some(Box::new(free)),
+        }
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        if let Some(free) = self.free.take() {
+            free(self.words.cast());
+        }
+    }
+}
+
+impl<T: Plain> HostBuffer<T> {
+    /// Allocates `len` elements of all zeros, and registers them with the process's device.
+    pub fn zeroed(process: &Process, len: usize) -> Result<Self> {
+        Self::with_access(process, len, IBV_ACCESS_LOCAL_WRITE as i32)
+    }
+
+    pub(crate) fn with_access(process: &Process, len: usize, access: i32) -> Result<Self> {
+        let size = line_rounded::<T>(len)?;
+        let exhausted = || Error::Invalid(format!("cannot allocate {size} bytes of host memory"));
+        let layout = Layout::from_size_align(size, LINE).map_err(|_| exhausted())?;
+        // SAFETY: the size is not 0.
+        let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(exhausted)?;
+        // SAFETY: `Memory` passes back the pointer that was allocated with this layout.
+        let free = move |start: NonNull<u8>| unsafe { alloc::dealloc(start.as_ptr(), layout) };
+        Self::register(process, Memory::new(start, size, free), len, access)
+    }
+
+    /// Allocates a copy of `values`.
+    pub fn from_slice(process: &Process, values: &[T]) -> Result<Self> {
+        let buffer = Self::zeroed(process, values.len())?;
+        buffer.write(0, values)?;
+        Ok(buffer)
+    }
+
+    /// Registers the caller's own memory, such as a mapping of huge pages, and drops it when the
+    /// last user has gone. Its address and length must be multiples of 64.
+    pub fn from_memory<M: AsMut<[u8]> + Send + 'static>(
+        process: &Process,
+        owner: M,
+    ) -> Result<Self> {
+        // The owner must stay where it is, untouched, for as long as its bytes are borrowed.
+        let owner = std::sync::atomic::AtomicPtr::new(Box::into_raw(Box::new(owner)));
+        // SAFETY: the box is this function's alone, and is not used again until `free`.
+        let bytes = NonNull::from(unsafe { &mut *owner.load(Ordering::Relaxed) }.as_mut());
+        // SAFETY: this is the box's one release, and its bytes are no longer in use.
+        let free = move |_| drop(unsafe { Box::from_raw(owner.into_inner()) });
+        let (address, size) = (bytes.addr().get(), bytes.len());
+        let memory = Memory::new(bytes.cast(), size, free);
+        require!(
+            size != 0 && address.is_multiple_of(LINE) && size.is_multiple_of(LINE),
+            "a window needs whole 64-byte lines, but this memory is {size} bytes at {address:#x}"
+        );
+        Self::register(
+            process,
+            memory,
+            size / size_of::<T>().max(1),
+            IBV_ACCESS_LOCAL_WRITE as i32,
+        )
+    }
+
+    fn register(process: &Process, memory: Memory, len: usize, access: i32) -> Result<Self> {
+        let (start, size) = (memory.words.as_ptr().cast(), memory.words.len() * WORD);
+        // SAFETY: the memory outlives the registration, and may change under its atomics.
+        let region = unsafe {
+            owned!(
+                process.calls(),
+                ibv_reg_mr(process.protection_domain(), start, size, access),
+                ibv_dereg_mr
+            )
+        }?;
+        let inner = Arc::new(Inner {
+            region,
+            memory,
+            process: process.clone(),
+        });
+        Ok(Self {
+            inner,
+            len,
+            elements: PhantomData,
+        })
+    }
+
+    /// The element at `index`.
+    pub fn get(&self, index: usize) -> Result<T> {
+        let mut value = [T::new_zeroed()];
+        self.read(index, &mut value)?;
+        Ok(value[0])
+    }
+
+    /// Replaces the element at `index`.
+    pub fn set(&self, index: usize, value: T) -> Result<()> {
+        self.write(index, &[value])
+    }
+
+    /// Fills `values` from the elements at `start` and after.
+    pub fn read(&self, start: usize, values: &mut [T]) -> Result<()> {
+        let range = byte_range::<T>(start, values.len(), self.len)?;
+        let bytes = values.as_mut_bytes();
+        for (word, within, outside) in self.words_of(range) {
+            bytes[outside].copy_from_slice(&word.load(Ordering::Acquire).to_ne_bytes()[within]);
+        }
+        Ok(())
+    }
+
+    /// Replaces the elements at `start` and after with `values`.
+    pub fn write(&self, start: usize, values: &[T]) -> Result<()> {
+        let range = byte_range::<T>(start, values.len(), self.len)?;
+        for (word, within, outside) in self.words_of(range) {
+            word.update(Ordering::Release, Ordering::Relaxed, |old| {
+                let mut bytes = old.to_ne_bytes();
+                bytes[within.clone()].copy_from_slice(&values.as_bytes()[outside.clone()]);
+                u64::from_ne_bytes(bytes)
+            });
+        }
+        Ok(())
+    }
+
+    /// A copy of all the elements.
+    pub fn to_vec(&self) -> Vec<T> {
+        let mut values = vec![T::new_zeroed(); self.len];
+        self.read(0, &mut values)
+            .expect("the whole buffer is in range");
+        values
+    }
+}
+
+impl<T> HostBuffer<T> {
+    /// Each word that `range` touches, the part of it in the range, and where that is in the range.
+    fn words_of(
+        &self,
+        range: Range<usize>,
+    ) -> impl Iterator<Item = (&AtomicU64, Range<usize>, Range<usize>)> {
+        // SAFETY: registration found the memory aligned, and it lives as long as `inner`.
+        let words = unsafe { self.inner.memory.words.as_ref() };
+        (range.start / WORD..range.end.div_ceil(WORD)).map(move |index| {
+            let (from, to) = (
+                range.start.max(index * WORD),
+                range.end.min((index + 1) * WORD),
+            );
+            (
+                &words[index],
+                from - index * WORD..to - index * WORD,
+                from - range.start..to - range.start,
+            )
+        })
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The address by which windows and WQEs name the first element.
+    pub fn address(&self) -> u64 {
+        self.inner.memory.words.addr().get() as u64
+    }
+
+    /// The key for windows and WQEs.
+    pub fn key(&self) -> MemoryKey {
+        // SAFETY: the region is live, and its key never changes.
+        MemoryKey(unsafe { (*self.as_ptr()).lkey })
+    }
+
+    /// The C object, for as long as this handle lives.
+    pub fn as_ptr(&self) -> *mut ibv_mr {
+        self.inner.region.as_ptr()
+    }
+
+    pub(crate) fn descriptor(&self) -> descriptor::KeyedSlice {
+        descriptor::KeyedSlice {
+            address: self.address(),
+            len: self.len as u64,
+            key: self.key(),
+            reserved: 0,
+        }
+    }
+
+    pub(crate) fn process(&self) -> &Process {
+        &self.inner.process
+    }
+
+    /// Keeps the memory registered.
+    pub(crate) fn keep(&self) -> Keep {
+        self.inner.clone()
+    }
+}
+
+impl<T> Clone for HostBuffer<T> {
+    fn clone(&self) -> Self {
+        Self {
+            inner: self.inner.clone(),
+            len: self.len,
+            elements: PhantomData,
+        }
+    }
+}
+
+impl<T> fmt::Debug for HostBuffer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HostBuffer")
+            .field("len", &self.len)
+            .field("key", &self.key())
+            .finish()
+    }
+}

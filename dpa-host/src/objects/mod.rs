@@ -1,0 +1,26 @@
+//! One owner for each kind of C object. Every call into C is made here.
+//!
+//! Two facts carry most of the `unsafe` blocks. A [`Handle`] is a live object until it is dropped.
+//! And an owner declares its handle before its parents, so the handle is dropped first.
+
+mod app;
+mod completion_queue;
+mod device;
+pub(crate) mod flow;
+mod handle;
+mod handler;
+mod heap;
+mod host_buffer;
+mod process;
+mod route;
+pub(crate) mod work_queue;
+
+pub use app::App;
+pub use completion_queue::{CompletionQueue, CqConfig, Moderation};
+pub use device::Device;
+use handle::{Calls, Handle, flexio, owned, system};
+pub use handler::{Affinity, EventHandler};
+pub use heap::{HeapBuffer, HeapInfo, HeapKey};
+pub use host_buffer::HostBuffer;
+pub use process::Process;
+pub use route::Route;

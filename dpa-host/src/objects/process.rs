@@ -1,0 +1,202 @@
+//! An image loaded on a device.
+
+use std::ffi::{CString, c_char, c_int};
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use flexio_sys::{FLEXIO_STATUS_TIMEOUT, flexio_process, ibv_pd};
+
+use super::app::with_arguments;
+use super::{Calls, Handle, flexio, owned};
+use crate::{App, Crash, Device, Error, Result, Status};
+
+/// An image loaded on a device, with its heap. Its threads are [`EventHandler`](crate::EventHandler)s.
+#[derive(Clone)]
+pub struct Process(Arc<Inner>);
+
+struct Inner {
+    handle: Handle<flexio_process>,
+    app: App,
+    device: Device,
+}
+
+impl Process {
+    /// Has the firmware load `app`.
+    pub fn new(device: &Device, app: &App) -> Result<Self> {
+        let calls = Calls::new(device.api());
+        let _turn = device.calls().turn();
+        // SAFETY: both parents are live and are kept; the attributes may be null.
+        let handle = unsafe {
+            owned!(calls, flexio_process_create(device.as_ptr(), app.as_ptr(), std::ptr::null(); out), flexio_process_destroy)
+        }?;
+        Ok(Self(Arc::new(Inner {
+            handle,
+            app: app.clone(),
+            device: device.clone(),
+        })))
+    }
+
+    /// The device that it runs on.
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// What it runs.
+    pub fn app(&self) -> &App {
+        &self.0.app
+    }
+
+    /// How the process ended; `None` while it runs.
+    pub fn status(&self) -> Option<Status> {
+        let _turn = self.calls().turn();
+        let status = self.0.handle.get(|api| api.flexio_err_status_get);
+        (status != 0).then_some(Status(status as u8))
+    }
+
+    pub(crate) fn require_alive(&self) -> Result<()> {
+        self.status().map_or(Ok(()), |status| {
+            Err(Error::Crashed(Box::new(Crash::new(status))))
+        })
+    }
+
+    /// Lets up to `time` pass, and returns early with an error if the process dies. This is what
+    /// runs the simulator, where the time is virtual; so wait with it, never by sleeping.
+    pub fn wait(&self, time: Duration) -> Result<()> {
+        let micros = time.as_micros().try_into().unwrap_or(u64::MAX);
+        // SAFETY: the process is live. No turn is taken: others may make calls while this sleeps.
+        match unsafe { (self.calls().api.wait)(self.as_ptr(), micros) } {
+            0 => Ok(()),
+            _ => self.require_alive(),
+        }
+    }
+
+    /// Runs the function `symbol` on the device, with the address of a copy of `arguments` as its
+    /// first parameter. The image must have a `flexio_hw_rpc`.
+    ///
+    /// After [`Error::Timeout`], about six seconds, the function may still be running.
+    pub fn call(&self, symbol: &str, arguments: Vec<u8>) -> Result<u64> {
+        if self.calls().api.flexio_hw_rpc.is_none() {
+            return Err(Error::Unsupported(
+                "this libflexio does not export flexio_hw_rpc, which calls need".into(),
+            ));
+        }
+        self.require_alive()?;
+        let key = self.app().key(symbol, arguments.len())?;
+        let mut result = 0;
+        // SAFETY: the key is registered with these arguments' size, and its pack function takes
+        // none from the variadic list.
+        let call = || unsafe {
+            flexio!(
+                self.calls(),
+                flexio_process_call(self.as_ptr(), key, &raw mut result)
+            )
+        };
+        match with_arguments(arguments, call) {
+            Ok(()) => Ok(result),
+            Err(error) => Err(self.require_alive().err().unwrap_or(match error {
+                Error::Flexio { status, .. } if status.abs() == FLEXIO_STATUS_TIMEOUT => {
+                    Error::Timeout(format!("the call of `{symbol}`"))
+                }
+                other => other,
+            })),
+        }
+    }
+
+    /// Has the device run `symbol` when the process faults. It must come before any thread or call.
+    pub fn set_error_handler(&self, symbol: &str) -> Result<()> {
+        let key = self.app().key(symbol, 0)?;
+        // SAFETY: the key is registered in this process's app.
+        unsafe {
+            flexio!(
+                self.calls(),
+                flexio_process_error_handler_set(self.as_ptr(), key)
+            )
+        }
+    }
+
+    /// Writes a core dump of a dead process, and gives its path: `stem` and `.PID.core`. Take it
+    /// before dropping any thread.
+    pub fn core_dump(&self, stem: impl AsRef<Path>) -> Result<PathBuf> {
+        self.write_report(
+            stem.as_ref(),
+            "core",
+            "flexio_coredump_create",
+            self.calls().api.flexio_coredump_create,
+        )
+    }
+
+    /// Writes libflexio's text about a dead process, and gives its path: `stem` and `.PID.crash`.
+    pub fn crash_data(&self, stem: impl AsRef<Path>) -> Result<PathBuf> {
+        self.write_report(
+            stem.as_ref(),
+            "crash",
+            "flexio_crash_data",
+            self.calls().api.flexio_crash_data,
+        )
+    }
+
+    fn write_report(
+        &self,
+        stem: &Path,
+        extension: &str,
+        function: &'static str,
+        write: unsafe extern "C" fn(*mut flexio_process, *const c_char) -> c_int,
+    ) -> Result<PathBuf> {
+        let c_stem = CString::new(stem.as_os_str().as_bytes())
+            .map_err(|_| Error::Invalid(format!("the path {stem:?} holds a NUL")))?;
+        let _turn = self.calls().turn();
+        // SAFETY: the process is live, and the path is only read.
+        match unsafe { write(self.as_ptr(), c_stem.as_ptr()) } {
+            0 => Ok(stem.with_added_extension(format!("{}.{extension}", std::process::id()))),
+            status => Err(Error::Flexio { function, status }),
+        }
+    }
+
+    /// How long a thread may run without returning before the watchdog ends the process; `None` if
+    /// the library cannot say, as FlexIO 25.01 cannot.
+    pub fn run_time_limit(&self) -> Option<Duration> {
+        let getter = self
+            .calls()
+            .api
+            .flexio_process_thread_cont_run_time_max_get?;
+        Some(Duration::from_secs(self.0.handle.get(|_| getter).into()))
+    }
+
+    /// The token that NVIDIA's debugger asks for; `None` if debugging is not permitted.
+    pub fn debug_token(&self) -> Option<u64> {
+        Some(self.0.handle.get(|api| api.flexio_process_udbg_token_get)).filter(|&token| token != 0)
+    }
+
+    /// The C object, for as long as this handle lives.
+    pub fn as_ptr(&self) -> *mut flexio_process {
+        self.0.handle.as_ptr()
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(super) fn handle(&self) -> &Handle<flexio_process> {
+        &self.0.handle
+    }
+
+    pub(super) fn calls(&self) -> &Calls {
+        &self.0.handle.calls
+    }
+
+    pub(super) fn protection_domain(&self) -> *mut ibv_pd {
+        self.0.handle.get(|api| api.flexio_process_get_pd)
+    }
+}
+
+impl fmt::Debug for Process {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Process")
+            .field(self.app())
+            .field(self.device())
+            .finish()
+    }
+}

@@ -1,0 +1,149 @@
+//! Ethernet send and receive queues: the C objects and their rings, without buffers or steering.
+
+use std::ops::RangeInclusive;
+
+use dpa_abi::wqe::{BLOCK_BYTES, Data};
+use dpa_abi::{DeviceAddress, QueueNumber};
+use flexio_sys::{
+    FLEXIO_MEMTYPE_DPA, Padded, flexio_qmem, flexio_rq, flexio_sq, flexio_wq_attr,
+    flexio_wq_rq_attr, mlx5dv_devx_obj,
+};
+
+use super::{Handle, owned};
+use crate::error::require;
+use crate::{CompletionQueue, HeapBuffer, Result};
+
+/// The NIC counts WQEs in 16 bits, and a full ring must not look like an empty one.
+pub(crate) const MAX_DEPTH: usize = 1 << 15;
+
+pub(crate) fn log_depth(what: &str, depth: usize, allowed: RangeInclusive<usize>) -> Result<u8> {
+    require!(
+        depth.is_power_of_two() && allowed.contains(&depth),
+        "the depth of a {what} is a power of two from {} to {}, not {depth}",
+        allowed.start(),
+        allowed.end()
+    );
+    Ok(depth.ilog2() as u8)
+}
+
+pub(super) fn in_heap(address: DeviceAddress) -> flexio_qmem {
+    flexio_qmem {
+        memtype: FLEXIO_MEMTYPE_DPA,
+        daddr: address.0,
+        umem_id: 0,
+    }
+}
+
+pub(crate) struct Sq {
+    handle: Handle<flexio_sq>,
+    pub(crate) ring: HeapBuffer<[u8; BLOCK_BYTES]>,
+    pub(crate) cq: CompletionQueue,
+}
+
+impl Sq {
+    pub(crate) fn new(cq: &CompletionQueue, depth: usize) -> Result<Self> {
+        let (route, process) = (cq.route(), cq.route().process());
+        let log_wq_depth = log_depth("send queue", depth, 1..=MAX_DEPTH)?;
+        let ring = HeapBuffer::zeroed(process, depth)?;
+        // A send queue that is rung from the DPA has no doorbell record.
+        let attr = Padded::new(flexio_wq_attr {
+            log_wq_depth,
+            uar_id: route.uar_id(),
+            pd: route.protection_domain(),
+            wq_ring_qmem: in_heap(ring.address()),
+            ..Default::default()
+        });
+        let (calls, process, context, number) = (
+            process.calls(),
+            process.as_ptr(),
+            route.context(),
+            cq.number().0,
+        );
+        // SAFETY: the ring is kept, and the CQ keeps the process and the route.
+        let handle = unsafe {
+            if context.is_null() {
+                owned!(calls, flexio_sq_create(process, context, number, attr.as_ptr(); out), flexio_sq_destroy)
+            } else {
+                owned!(calls, flexio_sq_create_cross_dev(process, context, number, attr.as_ptr(); out), flexio_sq_destroy)
+            }
+        }?;
+        cq.keep_for_thread([ring.keep()]);
+        Ok(Self {
+            handle,
+            ring,
+            cq: cq.clone(),
+        })
+    }
+
+    pub(crate) fn number(&self) -> QueueNumber {
+        QueueNumber(self.handle.get(|api| api.flexio_sq_get_wq_num))
+    }
+
+    pub(crate) fn as_ptr(&self) -> *mut flexio_sq {
+        self.handle.as_ptr()
+    }
+}
+
+pub(crate) struct Rq {
+    handle: Handle<flexio_rq>,
+    pub(crate) ring: HeapBuffer<[u64; 2]>,
+    pub(crate) record: HeapBuffer<u32>,
+    pub(crate) cq: CompletionQueue,
+}
+
+impl Rq {
+    /// Makes a queue with one entry for each of `buffers`, and posts them all.
+    pub(crate) fn new(cq: &CompletionQueue, buffers: &[Data], strip_vlan: bool) -> Result<Self> {
+        let (route, process) = (cq.route(), cq.route().process());
+        let log_wq_depth = log_depth("receive queue", buffers.len(), 1..=MAX_DEPTH)?;
+        let entries: Vec<[u64; 2]> = buffers.iter().map(|buffer| buffer.encode().0).collect();
+        let ring = HeapBuffer::from_slice(process, &entries)?;
+        let mut record = HeapBuffer::zeroed(process, 2)?;
+        let attr = Padded::new(flexio_wq_attr {
+            log_wq_depth,
+            pd: route.protection_domain(),
+            sq_or_rq: flexio_wq_rq_attr {
+                vlan_strip_disable: (!strip_vlan).into(),
+                ..Default::default()
+            }
+            .into(),
+            wq_ring_qmem: in_heap(ring.address()),
+            wq_dbr_qmem: in_heap(record.address()),
+            ..Default::default()
+        });
+        let (calls, process, context, number) = (
+            process.calls(),
+            process.as_ptr(),
+            route.context(),
+            cq.number().0,
+        );
+        // SAFETY: the ring and the record are kept, and the CQ keeps the process and the route.
+        let handle = unsafe {
+            if context.is_null() {
+                owned!(calls, flexio_rq_create(process, context, number, attr.as_ptr(); out), flexio_rq_destroy)
+            } else {
+                owned!(calls, flexio_rq_create_cross_dev(process, context, number, attr.as_ptr(); out), flexio_rq_destroy)
+            }
+        }?;
+        record.write(0, &[(buffers.len() as u32).to_be()])?;
+        cq.keep_for_thread([ring.keep(), record.keep()]);
+        Ok(Self {
+            handle,
+            ring,
+            record,
+            cq: cq.clone(),
+        })
+    }
+
+    pub(crate) fn number(&self) -> QueueNumber {
+        QueueNumber(self.handle.get(|api| api.flexio_rq_get_wq_num))
+    }
+
+    pub(crate) fn as_ptr(&self) -> *mut flexio_rq {
+        self.handle.as_ptr()
+    }
+
+    pub(super) fn tir(&self) -> *mut mlx5dv_devx_obj {
+        self.handle.get(|api| api.flexio_rq_get_tir)
+    }
+}

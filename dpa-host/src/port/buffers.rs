@@ -1,0 +1,94 @@
+//! The memory that a queue's frames lie in.
+
+use std::fmt;
+use std::sync::Arc;
+
+use dpa_abi::{MemoryKey, descriptor};
+
+use crate::error::require;
+use crate::{CompletionQueue, HeapBuffer, HostBuffer, Keep, PortConfig, Result};
+
+/// Host memory that queues share, and how much of it is taken. A thread reaches all its packet
+/// buffers through one window, and so under one key.
+#[derive(Default)]
+pub(crate) struct Placement {
+    pub(crate) host: Option<HostBuffer<u8>>,
+    used: usize,
+}
+
+impl Placement {
+    pub(crate) fn within(host: Option<HostBuffer<u8>>) -> Self {
+        Self { host, used: 0 }
+    }
+}
+
+/// One buffer for each entry of a queue.
+pub struct PacketBuffers {
+    pub(crate) descriptor: descriptor::Buffers,
+    _memory: Keep,
+}
+
+impl PacketBuffers {
+    pub(super) fn new(
+        cq: &CompletionQueue,
+        config: &PortConfig,
+        placement: &mut Placement,
+    ) -> Result<Self> {
+        config.validate()?;
+        let (route, size) = (cq.route(), config.buffer_bytes());
+        let (start, key, memory): (u64, MemoryKey, Keep) = if config.in_host_memory {
+            require!(
+                route.domain() == 0,
+                "a window cannot reach buffers that are registered with another device"
+            );
+            let host = match &placement.host {
+                Some(shared) => shared.clone(),
+                None => HostBuffer::zeroed(route.process(), size)?,
+            };
+            let start = host.address() + placement.used as u64;
+            placement.used += size;
+            cq.keep_for_thread([host.keep()]);
+            (start, host.key(), host.keep())
+        } else {
+            let heap = HeapBuffer::<u8>::uninitialised(route.process(), size)?;
+            let key = heap.register_on(route, flexio_sys::IBV_ACCESS_LOCAL_WRITE as i32)?;
+            cq.keep_for_thread([heap.keep()]);
+            (heap.address().0, key.id(), Arc::new(key))
+        };
+        let descriptor = descriptor::Buffers {
+            address: start + config.headroom as u64,
+            key,
+            domain: route.domain(),
+            stride: (size / config.depth) as u32,
+            headroom: config.headroom as u32,
+            capacity: config.capacity() as u32,
+            in_host_memory: config.in_host_memory.into(),
+        };
+        Ok(Self {
+            descriptor,
+            _memory: memory,
+        })
+    }
+
+    /// Where the frame of entry `index` starts: a heap address, or a host address if the buffers
+    /// are in host memory.
+    pub fn address(&self, index: usize) -> u64 {
+        self.descriptor.address + (index * self.stride()) as u64
+    }
+
+    /// The distance from one buffer to the next.
+    pub fn stride(&self) -> usize {
+        self.descriptor.stride as usize
+    }
+
+    /// The key that covers them all.
+    pub fn key(&self) -> MemoryKey {
+        self.descriptor.key
+    }
+}
+
+impl fmt::Debug for PacketBuffers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.descriptor.fmt(f)
+    }
+}

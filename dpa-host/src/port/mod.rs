@@ -1,0 +1,90 @@
+//! Ethernet queues with their buffers and their steering.
+
+mod buffers;
+mod receive;
+mod send;
+
+use dpa_abi::cqe::MiniFormat;
+use dpa_abi::descriptor::MAX_WQE_BLOCKS;
+
+pub use buffers::PacketBuffers;
+pub(crate) use buffers::Placement;
+pub use receive::ReceiveQueue;
+pub use send::SendQueue;
+
+use crate::error::require;
+use crate::objects::work_queue::{MAX_DEPTH, log_depth};
+use crate::{Result, Route};
+
+/// How to make a port, or either half of one.
+///
+/// ```
+/// let mut jumbo = dpa_host::PortConfig::default();
+/// jumbo.max_frame = 9018;
+/// ```
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PortConfig {
+    /// How many frames each ring holds: a power of two from 4 to 32768. By default 256.
+    pub depth: usize,
+    /// The longest frame, without its FCS, up to 65535. By default 2048. The NIC drops longer ones.
+    /// On a card, the network interface's MTU must allow them too.
+    pub max_frame: usize,
+    /// The room before each received frame for pushing headers: a multiple of 64, up to 4096. By
+    /// default 64.
+    pub headroom: usize,
+    /// Lets the NIC compress receive completions. Off by default.
+    pub compression: Option<MiniFormat>,
+    /// Has the NIC take the outer VLAN tag out of received frames. Off by default.
+    pub strip_vlan: bool,
+    /// Puts the packet buffers in host memory instead of the DPA's. The handler needs no change,
+    /// but gives up its second window.
+    pub in_host_memory: bool,
+    /// The device and the outbox; by default [`Route::home`].
+    pub route: Option<Route>,
+}
+
+impl Default for PortConfig {
+    fn default() -> Self {
+        Self {
+            depth: 256,
+            max_frame: 2048,
+            headroom: 64,
+            compression: None,
+            strip_vlan: false,
+            in_host_memory: false,
+            route: None,
+        }
+    }
+}
+
+impl PortConfig {
+    /// Refuses what is past a limit, before anything is allocated.
+    pub fn validate(&self) -> Result<()> {
+        let Self {
+            depth,
+            max_frame,
+            headroom,
+            ..
+        } = *self;
+        log_depth("ring", depth, MAX_WQE_BLOCKS..=MAX_DEPTH)?;
+        require!(
+            (1..=65535).contains(&max_frame),
+            "the longest frame is from 1 to 65535 bytes, not {max_frame}"
+        );
+        require!(
+            headroom.is_multiple_of(64) && headroom <= 4096,
+            "headroom is a multiple of 64 up to 4096, not {headroom}"
+        );
+        Ok(())
+    }
+
+    fn capacity(&self) -> usize {
+        self.max_frame.next_multiple_of(64)
+    }
+
+    /// The memory that the buffers of one queue take.
+    pub(crate) fn buffer_bytes(&self) -> usize {
+        self.depth * (self.headroom + self.capacity())
+    }
+}

@@ -1,0 +1,147 @@
+//! A receive queue with its buffers.
+
+use std::fmt;
+use std::sync::Arc;
+
+use dpa_abi::wqe::Data;
+use dpa_abi::{DeviceAddress, QueueNumber, descriptor};
+use flexio_sys::flexio_rq;
+
+use super::Placement;
+use crate::error::require;
+use crate::objects::work_queue::Rq;
+use crate::steering::Rules;
+use crate::{
+    CompletionQueue, EventHandler, HeapBuffer, Match, PacketBuffers, PortConfig, Result, Rule,
+};
+
+/// An Ethernet receive queue with every buffer posted. It gets the frames that are
+/// [steered](Self::steer) to it.
+#[derive(Clone)]
+pub struct ReceiveQueue(Arc<Inner>);
+
+struct Inner {
+    rules: Arc<Rules>,
+    queue: Arc<Rq>,
+    buffers: PacketBuffers,
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        // A `Rule` may outlive this, but must not go on filling buffers that are being freed.
+        self.rules.clear();
+    }
+}
+
+impl ReceiveQueue {
+    /// Makes a queue that completes into `cq`, whose compression and route it takes.
+    pub fn new(cq: &CompletionQueue, config: &PortConfig) -> Result<Self> {
+        Self::placed(cq, config, &mut Placement::default())
+    }
+
+    pub(crate) fn placed(
+        cq: &CompletionQueue,
+        config: &PortConfig,
+        placement: &mut Placement,
+    ) -> Result<Self> {
+        let buffers = PacketBuffers::new(cq, config, placement)?;
+        require!(
+            cq.depth() >= config.depth,
+            "{} frames could overrun a CQ of {}",
+            config.depth,
+            cq.depth()
+        );
+        let entry = |index| Data {
+            len: config.max_frame as u32,
+            key: buffers.key(),
+            address: buffers.address(index),
+        };
+        let entries: Vec<Data> = (0..config.depth).map(entry).collect();
+        let queue = Arc::new(Rq::new(cq, &entries, config.strip_vlan)?);
+        Ok(Self(Arc::new(Inner {
+            rules: Arc::default(),
+            queue,
+            buffers,
+        })))
+    }
+
+    /// Sends the frames that match to this queue, from now until the rule is
+    /// [removed](Rule::remove) or the thread stops. The kernel no longer sees them.
+    ///
+    /// To change a queue's rules without a gap, add the new ones and then remove the old.
+    pub fn steer(&self, frames: &Match) -> Result<Rule> {
+        let patterns = frames.patterns()?;
+        Rule::install(
+            frames,
+            patterns
+                .iter()
+                .map(|pattern| (self, pattern, frames.rank())),
+        )
+    }
+
+    /// Removes every rule that steers to this queue.
+    pub fn clear_rules(&self) {
+        self.0.rules.clear();
+    }
+
+    /// The queue's number.
+    pub fn number(&self) -> QueueNumber {
+        self.0.queue.number()
+    }
+
+    /// The number of entries.
+    pub fn depth(&self) -> usize {
+        self.0.queue.ring.len()
+    }
+
+    /// Where the entries are: one data segment each.
+    pub fn ring(&self) -> DeviceAddress {
+        self.0.queue.ring.address()
+    }
+
+    /// Where the doorbell record is.
+    pub fn record(&self) -> DeviceAddress {
+        self.0.queue.record.address()
+    }
+
+    /// Where frames arrive.
+    pub fn buffers(&self) -> &PacketBuffers {
+        &self.0.buffers
+    }
+
+    /// Where it completes; for moderation, say.
+    pub fn completion_queue(&self) -> &CompletionQueue {
+        &self.0.queue.cq
+    }
+
+    /// The C object, for as long as this handle lives.
+    pub fn as_ptr(&self) -> *mut flexio_rq {
+        self.0.queue.as_ptr()
+    }
+
+    pub(crate) fn steering(&self) -> (&Arc<Rq>, &Arc<Rules>) {
+        (&self.0.queue, &self.0.rules)
+    }
+
+    /// Describes the queue to the slot that drives it.
+    pub(crate) fn claim(&self, driver: &EventHandler) -> Result<descriptor::ReceiveQueue> {
+        let scratch = HeapBuffer::<[u8; descriptor::RECEIVE_SCRATCH]>::zeroed(
+            driver.process(),
+            self.depth(),
+        )?;
+        driver.keep([scratch.keep()]);
+        Ok(descriptor::ReceiveQueue {
+            cq: self.completion_queue().claim(driver)?,
+            buffers: self.buffers().descriptor,
+            record: self.record(),
+            scratch: scratch.address(),
+            depth: self.depth() as u64,
+        })
+    }
+}
+
+impl fmt::Debug for ReceiveQueue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ReceiveQueue").field(&self.number()).finish()
+    }
+}

@@ -1,0 +1,97 @@
+//! A send queue with its buffers, and its way to the wire.
+
+use std::fmt;
+use std::sync::Arc;
+
+use dpa_abi::{DeviceAddress, QueueNumber, descriptor};
+use flexio_sys::flexio_sq;
+
+use super::Placement;
+use crate::objects::flow;
+use crate::objects::work_queue::Sq;
+use crate::steering::switch;
+use crate::{CompletionQueue, EventHandler, HeapBuffer, PacketBuffers, PortConfig, Result};
+
+/// An Ethernet send queue whose frames go out on the wire, with a buffer for each block.
+#[derive(Clone)]
+pub struct SendQueue(Arc<Inner>);
+
+struct Inner {
+    _to_wire: Vec<flow::Rule>,
+    queue: Sq,
+    buffers: PacketBuffers,
+}
+
+impl SendQueue {
+    /// Makes a queue that completes into `cq`, whose route it takes. On the Arm cores, which manage
+    /// the card's switch, it also adds the rules that pass this queue's frames to the wire.
+    pub fn new(cq: &CompletionQueue, config: &PortConfig) -> Result<Self> {
+        Self::placed(cq, config, &mut Placement::default())
+    }
+
+    pub(crate) fn placed(
+        cq: &CompletionQueue,
+        config: &PortConfig,
+        placement: &mut Placement,
+    ) -> Result<Self> {
+        let buffers = PacketBuffers::new(cq, config, placement)?;
+        let queue = Sq::new(cq, config.depth)?;
+        let to_wire = switch::pass_to_wire(cq.route().device(), queue.number())?;
+        Ok(Self(Arc::new(Inner {
+            _to_wire: to_wire,
+            queue,
+            buffers,
+        })))
+    }
+
+    /// The queue's number.
+    pub fn number(&self) -> QueueNumber {
+        self.0.queue.number()
+    }
+
+    /// The number of 64-byte blocks.
+    pub fn depth(&self) -> usize {
+        self.0.queue.ring.len()
+    }
+
+    /// Where the blocks are. They start as zeros.
+    pub fn ring(&self) -> DeviceAddress {
+        self.0.queue.ring.address()
+    }
+
+    /// Where frames can be built.
+    pub fn buffers(&self) -> &PacketBuffers {
+        &self.0.buffers
+    }
+
+    /// Where it completes.
+    pub fn completion_queue(&self) -> &CompletionQueue {
+        &self.0.queue.cq
+    }
+
+    /// The C object, for as long as this handle lives.
+    pub fn as_ptr(&self) -> *mut flexio_sq {
+        self.0.queue.as_ptr()
+    }
+
+    /// Describes the queue to the slot that drives it.
+    pub(crate) fn claim(&self, driver: &EventHandler) -> Result<descriptor::SendQueue> {
+        let scratch =
+            HeapBuffer::<[u8; descriptor::SEND_SCRATCH]>::zeroed(driver.process(), self.depth())?;
+        driver.keep([scratch.keep()]);
+        Ok(descriptor::SendQueue {
+            cq: self.completion_queue().claim(driver)?,
+            buffers: self.buffers().descriptor,
+            ring: self.ring(),
+            scratch: scratch.address(),
+            number: self.number(),
+            depth: self.depth() as u32,
+        })
+    }
+}
+
+impl fmt::Debug for SendQueue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SendQueue").field(&self.number()).finish()
+    }
+}

@@ -1,0 +1,160 @@
+//! What the host can pass to an entry point.
+
+use dpa_abi::manifest::{Kind, Need, Text};
+use dpa_abi::{Plain, Shape};
+use dpa_image::manifest::{Parameter, type_name};
+use zerocopy::{Immutable, IntoBytes};
+
+use crate::error::require;
+use crate::{CompletionQueue, Error, EventHandler, HostBuffer, Keep, Process, Result};
+
+/// Something that an entry point can take.
+///
+/// | On the host | On the device |
+/// |---|---|
+/// | a [`Plain`] value | the same type |
+/// | [`SharedSlice<E>`](crate::SharedSlice) | `&[E]` |
+/// | [`HostBuffer<T>`] | `&HostSlice<T>` |
+/// | [`Payload`](crate::Payload) | `&Payload` |
+/// | [`Waker`](crate::Waker), [`Wakers`](crate::Wakers) | `&Waker`, `&[Waker]` |
+/// | [`CompletionQueue`] | `&mut CompletionQueue` |
+pub trait Argument: Sealed {}
+
+impl<T: Sealed> Argument for T {}
+
+/// The part of [`Argument`] that only this crate can name.
+#[expect(unreachable_pub, reason = "a supertrait of a public trait")]
+pub trait Sealed {
+    const NEED: Need;
+
+    fn supply(&self, to: &mut Supply<'_>) -> Result<()>;
+}
+
+/// The contents of one slot, and what must live for as long as the device may use them.
+#[expect(unreachable_pub, reason = "named by a sealed trait")]
+pub struct Supply<'a> {
+    pub(crate) process: &'a Process,
+    /// `None` in a call.
+    pub(crate) handler: Option<&'a EventHandler>,
+    pub(crate) bytes: Vec<u8>,
+    /// Kept until the thread has been destroyed. It must not lead back to any thread.
+    pub(crate) memory: Vec<Keep>,
+    /// Kept until the thread has stopped.
+    pub(crate) objects: Vec<Keep>,
+}
+
+impl<'a> Supply<'a> {
+    pub(crate) fn new(process: &'a Process, handler: Option<&'a EventHandler>) -> Self {
+        Self {
+            process,
+            handler,
+            bytes: Vec::new(),
+            memory: Vec::new(),
+            objects: Vec::new(),
+        }
+    }
+
+    /// Fills the slot with `descriptor`, which speaks of `memory` in the process `owner`.
+    pub(crate) fn describe(
+        &mut self,
+        owner: &Process,
+        descriptor: impl IntoBytes + Immutable,
+        memory: impl IntoIterator<Item = Keep>,
+    ) -> Result<()> {
+        require!(
+            owner.is(self.process),
+            "the argument belongs to another process"
+        );
+        self.bytes = descriptor.as_bytes().to_vec();
+        self.memory.extend(memory);
+        Ok(())
+    }
+
+    /// The thread, for an argument that only a thread can take.
+    pub(crate) fn thread(&self) -> Result<&'a EventHandler> {
+        self.handler
+            .ok_or_else(|| Error::Invalid("an RPC cannot take a queue".into()))
+    }
+}
+
+impl<T: Plain> Sealed for T {
+    const NEED: Need = Need::shaped(Kind::VALUE, T::SHAPE);
+
+    fn supply(&self, to: &mut Supply<'_>) -> Result<()> {
+        to.describe(to.process, *self, [])
+    }
+}
+
+impl<T: Plain> Sealed for HostBuffer<T> {
+    const NEED: Need = Need::shaped(Kind::HOST_SLICE, T::SHAPE);
+
+    fn supply(&self, to: &mut Supply<'_>) -> Result<()> {
+        to.describe(self.process(), self.descriptor(), [self.keep()])
+    }
+}
+
+impl Sealed for CompletionQueue {
+    const NEED: Need = Need::of(Kind::COMPLETION_QUEUE);
+
+    fn supply(&self, to: &mut Supply<'_>) -> Result<()> {
+        to.objects.push(std::sync::Arc::new(self.clone()));
+        to.describe(to.process, self.claim(to.thread()?)?, [])
+    }
+}
+
+/// A layout, spelt as an image spells it.
+pub(super) fn spell(shape: &Shape) -> String {
+    let mut bytes = vec![0; Text::new(&mut []).shape(shape).len];
+    Text::new(&mut bytes).shape(shape);
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+/// The type of a parameter with this need, as a device program spells it.
+pub(super) fn name_of(need: &Need) -> String {
+    type_name(need.kind.0, need.shape.as_ref().map(spell).as_deref())
+}
+
+pub(super) fn satisfies(need: &Need, parameter: &Parameter) -> bool {
+    parameter.is(need.kind) && name_of(need) == parameter.type_name()
+}
+
+/// The arguments of a [`Function`](crate::Function): a tuple of up to eight [`Argument`]s, one for
+/// each parameter but the windows.
+pub trait Arguments: List {}
+
+impl<T: List> Arguments for T {}
+
+/// The part of [`Arguments`] that only this crate can name.
+#[expect(unreachable_pub, reason = "a supertrait of a public trait")]
+pub trait List {
+    const NEEDS: &'static [Need];
+
+    fn supplies<'a>(&self, process: &'a Process) -> Result<Vec<Supply<'a>>>;
+}
+
+macro_rules! tuples {
+    ($(($($name:ident $position:tt),*))*) => {$(
+        impl<$($name: Argument),*> List for ($($name,)*) {
+            const NEEDS: &'static [Need] = &[$($name::NEED),*];
+
+            fn supplies<'a>(&self, process: &'a Process) -> Result<Vec<Supply<'a>>> {
+                #[allow(unused_mut, reason = "the empty tuple fills none")]
+                let mut supplies: Vec<_> = Self::NEEDS.iter().map(|_| Supply::new(process, None)).collect();
+                $(self.$position.supply(&mut supplies[$position])?;)*
+                Ok(supplies)
+            }
+        }
+    )*};
+}
+
+tuples! {
+    ()
+    (A 0)
+    (A 0, B 1)
+    (A 0, B 1, C 2)
+    (A 0, B 1, C 2, D 3)
+    (A 0, B 1, C 2, D 3, E 4)
+    (A 0, B 1, C 2, D 3, E 4, F 5)
+    (A 0, B 1, C 2, D 3, E 4, F 5, G 6)
+    (A 0, B 1, C 2, D 3, E 4, F 5, G 6, H 7)
+}

@@ -1,0 +1,242 @@
+//! Giving a handler what it needs, and starting it.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use dpa_abi::descriptor::{self, Control};
+use dpa_abi::manifest::{Kind, Need};
+use dpa_image::manifest::{EntryPoint, Parameter};
+use zerocopy::IntoBytes;
+
+use super::argument::{Supply, name_of, satisfies};
+use super::block::Block;
+use super::mailbox::Mailbox;
+use super::ports::{Ports, Request};
+use super::{Argument, Program, Thread, Waker, find};
+use crate::error::require;
+use crate::{Affinity, Error, EventHandler, HeapBuffer, Keep, PortConfig, Result};
+
+/// How a thread is scheduled.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct ThreadConfig {
+    /// Where it may run; by default anywhere.
+    pub affinity: Affinity,
+    /// The most items that each of its queues yields in one activation; by default 256. Threads are
+    /// never preempted, so this bounds how long another waits for the same execution unit.
+    pub budget: u32,
+}
+
+impl Default for ThreadConfig {
+    fn default() -> Self {
+        Self {
+            affinity: Affinity::Any,
+            budget: 256,
+        }
+    }
+}
+
+/// A thread that has not started. Supply each of its handler's parameters by name, then
+/// [`start`](Self::start) it.
+#[must_use = "a thread does nothing until it is started"]
+pub struct ThreadBuilder {
+    entry: EntryPoint,
+    descriptor: descriptor::Thread,
+    block: Block,
+    supplied: Vec<String>,
+    ports: Vec<Request>,
+    objects: Vec<Keep>,
+    waker: Waker,
+    handler: EventHandler,
+    mailbox: Arc<Mailbox>,
+    memory: HeapBuffer<u8>,
+}
+
+impl Program {
+    /// Begins a thread that runs the `#[event_handler]` function `handler`.
+    pub fn thread(&self, handler: &str) -> Result<ThreadBuilder> {
+        self.thread_with(handler, ThreadConfig::default())
+    }
+
+    /// As [`thread`](Self::thread), with an affinity or a budget.
+    pub fn thread_with(&self, handler: &str, config: ThreadConfig) -> Result<ThreadBuilder> {
+        self.explain(ThreadBuilder::new(
+            self,
+            find("handler", &self.manifest().handlers, handler)?,
+            config,
+        ))
+    }
+}
+
+impl ThreadBuilder {
+    fn new(program: &Program, entry: &EntryPoint, config: ThreadConfig) -> Result<Self> {
+        require!(config.budget != 0, "a thread's budget is at least 1");
+        let process = program.process();
+        let index = program.0.next_thread.fetch_add(1, Ordering::Relaxed);
+        let mailbox = program
+            .0
+            .mailboxes
+            .open(process, format!("thread {index} ({})", entry.name))?;
+        let memory = HeapBuffer::zeroed(process, entry.size)?;
+        let handler = EventHandler::new(process, &entry.name, config.affinity)?;
+        handler.keep([memory.keep(), mailbox.clone()]);
+        let mut descriptor = descriptor::Thread {
+            index,
+            budget: config.budget,
+            mailbox: mailbox.memory.address(),
+            mailbox_key: mailbox.memory.key(),
+            ..Default::default()
+        };
+        let waker = Waker::new(program, &handler, &memory, &mut descriptor)?;
+        Ok(Self {
+            entry: entry.clone(),
+            descriptor,
+            block: Block::of(entry)?,
+            supplied: Vec::new(),
+            ports: Vec::new(),
+            objects: Vec::new(),
+            waker,
+            handler,
+            mailbox,
+            memory,
+        })
+    }
+
+    /// A waker for this thread, so that threads can be given each other's before either starts.
+    pub fn waker(&self) -> Waker {
+        self.waker.clone()
+    }
+
+    /// The thread underneath, for completion queues that are made by hand and should wake it.
+    pub fn event_handler(&self) -> &EventHandler {
+        &self.handler
+    }
+
+    /// Marks the parameter `name` as supplied, if `fits` says that the host has the right thing.
+    fn take(
+        &mut self,
+        name: &str,
+        need: &Need,
+        fits: impl Fn(&Parameter) -> bool,
+    ) -> Result<Parameter> {
+        let Some(parameter) = self.entry.inputs().find(|parameter| parameter.name == name) else {
+            return Err(Error::unknown("parameter", name, self.entry.inputs()));
+        };
+        if !fits(parameter) {
+            let within = |parameter: &dyn fmt::Display| format!("{}({parameter})", self.entry.name);
+            let on_host = within(&format_args!("{name}: {}", name_of(need)));
+            return Err(Error::Mismatch {
+                in_image: within(parameter),
+                on_host,
+            });
+        }
+        require!(
+            !self.supplied.contains(&parameter.name),
+            "`{name}` has already been supplied"
+        );
+        self.supplied.push(parameter.name.clone());
+        Ok(parameter.clone())
+    }
+
+    /// Supplies a value, a slice or any other [`Argument`]. It is refused if the image has another
+    /// type for the parameter, or another layout for the type.
+    pub fn bind<A: Argument>(mut self, name: &str, argument: &A) -> Result<Self> {
+        let parameter = self.take(name, &A::NEED, |parameter| satisfies(&A::NEED, parameter))?;
+        let mut supply = Supply::new(self.handler.process(), Some(&self.handler));
+        self.waker.program().explain(argument.supply(&mut supply))?;
+        self.block.fill(&parameter, &supply.bytes)?;
+        self.handler.keep(supply.memory);
+        self.objects.extend(supply.objects);
+        Ok(self)
+    }
+
+    /// Supplies a value as bytes, for a tool that learns its layout from the manifest.
+    pub fn bind_bytes(mut self, name: &str, bytes: &[u8]) -> Result<Self> {
+        let fits =
+            |parameter: &Parameter| parameter.is(Kind::VALUE) && parameter.size == bytes.len();
+        let parameter = self.take(name, &Need::of(Kind::VALUE), fits)?;
+        self.block.fill(&parameter, bytes)?;
+        Ok(self)
+    }
+
+    /// Supplies a `Port`, a `ReceiveQueue` or a `SendQueue`, whichever the parameter is.
+    pub fn port(self, name: &str, config: &PortConfig) -> Result<Self> {
+        self.request(
+            name,
+            &[Kind::PORT, Kind::RECEIVE_QUEUE, Kind::SEND_QUEUE],
+            std::slice::from_ref(config),
+        )
+    }
+
+    /// Supplies a `[Port]`, with one port for each of `configs`.
+    pub fn ports(self, name: &str, configs: &[PortConfig]) -> Result<Self> {
+        self.request(name, &[Kind::PORTS], configs)
+    }
+
+    fn request(mut self, name: &str, kinds: &[Kind], configs: &[PortConfig]) -> Result<Self> {
+        let fits = |parameter: &Parameter| kinds.iter().any(|&kind| parameter.is(kind));
+        let parameter = self.take(name, &Need::of(kinds[0]), fits)?;
+        let windows = self
+            .entry
+            .parameters
+            .iter()
+            .filter(|parameter| parameter.is(Kind::WINDOW))
+            .count();
+        for config in configs {
+            config.validate()?;
+            require!(
+                !config.in_host_memory || windows < 2,
+                "buffers in host memory need a window, but `{}` takes both",
+                self.entry.name
+            );
+        }
+        self.ports.push(Request {
+            parameter,
+            configs: configs.to_vec(),
+        });
+        Ok(self)
+    }
+
+    /// Makes the queues and starts the thread, whose handler then runs once. Steer traffic to it
+    /// afterwards.
+    pub fn start(self) -> Result<Thread> {
+        self.waker.program().clone().explain(self.launch())
+    }
+
+    fn launch(mut self) -> Result<Thread> {
+        let missing = self
+            .entry
+            .inputs()
+            .filter(|parameter| !self.supplied.contains(&parameter.name));
+        let missing: Vec<String> = missing.map(Parameter::to_string).collect();
+        require!(
+            missing.is_empty(),
+            "`{}` also needs {}",
+            self.entry.name,
+            missing.join(", ")
+        );
+
+        let (ports, packet_key) = Ports::create(&self.handler, &self.ports, &mut self.block)?;
+        self.descriptor.packet_key = packet_key.unwrap_or_default();
+        self.block.put(0, self.descriptor.as_bytes())?;
+        self.block.write_to(&mut self.memory)?;
+        self.handler.run(self.memory.address().0)?;
+        self.waker.signal(Control::START)?;
+        Ok(Thread {
+            index: self.descriptor.index,
+            running: true,
+            ports,
+            _objects: self.objects,
+            waker: self.waker,
+            handler: self.handler,
+            mailbox: self.mailbox,
+        })
+    }
+}
+
+impl fmt::Debug for ThreadBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ThreadBuilder({})", self.entry)
+    }
+}

@@ -1,0 +1,145 @@
+//! An image built with `device-rt`, loaded, and driven by its manifest.
+
+mod argument;
+mod block;
+mod builder;
+mod function;
+mod mailbox;
+mod ports;
+mod shared;
+mod thread;
+mod waker;
+
+use std::fmt;
+use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use dpa_image::manifest::{EntryPoint, Manifest};
+
+pub use argument::{Argument, Arguments};
+pub use builder::{ThreadBuilder, ThreadConfig};
+pub use function::Function;
+pub use shared::{Changeable, Payload, SharedSlice};
+pub use thread::Thread;
+pub use waker::{Waker, Wakers};
+
+use crate::{App, Device, Error, Image, Process, Result};
+
+/// A loaded image whose manifest says what its handlers and functions need.
+#[derive(Clone)]
+pub struct Program(Arc<Inner>);
+
+struct Inner {
+    manifest: Manifest,
+    calls: Mutex<function::Calls>,
+    mailboxes: mailbox::Mailboxes,
+    next_thread: AtomicU32,
+    process: Process,
+}
+
+impl Program {
+    /// Checks `image` and loads it onto `device`. Nothing runs yet.
+    pub fn load(device: &Device, image: &Image) -> Result<Self> {
+        let manifest = manifest_of(image)?;
+        let name = manifest
+            .handlers
+            .iter()
+            .chain(&manifest.functions)
+            .next()
+            .map_or("dpa", |entry| &entry.name);
+        Self::new(Process::new(device, &App::new(device.api(), name, image)?)?)
+    }
+
+    /// Drives a process that was made piece by piece.
+    pub fn new(process: Process) -> Result<Self> {
+        Ok(Self(Arc::new(Inner {
+            manifest: manifest_of(process.app().image())?,
+            calls: Mutex::default(),
+            mailboxes: mailbox::Mailboxes::default(),
+            next_thread: AtomicU32::new(0),
+            process,
+        })))
+    }
+
+    /// The process underneath: for memory, queues made by hand, and core dumps.
+    pub fn process(&self) -> &Process {
+        &self.0.process
+    }
+
+    /// The entry points, and what each takes.
+    pub fn manifest(&self) -> &Manifest {
+        &self.0.manifest
+    }
+
+    /// An error with all that is known of the crash, if the process has died.
+    pub fn check(&self) -> Result<()> {
+        self.explain(self.process().require_alive())
+    }
+
+    /// As [`Process::wait`], with all that is known of a crash.
+    pub fn wait(&self, time: Duration) -> Result<()> {
+        self.explain(self.process().wait(time))
+    }
+
+    /// Waits until `poll` gives something, or for about `limit`. `what` names it in the error.
+    ///
+    /// ```no_run
+    /// # fn wait(program: &dpa_host::Program, done: &dpa_host::HostBuffer<u64>) -> dpa_host::Result<u64> {
+    /// let limit = std::time::Duration::from_secs(1);
+    /// program.wait_for("the result", limit, || Ok(Some(done.get(0)?).filter(|&sum| sum != 0)))
+    /// # }
+    /// ```
+    pub fn wait_for<T>(
+        &self,
+        what: &str,
+        limit: Duration,
+        mut poll: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<T> {
+        // The pauses are added up rather than timed, because the simulator's time is not the host's.
+        let (mut waited, mut pause) = (Duration::ZERO, Duration::from_micros(10));
+        loop {
+            if let Some(result) = poll()? {
+                return Ok(result);
+            }
+            if waited >= limit {
+                return Err(Error::Timeout(what.to_owned()));
+            }
+            self.wait(pause)?;
+            waited += pause;
+            pause = (pause * 2).min(Duration::from_millis(1));
+        }
+    }
+
+    /// Adds to a crash what its thread reported.
+    pub(crate) fn explain<T>(&self, result: Result<T>) -> Result<T> {
+        result.map_err(|error| match error {
+            Error::Crashed(crash) => Error::Crashed(
+                self.0
+                    .mailboxes
+                    .report(crash.status)
+                    .map_or(crash, Box::new),
+            ),
+            other => other,
+        })
+    }
+}
+
+fn manifest_of(image: &Image) -> Result<Manifest> {
+    let missing =
+        || Error::Invalid("the image has no manifest, so it was not built with device-rt".into());
+    image.manifest()?.ok_or_else(missing)
+}
+
+fn find<'a>(what: &'static str, entries: &'a [EntryPoint], name: &str) -> Result<&'a EntryPoint> {
+    entries
+        .iter()
+        .find(|entry| entry.name == name)
+        .ok_or_else(|| Error::unknown(what, name, entries))
+}
+
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Program").field(self.process()).finish()
+    }
+}

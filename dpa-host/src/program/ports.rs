@@ -1,0 +1,123 @@
+//! The queues behind a thread's port parameters.
+
+use dpa_abi::descriptor::{self, PORT_SEND_OFFSET};
+use dpa_abi::manifest::Kind;
+use dpa_image::manifest::Parameter;
+use zerocopy::IntoBytes;
+
+use super::block::Block;
+use crate::port::Placement;
+use crate::{
+    CompletionQueue, CqConfig, EventHandler, HeapBuffer, HostBuffer, MemoryKey, PortConfig,
+    ReceiveQueue, Result, SendQueue,
+};
+
+/// What the user asked for one parameter.
+pub(super) struct Request {
+    pub(super) parameter: Parameter,
+    pub(super) configs: Vec<PortConfig>,
+}
+
+impl Request {
+    fn receives(&self) -> bool {
+        !self.parameter.is(Kind::SEND_QUEUE)
+    }
+
+    fn sends(&self) -> bool {
+        !self.parameter.is(Kind::RECEIVE_QUEUE)
+    }
+
+    fn host_bytes(&self) -> usize {
+        let queues = usize::from(self.receives()) + usize::from(self.sends());
+        let in_host = self.configs.iter().filter(|config| config.in_host_memory);
+        queues * in_host.map(PortConfig::buffer_bytes).sum::<usize>()
+    }
+}
+
+/// A thread's queues, each with its parameter's name.
+#[derive(Default)]
+pub(super) struct Ports {
+    pub(super) receive: Vec<(String, ReceiveQueue)>,
+    pub(super) send: Vec<(String, SendQueue)>,
+}
+
+impl Ports {
+    /// Makes the queues and describes them in `block`. Also gives the key of the packet buffers in
+    /// host memory, if there are any.
+    pub(super) fn create(
+        handler: &EventHandler,
+        requests: &[Request],
+        block: &mut Block,
+    ) -> Result<(Self, Option<MemoryKey>)> {
+        let process = handler.process();
+        let host_bytes = requests.iter().map(Request::host_bytes).sum();
+        let host = (host_bytes != 0)
+            .then(|| HostBuffer::zeroed(process, host_bytes))
+            .transpose()?;
+        let mut placement = Placement::within(host);
+        let mut ports = Self::default();
+        for request in requests {
+            let parameter = &request.parameter;
+            let mut slots = request
+                .configs
+                .iter()
+                .map(|config| ports.add(handler, request, config, &mut placement));
+            if parameter.is(Kind::PORTS) {
+                let mut array = Block::bare(request.configs.len() * parameter.stride);
+                for (index, slot) in slots.enumerate() {
+                    array.put(index * parameter.stride, &slot?)?;
+                }
+                let memory = HeapBuffer::from_slice(process, &array.to_bytes())?;
+                handler.keep([memory.keep()]);
+                let slice = descriptor::Slice {
+                    address: memory.address(),
+                    len: request.configs.len() as u64,
+                };
+                block.fill(parameter, slice.as_bytes())?;
+            } else {
+                slots.try_for_each(|slot| block.fill(parameter, &slot?))?;
+            }
+        }
+        Ok((ports, placement.host.as_ref().map(HostBuffer::key)))
+    }
+
+    /// Makes one port, and gives the start of its slot.
+    fn add(
+        &mut self,
+        handler: &EventHandler,
+        request: &Request,
+        config: &PortConfig,
+        placement: &mut Placement,
+    ) -> Result<Vec<u8>> {
+        // Twice the ring's depth, so that no order of freeing entries and reposting overruns it.
+        let cq = |compression| {
+            let config = CqConfig {
+                compression,
+                route: config.route.clone(),
+                ..CqConfig::new(2 * config.depth, Some(handler))
+            };
+            CompletionQueue::new(handler.process(), &config)
+        };
+        let name = &request.parameter.name;
+        let mut slot = Vec::new();
+        if request.receives() {
+            let queue = ReceiveQueue::placed(&cq(config.compression)?, config, placement)?;
+            slot.extend(queue.claim(handler)?.as_bytes());
+            self.receive.push((name.clone(), queue));
+        }
+        if request.sends() {
+            let queue = SendQueue::placed(&cq(None)?, config, placement)?;
+            slot.resize(
+                if request.receives() {
+                    PORT_SEND_OFFSET
+                } else {
+                    0
+                },
+                0,
+            );
+            slot.extend(queue.claim(handler)?.as_bytes());
+            self.send.push((name.clone(), queue));
+        }
+        Ok(slot)
+    }
+}

@@ -1,0 +1,118 @@
+//! A running thread.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dpa_abi::descriptor::Control;
+
+use super::Waker;
+use super::mailbox::Mailbox;
+use super::ports::Ports;
+use crate::{Error, EventHandler, Keep, ReceiveQueue, Result, SendQueue};
+
+/// Far longer than one activation and its sends take.
+const STOP_LIMIT: Duration = Duration::from_secs(1);
+
+/// A running handler with all that it uses. Dropping it [stops](Self::stop) it.
+#[must_use = "dropping a thread stops it"]
+pub struct Thread {
+    pub(super) index: u32,
+    pub(super) running: bool,
+    pub(super) ports: Ports,
+    pub(super) _objects: Vec<Keep>,
+    pub(super) waker: Waker,
+    pub(super) handler: EventHandler,
+    pub(super) mailbox: Arc<Mailbox>,
+}
+
+impl Thread {
+    /// Its number within the program, counted from 0. The handler sees it as `thread_index`.
+    pub fn index(&self) -> u32 {
+        self.index
+    }
+
+    /// The receive queue of the parameter `name`, to steer traffic to; of a `[Port]`, the first.
+    pub fn receive_queue(&self, name: &str) -> Result<&ReceiveQueue> {
+        first("receiving port", &self.ports.receive, name)
+    }
+
+    /// The send queue of the parameter `name`; of a `[Port]`, the first.
+    pub fn send_queue(&self, name: &str) -> Result<&SendQueue> {
+        first("sending port", &self.ports.send, name)
+    }
+
+    /// All its receive queues, in the order in which their ports were supplied.
+    pub fn receive_queues(&self) -> impl Iterator<Item = &ReceiveQueue> {
+        self.ports.receive.iter().map(|(_, queue)| queue)
+    }
+
+    /// All its send queues, in the same order.
+    pub fn send_queues(&self) -> impl Iterator<Item = &SendQueue> {
+        self.ports.send.iter().map(|(_, queue)| queue)
+    }
+
+    /// Wakes the thread from the host, or lets other threads do so.
+    pub fn waker(&self) -> &Waker {
+        &self.waker
+    }
+
+    /// The thread underneath.
+    pub fn event_handler(&self) -> &EventHandler {
+        &self.handler
+    }
+
+    /// Whether the handler has returned `Next::Finish`, and its sends have completed.
+    pub fn is_finished(&self) -> bool {
+        self.mailbox.is_finished()
+    }
+
+    /// Waits until the thread [is finished](Self::is_finished), for about `limit`.
+    pub fn join(&self, limit: Duration) -> Result<()> {
+        let what = format!("thread {} to finish", self.index);
+        self.waker
+            .program()
+            .wait_for(&what, limit, || Ok(self.is_finished().then_some(())))
+    }
+
+    /// Removes the thread's rules, runs its handler one last time, waits for its sends and frees
+    /// it. It is freed even if that fails, and the wait is bounded.
+    pub fn stop(mut self) -> Result<()> {
+        self.halt()
+    }
+
+    fn halt(&mut self) -> Result<()> {
+        if !std::mem::take(&mut self.running) {
+            return Ok(());
+        }
+        self.receive_queues().for_each(ReceiveQueue::clear_rules);
+        if !self.is_finished() {
+            self.waker.signal(Control::STOP)?;
+        }
+        self.join(STOP_LIMIT)
+    }
+}
+
+fn first<'a, Q>(what: &'static str, queues: &'a [(String, Q)], name: &str) -> Result<&'a Q> {
+    let found = queues
+        .iter()
+        .find(|(parameter, _)| parameter == name)
+        .map(|(_, queue)| queue);
+    found.ok_or_else(|| Error::unknown(what, name, queues.iter().map(|(parameter, _)| parameter)))
+}
+
+impl Drop for Thread {
+    fn drop(&mut self) {
+        match self.halt() {
+            // Whoever waits or calls is told of a crash; each thread need not repeat it.
+            Ok(()) | Err(Error::Crashed(_)) => {}
+            Err(error) => log::warn!("thread {} did not stop cleanly: {error}", self.index),
+        }
+    }
+}
+
+impl fmt::Debug for Thread {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Thread").field(&self.index).finish()
+    }
+}

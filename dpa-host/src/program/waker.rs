@@ -1,0 +1,124 @@
+//! Waking threads.
+
+use std::fmt;
+use std::sync::Arc;
+
+use dpa_abi::descriptor::{self, Control};
+use dpa_abi::manifest::{Kind, Need};
+
+use super::Program;
+use super::argument::{Sealed, Supply};
+use crate::error::require;
+use crate::objects::work_queue::Sq;
+use crate::{CompletionQueue, CqConfig, DeviceAddress, EventHandler, HeapBuffer, Keep, Result};
+
+/// One NOP is outstanding at most. The rest is margin, since no card has shown a smaller ring.
+const WAKE_DEPTH: usize = 4;
+
+/// Wakes one thread. The host can use it, or give it to other threads and to calls.
+#[derive(Clone)]
+pub struct Waker {
+    /// A NOP on this queue wakes the thread.
+    queue: Arc<Sq>,
+    block: DeviceAddress,
+    memory: Keep,
+    program: Program,
+}
+
+impl Waker {
+    /// Makes the thread's wake queue, and describes it in `thread`.
+    pub(super) fn new(
+        program: &Program,
+        handler: &EventHandler,
+        block: &HeapBuffer<u8>,
+        thread: &mut descriptor::Thread,
+    ) -> Result<Self> {
+        let cq =
+            CompletionQueue::new(program.process(), &CqConfig::new(WAKE_DEPTH, Some(handler)))?;
+        let queue = Sq::new(&cq, WAKE_DEPTH)?;
+        thread.wake_cq = cq.claim(handler)?;
+        (thread.wake_ring, thread.wake_queue, thread.wake_depth) =
+            (queue.ring.address(), queue.number(), WAKE_DEPTH as u32);
+        let memory = Arc::new([block.keep(), queue.ring.keep()]);
+        Ok(Self {
+            queue: Arc::new(queue),
+            block: block.address(),
+            memory,
+            program: program.clone(),
+        })
+    }
+
+    /// Has the thread's handler run at least once more. This is a call on the device, so it takes
+    /// as long as one. A thread that has not started, or has finished, is left alone.
+    pub fn wake(&self) -> Result<()> {
+        self.signal(Control::WAKE)
+    }
+
+    pub(super) fn signal(&self, operation: u64) -> Result<()> {
+        let request = Control {
+            operation,
+            target: self.block,
+            ..Control::default()
+        };
+        self.program
+            .control(request, [self.memory.clone(), self.queue.clone()])
+    }
+
+    pub(super) fn program(&self) -> &Program {
+        &self.program
+    }
+}
+
+impl Sealed for Waker {
+    const NEED: Need = Need::of(Kind::WAKER);
+
+    fn supply(&self, to: &mut Supply<'_>) -> Result<()> {
+        to.objects.push(self.queue.clone());
+        to.describe(self.program.process(), self.block, [self.memory.clone()])
+    }
+}
+
+impl fmt::Debug for Waker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Waker").field(&self.block).finish()
+    }
+}
+
+/// Wakers for an entry point that takes `&[Waker]`.
+#[derive(Clone, Debug)]
+pub struct Wakers {
+    blocks: Arc<HeapBuffer<DeviceAddress>>,
+    wakers: Arc<[Waker]>,
+}
+
+impl Wakers {
+    /// Puts the list into the heap.
+    pub fn new(program: &Program, wakers: impl IntoIterator<Item = Waker>) -> Result<Self> {
+        let wakers: Arc<[Waker]> = wakers.into_iter().collect();
+        let process = program.process();
+        require!(
+            wakers
+                .iter()
+                .all(|waker| waker.program.process().is(process)),
+            "a waker belongs to another process"
+        );
+        let blocks: Vec<DeviceAddress> = wakers.iter().map(|waker| waker.block).collect();
+        Ok(Self {
+            blocks: Arc::new(program.explain(HeapBuffer::from_slice(process, &blocks))?),
+            wakers,
+        })
+    }
+}
+
+impl Sealed for Wakers {
+    const NEED: Need = Need::of(Kind::WAKERS);
+
+    fn supply(&self, to: &mut Supply<'_>) -> Result<()> {
+        self.wakers.iter().try_for_each(|waker| waker.supply(to))?;
+        let slice = descriptor::Slice {
+            address: self.blocks.address(),
+            len: self.blocks.len() as u64,
+        };
+        to.describe(self.blocks.process(), slice, [self.blocks.keep()])
+    }
+}

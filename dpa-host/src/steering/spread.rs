@@ -1,0 +1,99 @@
+//! Sharing traffic among queues. libflexio gives a queue no RSS, so masked rules on a few header
+//! bits stand in for a hash.
+
+use flexio_sys::MatchField;
+
+use super::matching::{Pattern, TCP, UDP};
+use crate::error::require;
+use crate::{Match, ReceiveQueue, Result, Rule};
+
+/// At most 1024 rules for each kind of frame.
+const MAX_BITS: u32 = 10;
+
+/// The field whose low bits choose a frame's queue.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Spread {
+    /// The source IP address. Fragments stay with their flow.
+    #[default]
+    SourceAddress,
+    /// The destination IP address. Fragments stay with their flow.
+    DestinationAddress,
+    /// The TCP or UDP source port, for many flows between few hosts. Fragments after the first
+    /// have no port, so they can pass the rest of their flow.
+    SourcePort,
+}
+
+/// Steers the frames that match to `queues`, each flow to one of them. Frames that lack the field,
+/// as non-IP ones do, all go to the first.
+pub fn spread<'a>(
+    frames: &Match,
+    by: Spread,
+    queues: impl IntoIterator<Item = &'a ReceiveQueue>,
+) -> Result<Rule> {
+    let queues: Vec<&ReceiveQueue> = queues.into_iter().collect();
+    let count = queues.len();
+    require!(
+        (1..=1 << MAX_BITS).contains(&count),
+        "frames can be spread over 1 to 1024 queues, not {count}"
+    );
+    if count == 1 {
+        return queues[0].steer(frames);
+    }
+    // Two bits to spare keep the shares within a quarter of each other.
+    let bits = if count.is_power_of_two() {
+        count.ilog2()
+    } else {
+        (count.ilog2() + 3).min(MAX_BITS)
+    };
+
+    let patterns = frames.patterns()?;
+    let mut buckets = Vec::new();
+    let mut leftovers = Vec::new();
+    for pattern in &patterns {
+        for (narrowed, field) in keyed(pattern, by) {
+            buckets.extend(split(&narrowed, field, bits).enumerate());
+        }
+        if by == Spread::SourcePort || !pattern.needs_ip() {
+            leftovers.push(pattern);
+        }
+    }
+    let shares = buckets
+        .iter()
+        .map(|(bucket, pattern)| (queues[bucket % count], pattern, frames.rank()));
+    // Installed last, so that no flow starts on the first queue and then moves.
+    let rest = leftovers
+        .into_iter()
+        .map(|pattern| (queues[0], pattern, frames.rank() + 1));
+    Rule::install(frames, shares.chain(rest))
+}
+
+/// The kinds of frame within `pattern` that have the field, each with the field's place.
+fn keyed(pattern: &Pattern, by: Spread) -> Vec<(Pattern, MatchField)> {
+    let protocol = MatchField::IP_PROTOCOL;
+    let of_version = |(version, pattern): (u8, Pattern)| match (by, version) {
+        (Spread::SourceAddress, 4) => vec![(pattern, MatchField::SRC_IPV4)],
+        (Spread::SourceAddress, _) => vec![(pattern, MatchField::SRC_IPV6)],
+        (Spread::DestinationAddress, 4) => vec![(pattern, MatchField::DST_IPV4)],
+        (Spread::DestinationAddress, _) => vec![(pattern, MatchField::DST_IPV6)],
+        (Spread::SourcePort, _) => [(TCP, MatchField::TCP_SPORT), (UDP, MatchField::UDP_SPORT)]
+            .into_iter()
+            .filter(|&(number, _)| pattern.allows(protocol, number.into()))
+            .map(|(number, field)| {
+                (
+                    pattern.with(protocol, number.into(), protocol.ones()),
+                    field,
+                )
+            })
+            .collect(),
+    };
+    pattern.by_ip_version().flat_map(of_version).collect()
+}
+
+/// `pattern` once for each value of the lowest `bits` bits of `field` that it leaves free.
+fn split(pattern: &Pattern, field: MatchField, bits: u32) -> impl Iterator<Item = Pattern> {
+    // A match fixes a prefix of a field or all of it, so the free bits are the low ones.
+    let free = pattern.mask.get(field).trailing_zeros().min(bits);
+    let mask = (1 << free) - 1;
+    (0..=mask).map(move |value| pattern.with(field, value, mask))
+}

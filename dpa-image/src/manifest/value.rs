@@ -1,0 +1,193 @@
+//! Values of a [`Layout`] as people type and read them.
+
+use std::net::IpAddr;
+
+use serde_json::Value;
+
+use super::layout::{Form, Layout};
+
+/// Text that is no value of the type it was read as.
+#[derive(Debug, thiserror::Error)]
+#[error("`{value}` is not a {layout}{hint}")]
+pub struct ValueError {
+    value: String,
+    layout: String,
+    hint: &'static str,
+}
+
+impl Layout {
+    /// The bytes of a value given as text.
+    ///
+    /// Integers are decimal or `0x` hexadecimal; arrays and structs are JSON. An array of 4, 6 or
+    /// 16 bytes may also be an IPv4, MAC or IPv6 address.
+    pub fn encode(&self, text: &str) -> Result<Vec<u8>, ValueError> {
+        let value = serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
+        let mut bytes = Vec::new();
+        self.append(&value, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    fn append(&self, value: &Value, bytes: &mut Vec<u8>) -> Result<(), ValueError> {
+        let text = value
+            .as_str()
+            .map_or_else(|| value.to_string(), str::to_owned);
+        let refuse = |hint| ValueError {
+            value: crate::text::printable(&text),
+            layout: self.to_string(),
+            hint,
+        };
+        match (&self.form, value) {
+            (Form::Unit, Value::Null) => {}
+            (Form::Integer { signed }, _) => {
+                let number = integer(&text).ok_or_else(|| refuse(""))?;
+                let span = 1i128 << (8 * self.size());
+                let least = if *signed { -span / 2 } else { 0 };
+                if !(least..least + span).contains(&number) {
+                    return Err(refuse(": it is out of range"));
+                }
+                bytes.extend(&number.to_le_bytes()[..self.size()]);
+            }
+            (Form::Array(element, len), Value::Array(values)) if values.len() == *len => {
+                values
+                    .iter()
+                    .try_for_each(|value| element.append(value, bytes))?;
+            }
+            (Form::Array(element, len), _) => {
+                let address =
+                    address(&text).filter(|address| element.size() == 1 && address.len() == *len);
+                bytes.extend(address.ok_or_else(|| refuse(": write a JSON list of that length"))?);
+            }
+            (Form::Struct(_, fields), Value::Object(values))
+                if values.len() == fields.len()
+                    && fields.iter().all(|(name, _)| values.contains_key(name)) =>
+            {
+                fields
+                    .iter()
+                    .try_for_each(|(name, field)| field.append(&values[name], bytes))?;
+            }
+            (Form::Struct(..), _) => return Err(refuse(": write a JSON object with those fields")),
+            (Form::Unit, _) => return Err(refuse("")),
+        }
+        Ok(())
+    }
+
+    /// The value in `bytes`, as JSON; `None` if they are not of this type's size.
+    pub fn decode(&self, bytes: &[u8]) -> Option<Value> {
+        if bytes.len() != self.size() {
+            return None;
+        }
+        Some(match &self.form {
+            Form::Unit => Value::Null,
+            Form::Integer { signed } => {
+                let mut word = [0; 8];
+                word[8 - bytes.len()..].copy_from_slice(bytes);
+                let (word, unused) = (u64::from_le_bytes(word), 64 - 8 * bytes.len());
+                if *signed {
+                    (word.cast_signed() >> unused).into()
+                } else {
+                    (word >> unused).into()
+                }
+            }
+            Form::Array(element, _) => bytes
+                .chunks(element.size().max(1))
+                .map(|bytes| element.decode(bytes))
+                .collect::<Option<_>>()?,
+            Form::Struct(_, fields) => {
+                let mut rest = bytes;
+                let field = |(name, layout): &(String, Layout)| {
+                    Some((
+                        name.clone(),
+                        layout.decode(rest.split_off(..layout.size())?)?,
+                    ))
+                };
+                Value::Object(fields.iter().map(field).collect::<Option<_>>()?)
+            }
+        })
+    }
+}
+
+fn integer(text: &str) -> Option<i128> {
+    let text = text.trim().replace('_', "");
+    match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
+        Some(digits) => u64::from_str_radix(digits, 16).ok().map(i128::from),
+        None => text.parse().ok(),
+    }
+}
+
+fn address(text: &str) -> Option<Vec<u8>> {
+    match text.parse() {
+        Ok(IpAddr::V4(address)) => Some(address.octets().into()),
+        Ok(IpAddr::V6(address)) => Some(address.octets().into()),
+        Err(_) => parse_mac(text).map(Vec::from),
+    }
+}
+
+/// Reads six hexadecimal bytes joined by `:` or `-`.
+#[doc(hidden)]
+pub fn parse_mac(text: &str) -> Option<[u8; 6]> {
+    let byte = |digits: &str| {
+        let plain = digits.len() <= 2 && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
+        u8::from_str_radix(digits, 16).ok().filter(|_| plain)
+    };
+    text.split([':', '-'])
+        .map(byte)
+        .collect::<Option<Vec<u8>>>()?
+        .try_into()
+        .ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn layout(spelling: &str) -> Layout {
+        let layout = Layout::try_from(spelling.to_owned()).unwrap();
+        assert_eq!(layout.to_string(), spelling);
+        layout
+    }
+
+    #[test]
+    fn text_becomes_little_endian_bytes_and_back() {
+        let route = layout("Route { to: [u8; 4], via: [u8; 6], cost: i16, ports: [u16; 2] }");
+        let text = r#"{"cost": -2, "to": "192.0.2.1", "via": "02:00:00:00:00:ff", "ports": [7, "0x1234"]}"#;
+        let bytes = route.encode(text).unwrap();
+        assert_eq!(
+            bytes,
+            [
+                192, 0, 2, 1, 2, 0, 0, 0, 0, 0xff, 0xfe, 0xff, 7, 0, 0x34, 0x12
+            ]
+        );
+        let expected = json!({"to": [192, 0, 2, 1], "via": [2, 0, 0, 0, 0, 255], "cost": -2, "ports": [7, 0x1234]});
+        assert_eq!(route.decode(&bytes), Some(expected));
+        assert_eq!(
+            layout("u64").encode("18446744073709551615").unwrap(),
+            [0xff; 8]
+        );
+    }
+
+    #[test]
+    fn what_does_not_fit_is_refused() {
+        for (spelling, text) in [
+            ("u8", "256"),
+            ("u8", "-1"),
+            ("i8", "128"),
+            ("u64", "1.5"),
+            ("u64", "18446744073709551616"),
+            ("[u8; 4]", "::1"),
+            ("[u8; 2]", "[1]"),
+            ("P { x: u8 }", r#"{"y": 1}"#),
+        ] {
+            assert!(
+                layout(spelling).encode(text).is_err(),
+                "{text} as {spelling}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_type_nested_without_end_is_refused() {
+        assert!(Layout::try_from("[".repeat(1 << 20)).is_err());
+    }
+}
