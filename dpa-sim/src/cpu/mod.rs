@@ -9,6 +9,7 @@ mod compressed;
 mod decode;
 mod execute;
 mod op;
+mod operands;
 mod run;
 #[cfg(test)]
 pub(crate) mod testing;
@@ -18,6 +19,7 @@ mod tests;
 pub(crate) use bus::{AfterStore, Bus, Counter, Fence, FenceSet};
 pub(crate) use code::{Code, Sample};
 pub(crate) use op::Class;
+pub(crate) use operands::Operands;
 pub(crate) use run::{Counts, Exit, Outcome, run, step};
 
 /// The registers of one hardware thread.

@@ -1,0 +1,174 @@
+//! The loads and stores that need a closer look.
+
+use std::ops::Range;
+
+use super::{Event, Stop, ThreadBus};
+use crate::cpu::AfterStore;
+use crate::finding::Code;
+use crate::memory::{Arrival, Kind, LINE, LineId, byte_mask};
+
+/// The bytes of a CQE that tell whose it is: the validity count and the owner bit.
+const OWNERSHIP: u64 = 0b11 << 62;
+/// The metadata pointer and `os_errno`.
+const WRITABLE_CONTEXT: Range<usize> = 32..44;
+
+impl ThreadBus<'_> {
+    #[inline(never)]
+    pub(super) fn load_checked<const N: usize>(
+        &mut self,
+        pc: u64,
+        address: u64,
+    ) -> Result<u64, Stop> {
+        self.check_alignment::<N>(pc, address, "load")?;
+        let mut id = self.memory.find(address);
+        if id == LineId::ABSENT {
+            if let Some(offset) = self.outbox_offset(address) {
+                return self.read_outbox(pc, offset, N);
+            } else if let Some((entity, host)) = self.window_target(address) {
+                return self.load_window(pc, entity, host, N);
+            }
+            id = self.touch(pc, address, N, "load")?;
+        }
+        let offset = (address % LINE) as usize;
+        let mask = byte_mask(offset, N);
+        if let Some(arrival) = self.memory.line(id).arrival {
+            self.read_arrival(pc, address, id, arrival, mask)?;
+        }
+        // Wide loads often reach into padding, so one written byte is enough.
+        if self.memory.line(id).defined & mask == 0 {
+            self.tracing.load_undefined(pc, address)?;
+        }
+        Ok(self.memory.line(id).get::<N>(offset))
+    }
+
+    #[inline]
+    fn read_arrival(
+        &mut self,
+        pc: u64,
+        address: u64,
+        id: LineId,
+        arrival: Arrival,
+        mask: u64,
+    ) -> Result<(), Stop> {
+        let holds_cqe = self.memory.line(id).holds_cqe;
+        if self.memory.is_acquired(arrival) {
+            let line = self.memory.line_mut(id);
+            line.arrival = None;
+            if !holds_cqe {
+                self.view.stamp = line.stamp;
+            }
+        } else if holds_cqe && mask & OWNERSHIP != 0 {
+            match self
+                .view
+                .seen
+                .iter_mut()
+                .find(|seen| seen.stream == arrival.stream)
+            {
+                Some(seen) => seen.order = seen.order.max(arrival.order),
+                None => self.view.seen.push(arrival),
+            }
+        } else {
+            self.complain(Code::UnfencedRead, pc, || {
+                let what = if holds_cqe { "a CQE" } else { "a received frame" };
+                format!("{what} is read at {address:#x} with no `fence r,r` since its ownership byte was")
+            })?;
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    pub(super) fn store_checked<const N: usize>(
+        &mut self,
+        pc: u64,
+        address: u64,
+        value: u64,
+    ) -> Result<AfterStore, Stop> {
+        self.check_alignment::<N>(pc, address, "store")?;
+        let mut id = self.memory.find(address);
+        if id == LineId::ABSENT {
+            if let Some(offset) = self.outbox_offset(address) {
+                return self.write_outbox(pc, offset, N, value);
+            } else if let Some((entity, host)) = self.window_target(address) {
+                self.store_window(pc, entity, host, &value.to_le_bytes()[..N])?;
+                return Ok(AfterStore::Continue);
+            } else if let Some(entity) = self.window_config_entity(address).filter(|_| N == 4) {
+                self.set_window_key(pc, entity, value as u32)?;
+                return Ok(AfterStore::Continue);
+            }
+            id = self.touch(pc, address, N, "store")?;
+        }
+        let offset = (address % LINE) as usize;
+        let in_writable_context =
+            WRITABLE_CONTEXT.start <= offset && offset + N <= WRITABLE_CONTEXT.end;
+        match self.memory.line(id).kind {
+            Kind::Private => self.memory.line_mut(id).set::<N>(offset, value),
+            Kind::Context if in_writable_context => {
+                self.memory.line_mut(id).set::<N>(offset, value)
+            }
+            Kind::Heap => self.store_heap::<N>(pc, id, offset, value),
+            Kind::Record => {
+                self.store_heap::<N>(pc, id, offset, value);
+                let word = address & !3;
+                if !self.view.dirty_records.contains(&word) {
+                    self.view.dirty_records.push(word);
+                }
+                // A record that is stored by bytes has no value to check until it is whole.
+                if N >= 4 {
+                    self.event = Some((pc, Event::Record(address)));
+                    return Ok(AfterStore::Pause);
+                }
+            }
+            Kind::Context | Kind::ReadOnly | Kind::Absent => {
+                let place = self.memory.describe(address);
+                let message =
+                    format!("a store of {N} bytes at {address:#x}, which is read-only, {place}");
+                return Err(self.fault(Code::BadAccess, pc, message));
+            }
+        }
+        Ok(AfterStore::Continue)
+    }
+
+    pub(super) fn check_atomic<const N: usize>(
+        &mut self,
+        pc: u64,
+        address: u64,
+    ) -> Result<(), Stop> {
+        if !address.is_multiple_of(N as u64) {
+            let message = format!("an atomic of {N} bytes at {address:#x} is misaligned");
+            Err(self.fault(Code::SplitAccess, pc, message))
+        } else if self.window_target(address).is_some() {
+            let message = "atomics do not work through a window".to_owned();
+            Err(self.fault(Code::BadWindowAccess, pc, message))
+        } else {
+            self.touch(pc, address, N, "read-modify-write").map(drop)
+        }
+    }
+
+    #[inline(always)]
+    fn check_alignment<const N: usize>(
+        &self,
+        pc: u64,
+        address: u64,
+        verb: &str,
+    ) -> Result<(), Stop> {
+        let describe = |what| format!("a {verb} of {N} bytes at {address:#x} {what}");
+        if address.is_multiple_of(N as u64) {
+            Ok(())
+        } else if address % LINE + N as u64 > LINE {
+            Err(self.fault(Code::SplitAccess, pc, describe("crosses a 64-byte line")))
+        } else {
+            self.complain(Code::Misaligned, pc, || describe("is misaligned"))
+        }
+    }
+
+    fn touch(&mut self, pc: u64, address: u64, size: usize, verb: &str) -> Result<LineId, Stop> {
+        self.memory.touch(address).ok_or_else(|| {
+            let place = self.memory.describe(address);
+            self.fault(
+                Code::BadAccess,
+                pc,
+                format!("a {verb} of {size} bytes at {address:#x}, which is {place}"),
+            )
+        })
+    }
+}

@@ -1,0 +1,276 @@
+//! What a running thread sees: memory, its outbox, its windows, fences and counters.
+//!
+//! The bus handles what concerns only the thread and its memory. For the rest, such as a doorbell
+//! or a finding, it stops the hart and leaves the matter to the RTOS.
+
+mod access;
+mod outbox;
+mod taint;
+mod window;
+
+use std::ops::Range;
+
+use rustc_hash::FxHashSet;
+
+pub(crate) use outbox::{Outbox, Register};
+pub(crate) use taint::{Taint, Tracing};
+pub(crate) use window::Windows;
+
+use crate::clock;
+use crate::cpu::{self, AfterStore, Counter, Fence, FenceSet};
+use crate::finding::Code;
+use crate::keys::Keys;
+use crate::memory::{self, Arrival, Kind, LINE, LineId, Memory, byte_mask};
+use crate::report::{Report, Site};
+use crate::rng::Rng;
+use crate::rtos::ThreadId;
+
+/// The addresses that a thread learns from its context.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Layout {
+    pub(crate) outbox: u64,
+    pub(crate) window_config: u64,
+    pub(crate) window_config_log_size: u8,
+    pub(crate) window_msbs: u8,
+    pub(crate) window_log_size: u8,
+}
+
+impl Layout {
+    /// A card's values are not published, so they follow the seed.
+    pub(crate) fn new(rng: &mut Rng) -> Self {
+        Self {
+            outbox: 0x3000_0000 + (rng.below(256) << 12),
+            window_config: 0x3800_0000 + (rng.below(256) << 16),
+            window_config_log_size: rng.pick(&[6, 8, 12]),
+            window_msbs: rng.pick(&[2, 0x10, 0x7e]),
+            window_log_size: rng.pick(&[56, 57]),
+        }
+    }
+}
+
+/// The part of a thread that its loads, stores and fences change.
+#[derive(Default)]
+pub(crate) struct View {
+    /// The lines that the next `fence w,w` publishes.
+    pub(crate) dirty: Vec<LineId>,
+    /// The addresses of the stores among them that were to a line with a doorbell record.
+    pub(crate) dirty_records: Vec<u64>,
+    /// For each CQ, the last completion whose ownership was loaded since the last `fence r,r`.
+    seen: Vec<Arrival>,
+    /// The timestamp of the frame that the thread is working on.
+    pub(crate) stamp: Option<u64>,
+    /// The part of the stack that may be used.
+    pub(crate) stack: Range<u64>,
+    /// The lowest stack pointer of this activation.
+    pub(crate) stack_reached: u64,
+    pub(crate) outbox: Outbox,
+    pub(crate) windows: Windows,
+}
+
+/// Why the bus refused an instruction.
+pub(crate) enum Stop {
+    /// Unless it is fatal, the instruction succeeds when it is tried again.
+    Finding(Box<Report>),
+    /// The instruction loads bytes that nothing has written.
+    Undefined,
+}
+
+/// Why the bus paused the hart after a store.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Event {
+    Outbox(Register, u64),
+    /// A store at this address, in a line that holds a doorbell record.
+    Record(u64),
+}
+
+/// The values of the three counters when a run starts.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Counters {
+    pub(crate) now: u64,
+    pub(crate) retired: u64,
+    /// What each counter read at time zero.
+    pub(crate) origin: u64,
+}
+
+pub(crate) struct ThreadBus<'a> {
+    pub(crate) thread: ThreadId,
+    pub(crate) view: &'a mut View,
+    pub(crate) memory: &'a mut Memory,
+    pub(crate) keys: &'a mut Keys,
+    pub(crate) layout: Layout,
+    /// The findings that instructions have already caused.
+    pub(crate) reported: &'a FxHashSet<(Code, u64)>,
+    /// Present when the hardware is harsh.
+    pub(crate) rng: Option<&'a mut Rng>,
+    pub(crate) counters: Counters,
+    pub(crate) tracing: Tracing<'a>,
+    pub(crate) event: Option<(u64, Event)>,
+    pub(crate) window_accesses: u64,
+}
+
+impl ThreadBus<'_> {
+    fn site(&self, pc: u64) -> Site {
+        Site {
+            thread: self.thread,
+            pc,
+        }
+    }
+
+    #[cold]
+    fn fault(&self, code: Code, pc: u64, message: String) -> Stop {
+        Stop::Finding(Box::new(Report::new(code, message).at(self.site(pc))))
+    }
+
+    /// Stops the hart for a finding that is not fatal, the first time that an instruction causes it.
+    #[cold]
+    fn complain(&self, code: Code, pc: u64, message: impl FnOnce() -> String) -> Result<(), Stop> {
+        if self.reported.contains(&(code, pc)) {
+            Ok(())
+        } else {
+            Err(self.fault(code, pc, message()))
+        }
+    }
+
+    #[inline(always)]
+    fn store_heap<const N: usize>(&mut self, pc: u64, id: LineId, offset: usize, value: u64) {
+        if self
+            .memory
+            .store_unpublished::<N>(id, offset, value, self.site(pc), self.view.stamp)
+        {
+            self.view.dirty.push(id);
+        }
+    }
+
+    #[cold]
+    fn move_sp(&mut self, pc: u64, sp: u64) -> Result<(), Stop> {
+        let Range { start, end } = self.view.stack;
+        if (start..end).contains(&sp) {
+            self.view.stack_reached = sp;
+        } else if sp < start && sp >= memory::HEAP.end {
+            // Any lower is taken for a stack of the program's own, in its heap or its data.
+            let message = format!(
+                "the thread needs {} bytes of stack and has {}",
+                end - sp,
+                end - start
+            );
+            return Err(self.fault(Code::StackOverflow, pc, message));
+        }
+        Ok(())
+    }
+}
+
+/// The offset of an access in its line, if it is aligned.
+#[inline(always)]
+fn aligned_offset<const N: usize>(address: u64) -> Option<usize> {
+    address
+        .is_multiple_of(N as u64)
+        .then_some((address & (LINE - N as u64)) as usize)
+}
+
+impl cpu::Bus for ThreadBus<'_> {
+    type Stop = Stop;
+
+    #[inline(always)]
+    fn load<const N: usize>(&mut self, pc: u64, address: u64) -> Result<u64, Stop> {
+        if let Some(offset) = aligned_offset::<N>(address) {
+            let line = self.memory.line(self.memory.find(address));
+            if line.defined & byte_mask(offset, N) != 0 && line.arrival.is_none() {
+                return Ok(line.get::<N>(offset));
+            }
+        }
+        self.load_checked::<N>(pc, address)
+    }
+
+    #[inline(always)]
+    fn store<const N: usize>(
+        &mut self,
+        pc: u64,
+        address: u64,
+        value: u64,
+    ) -> Result<AfterStore, Stop> {
+        if let Some(offset) = aligned_offset::<N>(address) {
+            let id = self.memory.find(address);
+            match self.memory.line(id).kind {
+                Kind::Private => self.memory.line_mut(id).set::<N>(offset, value),
+                Kind::Heap => self.store_heap::<N>(pc, id, offset, value),
+                _ => return self.store_checked::<N>(pc, address, value),
+            }
+            return Ok(AfterStore::Continue);
+        }
+        self.store_checked::<N>(pc, address, value)
+    }
+
+    fn atomic<const N: usize>(
+        &mut self,
+        pc: u64,
+        address: u64,
+        update: impl FnOnce(u64) -> u64,
+    ) -> Result<u64, Stop> {
+        let old = self.load_reserved::<N>(pc, address)?;
+        self.store::<N>(pc, address, update(old))?;
+        Ok(old)
+    }
+
+    fn load_reserved<const N: usize>(&mut self, pc: u64, address: u64) -> Result<u64, Stop> {
+        self.check_atomic::<N>(pc, address)?;
+        self.load::<N>(pc, address)
+    }
+
+    fn store_conditional<const N: usize>(
+        &mut self,
+        pc: u64,
+        address: u64,
+        value: u64,
+        reserved: bool,
+    ) -> Result<bool, Stop> {
+        self.check_atomic::<N>(pc, address)?;
+        if reserved {
+            self.store::<N>(pc, address, value)?;
+        }
+        Ok(reserved)
+    }
+
+    #[inline(never)]
+    fn fence(&mut self, pc: u64, fence: Fence) -> Result<(), Stop> {
+        let orders = |kind| fence.pred.contains(kind) && fence.succ.contains(kind);
+        if orders(FenceSet::O) {
+            self.write_windows_back(pc)?;
+        }
+        if orders(FenceSet::I) {
+            self.view.windows.invalidate(self.keys);
+        }
+        if orders(FenceSet::W) {
+            self.view
+                .dirty
+                .drain(..)
+                .for_each(|id| self.memory.publish(id));
+            self.view.dirty_records.clear();
+        }
+        if orders(FenceSet::R) && !self.view.seen.is_empty() {
+            self.view
+                .seen
+                .drain(..)
+                .for_each(|arrival| self.memory.acquire(arrival));
+            self.view.windows.note_completion();
+        }
+        Ok(())
+    }
+
+    fn counter(&mut self, _: u64, counter: Counter, retired: u64) -> Result<u64, Stop> {
+        let now = self.counters.now + retired * clock::INSTRUCTION;
+        Ok(self.counters.origin.wrapping_add(match counter {
+            Counter::Cycle => clock::cycles(now),
+            Counter::Time => now / clock::MICROSECOND,
+            Counter::Instret => self.counters.retired + retired,
+        }))
+    }
+
+    #[inline(always)]
+    fn set_sp(&mut self, pc: u64, sp: u64) -> Result<(), Stop> {
+        if sp >= self.view.stack_reached {
+            Ok(())
+        } else {
+            self.move_sp(pc, sp)
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The page of doorbell registers.
+
+use super::{Event, Stop, ThreadBus};
+use crate::cpu::AfterStore;
+use crate::finding::Code;
+
+const PAGE: u64 = 4096;
+const UCTL: u64 = 0x000;
+const UCTL_BUSY: u64 = 1;
+/// The version field is not zero, so that testing the whole register for busy does not work.
+const UCTL_IDLE: u64 = 1 << 32;
+
+/// The registers that can be written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Register {
+    ArmCq,
+    Send,
+    EmptyCompletion,
+}
+
+/// A thread's outbox, as it is in one activation.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Outbox {
+    /// The device whose queues the doorbells name.
+    pub(crate) device: usize,
+    /// How many more reads will find it busy.
+    busy_reads: u64,
+    /// Whether the thread has seen it idle since the last write.
+    seen_idle: bool,
+}
+
+impl Outbox {
+    pub(crate) fn new(device: usize) -> Self {
+        Self {
+            device,
+            ..Self::default()
+        }
+    }
+}
+
+impl ThreadBus<'_> {
+    pub(super) fn outbox_offset(&self, address: u64) -> Option<u64> {
+        Some(address.wrapping_sub(self.layout.outbox)).filter(|&offset| offset < PAGE)
+    }
+
+    pub(super) fn read_outbox(&mut self, pc: u64, offset: u64, size: usize) -> Result<u64, Stop> {
+        if (offset, size) != (UCTL, 8) {
+            return Err(self.bad_outbox_access(pc, "load", offset, size));
+        }
+        let outbox = &mut self.view.outbox;
+        outbox.seen_idle = outbox.busy_reads == 0;
+        outbox.busy_reads = outbox.busy_reads.saturating_sub(1);
+        Ok(if outbox.seen_idle {
+            UCTL_IDLE
+        } else {
+            UCTL_IDLE | UCTL_BUSY
+        })
+    }
+
+    pub(super) fn write_outbox(
+        &mut self,
+        pc: u64,
+        offset: u64,
+        size: usize,
+        value: u64,
+    ) -> Result<AfterStore, Stop> {
+        let register = match (offset, size) {
+            (0x100, 8) => Register::ArmCq,
+            (0x1c0, 8) => Register::Send,
+            (0x280, 8) => Register::EmptyCompletion,
+            _ => return Err(self.bad_outbox_access(pc, "store", offset, size)),
+        };
+        if !self.view.outbox.seen_idle {
+            self.complain(Code::OutboxBusy, pc, || {
+                format!(
+                    "outbox register {offset:#x} is written before UCTL has shown the outbox idle"
+                )
+            })?;
+        }
+        self.view.outbox.seen_idle = false;
+        self.view.outbox.busy_reads = self.rng.as_mut().map_or(0, |rng| rng.below(4));
+        self.event = Some((pc, Event::Outbox(register, value)));
+        Ok(AfterStore::Pause)
+    }
+
+    fn bad_outbox_access(&self, pc: u64, verb: &str, offset: u64, size: usize) -> Stop {
+        let message = format!(
+            "a {verb} of {size} bytes at offset {offset:#x} of the outbox; \
+             the simulator has UCTL, CQ_DB, SXD_DB and RXT_DB, each of 8 bytes"
+        );
+        self.fault(Code::BadOutboxAccess, pc, message)
+    }
+}

@@ -1,0 +1,390 @@
+//! Windows onto host memory, and the cache between them and the host.
+//!
+//! Nothing leaves the cache by itself: a load gives the cached bytes until `fence i,i`, and the
+//! host sees a store only after `fence o,o`.
+
+use rustc_hash::FxHashMap;
+
+use super::{Stop, ThreadBus};
+use crate::finding::Code;
+use crate::keys::{Access, Backing, Buffer, Key, KeyNumber, Keys, Pd};
+use crate::memory::{LINE, Unpublished, byte_mask, pieces};
+use crate::report::Site;
+
+type Bytes = [u8; LINE as usize];
+
+/// Past this many lines, the clean ones are dropped.
+const CAPACITY: usize = 4096;
+/// A few stale loads may be a harmless race with the host. This many are a loop that waits.
+const STALE_LOADS: u32 = 1000;
+
+/// One of a thread's two window slots.
+#[derive(Clone, Copy, Debug, Default)]
+struct Entity {
+    pd: Option<Pd>,
+    key: Option<KeyNumber>,
+    /// Whether `fence o,o` has followed the store of the key.
+    is_fenced: bool,
+}
+
+#[derive(Debug)]
+struct CachedLine {
+    data: Bytes,
+    /// What the host held when the line was fetched or written back.
+    fetched: Bytes,
+    dirty: u64,
+    key: KeyNumber,
+    entity: usize,
+    writer: Site,
+    was_loaded: bool,
+    /// When it was fetched.
+    age: Age,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Age {
+    activations: u64,
+    completions: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Windows {
+    entities: [Entity; 2],
+    /// By host address.
+    lines: FxHashMap<u64, CachedLine>,
+    dirty: Vec<u64>,
+    now: Age,
+    stale_loads: u32,
+}
+
+impl Windows {
+    /// Starts an activation, with the default windows and no keys.
+    pub(crate) fn reset(&mut self, pd: Pd) {
+        self.choose(0, pd);
+        self.choose(1, pd);
+        self.now.activations += 1;
+    }
+
+    pub(crate) fn choose(&mut self, entity: usize, pd: Pd) {
+        self.entities[entity] = Entity {
+            pd: Some(pd),
+            ..Entity::default()
+        };
+    }
+
+    pub(super) fn note_completion(&mut self) {
+        self.now.completions += 1;
+    }
+
+    fn dirty_lines(&self) -> impl Iterator<Item = (Unpublished, &CachedLine)> {
+        self.dirty.iter().map(|address| {
+            let line = &self.lines[address];
+            let address = address + u64::from(line.dirty.trailing_zeros());
+            (
+                Unpublished {
+                    address,
+                    site: line.writer,
+                },
+                line,
+            )
+        })
+    }
+
+    /// A store through `entity` that has not been written back.
+    pub(crate) fn dirty_through(&self, entity: usize) -> Option<Unpublished> {
+        self.dirty_lines()
+            .find(|(_, line)| line.entity == entity)
+            .map(|(store, _)| store)
+    }
+
+    /// A store that has not been written back.
+    pub(crate) fn first_dirty(&self) -> Option<Unpublished> {
+        self.dirty_lines().next().map(|(store, _)| store)
+    }
+
+    /// A store to these bytes of the host that has not been written back.
+    pub(crate) fn dirty_in(&self, address: u64, len: usize) -> Option<Unpublished> {
+        pieces(address, if self.dirty.is_empty() { 0 } else { len }).find_map(|piece| {
+            let line = self.lines.get(&piece.line_address())?;
+            let dirty = line.dirty & piece.mask();
+            (dirty != 0).then(|| Unpublished {
+                address: piece.first_of(dirty),
+                site: line.writer,
+            })
+        })
+    }
+
+    /// Writes back the lines under `key`, or all.
+    pub(crate) fn write_back(&mut self, keys: &mut Keys, only: Option<KeyNumber>) {
+        self.dirty.retain(|&address| {
+            let line = self
+                .lines
+                .get_mut(&address)
+                .expect("dirty lines stay cached");
+            if only.is_some_and(|key| key != line.key) {
+                return true;
+            }
+            if let Some(Key {
+                start,
+                backing: Backing::Host(region),
+                ..
+            }) = keys.get_mut(line.key)
+            {
+                while line.dirty != 0 {
+                    let from = line.dirty.trailing_zeros() as usize;
+                    let len = (line.dirty >> from).trailing_ones() as usize;
+                    let run = &line.data[from..from + len];
+                    region.memory.write((address - *start) as usize + from, run);
+                    line.fetched[from..from + len].copy_from_slice(run);
+                    line.dirty &= !byte_mask(from, len);
+                }
+            }
+            line.dirty = 0;
+            if !line.was_loaded {
+                self.lines.remove(&address);
+            }
+            false
+        });
+    }
+
+    /// Drops every clean byte.
+    pub(super) fn invalidate(&mut self, keys: &mut Keys) {
+        self.stale_loads = 0;
+        if self.lines.is_empty() {
+            return;
+        }
+        self.lines.retain(|&address, line| {
+            let current = (line.dirty != 0).then(|| fetch(keys.get_mut(line.key)?, address));
+            if let Some(Some(current)) = current {
+                let clean = (0..current.len()).filter(|byte| line.dirty >> byte & 1 == 0);
+                clean.for_each(|byte| line.data[byte] = current[byte]);
+                (line.fetched, line.age) = (current, self.now);
+            }
+            line.dirty != 0
+        });
+    }
+
+    fn cached(
+        &mut self,
+        address: u64,
+        current: &Bytes,
+        key: KeyNumber,
+        entity: usize,
+    ) -> &mut CachedLine {
+        if self.lines.len() >= CAPACITY + 2 * self.dirty.len() {
+            self.lines.retain(|_, line| line.dirty != 0);
+        }
+        self.lines.entry(address).or_insert_with(|| CachedLine {
+            data: *current,
+            fetched: *current,
+            dirty: 0,
+            key,
+            entity,
+            writer: Site::default(),
+            was_loaded: false,
+            age: self.now,
+        })
+    }
+}
+
+/// What the host holds in a line.
+fn fetch(key: &Key, address: u64) -> Option<Bytes> {
+    let Backing::Host(region) = &key.backing else {
+        return None;
+    };
+    let mut bytes = [0; LINE as usize];
+    region
+        .memory
+        .read((address - key.start) as usize, &mut bytes);
+    Some(bytes)
+}
+
+fn differences(a: &Bytes, b: &Bytes) -> u64 {
+    if a == b {
+        0
+    } else {
+        (0..a.len()).fold(0, |mask, byte| mask | u64::from(a[byte] != b[byte]) << byte)
+    }
+}
+
+impl ThreadBus<'_> {
+    /// The entity and the host address that a pointer stands for.
+    pub(super) fn window_target(&self, address: u64) -> Option<(usize, u64)> {
+        let bits = self.layout.window_log_size;
+        let entity = (address >> bits) ^ u64::from(self.layout.window_msbs);
+        (entity < 2).then_some((entity as usize, address & ((1 << bits) - 1)))
+    }
+
+    pub(super) fn window_config_entity(&self, address: u64) -> Option<usize> {
+        let register = |entity| {
+            self.layout.window_config | (entity as u64) << self.layout.window_config_log_size
+        };
+        (0..2).find(|&entity| address == register(entity))
+    }
+
+    pub(super) fn set_window_key(&mut self, pc: u64, entity: usize, key: u32) -> Result<(), Stop> {
+        if let Some(Unpublished { address, .. }) = self.view.windows.dirty_through(entity) {
+            self.complain(Code::WindowUnfenced, pc, || {
+                format!("entity {entity} gets a new key while its store to {address:#x} is not written back")
+            })?;
+        }
+        let entity = &mut self.view.windows.entities[entity];
+        (entity.key, entity.is_fenced) = (Some(KeyNumber(key)), false);
+        Ok(())
+    }
+
+    /// Checks an access, and gives its key and what the host holds in its line.
+    fn reach(
+        &mut self,
+        pc: u64,
+        entity: usize,
+        address: u64,
+        size: usize,
+        access: Access,
+    ) -> Result<(KeyNumber, Bytes), Stop> {
+        let Entity {
+            pd: Some(pd),
+            key: Some(number),
+            is_fenced,
+        } = self.view.windows.entities[entity]
+        else {
+            let message = format!(
+                "host address {address:#x} is accessed through entity {entity}, which has no key in this activation"
+            );
+            return Err(self.fault(Code::WindowUnbound, pc, message));
+        };
+        if !is_fenced {
+            self.complain(Code::WindowUnfenced, pc, || {
+                format!("entity {entity} is used with no `fence o,o` since its key was set")
+            })?;
+        }
+        let buffer = Buffer {
+            key: number,
+            address,
+            len: size as u64,
+        };
+        let line = self.keys.check(buffer, pd, access).and_then(|key| {
+            if !(key.start | key.len).is_multiple_of(LINE) {
+                let (start, len) = (key.start, key.len);
+                return Err(format!(
+                    "{number} covers {len} bytes at {start:#x}, and both must be multiples of 64"
+                ));
+            }
+            fetch(key, address & !(LINE - 1))
+                .ok_or_else(|| format!("{number} is not over host memory"))
+        });
+        let refuse = |why| {
+            self.fault(
+                Code::BadWindowAccess,
+                pc,
+                format!("a window access fails: {why}"),
+            )
+        };
+        Ok((number, line.map_err(refuse)?))
+    }
+
+    pub(super) fn load_window(
+        &mut self,
+        pc: u64,
+        entity: usize,
+        address: u64,
+        size: usize,
+    ) -> Result<u64, Stop> {
+        let (key, current) = self.reach(pc, entity, address, size, Access::Read)?;
+        let (line_address, offset) = (address & !(LINE - 1), (address % LINE) as usize);
+        let now = self.view.windows.now;
+        let line = self
+            .view
+            .windows
+            .cached(line_address, &current, key, entity);
+        line.was_loaded = true;
+        let mut value = [0; 8];
+        value[..size].copy_from_slice(&line.data[offset..offset + size]);
+        let stale = differences(&line.fetched, &current) & byte_mask(offset, size) & !line.dirty;
+        let age = line.age;
+
+        let stamp = match self.keys.get_mut(key) {
+            Some(Key {
+                backing: Backing::Host(region),
+                ..
+            }) => region.stamps.get(&line_address).copied(),
+            _ => None,
+        };
+        self.view.stamp = stamp.or(self.view.stamp);
+        if stale != 0 {
+            self.view.windows.stale_loads = self.view.windows.stale_loads.saturating_add(1);
+            let why = if age.activations != now.activations {
+                Some("was cached in an earlier activation, and has changed since")
+            } else if stamp.is_some() && age.completions != now.completions {
+                Some("was cached before the NIC wrote a frame there")
+            } else {
+                (self.view.windows.stale_loads >= STALE_LOADS)
+                    .then_some("is polled in the cache, and the host has changed it")
+            };
+            if let Some(why) = why {
+                self.complain(Code::WindowStale, pc, || {
+                    format!("host address {address:#x} {why}")
+                })?;
+            }
+        }
+        self.window_accesses += 1;
+        Ok(u64::from_le_bytes(value))
+    }
+
+    pub(super) fn store_window(
+        &mut self,
+        pc: u64,
+        entity: usize,
+        address: u64,
+        bytes: &[u8],
+    ) -> Result<(), Stop> {
+        let (key, current) = self.reach(pc, entity, address, bytes.len(), Access::Write)?;
+        let (line_address, offset) = (address & !(LINE - 1), (address % LINE) as usize);
+        let writer = self.site(pc);
+        let line = self
+            .view
+            .windows
+            .cached(line_address, &current, key, entity);
+        let was_clean = line.dirty == 0;
+        line.data[offset..offset + bytes.len()].copy_from_slice(bytes);
+        line.dirty |= byte_mask(offset, bytes.len());
+        (line.key, line.entity, line.writer) = (key, entity, writer);
+        if was_clean {
+            self.view.windows.dirty.push(line_address);
+        }
+        self.window_accesses += 1;
+        Ok(())
+    }
+
+    pub(super) fn write_windows_back(&mut self, pc: u64) -> Result<(), Stop> {
+        for address in &self.view.windows.dirty {
+            let line = &self.view.windows.lines[address];
+            let Some(current) = self
+                .keys
+                .get_mut(line.key)
+                .and_then(|key| fetch(key, *address))
+            else {
+                let message = format!(
+                    "a store to host address {address:#x} is written back after {} was destroyed",
+                    line.key
+                );
+                return Err(self.fault(Code::BadWindowAccess, pc, message));
+            };
+            // Whether a card writes the whole line is not known. If it does, these bytes are lost.
+            let at_risk = differences(&line.fetched, &current) & !line.dirty;
+            if at_risk != 0 {
+                self.complain(Code::WindowLineShared, pc, || {
+                    let changed = address + u64::from(at_risk.trailing_zeros());
+                    format!("the line at host address {address:#x} is written back, and {changed:#x} has changed since it was cached")
+                })?;
+            }
+        }
+        self.view.windows.write_back(self.keys, None);
+        self.view
+            .windows
+            .entities
+            .iter_mut()
+            .for_each(|entity| entity.is_fenced = true);
+        Ok(())
+    }
+}

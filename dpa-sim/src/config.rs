@@ -1,0 +1,138 @@
+//! What kind of card is simulated, and how it behaves.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+/// The most execution units that a DPA has: 16 cores of 16 threads.
+pub(crate) const MAX_UNITS: u32 = 256;
+const MAX_DEVICES: usize = 16;
+const MAX_FRAME: usize = 65_535;
+
+/// The settings of a [`Simulator`](crate::Simulator). Start from the default and change fields.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Config {
+    /// Decides everything that is random. The same seed and calls give the same run. Default: 0.
+    pub seed: u64,
+    /// How much of its freedom the hardware uses.
+    pub harshness: Harshness,
+    /// How many frames a wire offers at once. Default: 32.
+    pub burst: usize,
+    /// Whether a frame that finds no posted buffer is dropped. By default the wire waits.
+    pub lossy: bool,
+    /// Where the host program runs.
+    pub side: Side,
+    /// The longest frame that a port passes, in bytes, without its FCS. Default: 9,216.
+    pub max_frame: usize,
+    /// How many devices the card has, each with its own wire. Default: 1.
+    pub devices: usize,
+    /// The devices are named this, followed by their index. By default the prefix is unique.
+    pub device_prefix: Option<String>,
+    /// How long one activation may run, in virtual time. Default: 12 s, or 240 million instructions.
+    pub watchdog: Duration,
+    /// How many threads can run at once. Default: 190.
+    pub execution_units: u32,
+    /// The groups of execution units that have been made, by their id. Default: none.
+    pub unit_groups: BTreeMap<u32, Vec<u32>>,
+    /// The release of libflexio, as `flexio_version_set` encodes it. Default: 25.01.
+    pub library_version: u64,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            seed: 0,
+            harshness: Harshness::default(),
+            burst: 32,
+            lossy: false,
+            side: Side::default(),
+            max_frame: 9216,
+            devices: 1,
+            device_prefix: None,
+            watchdog: Duration::from_secs(12),
+            execution_units: 190,
+            unit_groups: BTreeMap::new(),
+            library_version: flexio_sys::FLEXIO_CURRENT_VERSION,
+        }
+    }
+}
+
+/// How much of its freedom the hardware uses. Every check is on at every level.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Harshness {
+    /// Gentle with seed 0, and harsh with any other.
+    #[default]
+    BySeed,
+    /// Each burst meets sleeping threads, and sends complete when the activation is over.
+    Gentle,
+    /// Threads interleave finely, frames arrive at any moment, sends linger, the outbox is busy,
+    /// and identifiers and counters start near the ends of their ranges.
+    Harsh,
+}
+
+/// Where the host program runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Side {
+    /// On the card's Arm cores. Only what an FDB rule sends to the wire gets there.
+    #[default]
+    Arm,
+    /// On the host, with the card in NIC mode. There is no FDB domain.
+    Host,
+}
+
+/// A setting that is out of range.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the simulator's `{setting}` must be {rule}")]
+pub struct ConfigError {
+    setting: &'static str,
+    rule: String,
+}
+
+impl Config {
+    pub(crate) fn is_harsh(&self) -> bool {
+        match self.harshness {
+            Harshness::BySeed => self.seed != 0,
+            Harshness::Gentle => false,
+            Harshness::Harsh => true,
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), ConfigError> {
+        let require = |holds: bool, setting, rule: &str| {
+            let rule = rule.to_owned();
+            holds.then_some(()).ok_or(ConfigError { setting, rule })
+        };
+        let count = |value: usize, setting, most: usize| {
+            require(
+                (1..=most).contains(&value),
+                setting,
+                &format!("from 1 to {most}"),
+            )
+        };
+        require(self.burst > 0, "burst", "at least 1")?;
+        require(!self.watchdog.is_zero(), "watchdog", "above zero")?;
+        count(self.max_frame, "max_frame", MAX_FRAME)?;
+        count(self.devices, "devices", MAX_DEVICES)?;
+        count(
+            self.execution_units as usize,
+            "execution_units",
+            MAX_UNITS as usize,
+        )?;
+        let exist = |units: &Vec<u32>| {
+            !units.is_empty() && units.iter().all(|&unit| unit < self.execution_units)
+        };
+        let groups_exist = self.unit_groups.values().all(exist);
+        require(
+            groups_exist,
+            "unit_groups",
+            "lists of units that exist, none empty",
+        )?;
+        let has_nul = self
+            .device_prefix
+            .as_ref()
+            .is_some_and(|name| name.contains('\0'));
+        require(!has_nul, "device_prefix", "free of NUL bytes")
+    }
+}

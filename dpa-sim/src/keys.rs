@@ -1,0 +1,136 @@
+//! Protection domains and memory keys.
+
+use std::fmt;
+
+use rustc_hash::FxHashMap;
+
+use crate::host_memory::HostMemory;
+use crate::machine::Machine;
+use crate::rtos::ProcessId;
+
+/// A protection domain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Pd {
+    pub(crate) device: usize,
+    pub(crate) number: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct KeyNumber(pub(crate) u32);
+
+impl fmt::Display for KeyNumber {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "key {:#x}", self.0)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Key {
+    pub(crate) pd: Pd,
+    pub(crate) start: u64,
+    pub(crate) len: u64,
+    /// `IBV_ACCESS_*` flags.
+    pub(crate) access: i32,
+    pub(crate) backing: Backing,
+}
+
+#[derive(Debug)]
+pub(crate) enum Backing {
+    Heap(ProcessId),
+    Host(HostRegion),
+}
+
+#[derive(Debug)]
+pub(crate) struct HostRegion {
+    pub(crate) memory: HostMemory,
+    /// The timestamp of the frame that the NIC last wrote to each line, by the line's address.
+    pub(crate) stamps: FxHashMap<u64, u64>,
+}
+
+impl Backing {
+    pub(crate) fn host(memory: HostMemory) -> Self {
+        Self::Host(HostRegion {
+            memory,
+            stamps: FxHashMap::default(),
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    Write,
+}
+
+/// A range of memory, as a WQE or a window names it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Buffer {
+    pub(crate) key: KeyNumber,
+    pub(crate) address: u64,
+    pub(crate) len: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Keys(FxHashMap<KeyNumber, Key>);
+
+impl Keys {
+    pub(crate) fn get_mut(&mut self, number: KeyNumber) -> Option<&mut Key> {
+        self.0.get_mut(&number)
+    }
+
+    pub(crate) fn remove(&mut self, number: KeyNumber) {
+        self.0.remove(&number);
+    }
+
+    /// The key of `buffer`, if it allows the access from `pd`; else why not.
+    #[inline]
+    pub(crate) fn check(
+        &mut self,
+        buffer: Buffer,
+        pd: Pd,
+        access: Access,
+    ) -> Result<&mut Key, String> {
+        let Buffer {
+            key: number,
+            address,
+            len,
+        } = buffer;
+        let Some(key) = self.0.get_mut(&number) else {
+            return Err(format!("{number} is unknown or destroyed"));
+        };
+        let offset = address.wrapping_sub(key.start);
+        if key.pd != pd {
+            Err(format!("{number} belongs to another protection domain"))
+        } else if offset > key.len || len > key.len - offset {
+            let (start, size) = (key.start, key.len);
+            Err(format!(
+                "{number} covers {size} bytes at {start:#x}, not {len} bytes at {address:#x}"
+            ))
+        } else if access == Access::Write && key.access & flexio_sys::IBV_ACCESS_LOCAL_WRITE == 0 {
+            Err(format!("{number} does not allow local writes"))
+        } else {
+            Ok(key)
+        }
+    }
+}
+
+impl Machine {
+    pub(crate) fn create_pd(&mut self, device: usize) -> Pd {
+        self.pds_created += 1;
+        Pd {
+            device,
+            number: self.pds_created,
+        }
+    }
+
+    pub(crate) fn create_key(&mut self, key: Key) -> KeyNumber {
+        let keys = &mut self.keys.0;
+        let number = KeyNumber(
+            self.identifiers
+                .keys
+                .take(|number| keys.contains_key(&KeyNumber(number))),
+        );
+        keys.insert(number, key);
+        number
+    }
+}

@@ -1,0 +1,106 @@
+//! Finding the simulator that a C call is meant for.
+//!
+//! C functions have no `self`. A call goes to the simulator that its first handle belongs to; one
+//! without a handle goes to the simulator that the calling thread last made or used.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
+
+use super::{Handle, Library};
+use crate::config::Config;
+use crate::refusal::Result;
+
+static INSTANCES: Mutex<BTreeMap<u32, Weak<Instance>>> = Mutex::new(BTreeMap::new());
+/// Serves the threads that have used no simulator. It has no devices.
+static NOBODYS: LazyLock<Arc<Instance>> = LazyLock::new(|| {
+    Instance::new(Config {
+        devices: 0,
+        ..Config::default()
+    })
+});
+
+thread_local! {
+    static CURRENT: RefCell<Weak<Instance>> = const { RefCell::new(Weak::new()) };
+}
+
+pub(crate) struct Instance {
+    library: Mutex<Library>,
+    /// Copies of what other instances need, so that none ever locks another.
+    pub(super) id: u32,
+    pub(super) device_names: Vec<std::ffi::CString>,
+    /// Itself, while it has objects: they may outlive the `Simulator`.
+    keep_alive: Mutex<Option<Arc<Self>>>,
+}
+
+/// A panic in one call leaves the simulator usable enough to be torn down.
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Instance {
+    pub(crate) fn new(config: Config) -> Arc<Self> {
+        static NEXT_ID: AtomicU32 = AtomicU32::new(0);
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed) % Handle::INSTANCES;
+        let library = Library::new(id, config);
+        let device_names = library.device_names.clone();
+        let instance = Arc::new(Self {
+            library: Mutex::new(library),
+            id,
+            device_names,
+            keep_alive: Mutex::new(None),
+        });
+        let mut instances = lock(&INSTANCES);
+        instances.retain(|_, instance| instance.strong_count() > 0);
+        instances.insert(id, Arc::downgrade(&instance));
+        instance
+    }
+
+    pub(super) fn all() -> Vec<Arc<Self>> {
+        lock(&INSTANCES)
+            .values()
+            .filter_map(Weak::upgrade)
+            .collect()
+    }
+
+    pub(crate) fn serving(addresses: &[usize]) -> Arc<Self> {
+        let owners = addresses
+            .iter()
+            .filter_map(|&address| Handle::owner(address));
+        let owner = owners
+            .into_iter()
+            .find_map(|id| lock(&INSTANCES).get(&id)?.upgrade());
+        let current = || {
+            CURRENT
+                .try_with(|current| current.borrow().upgrade())
+                .ok()
+                .flatten()
+        };
+        owner.or_else(current).unwrap_or_else(|| NOBODYS.clone())
+    }
+
+    pub(crate) fn make_current(self: &Arc<Self>) {
+        // A thread that is ending makes no more calls without handles.
+        let _ = CURRENT.try_with(|current| current.replace(Arc::downgrade(self)));
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Library> {
+        lock(&self.library)
+    }
+
+    pub(crate) fn call<R>(
+        self: &Arc<Self>,
+        name: &'static str,
+        call: impl FnOnce(&mut Library) -> Result<R>,
+    ) -> Result<R> {
+        let mut library = self.lock();
+        let result = library.call(name, call);
+        *lock(&self.keep_alive) = (!library.objects.is_empty()).then(|| self.clone());
+        // A program looks at every device's name, and that is no use of its simulator.
+        if name != "ibv_get_device_name" && !self.device_names.is_empty() {
+            self.make_current();
+        }
+        result
+    }
+}

@@ -1,0 +1,157 @@
+//! libflexio and rdma-core: what they check, and what they ask of the card.
+//!
+//! Each C function is a method of [`Library`] with the same name and arguments.
+
+mod app;
+mod dump;
+mod handler;
+mod heap;
+mod instance;
+mod objects;
+mod process;
+mod queues;
+mod shared;
+mod steering;
+mod unsupported;
+mod verbs;
+
+use std::collections::VecDeque;
+use std::ffi::CString;
+
+pub(crate) use instance::Instance;
+pub(crate) use objects::Handle;
+
+use crate::config::Config;
+use crate::machine::Machine;
+use crate::refusal::{Refusal, Result, require};
+use crate::stats::Live;
+
+const KEPT_MESSAGES: usize = 100;
+/// From this release on, names and the newer fields of a work queue are read.
+const VERSION_24_10: u64 = 0x180a_0000;
+
+/// One machine's libraries, and the card behind them.
+pub(crate) struct Library {
+    pub(crate) machine: Machine,
+    /// The instance's number, which its handles carry.
+    id: u32,
+    pub(crate) device_names: Vec<CString>,
+    objects: objects::Objects,
+    /// What `flexio_version_set` accepted.
+    version: Option<u64>,
+    log_level: u32,
+    /// The latest lines that the real libraries would have printed.
+    pub(crate) messages: VecDeque<String>,
+    pub(crate) sabotage: Sabotage,
+    leaked_blocks: usize,
+}
+
+/// A call that is to fail on purpose.
+#[derive(Default)]
+pub(crate) struct Sabotage {
+    /// How many calls succeed before it.
+    pub(crate) countdown: Option<usize>,
+    pub(crate) victim: Option<&'static str>,
+}
+
+impl Library {
+    fn new(id: u32, config: Config) -> Self {
+        let prefix = config
+            .device_prefix
+            .clone()
+            .unwrap_or_else(|| format!("dpasim{id}_"));
+        let name =
+            |index| CString::new(format!("{prefix}{index}")).expect("the prefix has been checked");
+        Self {
+            id,
+            device_names: (0..config.devices).map(name).collect(),
+            machine: Machine::new(config),
+            objects: objects::Objects::default(),
+            version: None,
+            log_level: flexio_sys::FLEXIO_LOG_LVL_ERR,
+            messages: VecDeque::new(),
+            sabotage: Sabotage::default(),
+            leaked_blocks: 0,
+        }
+    }
+
+    fn call<R>(
+        &mut self,
+        name: &'static str,
+        call: impl FnOnce(&mut Self) -> Result<R>,
+    ) -> Result<R> {
+        let result = self.sabotage.spare(name).and_then(|()| call(self));
+        result.inspect_err(|refusal| self.print(format!("{name}: {}", refusal.message)))
+    }
+
+    fn print(&mut self, message: String) {
+        log::warn!("{message}");
+        if self.messages.len() == KEPT_MESSAGES {
+            self.messages.pop_front();
+        }
+        self.messages.push_back(message);
+    }
+
+    pub(crate) fn live(&self) -> Live {
+        let mut objects: Vec<_> = self
+            .objects
+            .type_names()
+            .chain(shared::type_names(self.id))
+            .collect();
+        objects.sort_unstable();
+        let held = self
+            .machine
+            .processes
+            .values()
+            .map(|process| process.memory.caller_blocks().count());
+        Live {
+            objects,
+            heap_blocks: self.leaked_blocks + held.sum::<usize>(),
+        }
+    }
+
+    fn reads_newer_fields(&self) -> bool {
+        self.version.is_none_or(|version| version >= VERSION_24_10)
+    }
+
+    pub(crate) fn flexio_version_set(&mut self, version: u64) -> Result {
+        let own = self.machine.config.library_version;
+        require!(
+            version <= own,
+            "version {version:#x} is newer than the library's own, {own:#x}"
+        );
+        let set = *self.version.get_or_insert(version);
+        require!(set == version, "the version is already set to {set:#x}");
+        Ok(())
+    }
+
+    pub(crate) fn flexio_log_lvl_set(&mut self, level: u32) -> Result<u32> {
+        Ok(std::mem::replace(&mut self.log_level, level))
+    }
+}
+
+impl Sabotage {
+    /// Counts a call that a program must be ready to see fail, and fails it if its turn has come.
+    fn spare(&mut self, name: &'static str) -> Result {
+        const RELEASING: [&str; 5] = ["destroy", "free", "dealloc", "dereg", "close"];
+        const INFALLIBLE: [&str; 5] = [
+            "wait",
+            "flexio_err_status_get",
+            "flexio_log_lvl_set",
+            "flexio_hw_rpc",
+            "ibv_get_device_name",
+        ];
+        let Some(left) = self.countdown else {
+            return Ok(());
+        };
+        if INFALLIBLE.contains(&name) || RELEASING.iter().any(|word| name.contains(word)) {
+            return Ok(());
+        }
+        self.countdown = left.checked_sub(1);
+        if left > 0 {
+            return Ok(());
+        }
+        self.victim = Some(name);
+        Err(Refusal::new("made to fail on purpose").errno(libc::EIO))
+    }
+}

@@ -1,0 +1,348 @@
+//! The objects behind handles, and which depends on which.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use flexio_sys::*;
+use rustc_hash::FxHashMap;
+
+use super::Library;
+use super::instance::lock;
+use super::steering::{Domain, MatcherObject, RuleObject, Table};
+use crate::capi::Ptr;
+use crate::finding::Code;
+use crate::keys::{KeyNumber, Pd};
+use crate::nic::{CqId, RqId, SqId};
+use crate::refusal::{Refusal, Result};
+use crate::rtos::{ProcessId, ThreadId};
+
+/// What a C pointer to an object holds.
+///
+/// Most are made up: a mark, the instance, and a serial number, so none is ever used twice. Structs
+/// whose fields C reads have their real address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Handle(usize);
+
+/// The instance of each handle that is a real address.
+static OWNERS: Mutex<BTreeMap<Handle, u32>> = Mutex::new(BTreeMap::new());
+
+impl Handle {
+    const MARK: usize = 0xd << 60;
+    const SERIAL_BITS: u32 = 38;
+    pub(super) const INSTANCES: u32 = 1 << (60 - Self::SERIAL_BITS);
+    /// The serial numbers below this stand for devices.
+    const DEVICES: u64 = 256;
+
+    fn numbered(instance: u32, serial: u64) -> Self {
+        Self(
+            Self::MARK
+                | (instance as usize) << Self::SERIAL_BITS
+                | (serial as usize * 8) & ((1 << Self::SERIAL_BITS) - 1),
+        )
+    }
+
+    pub(super) fn fresh(instance: u32) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(Handle::DEVICES);
+        Self::numbered(instance, NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+
+    pub(super) fn of_device(instance: u32, index: usize) -> Self {
+        Self::numbered(instance, index as u64)
+    }
+
+    pub(super) fn at<T>(address: *const T) -> Self {
+        Self(address.expose_provenance())
+    }
+
+    pub(super) fn owner(address: usize) -> Option<u32> {
+        match address {
+            0 => None,
+            _ if address >> 60 == Self::MARK >> 60 => {
+                Some((address >> Self::SERIAL_BITS) as u32 % Self::INSTANCES)
+            }
+            _ => lock(&OWNERS).get(&Self(address)).copied(),
+        }
+    }
+
+    pub(crate) fn pointer<T>(self) -> *mut T {
+        std::ptr::with_exposed_provenance_mut(self.0)
+    }
+}
+
+impl<T> From<Ptr<T>> for Handle {
+    fn from(pointer: Ptr<T>) -> Self {
+        Self(pointer.address())
+    }
+}
+
+/// A C type that is an object, and what the simulator keeps for one.
+pub(super) trait CObject {
+    type Data: Copy;
+    const NAME: &'static str;
+
+    fn wrap(data: Self::Data) -> Object;
+    fn unwrap(object: &Object) -> Option<&Self::Data>;
+}
+
+macro_rules! objects {
+    ($($variant:ident: $c_type:ident => $data:ty,)*) => {
+        pub(super) enum Object {
+            $($variant($data),)*
+        }
+
+        $(impl CObject for $c_type {
+            type Data = $data;
+            const NAME: &'static str = stringify!($c_type);
+
+            fn wrap(data: $data) -> Object {
+                Object::$variant(data)
+            }
+
+            fn unwrap(object: &Object) -> Option<&$data> {
+                if let Object::$variant(data) = object { Some(data) } else { None }
+            }
+        })*
+    };
+}
+
+objects! {
+    Context: ibv_context => usize,
+    Pd: ibv_pd => (Pd, Handle),
+    Region: ibv_mr => KeyNumber,
+    Process: flexio_process => ProcessObject,
+    Uar: flexio_uar => Uar,
+    Outbox: flexio_outbox => (ProcessObject, u16),
+    Window: flexio_window => (ProcessId, u16),
+    Key: flexio_mkey => KeyNumber,
+    Handler: flexio_event_handler => (ThreadId, Handle),
+    Thread: flexio_thread => ThreadId,
+    Cq: flexio_cq => CqId,
+    Sq: flexio_sq => SqId,
+    Rq: flexio_rq => (RqId, Handle),
+    Tir: mlx5dv_devx_obj => RqId,
+    Domain: mlx5dv_dr_domain => Domain,
+    Table: mlx5dv_dr_table => Table,
+    Matcher: mlx5dv_dr_matcher => MatcherObject,
+    Rule: mlx5dv_dr_rule => RuleObject,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct ProcessObject {
+    pub(super) id: ProcessId,
+    pub(super) device: usize,
+    pub(super) pd: Handle,
+    pub(super) uar: Handle,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Uar {
+    pub(super) process: ProcessId,
+    pub(super) id: u32,
+    pub(super) device: usize,
+}
+
+struct Entry {
+    object: Object,
+    name: &'static str,
+    /// What must outlive it.
+    parents: Vec<Handle>,
+    /// The object that it is a part of, and is destroyed with.
+    whole: Option<Handle>,
+    /// The struct that C reads.
+    fields: Option<Box<[u64]>>,
+}
+
+#[derive(Default)]
+pub(super) struct Objects {
+    entries: FxHashMap<Handle, Entry>,
+    /// How many objects each one must outlive.
+    users: FxHashMap<Handle, usize>,
+}
+
+impl Objects {
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub(super) fn type_names(&self) -> impl Iterator<Item = &'static str> {
+        self.entries
+            .values()
+            .filter(|entry| entry.whole.is_none())
+            .map(|entry| entry.name)
+    }
+
+    pub(super) fn hold(&mut self, parent: Handle) {
+        *self.users.entry(parent).or_default() += 1;
+    }
+
+    pub(super) fn release(&mut self, parent: Handle) {
+        if let Some(users) = self.users.get_mut(&parent) {
+            *users -= 1;
+            if *users == 0 {
+                self.users.remove(&parent);
+            }
+        }
+    }
+
+    pub(super) fn is_held(&self, handle: Handle) -> bool {
+        self.users.contains_key(&handle)
+    }
+
+    /// The objects of one type that depend on `parent`, oldest first.
+    pub(super) fn children<T: CObject>(&self, parent: Handle) -> Vec<Handle> {
+        let dependents = self
+            .entries
+            .iter()
+            .filter(|(_, entry)| entry.parents.contains(&parent));
+        let mut children: Vec<_> = dependents
+            .filter_map(|(&handle, entry)| T::unwrap(&entry.object).map(|_| handle))
+            .collect();
+        children.sort_unstable();
+        children
+    }
+
+    pub(super) fn find<T: CObject>(&self, matches: impl Fn(&T::Data) -> bool) -> Option<Handle> {
+        let mut entries = self.entries.iter();
+        entries
+            .find(|(_, entry)| T::unwrap(&entry.object).is_some_and(&matches))
+            .map(|(&handle, _)| handle)
+    }
+
+    fn insert<T: CObject>(
+        &mut self,
+        handle: Handle,
+        data: T::Data,
+        parents: &[Handle],
+        fields: Option<Box<[u64]>>,
+    ) -> Handle {
+        parents.iter().for_each(|&parent| self.hold(parent));
+        let entry = Entry {
+            object: T::wrap(data),
+            name: T::NAME,
+            parents: parents.to_vec(),
+            whole: None,
+            fields,
+        };
+        self.entries.insert(handle, entry);
+        handle
+    }
+
+    /// Makes `part` something that only goes when `whole` does.
+    pub(super) fn adopt(&mut self, whole: Handle, part: Handle) {
+        self.entries
+            .entry(part)
+            .and_modify(|entry| entry.whole = Some(whole));
+    }
+
+    fn remove(&mut self, handle: Handle) {
+        let Some(entry) = self.entries.remove(&handle) else {
+            return;
+        };
+        if entry.fields.is_some() {
+            lock(&OWNERS).remove(&handle);
+        }
+        entry
+            .parents
+            .into_iter()
+            .for_each(|parent| self.release(parent));
+    }
+}
+
+impl Library {
+    pub(super) fn create<T: CObject>(&mut self, data: T::Data, parents: &[Handle]) -> Handle {
+        self.objects
+            .insert::<T>(Handle::fresh(self.id), data, parents, None)
+    }
+
+    /// Creates an object whose C struct consists of `fields`.
+    pub(super) fn create_struct<T: CObject>(
+        &mut self,
+        data: T::Data,
+        parents: &[Handle],
+        fields: &[u64],
+    ) -> Handle {
+        assert_eq!(size_of_val(fields), size_of::<T>().next_multiple_of(8));
+        let fields = Box::<[u64]>::from(fields);
+        let handle = Handle::at(fields.as_ptr());
+        lock(&OWNERS).insert(handle, self.id);
+        self.objects
+            .insert::<T>(handle, data, parents, Some(fields))
+    }
+
+    pub(super) fn get<T: CObject>(&mut self, pointer: Ptr<T>) -> Result<T::Data> {
+        self.lookup::<T>(pointer.require()?.into())
+    }
+
+    pub(super) fn lookup<T: CObject>(&mut self, handle: Handle) -> Result<T::Data> {
+        let data = self
+            .objects
+            .entries
+            .get(&handle)
+            .and_then(|entry| T::unwrap(&entry.object))
+            .copied();
+        data.ok_or_else(|| self.bad_handle(T::NAME))
+    }
+
+    pub(super) fn bad_handle(&mut self, name: &str) -> Refusal {
+        self.machine.refuse(
+            Code::BadHandle,
+            format!("the host passes a {name} that is unknown or destroyed"),
+        )
+    }
+
+    pub(super) fn still_in_use(&mut self, name: &str, user: &str) -> Refusal {
+        let message = format!("the host destroys a {name} that a {user} still uses");
+        self.machine
+            .refuse(Code::StillInUse, message)
+            .errno(libc::EBUSY)
+    }
+
+    /// Forgets an object and its parts, unless something else still depends on one of them.
+    pub(super) fn destroy<T: CObject>(
+        &mut self,
+        pointer: Ptr<T>,
+        parts: impl FnOnce(&T::Data) -> Vec<Handle>,
+    ) -> Result<T::Data> {
+        let (handle, data) = (Handle::from(pointer), self.get(pointer)?);
+        let entries = &self.objects.entries;
+        if let Some(whole) = entries[&handle].whole {
+            return Err(self.still_in_use(T::NAME, entries[&whole].name));
+        }
+        let mut doomed = parts(&data);
+        doomed.retain(|part| entries[part].whole == Some(handle));
+        doomed.push(handle);
+        let holds = |entry: &Entry| {
+            entry
+                .parents
+                .iter()
+                .filter(|parent| doomed.contains(parent))
+                .count()
+        };
+        let inside: usize = doomed.iter().map(|handle| holds(&entries[handle])).sum();
+        if doomed
+            .iter()
+            .filter_map(|handle| self.objects.users.get(handle))
+            .sum::<usize>()
+            > inside
+        {
+            let users = entries
+                .iter()
+                .filter(|(handle, entry)| !doomed.contains(handle) && holds(entry) > 0);
+            let user = users
+                .map(|(_, entry)| entry.name)
+                .min()
+                .unwrap_or("mlx5dv_dr_action");
+            return Err(self.still_in_use(T::NAME, user));
+        }
+        doomed
+            .into_iter()
+            .for_each(|handle| self.objects.remove(handle));
+        Ok(data)
+    }
+
+    /// As [`Self::destroy`], for an object without parts.
+    pub(super) fn destroy_leaf<T: CObject>(&mut self, pointer: Ptr<T>) -> Result<T::Data> {
+        self.destroy(pointer, |_| Vec::new())
+    }
+}

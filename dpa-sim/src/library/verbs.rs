@@ -1,0 +1,245 @@
+//! Devices, protection domains and memory regions.
+
+use std::ffi::{c_char, c_int, c_void};
+
+use flexio_sys::*;
+
+use super::{Handle, Instance, Library, shared};
+use crate::capi::Ptr;
+use crate::keys::{Backing, Key, Pd};
+use crate::refusal::{Result, require};
+
+/// Each port has a link-local address, under both versions of RoCE.
+const GID_TYPES: [u32; 2] = [IBV_GID_TYPE_ROCE_V1, IBV_GID_TYPE_ROCE_V2];
+const PHYSICAL_LINK_UP: u8 = 5;
+
+fn word(handle: Handle) -> u64 {
+    handle.pointer::<u8>().addr() as u64
+}
+
+impl Library {
+    pub(crate) fn ibv_get_device_list(&mut self, count: Ptr<c_int>) -> Result<Handle> {
+        let mut instances = Instance::all();
+        // The calling thread's own come first, for programs that take the first device.
+        instances.sort_by_key(|instance| instance.id != self.id);
+        let of_instance = |instance: &Instance| {
+            (0..instance.device_names.len())
+                .map(|index| Handle::of_device(instance.id, index))
+                .collect::<Vec<_>>()
+        };
+        let devices: Vec<_> = instances
+            .iter()
+            .flat_map(|instance| of_instance(instance))
+            .collect();
+        count
+            .non_null()
+            .map(|count| count.write(devices.len() as c_int))
+            .transpose()?;
+        Ok(shared::insert_list(self.id, &devices, instances))
+    }
+
+    pub(crate) fn ibv_free_device_list(&mut self, list: Ptr<*mut ibv_device>) -> Result {
+        self.free_list(list)
+    }
+
+    fn device(&mut self, device: Ptr<ibv_device>) -> Result<usize> {
+        let index = (0..self.device_names.len())
+            .find(|&index| Handle::of_device(self.id, index) == device.into());
+        index.ok_or_else(|| self.bad_handle("ibv_device"))
+    }
+
+    pub(crate) fn ibv_get_device_name(&mut self, device: Ptr<ibv_device>) -> Result<*const c_char> {
+        self.device(device)
+            .map(|index| self.device_names[index].as_ptr())
+    }
+
+    pub(crate) fn ibv_open_device(&mut self, device: Ptr<ibv_device>) -> Result<Handle> {
+        let device = self.device(device)?;
+        self.machine.nic.devices[device].contexts += 1;
+        Ok(self.create::<ibv_context>(device, &[]))
+    }
+
+    pub(crate) fn mlx5dv_open_device(
+        &mut self,
+        device: Ptr<ibv_device>,
+        attr: Ptr<mlx5dv_context_attr>,
+    ) -> Result<Handle> {
+        let attr = attr.read().unwrap_or_default();
+        require!(
+            attr.comp_mask == 0 && attr.flags & !MLX5DV_CONTEXT_FLAGS_DEVX == 0,
+            "an attribute is unknown"
+        );
+        self.ibv_open_device(device)
+    }
+
+    pub(crate) fn ibv_close_device(&mut self, context: Ptr<ibv_context>) -> Result {
+        self.destroy_leaf(context)
+            .map(|device| self.machine.nic.devices[device].contexts -= 1)
+    }
+
+    pub(super) fn create_pd_object(&mut self, pd: Pd, context: Handle) -> Handle {
+        self.create_struct::<ibv_pd>(
+            (pd, context),
+            &[context],
+            &[word(context), pd.number.into()],
+        )
+    }
+
+    pub(crate) fn ibv_alloc_pd(&mut self, context: Ptr<ibv_context>) -> Result<Handle> {
+        let pd = self
+            .get(context)
+            .map(|device| self.machine.create_pd(device))?;
+        Ok(self.create_pd_object(pd, context.into()))
+    }
+
+    pub(crate) fn ibv_dealloc_pd(&mut self, pd: Ptr<ibv_pd>) -> Result {
+        self.destroy_leaf(pd).map(drop)
+    }
+
+    pub(crate) fn ibv_reg_mr(
+        &mut self,
+        pd: Ptr<ibv_pd>,
+        address: Ptr<c_void>,
+        size: usize,
+        access: c_int,
+    ) -> Result<Handle> {
+        self.ibv_reg_mr_iova2(pd, address, size, address.address() as u64, access as u32)
+    }
+
+    pub(crate) fn ibv_reg_mr_iova2(
+        &mut self,
+        domain: Ptr<ibv_pd>,
+        address: Ptr<c_void>,
+        size: usize,
+        iova: u64,
+        access: u32,
+    ) -> Result<Handle> {
+        let ((pd, context), access, len) = (self.get(domain)?, access as c_int, size as u64);
+        require!(
+            len > 0 && iova.checked_add(len).is_some(),
+            "a region cannot have {len} bytes at {iova:#x}"
+        );
+        let is_written_remotely =
+            access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC) != 0;
+        require!(
+            !is_written_remotely || access & IBV_ACCESS_LOCAL_WRITE != 0,
+            "remote writes need local writes too"
+        );
+        let key = self.machine.create_key(Key {
+            pd,
+            start: iova,
+            len,
+            access,
+            backing: Backing::host(address.register(size)?),
+        });
+        let number = u64::from(key.0);
+        let fields = [
+            word(context),
+            word(domain.into()),
+            address.address() as u64,
+            len,
+            number << 32,
+            number,
+        ];
+        Ok(self.create_struct::<ibv_mr>(key, &[domain.into()], &fields))
+    }
+
+    pub(crate) fn ibv_dereg_mr(&mut self, region: Ptr<ibv_mr>) -> Result {
+        self.destroy_leaf(region)
+            .map(|key| self.machine.keys.remove(key))
+    }
+
+    fn port(&mut self, context: Ptr<ibv_context>, port: u32) -> Result<usize> {
+        require!(port == 1, "the device has only port 1");
+        self.get(context)
+    }
+
+    pub(crate) fn ibv_query_port(
+        &mut self,
+        context: Ptr<ibv_context>,
+        port: u8,
+        out: Ptr<ibv_port_attr>,
+    ) -> Result {
+        /// What the headers of InfiniBand transport, UDP, IPv6 and Ethernet take of a frame.
+        const ROCE_OVERHEAD: usize = 110;
+        self.port(context, port.into())?;
+        let fits = |mtu: &u32| (128 << mtu) + ROCE_OVERHEAD <= self.machine.config.max_frame;
+        out.write(ibv_port_attr {
+            state: IBV_PORT_ACTIVE,
+            max_mtu: IBV_MTU_4096,
+            active_mtu: (IBV_MTU_256..=IBV_MTU_4096)
+                .rfind(fits)
+                .unwrap_or(IBV_MTU_256),
+            gid_tbl_len: GID_TYPES.len() as c_int,
+            max_msg_sz: 1 << 30,
+            pkey_tbl_len: 1,
+            phys_state: PHYSICAL_LINK_UP,
+            link_layer: IBV_LINK_LAYER_ETHERNET,
+            ..ibv_port_attr::default()
+        })
+    }
+
+    fn gid(&mut self, context: Ptr<ibv_context>, port: u32, index: u32) -> Result<ibv_gid_entry> {
+        let [a, b, c, d, e, f] = self
+            .port(context, port)
+            .map(|device| self.machine.nic.devices[device].mac)?;
+        require!(
+            (index as usize) < GID_TYPES.len(),
+            "the GID table has {} entries",
+            GID_TYPES.len()
+        );
+        let gid = ibv_gid {
+            raw: [
+                0xfe,
+                0x80,
+                0,
+                0,
+                0,
+                0,
+                0,
+                0,
+                a ^ 2,
+                b,
+                c,
+                0xff,
+                0xfe,
+                d,
+                e,
+                f,
+            ],
+        };
+        Ok(ibv_gid_entry {
+            gid,
+            gid_index: index,
+            port_num: port,
+            gid_type: GID_TYPES[index as usize],
+            ndev_ifindex: 0,
+        })
+    }
+
+    pub(crate) fn ibv_query_gid(
+        &mut self,
+        context: Ptr<ibv_context>,
+        port: u8,
+        index: c_int,
+        out: Ptr<ibv_gid>,
+    ) -> Result {
+        out.write(self.gid(context, port.into(), index as u32)?.gid)
+    }
+
+    pub(crate) fn _ibv_query_gid_ex(
+        &mut self,
+        context: Ptr<ibv_context>,
+        port: u32,
+        index: u32,
+        out: Ptr<ibv_gid_entry>,
+        flags: u32,
+        size: usize,
+    ) -> Result {
+        require!(
+            flags == 0 && size >= size_of::<ibv_gid_entry>(),
+            "the flags must be 0, and the entry whole"
+        );
+        out.write(self.gid(context, port, index)?)
+    }
+}

@@ -1,0 +1,156 @@
+//! Accesses from outside the threads: by the NIC, the host and the loader.
+
+use super::{Arrival, Line, Memory, Unpublished, pieces};
+use crate::report::Site;
+
+/// The first address of an access that no allocation holds.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Unmapped(pub(crate) u64);
+
+/// What a read came across.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Observed {
+    pub(crate) unpublished: Option<Unpublished>,
+    /// The first byte that nothing has written.
+    pub(crate) undefined: Option<u64>,
+    /// The timestamp of the received frame that the bytes are.
+    pub(crate) received: Option<u64>,
+    /// The timestamp of the frame that a thread was working on when it stored them.
+    pub(crate) derived: Option<u64>,
+}
+
+impl Memory {
+    /// Reads what has been published.
+    pub(crate) fn read(&mut self, address: u64, out: &mut [u8]) -> Result<Observed, Unmapped> {
+        let mut observed = Observed::default();
+        for piece in pieces(address, out.len()) {
+            let id = self.touch(piece.address).ok_or(Unmapped(piece.address))?;
+            let line = self.line(id);
+            copy(
+                &mut out[piece.in_buffer()],
+                &self.visibility.published(line)[piece.in_line()],
+            );
+            let (dirty, undefined) = (line.dirty & piece.mask(), !line.defined & piece.mask());
+            if dirty != 0 {
+                let store = Unpublished {
+                    address: piece.first_of(dirty),
+                    site: line.writer,
+                };
+                observed.unpublished.get_or_insert(store);
+            }
+            if undefined != 0 {
+                observed.undefined.get_or_insert(piece.first_of(undefined));
+            }
+            let stamp = if line.holds_frame {
+                &mut observed.received
+            } else {
+                &mut observed.derived
+            };
+            *stamp = stamp.or(line.stamp);
+        }
+        Ok(observed)
+    }
+
+    /// The published bytes of a ring entry or a record, which lie in one line of a live block.
+    #[inline]
+    pub(crate) fn read_entry<const N: usize>(&mut self, address: u64) -> [u8; N] {
+        let id = self
+            .touch(address)
+            .expect("a queue's memory is not freed before the queue");
+        let offset = (address % super::LINE) as usize;
+        let mut entry = [0; N];
+        entry.copy_from_slice(&self.visibility.published(self.line(id))[offset..offset + N]);
+        entry
+    }
+
+    /// Writes, and returns an unpublished store that was overwritten.
+    pub(crate) fn write(
+        &mut self,
+        address: u64,
+        bytes: &[u8],
+    ) -> Result<Option<Unpublished>, Unmapped> {
+        self.write_lines(address, bytes, |line| {
+            (line.arrival, line.stamp) = (None, None)
+        })
+    }
+
+    pub(crate) fn write_cqe(
+        &mut self,
+        address: u64,
+        cqe: &[u8],
+        arrival: Arrival,
+    ) -> Option<Unpublished> {
+        let mark = |line: &mut Line| {
+            (line.arrival, line.holds_cqe, line.holds_frame) = (Some(arrival), true, false);
+        };
+        self.write_lines(address, cqe, mark)
+            .expect("a CQ's ring is not freed before the CQ")
+    }
+
+    pub(crate) fn write_frame(
+        &mut self,
+        address: u64,
+        bytes: &[u8],
+        arrival: Option<Arrival>,
+        stamp: u64,
+    ) -> Result<Option<Unpublished>, Unmapped> {
+        self.write_lines(address, bytes, |line| {
+            (line.arrival, line.holds_cqe, line.holds_frame) = (arrival, false, true);
+            line.stamp = Some(stamp);
+        })
+    }
+
+    #[inline]
+    fn write_lines(
+        &mut self,
+        address: u64,
+        bytes: &[u8],
+        mark: impl Fn(&mut Line),
+    ) -> Result<Option<Unpublished>, Unmapped> {
+        let mut overwritten = None;
+        for piece in pieces(address, bytes.len()) {
+            let id = self.touch(piece.address).ok_or(Unmapped(piece.address))?;
+            let line = &mut self.lines[id.index()];
+            let bytes = &bytes[piece.in_buffer()];
+            copy(&mut line.data[piece.in_line()], bytes);
+            if let Some(published) = self.visibility.published_mut(line) {
+                published[piece.in_line()].copy_from_slice(bytes);
+                let dirty = line.dirty & piece.mask();
+                if dirty != 0 {
+                    overwritten.get_or_insert(Unpublished {
+                        address: piece.first_of(dirty),
+                        site: line.writer,
+                    });
+                    line.dirty &= !dirty;
+                }
+            }
+            line.defined |= piece.mask();
+            if line.dirty == 0 {
+                line.writer = Site::default();
+            }
+            mark(line);
+        }
+        Ok(overwritten)
+    }
+
+    /// The first line in which threads no longer see `bytes`, and the last store to it.
+    pub(crate) fn first_change(&self, address: u64, bytes: &[u8]) -> Option<(u64, Site)> {
+        pieces(address, bytes.len()).find_map(|piece| {
+            let line = self.line(self.find(piece.address));
+            (line.data[piece.in_line()] != bytes[piece.in_buffer()])
+                .then_some((piece.address, line.writer))
+        })
+    }
+}
+
+/// Copies within a line. Most pieces are whole lines, and those need no call.
+#[inline(always)]
+fn copy(to: &mut [u8], from: &[u8]) {
+    match (
+        to.first_chunk_mut::<{ super::LINE as usize }>(),
+        from.first_chunk(),
+    ) {
+        (Some(to), Some(from)) => *to = *from,
+        _ => to.copy_from_slice(from),
+    }
+}

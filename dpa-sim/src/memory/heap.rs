@@ -1,0 +1,106 @@
+//! The heap's allocator.
+
+use std::ops::Range;
+
+use super::{HEAP, Kind, LINE, Memory, Span};
+
+/// The gap after each block, in which an overrun faults.
+const RED_ZONE: u64 = 256;
+/// The firmware gives heap in steps of this size.
+const GROWTH: u64 = 8 << 20;
+const REMEMBERED_FREES: usize = 256;
+
+/// Who must free an allocation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Owner {
+    /// The library or the RTOS.
+    System,
+    /// The host program.
+    Caller,
+}
+
+#[derive(Default)]
+pub(super) struct Heap {
+    /// Where the next search starts. Going round the heap keeps a freed block unused for long.
+    cursor: u64,
+    used: u64,
+    peak: u64,
+}
+
+impl Memory {
+    pub(crate) fn allocate(&mut self, size: u64, owner: Owner) -> Option<u64> {
+        let len = size
+            .checked_next_multiple_of(LINE)
+            .filter(|&len| len < HEAP.end - HEAP.start)?;
+        let start = self
+            .find_gap(self.heap.cursor, len)
+            .or_else(|| self.find_gap(0, len))?;
+        self.spans.insert(
+            start,
+            Span {
+                len,
+                kind: Kind::Heap,
+                fill: None,
+                owner,
+            },
+        );
+        self.heap.cursor = start + len + RED_ZONE;
+        self.heap.used += len;
+        self.heap.peak = self.heap.peak.max(self.heap.used);
+        Some(start)
+    }
+
+    fn find_gap(&self, from: u64, len: u64) -> Option<u64> {
+        // An odd number of lines in, since blocks are promised no alignment above 64.
+        let mut start = from.max(HEAP.start + RED_ZONE + LINE);
+        for (&next, span) in self.spans.range(start.min(HEAP.end)..HEAP.end) {
+            if start + len + RED_ZONE <= next {
+                break;
+            }
+            start = next + span.len + RED_ZONE;
+        }
+        (start + len + RED_ZONE <= HEAP.end).then_some(start)
+    }
+
+    /// The block that the host program was given at `start`.
+    pub(crate) fn block(&self, start: u64) -> Option<Range<u64>> {
+        let span = self
+            .spans
+            .get(&start)
+            .filter(|span| span.owner == Owner::Caller)?;
+        Some(start..start + span.len)
+    }
+
+    pub(crate) fn free(&mut self, start: u64) {
+        if let Some(span) = self.spans.get(&start) {
+            self.heap.used -= span.len;
+            self.recently_freed.truncate(REMEMBERED_FREES - 1);
+            self.recently_freed.push_front(start..start + span.len);
+            self.unmap(start);
+        }
+    }
+
+    /// Sets a whole block that nothing has touched, at no cost. Returns whether these bytes are one.
+    pub(crate) fn fill_untouched(&mut self, start: u64, len: u64, byte: u8) -> bool {
+        let mut lines = (start..start + len).step_by(LINE as usize);
+        let is_untouched = lines.all(|address| self.find(address) == super::LineId::ABSENT);
+        let block = self
+            .spans
+            .get_mut(&start)
+            .filter(|span| is_untouched && span.len == len);
+        block.map(|span| span.fill = Some(byte)).is_some()
+    }
+
+    /// The sizes of the blocks that the host program holds.
+    pub(crate) fn caller_blocks(&self) -> impl Iterator<Item = u64> {
+        self.spans
+            .values()
+            .filter(|span| span.owner == Owner::Caller)
+            .map(|span| span.len)
+    }
+
+    /// How much heap the firmware has given.
+    pub(crate) fn heap_granted(&self) -> u64 {
+        self.heap.peak.max(1).next_multiple_of(GROWTH)
+    }
+}

@@ -1,0 +1,150 @@
+//! When threads and the NIC see each other's writes.
+//!
+//! Threads see each other's stores at once. The NIC and the host see them after `fence w,w`, and
+//! until then read the bytes that were there before. In the other direction, what the NIC writes
+//! may be read once a thread has loaded the ownership byte of its CQE and then run `fence r,r`.
+
+use super::{Arrival, Kind, LINE, Line, LineId, Memory, byte_mask, pieces};
+use crate::report::Site;
+
+/// The completions of one CQ, which become readable in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stream(std::num::NonZeroU32);
+
+/// A store that no fence has published.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Unpublished {
+    pub(crate) address: u64,
+    pub(crate) site: Site,
+}
+
+#[derive(Default)]
+pub(super) struct Visibility {
+    published: Vec<[u8; LINE as usize]>,
+    spare: Vec<u32>,
+    /// For each stream, the last completion that may be read.
+    acquired: Vec<u64>,
+    completions: u64,
+}
+
+impl Visibility {
+    #[inline]
+    pub(super) fn published<'a>(&'a self, line: &'a Line) -> &'a [u8; LINE as usize] {
+        line.published
+            .map_or(&line.data, |index| &self.published[index as usize])
+    }
+
+    pub(super) fn published_mut(&mut self, line: &Line) -> Option<&mut [u8; LINE as usize]> {
+        line.published
+            .map(|index| &mut self.published[index as usize])
+    }
+}
+
+impl Stream {
+    fn index(self) -> usize {
+        self.0.get() as usize - 1
+    }
+}
+
+impl Memory {
+    /// Stores to the heap. Returns whether the thread must add the line to those it will publish.
+    ///
+    /// `stamp` is that of the frame that the thread is working on.
+    #[inline(always)]
+    pub(crate) fn store_unpublished<const N: usize>(
+        &mut self,
+        id: LineId,
+        offset: usize,
+        value: u64,
+        site: Site,
+        stamp: Option<u64>,
+    ) -> bool {
+        let line = &mut self.lines[id.index()];
+        let is_new = line.published.is_none() || line.writer.thread != site.thread;
+        if line.published.is_none() {
+            let Visibility {
+                published, spare, ..
+            } = &mut self.visibility;
+            let index = spare.pop().unwrap_or(published.len() as u32);
+            match published.get_mut(index as usize) {
+                Some(copy) => *copy = line.data,
+                None => published.push(line.data),
+            }
+            line.published = Some(index);
+            if !line.holds_frame {
+                line.stamp = stamp;
+            }
+        }
+        line.set::<N>(offset, value);
+        line.dirty |= byte_mask(offset, N);
+        line.writer = site;
+        is_new
+    }
+
+    #[inline]
+    pub(crate) fn publish(&mut self, id: LineId) {
+        let line = &mut self.lines[id.index()];
+        line.dirty = 0;
+        self.visibility.spare.extend(line.published.take());
+    }
+
+    /// An unpublished store to these bytes.
+    pub(crate) fn unpublished_in(&self, address: u64, len: usize) -> Option<Unpublished> {
+        pieces(address, len).find_map(|piece| {
+            let line = self.line(self.find(piece.address));
+            let dirty = line.dirty & piece.mask();
+            (dirty != 0).then(|| Unpublished {
+                address: piece.first_of(dirty),
+                site: line.writer,
+            })
+        })
+    }
+
+    /// The same, for a thread that has stored only to `lines`. It is quick when those are few.
+    pub(crate) fn unpublished_among(
+        &self,
+        lines: &[LineId],
+        address: u64,
+        len: usize,
+    ) -> Option<Unpublished> {
+        let reaches = |&id: &LineId| {
+            (self.line(id).address + LINE - 1).wrapping_sub(address) < len as u64 + LINE - 1
+        };
+        let may_overlap = lines.len() > len / LINE as usize || lines.iter().any(reaches);
+        may_overlap
+            .then(|| self.unpublished_in(address, len))
+            .flatten()
+    }
+
+    /// Makes stores to the line of `address` stop the hart, so that they can be checked.
+    pub(crate) fn watch_record(&mut self, address: u64) {
+        if let Some(id) = self.touch(address) {
+            self.line_mut(id).kind = Kind::Record;
+        }
+    }
+
+    pub(crate) fn open_stream(&mut self) -> Stream {
+        let earlier = self.visibility.acquired.len() as u32;
+        self.visibility.acquired.push(0);
+        Stream(std::num::NonZeroU32::MIN.saturating_add(earlier))
+    }
+
+    pub(crate) fn next_arrival(&mut self, stream: Stream) -> Arrival {
+        self.visibility.completions += 1;
+        Arrival {
+            stream,
+            order: self.visibility.completions,
+        }
+    }
+
+    /// Makes `arrival`, and all before it in its stream, readable.
+    pub(crate) fn acquire(&mut self, arrival: Arrival) {
+        let acquired = &mut self.visibility.acquired[arrival.stream.index()];
+        *acquired = arrival.order.max(*acquired);
+    }
+
+    #[inline]
+    pub(crate) fn is_acquired(&self, arrival: Arrival) -> bool {
+        arrival.order <= self.visibility.acquired[arrival.stream.index()]
+    }
+}

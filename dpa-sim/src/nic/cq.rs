@@ -1,0 +1,363 @@
+//! Completion queues: writing entries, compressing them, and raising events.
+
+use std::cmp::Reverse;
+
+use super::cqe::{self, Cqe, MiniFormat, Received};
+use super::{MAX_LOG_DEPTH, QueueName, Recorded, Ring};
+use crate::clock;
+use crate::finding::Code;
+use crate::machine::Machine;
+use crate::memory::{Arrival, Stream};
+use crate::refusal::{Result, require};
+use crate::report::{Report, Site};
+use crate::rtos::{ProcessId, ThreadId};
+
+/// Consumer indices have 24 bits.
+const INDEX_MASK: u32 = 0xff_ffff;
+const MAX_PERIOD: u16 = 4095;
+const MINIS_PER_ARRAY: usize = 7;
+
+slotmap::new_key_type! {
+    pub(crate) struct CqId;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Arming {
+    Unarmed,
+    Armed,
+    Always,
+}
+
+/// How long an event is held back. A period of zero holds none back, and a count of zero is no limit.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Moderation {
+    pub(crate) max_count: u16,
+    /// In microseconds.
+    pub(crate) period: u16,
+    /// Whether the period runs from the first completion (1) or from the last event (0).
+    pub(crate) mode: u16,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct CqSpec {
+    pub(crate) process: ProcessId,
+    pub(crate) device: usize,
+    pub(crate) ring: Ring,
+    pub(crate) record: u64,
+    pub(crate) thread: Option<ThreadId>,
+    pub(crate) compression: Option<MiniFormat>,
+    pub(crate) is_collapsed: bool,
+    pub(crate) ignores_overrun: bool,
+}
+
+pub(crate) struct Cq {
+    pub(crate) spec: CqSpec,
+    pub(crate) number: u32,
+    pub(crate) moderation: Moderation,
+    pub(super) arming: Arming,
+    /// How many completions have been written.
+    pub(super) produced: u32,
+    stream: Stream,
+    /// Completions since the last event or arm.
+    unannounced: u32,
+    last_event: u64,
+    due: Option<u64>,
+    /// The last completion, if a mini may follow it.
+    previous: Option<Received>,
+    array: Array,
+    /// Whether it is among those that the wire waits for.
+    pub(super) is_awaited: bool,
+    pub(super) was_found_unarmed: bool,
+}
+
+/// The minis that have been produced and not yet written.
+#[derive(Default)]
+struct Array {
+    minis: Vec<[u8; 8]>,
+    last: Option<Arrival>,
+}
+
+impl Moderation {
+    fn check(self) -> Result<Self> {
+        require!(
+            self.period <= MAX_PERIOD,
+            "a moderation period is at most {MAX_PERIOD} microseconds"
+        );
+        require!(self.mode <= 1, "the moderation mode is 0 or 1");
+        Ok(self)
+    }
+}
+
+impl Cq {
+    pub(super) fn name(&self) -> QueueName {
+        QueueName::Cq(self.number)
+    }
+
+    /// How many completions lie beyond a consumer index.
+    pub(super) fn ahead_of(&self, index: u32) -> u32 {
+        self.produced.wrapping_sub(index) & INDEX_MASK
+    }
+
+    pub(super) fn has_timer(&self) -> bool {
+        self.due.is_some()
+    }
+
+    pub(super) fn may_overrun(&self) -> bool {
+        self.spec.ignores_overrun || self.spec.is_collapsed
+    }
+
+    /// A finding on this queue and its thread.
+    pub(super) fn report(&self, code: Code, message: String) -> Report {
+        Report::new(code, message)
+            .process(self.spec.process)
+            .thread(self.spec.thread)
+            .queue(self.name())
+    }
+
+    pub(super) fn bad_index(&self, what: &str, index: u32) -> Report {
+        let (produced, depth) = (self.produced & INDEX_MASK, self.spec.ring.depth());
+        let message = format!(
+            "{what} has consumer index {}, and the NIC is at {produced} in a ring of {depth}",
+            index & INDEX_MASK
+        );
+        self.report(Code::BadConsumerIndex, message)
+    }
+}
+
+impl Machine {
+    pub(crate) fn create_cq(
+        &mut self,
+        spec: CqSpec,
+        arming: Arming,
+        moderation: Moderation,
+    ) -> Result<CqId> {
+        let moderation = moderation.check()?;
+        self.check_ring(spec.process, spec.ring, MAX_LOG_DEPTH)?;
+        self.check_record(spec.process, spec.record)?;
+        let numbers = &mut self.nic.devices[spec.device].cqs;
+        let number = self
+            .identifiers
+            .cqs
+            .take(|number| numbers.contains_key(&number));
+        let id = self.nic.cqs.insert(Cq {
+            spec,
+            number,
+            moderation,
+            arming,
+            produced: 0,
+            stream: self.processes[spec.process].memory.open_stream(),
+            unannounced: 0,
+            last_event: self.now,
+            due: None,
+            previous: None,
+            array: Array::default(),
+            is_awaited: false,
+            was_found_unarmed: false,
+        });
+        numbers.insert(number, id);
+        self.watch_record(spec.process, spec.record, Recorded::Cq(id));
+        Ok(id)
+    }
+
+    pub(crate) fn destroy_cq(&mut self, id: CqId) {
+        if let Some(Cq { spec, number, .. }) = self.nic.cqs.remove(id) {
+            self.nic.devices[spec.device].cqs.remove(&number);
+            self.nic.records.remove(&(spec.process, spec.record));
+        }
+    }
+
+    pub(crate) fn moderate(&mut self, id: CqId, moderation: Moderation) -> Result {
+        let cq = &mut self.nic.cqs[id];
+        (cq.moderation, cq.due) = (moderation.check()?, None);
+        self.consider_event(id);
+        Ok(())
+    }
+
+    /// Claims a slot for the next completion. Without one, the process is dead.
+    #[inline]
+    pub(super) fn claim_slot(&mut self, id: CqId) -> Option<Arrival> {
+        let CqSpec {
+            process,
+            record,
+            ring,
+            ..
+        } = self.nic.cqs[id].spec;
+        let index = self.read_record(process, record);
+        let cq = &self.nic.cqs[id];
+        let used = cq.ahead_of(index) + cq.array.minis.len() as u32;
+        if used < ring.depth() || cq.may_overrun() {
+            return Some(self.processes[process].memory.next_arrival(cq.stream));
+        }
+        let report = if used > ring.depth() {
+            cq.bad_index("the doorbell record", index)
+        } else {
+            let unpublished = self.processes[process].memory.unpublished_in(record, 4);
+            let hint = if unpublished.is_some() {
+                "; a newer index has been stored and not published"
+            } else {
+                ""
+            };
+            cq.report(
+                Code::CqOverrun,
+                format!("a completion is due, and the record shows all {used} slots in use{hint}"),
+            )
+        };
+        self.report(report);
+        None
+    }
+
+    /// Completes a good receive, as a mini if the CQ allows and the NIC feels like it.
+    #[inline]
+    pub(super) fn complete_receive(&mut self, id: CqId, received: Received, arrival: Arrival) {
+        let cq = &mut self.nic.cqs[id];
+        let Some(format) = cq.spec.compression else {
+            return self.complete(id, received.cqe(None), arrival);
+        };
+        let mini = cq
+            .previous
+            .and_then(|previous| received.mini(&previous, format));
+        if let Some(mini) = mini.filter(|_| !self.rng.one_in(16)) {
+            if cq.array.minis.is_empty() {
+                self.nic.compressing.push(id);
+            }
+            cq.array.minis.push(mini);
+            cq.array.last = Some(arrival);
+            if cq.array.minis.len() == MINIS_PER_ARRAY || self.rng.one_in(10) {
+                self.write_array(id);
+            }
+        } else {
+            self.complete(id, received.cqe(None), arrival);
+        }
+        self.nic.cqs[id].previous = Some(received);
+    }
+
+    /// Writes a plain CQE.
+    #[inline]
+    pub(super) fn complete(&mut self, id: CqId, mut cqe: Cqe, arrival: Arrival) {
+        if self.nic.cqs[id].spec.compression.is_some() {
+            self.write_array(id);
+        }
+        let cq = &mut self.nic.cqs[id];
+        let lap = cq.produced >> cq.spec.ring.log_depth;
+        cqe[63] |= lap as u8 & 1;
+        cqe[62] = if cq.spec.compression.is_some() {
+            lap as u8
+        } else {
+            cqe::signature(&cqe, cq.produced & INDEX_MASK)
+        };
+        cq.previous = None;
+        self.write_entry(id, &cqe, 1, arrival);
+    }
+
+    /// Writes every array that is being filled.
+    pub(super) fn write_arrays(&mut self) {
+        while let Some(id) = self.nic.compressing.pop() {
+            self.write_array(id);
+        }
+    }
+
+    fn write_array(&mut self, id: CqId) {
+        let cq = &mut self.nic.cqs[id];
+        let Some(arrival) = cq.array.last.take() else {
+            return;
+        };
+        let count = cq.array.minis.len();
+        // Nothing is known of the unused minis, the reserved bytes or the two lowest bits.
+        let noise = self.rng.next();
+        let mut entry = [noise as u8; 64];
+        entry[..count * 8].copy_from_slice(cq.array.minis.as_flattened());
+        entry[62] = (cq.produced >> cq.spec.ring.log_depth) as u8;
+        entry[63] = (count as u8 - 1) << 4 | 3 << 2 | (noise >> 8) as u8 & 3;
+        cq.array.minis.clear();
+        self.stats.mini_cqes += count as u64;
+        self.write_entry(id, &entry, count as u32, arrival);
+    }
+
+    #[inline]
+    fn write_entry(&mut self, id: CqId, entry: &Cqe, completions: u32, arrival: Arrival) {
+        let cq = &mut self.nic.cqs[id];
+        let CqSpec {
+            process,
+            ring,
+            is_collapsed,
+            ..
+        } = cq.spec;
+        let address = ring.entry(if is_collapsed { 0 } else { cq.produced });
+        cq.produced = cq.produced.wrapping_add(completions);
+        cq.unannounced = cq.unannounced.saturating_add(completions);
+        self.stats.completions += u64::from(completions);
+        let (name, is_armed) = (cq.name(), cq.arming != Arming::Unarmed);
+        if let Some(store) = self.processes[process]
+            .memory
+            .write_cqe(address, entry, arrival)
+        {
+            self.report_overwritten(process, name, store);
+        }
+        if is_armed {
+            self.consider_event(id);
+        }
+    }
+
+    /// An arm with an index behind the NIC's counts the completions in between as new.
+    pub(super) fn arm(&mut self, site: Site, id: CqId, index: u32) {
+        let cq = &mut self.nic.cqs[id];
+        let waiting = cq.ahead_of(index);
+        if waiting > cq.spec.ring.depth() && !cq.may_overrun() {
+            let report = cq.bad_index("an arm", index).at(site);
+            return self.report(report);
+        }
+        cq.unannounced = waiting;
+        if cq.arming == Arming::Unarmed {
+            cq.arming = Arming::Armed;
+        }
+        self.consider_event(id);
+    }
+
+    /// Raises the event now, or sets the time at which it is due.
+    fn consider_event(&mut self, id: CqId) {
+        let cq = &mut self.nic.cqs[id];
+        if cq.arming == Arming::Unarmed || cq.unannounced == 0 {
+            cq.due = None;
+            return;
+        }
+        let Moderation {
+            max_count,
+            period,
+            mode,
+        } = cq.moderation;
+        let start = if mode == 1 { self.now } else { cq.last_event };
+        let due = cq
+            .due
+            .unwrap_or(start + u64::from(period) * clock::MICROSECOND);
+        if due > self.now && (max_count == 0 || cq.unannounced < max_count.into()) {
+            if cq.due.replace(due).is_none() {
+                self.nic.timers.push(Reverse((due, id)));
+            }
+            return;
+        }
+        (cq.unannounced, cq.last_event, cq.due) = (0, self.now, None);
+        if cq.arming == Arming::Armed {
+            cq.arming = Arming::Unarmed;
+        }
+        if let Some(thread) = cq.spec.thread
+            && !self.wake(thread)
+        {
+            let message = "the CQ spent its arm on a thread that was not yet runnable".to_owned();
+            self.report(self.nic.cqs[id].report(Code::EventBeforeRun, message));
+        }
+    }
+
+    /// Raises the events that are due, and forgets the timers that have become void.
+    pub(super) fn run_timers(&mut self) {
+        while let Some(&Reverse((time, id))) = self.nic.timers.peek() {
+            let is_live = self.nic.cqs.get(id).is_some_and(|cq| cq.due == Some(time));
+            if is_live && time > self.now {
+                break;
+            }
+            self.nic.timers.pop();
+            if is_live {
+                self.consider_event(id);
+            }
+        }
+    }
+}

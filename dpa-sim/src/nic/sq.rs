@@ -1,0 +1,280 @@
+//! Send queues: from a doorbell to the wire and the completion.
+//!
+//! The NIC may read a WQE and its data at any time between the two. So they are read and checked
+//! at the doorbell, and compared with memory when the send completes.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use super::cqe::{Sent, Syndrome};
+use super::dma::Space;
+use super::frames::Frame;
+use super::{CqId, MAX_LOG_WQ_DEPTH, QueueName, Ring};
+use crate::finding::Code;
+use crate::keys::Pd;
+use crate::machine::Machine;
+use crate::refusal::Result;
+use crate::report::{Report, Site};
+use crate::rtos::ProcessId;
+
+slotmap::new_key_type! {
+    pub(crate) struct SqId;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SqSpec {
+    pub(crate) process: ProcessId,
+    pub(crate) pd: Pd,
+    pub(crate) cq: CqId,
+    pub(crate) ring: Ring,
+    pub(crate) user_index: u32,
+    pub(crate) allows_multi_packet: bool,
+}
+
+pub(crate) struct Sq {
+    pub(crate) spec: SqSpec,
+    pub(crate) number: u32,
+    /// The blocks that have been rung, and those that have completed.
+    rung: u16,
+    completed: u16,
+    /// After one error, the queue is silent.
+    has_failed: bool,
+    /// Whether the program has ever asked for a completion, and so can know when a send is done.
+    is_watched: bool,
+    in_flight: InFlight,
+}
+
+/// The WQEs that have been rung and have not completed.
+#[derive(Default)]
+pub(super) struct InFlight {
+    pub(super) works: VecDeque<Work>,
+    /// The bytes of those WQEs and their frames, which the ranges here index.
+    pub(super) bytes: Vec<u8>,
+    pub(super) sources: Vec<Source>,
+    pub(super) frames: Vec<(Range<usize>, u64)>,
+}
+
+pub(super) struct Work {
+    pub(super) counter: u16,
+    pub(super) blocks: u16,
+    pub(super) opcode: u8,
+    pub(super) is_signalled: bool,
+    pub(super) error: Option<Syndrome>,
+    pub(super) doorbell: Site,
+    pub(super) sources: Range<usize>,
+    pub(super) frames: Range<usize>,
+    pub(super) offloads: Offloads,
+}
+
+/// What the NIC does to a frame on its way out.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Offloads {
+    pub(super) checksums: u8,
+    pub(super) vlan: Option<u16>,
+}
+
+/// Bytes, and where they were read.
+pub(super) struct Source {
+    pub(super) space: Space,
+    pub(super) address: u64,
+    pub(super) bytes: Range<usize>,
+}
+
+impl Sq {
+    pub(super) fn name(&self) -> QueueName {
+        QueueName::Sq(self.number)
+    }
+}
+
+impl Machine {
+    pub(crate) fn create_sq(&mut self, spec: SqSpec) -> Result<SqId> {
+        self.check_ring(spec.process, spec.ring, MAX_LOG_WQ_DEPTH)?;
+        let number = self.take_work_queue_number(spec.pd.device);
+        let in_flight = InFlight::default();
+        let id = self.nic.sqs.insert(Sq {
+            spec,
+            number,
+            rung: 0,
+            completed: 0,
+            has_failed: false,
+            is_watched: false,
+            in_flight,
+        });
+        self.nic.devices[spec.pd.device].sqs.insert(number, id);
+        Ok(id)
+    }
+
+    /// What has been rung still leaves: a card sends in far less time than the host needs to destroy.
+    pub(crate) fn destroy_sq(&mut self, id: SqId) {
+        self.complete_sends(id, usize::MAX);
+        self.nic.sending.retain(|&sending| sending != id);
+        if let Some(Sq { spec, number, .. }) = self.nic.sqs.remove(id) {
+            self.nic.devices[spec.pd.device].sqs.remove(&number);
+        }
+    }
+
+    pub(super) fn post_sends(&mut self, site: Site, id: SqId, producer: u16) {
+        let sq = &mut self.nic.sqs[id];
+        let (spec, number, mut counter) = (sq.spec, sq.number, sq.rung);
+        let (outstanding, depth) = (producer.wrapping_sub(sq.completed), spec.ring.depth());
+        if sq.has_failed {
+            return;
+        } else if u32::from(outstanding) > depth || outstanding < counter.wrapping_sub(sq.completed)
+        {
+            let message = format!(
+                "the doorbell says {producer}, after one that said {counter}; the NIC has completed {} blocks, and the ring holds {depth}",
+                sq.completed
+            );
+            return self.report(
+                Report::new(Code::SqOverrun, message)
+                    .queue(QueueName::Sq(number))
+                    .at(site),
+            );
+        }
+
+        let mut in_flight = std::mem::take(&mut sq.in_flight);
+        let (was_idle, frames_before) = (in_flight.works.is_empty(), in_flight.frames.len());
+        let (mut has_failed, mut is_watched) = (false, sq.is_watched);
+        while counter != producer && !has_failed {
+            let Some(work) = self.read_wqe(site, &spec, number, counter..producer, &mut in_flight)
+            else {
+                break;
+            };
+            counter = counter.wrapping_add(work.blocks);
+            has_failed = work.error.is_some();
+            is_watched |= work.is_signalled;
+            in_flight.works.push_back(work);
+        }
+        self.stats
+            .work(self.threads[site.thread].account)
+            .frames_sent += (in_flight.frames.len() - frames_before) as u64;
+        if was_idle && !in_flight.works.is_empty() {
+            self.nic.sending.push(id);
+        }
+        let sq = &mut self.nic.sqs[id];
+        (sq.in_flight, sq.rung, sq.has_failed, sq.is_watched) =
+            (in_flight, counter, has_failed, is_watched);
+    }
+
+    pub(crate) fn complete_all_sends(&mut self) {
+        self.advance_sends(|_, _| usize::MAX);
+    }
+
+    /// Completes the sends of programs that cannot know when those are done.
+    ///
+    /// NVIDIA's sample is one. It counts on the NIC to send no slower than it receives.
+    pub(super) fn complete_unwatched_sends(&mut self) {
+        self.advance_sends(|_, sq| if sq.is_watched { 0 } else { usize::MAX });
+    }
+
+    /// Completes some of each queue's sends, or all.
+    pub(super) fn complete_some_sends(&mut self) {
+        self.advance_sends(|rng, sq| {
+            if rng.one_in(2) {
+                usize::MAX
+            } else {
+                rng.below(sq.in_flight.works.len() as u64) as usize
+            }
+        });
+    }
+
+    fn advance_sends(&mut self, how_many: impl Fn(&mut crate::rng::Rng, &Sq) -> usize) {
+        let mut sending = std::mem::take(&mut self.nic.sending);
+        sending.retain(|&id| {
+            let sq = &self.nic.sqs[id];
+            // When nobody collects what is sent, the wire pushes back.
+            let is_held = sq.is_watched && !sq.in_flight.frames.is_empty() && self.nic.is_choked();
+            let count = if is_held {
+                0
+            } else {
+                how_many(&mut self.rng, sq)
+            };
+            !self.complete_sends(id, count)
+        });
+        // An error handler may have rung a doorbell in the meantime.
+        sending.append(&mut self.nic.sending);
+        self.nic.sending = sending;
+    }
+
+    /// Completes up to `count` WQEs. Returns whether none is left.
+    fn complete_sends(&mut self, id: SqId, count: usize) -> bool {
+        let sq = &mut self.nic.sqs[id];
+        let (spec, number) = (sq.spec, sq.number);
+        let mut in_flight = std::mem::take(&mut sq.in_flight);
+        let InFlight {
+            works,
+            bytes,
+            sources,
+            frames,
+        } = &mut in_flight;
+        for work in works.drain(..count.min(works.len())) {
+            self.check_unchanged(&spec, number, &work, &sources[work.sources.clone()], bytes);
+            for (range, stamp) in &frames[work.frames.clone()] {
+                let frame = Frame {
+                    bytes: &bytes[range.clone()],
+                    stamp: *stamp,
+                    device: spec.pd.device,
+                };
+                self.transmit(frame, number, work.offloads);
+            }
+            self.nic.sqs[id].completed = work.counter.wrapping_add(work.blocks);
+            if (work.is_signalled || work.error.is_some())
+                && !self.processes[spec.process].is_dead()
+                && let Some(arrival) = self.claim_slot(spec.cq)
+            {
+                let sent = Sent {
+                    sq_number: number,
+                    user_index: spec.user_index,
+                    wqe_counter: work.counter,
+                    wqe_opcode: work.opcode,
+                };
+                self.complete(spec.cq, sent.cqe(self.now, work.error), arrival);
+            }
+        }
+        let is_done = works.is_empty();
+        if is_done {
+            bytes.clear();
+            sources.clear();
+            frames.clear();
+        }
+        self.nic.sqs[id].in_flight = in_flight;
+        self.write_arrays();
+        is_done
+    }
+
+    #[inline]
+    fn check_unchanged(
+        &mut self,
+        spec: &SqSpec,
+        number: u32,
+        work: &Work,
+        sources: &[Source],
+        bytes: &[u8],
+    ) {
+        let mut sources = sources.iter();
+        let change = sources.find_map(|source| {
+            self.first_change(source.space, source.address, &bytes[source.bytes.clone()])
+        });
+        let Some((address, store)) = change else {
+            return;
+        };
+        let what = if address.wrapping_sub(spec.ring.address) < spec.ring.size() {
+            "WQE"
+        } else {
+            "data of WQE"
+        };
+        let by = if store.is_some() {
+            "by a store"
+        } else {
+            "by a received frame, a window or the host"
+        };
+        let message = format!(
+            "the {what} {} was changed near {address:#x}, {by}, before its send had completed",
+            work.counter
+        );
+        let report = Report::new(Code::ChangedInFlight, message)
+            .process(spec.process)
+            .queue(QueueName::Sq(number));
+        self.report(report.after(store.unwrap_or(work.doorbell)));
+    }
+}

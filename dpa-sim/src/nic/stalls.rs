@@ -1,0 +1,87 @@
+//! Saying why work is waiting when nothing runs.
+
+use rustc_hash::FxHashSet;
+
+use super::{Arming, CqId};
+use crate::finding::Code;
+use crate::machine::Machine;
+use crate::rtos::State;
+
+impl Machine {
+    /// Reports the sleeping threads that have completions waiting and no armed CQ at all.
+    ///
+    /// One unarmed CQ is no mistake while another can wake the thread: a send CQ is often left so.
+    pub(crate) fn report_lost_wakeups(&mut self) {
+        let armed = self
+            .nic
+            .cqs
+            .values()
+            .filter(|cq| cq.arming != Arming::Unarmed);
+        let wakeable: FxHashSet<_> = armed.filter_map(|cq| cq.spec.thread).collect();
+        let cqs = self.nic.cqs.iter().filter(|(_, cq)| {
+            cq.spec
+                .thread
+                .is_some_and(|thread| !wakeable.contains(&thread))
+        });
+        for id in cqs.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.report_if_unarmed(id);
+        }
+    }
+
+    /// Reports the frames that wait on a wire or in a CQ, and drops the former.
+    pub(crate) fn report_stalls(&mut self) {
+        let receiving: Vec<_> = self.nic.rqs.values().map(|rq| rq.spec.cq).collect();
+        let unarmed: Vec<_> = receiving
+            .into_iter()
+            .filter(|&cq| self.report_if_unarmed(cq))
+            .collect();
+        for device in 0..self.nic.devices.len() {
+            let device = &mut self.nic.devices[device];
+            let Some(id) = device
+                .blocked_on
+                .take()
+                .filter(|&rq| self.nic.rqs.contains_key(rq))
+            else {
+                continue;
+            };
+            let frames = std::mem::take(&mut device.wire).len() as u64;
+            self.stats.frames_in += frames;
+            self.stats.drops.no_buffer += frames;
+            let spec = self.nic.rqs[id].spec;
+            if !unarmed.contains(&spec.cq) && !self.processes[spec.process].is_dead() {
+                let unpublished = self.processes[spec.process]
+                    .memory
+                    .unpublished_in(spec.record, 4);
+                let hint = if unpublished.is_some() {
+                    "; a newer counter has been stored and not published"
+                } else {
+                    ""
+                };
+                let message =
+                    format!("frames wait on the wire, and the queue has no posted buffer{hint}");
+                self.report(self.rq_report(id, Code::ReceiveStall, message));
+            }
+        }
+    }
+
+    /// Reports a CQ that holds completions, is unarmed, and names a sleeping thread.
+    fn report_if_unarmed(&mut self, id: CqId) -> bool {
+        let spec = self.nic.cqs[id].spec;
+        let index = self.read_record(spec.process, spec.record);
+        let cq = &self.nic.cqs[id];
+        let sleeps = spec
+            .thread
+            .is_some_and(|thread| self.threads[thread].state == State::Asleep);
+        let is_lost =
+            sleeps && cq.arming == Arming::Unarmed && !cq.may_overrun() && cq.ahead_of(index) > 0;
+        if is_lost && !cq.was_found_unarmed {
+            let message = format!(
+                "the thread sleeps with the CQ unarmed, and {} completions wait in it",
+                cq.ahead_of(index)
+            );
+            self.report(cq.report(Code::LostWakeup, message));
+            self.nic.cqs[id].was_found_unarmed = true;
+        }
+        is_lost
+    }
+}

@@ -1,0 +1,289 @@
+//! The way of frames between the wires and the queues, and when the wires offer them.
+
+use flexio_sys::{VPORT_ECPF, VPORT_WIRE};
+
+use super::frames::Frame;
+use super::headers::{CVLAN, Headers, MACS};
+use super::rq::NoBuffer;
+use super::sq::Offloads;
+use super::{CqId, Destination, DomainKind, Fields, Nic, RqId, checksum};
+use crate::clock;
+use crate::config::Side;
+use crate::machine::Machine;
+use crate::rtos::State;
+
+/// How long the wire waits for a busy thread that takes no completion.
+const PATIENCE: u64 = 50 * clock::MILLISECOND;
+/// With this much sent and not collected, nothing more comes in; with eight times as much, nothing
+/// more goes out.
+const SENT_FRAMES: usize = 32_768;
+const SENT_BYTES: usize = 4 << 20;
+
+/// What the wires know of the threads' progress with the frames that they were given.
+#[derive(Default)]
+pub(super) struct Pace {
+    /// The CQs with receives that may not have been consumed.
+    awaited: Vec<CqId>,
+    /// How many completions they held at the last look, and when that last changed.
+    backlog: u64,
+    last_change: u64,
+    /// For how many rounds there has been no backlog.
+    calm_rounds: u32,
+    last_arrival: u64,
+}
+
+impl Nic {
+    pub(crate) fn needs_collecting(&self) -> bool {
+        self.sent.len() >= SENT_FRAMES || self.sent.size() >= SENT_BYTES
+    }
+
+    pub(super) fn is_choked(&self) -> bool {
+        self.sent.len() >= 8 * SENT_FRAMES || self.sent.size() >= 8 * SENT_BYTES
+    }
+
+    pub(crate) fn wires_are_empty(&self) -> bool {
+        self.devices.iter().all(|device| device.wire.is_empty())
+    }
+
+    /// Whether the threads have had time to finish with every frame that they were given.
+    pub(crate) fn is_calm(&self) -> bool {
+        self.pace.calm_rounds >= 2
+    }
+
+    pub(crate) fn last_arrival(&self) -> u64 {
+        self.pace.last_arrival
+    }
+
+    /// Starts the clock by which a wire is found to be stalled.
+    pub(crate) fn expect_arrival(&mut self, now: u64) {
+        self.pace.last_arrival = now;
+    }
+}
+
+impl Machine {
+    /// The NIC's part of a round. Returns whether it did anything.
+    pub(crate) fn nic_round(&mut self) -> bool {
+        let before = (
+            self.stats.frames_in,
+            self.nic.sent.len(),
+            self.nic.sending.len(),
+            self.stats.completions,
+        );
+        let is_idle = self.scheduler.is_idle();
+        self.run_timers();
+        if let Some(temper) = self.temper {
+            // Frames come first, to land on any buffer that was posted too early.
+            if is_idle || self.rng.one_in(temper.arrival_odds) {
+                self.offer_bursts();
+            }
+            if self.scheduler.is_idle() {
+                self.complete_all_sends();
+            } else if self.rng.one_in(temper.completion_odds) {
+                self.complete_some_sends();
+            }
+            self.watch_backlog();
+        } else {
+            self.complete_all_sends();
+            self.watch_backlog();
+            if self.scheduler.is_idle() || self.nic.is_calm() {
+                self.offer_bursts();
+            }
+        }
+        before
+            != (
+                self.stats.frames_in,
+                self.nic.sent.len(),
+                self.nic.sending.len(),
+                self.stats.completions,
+            )
+    }
+
+    #[inline]
+    pub(super) fn await_consumer(&mut self, id: CqId) {
+        if !std::mem::replace(&mut self.nic.cqs[id].is_awaited, true) {
+            self.nic.pace.awaited.push(id);
+        }
+        self.nic.pace.calm_rounds = 0;
+    }
+
+    fn watch_backlog(&mut self) {
+        let mut awaited = std::mem::take(&mut self.nic.pace.awaited);
+        let mut backlog = 0;
+        awaited.retain(|&id| {
+            let Some(spec) = self.nic.cqs.get(id).map(|cq| cq.spec) else {
+                return false;
+            };
+            let index = self.read_record(spec.process, spec.record);
+            let cq = &mut self.nic.cqs[id];
+            let waiting = u64::from(cq.ahead_of(index));
+            let state = spec.thread.map(|thread| self.threads[thread].state);
+            cq.is_awaited = match state {
+                Some(State::Running { .. } | State::Waiting) | None => waiting > 0,
+                Some(State::Asleep) => cq.has_timer(),
+                Some(State::Created | State::Finished) => false,
+            };
+            backlog += if cq.is_awaited { waiting } else { 0 };
+            cq.is_awaited
+        });
+        let pace = &mut self.nic.pace;
+        if backlog != pace.backlog {
+            (pace.backlog, pace.last_change) = (backlog, self.now);
+        }
+        let is_calm =
+            awaited.is_empty() || self.now - pace.last_change.max(pace.last_arrival) > PATIENCE;
+        pace.calm_rounds = if is_calm {
+            pace.calm_rounds.saturating_add(1)
+        } else {
+            0
+        };
+        pace.awaited = awaited;
+    }
+
+    /// Lets each wire offer one burst.
+    pub(super) fn offer_bursts(&mut self) {
+        if self.nic.needs_collecting() {
+            return;
+        }
+        let before = self.stats.frames_in;
+        for device in 0..self.nic.devices.len() {
+            let burst = self.config.burst as u64;
+            let burst = if self.temper.is_some() {
+                1 + self.rng.below(burst)
+            } else {
+                burst
+            };
+            let mut wire = std::mem::take(&mut self.nic.devices[device].wire);
+            let mut blocked_on = None;
+            for _ in 0..burst {
+                let Some(frame) = wire.front() else { break };
+                match self.take_in(frame) {
+                    Ok(()) => {}
+                    Err(_) if self.config.lossy => self.stats.drops.no_buffer += 1,
+                    Err(rq) => {
+                        blocked_on = Some(rq);
+                        break;
+                    }
+                }
+                self.stats.frames_in += 1;
+                wire.pop();
+            }
+            let device = &mut self.nic.devices[device];
+            (device.wire, device.blocked_on) = (wire, blocked_on);
+        }
+        self.write_arrays();
+        if self.stats.frames_in != before {
+            self.nic.pace.last_arrival = self.now;
+            if self.temper.is_some() {
+                self.complete_unwatched_sends();
+            }
+        }
+    }
+
+    /// Steers a frame from the wire. Fails with the queue that has no buffer for it.
+    #[inline]
+    fn take_in(&mut self, frame: Frame<'_>) -> Result<(), RqId> {
+        if frame.bytes.len() > self.config.max_frame {
+            self.stats.drops.oversize += 1;
+            return Ok(());
+        }
+        let headers = Headers::parse(frame.bytes);
+        let fields = Fields::of_frame(frame.bytes, &headers, VPORT_WIRE, 0);
+        // The switch's rules see what comes in, too.
+        match self
+            .nic
+            .steering
+            .route(frame.device, DomainKind::Fdb, &fields)
+        {
+            None | Some((Destination::Vport(VPORT_ECPF), _)) => {
+                return self.steer_to_queue(frame, &headers, &fields);
+            }
+            Some((Destination::Vport(VPORT_WIRE), _)) => self.put_on_wire(frame),
+            Some(_) => self.stats.drops.by_rule += 1,
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn steer_to_queue(
+        &mut self,
+        frame: Frame<'_>,
+        headers: &Headers,
+        fields: &Fields,
+    ) -> Result<(), RqId> {
+        match self
+            .nic
+            .steering
+            .route(frame.device, DomainKind::NicRx, fields)
+        {
+            Some((Destination::Queue(rq), tag)) => self
+                .receive(rq, frame, headers, tag)
+                .map_err(|NoBuffer| rq)?,
+            Some(_) => self.stats.drops.by_rule += 1,
+            None => self.stats.drops.no_rule += 1,
+        }
+        Ok(())
+    }
+
+    /// Sends a frame from the SQ with this number.
+    #[inline]
+    pub(super) fn transmit(&mut self, frame: Frame<'_>, sq_number: u32, offloads: Offloads) {
+        if offloads.checksums == 0 && offloads.vlan.is_none() {
+            return self.send_out(frame, sq_number);
+        }
+        let mut bytes = std::mem::take(&mut self.nic.scratch);
+        frame.bytes.clone_into(&mut bytes);
+        checksum::fill(&mut bytes, offloads.checksums);
+        if let Some(tci) = offloads.vlan.filter(|_| bytes.len() >= MACS) {
+            bytes.splice(
+                MACS..MACS,
+                [CVLAN, tci].into_iter().flat_map(u16::to_be_bytes),
+            );
+        }
+        self.send_out(
+            Frame {
+                bytes: &bytes,
+                ..frame
+            },
+            sq_number,
+        );
+        self.nic.scratch = bytes;
+    }
+
+    fn send_out(&mut self, frame: Frame<'_>, sq_number: u32) {
+        if frame.bytes.len() > self.config.max_frame {
+            self.stats.drops.sent_oversize += 1;
+            return;
+        }
+        let headers = Headers::parse(frame.bytes);
+        let fields = Fields::of_frame(frame.bytes, &headers, VPORT_ECPF, sq_number);
+        let route = |kind| {
+            self.nic
+                .steering
+                .route(frame.device, kind, &fields)
+                .map(|(destination, _)| destination)
+        };
+        let device = &self.nic.devices[frame.device];
+        let destination = route(DomainKind::NicTx).or_else(|| match self.config.side {
+            Side::Arm => route(DomainKind::Fdb),
+            Side::Host if device.contexts > 1 && frame.bytes.starts_with(&device.mac) => {
+                Some(Destination::Vport(VPORT_ECPF))
+            }
+            Side::Host => Some(Destination::Vport(VPORT_WIRE)),
+        });
+        match destination {
+            Some(Destination::Vport(VPORT_WIRE)) => self.put_on_wire(frame),
+            Some(Destination::Vport(VPORT_ECPF)) => {
+                self.stats.drops.no_buffer +=
+                    u64::from(self.steer_to_queue(frame, &headers, &fields).is_err());
+            }
+            Some(_) => self.stats.drops.by_rule += 1,
+            None => self.stats.drops.no_fdb_rule += 1,
+        }
+    }
+
+    #[inline]
+    fn put_on_wire(&mut self, frame: Frame<'_>) {
+        self.stats.frames_out += 1;
+        self.nic.sent.push(frame.bytes, frame.stamp, frame.device);
+    }
+}

@@ -1,0 +1,48 @@
+//! Why a C call fails.
+
+use std::ffi::c_int;
+
+/// A failed call: what the library prints, and what it returns.
+#[derive(Debug)]
+pub(crate) struct Refusal {
+    pub(crate) message: String,
+    /// For rdma-core's functions.
+    pub(crate) errno: c_int,
+    /// For libflexio's.
+    pub(crate) status: c_int,
+}
+
+pub(crate) type Result<T = ()> = std::result::Result<T, Refusal>;
+
+impl Refusal {
+    pub(crate) fn new(message: impl Into<String>) -> Self {
+        let status = -flexio_sys::FLEXIO_STATUS_FAILED;
+        Self {
+            message: message.into(),
+            errno: libc::EINVAL,
+            status,
+        }
+    }
+
+    pub(crate) fn errno(self, errno: c_int) -> Self {
+        Self { errno, ..self }
+    }
+
+    pub(crate) fn status(self, status: c_int) -> Self {
+        Self { status, ..self }
+    }
+}
+
+/// Refuses the call unless the condition holds. An errno may come before the message.
+macro_rules! require {
+    ($condition:expr, $errno:ident, $($message:tt)+) => {{
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::refusal::Refusal::new(format!($($message)+)).errno(libc::$errno));
+        }
+    }};
+    ($condition:expr, $($message:tt)+) => {
+        $crate::refusal::require!($condition, EINVAL, $($message)+)
+    };
+}
+pub(crate) use require;

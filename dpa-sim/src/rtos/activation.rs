@@ -1,0 +1,311 @@
+//! One run of a handler: how it starts, is executed and ends.
+
+use super::{Role, State, ThreadId};
+use crate::bus::{Counters, Event, Outbox, Stop, ThreadBus, Tracing};
+use crate::clock;
+use crate::cpu::{self, Exit, Hart, Operands};
+use crate::finding::Code;
+use crate::machine::Machine;
+use crate::memory::Unpublished;
+use crate::report::{Report, Site};
+
+/// A handler's return address. Nothing is there.
+const RETURN_ADDRESS: u64 = 0x0dea_d000;
+/// An activation of this many instructions may be one that never ends.
+const OLD_AGE: u64 = 1_000_000;
+const ERROR_HANDLER_BUDGET: u64 = 10_000_000;
+
+/// How a handler ends an activation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Ending {
+    Reschedule,
+    Finish,
+    Retrigger,
+}
+
+impl Machine {
+    pub(super) fn begin_activation(&mut self, id: ThreadId, unit: u32) {
+        let garbage = self.garbage();
+        let thread = &mut self.threads[id];
+        let process = &mut self.processes[thread.process];
+        self.stats.count_activation(thread.account, unit);
+        (thread.state, thread.age, thread.taint) = (State::Running { unit }, 0, None);
+
+        let view = &mut thread.view;
+        process.memory.forget(view.stack_reached..view.stack.end);
+        view.stack_reached = view.stack.end;
+        view.outbox = Outbox::new(process.device);
+        view.windows.reset(process.pd);
+
+        let mut regs = [garbage; 32];
+        regs[0] = 0;
+        regs[Hart::RA] = RETURN_ADDRESS;
+        regs[Hart::SP] = view.stack.end;
+        regs[Hart::TP] = thread.context();
+        regs[Hart::A0] = thread.spec.argument;
+        thread.hart = Hart {
+            regs,
+            pc: thread.spec.entry,
+            reservation: None,
+        };
+    }
+
+    /// Runs the thread whose turn it is for a slice, but for no more than `allowed` instructions.
+    pub(crate) fn take_turn(&mut self, slice: u64, allowed: u64) {
+        let id = self.scheduler.running()[0];
+        let thread = &mut self.threads[id];
+        let is_favoured =
+            self.scheduler.elder == Some(id) || matches!(thread.spec.role, Role::Call(_));
+        let share = if is_favoured {
+            self.scheduler.running().len() as u64
+        } else {
+            1
+        };
+        let slice = self
+            .scheduler
+            .unfinished_slice
+            .take()
+            .unwrap_or(slice * share);
+        let limit = clock::nanoseconds(self.config.watchdog).div_ceil(clock::INSTRUCTION);
+        let (budget, age) = (slice.min(allowed).min(limit - thread.age), thread.age);
+        if !self.execute(id, budget) {
+            return;
+        }
+
+        let thread = &mut self.threads[id];
+        if thread.age == limit {
+            return self.report_watchdog(id);
+        } else if thread.age - age < slice {
+            self.scheduler.unfinished_slice = Some(slice - (thread.age - age));
+            return;
+        } else if thread.age >= OLD_AGE {
+            self.scheduler.elder.get_or_insert(id);
+        }
+        if self.scheduler.running().len() > 1 {
+            thread.hart.reservation = None;
+        }
+        self.tidy_dirty_lines(id);
+        self.scheduler.end_turn();
+    }
+
+    /// Threads that take turns at a line list it each time, so one that never fences needs this.
+    fn tidy_dirty_lines(&mut self, id: ThreadId) {
+        let dirty = &mut self.threads[id].view.dirty;
+        if dirty.len() > 1024 && dirty.len() > dirty.capacity() / 4 * 3 {
+            dirty.sort_unstable();
+            dirty.dedup();
+            dirty.reserve(dirty.len());
+        }
+    }
+
+    fn report_watchdog(&mut self, id: ThreadId) {
+        let thread = &self.threads[id];
+        let mut message = format!(
+            "one activation has run for {:?}, or {} instructions",
+            self.config.watchdog, thread.age
+        );
+        if self.scheduler.waiting() > 0 {
+            message += &format!(
+                ", while {} other threads wait for an execution unit",
+                self.scheduler.waiting()
+            );
+        }
+        self.report(Report::new(Code::Watchdog, message).at(Site {
+            thread: id,
+            pc: thread.hart.pc,
+        }));
+    }
+
+    /// What the handler is passed and how it must end are not published, so any ending will do.
+    pub(super) fn run_error_handler(&mut self, id: ThreadId) {
+        self.begin_activation(id, 0);
+        self.execute(id, ERROR_HANDLER_BUDGET);
+        self.threads[id].state = State::Finished;
+    }
+
+    /// Retires `budget` instructions. Returns `false` if the activation ended first.
+    fn execute(&mut self, id: ThreadId, budget: u64) -> bool {
+        let end = self.threads[id].age + budget;
+        loop {
+            let left = end - self.threads[id].age;
+            if left == 0 {
+                return true;
+            }
+            let (exit, event) = match self.threads[id].taint {
+                None => self.run_hart(id, left).0,
+                Some(_) => self.step_tracing(id),
+            };
+            match event {
+                Some((pc, Event::Outbox(register, value))) => {
+                    self.ring(Site { thread: id, pc }, register, value)
+                }
+                Some((pc, Event::Record(address))) => {
+                    self.check_record_store(Site { thread: id, pc }, address)
+                }
+                None => {}
+            }
+            if let Some(ending) = self.handle_exit(id, exit) {
+                self.end_activation(id, ending);
+                return false;
+            } else if !self.threads[id].is_running() {
+                return false;
+            }
+        }
+    }
+
+    /// Also gives the address of the unwritten bytes that a step loaded.
+    fn run_hart(&mut self, id: ThreadId, budget: u64) -> (Stopped, Option<u64>) {
+        let thread = &mut self.threads[id];
+        let process = &mut self.processes[thread.process];
+        let work = self.stats.work(thread.account);
+        let mut bus = ThreadBus {
+            thread: id,
+            view: &mut thread.view,
+            memory: &mut process.memory,
+            keys: &mut self.keys,
+            layout: process.layout,
+            reported: &process.reported,
+            rng: self.temper.is_some().then_some(&mut self.rng),
+            counters: Counters {
+                now: self.now,
+                retired: work.instructions,
+                origin: self.counter_origin,
+            },
+            tracing: Tracing::new(&mut process.traces_started, thread.taint.is_some()),
+            event: None,
+            window_accesses: 0,
+        };
+        let cpu::Outcome { counts, exit } =
+            cpu::run(&mut process.code, &mut thread.hart, &mut bus, budget);
+        work.instructions += counts.instructions;
+        work.loads += counts.loads;
+        work.stores += counts.stores;
+        work.fences += counts.fences;
+        work.window_accesses += bus.window_accesses;
+        thread.age += counts.instructions;
+        self.now += counts.instructions * clock::INSTRUCTION;
+        ((exit, bus.event), bus.tracing.loaded)
+    }
+
+    /// Runs one instruction while unwritten bytes are in registers.
+    #[cold]
+    fn step_tracing(&mut self, id: ThreadId) -> Stopped {
+        let thread = &self.threads[id];
+        let (process, pc, age) = (thread.process, thread.hart.pc, thread.age);
+        let text = &self.processes[process].text;
+        let operands = text
+            .bytes
+            .get(pc.wrapping_sub(text.base) as usize..)
+            .and_then(Operands::of);
+        if let Some(origin) = thread
+            .taint
+            .as_ref()
+            .zip(operands)
+            .and_then(|(taint, next)| taint.decides(next))
+        {
+            let (address, place) = (
+                origin.address,
+                self.processes[process].memory.describe(origin.address),
+            );
+            let message = format!(
+                "a branch or an address depends on {address:#x}, {place}, which nothing has written"
+            );
+            self.report(Report::new(Code::Uninitialised, message).at(Site { thread: id, pc }));
+            self.threads[id].taint = Some(Box::default());
+        }
+
+        let (stopped, loaded) = self.run_hart(id, 1);
+        let thread = &mut self.threads[id];
+        if let Some(done) = operands.filter(|_| thread.age > age) {
+            let memory = &mut self.processes[process].memory;
+            thread
+                .taint
+                .take_if(|taint| !taint.follow(done, loaded, &thread.hart, memory));
+        }
+        stopped
+    }
+
+    fn handle_exit(&mut self, id: ThreadId, exit: Exit<Stop>) -> Option<Ending> {
+        let thread = &mut self.threads[id];
+        let pc = thread.hart.pc;
+        let at = |pc| Site { thread: id, pc };
+        let report = match exit {
+            Exit::Budget | Exit::Paused | Exit::Breakpoint => return None,
+            Exit::Ecall { pc } => return self.system_call(at(pc)),
+            Exit::Bus(Stop::Undefined) => {
+                thread.taint = Some(Box::default());
+                return None;
+            }
+            Exit::Bus(Stop::Finding(report)) => {
+                self.processes[thread.process]
+                    .reported
+                    .insert((report.code, pc));
+                *report
+            }
+            Exit::Ebreak => {
+                Report::new(Code::IllegalInstruction, "the thread reached an `ebreak`").at(at(pc))
+            }
+            Exit::Illegal { word } => Report::new(
+                Code::IllegalInstruction,
+                format!("{word:#010x} is no instruction of the card"),
+            )
+            .at(at(pc)),
+            Exit::BadPc { .. }
+                if pc == RETURN_ADDRESS && matches!(thread.spec.role, Role::ErrorHandler) =>
+            {
+                return Some(Ending::Finish);
+            }
+            Exit::BadPc { from } if pc == RETURN_ADDRESS => {
+                Report::new(Code::HandlerReturned, "the handler returned")
+                    .after(at(from.unwrap_or(thread.spec.entry)))
+            }
+            Exit::BadPc { from } => {
+                let message = format!("the thread jumps to {pc:#x}, where there is no code");
+                Report::new(Code::BadJump, message).at(at(from.unwrap_or(pc)))
+            }
+        };
+        self.report(report);
+        None
+    }
+
+    fn end_activation(&mut self, id: ThreadId, ending: Ending) {
+        let thread = &mut self.threads[id];
+        let reply_key = match &thread.spec.role {
+            Role::Handler => None,
+            Role::Call(call) => Some(call.reply_key),
+            Role::ErrorHandler => return,
+        };
+        if reply_key.is_some() {
+            // NVIDIA's own entry point sleeps with its reply still in the cache.
+            thread.view.windows.write_back(&mut self.keys, reply_key);
+        }
+        if ending != Ending::Retrigger {
+            if let Some(Unpublished { address, site }) = thread.view.windows.first_dirty() {
+                let message = format!(
+                    "the thread sleeps, and its store to host address {address:#x} is not written back"
+                );
+                self.report(Report::new(Code::WindowDirty, message).after(site));
+            }
+            self.check_records_published(id);
+        }
+        self.tidy_dirty_lines(id);
+
+        self.stop_thread(
+            id,
+            if ending == Ending::Finish {
+                State::Finished
+            } else {
+                State::Asleep
+            },
+        );
+        let thread = &mut self.threads[id];
+        if ending == Ending::Retrigger
+            || (ending == Ending::Reschedule && std::mem::take(&mut thread.has_event))
+        {
+            self.request_unit(id);
+        }
+    }
+}
+
+/// Why a hart stopped, and what its last store asks for.
+type Stopped = (Exit<Stop>, Option<(u64, Event)>);

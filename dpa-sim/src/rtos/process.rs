@@ -1,0 +1,362 @@
+//! A device process: its life and death, and the host's copies to and from its heap.
+
+use std::cell::OnceCell;
+use std::io::{PipeReader, PipeWriter, Write};
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::crash::Crash;
+use super::image::{App, Text};
+use super::{Role, State, ThreadId};
+use crate::bus::Layout;
+use crate::cpu::Code;
+use crate::finding;
+use crate::keys::Pd;
+use crate::machine::Machine;
+use crate::memory::{self, Memory, Owner, Unpublished};
+use crate::refusal::{Refusal, Result, require};
+use crate::report::{Report, Site};
+use crate::source::Source;
+
+/// The OS API versions that the firmware takes: from the first, to the major and minor of the second.
+const API_VERSIONS: (u64, u64) = (0x0300_0000, 0x0301_ffff);
+/// The status of `flexio_dev_process_finish`.
+pub(super) const STATUS_FINISHED: u8 = 0x40;
+
+slotmap::new_key_type! {
+    pub(crate) struct ProcessId;
+}
+
+pub(crate) struct Process {
+    pub(crate) app: Arc<App>,
+    pub(crate) device: usize,
+    pub(crate) pd: Pd,
+    pub(crate) memory: Memory,
+    pub(crate) code: Code,
+    pub(crate) text: Text,
+    pub(crate) layout: Layout,
+    /// The ids of its outboxes and windows. The first of each is the default.
+    pub(crate) outboxes: Vec<u16>,
+    pub(crate) windows: Vec<(u16, Pd)>,
+    /// The ids of its UARs, with the device that each is on.
+    pub(crate) uars: Vec<(u32, usize)>,
+    pub(crate) threads_created: u32,
+    pub(crate) debug_token: u64,
+    /// Which places for a stack and a context have been used, and which of them are free again.
+    pub(super) thread_areas: u64,
+    pub(super) spare_thread_areas: Vec<u64>,
+    pub(super) error_handler: Option<ThreadId>,
+    pub(crate) crash: Option<Crash>,
+    /// Becomes readable when the process dies.
+    alarm: Option<(PipeReader, PipeWriter)>,
+    pub(crate) source: OnceCell<Source>,
+    pub(super) reported: FxHashSet<(finding::Code, u64)>,
+    pub(super) traces_started: FxHashMap<u64, u32>,
+}
+
+impl Process {
+    pub(crate) fn is_dead(&self) -> bool {
+        self.crash.is_some()
+    }
+
+    pub(crate) fn status(&self) -> u8 {
+        self.crash.as_ref().map_or(0, |crash| crash.status)
+    }
+
+    pub(crate) fn alarm_fd(&mut self) -> std::io::Result<RawFd> {
+        if let Some((reader, _)) = &self.alarm {
+            return Ok(reader.as_raw_fd());
+        }
+        let fd = self.alarm.insert(std::io::pipe()?).0.as_raw_fd();
+        self.sound_alarm();
+        Ok(fd)
+    }
+
+    fn sound_alarm(&mut self) {
+        if let (Some((_, writer)), Some(crash)) = (&mut self.alarm, &self.crash) {
+            // This is the pipe's only byte, and we hold its other end.
+            let _ = writer.write(&[crash.status]);
+        }
+    }
+}
+
+impl Machine {
+    pub(crate) fn create_process(&mut self, app: Arc<App>, pd: Pd) -> Result<ProcessId> {
+        let ((oldest, current), version) = (API_VERSIONS, app.api_version);
+        require!(
+            version >= oldest && (version >> 16) as u16 <= (current >> 16) as u16,
+            "Application OS version {version:#x} is outside the firmware's range, {oldest:#x} to {current:#x}"
+        );
+        let mut memory = Memory::new(self.garbage());
+        let text = app.load(&mut memory)?;
+        let process = self.processes.insert(Process {
+            app,
+            device: pd.device,
+            pd,
+            memory,
+            code: Code::new(text.base, &text.bytes),
+            text,
+            layout: Layout::new(&mut self.rng),
+            outboxes: Vec::new(),
+            windows: Vec::new(),
+            uars: Vec::new(),
+            threads_created: 0,
+            debug_token: self.rng.next() | 1,
+            thread_areas: 0,
+            spare_thread_areas: Vec::new(),
+            error_handler: None,
+            crash: None,
+            alarm: None,
+            source: OnceCell::new(),
+            reported: FxHashSet::default(),
+            traces_started: FxHashMap::default(),
+        });
+        self.create_outbox(process)?;
+        self.create_window(process, pd)?;
+        Ok(process)
+    }
+
+    /// What is in memory and registers that nothing has written. It is never a valid pointer.
+    pub(super) fn garbage(&mut self) -> u64 {
+        const GENTLE: u64 = 0xa5a5_a5a5_a5a5_a5a5;
+        if self.temper.is_some() {
+            self.rng.next() | 1 << 63
+        } else {
+            GENTLE
+        }
+    }
+
+    pub(crate) fn create_outbox(&mut self, process: ProcessId) -> Result<u16> {
+        let outboxes = &mut self.processes[process].outboxes;
+        require!(
+            outboxes.len() < 1024,
+            "the process has all the outboxes that it may have"
+        );
+        let id = self
+            .identifiers
+            .outboxes
+            .take(|id| outboxes.contains(&(id as u16))) as u16;
+        outboxes.push(id);
+        Ok(id)
+    }
+
+    pub(crate) fn create_window(&mut self, process: ProcessId, pd: Pd) -> Result<u16> {
+        let Process {
+            windows, device, ..
+        } = &mut self.processes[process];
+        require!(
+            pd.device == *device,
+            "a window's protection domain must be on the process's own device"
+        );
+        require!(
+            windows.len() < 1024,
+            "the process has all the windows that it may have"
+        );
+        let id = self
+            .identifiers
+            .windows
+            .take(|id| windows.iter().any(|window| window.0 == id as u16)) as u16;
+        windows.push((id, pd));
+        Ok(id)
+    }
+
+    pub(crate) fn create_uar(&mut self, process: ProcessId, device: usize) -> u32 {
+        let uars = &mut self.processes[process].uars;
+        let id = self
+            .identifiers
+            .uars
+            .take(|id| uars.iter().any(|uar| uar.0 == id));
+        uars.push((id, device));
+        id
+    }
+
+    pub(super) fn threads_of(&self, process: ProcessId) -> Vec<ThreadId> {
+        self.threads
+            .iter()
+            .filter(|(_, thread)| thread.process == process)
+            .map(|(id, _)| id)
+            .collect()
+    }
+
+    /// Returns how many heap blocks the host program had not freed.
+    pub(crate) fn destroy_process(&mut self, process: ProcessId) -> usize {
+        self.threads_of(process)
+            .into_iter()
+            .for_each(|thread| self.destroy_thread(thread));
+        self.processes
+            .remove(process)
+            .map_or(0, |process| process.memory.caller_blocks().count())
+    }
+
+    /// Ends a process. Its threads stay as they are, for a core dump.
+    pub(crate) fn kill(&mut self, id: ProcessId, status: u8, cause: String, culprit: Option<Site>) {
+        let was_dead = self.processes[id].is_dead();
+        let threads = self.threads_of(id);
+        if !was_dead {
+            let crash = self.describe_crash(status, cause, culprit);
+            self.processes[id].crash = Some(crash);
+            self.deaths += 1;
+        }
+        // Stopping one thread must not hand its unit to another of them.
+        self.scheduler
+            .stop_waiting(|thread| threads.contains(&thread));
+        threads
+            .into_iter()
+            .for_each(|thread| self.stop_thread(thread, State::Finished));
+        if !was_dead {
+            if let Some(handler) = self.processes[id]
+                .error_handler
+                .filter(|_| status != STATUS_FINISHED)
+            {
+                self.run_error_handler(handler);
+            }
+            self.processes[id].sound_alarm();
+        }
+    }
+
+    pub(crate) fn set_error_handler(&mut self, process: ProcessId, key: usize) -> Result {
+        require!(
+            self.processes[process].threads_created == 0,
+            "the error handler must be set before any thread exists"
+        );
+        let function = self.processes[process].app.function(key)?;
+        let thread = self.create_thread(
+            process,
+            super::ThreadSpec::new(Role::ErrorHandler, &function),
+        )?;
+        self.processes[process].error_handler = Some(thread);
+        Ok(())
+    }
+
+    pub(crate) fn allocate(
+        &mut self,
+        process: ProcessId,
+        size: usize,
+        owner: Owner,
+    ) -> Result<u64> {
+        require!(size > 0, "cannot allocate 0 bytes");
+        let address = self.processes[process].memory.allocate(size as u64, owner);
+        address.ok_or_else(|| Refusal::new(format!("the heap has no room for {size} bytes")))
+    }
+
+    pub(crate) fn free(&mut self, process: ProcessId, address: u64) -> Result {
+        let memory = &self.processes[process].memory;
+        let Some(block) = memory.block(address) else {
+            let message = format!(
+                "the host frees {address:#x}, which is {}",
+                memory.describe(address)
+            );
+            return Err(self.refuse(finding::Code::BadHandle, message));
+        };
+        if let Some(queue) = self.nic.queue_in(process, block) {
+            let message = format!(
+                "the host frees the block at {address:#x}, which holds the ring or the record of {queue}"
+            );
+            return Err(self.refuse(finding::Code::StillInUse, message));
+        }
+        self.processes[process].memory.free(address);
+        Ok(())
+    }
+
+    /// Fails a call that is also a mistake of the host program.
+    pub(crate) fn refuse(&mut self, code: finding::Code, message: String) -> Refusal {
+        self.report(Report::new(code, &message));
+        Refusal::new(message)
+    }
+
+    /// Checks that the host may copy to or from these bytes.
+    pub(crate) fn check_copy(&mut self, process: ProcessId, address: u64, len: usize) -> Result {
+        let Process { memory, crash, .. } = &self.processes[process];
+        if crash.is_some() {
+            let message = "no response from device: the host copies heap memory of a dead process";
+            Err(self.refuse(finding::Code::DeadProcessCopy, message.to_owned()))
+        } else if !memory::HEAP.contains(&address) || !memory.holds(address, len as u64) {
+            let place = memory.describe(address);
+            let message = format!(
+                "the host copies {len} bytes at {address:#x}, which is {place}; they must lie in one heap block"
+            );
+            Err(self.refuse(finding::Code::BadHandle, message))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn copy_to_heap(
+        &mut self,
+        process: ProcessId,
+        address: u64,
+        bytes: &[u8],
+    ) -> Result {
+        self.check_copy(process, address, bytes.len())?;
+        let overwritten = self.processes[process]
+            .memory
+            .write(address, bytes)
+            .ok()
+            .flatten();
+        self.report_abandoned(process, overwritten, "overwrites");
+        Ok(())
+    }
+
+    pub(crate) fn copy_from_heap(
+        &mut self,
+        process: ProcessId,
+        address: u64,
+        out: &mut [u8],
+    ) -> Result {
+        self.check_copy(process, address, out.len())?;
+        let observed = self.processes[process]
+            .memory
+            .read(address, out)
+            .unwrap_or_default();
+        self.report_abandoned(process, observed.unpublished, "reads the old value of");
+        Ok(())
+    }
+
+    pub(crate) fn fill_heap(
+        &mut self,
+        process: ProcessId,
+        address: u64,
+        len: usize,
+        byte: u8,
+    ) -> Result {
+        const CHUNK: usize = 4096;
+        self.check_copy(process, address, len)?;
+        if !self.processes[process]
+            .memory
+            .fill_untouched(address, len as u64, byte)
+        {
+            for done in (0..len).step_by(CHUNK) {
+                self.copy_to_heap(
+                    process,
+                    address + done as u64,
+                    &[byte; CHUNK][..CHUNK.min(len - done)],
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reports a store that its thread left unpublished. One that is still running may yet fence.
+    fn report_abandoned(&mut self, process: ProcessId, store: Option<Unpublished>, verb: &str) {
+        let is_running = |thread| {
+            self.threads
+                .get(thread)
+                .is_some_and(|thread| thread.is_running())
+        };
+        if let Some(Unpublished { address, site }) =
+            store.filter(|store| !is_running(store.site.thread))
+        {
+            let place = self.processes[process].memory.describe(address);
+            let message = format!(
+                "the host {verb} {address:#x}, {place}, where a thread stored and did not publish"
+            );
+            self.report(
+                Report::new(finding::Code::UnpublishedStore, message)
+                    .process(process)
+                    .after(site),
+            );
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! System calls.
+
+use super::activation::Ending;
+use super::process::STATUS_FINISHED;
+use crate::cpu::Hart;
+use crate::finding::Code;
+use crate::machine::Machine;
+use crate::report::{Report, Site};
+
+const HANDLER_RETURN: u64 = 0;
+const OUTBOX_SET_CFG: u64 = 2;
+const WINDOW_SET_CFG: u64 = 3;
+const EXIT_PROCESS: u64 = 4;
+const OUTBOX_SET_GVMI: u64 = 5;
+const SECOND_WINDOW_SET_CFG: u64 = 7;
+const ACTIVATE_THREAD: u64 = 10;
+const CROSS_DEVICE_DOORBELL: u64 = 11;
+
+/// `t0` to `t6` and `a1` to `a7`, which a call need not keep.
+const CLOBBERED: [usize; 14] = [5, 6, 7, 11, 12, 13, 14, 15, 16, 17, 28, 29, 30, 31];
+const SUCCESS: u64 = 1;
+
+/// What is wrong with a call's arguments.
+type Complaint = String;
+
+impl Machine {
+    pub(super) fn system_call(&mut self, site: Site) -> Option<Ending> {
+        let thread = &self.threads[site.thread];
+        let regs = &thread.hart.regs;
+        let (number, a0, a1, a2) = (
+            regs[Hart::A7],
+            regs[Hart::A0],
+            regs[Hart::A1],
+            regs[Hart::A1 + 1],
+        );
+        let result = match (number, a0) {
+            (HANDLER_RETURN, 0) => return Some(Ending::Reschedule),
+            (HANDLER_RETURN, 1) => return Some(Ending::Finish),
+            (HANDLER_RETURN, 2) => return Some(Ending::Retrigger),
+            (EXIT_PROCESS, _) => {
+                // The host could not tell a status of zero from a live process.
+                let status = Some(a0 as u8)
+                    .filter(|&status| status != 0)
+                    .unwrap_or(STATUS_FINISHED);
+                self.kill(
+                    thread.process,
+                    status,
+                    "the program ended the process".to_owned(),
+                    Some(site),
+                );
+                return None;
+            }
+            (OUTBOX_SET_CFG, _) => self.choose_outbox(site, a0 as u16),
+            (WINDOW_SET_CFG, _) => self.choose_window(site, 0, a0 as u16),
+            (SECOND_WINDOW_SET_CFG, _) => self.choose_window(site, 1, a0 as u16),
+            (OUTBOX_SET_GVMI, _) => self.point_outbox(site, a0 as u16, a1),
+            (ACTIVATE_THREAD, 1) => self.activate(site, a1 as u32),
+            (CROSS_DEVICE_DOORBELL, _) => self
+                .extended_device(site, a0 as u16)
+                .map(|device| self.ring_send(site, device, a1 as u32, a2 as u16)),
+            _ => Err(format!("with {a0:#x} in a0 is none that the simulator has")),
+        };
+        if let Err(complaint) = result {
+            self.report(
+                Report::new(
+                    Code::BadSyscall,
+                    format!("system call {number} {complaint}"),
+                )
+                .at(site),
+            );
+        }
+        let garbage = self.garbage();
+        let thread = &mut self.threads[site.thread];
+        if thread.is_running() {
+            CLOBBERED
+                .iter()
+                .for_each(|&register| thread.hart.regs[register] = garbage);
+            thread.hart.regs[Hart::A0] = SUCCESS;
+        }
+        None
+    }
+
+    fn choose_outbox(&mut self, site: Site, id: u16) -> Result<(), Complaint> {
+        let thread = &mut self.threads[site.thread];
+        let process = &self.processes[thread.process];
+        if !process.outboxes.contains(&id) {
+            return Err(format!(
+                "names outbox {id:#x}, which the process does not have"
+            ));
+        }
+        thread.view.outbox.device = process.device;
+        Ok(())
+    }
+
+    fn choose_window(&mut self, site: Site, entity: usize, id: u16) -> Result<(), Complaint> {
+        let thread = &mut self.threads[site.thread];
+        let window = self.processes[thread.process]
+            .windows
+            .iter()
+            .find(|window| window.0 == id);
+        let &(_, pd) = window
+            .ok_or_else(|| format!("names window {id:#x}, which the process does not have"))?;
+        thread.view.windows.choose(entity, pd);
+        if let Some(store) = thread.view.windows.dirty_through(entity) {
+            let message = format!(
+                "entity {entity} gets a new window while its store to {:#x} is not written back",
+                store.address
+            );
+            self.report(Report::new(Code::WindowUnfenced, message).at(site));
+        }
+        Ok(())
+    }
+
+    fn point_outbox(&mut self, site: Site, device_id: u16, outbox: u64) -> Result<(), Complaint> {
+        if outbox
+            != self.processes[self.threads[site.thread].process]
+                .layout
+                .outbox
+        {
+            return Err(format!(
+                "is given {outbox:#x} in place of the outbox's address"
+            ));
+        }
+        self.threads[site.thread].view.outbox.device = self.extended_device(site, device_id)?;
+        Ok(())
+    }
+
+    /// The device with this id, if the process has a UAR there.
+    fn extended_device(&self, site: Site, id: u16) -> Result<usize, Complaint> {
+        let uars = &self.processes[self.threads[site.thread].process].uars;
+        let device = uars
+            .iter()
+            .map(|uar| uar.1)
+            .find(|&device| self.nic.devices[device].id == id);
+        device.ok_or_else(|| {
+            format!("names device {id:#x}, to which the process has extended no UAR")
+        })
+    }
+
+    fn activate(&mut self, site: Site, activation_id: u32) -> Result<(), Complaint> {
+        let process = self.threads[site.thread].process;
+        let mut threads = self.threads.iter();
+        let target = threads
+            .find(|(_, thread)| thread.process == process && thread.activation_id == activation_id);
+        let (target, _) = target.ok_or_else(|| {
+            format!("names activation id {activation_id:#x}, which no thread of the process has")
+        })?;
+        if !self.wake(target) {
+            let message = format!(
+                "{} is activated before it was made runnable",
+                self.threads[target]
+            );
+            self.report(Report::new(Code::EventBeforeRun, message).at(site));
+        }
+        Ok(())
+    }
+}

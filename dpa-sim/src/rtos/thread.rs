@@ -1,0 +1,265 @@
+//! A thread: making it, and the events that move it from state to state.
+
+use std::fmt;
+
+use super::call::Call;
+use super::{Function, ProcessId, Units};
+use crate::bus::{Taint, View};
+use crate::cpu::Hart;
+use crate::machine::Machine;
+use crate::memory::{self, Kind, Owner};
+use crate::refusal::{Result, require};
+use crate::stats::Account;
+
+const MAX_THREADS: u64 = 16_384;
+/// Each thread has an area of this size, with its stack and its context far apart in it.
+const AREA: u64 = 0x8000;
+const STACK_TOP: u64 = 0x6000;
+const CONTEXT: u64 = 0x7000;
+/// A stack is 8,192 bytes, of which one account says that 8 are taken; and it is 16-aligned.
+const USABLE_STACK: u64 = 8176;
+const METADATA_SIZE: usize = 72;
+
+slotmap::new_key_type! {
+    pub(crate) struct ThreadId;
+}
+
+pub(crate) enum Role {
+    Handler,
+    /// Serves one call from the host.
+    Call(Call),
+    ErrorHandler,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum State {
+    /// Not yet runnable.
+    Created,
+    Asleep,
+    /// Has an event, and no execution unit.
+    Waiting,
+    Running {
+        unit: u32,
+    },
+    Finished,
+}
+
+pub(crate) struct ThreadSpec {
+    pub(crate) role: Role,
+    pub(crate) name: String,
+    pub(crate) entry: u64,
+    pub(crate) argument: u64,
+    pub(crate) local_storage: u64,
+    /// The units that it may run on, if not all.
+    pub(crate) affinity: Option<Units>,
+}
+
+impl ThreadSpec {
+    pub(crate) fn new(role: Role, function: &Function) -> Self {
+        let name = function.name.clone();
+        Self {
+            role,
+            name,
+            entry: function.address,
+            argument: 0,
+            local_storage: 0,
+            affinity: None,
+        }
+    }
+}
+
+pub(crate) struct Thread {
+    pub(crate) process: ProcessId,
+    pub(crate) spec: ThreadSpec,
+    /// Counts from 1 in each process.
+    pub(crate) number: u32,
+    pub(crate) activation_id: u32,
+    pub(crate) account: Account,
+    pub(crate) state: State,
+    /// An event came while it ran.
+    pub(super) has_event: bool,
+    pub(crate) hart: Hart,
+    pub(crate) view: View,
+    pub(super) taint: Option<Box<Taint>>,
+    /// Instructions retired in this activation.
+    pub(super) age: u64,
+    area: u64,
+    metadata: u64,
+}
+
+impl Thread {
+    pub(crate) fn is_running(&self) -> bool {
+        matches!(self.state, State::Running { .. })
+    }
+
+    pub(super) fn context(&self) -> u64 {
+        self.area + CONTEXT
+    }
+}
+
+impl fmt::Display for Thread {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.spec.name.escape_debug();
+        match self.spec.role {
+            Role::Handler => write!(f, "thread {} ({name})", self.number),
+            Role::Call(_) => write!(f, "the call of {name}"),
+            Role::ErrorHandler => write!(f, "the error handler ({name})"),
+        }
+    }
+}
+
+impl Machine {
+    pub(crate) fn create_thread(
+        &mut self,
+        process_id: ProcessId,
+        spec: ThreadSpec,
+    ) -> Result<ThreadId> {
+        let process = &self.processes[process_id];
+        let has_area = !process.spare_thread_areas.is_empty() || process.thread_areas < MAX_THREADS;
+        require!(has_area, "a process has at most {MAX_THREADS} threads");
+        let metadata = self.allocate(process_id, METADATA_SIZE, Owner::System)?;
+        let process = &mut self.processes[process_id];
+        let area = process.spare_thread_areas.pop().unwrap_or_else(|| {
+            process.thread_areas += 1;
+            memory::THREADS.start + (process.thread_areas - 1) * AREA
+        });
+        process.threads_created += 1;
+        let number = process.threads_created;
+        let stack = area + STACK_TOP - USABLE_STACK..area + STACK_TOP;
+        process.memory.map(stack.clone(), Kind::Private, None);
+        process.memory.map(
+            area + CONTEXT..area + CONTEXT + memory::LINE,
+            Kind::Context,
+            Some(0),
+        );
+
+        let mut view = View::default();
+        (view.stack_reached, view.stack) = (stack.end, stack);
+        if let Some(units) = spec.affinity {
+            self.scheduler.note_affinity(units);
+        }
+        let thread = self.threads.insert(Thread {
+            process: process_id,
+            number,
+            activation_id: self.identifiers.activations.take(|_| false),
+            account: match spec.role {
+                Role::Handler => self.stats.open_account(number, &spec.name),
+                Role::Call(_) | Role::ErrorHandler => Account::default(),
+            },
+            spec,
+            state: State::Created,
+            has_event: false,
+            hart: Hart::default(),
+            view,
+            taint: None,
+            age: 0,
+            area,
+            metadata,
+        });
+        self.write_context(thread);
+        Ok(thread)
+    }
+
+    /// Fills the context, as the RTOS does, and the metadata, as the library does.
+    fn write_context(&mut self, thread: ThreadId) {
+        let thread = &self.threads[thread];
+        let process = &mut self.processes[thread.process];
+        let (layout, window) = (process.layout, process.windows[0].0.to_le_bytes());
+        let name = thread.spec.name.as_bytes();
+        let (context, metadata) = (thread.context(), thread.metadata);
+        let fields: [(u64, &[u8]); 13] = [
+            (context + 4, &process.outboxes[0].to_le_bytes()),
+            (context + 6, &window),
+            (context + 8, &layout.outbox.to_le_bytes()),
+            (context + 24, &layout.window_config.to_le_bytes()),
+            (context + 32, &metadata.to_le_bytes()),
+            (context + 45, &[layout.window_config_log_size]),
+            (context + 46, &window),
+            (
+                context + 48,
+                &[layout.window_msbs, layout.window_log_size, 1],
+            ),
+            (metadata, &[0; METADATA_SIZE]),
+            (metadata, &u32::MAX.to_le_bytes()),
+            (metadata + 4, &thread.number.to_le_bytes()),
+            (metadata + 33, &name[..name.len().min(16)]),
+            (metadata + 56, &thread.spec.local_storage.to_le_bytes()),
+        ];
+        for (address, bytes) in fields {
+            process
+                .memory
+                .write(address, bytes)
+                .expect("both blocks were just mapped");
+        }
+    }
+
+    pub(crate) fn destroy_thread(&mut self, id: ThreadId) {
+        self.stop_thread(id, State::Finished);
+        let Some(thread) = self.threads.remove(id) else {
+            return;
+        };
+        let process = &mut self.processes[thread.process];
+        process
+            .memory
+            .unmap(thread.view.stack.start & !(memory::LINE - 1));
+        process.memory.unmap(thread.context());
+        process.memory.free(thread.metadata);
+        process.spare_thread_areas.push(thread.area);
+        if let Role::Call(call) = thread.spec.role {
+            process.memory.free(thread.spec.argument);
+            self.keys.remove(call.reply_key);
+        }
+    }
+
+    /// Makes a thread runnable. It first runs on its next event.
+    pub(crate) fn enable_thread(&mut self, id: ThreadId, argument: u64) -> Result {
+        let thread = &mut self.threads[id];
+        require!(
+            !self.processes[thread.process].is_dead(),
+            "the process has died"
+        );
+        require!(
+            thread.state == State::Created,
+            "{thread} has been run before"
+        );
+        thread.state = State::Asleep;
+        if argument != 0 {
+            thread.spec.argument = argument;
+        }
+        Ok(())
+    }
+
+    /// Gives a thread an event. Returns `false` if it is lost, as the thread is not yet runnable.
+    #[must_use]
+    pub(crate) fn wake(&mut self, id: ThreadId) -> bool {
+        let thread = &mut self.threads[id];
+        match thread.state {
+            State::Created => return false,
+            State::Asleep => self.request_unit(id),
+            State::Running { .. } => thread.has_event = true,
+            State::Waiting | State::Finished => {}
+        }
+        true
+    }
+
+    pub(super) fn request_unit(&mut self, id: ThreadId) {
+        let thread = &mut self.threads[id];
+        thread.state = State::Waiting;
+        if let Some(unit) = self.scheduler.request(id, thread.spec.affinity) {
+            self.begin_activation(id, unit);
+        }
+    }
+
+    /// Takes a thread off its unit, or out of the queue for one.
+    pub(super) fn stop_thread(&mut self, id: ThreadId, state: State) {
+        match std::mem::replace(&mut self.threads[id].state, state) {
+            State::Running { unit } => {
+                if let Some(next) = self.scheduler.release(id, unit) {
+                    self.begin_activation(next, unit);
+                }
+            }
+            State::Waiting => self.scheduler.stop_waiting(|thread| thread == id),
+            State::Created | State::Asleep | State::Finished => {}
+        }
+    }
+}

@@ -1,0 +1,280 @@
+//! What only a simulator can do: feed the wires, step, and say what it saw.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use flexio_sys::Api;
+
+use crate::clock;
+use crate::config::{Config, ConfigError};
+use crate::finding::Finding;
+use crate::library::{Instance, Sabotage};
+use crate::machine::{Halt, Machine};
+use crate::stats::{Live, Stats};
+
+/// What a wire holds. It is a multiple of every usual burst, so that none is cut short.
+const WIRE_FRAMES: usize = 4096;
+const WIRE_BYTES: usize = 8 << 20;
+/// How long a wire waits for a buffer while threads run.
+const STALL_TIME: u64 = clock::SECOND;
+/// The steps in which [`Simulator::settle`] runs.
+const QUANTUM: Duration = Duration::from_millis(10);
+
+/// One simulated card, and the libraries that drive it.
+///
+/// The card runs only inside [`run`](Self::run), [`settle`](Self::settle), and the C calls that wait
+/// for it. Clones are the same card. It lasts until they and all its C objects are gone.
+#[derive(Clone)]
+pub struct Simulator {
+    instance: Arc<Instance>,
+    device_names: Arc<[String]>,
+}
+
+/// How things stand after [`Simulator::run`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Progress {
+    /// Frames are still on a wire or being worked on, or sent frames must be collected.
+    Working,
+    /// The wires are empty and every frame has been dealt with, but threads still run.
+    Drained,
+    /// The wires are empty and nothing runs.
+    Idle,
+    /// A wire waits for a buffer, and no thread is about to post one.
+    Stalled,
+    /// A device process has died.
+    Died,
+}
+
+/// A frame that the card put on a wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SentFrame<'a> {
+    /// The frame, without its FCS.
+    pub bytes: &'a [u8],
+    /// That of the received frame that it came from, or else the virtual time of its doorbell.
+    pub timestamp: Duration,
+    /// The index of the device that sent it.
+    pub device: usize,
+}
+
+/// A wire holds all that it can. Run the simulator, and offer the frame again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the simulated wire is full")]
+#[non_exhaustive]
+pub struct WireFull;
+
+impl Simulator {
+    /// Makes a card, whose devices `ibv_get_device_list` lists from now on.
+    pub fn new(config: Config) -> Result<Self, ConfigError> {
+        config.check()?;
+        let instance = Instance::new(config);
+        instance.make_current();
+        let device_names = instance
+            .lock()
+            .device_names
+            .iter()
+            .map(|name| name.to_string_lossy().into_owned())
+            .collect();
+        Ok(Self {
+            instance,
+            device_names,
+        })
+    }
+
+    /// The C functions. All simulators share them: a call finds its card by its handles.
+    ///
+    /// A call that has no handle, such as `flexio_app_create`, counts for the simulator that the
+    /// calling thread last made, used, or asked for this table.
+    pub fn api(&self) -> Api {
+        self.instance.make_current();
+        crate::capi::api()
+    }
+
+    /// The name of the first device.
+    pub fn device_name(&self) -> &str {
+        &self.device_names[0]
+    }
+
+    /// The names of all devices, by index.
+    pub fn device_names(&self) -> &[String] {
+        &self.device_names
+    }
+
+    /// A device's own MAC address.
+    ///
+    /// # Panics
+    /// If there is no such device.
+    pub fn mac(&self, device: usize) -> [u8; 6] {
+        self.with(|machine| machine.nic.devices[device].mac)
+    }
+
+    /// Gives findings and crash data their source lines, from the image before it was stripped.
+    pub fn add_debug_info(&self, elf: &[u8]) {
+        self.with(|machine| machine.add_debug_image(elf));
+    }
+
+    /// Puts a frame on the wire to a device. A CQE reports `timestamp` in nanoseconds.
+    ///
+    /// # Panics
+    /// If there is no such device.
+    pub fn offer(&self, device: usize, frame: &[u8], timestamp: Duration) -> Result<(), WireFull> {
+        self.with(|machine| {
+            if machine.nic.wires_are_empty() {
+                machine.nic.expect_arrival(machine.now);
+            }
+            let wire = &mut machine.nic.devices[device].wire;
+            if wire.len() >= WIRE_FRAMES || wire.size() >= WIRE_BYTES {
+                return Err(WireFull);
+            }
+            wire.push(frame, clock::nanoseconds(timestamp), device);
+            Ok(())
+        })
+    }
+
+    /// Runs for at most `quantum` of virtual time, in which an instruction takes 50 ns.
+    ///
+    /// It returns early when there is news: the wires have drained, nothing runs, a process has
+    /// died, or there is much to [`collect`](Self::collect).
+    pub fn run(&self, quantum: Duration) -> Progress {
+        self.with(|machine| {
+            let is_drained =
+                |machine: &Machine| machine.nic.wires_are_empty() && machine.nic.is_calm();
+            let (was_drained, deaths) = (is_drained(machine), machine.deaths);
+            let halt = machine.run_until(clock::nanoseconds(quantum), |machine| {
+                let has_drained =
+                    !was_drained && is_drained(machine) && !machine.scheduler.is_idle();
+                has_drained || machine.deaths != deaths || machine.nic.needs_collecting()
+            });
+            if halt == Halt::Idle {
+                machine.report_lost_wakeups();
+            }
+            let has_waited = machine.now - machine.nic.last_arrival() > STALL_TIME;
+            if machine.processes.values().any(|process| process.is_dead()) {
+                Progress::Died
+            } else if machine.nic.needs_collecting() {
+                Progress::Working
+            } else if !machine.nic.wires_are_empty() {
+                if halt == Halt::Idle || has_waited && machine.nic.is_calm() {
+                    Progress::Stalled
+                } else {
+                    Progress::Working
+                }
+            } else if halt == Halt::Idle {
+                Progress::Idle
+            } else if is_drained(machine) && !machine.scheduler.is_idle() {
+                machine.complete_all_sends();
+                Progress::Drained
+            } else {
+                Progress::Working
+            }
+        })
+    }
+
+    /// Hands over the frames that have been sent since the last time, in order.
+    pub fn collect(&self, mut each: impl FnMut(SentFrame<'_>)) {
+        // The callback runs without the lock, so it may use the simulator.
+        let mut sent = self.with(|machine| std::mem::take(&mut machine.nic.sent));
+        while let Some(frame) = sent.front() {
+            each(SentFrame {
+                bytes: frame.bytes,
+                timestamp: Duration::from_nanos(frame.stamp),
+                device: frame.device,
+            });
+            sent.pop();
+        }
+        self.with(|machine| {
+            if machine.nic.sent.is_empty() {
+                machine.nic.sent = sent;
+            }
+        });
+    }
+
+    /// Runs and collects until the frames that were offered have been dealt with, or never will be.
+    ///
+    /// Unless a process died, it ends with [`report_stalls`](Self::report_stalls). The result is
+    /// never [`Progress::Working`].
+    pub fn settle(&self, mut each: impl FnMut(SentFrame<'_>)) -> Progress {
+        loop {
+            let progress = self.run(QUANTUM);
+            self.collect(&mut each);
+            match progress {
+                Progress::Working => continue,
+                Progress::Died => {}
+                Progress::Drained | Progress::Idle | Progress::Stalled => self.report_stalls(),
+            }
+            return progress;
+        }
+    }
+
+    /// Says that no frame should be waiting by now, as one may for a queue that is paused on purpose.
+    ///
+    /// Each receive queue with frames that its thread will not get to becomes a finding. The frames
+    /// on a stalled wire are dropped, and counted as finding no buffer.
+    pub fn report_stalls(&self) {
+        self.with(Machine::report_stalls);
+    }
+
+    /// The virtual time since the simulator was made.
+    pub fn now(&self) -> Duration {
+        Duration::from_nanos(self.with(|machine| machine.now))
+    }
+
+    /// The counts so far.
+    pub fn stats(&self) -> Stats {
+        self.with(|machine| machine.stats.summed())
+    }
+
+    /// The rules that have been broken so far. Each instruction is reported once for each rule.
+    pub fn findings(&self) -> Vec<Finding> {
+        self.with(|machine| machine.findings.clone())
+    }
+
+    /// The latest of the lines that the real libraries would have printed, such as why a call failed.
+    ///
+    /// They also go to the `log` facade.
+    pub fn messages(&self) -> Vec<String> {
+        self.instance.lock().messages.iter().cloned().collect()
+    }
+
+    /// The C objects and heap blocks that exist.
+    pub fn live(&self) -> Live {
+        self.instance.lock().live()
+    }
+
+    /// Lets `successes` more C calls succeed, and makes the one after them fail.
+    ///
+    /// Calls that release something, `wait`, `flexio_err_status_get`, `flexio_log_lvl_set` and
+    /// `ibv_get_device_name` are not counted and never fail.
+    pub fn fail_call_after(&self, successes: usize) {
+        self.instance.make_current();
+        self.instance.lock().sabotage = Sabotage {
+            countdown: Some(successes),
+            victim: None,
+        };
+    }
+
+    /// The function that [`fail_call_after`](Self::fail_call_after) made fail, once it has.
+    pub fn failed_call(&self) -> Option<&'static str> {
+        self.instance.lock().sabotage.victim
+    }
+
+    fn with<R>(&self, action: impl FnOnce(&mut Machine) -> R) -> R {
+        action(&mut self.instance.lock().machine)
+    }
+}
+
+impl Default for Simulator {
+    fn default() -> Self {
+        Self::new(Config::default()).expect("the default settings are in range")
+    }
+}
+
+impl fmt::Debug for Simulator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Simulator")
+            .field("devices", &self.device_names)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,161 @@
+//! What the simulator counts.
+
+use serde::Serialize;
+
+/// Counts since the simulator was made. They are exact, and say nothing of a card's speed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The work of all threads together, calls from the host included.
+    pub total: Work,
+    /// Frames that have left a wire for the card, whether or not they were then dropped.
+    pub frames_in: u64,
+    /// Frames put on a wire.
+    pub frames_out: u64,
+    /// Completions of every kind.
+    pub completions: u64,
+    /// The completions that were written as mini CQEs.
+    pub mini_cqes: u64,
+    /// Frames that the card dropped. Those that a handler chose not to send are not among them.
+    pub drops: Drops,
+    /// Each event handler that there has been, in the order of creation.
+    pub threads: Vec<ThreadStats>,
+}
+
+/// What threads did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Work {
+    /// Retired instructions.
+    pub instructions: u64,
+    /// Loads. An atomic counts as a load and as a store.
+    pub loads: u64,
+    /// Stores.
+    pub stores: u64,
+    /// The loads and stores that went through a window.
+    pub window_accesses: u64,
+    /// Fences.
+    pub fences: u64,
+    /// Send doorbells.
+    pub doorbells: u64,
+    /// Arms of a completion queue.
+    pub arms: u64,
+    /// Runs from the top of a handler.
+    pub activations: u64,
+    /// Frames written to receive buffers. They count for the thread that the CQ names.
+    pub frames_delivered: u64,
+    /// Frames in the WQEs that were rung.
+    pub frames_sent: u64,
+}
+
+/// One event handler's work.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ThreadStats {
+    /// What `flexio_event_handler_get_id` gives.
+    pub id: u32,
+    /// The handler's name, or else that of its function.
+    pub name: String,
+    /// The execution unit that it last ran on.
+    pub unit: Option<u32>,
+    /// What it did.
+    pub work: Work,
+}
+
+/// Dropped frames, by cause.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Drops {
+    /// Arrived, and were longer than the port's limit or the receive buffer.
+    pub oversize: u64,
+    /// Arrived, and matched no receive rule.
+    pub no_rule: u64,
+    /// Arrived, and found no posted buffer.
+    pub no_buffer: u64,
+    /// Arrived for a queue that is in error, or for a dead process.
+    pub queue_error: u64,
+    /// Matched a rule that drops, in either direction.
+    pub by_rule: u64,
+    /// Were sent from the Arm side, and no FDB rule led them anywhere.
+    pub no_fdb_rule: u64,
+    /// Were sent, and were longer than the port's limit.
+    pub sent_oversize: u64,
+}
+
+impl Drops {
+    /// All causes together.
+    pub fn total(&self) -> u64 {
+        let arriving = self.oversize + self.no_rule + self.no_buffer + self.queue_error;
+        arriving + self.by_rule + self.no_fdb_rule + self.sent_oversize
+    }
+}
+
+/// What the host program has made and not yet destroyed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Live {
+    /// The C type of each object, sorted.
+    pub objects: Vec<&'static str>,
+    /// Blocks of device heap, including those that were left in a destroyed process.
+    pub heap_blocks: usize,
+}
+
+impl Live {
+    /// Whether nothing is left.
+    pub fn is_empty(&self) -> bool {
+        self.objects.is_empty() && self.heap_blocks == 0
+    }
+}
+
+impl Work {
+    fn add(&mut self, other: &Self) {
+        self.instructions += other.instructions;
+        self.loads += other.loads;
+        self.stores += other.stores;
+        self.window_accesses += other.window_accesses;
+        self.fences += other.fences;
+        self.doorbells += other.doorbells;
+        self.arms += other.arms;
+        self.activations += other.activations;
+        self.frames_delivered += other.frames_delivered;
+        self.frames_sent += other.frames_sent;
+    }
+}
+
+/// Where a thread's work is counted: its place in [`Stats::threads`], if it is a handler.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Account(Option<usize>);
+
+impl Stats {
+    pub(crate) fn open_account(&mut self, id: u32, name: &str) -> Account {
+        self.threads.push(ThreadStats {
+            id,
+            name: name.to_owned(),
+            ..ThreadStats::default()
+        });
+        Account(Some(self.threads.len() - 1))
+    }
+
+    /// Until [`Self::summed`], `total` holds only the work that is no handler's.
+    pub(crate) fn work(&mut self, account: Account) -> &mut Work {
+        match account.0 {
+            Some(index) => &mut self.threads[index].work,
+            None => &mut self.total,
+        }
+    }
+
+    pub(crate) fn count_activation(&mut self, account: Account, unit: u32) {
+        self.work(account).activations += 1;
+        if let Some(index) = account.0 {
+            self.threads[index].unit = Some(unit);
+        }
+    }
+
+    pub(crate) fn summed(&self) -> Self {
+        let mut stats = self.clone();
+        self.threads
+            .iter()
+            .for_each(|thread| stats.total.add(&thread.work));
+        stats
+    }
+}
