@@ -7,6 +7,7 @@ use dpa_abi::{Plain, descriptor};
 
 use crate::entry::slot::{Exclusive, Shared, Slot};
 use crate::raw::{self, Entity, fence};
+use crate::thread::Thread;
 
 /// Elements in the host's memory. A [`Window`] reaches them.
 #[repr(transparent)]
@@ -141,6 +142,10 @@ impl<T: Plain> Binding<'_, T> {
     #[track_caller]
     pub fn read(&self, start: usize, values: &mut [T]) {
         let source = self.range(start, values.len());
+        // Invalidating may drop lines that are dirty, as edited frames in host memory are.
+        if Thread::current().descriptor().packet_key.0 != 0 {
+            fence::window_write_back();
+        }
         fence::window_invalidate();
         for (index, value) in values.iter_mut().enumerate() {
             // SAFETY: in range of a live binding; any bytes that the host leaves are a valid `T`.

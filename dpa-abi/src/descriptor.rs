@@ -144,7 +144,8 @@ impl Control {
     pub const WRITE_LOCKED: u64 = 6;
 }
 
-impl crate::Plain for Control {
+// SAFETY: it is aligned to 8 and has no padding, so it is a whole number of words.
+unsafe impl crate::Plain for Control {
     const SHAPE: crate::Shape = <[u64; size_of::<Self>() / 8]>::SHAPE;
 }
 

@@ -14,7 +14,8 @@ macro_rules! id {
         #[repr(transparent)]
         pub struct $name(pub $raw);
 
-        impl Plain for $name {
+        // SAFETY: it is transparent.
+        unsafe impl Plain for $name {
             const SHAPE: Shape = <$raw as Plain>::SHAPE;
         }
 

@@ -12,11 +12,18 @@ use crate::manifest::Kind;
 ///
 /// An image records the layout of each such type that it uses, and the host refuses an image whose
 /// layout differs from its own.
+///
+/// # Safety
+///
+/// Use the attribute. The layout on record must be the type's own, aligned to at most 8 bytes: the
+/// host sizes memory by it.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot pass between host and device",
     note = "use fixed-width integers, arrays of them, or a struct marked `#[plain]`"
 )]
-pub trait Plain: FromBytes + IntoBytes + Immutable + Copy + Send + Sync + 'static {
+pub unsafe trait Plain:
+    FromBytes + IntoBytes + Immutable + Copy + Send + Sync + 'static
+{
     #[doc(hidden)]
     const SHAPE: Shape;
 }
@@ -36,14 +43,16 @@ pub type Field = (&'static str, Shape);
 
 macro_rules! scalars {
     ($($type:ty),*) => {$(
-        impl Plain for $type {
+        // SAFETY: the name of an integer, or of `()`, says its size.
+        unsafe impl Plain for $type {
             const SHAPE: Shape = Shape::Scalar(stringify!($type));
         }
     )*};
 }
 scalars!((), u8, u16, u32, u64, i8, i16, i32, i64);
 
-impl<T: Plain, const N: usize> Plain for [T; N] {
+// SAFETY: an array is its elements, with nothing between them.
+unsafe impl<T: Plain, const N: usize> Plain for [T; N] {
     const SHAPE: Shape = Shape::Array(&T::SHAPE, N);
 }
 

@@ -62,12 +62,26 @@ fn check_signature(role: Role, signature: &Signature, mistakes: &mut Mistakes) {
     if !signature.generics.params.is_empty() {
         mistakes.add(&signature.generics, "an entry point cannot be generic");
     }
+    if is_reserved(&signature.ident.unraw().to_string()) {
+        mistakes.add(&signature.ident, "an entry point is exported under its name, and the compiler or libflexio uses this one");
+    }
     if role == Role::Handler && matches!(signature.output, ReturnType::Default) {
         mistakes.add(
             &signature.ident,
             "a handler says what comes next: add `-> Next`",
         );
     }
+}
+
+/// Whether a stub of this name would replace a function that compiled code or libflexio calls.
+fn is_reserved(name: &str) -> bool {
+    const LIBRARY: [&str; 6] = ["memcpy", "memmove", "memset", "memcmp", "bcmp", "strlen"];
+    const FLOAT: [&str; 3] = ["fmod", "fmin", "fmax"];
+    let internal = name.starts_with('_') && name != "__dpa_control";
+    internal
+        || name.starts_with("flexio_")
+        || LIBRARY.contains(&name)
+        || FLOAT.iter().any(|float| name.starts_with(float))
 }
 
 fn stub(role: Role, signature: &Signature, parameters: &[Parameter]) -> TokenStream {
@@ -122,10 +136,10 @@ fn stub(role: Role, signature: &Signature, parameters: &[Parameter]) -> TokenStr
         #[cfg_attr(target_os = "none", unsafe(export_name = #symbol))]
         #[cfg_attr(target_os = "none", unsafe(link_section = concat!(".text.dpa_entry.", #symbol)))]
         #[allow(dead_code)]
-        unsafe extern "C" fn __stub(block: *mut __Block) -> #returns {
-            let body = #rt::body::<#slots, _, _>(#[inline(always)] |__slots| #call);
+        unsafe extern "C" fn __stub(__block: *mut __Block) -> #returns {
+            let __body = #rt::body::<#slots, _, _>(#[inline(always)] |__slots| #call);
             // SAFETY: the host laid `block` out as the manifest above describes it.
-            unsafe { #rt::#run(block, body) }
+            unsafe { #rt::#run(__block, __body) }
         }
     }
 }

@@ -29,6 +29,11 @@ pub(crate) fn expand(abi: &TokenStream, options: TokenStream, item: TokenStream)
         mistakes.add(repr, "`#[plain]` sets the representation itself");
     }
 
+    let field_attributes = record.fields.iter().flat_map(|field| &field.attrs);
+    for cfg in field_attributes.filter(|attribute| attribute.path().is_ident("cfg")) {
+        mistakes.add(cfg, "host and device must see the same fields");
+    }
+
     mistakes.or_else(&record, || {
         let ident = &record.ident;
         let name = ident.unraw().to_string();
@@ -40,6 +45,7 @@ pub(crate) fn expand(abi: &TokenStream, options: TokenStream, item: TokenStream)
             let ty = &field.ty;
             quote_spanned!(ty.span()=> (#name, <#ty as #abi::Plain>::SHAPE))
         });
+        let types = record.fields.iter().map(|field| &field.ty);
         let zerocopy = quote!(#abi::zerocopy);
         let zerocopy_path = zerocopy.to_string().replace(' ', "");
         let zerocopy_path = zerocopy_path.trim_start_matches("::");
@@ -49,8 +55,13 @@ pub(crate) fn expand(abi: &TokenStream, options: TokenStream, item: TokenStream)
             #[repr(C)]
             #record
 
-            impl #abi::Plain for #ident {
-                const SHAPE: #abi::Shape = #abi::Shape::Struct(#name, &[#(#fields),*]);
+            // SAFETY: the shape lists the fields, and the assertion rules out anything else.
+            unsafe impl #abi::Plain for #ident {
+                const SHAPE: #abi::Shape = {
+                    let size = 0 #(+ ::core::mem::size_of::<#types>())*;
+                    ::core::assert!(::core::mem::size_of::<Self>() == size && ::core::mem::align_of::<Self>() <= 8);
+                    #abi::Shape::Struct(#name, &[#(#fields),*])
+                };
             }
         }
     })

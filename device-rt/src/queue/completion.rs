@@ -12,7 +12,8 @@ use crate::thread::Thread;
 /// The completions of queues that the handler drives itself, through [`raw`](crate::raw).
 ///
 /// The runtime frees the entries and arms the queue. Compressed completions come out one by one,
-/// like plain ones.
+/// like plain ones. One activation gets at most half the ring, so a CQ of twice the depth of its
+/// queues cannot overrun.
 ///
 /// ```
 /// use device_rt::{CompletionQueue, Next, event_handler};
@@ -110,7 +111,9 @@ impl Slot for CompletionQueue {
 
     fn start(&mut self, thread: &Thread) {
         self.ring = CompletionRing::new(&self.descriptor);
-        self.budget = thread.descriptor().budget;
+        // Entries are freed only after the handler has returned, but it may repost as it goes.
+        let half = (1 << self.descriptor.log_depth) / 2;
+        self.budget = thread.descriptor().budget.min(half).max(1);
     }
 
     #[inline(always)]

@@ -15,7 +15,7 @@ use crate::entry::slot::Exclusive;
 /// #[event_handler]
 /// fn bridge(from: &mut ReceiveQueue, to: &mut SendQueue) -> Next {
 ///     while let Some(frame) = from.receive_for(to) {
-///         // There is room, so only an empty frame can be refused.
+///         // There is room, so this fails only for a frame that can never be sent.
 ///         let _ = to.forward(frame);
 ///     }
 ///     Next::Sleep

@@ -90,6 +90,7 @@ impl ReceiveRing {
         if count != 0 {
             fence::acquire();
             if self.buffers().in_host_memory != 0 {
+                fence::window_write_back();
                 fence::window_invalidate();
             }
         }

@@ -66,7 +66,7 @@ fn app_calls(api: &'static Api) -> Calls {
 
 fn c_name(name: &str) -> Result<CString> {
     require!(
-        name.len() <= FLEXIO_MAX_NAME_LEN as usize,
+        name.len() <= FLEXIO_MAX_NAME_LEN,
         "the name `{name}` is over 256 bytes long"
     );
     CString::new(name).map_err(|_| Error::Invalid(format!("the name {name:?} holds a NUL")))

@@ -102,7 +102,7 @@ impl CompletionQueue {
             element_type: match config.wakes {
                 Some(_) => FLEXIO_CQ_ELEMENT_TYPE_DPA_THREAD,
                 None => FLEXIO_CQ_ELEMENT_TYPE_NON_DPA_CQ,
-            } as u8,
+            },
             thread: config
                 .wakes
                 .as_ref()

@@ -71,7 +71,7 @@ impl Device {
     /// does not know it.
     pub fn hardware_model(&self) -> Option<u32> {
         let model = self.0.context.get(|api| api.flexio_hw_model_id_get);
-        (model != FLEXIO_HW_MODEL_NA).then_some(model as u32)
+        (model != FLEXIO_HW_MODEL_NA).then_some(model)
     }
 
     /// The function table that it was opened with.

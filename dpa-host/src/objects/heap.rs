@@ -195,7 +195,7 @@ impl<T: Plain> HeapBuffer<T> {
 
     /// Makes a key under which the process's queues can send from the buffer and receive into it.
     pub fn register(&self) -> Result<HeapKey> {
-        self.register_on(&Route::home(self.process()), IBV_ACCESS_LOCAL_WRITE as i32)
+        self.register_on(&Route::home(self.process()), IBV_ACCESS_LOCAL_WRITE)
     }
 
     pub(crate) fn register_on(&self, route: &Route, access: i32) -> Result<HeapKey> {

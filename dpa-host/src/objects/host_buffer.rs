@@ -71,7 +71,7 @@ impl Drop for Memory {
 impl<T: Plain> HostBuffer<T> {
     /// Allocates `len` elements of all zeros, and registers them with the process's device.
     pub fn zeroed(process: &Process, len: usize) -> Result<Self> {
-        Self::with_access(process, len, IBV_ACCESS_LOCAL_WRITE as i32)
+        Self::with_access(process, len, IBV_ACCESS_LOCAL_WRITE)
     }
 
     pub(crate) fn with_access(process: &Process, len: usize, access: i32) -> Result<Self> {
@@ -114,7 +114,7 @@ impl<T: Plain> HostBuffer<T> {
             process,
             memory,
             size / size_of::<T>().max(1),
-            IBV_ACCESS_LOCAL_WRITE as i32,
+            IBV_ACCESS_LOCAL_WRITE,
         )
     }
 

@@ -51,7 +51,7 @@ impl PacketBuffers {
             (start, host.key(), host.keep())
         } else {
             let heap = HeapBuffer::<u8>::uninitialised(route.process(), size)?;
-            let key = heap.register_on(route, flexio_sys::IBV_ACCESS_LOCAL_WRITE as i32)?;
+            let key = heap.register_on(route, flexio_sys::IBV_ACCESS_LOCAL_WRITE)?;
             cq.keep_for_thread([heap.keep()]);
             (heap.address().0, key.id(), Arc::new(key))
         };

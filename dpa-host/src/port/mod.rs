@@ -35,7 +35,8 @@ pub struct PortConfig {
     pub headroom: usize,
     /// Lets the NIC compress receive completions. Off by default.
     pub compression: Option<MiniFormat>,
-    /// Has the NIC take the outer VLAN tag out of received frames. Off by default.
+    /// Has the NIC take the outer VLAN tag out of received frames. Off by default. A compressed
+    /// completion does not say what the tag was.
     pub strip_vlan: bool,
     /// Puts the packet buffers in host memory instead of the DPA's. The handler needs no change,
     /// but gives up its second window.

@@ -23,7 +23,6 @@ pub trait Argument: Sealed {}
 impl<T: Sealed> Argument for T {}
 
 /// The part of [`Argument`] that only this crate can name.
-#[expect(unreachable_pub, reason = "a supertrait of a public trait")]
 pub trait Sealed {
     const NEED: Need;
 
@@ -31,7 +30,6 @@ pub trait Sealed {
 }
 
 /// The contents of one slot, and what must live for as long as the device may use them.
-#[expect(unreachable_pub, reason = "named by a sealed trait")]
 pub struct Supply<'a> {
     pub(crate) process: &'a Process,
     /// `None` in a call.
@@ -125,7 +123,6 @@ pub trait Arguments: List {}
 impl<T: List> Arguments for T {}
 
 /// The part of [`Arguments`] that only this crate can name.
-#[expect(unreachable_pub, reason = "a supertrait of a public trait")]
 pub trait List {
     const NEEDS: &'static [Need];
 

@@ -1,1 +1,6 @@
-//! Device programs written only for the tests.
+//! Device programs written only for the tests, one a file in `src/bin`. This library holds the
+//! types that they share with the tests.
+
+#![no_std]
+
+pub mod calls;

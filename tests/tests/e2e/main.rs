@@ -1,0 +1,6 @@
+//! Device programs, built as a user builds them, run through `dpa-host` on the simulator.
+
+mod calls;
+mod crashes;
+mod reflector;
+mod setup;
