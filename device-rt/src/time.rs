@@ -2,6 +2,8 @@
 //! activation, or on a thread that is pinned to a unit.
 #![cfg_attr(not(target_os = "none"), allow(unused_mut, unused_unsafe))]
 
+pub use dpa_abi::rtos::CYCLES_PER_SECOND;
+
 use crate::raw::dpa_asm;
 
 macro_rules! counters {
@@ -26,6 +28,3 @@ counters! {
     /// Retired instructions.
     instructions = "rdinstret {}";
 }
-
-/// The clock of a BlueField-3's DPA.
-pub const CYCLES_PER_SECOND: u64 = 1_800_000_000;

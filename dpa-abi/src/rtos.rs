@@ -1,6 +1,9 @@
 //! The interface of the DPA's operating system, as of FlexIO 25.01. `docs/hardware.md` gives the
 //! evidence for it.
 
+/// The rate of the cycle counter on a BlueField-3.
+pub const CYCLES_PER_SECOND: u64 = 1_800_000_000;
+
 /// The block that `tp` points to.
 #[derive(Debug)]
 #[repr(C)]

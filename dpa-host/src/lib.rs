@@ -27,6 +27,7 @@
 
 mod crash;
 mod error;
+pub mod logs;
 #[expect(
     unsafe_code,
     reason = "these modules own the C objects; no other calls into C"
@@ -35,6 +36,7 @@ mod objects;
 mod port;
 mod program;
 mod steering;
+pub mod trace;
 
 pub use crash::{Crash, Panic, Status};
 pub use dpa_abi::cqe::MiniFormat;

@@ -59,7 +59,8 @@ macro_rules! arguments {
 }
 
 arguments! {
-    u8, u16, u32, u64, usize: UNSIGNED + Integer = |number| number as u64;
+    u8, u16, u32, usize: UNSIGNED + Integer = |number| number as u64;
+    u64: UNSIGNED + Integer = |number| number;
     CqNumber, QueueNumber, MemoryKey, DeviceAddress: UNSIGNED + Integer = |id| id.0.word();
     i8: I8 + Integer = |number| number as u64;
     i16: I16 + Integer = |number| number as u64;

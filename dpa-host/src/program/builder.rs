@@ -80,8 +80,12 @@ impl ThreadBuilder {
             .open(process, format!("thread {index} ({})", entry.name))?;
         let memory = HeapBuffer::zeroed(process, entry.size)?;
         let handler = EventHandler::new(process, &entry.name, config.affinity)?;
-        handler.keep([memory.keep(), mailbox.clone()]);
+        let records = program
+            .collector()
+            .open(process, Some(index), &entry.name)?;
+        handler.keep([memory.keep(), mailbox.clone(), records.clone()]);
         let mut descriptor = descriptor::Thread {
+            rings: records.descriptors(),
             index,
             budget: config.budget,
             mailbox: mailbox.memory.address(),
@@ -95,7 +99,7 @@ impl ThreadBuilder {
             block: Block::of(entry)?,
             supplied: Vec::new(),
             ports: Vec::new(),
-            objects: Vec::new(),
+            objects: vec![records.wake_with(&waker)],
             waker,
             handler,
             mailbox,
@@ -221,6 +225,7 @@ impl ThreadBuilder {
         self.descriptor.packet_key = packet_key.unwrap_or_default();
         self.block.put(0, self.descriptor.as_bytes())?;
         self.block.write_to(&mut self.memory)?;
+        self.waker.program().prepare_logs()?;
         self.handler.run(self.memory.address().0)?;
         self.waker.signal(Control::START)?;
         Ok(Thread {

@@ -14,6 +14,7 @@ use super::block::Block;
 use super::mailbox::Mailbox;
 use super::{Arguments, Program, find};
 use crate::error::require;
+use crate::logs::Source;
 use crate::{Error, HeapBuffer, HostBuffer, Keep, Result, lock};
 
 /// The most that a result takes.
@@ -31,6 +32,7 @@ pub(super) struct Calls {
 struct Caller {
     block: HeapBuffer<u8>,
     mailbox: Arc<Mailbox>,
+    records: Arc<Source>,
     result: HostBuffer<u8>,
 }
 
@@ -38,7 +40,9 @@ impl Caller {
     fn new(program: &Program) -> Result<Self> {
         let (process, size) = (program.process(), program.manifest().bare_thread_size);
         let mailbox = program.0.mailboxes.open(process, String::new())?;
+        let records = program.collector().open(process, None, "")?;
         let thread = descriptor::Thread {
+            rings: records.descriptors(),
             index: u32::MAX,
             mailbox: mailbox.memory.address(),
             mailbox_key: mailbox.memory.key(),
@@ -49,6 +53,7 @@ impl Caller {
         Ok(Self {
             block,
             mailbox,
+            records,
             result: HostBuffer::zeroed(process, RESULT_BYTES)?,
         })
     }
@@ -161,6 +166,10 @@ impl Program {
         for (parameter, supply) in entry.inputs().zip(&supplies) {
             block.fill(parameter, &supply.bytes)?;
         }
+        // Preparing is itself a control call.
+        if entry.name != descriptor::CONTROL_FUNCTION {
+            self.prepare_logs()?;
+        }
         let mut calls = lock(&self.0.calls);
         let caller = match calls.caller.take() {
             Some(caller) => caller,
@@ -174,6 +183,7 @@ impl Program {
         // A dead process keeps the name of the call that it died in.
         if self.process().status().is_none() {
             caller.mailbox.set_owner(format!("RPC {}", entry.name));
+            caller.records.set_entry_point(&entry.name);
         }
 
         let outcome = self

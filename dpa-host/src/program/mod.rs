@@ -24,6 +24,7 @@ pub use shared::{Changeable, Payload, SharedSlice};
 pub use thread::Thread;
 pub use waker::{Waker, Wakers};
 
+use crate::logs::Collector;
 use crate::{App, Device, Error, Image, Process, Result};
 
 /// A loaded image whose manifest says what its handlers and functions need.
@@ -34,6 +35,7 @@ struct Inner {
     manifest: Manifest,
     calls: Mutex<function::Calls>,
     mailboxes: mailbox::Mailboxes,
+    collector: Arc<Collector>,
     next_thread: AtomicU32,
     process: Process,
 }
@@ -57,6 +59,7 @@ impl Program {
             manifest: manifest_of(process.app().image())?,
             calls: Mutex::default(),
             mailboxes: mailbox::Mailboxes::default(),
+            collector: Collector::new(process.app())?,
             next_thread: AtomicU32::new(0),
             process,
         })))
@@ -77,9 +80,9 @@ impl Program {
         self.explain(self.process().require_alive())
     }
 
-    /// As [`Process::wait`], with all that is known of a crash.
+    /// As [`Process::wait`], with all that is known of a crash. Logs and traces arrive meanwhile.
     pub fn wait(&self, time: Duration) -> Result<()> {
-        self.explain(self.process().wait(time))
+        self.wait_and_drain(time)
     }
 
     /// Waits until `poll` gives something, or for about `limit`. `what` names it in the error.
@@ -111,8 +114,14 @@ impl Program {
         }
     }
 
-    /// Adds to a crash what its thread reported.
+    pub(crate) fn collector(&self) -> &Arc<Collector> {
+        &self.0.collector
+    }
+
+    /// Delivers what has been logged, and adds to a crash what its thread reported.
     pub(crate) fn explain<T>(&self, result: Result<T>) -> Result<T> {
+        self.collector()
+            .drain(matches!(result, Err(Error::Crashed(_))));
         result.map_err(|error| match error {
             Error::Crashed(crash) => Error::Crashed(
                 self.0

@@ -1,0 +1,267 @@
+//! Empties every thread's rings: messages to their receiver, and events to the trace.
+
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use dpa_abi::log::{Channel, Record, Rings};
+use dpa_image::log::Site;
+
+use super::message::{Delivery, level_of};
+use super::ring::Ring;
+use super::switches::Settings;
+use super::{Message, Origin, Report};
+use crate::error::require;
+use crate::trace::{TraceConfig, Writer};
+use crate::{App, Keep, Process, Program, Result, Waker, lock};
+
+const CHANNELS: [Channel; 2] = [Channel::Log, Channel::Trace];
+const DEFAULT_LOG_DEPTH: usize = 256;
+const MAX_DEPTH: usize = 1 << 20;
+/// The longest that a wait leaves the rings alone.
+const DRAIN_INTERVAL: Duration = Duration::from_millis(1);
+
+/// What a program's logs and traces share.
+pub(crate) struct Collector {
+    app: App,
+    /// In order of id.
+    pub(super) sites: Vec<Site>,
+    pub(super) settings: Mutex<Settings>,
+    pub(super) delivery: Mutex<Delivery>,
+    pub(crate) trace: Mutex<Option<Writer>>,
+    sources: Mutex<Sources>,
+}
+
+struct Sources {
+    open: Vec<Weak<Source>>,
+    depths: [usize; 2],
+    lossless: bool,
+}
+
+/// The rings of one thread block. Dropping it delivers what is left.
+pub(crate) struct Source {
+    collector: Arc<Collector>,
+    state: Mutex<State>,
+}
+
+struct State {
+    origin: Origin,
+    /// By channel; none for one that the image does not use.
+    rings: [Option<Ring>; 2],
+    waker: Weak<Waker>,
+}
+
+impl Collector {
+    pub(crate) fn new(app: &App) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            app: app.clone(),
+            sites: app.image().log_sites()?,
+            settings: Mutex::default(),
+            delivery: Mutex::default(),
+            trace: Mutex::default(),
+            sources: Mutex::new(Sources {
+                open: Vec::new(),
+                depths: [DEFAULT_LOG_DEPTH, TraceConfig::default().ring],
+                lossless: false,
+            }),
+        }))
+    }
+
+    pub(crate) fn sites_of(&self, channel: Channel) -> impl Iterator<Item = &Site> {
+        let is_log = channel == Channel::Log;
+        self.sites
+            .iter()
+            .filter(move |site| level_of(site).is_some() == is_log)
+    }
+
+    pub(crate) fn set_depth(&self, channel: Channel, depth: usize) -> Result<()> {
+        require!(
+            depth.is_power_of_two() && depth <= MAX_DEPTH,
+            "a ring holds a power of two of records, up to {MAX_DEPTH}, not {depth}"
+        );
+        lock(&self.sources).depths[channel as usize] = depth;
+        Ok(())
+    }
+
+    /// Makes the rings of a thread block. Every block needs them, since a call does not check.
+    pub(crate) fn open(
+        self: &Arc<Self>,
+        process: &Process,
+        thread: Option<u32>,
+        entry_point: &str,
+    ) -> Result<Arc<Source>> {
+        let mut sources = lock(&self.sources);
+        let [log, trace] = CHANNELS.map(|channel| {
+            let used = self.sites_of(channel).next();
+            used.map(|_| Ring::new(process, sources.depths[channel as usize]))
+                .transpose()
+        });
+        let (log, trace) = (log?, trace?);
+        trace
+            .iter()
+            .for_each(|ring| ring.set_lossless(sources.lossless));
+        let entry_point = entry_point.to_owned();
+        let source = Arc::new(Source {
+            collector: self.clone(),
+            state: Mutex::new(State {
+                origin: Origin {
+                    thread,
+                    entry_point,
+                },
+                rings: [log, trace],
+                waker: Weak::new(),
+            }),
+        });
+        if !self.sites.is_empty() {
+            sources.open.retain(|source| source.strong_count() != 0);
+            sources.open.push(Arc::downgrade(&source));
+        }
+        Ok(source)
+    }
+
+    fn sources(&self) -> Vec<Arc<Source>> {
+        lock(&self.sources)
+            .open
+            .iter()
+            .filter_map(Weak::upgrade)
+            .collect()
+    }
+
+    fn for_trace_rings(&self, mut visit: impl FnMut(&Ring)) {
+        for source in self.sources() {
+            lock(&source.state).rings[Channel::Trace as usize]
+                .iter()
+                .for_each(&mut visit);
+        }
+    }
+
+    pub(crate) fn set_lossless(&self, lossless: bool) {
+        lock(&self.sources).lossless = lossless;
+        self.for_trace_rings(|ring| ring.set_lossless(lossless));
+    }
+
+    pub(crate) fn has_trace_backlog(&self) -> bool {
+        let mut found = false;
+        self.for_trace_rings(|ring| found |= ring.backlog() != 0);
+        found
+    }
+
+    /// Passes on all that has arrived. If the process is `dead`, no more will.
+    pub(crate) fn drain(&self, dead: bool) {
+        for source in self.sources() {
+            source.drain(dead);
+        }
+    }
+
+    fn take(&self, channel: Channel, origin: &Origin, record: &Record) {
+        let Ok(index) = self
+            .sites
+            .binary_search_by_key(&record.site, |site| site.id)
+        else {
+            // A record that the program has damaged is lost too.
+            let count = if record.site == Record::GAP {
+                record.values[0]
+            } else {
+                1
+            };
+            return self.lose(channel, origin, count);
+        };
+        let (site, values) = (&self.sites[index], self.app.image().log_values(record));
+        if let Some(level) = level_of(site) {
+            lock(&self.delivery).report(Report::Message(Message {
+                origin,
+                level,
+                stream: &site.stream,
+                module: &site.module,
+                file: &site.file,
+                line: site.line,
+                cycles: record.cycles,
+                text: &site.text(&values),
+            }));
+        } else if let Some(writer) = &mut *lock(&self.trace) {
+            writer.record(origin, site, record, &values);
+        }
+    }
+
+    fn lose(&self, channel: Channel, origin: &Origin, count: u64) {
+        if count == 0 {
+            return;
+        }
+        if channel == Channel::Log {
+            lock(&self.delivery).report(Report::Dropped { origin, count });
+        } else if let Some(writer) = &mut *lock(&self.trace) {
+            writer.gap(origin, count);
+        }
+    }
+}
+
+impl Source {
+    pub(crate) fn descriptors(&self) -> [Rings; 2] {
+        let state = lock(&self.state);
+        state
+            .rings
+            .each_ref()
+            .map(|ring| ring.as_ref().map(Ring::descriptor).unwrap_or_default())
+    }
+
+    /// Names the function that runs next with this block.
+    pub(crate) fn set_entry_point(&self, name: &str) {
+        name.clone_into(&mut lock(&self.state).origin.entry_point);
+    }
+
+    /// Lets a backlog wake the thread, for as long as the result is kept. Keeping the waker here
+    /// would make a cycle, since its queue keeps the thread, and the thread keeps this.
+    pub(crate) fn wake_with(&self, waker: &Waker) -> Keep {
+        let waker = Arc::new(waker.clone());
+        lock(&self.state).waker = Arc::downgrade(&waker);
+        waker
+    }
+
+    fn drain(&self, last: bool) {
+        let State { origin, rings, .. } = &mut *lock(&self.state);
+        for (channel, ring) in CHANNELS.into_iter().zip(rings) {
+            let Some(ring) = ring else { continue };
+            ring.drain(|record| self.collector.take(channel, origin, record));
+            if last {
+                self.collector.lose(channel, origin, ring.abandon());
+            }
+        }
+    }
+
+    /// The thread's waker, if it seems to have gone to sleep on a backlog.
+    fn stalled(&self) -> Option<Arc<Waker>> {
+        let state = &mut *lock(&self.state);
+        let stalled = state.rings.iter_mut().flatten().map(Ring::is_stalled);
+        state
+            .waker
+            .upgrade()
+            .filter(|_| stalled.fold(false, |any, this| any | this))
+    }
+}
+
+impl Drop for Source {
+    fn drop(&mut self) {
+        self.drain(true);
+    }
+}
+
+impl Program {
+    /// Waits in steps short enough to keep the rings flowing.
+    pub(crate) fn wait_and_drain(&self, mut time: Duration) -> Result<()> {
+        let silent = self.collector().sites.is_empty();
+        loop {
+            let step = if silent {
+                time
+            } else {
+                time.min(DRAIN_INTERVAL)
+            };
+            self.explain(self.process().wait(step))?;
+            for source in self.collector().sources() {
+                source.stalled().map_or(Ok(()), |waker| waker.wake())?;
+            }
+            time -= step;
+            if time.is_zero() {
+                return Ok(());
+            }
+        }
+    }
+}
