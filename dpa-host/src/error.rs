@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::Crash;
+use crate::{Cause, Crash};
 
 /// The result of anything in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -12,7 +12,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// A function of libflexio failed. It has printed its reason on standard error.
-    #[error("{function} failed with status {status}")]
+    #[error("{function} failed with status {status}{}", mention(&self.causes()))]
     #[non_exhaustive]
     Flexio {
         /// The C function.
@@ -21,7 +21,7 @@ pub enum Error {
         status: i32,
     },
     /// A function of rdma-core or of the C library failed.
-    #[error("{function} failed: {cause}")]
+    #[error("{function} failed: {cause}{}", mention(&self.causes()))]
     #[non_exhaustive]
     System {
         /// The C function.
@@ -76,7 +76,37 @@ fn list(known: &[String]) -> String {
     }
 }
 
+fn mention(causes: &[Cause]) -> String {
+    let words: Vec<String> = causes.iter().map(Cause::to_string).collect();
+    match &words[..] {
+        [] => String::new(),
+        [only] => format!(" (a known cause: {only})"),
+        _ => format!(" (known causes: {})", words.join("; ")),
+    }
+}
+
 impl Error {
+    /// What is known to cause this error on a card, each with its [remedy](Cause::remedy).
+    pub fn causes(&self) -> Vec<Cause> {
+        match self {
+            Self::Flexio { function, .. } => Cause::of_call(function, None),
+            Self::System { function, cause } => Cause::of_call(function, cause.raw_os_error()),
+            Self::Unknown {
+                what: "device",
+                known,
+                ..
+            } if known.is_empty() => vec![Cause::NoDriver],
+            _ => Vec::new(),
+        }
+    }
+
+    /// The installed library lacks `function`, which comes with `release`.
+    pub(crate) fn missing(function: &str, release: &str) -> Self {
+        Self::Unsupported(format!(
+            "the installed library has no {function}, which needs {release}"
+        ))
+    }
+
     pub(crate) fn unknown(
         what: &'static str,
         name: &str,

@@ -25,6 +25,7 @@
 
 #![deny(unsafe_code)]
 
+mod cause;
 mod crash;
 mod error;
 pub mod logs;
@@ -38,6 +39,7 @@ mod program;
 mod steering;
 pub mod trace;
 
+pub use cause::Cause;
 pub use crash::{Crash, Panic, Status};
 pub use dpa_abi::cqe::MiniFormat;
 pub use dpa_abi::{CqNumber, DeviceAddress, Element, MemoryKey, Plain, QueueNumber, SpinLock};
@@ -48,6 +50,7 @@ pub use objects::{
     Affinity, App, CompletionQueue, CqConfig, Device, EventHandler, HeapBuffer, HeapInfo, HeapKey,
     HostBuffer, Moderation, Process, Route,
 };
+pub use objects::{AppConfig, DevxUar, ExportSizes, Link, LinkLayer, Resources, Version};
 pub use port::{PacketBuffers, PortConfig, ReceiveQueue, SendQueue};
 pub use program::{
     Argument, Arguments, Changeable, Function, Payload, Program, SharedSlice, Thread,

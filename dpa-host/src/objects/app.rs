@@ -1,10 +1,11 @@
 //! An image in libflexio's hands, and the functions registered in it.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_void};
-use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
+use std::{fmt, fs, io};
 
 use dpa_image::Image;
 use flexio_sys::{
@@ -12,13 +13,46 @@ use flexio_sys::{
     flexio_app_attr, flexio_func_t,
 };
 
+use super::version::Version;
 use super::{Calls, Handle, flexio, owned};
 use crate::error::require;
 use crate::{Error, Result, lock};
 
 /// The RTOS interface of FlexIO 25.01 and 25.07, for an image that does not name one.
-const DEFAULT_OS_VERSION: u64 = 0x0301_ffff;
+pub(super) const DEFAULT_OS_VERSION: u64 = 0x0301_ffff;
 const RPC_ENTRY: &str = "flexio_hw_rpc";
+
+/// What goes to the firmware beside an image. Both are passed through unread.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct AppConfig {
+    /// A signature over the image's file, which then goes to the card byte for byte. By default
+    /// that which came with the image from `dpacc`, if any.
+    pub signature: Option<Vec<u8>>,
+    /// The process attributes of newer releases, which FlexIO 25.01 ignores. By default the contents
+    /// of [`DEFAULT_PROCESS_ATTRIBUTES`](Self::DEFAULT_PROCESS_ATTRIBUTES), if that file exists.
+    /// An empty blob is none.
+    pub process_attributes: Option<Vec<u8>>,
+}
+
+impl AppConfig {
+    /// Where the releases that have process attributes install their default.
+    pub const DEFAULT_PROCESS_ATTRIBUTES: &str =
+        "/opt/mellanox/flexio/lib/dpa-default-process-attributes.bin";
+
+    fn process_attributes(&self) -> Result<Cow<'_, [u8]>> {
+        if let Some(blob) = &self.process_attributes {
+            return Ok(blob.into());
+        }
+        let path = Self::DEFAULT_PROCESS_ATTRIBUTES;
+        match fs::read(path) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                Err(Error::Invalid(format!("cannot read {path}: {error}")))
+            }
+            installed => Ok(installed.unwrap_or_default().into()),
+        }
+    }
+}
 
 /// An image that libflexio has been given. It needs no device.
 #[derive(Clone)]
@@ -57,14 +91,14 @@ pub(super) fn with_arguments<R>(arguments: Vec<u8>, call: impl FnOnce() -> R) ->
 }
 
 /// The library has one list of apps for the whole program, so one lock guards them all.
-fn app_calls(api: &'static Api) -> Calls {
+pub(super) fn app_calls(api: &'static Api) -> Calls {
     static SHARED: OnceLock<Calls> = OnceLock::new();
     let mut calls = SHARED.get_or_init(|| Calls::new(api)).clone();
     calls.api = api;
     calls
 }
 
-fn c_name(name: &str) -> Result<CString> {
+pub(super) fn c_name(name: &str) -> Result<CString> {
     require!(
         name.len() <= FLEXIO_MAX_NAME_LEN,
         "the name `{name}` is over 256 bytes long"
@@ -75,6 +109,16 @@ fn c_name(name: &str) -> Result<CString> {
 impl App {
     /// Checks `image` and hands it to libflexio, without its debug information.
     pub fn new(api: &'static Api, name: &str, image: &Image) -> Result<Self> {
+        Self::with_config(api, name, image, &AppConfig::default())
+    }
+
+    /// As [`new`](Self::new), with a signature or process attributes.
+    pub fn with_config(
+        api: &'static Api,
+        name: &str,
+        image: &Image,
+        config: &AppConfig,
+    ) -> Result<Self> {
         let report = image.check(&[]);
         if !report.passed() {
             let failures: Vec<String> = report
@@ -83,16 +127,21 @@ impl App {
                 .collect();
             return Err(Error::Rejected(failures.join("; ")));
         }
-        let calls = app_calls(api);
-        // SAFETY: the call takes only a number.
-        unsafe { flexio!(calls, flexio_version_set(FLEXIO_CURRENT_VERSION)) }?;
+        let (elf, signature) = match &config.signature {
+            Some(signature) => {
+                require!(!signature.is_empty(), "the signature is empty");
+                (image.bytes().into(), Some(&signature[..]))
+            }
+            None => (image.for_card(), image.signature()),
+        };
+        let (name, process_attributes) = (c_name(name)?, config.process_attributes()?);
+        Version::negotiate(api)?;
 
         let versions = image.versions();
         let device_versions: Box<[u64]> = match &versions.device_libraries[..] {
             [] => [FLEXIO_CURRENT_VERSION].into(),
             listed => listed.into(),
         };
-        let (name, elf, signature) = (c_name(name)?, image.for_card(), image.signature());
         let mut attr = Padded::new(flexio_app_attr {
             flexio_dev_versions: device_versions.as_ptr(),
             flexio_dev_versions_len_size: device_versions.len(),
@@ -103,10 +152,19 @@ impl App {
             sig_ptr: signature.map_or(std::ptr::null(), |bytes| bytes.as_ptr().cast()),
             sig_bsize: signature.map_or(0, <[u8]>::len),
         });
+        if !process_attributes.is_empty() {
+            attr.set_process_attributes(&process_attributes);
+        }
+        let calls = app_calls(api);
         // SAFETY: the library copies everything but the versions, which outlive the handle.
-        let handle = unsafe {
-            owned!(calls, flexio_app_create(attr.as_mut_ptr(); out), flexio_app_destroy)
-        }?;
+        let handle =
+            unsafe { owned!(calls, flexio_app_create(attr.as_mut_ptr(); out), flexio_app_destroy) }
+                .map_err(|refusal| {
+                    let newest = device_versions.iter().copied().map(Version).max();
+                    newest
+                        .and_then(|newest| newest.explain_refusal(api))
+                        .unwrap_or(refusal)
+                })?;
         // SAFETY: the app is live.
         unsafe {
             flexio!(

@@ -41,6 +41,9 @@ pub struct PortConfig {
     /// Puts the packet buffers in host memory instead of the DPA's. The handler needs no change,
     /// but gives up its second window.
     pub in_host_memory: bool,
+    /// On the Arm cores, has the card's switch pass what is sent back to them instead of to the
+    /// wire. Elsewhere it changes nothing. Off by default.
+    pub loopback: bool,
     /// The device and the outbox; by default [`Route::home`].
     pub route: Option<Route>,
 }
@@ -54,6 +57,7 @@ impl Default for PortConfig {
             compression: None,
             strip_vlan: false,
             in_host_memory: false,
+            loopback: false,
             route: None,
         }
     }

@@ -36,7 +36,7 @@ impl SendQueue {
     ) -> Result<Self> {
         let buffers = PacketBuffers::new(cq, config, placement)?;
         let queue = Sq::new(cq, config.depth)?;
-        let to_wire = switch::pass_to_wire(cq.route().device(), queue.number())?;
+        let to_wire = switch::pass_to_wire(cq.route().device(), queue.number(), config.loopback)?;
         Ok(Self(Arc::new(Inner {
             _to_wire: to_wire,
             queue,

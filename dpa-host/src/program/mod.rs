@@ -25,7 +25,7 @@ pub use thread::Thread;
 pub use waker::{Waker, Wakers};
 
 use crate::logs::Collector;
-use crate::{App, Device, Error, Image, Process, Result};
+use crate::{App, AppConfig, Device, Error, Image, Process, Result};
 
 /// A loaded image whose manifest says what its handlers and functions need.
 #[derive(Clone)]
@@ -43,6 +43,11 @@ struct Inner {
 impl Program {
     /// Checks `image` and loads it onto `device`. Nothing runs yet.
     pub fn load(device: &Device, image: &Image) -> Result<Self> {
+        Self::load_with(device, image, &AppConfig::default())
+    }
+
+    /// As [`load`](Self::load), with a signature or process attributes.
+    pub fn load_with(device: &Device, image: &Image, config: &AppConfig) -> Result<Self> {
         let manifest = manifest_of(image)?;
         let name = manifest
             .handlers
@@ -50,7 +55,8 @@ impl Program {
             .chain(&manifest.functions)
             .next()
             .map_or("dpa", |entry| &entry.name);
-        Self::new(Process::new(device, &App::new(device.api(), name, image)?)?)
+        let app = App::with_config(device.api(), name, image, config)?;
+        Self::new(Process::new(device, &app)?)
     }
 
     /// Drives a process that was made piece by piece.

@@ -8,8 +8,16 @@ use crate::{Device, Error, QueueNumber, Result};
 
 /// Passes what `queue` sends to the wire. Only the function that manages the switch needs rules
 /// for that, and only it can make them; any other gets none.
-pub(crate) fn pass_to_wire(device: &Device, queue: QueueNumber) -> Result<Vec<flow::Rule>> {
-    match rules(device, queue) {
+pub(crate) fn pass_to_wire(
+    device: &Device,
+    queue: QueueNumber,
+    loopback: bool,
+) -> Result<Vec<flow::Rule>> {
+    match rules(
+        device,
+        queue,
+        if loopback { VPORT_ECPF } else { VPORT_WIRE },
+    ) {
         Err(Error::System { function, cause })
             if cause.raw_os_error() == Some(libc::EOPNOTSUPP) =>
         {
@@ -23,7 +31,7 @@ pub(crate) fn pass_to_wire(device: &Device, queue: QueueNumber) -> Result<Vec<fl
     }
 }
 
-fn rules(device: &Device, queue: QueueNumber) -> Result<Vec<flow::Rule>> {
+fn rules(device: &Device, queue: QueueNumber, vport: u16) -> Result<Vec<flow::Rule>> {
     // The switch sees everybody's traffic, so the match must name our queue and nothing wider.
     let exactly =
         |pattern: Pattern, field: MatchField, value| pattern.with(field, value, field.ones());
@@ -33,12 +41,7 @@ fn rules(device: &Device, queue: QueueNumber) -> Result<Vec<flow::Rule>> {
     // The root table cannot name a port, so it hands over to one that can.
     let switch = Domain::get(device, MLX5DV_DR_DOMAIN_TYPE_FDB)?;
     let second = switch.table(1)?;
-    let out = second.rule(
-        0,
-        &mask,
-        &value,
-        vec![Action::to_vport(&switch, VPORT_WIRE)?],
-    )?;
+    let out = second.rule(0, &mask, &value, vec![Action::to_vport(&switch, vport)?])?;
     let over = switch
         .table(0)?
         .rule(0, &mask, &value, vec![Action::to_table(&second)?])?;
