@@ -1,6 +1,11 @@
 //! Runs DPA programs on a BlueField-3 or on the simulator, and explains what the hardware reports.
 
+mod app;
 mod decode;
+mod destination;
+mod exit;
+mod inspect;
+mod run;
 mod stop;
 mod terminal;
 mod text;
@@ -11,13 +16,19 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
+use crate::exit::Status;
+
 /// Runs programs for the DPA, the RISC-V cores of a BlueField-3, on a card or on the simulator.
 #[derive(Parser)]
-#[command(version, max_term_width = 110, after_help = "\
+#[command(
+    version,
+    max_term_width = 110,
+    after_help = "\
 Exit status:
   0  all went well
   1  the device program or the card failed, or the simulator found a fault
-  2  bad arguments or input")]
+  2  bad arguments or input"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -25,6 +36,10 @@ struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Run a program on the simulator or on a card, and report what it did
+    Run(Box<run::Args>),
+    /// Show a program's entry points, sizes and stack use, and check that a card would take it
+    Inspect(inspect::Args),
     /// Explain a hex dump of a CQE or a WQE
     Decode(decode::Args),
     /// Print a completion script for a shell
@@ -33,17 +48,28 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    terminal::show_logs();
     let outcome = match Cli::parse().command {
+        Command::Run(args) => run::run(&args),
+        Command::Inspect(args) => inspect::run(&args),
         Command::Decode(args) => decode::run(&args),
         Command::Completions { shell } => completions(shell),
     };
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    terminal::error(&format!("{error:#}"));
-    ExitCode::from(2)
+    let status = outcome.unwrap_or_else(|error| {
+        terminal::error(&format!("{error:#}"));
+        Status::of(&error)
+    });
+    status.into()
 }
 
-fn completions(shell: clap_complete::Shell) -> Result<()> {
+fn completions(shell: clap_complete::Shell) -> Result<Status> {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), env!("CARGO_BIN_NAME"), &mut script);
-    terminal::out(String::from_utf8_lossy(&script).trim_end())
+    clap_complete::generate(
+        shell,
+        &mut Cli::command(),
+        env!("CARGO_BIN_NAME"),
+        &mut script,
+    );
+    terminal::out(String::from_utf8_lossy(&script).trim_end())?;
+    Ok(Status::Fine)
 }

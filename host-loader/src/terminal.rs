@@ -17,7 +17,9 @@ pub(crate) const BAD: Style = AnsiColor::Red.on_default().bold();
 /// Prints `text` and a line break on standard output. A reader that has left is no error.
 pub(crate) fn out(text: impl Display) -> Result<()> {
     match writeln!(anstream::stdout(), "{text}") {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write to standard output"),
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write to standard output")
+        }
         _ => Ok(()),
     }
 }
@@ -38,4 +40,34 @@ pub(crate) fn note(text: &str) {
 
 pub(crate) fn error(text: &str) {
     err(format_args!("{BAD}error:{BAD:#} {}", printable(text)));
+}
+
+/// Shows what the libraries log, such as why a C call failed.
+pub(crate) fn show_logs() {
+    struct Logger;
+
+    impl log::Log for Logger {
+        fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
+            metadata.level() <= log::max_level()
+        }
+
+        fn log(&self, record: &log::Record<'_>) {
+            let style = if record.level() <= log::Level::Warn {
+                WARN
+            } else {
+                DIM
+            };
+            let level = record.level().as_str().to_lowercase();
+            err(format_args!(
+                "{style}{level}:{style:#} {}",
+                printable(&record.args().to_string())
+            ));
+        }
+
+        fn flush(&self) {}
+    }
+
+    if log::set_logger(&Logger).is_ok() {
+        log::set_max_level(log::LevelFilter::Info);
+    }
 }

@@ -15,7 +15,11 @@ pub(crate) fn grouped(number: u64) -> String {
 
 /// `1 frame`, `2 frames`.
 pub(crate) fn count(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        grouped(number),
+        if number == 1 { "" } else { "s" }
+    )
 }
 
 /// Escapes control codes other than line breaks, so that text from an image or a device cannot drive the terminal.

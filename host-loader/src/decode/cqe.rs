@@ -11,7 +11,9 @@ pub(super) fn explain(bytes: &[u8]) -> Result<Fields> {
     let cqe = match bytes.as_chunks() {
         ([entry], []) => Cqe(*entry),
         ([_, second_half], []) => {
-            fields.notes.push("read as one 128-byte CQE, whose fields are in its second half".into());
+            fields
+                .notes
+                .push("read as one 128-byte CQE, whose fields are in its second half".into());
             Cqe(*second_half)
         }
         _ => bail!("a CQE is 64 bytes, and the dump has {}", bytes.len()),
@@ -26,25 +28,42 @@ pub(super) fn explain(bytes: &[u8]) -> Result<Fields> {
 fn plain(cqe: &Cqe, fields: &mut Fields) {
     let (opcode, error) = (cqe.opcode(), cqe.error());
     fields.code("opcode", opcode.0).means(opcode);
-    fields.number("format", cqe.format()).means(if cqe.format() == 0 { "plain" } else { "holds its payload" });
+    fields
+        .number("format", cqe.format())
+        .means(if cqe.format() == 0 {
+            "plain"
+        } else {
+            "holds its payload"
+        });
     fields.number("solicited", cqe.solicited());
-    fields.number("owner", cqe.owner()).means("parity of the lap on which the NIC wrote it");
-    fields.hidden("is_error", error.is_some() || opcode == Opcode::SIGNATURE_ERROR);
+    fields
+        .number("owner", cqe.owner())
+        .means("parity of the lap on which the NIC wrote it");
+    fields.hidden(
+        "is_error",
+        error.is_some() || opcode == Opcode::SIGNATURE_ERROR,
+    );
     if opcode == Opcode::INVALID {
         fields.headline = "An empty slot: the NIC has not written here".into();
         return;
     }
     let (counter, queue) = (cqe.wqe_counter(), cqe.queue());
-    fields.number("wqe_counter", counter).means("its slot is this modulo the ring's size");
+    fields
+        .number("wqe_counter", counter)
+        .means("its slot is this modulo the ring's size");
     // Linux reports the slot, and its largest send queues have 2^14.
     fields.hidden("wqe_counter_low14", counter & 0x3fff);
     fields.code("user_index", cqe.user_index());
 
     let is_send = matches!(opcode, Opcode::SENT | Opcode::SEND_ERROR);
     if is_send {
-        fields.code("wqe_opcode", cqe.wqe_opcode().0).means(cqe.wqe_opcode());
+        fields
+            .code("wqe_opcode", cqe.wqe_opcode().0)
+            .means(cqe.wqe_opcode());
         fields.code("qpn", queue.0);
-        fields.number("byte_cnt", cqe.byte_count()).means("meaningful only for an RDMA read");
+        fields
+            .number("byte_cnt", cqe.byte_count())
+            .means("meaningful only for an RDMA read");
     } else {
         received(cqe, fields);
     }
@@ -53,7 +72,10 @@ fn plain(cqe: &Cqe, fields: &mut Fields) {
         (Some(error), true) => format!("{subject} failed: {}", error.syndrome),
         (None, true) => format!("{subject} completed"),
         (Some(error), false) => format!("Receiving into WQE {counter} failed: {}", error.syndrome),
-        (None, false) => format!("WQE {counter}: {opcode}, {}", count(cqe.byte_count().into(), "byte")),
+        (None, false) => format!(
+            "WQE {counter}: {opcode}, {}",
+            count(cqe.byte_count().into(), "byte")
+        ),
     };
     match error {
         Some(error) => failed(error, fields),
@@ -69,16 +91,26 @@ fn plain(cqe: &Cqe, fields: &mut Fields) {
 fn received(cqe: &Cqe, fields: &mut Fields) {
     let (checks, headers) = (cqe.checks(), cqe.headers());
     fields.code("qpn", cqe.queue().0).means("on a queue pair");
-    fields.code("flow_tag", cqe.flow_tag()).means("the same bytes, on an Ethernet queue");
+    fields
+        .code("flow_tag", cqe.flow_tag())
+        .means("the same bytes, on an Ethernet queue");
     fields.number("byte_cnt", cqe.byte_count());
-    fields.code("imm", cqe.immediate()).means("immediate, invalidated key or flow metadata");
-    fields.code("checksum", cqe.checksum()).means("ones'-complement sum of the packet");
+    fields
+        .code("imm", cqe.immediate())
+        .means("immediate, invalidated key or flow metadata");
+    fields
+        .code("checksum", cqe.checksum())
+        .means("ones'-complement sum of the packet");
     fields.number("l2_ok", checks.l2_ok());
     fields.number("l3_ok", checks.l3_ok());
     fields.number("l4_ok", checks.l4_ok());
     fields.number("vlan_stripped", headers.vlan_stripped());
     if let Some(tag) = cqe.stripped_vlan() {
-        fields.code("vlan_tci", tag).means(format_args!("VLAN {}, priority {}", tag & 0xfff, tag >> 13));
+        fields.code("vlan_tci", tag).means(format_args!(
+            "VLAN {}, priority {}",
+            tag & 0xfff,
+            tag >> 13
+        ));
     }
     fields.number("l3_type", headers.l3().0).means(headers.l3());
     fields.number("l4_type", headers.l4().0).means(headers.l4());
@@ -91,36 +123,86 @@ fn received(cqe: &Cqe, fields: &mut Fields) {
 
 fn failed(error: CompletionError, fields: &mut Fields) {
     let (status, name, usual_cause) = match error.syndrome {
-        Syndrome::LOCAL_LENGTH => (1, "LOC_LEN_ERR", "the message does not fit the buffer, or is too long or short"),
-        Syndrome::LOCAL_OPERATION => (2, "LOC_QP_OP_ERR", "a bad opcode, size or segment, or an overwritten slot"),
-        Syndrome::LOCAL_PROTECTION => (4, "LOC_PROT_ERR", "a wrong lkey, or an address or length outside it"),
-        Syndrome::FLUSHED => (5, "WR_FLUSH_ERR", "the queue was already in error: find its first error CQE"),
-        Syndrome::KEY_BIND => (6, "MW_BIND_ERR", "the key is in the wrong state, or too small for the mapping"),
-        Syndrome::BAD_RESPONSE => (7, "BAD_RESP_ERR", "the peer answered with an unexpected opcode"),
-        Syndrome::LOCAL_ACCESS => (8, "LOC_ACCESS_ERR", "the local key does not allow this access"),
-        Syndrome::REMOTE_INVALID_REQUEST => (9, "REM_INV_REQ_ERR", "too long for the peer's buffer, or misaligned"),
+        Syndrome::LOCAL_LENGTH => (
+            1,
+            "LOC_LEN_ERR",
+            "the message does not fit the buffer, or is too long or short",
+        ),
+        Syndrome::LOCAL_OPERATION => (
+            2,
+            "LOC_QP_OP_ERR",
+            "a bad opcode, size or segment, or an overwritten slot",
+        ),
+        Syndrome::LOCAL_PROTECTION => (
+            4,
+            "LOC_PROT_ERR",
+            "a wrong lkey, or an address or length outside it",
+        ),
+        Syndrome::FLUSHED => (
+            5,
+            "WR_FLUSH_ERR",
+            "the queue was already in error: find its first error CQE",
+        ),
+        Syndrome::KEY_BIND => (
+            6,
+            "MW_BIND_ERR",
+            "the key is in the wrong state, or too small for the mapping",
+        ),
+        Syndrome::BAD_RESPONSE => (
+            7,
+            "BAD_RESP_ERR",
+            "the peer answered with an unexpected opcode",
+        ),
+        Syndrome::LOCAL_ACCESS => (
+            8,
+            "LOC_ACCESS_ERR",
+            "the local key does not allow this access",
+        ),
+        Syndrome::REMOTE_INVALID_REQUEST => (
+            9,
+            "REM_INV_REQ_ERR",
+            "too long for the peer's buffer, or misaligned",
+        ),
         Syndrome::REMOTE_ACCESS => (10, "REM_ACCESS_ERR", "a wrong rkey, range or permission"),
         Syndrome::REMOTE_OPERATION => (11, "REM_OP_ERR", "the peer's receive WQE is bad"),
-        Syndrome::RETRIES_EXCEEDED => (12, "RETRY_EXC_ERR", "the peer is unreachable, in error or gone"),
-        Syndrome::RNR_RETRIES_EXCEEDED => (13, "RNR_RETRY_EXC_ERR", "the peer has posted no receive"),
+        Syndrome::RETRIES_EXCEEDED => (
+            12,
+            "RETRY_EXC_ERR",
+            "the peer is unreachable, in error or gone",
+        ),
+        Syndrome::RNR_RETRIES_EXCEEDED => {
+            (13, "RNR_RETRY_EXC_ERR", "the peer has posted no receive")
+        }
         Syndrome::REMOTE_ABORT => (16, "REM_ABORT_ERR", "the peer gave up the operation"),
         _ => (21u8, "GENERAL_ERR", "unknown"),
     };
-    fields.code("syndrome", error.syndrome.0).means(format_args!("usual cause: {usual_cause}"));
-    fields.code("vendor_syndrome", error.vendor_syndrome).means("has no public meaning");
+    fields
+        .code("syndrome", error.syndrome.0)
+        .means(format_args!("usual cause: {usual_cause}"));
+    fields
+        .code("vendor_syndrome", error.vendor_syndrome)
+        .means("has no public meaning");
     fields.code("hw_syndrome", error.hardware_syndrome);
-    fields.number("verbs_status", status).means(format_args!("IBV_WC_{name}"));
+    fields
+        .number("verbs_status", status)
+        .means(format_args!("IBV_WC_{name}"));
 }
 
 fn compressed(cqe: &Cqe, array: MiniArray<'_>, fields: &mut Fields) {
     fields.number("format", cqe.format()).means("compressed");
-    fields.number("validity", cqe.validity()).means("low byte of the lap on which the NIC wrote it");
+    fields
+        .number("validity", cqe.validity())
+        .means("low byte of the lap on which the NIC wrote it");
     fields.hidden("is_error", false);
     let Some(minis) = array.minis() else {
-        fields.headline = "A damaged compressed entry: it claims more than the seven completions that fit".into();
+        fields.headline =
+            "A damaged compressed entry: it claims more than the seven completions that fit".into();
         return;
     };
-    fields.headline = format!("An array of {}", count(minis.len() as u64, "compressed completion"));
+    fields.headline = format!(
+        "An array of {}",
+        count(minis.len() as u64, "compressed completion")
+    );
     fields.notes.push(
         "read in the enhanced layout, the only one that a DPA gets; `info` depends on the queue's mini format".into(),
     );

@@ -26,7 +26,10 @@ pub(super) fn parse(text: &str) -> Result<Vec<Dump>> {
         parser.line(line)?;
     }
     parser.start_another();
-    ensure!(!parser.done.is_empty(), "found no hex bytes: give the dump as arguments or on standard input");
+    ensure!(
+        !parser.done.is_empty(),
+        "found no hex bytes: give the dump as arguments or on standard input"
+    );
     Ok(parser.done)
 }
 
@@ -47,22 +50,40 @@ impl Parser {
             self.start_another();
             self.current.is_wqe = true;
         }
-        let words: Vec<&str> = line.split([' ', '\t', ',', '\u{a0}']).filter(|word| !word.is_empty()).collect();
-        let rows: Vec<(usize, u64)> = (0..words.len()).filter_map(|at| Some((at, row_offset(&words, at)?))).collect();
+        let words: Vec<&str> = line
+            .split([' ', '\t', ',', '\u{a0}'])
+            .filter(|word| !word.is_empty())
+            .collect();
+        let rows: Vec<(usize, u64)> = (0..words.len())
+            .filter_map(|at| Some((at, row_offset(&words, at)?)))
+            .collect();
         if rows.is_empty() {
             return self.row_without_offset(&words);
         }
         let ends = rows.iter().skip(1).map(|row| row.0).chain([words.len()]);
-        rows.iter().zip(ends).try_for_each(|(&(at, offset), end)| self.row(offset, &words[at + 1..end]))
+        rows.iter()
+            .zip(ends)
+            .try_for_each(|(&(at, offset), end)| self.row(offset, &words[at + 1..end]))
     }
 
     fn row(&mut self, offset: u64, words: &[&str]) -> Result<()> {
-        if self.current.origin.map_or(!self.current.bytes.is_empty(), |origin| origin == offset) {
+        if self
+            .current
+            .origin
+            .map_or(!self.current.bytes.is_empty(), |origin| origin == offset)
+        {
             self.start_another();
         }
         let start = self.current.bytes.len();
-        let due = self.current.origin.get_or_insert(offset).wrapping_add(start as u64);
-        ensure!(offset == due, "a row starts at offset {offset:#x} where {due:#x} was due: part of the dump is missing");
+        let due = self
+            .current
+            .origin
+            .get_or_insert(offset)
+            .wrapping_add(start as u64);
+        ensure!(
+            offset == due,
+            "a row starts at offset {offset:#x} where {due:#x} was due: part of the dump is missing"
+        );
         for word in words.iter().take_while(|word| !word.starts_with('|')) {
             match hex(word) {
                 Some(bytes) => self.current.bytes.extend(bytes),
@@ -74,29 +95,50 @@ impl Parser {
     }
 
     fn row_without_offset(&mut self, words: &[&str]) -> Result<()> {
-        let (prefix, data) = words.split_at(words.iter().rposition(|word| hex(word).is_none()).map_or(0, |at| at + 1));
+        let (prefix, data) = words.split_at(
+            words
+                .iter()
+                .rposition(|word| hex(word).is_none())
+                .map_or(0, |at| at + 1),
+        );
         let bytes: Vec<u8> = data.iter().filter_map(|word| hex(word)).flatten().collect();
         let Some(last) = prefix.last() else {
             // `hexdump` closes with the offset of the end.
-            let closing = self.current.origin.is_some() && bytes == (self.current.bytes.len() as u32).to_be_bytes();
-            self.current.bytes.extend(if closing { Vec::new() } else { bytes });
+            let closing = self.current.origin.is_some()
+                && bytes == (self.current.bytes.len() as u32).to_be_bytes();
+            self.current
+                .bytes
+                .extend(if closing { Vec::new() } else { bytes });
             return Ok(());
         };
-        let ends_log_prefix = last.ends_with([':', ']', '>']) || (last.len() > 2 && last.chars().all(char::is_uppercase));
+        let ends_log_prefix = last.ends_with([':', ']', '>'])
+            || (last.len() > 2 && last.chars().all(char::is_uppercase));
         if ends_log_prefix && bytes.len() >= ROW {
             self.current.bytes.extend(bytes);
             return Ok(());
         }
         // Prose is skipped, but a row with a slip in it must not be.
-        let digits = |word: &&&str| 4 * word.bytes().filter(u8::is_ascii_hexdigit).count() > 3 * word.len();
-        let hex_like = words.iter().filter(digits).filter(|word| !word.contains(['.', '=', '[', '-'])).count();
-        if 2 * hex_like > words.len() { not_hex(last) } else { Ok(()) }
+        let digits =
+            |word: &&&str| 4 * word.bytes().filter(u8::is_ascii_hexdigit).count() > 3 * word.len();
+        let hex_like = words
+            .iter()
+            .filter(digits)
+            .filter(|word| !word.contains(['.', '=', '[', '-']))
+            .count();
+        if 2 * hex_like > words.len() {
+            not_hex(last)
+        } else {
+            Ok(())
+        }
     }
 }
 
 fn not_hex(word: &str) -> Result<()> {
     let shown: String = word.chars().take(140).collect();
-    if without_0x(word).bytes().all(|byte| byte.is_ascii_hexdigit()) {
+    if without_0x(word)
+        .bytes()
+        .all(|byte| byte.is_ascii_hexdigit())
+    {
         bail!("{shown:?} has an odd number of hex digits");
     }
     bail!("{shown:?} is not hex")
@@ -108,21 +150,33 @@ fn row_offset(words: &[&str], at: usize) -> Option<u64> {
     let digits = match words[at].strip_suffix(':') {
         Some(digits) => without_0x(digits),
         // `hexdump -C` prints no colon.
-        None if at == 0 && words[0].len() == 8 && next.len() == 1 && words.last()?.ends_with('|') => words[0],
+        None if at == 0
+            && words[0].len() == 8
+            && next.len() == 1
+            && words.last()?.ends_with('|') =>
+        {
+            words[0]
+        }
         None => return None,
     };
-    u64::from_str_radix(digits, 16).ok().filter(|offset| digits.len() >= 2 && offset.is_multiple_of(8))
+    u64::from_str_radix(digits, 16)
+        .ok()
+        .filter(|offset| digits.len() >= 2 && offset.is_multiple_of(8))
 }
 
 fn without_0x(word: &str) -> &str {
-    word.strip_prefix("0x").or_else(|| word.strip_prefix("0X")).unwrap_or(word)
+    word.strip_prefix("0x")
+        .or_else(|| word.strip_prefix("0X"))
+        .unwrap_or(word)
 }
 
 /// The bytes that `word` spells, in groups that colons may part.
 fn hex(word: &str) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     for group in without_0x(word).split(':') {
-        let (pairs @ [_, ..], []) = group.as_bytes().as_chunks::<2>() else { return None };
+        let (pairs @ [_, ..], []) = group.as_bytes().as_chunks::<2>() else {
+            return None;
+        };
         for pair in pairs {
             let [high, low] = pair.map(|digit| char::from(digit).to_digit(16));
             bytes.push((high? << 4 | low?) as u8);
@@ -174,7 +228,10 @@ mod tests {
     fn a_kernel_report_parts_into_its_cqe_and_its_wqe() {
         let text = "00000000: 01 02\nWQE DUMP: WQ size 1024 WQ cur size 0, WQE index 0x0, len: 64\n00000000: 03 04";
         let dumps = parse(text).unwrap();
-        let found: Vec<_> = dumps.iter().map(|dump| (dump.is_wqe, &dump.bytes[..])).collect();
+        let found: Vec<_> = dumps
+            .iter()
+            .map(|dump| (dump.is_wqe, &dump.bytes[..]))
+            .collect();
         assert_eq!(found, [(false, &[1, 2][..]), (true, &[3, 4])]);
     }
 
@@ -184,9 +241,15 @@ mod tests {
             ("", "no hex"),
             ("nothing to see", "no hex"),
             ("0001020", "odd number"),
-            ("00010203 0405060g 08090a0b 0c0d0e0f", "\"0405060g\" is not hex"),
+            (
+                "00010203 0405060g 08090a0b 0c0d0e0f",
+                "\"0405060g\" is not hex",
+            ),
             ("00000000: 00 01 zz 03", "\"zz\" is not hex"),
-            ("00000000: 00010203 04050607 08090a0b 0c0d0e0f\n00000020: 00", "0x20 where 0x10 was due"),
+            (
+                "00000000: 00010203 04050607 08090a0b 0c0d0e0f\n00000020: 00",
+                "0x20 where 0x10 was due",
+            ),
         ] {
             let error = parse(text).unwrap_err().to_string();
             assert!(error.contains(cause), "{error:?} should say {cause:?}");
@@ -202,10 +265,18 @@ mod tests {
             for _ in 0..random.usize(1..6) {
                 let at = random.usize(..text.len());
                 let replaced = at..at + random.usize(..2);
-                text.splice(replaced, random.bool().then(|| alphabet[random.usize(..alphabet.len())]));
+                text.splice(
+                    replaced,
+                    random
+                        .bool()
+                        .then(|| alphabet[random.usize(..alphabet.len())]),
+                );
             }
             if let Ok(dumps) = parse(&String::from_iter(&text)) {
-                assert!(dumps.iter().map(|dump| dump.bytes.len()).sum::<usize>() <= text.len() / 2, "seed {seed}");
+                assert!(
+                    dumps.iter().map(|dump| dump.bytes.len()).sum::<usize>() <= text.len() / 2,
+                    "seed {seed}"
+                );
             }
         }
     }

@@ -48,18 +48,33 @@ impl Fields {
     pub(super) fn list(&mut self, key: &'static str, parts: &[Self]) {
         let line = |part: &Self| {
             let rows = part.rows.iter().filter(|row| !row.lines.is_empty());
-            rows.map(|row| format!("{} {}", row.key, row.lines.concat())).collect::<Vec<_>>().join(", ")
+            rows.map(|row| format!("{} {}", row.key, row.lines.concat()))
+                .collect::<Vec<_>>()
+                .join(", ")
         };
-        self.add(key, parts.iter().map(Self::to_json).collect(), parts.iter().map(line).collect());
+        self.add(
+            key,
+            parts.iter().map(Self::to_json).collect(),
+            parts.iter().map(line).collect(),
+        );
     }
 
     fn add(&mut self, key: &'static str, value: Value, lines: Vec<String>) -> &mut Row {
-        self.rows.push_mut(Row { key, value, lines, meaning: String::new() })
+        self.rows.push_mut(Row {
+            key,
+            value,
+            lines,
+            meaning: String::new(),
+        })
     }
 
     pub(super) fn to_json(&self) -> Value {
-        let summary = (!self.headline.is_empty()).then(|| ("summary".to_owned(), self.headline.as_str().into()));
-        let rows = self.rows.iter().map(|row| (row.key.to_owned(), row.value.clone()));
+        let summary = (!self.headline.is_empty())
+            .then(|| ("summary".to_owned(), self.headline.as_str().into()));
+        let rows = self
+            .rows
+            .iter()
+            .map(|row| (row.key.to_owned(), row.value.clone()));
         Value::Object(summary.into_iter().chain(rows).collect::<Map<_, _>>())
     }
 }
@@ -73,7 +88,13 @@ impl Row {
 impl Display for Fields {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{BOLD}{}{BOLD:#}", self.headline)?;
-        for Row { key, lines, meaning, .. } in &self.rows {
+        for Row {
+            key,
+            lines,
+            meaning,
+            ..
+        } in &self.rows
+        {
             for (index, line) in lines.iter().enumerate() {
                 match (index, meaning.is_empty()) {
                     (0, false) => write!(f, "\n  {key:<18}{line:<12}  {DIM}{meaning}{DIM:#}")?,

@@ -9,6 +9,7 @@ use std::io::{self, IsTerminal, Read};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::exit::Status;
 use crate::terminal;
 
 /// Far more than a report of the longest WQE, log prefixes and all.
@@ -40,26 +41,47 @@ enum Kind {
     Wqe,
 }
 
-pub(crate) fn run(args: &Args) -> Result<()> {
-    ensure!(args.kind == Kind::Wqe || args.queue.is_none(), "--queue applies only to a WQE");
-    let text = if args.hex.is_empty() || args.hex == ["-"] { read_stdin()? } else { join(&args.hex) };
+pub(crate) fn run(args: &Args) -> Result<Status> {
+    ensure!(
+        args.kind == Kind::Wqe || args.queue.is_none(),
+        "--queue applies only to a WQE"
+    );
+    let text = if args.hex.is_empty() || args.hex == ["-"] {
+        read_stdin()?
+    } else {
+        join(&args.hex)
+    };
     let dumps = dump::parse(&text)?;
-    let chosen = dumps.iter().position(|dump| dump.is_wqe == (args.kind == Kind::Wqe)).unwrap_or(0);
+    let chosen = dumps
+        .iter()
+        .position(|dump| dump.is_wqe == (args.kind == Kind::Wqe))
+        .unwrap_or(0);
     let bytes = &dumps[chosen].bytes;
     let fields = match args.kind {
         Kind::Cqe => cqe::explain(bytes)?,
         Kind::Wqe => wqe::explain(bytes, args.queue)?,
     };
     if dumps.len() > 1 {
-        terminal::note(&format!("the text holds {} dumps; this is number {}", dumps.len(), chosen + 1));
+        terminal::note(&format!(
+            "the text holds {} dumps; this is number {}",
+            dumps.len(),
+            chosen + 1
+        ));
     }
     fields.notes.iter().for_each(|note| terminal::note(note));
-    if args.json { terminal::json(&fields.to_json()) } else { terminal::out(fields) }
+    if args.json {
+        terminal::json(&fields.to_json())
+    } else {
+        terminal::out(fields)
+    }?;
+    Ok(Status::Fine)
 }
 
 /// Arguments are lines if any was quoted as one, and otherwise words.
 fn join(arguments: &[String]) -> String {
-    let are_lines = arguments.iter().any(|argument| argument.contains(char::is_whitespace));
+    let are_lines = arguments
+        .iter()
+        .any(|argument| argument.contains(char::is_whitespace));
     arguments.join(if are_lines { "\n" } else { " " })
 }
 
@@ -68,7 +90,13 @@ fn read_stdin() -> Result<String> {
         terminal::err("Paste the dump, then press Ctrl-D.");
     }
     let mut text = Vec::new();
-    io::stdin().take(MAX_TEXT + 1).read_to_end(&mut text).context("cannot read standard input")?;
-    ensure!(text.len() as u64 <= MAX_TEXT, "standard input has over 1 MiB: give only the lines of the dump");
+    io::stdin()
+        .take(MAX_TEXT + 1)
+        .read_to_end(&mut text)
+        .context("cannot read standard input")?;
+    ensure!(
+        text.len() as u64 <= MAX_TEXT,
+        "standard input has over 1 MiB: give only the lines of the dump"
+    );
     Ok(String::from_utf8_lossy(&text).into_owned())
 }

@@ -37,53 +37,93 @@ pub(super) fn explain(bytes: &[u8], queue: Option<Queue>) -> Result<Fields> {
 
     let claimed = usize::from(control.segments);
     if claimed == 0 {
-        fields.notes.push("its size is 0 segments, so this is not a valid WQE".into());
+        fields
+            .notes
+            .push("its size is 0 segments, so this is not a valid WQE".into());
     } else if claimed > segments.len() {
-        fields.notes.push(format!("the WQE claims {claimed} segments, and the dump stops after {}", segments.len()));
+        fields.notes.push(format!(
+            "the WQE claims {claimed} segments, and the dump stops after {}",
+            segments.len()
+        ));
         fields.hidden("missing_bytes", (claimed - segments.len()) * SEGMENT_BYTES);
     }
     let mut rest = &segments[1..claimed.clamp(1, segments.len())];
     if headers(control.opcode, queue, &mut rest, &mut fields) {
         data(rest, &mut fields);
     } else if !rest.is_empty() {
-        fields.bytes("rest", rest.as_flattened()).means("not decoded");
+        fields
+            .bytes("rest", rest.as_flattened())
+            .means("not decoded");
     }
     Ok(fields)
 }
 
 fn control(control: &Control, fields: &mut Fields) {
-    let Control { opcode, index, queue, flags, .. } = *control;
+    let Control {
+        opcode,
+        index,
+        queue,
+        flags,
+        ..
+    } = *control;
     fields.headline = format!("WQE {index} of queue {queue}: {opcode}");
     fields.code("opmod", control.modifier);
     fields.number("wqe_index", index);
     fields.code("opcode", opcode.0).means(opcode);
     fields.code("qpn", queue.0);
-    fields.number("ds", control.segments).means("size in 16-byte segments");
-    fields.number("wqebbs", control.blocks() as u64).means("size in 64-byte blocks");
+    fields
+        .number("ds", control.segments)
+        .means("size in 16-byte segments");
+    fields
+        .number("wqebbs", control.blocks() as u64)
+        .means("size in 64-byte blocks");
     fields.number("fence", flags >> 5);
-    let modes = ["CQE only on error", "CQE only on the first error", "always a CQE", "always a CQE and an event"];
+    let modes = [
+        "CQE only on error",
+        "CQE only on the first error",
+        "always a CQE",
+        "always a CQE and an event",
+    ];
     let mode = flags >> 2 & 3;
     fields.number("ce", mode).means(modes[usize::from(mode)]);
     fields.number("solicited", flags & Control::SOLICITED != 0);
-    fields.code("imm", control.immediate).means("immediate or key, for opcodes that have one");
+    fields
+        .code("imm", control.immediate)
+        .means("immediate or key, for opcodes that have one");
 }
 
 /// Explains the segments between the control segment and the data. False if what follows is not known to be data.
-fn headers(opcode: Opcode, queue: Option<Queue>, rest: &mut Segments<'_>, fields: &mut Fields) -> bool {
+fn headers(
+    opcode: Opcode,
+    queue: Option<Queue>,
+    rest: &mut Segments<'_>,
+    fields: &mut Fields,
+) -> bool {
     // An Ethernet segment almost always starts with a zero word, and a data segment's length is never 0.
     let looks_like_ethernet = rest.first().is_some_and(|segment| segment[..4] == [0; 4]);
-    let guess = if looks_like_ethernet { Queue::Ethernet } else { Queue::Rc };
+    let guess = if looks_like_ethernet {
+        Queue::Ethernet
+    } else {
+        Queue::Rc
+    };
     match (opcode, queue.unwrap_or(guess)) {
         (Opcode::NOP | Opcode::WAIT | Opcode::UMR | Opcode::MMO | Opcode::LOCAL_DMA, _) => false,
         (Opcode::WRITE | Opcode::WRITE_WITH_IMMEDIATE | Opcode::READ, _) => remote(rest, fields),
-        (Opcode::COMPARE_AND_SWAP | Opcode::FETCH_AND_ADD, _) => remote(rest, fields) && atomic(rest, fields),
+        (Opcode::COMPARE_AND_SWAP | Opcode::FETCH_AND_ADD, _) => {
+            remote(rest, fields) && atomic(rest, fields)
+        }
         (Opcode::MASKED_COMPARE_AND_SWAP | Opcode::MASKED_FETCH_AND_ADD, _) => {
             remote(rest, fields);
             false
         }
-        (Opcode::LARGE_SEND | Opcode::MULTI_PACKET_SEND, _) | (_, Queue::Ethernet) => ethernet(rest, fields),
+        (Opcode::LARGE_SEND | Opcode::MULTI_PACKET_SEND, _) | (_, Queue::Ethernet) => {
+            ethernet(rest, fields)
+        }
         (_, Queue::Ud) => datagram(rest, fields),
-        (_, Queue::Rc) => matches!(opcode, Opcode::SEND | Opcode::SEND_WITH_IMMEDIATE | Opcode::SEND_WITH_INVALIDATE),
+        (_, Queue::Rc) => matches!(
+            opcode,
+            Opcode::SEND | Opcode::SEND_WITH_IMMEDIATE | Opcode::SEND_WITH_INVALIDATE
+        ),
     }
 }
 
@@ -94,26 +134,34 @@ fn halves(rest: &mut Segments<'_>) -> Option<(u64, u64)> {
 }
 
 fn remote(rest: &mut Segments<'_>, fields: &mut Fields) -> bool {
-    let Some((address, key)) = halves(rest) else { return false };
+    let Some((address, key)) = halves(rest) else {
+        return false;
+    };
     fields.code("remote_addr", address);
     fields.code("rkey", key >> 32);
     true
 }
 
 fn atomic(rest: &mut Segments<'_>, fields: &mut Fields) -> bool {
-    let Some((swap_or_add, compare)) = halves(rest) else { return false };
+    let Some((swap_or_add, compare)) = halves(rest) else {
+        return false;
+    };
     fields.code("swap_add", swap_or_add);
     fields.code("compare", compare);
     true
 }
 
 fn datagram(rest: &mut Segments<'_>, fields: &mut Fields) -> bool {
-    let Some((key, destination)) = halves(rest) else { return false };
+    let Some((key, destination)) = halves(rest) else {
+        return false;
+    };
     fields.code("qkey", key >> 32);
     fields.code("dest_qpn", destination >> 32 & 0xff_ffff);
     let is_long = destination >> 63 != 0;
     if is_long {
-        let Some([link, gid]) = rest.split_off(..2) else { return false };
+        let Some([link, gid]) = rest.split_off(..2) else {
+            return false;
+        };
         fields.bytes("dest_mac", &link[4..10]);
         fields.bytes("dest_gid", gid);
     }
@@ -121,23 +169,47 @@ fn datagram(rest: &mut Segments<'_>, fields: &mut Fields) -> bool {
 }
 
 fn ethernet(rest: &mut Segments<'_>, fields: &mut Fields) -> bool {
-    let Some(segment) = rest.split_off_first() else { return false };
+    let Some(segment) = rest.split_off_first() else {
+        return false;
+    };
     let mut ethernet = Ethernet::decode(Segment::from_bytes(*segment));
-    let offloads = [(Ethernet::L3_CHECKSUM, "L3"), (Ethernet::L4_CHECKSUM, "L4"), (0x10, "inner L3"), (0x20, "inner L4")];
-    let asked: Vec<_> = offloads.iter().filter(|it| ethernet.checksums & it.0 != 0).map(|it| it.1).collect();
-    let asked = if asked.is_empty() { "none".into() } else { asked.join(", ") };
-    fields.code("cs_flags", ethernet.checksums).means(format_args!("checksums that the NIC fills in: {asked}"));
+    let offloads = [
+        (Ethernet::L3_CHECKSUM, "L3"),
+        (Ethernet::L4_CHECKSUM, "L4"),
+        (0x10, "inner L3"),
+        (0x20, "inner L4"),
+    ];
+    let asked: Vec<_> = offloads
+        .iter()
+        .filter(|it| ethernet.checksums & it.0 != 0)
+        .map(|it| it.1)
+        .collect();
+    let asked = if asked.is_empty() {
+        "none".into()
+    } else {
+        asked.join(", ")
+    };
+    fields
+        .code("cs_flags", ethernet.checksums)
+        .means(format_args!("checksums that the NIC fills in: {asked}"));
     fields.number("mss", ethernet.mss);
     if ethernet.inline_len & INSERT_VLAN != 0 {
-        fields.code("vlan_tci", u16::from_be_bytes(ethernet.inline_start)).means("a tag that the NIC inserts");
+        fields
+            .code("vlan_tci", u16::from_be_bytes(ethernet.inline_start))
+            .means("a tag that the NIC inserts");
         ethernet.inline_len = 0;
     }
     fields.number("inline_hdr_size", ethernet.inline_len);
     let Some(more) = rest.split_off(..ethernet.inline_segments()) else {
-        fields.notes.push("the inline header runs past the end of the WQE".into());
+        fields
+            .notes
+            .push("the inline header runs past the end of the WQE".into());
         return false;
     };
-    fields.bytes("inline_hdr", &[&ethernet.inline_start, more.as_flattened()].concat()[..ethernet.inline_len.into()]);
+    fields.bytes(
+        "inline_hdr",
+        &[&ethernet.inline_start, more.as_flattened()].concat()[..ethernet.inline_len.into()],
+    );
     true
 }
 
@@ -155,7 +227,9 @@ fn data(mut rest: Segments<'_>, fields: &mut Fields) {
         }
         let end = 4 + (len & !INLINE) as usize;
         let Some(inline) = rest.split_off(..end.div_ceil(SEGMENT_BYTES)) else {
-            fields.notes.push("inline data runs past the end of the WQE".into());
+            fields
+                .notes
+                .push("inline data runs past the end of the WQE".into());
             break;
         };
         part.bytes("inline", &inline.as_flattened()[4..end]);
@@ -173,11 +247,28 @@ mod tests {
         for _ in 0..5000 {
             // Mostly zeroes, so that lengths are often small enough to be followed.
             let mut bytes = vec![0; 16 * random.usize(1..9)];
-            bytes.fill_with(|| if random.u8(..3) == 0 { random.u8(..) } else { 0 });
+            bytes.fill_with(|| {
+                if random.u8(..3) == 0 {
+                    random.u8(..)
+                } else {
+                    0
+                }
+            });
             (bytes[3], bytes[7]) = (random.u8(..0x33), random.u8(..10));
-            let queue = [None, Some(Queue::Ethernet), Some(Queue::Rc), Some(Queue::Ud)][random.usize(..4)];
-            assert_eq!(explain(&bytes, queue).unwrap().to_json()["opcode"], bytes[3]);
-            assert_eq!(super::super::cqe::explain(&bytes).is_ok(), bytes.len() % 64 == 0);
+            let queue = [
+                None,
+                Some(Queue::Ethernet),
+                Some(Queue::Rc),
+                Some(Queue::Ud),
+            ][random.usize(..4)];
+            assert_eq!(
+                explain(&bytes, queue).unwrap().to_json()["opcode"],
+                bytes[3]
+            );
+            assert_eq!(
+                super::super::cqe::explain(&bytes).is_ok(),
+                bytes.len() % 64 == 0
+            );
         }
     }
 }

@@ -49,13 +49,25 @@ impl Generator {
         frame.extend(ip_length.to_be_bytes());
         frame.extend([0, 0, dont_fragment, 0, time_to_live, udp, 0, 0, 0, 0, 0, 0]);
         frame.extend(SERVER_ADDRESS);
-        frame.extend([0, ECHO_PORT, udp_length].map(u16::to_be_bytes).as_flattened());
+        frame.extend(
+            [0, ECHO_PORT, udp_length]
+                .map(u16::to_be_bytes)
+                .as_flattened(),
+        );
         frame.resize(FILLER, 0);
         frame.extend((FILLER..size.into()).map(|at| at as u8));
 
         let pseudo_header = sum(&SERVER_ADDRESS) + u64::from(udp) + u64::from(udp_length);
         let (ip_sum, udp_sum) = (sum(&frame[IP..UDP]), sum(&frame[UDP..]) + pseudo_header);
-        Self { frame, ip_sum, udp_sum, flows, flow: 0, made: 0, count }
+        Self {
+            frame,
+            ip_sum,
+            udp_sum,
+            flows,
+            flow: 0,
+            made: 0,
+            count,
+        }
     }
 
     fn put<const N: usize>(&mut self, at: usize, bytes: [u8; N]) {
@@ -77,11 +89,12 @@ impl Source for Generator {
         // A ones'-complement sum may be taken in words wider than 16 bits, and folded afterwards.
         let ip_checksum = checksum(self.ip_sum + u64::from(address) + u64::from(id));
         let numbers = u64::from(flow) + (sequence >> 32) + (sequence & 0xffff_ffff);
-        let udp_checksum = match checksum(self.udp_sum + u64::from(address) + u64::from(port) + numbers) {
-            // To UDP, 0 means that there is no checksum.
-            0 => 0xffff,
-            other => other,
-        };
+        let udp_checksum =
+            match checksum(self.udp_sum + u64::from(address) + u64::from(port) + numbers) {
+                // To UDP, 0 means that there is no checksum.
+                0 => 0xffff,
+                other => other,
+            };
         self.put(IP + 4, id.to_be_bytes());
         self.put(IP + 10, ip_checksum.to_be_bytes());
         self.put(IP + 12, address.to_be_bytes());
@@ -89,7 +102,10 @@ impl Source for Generator {
         self.put(UDP + 6, udp_checksum.to_be_bytes());
         self.put(FLOW, flow.to_be_bytes());
         self.put(SEQUENCE, sequence.to_be_bytes());
-        Ok(Next::Frame(Frame { time: Duration::from_micros(sequence), bytes: &self.frame }))
+        Ok(Next::Frame(Frame {
+            time: Duration::from_micros(sequence),
+            bytes: &self.frame,
+        }))
     }
 
     fn progress(&self) -> Option<f64> {
@@ -111,7 +127,10 @@ fn client(flow: u32) -> (u32, u16) {
 }
 
 fn sum(bytes: &[u8]) -> u64 {
-    bytes.chunks(2).map(|pair| u64::from(pair[0]) << 8 | u64::from(pair.get(1).copied().unwrap_or(0))).sum()
+    bytes
+        .chunks(2)
+        .map(|pair| u64::from(pair[0]) << 8 | u64::from(pair.get(1).copied().unwrap_or(0)))
+        .sum()
 }
 
 fn checksum(mut sum: u64) -> u16 {
@@ -146,6 +165,10 @@ mod tests {
         let clients: Vec<_> = (0..50_000).chain([MAX_FLOWS - 1]).map(client).collect();
         let addresses: HashSet<_> = clients.iter().map(|client| client.0).collect();
         assert_eq!(addresses.len(), clients.len());
-        assert!(clients.iter().all(|(address, port)| address >> 24 == 10 && (32768..=60999).contains(port)));
+        assert!(
+            clients
+                .iter()
+                .all(|(address, port)| address >> 24 == 10 && (32768..=60999).contains(port))
+        );
     }
 }

@@ -26,18 +26,39 @@ impl Input {
     /// Opens `path`, or standard input for `-`, and reads the capture's header.
     pub(crate) fn open(path: &Path) -> Result<Self> {
         let (name, file) = if path == Path::new("-") {
-            ensure!(!io::stdin().is_terminal(), "standard input is a terminal: pipe a capture in, or name a file");
-            ("standard input".to_owned(), io::stdin().as_fd().try_clone_to_owned().map(File::from))
+            ensure!(
+                !io::stdin().is_terminal(),
+                "standard input is a terminal: pipe a capture in, or name a file"
+            );
+            (
+                "standard input".to_owned(),
+                io::stdin().as_fd().try_clone_to_owned().map(File::from),
+            )
         } else {
             (path.display().to_string(), File::open(path))
         };
         let file = file.with_context(|| format!("cannot open {name}"))?;
-        let metadata = file.metadata().with_context(|| format!("cannot examine {name}"))?;
+        let metadata = file
+            .metadata()
+            .with_context(|| format!("cannot examine {name}"))?;
         ensure!(!metadata.is_dir(), "{name} is a directory, not a capture");
         let bytes_read = Rc::default();
-        let file = Watched { file, may_block: !metadata.is_file(), bytes_read: Rc::clone(&bytes_read) };
+        let file = Watched {
+            file,
+            may_block: !metadata.is_file(),
+            bytes_read: Rc::clone(&bytes_read),
+        };
         let reader = Reader::new(file).with_context(|| name.clone())?;
-        Ok(Self { name, reader, metadata, bytes_read })
+        Ok(Self {
+            name,
+            reader,
+            metadata,
+            bytes_read,
+        })
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
     }
 
     /// Identifies the file, so that the output can keep off it.
@@ -53,7 +74,9 @@ impl Source for Input {
     }
 
     fn progress(&self) -> Option<f64> {
-        self.metadata.is_file().then(|| self.bytes_read.get() as f64 / self.metadata.len().max(1) as f64)
+        self.metadata
+            .is_file()
+            .then(|| self.bytes_read.get() as f64 / self.metadata.len().max(1) as f64)
     }
 
     fn precision(&self) -> Precision {
@@ -64,15 +87,21 @@ impl Source for Input {
         let (name, tally) = (&self.name, self.reader.tally());
         let mut notices = Vec::new();
         if let Some(link) = tally.foreign_link {
-            notices.push(format!("{name} is a {link} capture: its frames got a made-up Ethernet header"));
+            notices.push(format!(
+                "{name} is a {link} capture: its frames got a made-up Ethernet header"
+            ));
         }
         if tally.snapped > 0 {
             let snapped = count(tally.snapped, "frame");
-            notices.push(format!("{name} has {snapped} truncated by its snapshot length, fed as captured"));
+            notices.push(format!(
+                "{name} has {snapped} truncated by its snapshot length, fed as captured"
+            ));
         }
         if tally.cut_off && !stop::requested() {
             let whole = count(tally.frames, "whole frame");
-            notices.push(format!("{name} is cut off (the file is truncated): used the {whole} before the cut"));
+            notices.push(format!(
+                "{name} is cut off (the file is truncated): used the {whole} before the cut"
+            ));
         }
         notices
     }

@@ -38,10 +38,18 @@ impl Tap {
             .custom_flags(libc::O_NONBLOCK)
             .open("/dev/net/tun")
             .context("cannot open /dev/net/tun, which --tap needs")?;
-        flags_request(&device, Request::Attach, name, libc::IFF_TAP | libc::IFF_NO_PI).map_err(|error| {
+        flags_request(
+            &device,
+            Request::Attach,
+            name,
+            libc::IFF_TAP | libc::IFF_NO_PI,
+        )
+        .map_err(|error| {
             let cause = match error.raw_os_error() {
                 Some(libc::EPERM) => {
-                    format!("run as root, or first `sudo ip tuntap add dev {name} mode tap user $USER`")
+                    format!(
+                        "run as root, or first `sudo ip tuntap add dev {name} mode tap user $USER`"
+                    )
                 }
                 Some(libc::EBUSY) => "another program is using it".to_owned(),
                 Some(libc::EINVAL) => "a device of another kind has that name".to_owned(),
@@ -51,7 +59,12 @@ impl Tap {
         })?;
         // The owner of a device that root made may attach to it but not configure it.
         let _ = bring_up(name);
-        Ok(Self { name: name.to_owned(), device, buffer: vec![0; LONGEST_FRAME], refused: 0 })
+        Ok(Self {
+            name: name.to_owned(),
+            device,
+            buffer: vec![0; LONGEST_FRAME],
+            refused: 0,
+        })
     }
 }
 
@@ -60,32 +73,50 @@ impl Source for Tap {
         match self.device.read(&mut self.buffer) {
             Ok(length) => {
                 let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-                Ok(Next::Frame(Frame { time, bytes: &self.buffer[..length] }))
+                Ok(Next::Frame(Frame {
+                    time,
+                    bytes: &self.buffer[..length],
+                }))
             }
-            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => Ok(Next::Idle),
-            Err(error) => Err(error).with_context(|| format!("cannot read from {}; was it deleted?", self.name)),
+            Err(error)
+                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
+            {
+                Ok(Next::Idle)
+            }
+            Err(error) => Err(error)
+                .with_context(|| format!("cannot read from {}; was it deleted?", self.name)),
         }
     }
 
     fn wait(&mut self, timeout: Duration) -> Result<()> {
-        stop::wait_readable(&self.device, timeout).with_context(|| format!("cannot wait for {}", self.name))?;
+        stop::wait_readable(&self.device, timeout)
+            .with_context(|| format!("cannot wait for {}", self.name))?;
         Ok(())
     }
 
     fn answer(&mut self, bytes: &[u8]) -> Result<()> {
         match self.device.write(bytes) {
             Ok(_) => {}
-            Err(error) if matches!(error.raw_os_error(), Some(libc::EIO | libc::EINVAL | libc::EAGAIN)) => {
+            Err(error)
+                if matches!(
+                    error.raw_os_error(),
+                    Some(libc::EIO | libc::EINVAL | libc::EAGAIN)
+                ) =>
+            {
                 self.refused += 1;
             }
-            Err(error) => return Err(error).with_context(|| format!("cannot write to {}", self.name)),
+            Err(error) => {
+                return Err(error).with_context(|| format!("cannot write to {}", self.name));
+            }
         }
         Ok(())
     }
 
     fn notices(&self) -> Vec<String> {
         let (name, frames) = (&self.name, count(self.refused, "frame"));
-        let notice = format!("{name} refused {frames}: it takes none while it is down, and none under 14 bytes");
+        let notice = format!(
+            "{name} refused {frames}: it takes none while it is down, and none under 14 bytes"
+        );
         Vec::from_iter((self.refused > 0).then_some(notice))
     }
 }
@@ -105,7 +136,12 @@ enum Request {
 }
 
 /// Makes one such request, and returns the flags as the kernel left them.
-fn flags_request(handle: impl AsFd, request: Request, name: &str, flags: libc::c_int) -> io::Result<libc::c_int> {
+fn flags_request(
+    handle: impl AsFd,
+    request: Request,
+    name: &str,
+    flags: libc::c_int,
+) -> io::Result<libc::c_int> {
     let code = match request {
         Request::Attach => libc::TUNSETIFF,
         Request::GetFlags => libc::SIOCGIFFLAGS as libc::Ioctl,
@@ -113,7 +149,10 @@ fn flags_request(handle: impl AsFd, request: Request, name: &str, flags: libc::c
     };
     // SAFETY: `ifreq` is plain data, for which all zeroes is a value.
     let mut interface: libc::ifreq = unsafe { std::mem::zeroed() };
-    for (slot, byte) in interface.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(name.bytes()) {
+    for (slot, byte) in interface.ifr_name[..libc::IFNAMSIZ - 1]
+        .iter_mut()
+        .zip(name.bytes())
+    {
         *slot = byte as libc::c_char;
     }
     interface.ifr_ifru.ifru_flags = flags as libc::c_short;

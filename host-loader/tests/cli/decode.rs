@@ -55,10 +55,20 @@ fn a_received_frame_shows_its_metadata() {
 
 #[test]
 fn compressed_and_empty_entries_are_not_taken_for_plain_ones() {
-    let array = decode(&format!("cqe 1111111100000040 22222222000005dc {} 031c", "00".repeat(46)));
-    let minis = json!([{"byte_cnt": 64, "info": 0x1111_1111}, {"byte_cnt": 1500, "info": 0x2222_2222}]);
-    assert_includes(&array, &json!({"format": 3, "validity": 3, "minis": minis, "opcode": null}));
-    Dir::new().run(&format!("decode cqe {}fff1", "00".repeat(62))).ok().prints("empty slot");
+    let array = decode(&format!(
+        "cqe 1111111100000040 22222222000005dc {} 031c",
+        "00".repeat(46)
+    ));
+    let minis =
+        json!([{"byte_cnt": 64, "info": 0x1111_1111}, {"byte_cnt": 1500, "info": 0x2222_2222}]);
+    assert_includes(
+        &array,
+        &json!({"format": 3, "validity": 3, "minis": minis, "opcode": null}),
+    );
+    Dir::new()
+        .run(&format!("decode cqe {}fff1", "00".repeat(62)))
+        .ok()
+        .prints("empty slot");
 }
 
 #[test]
@@ -77,27 +87,40 @@ fn rdma_atomic_inline_and_datagram_wqes_show_their_segments() {
         "wqe 00000011 00004504 00000008 00000000 00000000 00001000 00000abc 00000000 \
              00000000 00000002 00000000 00000001 {data}"
     ));
-    assert_includes(&swap, &json!({"swap_add": 2, "compare": 1, "data": pointer}));
-    let datagram =
-        decode(&format!("wqe --queue ud 0000000a 00004503 00000008 00000000 11111111 00000000 00000321 00000000 {data}"));
-    assert_includes(&datagram, &json!({"qkey": 0x1111_1111, "dest_qpn": 0x321, "data": pointer}));
+    assert_includes(
+        &swap,
+        &json!({"swap_add": 2, "compare": 1, "data": pointer}),
+    );
+    let datagram = decode(&format!(
+        "wqe --queue ud 0000000a 00004503 00000008 00000000 11111111 00000000 00000321 00000000 {data}"
+    ));
+    assert_includes(
+        &datagram,
+        &json!({"qkey": 0x1111_1111, "dest_qpn": 0x321, "data": pointer}),
+    );
 }
 
 #[test]
 fn bad_dumps_are_refused_and_partial_ones_say_so() {
     let dir = Dir::new();
-    dir.run("decode cqe 0011").refused("64 bytes, and the dump has 2");
+    dir.run("decode cqe 0011")
+        .refused("64 bytes, and the dump has 2");
     dir.run("decode wqe 0011").refused("16-byte segments");
-    dir.run("decode cqe 00 1g 22 33").refused("\"1g\" is not hex");
+    dir.run("decode cqe 00 1g 22 33")
+        .refused("\"1g\" is not hex");
     dir.run("decode cqe").refused("no hex");
-    dir.pipe("decode cqe", vec![b'0'; 2 << 20]).refused("over 1 MiB");
-    dir.run("decode wqe 0000000a 00004503 00000008 00000000").ok().says("claims 3 segments");
+    dir.pipe("decode cqe", vec![b'0'; 2 << 20])
+        .refused("over 1 MiB");
+    dir.run("decode wqe 0000000a 00004503 00000008 00000000")
+        .ok()
+        .says("claims 3 segments");
 }
 
 #[test]
 #[ignore = "needs ../shared/vectors"]
 fn dumps_from_real_nics_decode_as_reported() {
-    let dumps: Vec<Value> = serde_json::from_slice(&std::fs::read(shared("vectors/mlx5-dumps.json")).unwrap()).unwrap();
+    let dumps: Vec<Value> =
+        serde_json::from_slice(&std::fs::read(shared("vectors/mlx5-dumps.json")).unwrap()).unwrap();
     assert!(!dumps.is_empty());
     for dump in dumps {
         let [kind, hex] = ["kind", "hex"].map(|key| dump[key].as_str().unwrap());

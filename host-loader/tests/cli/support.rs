@@ -14,7 +14,9 @@ pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_host-loader");
 
 /// Test data from other projects, which is kept beside the repository.
 pub(crate) fn shared(path: &str) -> PathBuf {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared").join(path);
+    let path = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../../shared")
+        .join(path);
     assert!(path.exists(), "{} is missing", path.display());
     path
 }
@@ -41,7 +43,9 @@ impl Dir {
 
     pub(crate) fn names(&self) -> Vec<String> {
         let entries = fs::read_dir(&self.0).unwrap();
-        let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        let mut names: Vec<_> = entries
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+            .collect();
         names.sort();
         names
     }
@@ -49,8 +53,15 @@ impl Dir {
     /// `program` with the words of `args`, and pipes on all three streams.
     pub(crate) fn tool(&self, program: impl AsRef<OsStr>, args: &str) -> Command {
         let mut command = Command::new(program);
-        command.args(args.split_whitespace()).current_dir(&self.0).env_remove("CLICOLOR_FORCE").env_remove("NO_COLOR");
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .args(args.split_whitespace())
+            .current_dir(&self.0)
+            .env_remove("CLICOLOR_FORCE")
+            .env_remove("NO_COLOR");
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
@@ -74,7 +85,11 @@ impl Dir {
 }
 
 pub(crate) fn finish(command: &mut Command) -> Outcome {
-    Outcome::of(command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}")))
+    Outcome::of(
+        command
+            .spawn()
+            .unwrap_or_else(|error| panic!("{command:?}: {error}")),
+    )
 }
 
 pub(crate) struct Outcome {
@@ -86,12 +101,22 @@ pub(crate) struct Outcome {
 impl Outcome {
     pub(crate) fn of(child: Child) -> Self {
         let output = child.wait_with_output().unwrap();
-        Self { status: output.status.code(), stdout: output.stdout, stderr: String::from_utf8(output.stderr).unwrap() }
+        Self {
+            status: output.status.code(),
+            stdout: output.stdout,
+            stderr: String::from_utf8(output.stderr).unwrap(),
+        }
     }
 
     #[track_caller]
     pub(crate) fn exits(self, status: i32) -> Self {
-        assert_eq!(self.status, Some(status), "{}{}", String::from_utf8_lossy(&self.stdout), self.stderr);
+        assert_eq!(
+            self.status,
+            Some(status),
+            "{}{}",
+            String::from_utf8_lossy(&self.stdout),
+            self.stderr
+        );
         self
     }
 
@@ -109,13 +134,21 @@ impl Outcome {
 
     #[track_caller]
     pub(crate) fn says(self, words: &str) -> Self {
-        assert!(self.stderr.contains(words), "{words:?} is not in:\n{}", self.stderr);
+        assert!(
+            self.stderr.contains(words),
+            "{words:?} is not in:\n{}",
+            self.stderr
+        );
         self
     }
 
     #[track_caller]
     pub(crate) fn prints(self, words: &str) -> Self {
-        assert!(self.text().contains(words), "{words:?} is not in:\n{}", self.text());
+        assert!(
+            self.text().contains(words),
+            "{words:?} is not in:\n{}",
+            self.text()
+        );
         self
     }
 
@@ -125,7 +158,8 @@ impl Outcome {
 
     #[track_caller]
     pub(crate) fn json(&self) -> Value {
-        serde_json::from_slice(&self.stdout).unwrap_or_else(|error| panic!("{error} in:\n{}", self.text()))
+        serde_json::from_slice(&self.stdout)
+            .unwrap_or_else(|error| panic!("{error} in:\n{}", self.text()))
     }
 }
 

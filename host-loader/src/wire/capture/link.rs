@@ -40,10 +40,18 @@ impl Link {
         };
         frame.clear();
         // A packet cut inside its link header has nothing to carry, and stays an empty frame.
-        let Some((header, payload)) = packet.split_at_checked(header_length) else { return };
+        let Some((header, payload)) = packet.split_at_checked(header_length) else {
+            return;
+        };
         let (sender, ether_type) = match self {
-            Self::Cooked => ((header[4..6] == [0, 6]).then(|| &header[6..12]), [header[14], header[15]]),
-            Self::CookedV2 => ((header[11] == 6).then(|| &header[12..18]), [header[0], header[1]]),
+            Self::Cooked => (
+                (header[4..6] == [0, 6]).then(|| &header[6..12]),
+                [header[14], header[15]],
+            ),
+            Self::CookedV2 => (
+                (header[11] == 6).then(|| &header[12..18]),
+                [header[0], header[1]],
+            ),
             _ if payload.first().is_some_and(|first| first >> 4 == 6) => (None, [0x86, 0xdd]),
             _ => (None, [0x08, 0x00]),
         };

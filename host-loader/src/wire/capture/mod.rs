@@ -30,12 +30,18 @@ pub(crate) enum Error {
     Empty,
     #[error("not a pcap or pcapng capture")]
     NotACapture,
-    #[error("compressed with {0}, and only gzip is read: pipe it through `{0} -dc` into `--input -`")]
+    #[error(
+        "compressed with {0}, and only gzip is read: pipe it through `{0} -dc` into `--input -`"
+    )]
     Compressed(&'static str),
     #[error("the capture is truncated inside its file header")]
     HeaderCutOff,
     #[error("{format} version {major}.{minor} is not supported")]
-    Version { format: &'static str, major: u16, minor: u16 },
+    Version {
+        format: &'static str,
+        major: u16,
+        minor: u16,
+    },
     #[error(
         "link type {0}{name} is not supported: only Ethernet, Linux cooked, loopback and raw IP captures are",
         name = link::name_of_unsupported(*.0)
@@ -96,7 +102,12 @@ impl<'a> Reader<'a> {
             Error::CutOff => Error::HeaderCutOff,
             other => other,
         })?;
-        Ok(Self { stream, parser, rebuilt: Vec::new(), tally: Tally::default() })
+        Ok(Self {
+            stream,
+            parser,
+            rebuilt: Vec::new(),
+            tally: Tally::default(),
+        })
     }
 
     fn recognise(stream: &mut Stream<'_>) -> Result<Parser, Error> {
@@ -140,7 +151,10 @@ impl<'a> Reader<'a> {
             record.link.to_ethernet(bytes, &mut self.rebuilt);
             bytes = &self.rebuilt;
         }
-        Ok(Some(Frame { time: record.time, bytes }))
+        Ok(Some(Frame {
+            time: record.time,
+            bytes,
+        }))
     }
 
     /// The unit that keeps every timestamp of this capture.
@@ -167,7 +181,9 @@ enum Endian {
 impl Endian {
     /// The order in which `bytes` spell `magic`.
     fn of(bytes: &[u8], magic: u32) -> Option<Self> {
-        [Self::Little, Self::Big].into_iter().find(|endian| endian.u32(bytes, 0) == magic)
+        [Self::Little, Self::Big]
+            .into_iter()
+            .find(|endian| endian.u32(bytes, 0) == magic)
     }
 
     fn little<const N: usize>(self, bytes: &[u8], at: usize) -> [u8; N] {

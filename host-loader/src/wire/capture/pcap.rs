@@ -27,16 +27,27 @@ impl Pcap {
         ];
         let (endian, precision, record_header) = variants
             .into_iter()
-            .find_map(|(known, precision, size)| Some((Endian::of(&magic, known)?, precision, size)))
+            .find_map(|(known, precision, size)| {
+                Some((Endian::of(&magic, known)?, precision, size))
+            })
             .ok_or(Error::NotACapture)?;
         let header = stream.take(24)?;
         let (major, minor) = (endian.u16(header, 4), endian.u16(header, 6));
         if major != 2 {
-            return Err(Error::Version { format: "pcap", major, minor });
+            return Err(Error::Version {
+                format: "pcap",
+                major,
+                minor,
+            });
         }
         // The word's upper half says whether packets end in a frame check sequence.
         let link = Link::from_number(endian.u32(header, 20) as u16)?;
-        Ok(Self { precision, endian, link, record_header })
+        Ok(Self {
+            precision,
+            endian,
+            link,
+            record_header,
+        })
     }
 
     #[inline]
@@ -45,10 +56,14 @@ impl Pcap {
             return Ok(None);
         }
         let header = stream.peek_exact(self.record_header)?;
-        let [seconds, fraction, captured, on_wire] = [0, 4, 8, 12].map(|at| self.endian.u32(header, at));
+        let [seconds, fraction, captured, on_wire] =
+            [0, 4, 8, 12].map(|at| self.endian.u32(header, at));
         if captured as usize > MAX_PACKET {
             let what = format!("a packet claims {captured} bytes, and the limit is {MAX_PACKET}");
-            return Err(Error::Damaged { offset: stream.offset(), what });
+            return Err(Error::Damaged {
+                offset: stream.offset(),
+                what,
+            });
         }
         let fraction = match self.precision {
             Precision::Micro => Duration::from_micros(fraction.into()),

@@ -47,7 +47,11 @@ struct Packet<'a> {
 impl Pcapng {
     /// Reads the first section header.
     pub(super) fn open(stream: &mut Stream<'_>) -> Result<Self, Error> {
-        let mut this = Self { endian: Endian::Little, interfaces: Vec::new(), latest: Duration::ZERO };
+        let mut this = Self {
+            endian: Endian::Little,
+            interfaces: Vec::new(),
+            latest: Duration::ZERO,
+        };
         this.block(stream)?;
         Ok(this)
     }
@@ -84,7 +88,9 @@ impl Pcapng {
             || !length.is_multiple_of(4)
             || (fixed_fields.is_some() && length > MAX_BLOCK)
         {
-            return Err(damaged(format!("a block of type {kind:#x} cannot be {length} bytes long")));
+            return Err(damaged(format!(
+                "a block of type {kind:#x} cannot be {length} bytes long"
+            )));
         }
         let held = if fixed_fields.is_some() { length } else { 4 };
         stream.skip(length - held)?;
@@ -97,19 +103,35 @@ impl Pcapng {
             SECTION_HEADER => {
                 let (major, minor) = (self.endian.u16(block, 12), self.endian.u16(block, 14));
                 if major != 1 {
-                    return Err(Error::Version { format: "pcapng", major, minor });
+                    return Err(Error::Version {
+                        format: "pcapng",
+                        major,
+                        minor,
+                    });
                 }
                 self.interfaces.clear();
             }
             INTERFACE if self.interfaces.len() == MAX_INTERFACES => {
-                return Err(damaged(format!("a section has over {MAX_INTERFACES} interfaces")));
+                return Err(damaged(format!(
+                    "a section has over {MAX_INTERFACES} interfaces"
+                )));
             }
-            INTERFACE => self.interfaces.push(Interface::parse(block, self.endian).map_err(damaged)?),
+            INTERFACE => self
+                .interfaces
+                .push(Interface::parse(block, self.endian).map_err(damaged)?),
             OBSOLETE_PACKET | SIMPLE_PACKET | ENHANCED_PACKET => {
                 let packet = self.packet(kind, block).map_err(damaged)?;
-                let (link, length_on_wire) = (Link::from_number(packet.interface.link_type)?, packet.on_wire);
+                let (link, length_on_wire) = (
+                    Link::from_number(packet.interface.link_type)?,
+                    packet.on_wire,
+                );
                 let bytes = packet.start..packet.start + packet.captured;
-                return Ok(Some(Record { time: self.latest, link, bytes, length_on_wire }));
+                return Ok(Some(Record {
+                    time: self.latest,
+                    link,
+                    bytes,
+                    length_on_wire,
+                }));
             }
             _ => {}
         }
@@ -124,18 +146,33 @@ impl Pcapng {
             _ => endian.length(block, 8),
         };
         let Some(interface) = self.interfaces.get(index) else {
-            return Err(format!("a packet is from interface {index}, which was not declared"));
+            return Err(format!(
+                "a packet is from interface {index}, which was not declared"
+            ));
         };
         let packet = if kind == SIMPLE_PACKET {
             let on_wire = endian.length(block, 8);
-            Packet { interface, start: 12, captured: on_wire.min(interface.snap_length), on_wire }
+            Packet {
+                interface,
+                start: 12,
+                captured: on_wire.min(interface.snap_length),
+                on_wire,
+            }
         } else {
             let ticks = u64::from(endian.u32(block, 12)) << 32 | u64::from(endian.u32(block, 16));
             self.latest = interface.time(ticks);
-            Packet { interface, start: 28, captured: endian.length(block, 20), on_wire: endian.length(block, 24) }
+            Packet {
+                interface,
+                start: 28,
+                captured: endian.length(block, 20),
+                on_wire: endian.length(block, 24),
+            }
         };
         if packet.captured > block.len() - packet.start {
-            return Err(format!("a packet claims {} bytes, more than its block holds", packet.captured));
+            return Err(format!(
+                "a packet claims {} bytes, more than its block holds",
+                packet.captured
+            ));
         }
         Ok(packet)
     }
@@ -145,14 +182,17 @@ impl Interface {
     fn parse(block: &[u8], endian: Endian) -> Result<Self, String> {
         let mut this = Self {
             link_type: endian.u16(block, 8),
-            snap_length: Some(endian.length(block, 12)).filter(|&length| length != 0).unwrap_or(usize::MAX),
+            snap_length: Some(endian.length(block, 12))
+                .filter(|&length| length != 0)
+                .unwrap_or(usize::MAX),
             ticks_per_second: 1_000_000,
             offset_seconds: 0,
         };
         let mut options = &block[16..];
         while options.len() >= 4 {
             let (code, length) = (endian.u16(options, 0), usize::from(endian.u16(options, 2)));
-            let Some((option, rest)) = options.split_at_checked(4 + length.next_multiple_of(4)) else {
+            let Some((option, rest)) = options.split_at_checked(4 + length.next_multiple_of(4))
+            else {
                 return Err("an interface's option runs past its block".into());
             };
             match (code, &option[4..4 + length]) {
@@ -160,9 +200,9 @@ impl Interface {
                 (OPTION_RESOLUTION, &[resolution]) => {
                     let base: u64 = if resolution & 0x80 == 0 { 10 } else { 2 };
                     let exponent = u32::from(resolution & 0x7f);
-                    this.ticks_per_second = base
-                        .checked_pow(exponent)
-                        .ok_or_else(|| format!("an interface counts time in units of {base}^-{exponent} seconds"))?;
+                    this.ticks_per_second = base.checked_pow(exponent).ok_or_else(|| {
+                        format!("an interface counts time in units of {base}^-{exponent} seconds")
+                    })?;
                 }
                 (OPTION_OFFSET, value) if length == 8 => {
                     this.offset_seconds = i64::from_le_bytes(endian.little(value, 0));
@@ -177,6 +217,9 @@ impl Interface {
     fn time(&self, ticks: u64) -> Duration {
         let (seconds, rest) = (ticks / self.ticks_per_second, ticks % self.ticks_per_second);
         let nanos = u128::from(rest) * 1_000_000_000 / u128::from(self.ticks_per_second);
-        Duration::new(seconds.saturating_add_signed(self.offset_seconds), nanos as u32)
+        Duration::new(
+            seconds.saturating_add_signed(self.offset_seconds),
+            nanos as u32,
+        )
     }
 }

@@ -31,7 +31,15 @@ enum State {
 impl<'a> Stream<'a> {
     pub(super) fn new(source: impl Read + 'a) -> Self {
         let buffer = vec![0; BUFFER];
-        Self { source: Box::new(source), buffer, taken: 0, start: 0, end: 0, base: 0, state: State::Open }
+        Self {
+            source: Box::new(source),
+            buffer,
+            taken: 0,
+            start: 0,
+            end: 0,
+            base: 0,
+            state: State::Open,
+        }
     }
 
     /// Decompresses everything that is still unread.
@@ -53,7 +61,11 @@ impl<'a> Stream<'a> {
     #[inline]
     pub(super) fn peek_exact(&mut self, length: usize) -> Result<&[u8], Error> {
         let bytes = self.peek(length)?;
-        if bytes.len() < length { Err(Error::CutOff) } else { Ok(bytes) }
+        if bytes.len() < length {
+            Err(Error::CutOff)
+        } else {
+            Ok(bytes)
+        }
     }
 
     /// Consumes the next `length` bytes and lends them.
@@ -105,7 +117,9 @@ impl<'a> Stream<'a> {
                 Ok(0) => self.state = State::Ended,
                 Ok(read) => self.end += read,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) if error.kind() == ErrorKind::UnexpectedEof => self.state = State::CutOff,
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                    self.state = State::CutOff
+                }
                 Err(error) => return Err(Error::Io(error)),
             }
         }

@@ -32,7 +32,22 @@ fn words(words: &[u32]) -> Vec<u8> {
 /// A big-endian pcap with one packet, at 5.000007 seconds.
 fn pcap(link_type: u32, packet: &[u8]) -> Vec<u8> {
     let length = packet.len() as u32;
-    [&words(&[0xa1b2_c3d4, 0x0002_0004, 0, 0, 65535, link_type, 5, 7, length, length]), packet].concat()
+    [
+        &words(&[
+            0xa1b2_c3d4,
+            0x0002_0004,
+            0,
+            0,
+            65535,
+            link_type,
+            5,
+            7,
+            length,
+            length,
+        ]),
+        packet,
+    ]
+    .concat()
 }
 
 /// A big-endian pcapng block.
@@ -44,7 +59,12 @@ fn block(kind: u32, body: &[u32]) -> Vec<u8> {
 /// A big-endian section with one Ethernet interface.
 fn section(interface_options: &[u32], blocks: &[Vec<u8>]) -> Vec<u8> {
     let header = block(0x0a0d_0d0a, &[0x1a2b_3c4d, 0x0001_0000, !0, !0]);
-    [header, block(1, &[&[0x0001_0000, 0], interface_options].concat()), blocks.concat()].concat()
+    [
+        header,
+        block(1, &[&[0x0001_0000, 0], interface_options].concat()),
+        blocks.concat(),
+    ]
+    .concat()
 }
 
 fn packet(interface: u32, ticks: u32) -> Vec<u8> {
@@ -52,19 +72,36 @@ fn packet(interface: u32, ticks: u32) -> Vec<u8> {
 }
 
 fn sample_frames() -> Frames {
-    (0..40).map(|n| (Duration::new(1_700_000_000 + n, 1000 * n as u32), vec![n as u8; 3 * n as usize])).collect()
+    (0..40)
+        .map(|n| {
+            (
+                Duration::new(1_700_000_000 + n, 1000 * n as u32),
+                vec![n as u8; 3 * n as usize],
+            )
+        })
+        .collect()
 }
 
 fn write(frames: &Frames, format: Format) -> Vec<u8> {
     let mut writer = Writer::new(Vec::new(), format).unwrap();
-    frames.iter().for_each(|(time, bytes)| writer.write(Frame { time: *time, bytes }).unwrap());
-    writer.into_inner()
+    frames
+        .iter()
+        .for_each(|(time, bytes)| writer.write(Frame { time: *time, bytes }).unwrap());
+    std::mem::take(writer.get_mut())
 }
 
 fn samples() -> Vec<Vec<u8>> {
-    let formats = [Format::Pcap(Precision::Micro), Format::Pcap(Precision::Nano), Format::Pcapng];
+    let formats = [
+        Format::Pcap(Precision::Micro),
+        Format::Pcap(Precision::Nano),
+        Format::Pcapng,
+    ];
     let plain = formats.map(|format| write(&sample_frames(), format));
-    plain.iter().map(|capture| gzip(capture)).chain(plain.clone()).collect()
+    plain
+        .iter()
+        .map(|capture| gzip(capture))
+        .chain(plain.clone())
+        .collect()
 }
 
 #[test]
@@ -100,7 +137,9 @@ fn a_cut_anywhere_gives_the_frames_before_it_and_is_noticed() {
                     assert!(sample_frames().starts_with(&frames));
                     unnoticed += usize::from(!tally.cut_off);
                 }
-                Err(error) => assert!(length < 200 && matches!(error, Error::HeaderCutOff | Error::NotACapture)),
+                Err(error) => assert!(
+                    length < 200 && matches!(error, Error::HeaderCutOff | Error::NotACapture)
+                ),
             }
         }
         // Only a cut between two records of an uncompressed file looks like an end.
@@ -129,14 +168,26 @@ fn interfaces_set_the_resolution_and_offset_of_time() {
     assert_eq!(time(&[]), Duration::from_micros(1536));
     assert_eq!(time(&[0x0009_0001, 3 << 24]), Duration::from_millis(1536));
     assert_eq!(time(&[0x0009_0001, 12 << 24]), Duration::from_nanos(1));
-    assert_eq!(time(&[0x0009_0001, 0x8a << 24]), Duration::from_millis(1500));
-    assert_eq!(time(&[0x0009_0001, 0, 0x000e_0008, 0, 100]), Duration::from_secs(1636));
-    assert_eq!(time(&[0x0009_0001, 0, 0x000e_0008, !0, !0]), Duration::from_secs(1535));
+    assert_eq!(
+        time(&[0x0009_0001, 0x8a << 24]),
+        Duration::from_millis(1500)
+    );
+    assert_eq!(
+        time(&[0x0009_0001, 0, 0x000e_0008, 0, 100]),
+        Duration::from_secs(1636)
+    );
+    assert_eq!(
+        time(&[0x0009_0001, 0, 0x000e_0008, !0, !0]),
+        Duration::from_secs(1535)
+    );
 }
 
 #[test]
 fn simple_and_obsolete_packets_are_read() {
-    let blocks = [block(2, &[0, 0, 9, 2, 60, 0x0a0b_0000]), block(3, &[3, 0x0102_0300])];
+    let blocks = [
+        block(2, &[0, 0, 9, 2, 60, 0x0a0b_0000]),
+        block(3, &[3, 0x0102_0300]),
+    ];
     let (frames, tally) = read(&section(&[], &blocks)[..]).unwrap();
     let time = Duration::from_micros(9);
     assert_eq!(frames, [(time, vec![10, 11]), (time, vec![1, 2, 3])]);
@@ -145,9 +196,18 @@ fn simple_and_obsolete_packets_are_read() {
 
 #[test]
 fn other_links_get_an_ethernet_header() {
-    let (ours, theirs, sender) = ([2, 0, 0, 0, 0, 1], [2, 0, 0, 0, 0, 2], [10, 11, 12, 13, 14, 15]);
+    let (ours, theirs, sender) = (
+        [2, 0, 0, 0, 0, 1],
+        [2, 0, 0, 0, 0, 2],
+        [10, 11, 12, 13, 14, 15],
+    );
     let cooked = [&[0, 0, 0, 1, 0, 6][..], &sender, &[0, 0, 0x08, 0x06, 0xaa]].concat();
-    let cooked_v2 = [&[0x86, 0xdd, 0, 0, 0, 0, 0, 1, 0, 1, 0, 6][..], &sender, &[0, 0, 0x60]].concat();
+    let cooked_v2 = [
+        &[0x86, 0xdd, 0, 0, 0, 0, 0, 1, 0, 1, 0, 6][..],
+        &sender,
+        &[0, 0, 0x60],
+    ]
+    .concat();
     for (link_type, packet, source, rest) in [
         (113, &cooked[..], sender, [0x08, 0x06, 0xaa]),
         (276, &cooked_v2, sender, [0x86, 0xdd, 0x60]),
@@ -157,7 +217,11 @@ fn other_links_get_an_ethernet_header() {
         (229, &[0x60], theirs, [0x86, 0xdd, 0x60]),
     ] {
         let (frames, tally) = read(&pcap(link_type, packet)[..]).unwrap();
-        assert_eq!(frames, [(Duration::new(5, 7000), [&ours[..], &source, &rest].concat())], "link {link_type}");
+        assert_eq!(
+            frames,
+            [(Duration::new(5, 7000), [&ours[..], &source, &rest].concat())],
+            "link {link_type}"
+        );
         assert!(tally.foreign_link.is_some());
     }
 }
@@ -176,9 +240,18 @@ fn errors_name_their_cause() {
         (pcap(127, &[]), "link type 127 (802.11"),
         (huge, "byte 24: a packet claims 2130706436 bytes"),
         (lopsided, "length fields disagree"),
-        (section(&[], &[packet(1, 0)]), "interface 1, which was not declared"),
-        (section(&[], &[block(1, &[220 << 16, 0]), packet(1, 0)]), "link type 220 (USB)"),
-        (section(&[], &[block(6, &[0, 0, 0, 5, 5, 0])]), "more than its block holds"),
+        (
+            section(&[], &[packet(1, 0)]),
+            "interface 1, which was not declared",
+        ),
+        (
+            section(&[], &[block(1, &[220 << 16, 0]), packet(1, 0)]),
+            "link type 220 (USB)",
+        ),
+        (
+            section(&[], &[block(6, &[0, 0, 0, 5, 5, 0])]),
+            "more than its block holds",
+        ),
         (section(&[], &[words(&[6, 0, 0])]), "cannot be 0 bytes"),
         (section(&[0x0009_0001, 99 << 24], &[]), "10^-99"),
         (section(&[0x0002_0040], &[]), "runs past its block"),
@@ -191,7 +264,10 @@ fn errors_name_their_cause() {
 #[test]
 fn mutated_captures_never_panic_or_make_up_data() {
     let mut corpus = samples();
-    corpus.push(section(&[0x0009_0001, 0x8a << 24, 0x000e_0008, 0, 1], &[packet(0, 1), block(3, &[3, 0])]));
+    corpus.push(section(
+        &[0x0009_0001, 0x8a << 24, 0x000e_0008, 0, 1],
+        &[packet(0, 1), block(3, &[3, 0])],
+    ));
     corpus.extend([0, 101, 113, 276].map(|link_type| pcap(link_type, &[6; 24])));
     let (mut accepted, mut refused) = (0, 0);
     for seed in 0..6000 {
@@ -216,5 +292,8 @@ fn mutated_captures_never_panic_or_make_up_data() {
         let bytes: usize = frames.iter().map(|frame| frame.1.len()).sum();
         assert!(capture[0] == 0x1f || bytes <= capture.len(), "seed {seed}");
     }
-    assert!(accepted > 500 && refused > 500, "{accepted} accepted, {refused} refused");
+    assert!(
+        accepted > 500 && refused > 500,
+        "{accepted} accepted, {refused} refused"
+    );
 }

@@ -29,16 +29,36 @@ impl<W: Write> Writer<W> {
         let mut this = Self { out, format };
         match format {
             Format::Pcap(precision) => {
-                let magic = if precision == Precision::Nano { pcap::MAGIC_NANO } else { pcap::MAGIC_MICRO };
+                let magic = if precision == Precision::Nano {
+                    pcap::MAGIC_NANO
+                } else {
+                    pcap::MAGIC_MICRO
+                };
                 let version = halves(2, 4);
                 this.words([magic, version, 0, 0, SNAP_LENGTH, ETHERNET])?;
             }
             Format::Pcapng => {
                 let (version, unknown_length) = (halves(1, 0), u32::MAX);
-                let section = [pcapng::BYTE_ORDER_MAGIC, version, unknown_length, unknown_length];
+                let section = [
+                    pcapng::BYTE_ORDER_MAGIC,
+                    version,
+                    unknown_length,
+                    unknown_length,
+                ];
                 this.block(pcapng::SECTION_HEADER, section, &[])?;
-                let (resolution, nanoseconds, no_more_options) = (halves(pcapng::OPTION_RESOLUTION, 1), 9, 0);
-                this.block(pcapng::INTERFACE, [ETHERNET, SNAP_LENGTH, resolution, nanoseconds, no_more_options], &[])?;
+                let (resolution, nanoseconds, no_more_options) =
+                    (halves(pcapng::OPTION_RESOLUTION, 1), 9, 0);
+                this.block(
+                    pcapng::INTERFACE,
+                    [
+                        ETHERNET,
+                        SNAP_LENGTH,
+                        resolution,
+                        nanoseconds,
+                        no_more_options,
+                    ],
+                    &[],
+                )?;
             }
         }
         Ok(this)
@@ -50,13 +70,26 @@ impl<W: Write> Writer<W> {
         let length = bytes.len() as u32;
         match self.format {
             Format::Pcap(precision) => {
-                let fraction = if precision == Precision::Nano { time.subsec_nanos() } else { time.subsec_micros() };
-                self.words([time.as_secs().try_into().unwrap_or(u32::MAX), fraction, length, length])?;
+                let fraction = if precision == Precision::Nano {
+                    time.subsec_nanos()
+                } else {
+                    time.subsec_micros()
+                };
+                self.words([
+                    time.as_secs().try_into().unwrap_or(u32::MAX),
+                    fraction,
+                    length,
+                    length,
+                ])?;
                 self.out.write_all(bytes)
             }
             Format::Pcapng => {
                 let ticks = time.as_nanos().try_into().unwrap_or(u64::MAX);
-                self.block(pcapng::ENHANCED_PACKET, [0, (ticks >> 32) as u32, ticks as u32, length, length], bytes)
+                self.block(
+                    pcapng::ENHANCED_PACKET,
+                    [0, (ticks >> 32) as u32, ticks as u32, length, length],
+                    bytes,
+                )
             }
         }
     }
@@ -65,11 +98,12 @@ impl<W: Write> Writer<W> {
         &mut self.out
     }
 
-    pub(crate) fn into_inner(self) -> W {
-        self.out
-    }
-
-    fn block<const N: usize>(&mut self, kind: u32, fields: [u32; N], data: &[u8]) -> io::Result<()> {
+    fn block<const N: usize>(
+        &mut self,
+        kind: u32,
+        fields: [u32; N],
+        data: &[u8],
+    ) -> io::Result<()> {
         let padded = data.len().next_multiple_of(4);
         let length = (pcapng::BLOCK_FRAME + 4 * N + padded) as u32;
         self.words([kind, length])?;
@@ -80,7 +114,8 @@ impl<W: Write> Writer<W> {
     }
 
     fn words<const N: usize>(&mut self, words: [u32; N]) -> io::Result<()> {
-        self.out.write_all(words.map(u32::to_le_bytes).as_flattened())
+        self.out
+            .write_all(words.map(u32::to_le_bytes).as_flattened())
     }
 }
 

@@ -1,0 +1,158 @@
+//! Where a result is written. A regular file is replaced only when the result is whole, and an input never is.
+
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use tempfile::TempPath;
+
+/// As many as Linux follows.
+const MAX_LINKS: usize = 40;
+
+/// A file that the command reads, and so must not write.
+pub(crate) struct Protected {
+    /// What it is to the user, such as "the input".
+    pub(crate) role: &'static str,
+    pub(crate) metadata: Metadata,
+}
+
+/// Dropped without [`Destination::commit`], it leaves a regular file as it was.
+pub(crate) struct Destination {
+    pub(crate) name: String,
+    /// Whether it is standard output, under any name, so that nothing else may be printed there.
+    pub(crate) is_stdout: bool,
+    replacement: Option<Replacement>,
+}
+
+/// A new file beside the one whose place it will take.
+struct Replacement {
+    temporary: TempPath,
+    target: PathBuf,
+}
+
+impl Destination {
+    /// Opens `path`, or standard output for `-`, and gives the file to write to.
+    pub(crate) fn open(path: &Path, protected: &[Protected]) -> Result<(Self, File)> {
+        let dash = path == Path::new("-");
+        let name = if dash {
+            "standard output".to_owned()
+        } else {
+            path.display().to_string()
+        };
+        let cannot_write = || format!("cannot write {name}");
+
+        let stdout = File::from(
+            io::stdout()
+                .as_fd()
+                .try_clone_to_owned()
+                .with_context(cannot_write)?,
+        );
+        let stdout_metadata = stdout.metadata().with_context(cannot_write)?;
+        let existing = match if dash {
+            stdout.metadata()
+        } else {
+            fs::metadata(path)
+        } {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            other => Some(other.with_context(cannot_write)?),
+        };
+        // One socket can be both standard input and standard output.
+        let stored = existing
+            .as_ref()
+            .filter(|file| !file.file_type().is_socket());
+        if let Some(clash) = protected
+            .iter()
+            .find(|it| stored.is_some_and(|file| same_file(file, &it.metadata)))
+        {
+            bail!(
+                "{name} is the same file as {}, which is never overwritten: choose another name",
+                clash.role
+            );
+        }
+        let is_stdout = dash
+            || existing
+                .as_ref()
+                .is_some_and(|file| same_file(file, &stdout_metadata));
+        let (file, replacement) = if is_stdout {
+            (stdout, None)
+        } else {
+            open(path, existing.as_ref()).with_context(cannot_write)?
+        };
+        Ok((
+            Self {
+                name,
+                is_stdout,
+                replacement,
+            },
+            file,
+        ))
+    }
+
+    /// Context for an error in writing the file.
+    pub(crate) fn cannot_write(&self) -> String {
+        format!("cannot write {}", self.name)
+    }
+
+    /// Puts what was written in place.
+    pub(crate) fn commit(mut self) -> Result<()> {
+        let Some(Replacement { temporary, target }) = self.replacement.take() else {
+            return Ok(());
+        };
+        temporary
+            .persist(target)
+            .map_err(|failed| failed.error)
+            .with_context(|| self.cannot_write())
+    }
+}
+
+/// Devices never count, since anything may share `/dev/null`.
+fn same_file(a: &Metadata, b: &Metadata) -> bool {
+    (a.dev(), a.ino()) == (b.dev(), b.ino()) && !a.file_type().is_char_device()
+}
+
+fn open(path: &Path, existing: Option<&Metadata>) -> io::Result<(File, Option<Replacement>)> {
+    if let Some(metadata) = existing {
+        // Opening also proves that we may write a regular file, which a rename would not ask.
+        let file = File::options().write(true).open(path)?;
+        if !metadata.is_file() {
+            return Ok((file, None));
+        }
+    } else if path.as_os_str().as_encoded_bytes().ends_with(b"/") {
+        return Err(ErrorKind::IsADirectory.into());
+    }
+    let Some(target) = follow_links(path)? else {
+        return Ok((File::create(path)?, None));
+    };
+    let directory = target.parent().ok_or(ErrorKind::IsADirectory)?;
+    let new_file = |path: &Path| File::options().write(true).create_new(true).open(path);
+    let (file, temporary) = tempfile::Builder::new()
+        .prefix(".host-loader-")
+        .make_in(directory, new_file)?
+        .into_parts();
+    if let Some(metadata) = existing {
+        // Only root may give a file away; for anyone else the new file is theirs.
+        let _ = std::os::unix::fs::fchown(&file, Some(metadata.uid()), Some(metadata.gid()));
+        file.set_permissions(Permissions::from_mode(metadata.mode() & 0o777))?;
+    }
+    Ok((file, Some(Replacement { temporary, target })))
+}
+
+/// The file that `path` leads to, existing or not, so that a symbolic link stays a link.
+/// `None` if it is somebody's open descriptor, as with `/dev/fd/3`, which a rename would part from its file.
+fn follow_links(path: &Path) -> io::Result<Option<PathBuf>> {
+    let mut path = std::path::absolute(path)?;
+    for _ in 0..MAX_LINKS {
+        let Ok(destination) = fs::read_link(&path) else {
+            break;
+        };
+        path.pop();
+        if path.canonicalize()?.starts_with("/proc") {
+            return Ok(None);
+        }
+        path.push(destination);
+    }
+    Ok(Some(path))
+}

@@ -1,0 +1,37 @@
+//! The exit status, and which errors lead to which.
+
+use std::process::ExitCode;
+
+use dpa_host::Error;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Status {
+    Fine = 0,
+    /// The device program or the card failed, or the simulator found a fault.
+    Fault = 1,
+    /// The arguments or the files are at fault.
+    BadInput = 2,
+}
+
+impl Status {
+    pub(crate) fn of(error: &anyhow::Error) -> Self {
+        match error.downcast_ref() {
+            Some(
+                Error::Unknown { .. }
+                | Error::Mismatch { .. }
+                | Error::Invalid(_)
+                | Error::Image(_)
+                | Error::Rejected(_),
+            ) => Self::BadInput,
+            Some(_) => Self::Fault,
+            None if error.is::<flexio_sys::LoadError>() => Self::Fault,
+            None => Self::BadInput,
+        }
+    }
+}
+
+impl From<Status> for ExitCode {
+    fn from(status: Status) -> Self {
+        Self::from(status as u8)
+    }
+}

@@ -1,0 +1,183 @@
+//! The arguments of `host-loader run`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::value_parser;
+use dpa_host::{Match, MiniFormat, PortConfig, Spread};
+
+use crate::app::AppArg;
+use crate::wire::generator::{MAX_FLOWS, SIZES};
+
+/// The threads that a BlueField-3 can run at once.
+const MAX_THREADS: i64 = 190;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  host-loader run reflector --generate 100000 --size 1500
+  host-loader run my.elf --input in.pcap --output out.pcap
+  host-loader run responder --tap tap0
+  host-loader run reflector --device mlx5_0 --match udp-dport=7 --threads 16")]
+pub(crate) struct Args {
+    #[command(flatten)]
+    pub(super) app: AppArg,
+    /// The event handler to run, if the program has several
+    #[arg(long, value_name = "NAME")]
+    pub(super) handler: Option<String>,
+    /// Give a value to a parameter of the handler; the others are zero
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    pub(super) set: Vec<(String, String)>,
+    /// Run on this card, such as mlx5_0, instead of the simulator
+    #[arg(long, value_name = "NAME", conflicts_with = "Simulation")]
+    pub(super) device: Option<String>,
+    /// Stop after this long, instead of at the end of the traffic or on Ctrl-C
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub(super) duration: Option<Duration>,
+    /// How often to report a card's counters
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "1", requires = "device")]
+    pub(super) interval: Duration,
+    /// Print one JSON object
+    #[arg(long)]
+    pub(super) json: bool,
+    #[command(flatten)]
+    pub(super) ports: Ports,
+    #[command(flatten)]
+    pub(super) simulation: Simulation,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Threads and ports")]
+pub(super) struct Ports {
+    /// The frames to steer to the program, such as udp-dport=7, dst-mac=02:00:00:00:00:01 or all; required on a card
+    #[arg(long = "match", value_name = "EXPR")]
+    pub(super) frames: Option<Match>,
+    /// How many threads share the traffic
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..=MAX_THREADS))]
+    pub(super) threads: u8,
+    /// The field that decides a frame's thread
+    #[arg(long, value_name = "FIELD", default_value = "src-ip")]
+    spread: Field,
+    /// How many ports each thread gets for a `[Port]` parameter
+    #[arg(long = "ports", value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..=64))]
+    pub(super) per_slice: u8,
+    /// How many frames each ring holds: a power of two from 4 to 32768
+    #[arg(long, value_name = "N", default_value_t = PortConfig::default().depth)]
+    ring: usize,
+    /// The longest frame to receive, with its Ethernet header; longer ones are dropped
+    #[arg(long, value_name = "BYTES", default_value_t = PortConfig::default().max_frame)]
+    pub(super) mtu: usize,
+    /// The room before each received frame for pushing headers: a multiple of 64
+    #[arg(long, value_name = "BYTES", default_value_t = PortConfig::default().headroom)]
+    pub(super) headroom: usize,
+    /// Let the NIC compress receive completions, keeping this field of each
+    #[arg(long, value_name = "FORMAT", default_value = "off")]
+    cqe_compression: Compression,
+    /// Have the NIC take the outer VLAN tag out of received frames
+    #[arg(long)]
+    strip_vlan: bool,
+    /// Put the packet buffers in host memory instead of the DPA's
+    #[arg(long)]
+    host_buffers: bool,
+    /// Write rdma-core's dump of the steering rules here
+    #[arg(long, value_name = "FILE")]
+    pub(super) dump_steering: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "The simulated wire")]
+pub(super) struct Simulation {
+    /// Feed a pcap or pcapng capture, gzipped or not; - for standard input
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["generate", "size", "flows", "tap"])]
+    pub(super) input: Option<PathBuf>,
+    /// Feed N UDP frames for 192.0.2.1, port 7 [default without --input or --tap: 1000]
+    #[arg(long, value_name = "N")]
+    pub(super) generate: Option<u64>,
+    /// The length of each generated frame
+    #[arg(long, value_name = "BYTES", default_value_t = 64, value_parser = value_parser!(u16).range(SIZES))]
+    pub(super) size: u16,
+    /// How many clients the generated frames come from
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=i64::from(MAX_FLOWS)))]
+    pub(super) flows: u32,
+    /// Join the wire to this Linux TAP device, made if it is missing, until Ctrl-C
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["generate", "size", "flows"])]
+    pub(super) tap: Option<String>,
+    /// Write the sent frames as pcap, or as .pcapng or .gz by the name; - for standard output
+    #[arg(long, value_name = "FILE")]
+    pub(super) output: Option<PathBuf>,
+    /// How many frames the wire offers at once
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = value_parser!(u32).range(1..))]
+    pub(super) burst: u32,
+    /// Drop frames that find no free buffer, as a card does, instead of waiting for one
+    #[arg(long)]
+    pub(super) lossy: bool,
+    /// 0 is gentle hardware; any other seed is a harsh and repeatable choice of timings
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub(super) seed: u64,
+    /// Try N seeds from --seed on, and stop at the first that fails
+    #[arg(long, value_name = "N", conflicts_with_all = ["tap", "output"], value_parser = value_parser!(u64).range(1..))]
+    pub(super) seeds: Option<u64>,
+    /// How many frames to print in each direction
+    #[arg(long, value_name = "N", default_value_t = 4)]
+    pub(super) show: u64,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Compression {
+    Off,
+    Hash,
+    Checksum,
+    FlowTag,
+    ChecksumStride,
+    #[value(name = "l3l4")]
+    L3L4,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Field {
+    SrcIp,
+    DstIp,
+    SrcPort,
+}
+
+impl Ports {
+    pub(super) fn config(&self) -> PortConfig {
+        let mut config = PortConfig::default();
+        config.depth = self.ring;
+        config.max_frame = self.mtu;
+        config.headroom = self.headroom;
+        config.strip_vlan = self.strip_vlan;
+        config.in_host_memory = self.host_buffers;
+        config.compression = match self.cqe_compression {
+            Compression::Off => None,
+            Compression::Hash => Some(MiniFormat::Hash),
+            Compression::Checksum => Some(MiniFormat::Checksum),
+            Compression::FlowTag => Some(MiniFormat::FlowTag),
+            Compression::ChecksumStride => Some(MiniFormat::ChecksumStride),
+            Compression::L3L4 => Some(MiniFormat::L3L4),
+        };
+        config
+    }
+
+    pub(super) fn spread(&self) -> Spread {
+        match self.spread {
+            Field::SrcIp => Spread::SourceAddress,
+            Field::DstIp => Spread::DestinationAddress,
+            Field::SrcPort => Spread::SourcePort,
+        }
+    }
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let time = text
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    time.filter(|time| !time.is_zero())
+        .ok_or("expected a positive number of seconds")
+}

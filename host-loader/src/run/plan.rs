@@ -1,0 +1,183 @@
+//! What a handler needs, worked out from its manifest before anything is loaded, and the threads that follow.
+
+use anyhow::{Context, Result, bail, ensure};
+use dpa_abi::manifest::Kind;
+use dpa_host::{Device, PortConfig, Program, Thread};
+use dpa_image::manifest::{EntryPoint, Manifest, Parameter};
+
+use super::args::{Args, Ports};
+use crate::app::App;
+use crate::text::count;
+
+pub(super) struct Plan<'a> {
+    pub(super) app: &'a App,
+    pub(super) handler: String,
+    /// Whether the handler has a port that frames can be steered to.
+    pub(super) receives: bool,
+    ports: &'a Ports,
+    config: PortConfig,
+    supplies: Vec<(String, Supply)>,
+}
+
+enum Supply {
+    Port,
+    Ports,
+    Value(Vec<u8>),
+}
+
+/// A program with its threads started and its traffic steered.
+pub(super) struct Running {
+    pub(super) threads: Vec<Thread>,
+    pub(super) program: Program,
+}
+
+impl<'a> Plan<'a> {
+    pub(super) fn new(app: &'a App, args: &'a Args) -> Result<Self> {
+        let name = &app.name;
+        let manifest = app.image.manifest().with_context(|| name.clone())?.with_context(|| {
+            format!("{name} has no manifest: it was not built with device-rt, and needs a host program of its own")
+        })?;
+        let handler = choose(name, &manifest, args.handler.as_deref())?;
+        for (position, (key, _)) in args.set.iter().enumerate() {
+            let is_value = handler
+                .inputs()
+                .any(|input| input.name == *key && input.is(Kind::VALUE));
+            ensure!(is_value, "--set {key}: there is no such value in {handler}");
+            ensure!(
+                args.set[..position].iter().all(|earlier| earlier.0 != *key),
+                "--set {key} is given twice"
+            );
+        }
+
+        let (mut supplies, mut beyond) = (Vec::new(), Vec::new());
+        for input in handler.inputs() {
+            match supply(input, &args.set)? {
+                Some(supply) => supplies.push((input.name.clone(), supply)),
+                None => beyond.push(format!("`{input}`")),
+            }
+        }
+        ensure!(
+            beyond.is_empty(),
+            "{} needs {}, and `run` supplies only ports and plain values: give it a host program, with dpa-host",
+            handler.name,
+            beyond.join(", ")
+        );
+
+        let config = args.ports.config();
+        config
+            .validate()
+            .context("bad --ring, --mtu or other port setting")?;
+        let receives = |input: &Parameter| {
+            [Kind::PORT, Kind::PORTS, Kind::RECEIVE_QUEUE].map(|kind| input.is(kind))
+        };
+        let receives = handler.inputs().flat_map(receives).any(|is| is);
+        Ok(Self {
+            app,
+            handler: handler.name.clone(),
+            receives,
+            ports: &args.ports,
+            config,
+            supplies,
+        })
+    }
+
+    /// As in `reflector, 4 threads`.
+    pub(super) fn title(&self) -> String {
+        format!(
+            "{}, {}",
+            self.handler,
+            count(self.ports.threads.into(), "thread")
+        )
+    }
+
+    pub(super) fn start(&self, device: &Device) -> Result<Running> {
+        let program =
+            Program::load(device, &self.app.image).with_context(|| self.app.name.clone())?;
+        let threads = (0..self.ports.threads)
+            .map(|_| self.thread(&program))
+            .collect::<Result<Vec<_>, _>>()?;
+        if self.receives {
+            let frames = self.ports.frames.clone().unwrap_or_default();
+            dpa_host::spread(
+                &frames,
+                self.ports.spread(),
+                threads.iter().flat_map(Thread::receive_queues),
+            )?;
+        }
+        Ok(Running { threads, program })
+    }
+
+    fn thread(&self, program: &Program) -> dpa_host::Result<Thread> {
+        let mut thread = program.thread(&self.handler)?;
+        for (name, supply) in &self.supplies {
+            thread = match supply {
+                Supply::Port => thread.port(name, &self.config)?,
+                Supply::Ports => thread.ports(
+                    name,
+                    &vec![self.config.clone(); self.ports.per_slice.into()],
+                )?,
+                Supply::Value(bytes) => thread.bind_bytes(name, bytes)?,
+            };
+        }
+        thread.start()
+    }
+}
+
+impl Running {
+    /// Stops every thread, after taking all the traffic away, and tells of a crash or of the first that would not stop.
+    pub(super) fn stop(self) -> Result<()> {
+        self.program.check()?;
+        self.threads
+            .iter()
+            .flat_map(Thread::receive_queues)
+            .for_each(|queue| queue.clear_rules());
+        self.threads.into_iter().try_for_each(Thread::stop)?;
+        Ok(self.program.check()?)
+    }
+}
+
+fn choose<'m>(app: &str, manifest: &'m Manifest, wanted: Option<&str>) -> Result<&'m EntryPoint> {
+    let names = |entries: &[EntryPoint]| {
+        entries
+            .iter()
+            .map(|entry| &*entry.name)
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
+    match (wanted, &manifest.handlers[..]) {
+        (_, []) if manifest.functions.is_empty() => bail!("{app} has no event handler to run"),
+        (_, []) => bail!(
+            "{app} has no event handler to run, only RPCs: {}",
+            names(&manifest.functions)
+        ),
+        (None, [only]) => Ok(only),
+        (None, several) => bail!(
+            "{app} has several handlers; choose with --handler: {}",
+            names(several)
+        ),
+        (Some(name), all) => all
+            .iter()
+            .find(|handler| handler.name == name)
+            .with_context(|| format!("{app} has no handler called {name}; it has: {}", names(all))),
+    }
+}
+
+/// `None` for what only a host program can supply.
+fn supply(input: &Parameter, assignments: &[(String, String)]) -> Result<Option<Supply>> {
+    if [Kind::PORT, Kind::RECEIVE_QUEUE, Kind::SEND_QUEUE]
+        .into_iter()
+        .any(|kind| input.is(kind))
+    {
+        return Ok(Some(Supply::Port));
+    }
+    let Some(layout) = input.layout.as_ref().filter(|_| input.is(Kind::VALUE)) else {
+        return Ok(input.is(Kind::PORTS).then_some(Supply::Ports));
+    };
+    let bytes = match assignments.iter().find(|(name, _)| *name == input.name) {
+        Some((name, text)) => layout
+            .encode(text)
+            .with_context(|| format!("--set {name}"))?,
+        None => vec![0; layout.size()],
+    };
+    Ok(Some(Supply::Value(bytes)))
+}

@@ -1,0 +1,180 @@
+//! Moves frames from a source onto the simulated wire, and from there to the output.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use dpa_sim::{Progress, Simulator};
+
+use super::Limit;
+use super::console::{Console, Direction};
+use crate::stop;
+use crate::wire::output::Output;
+use crate::wire::{Frame, Next, Source};
+
+/// The virtual time between looks at the source and the signals: 200,000 instructions.
+const QUANTUM: Duration = Duration::from_millis(10);
+
+pub(super) struct Pump<'a> {
+    simulator: &'a Simulator,
+    source: &'a mut dyn Source,
+    output: Option<&'a mut Output>,
+    console: &'a mut Console,
+    /// The time of a frame that the wire had no room for. Its bytes are in `held_bytes`.
+    held: Option<Duration>,
+    held_bytes: Vec<u8>,
+    offered: u64,
+}
+
+/// Why feeding paused.
+#[derive(PartialEq)]
+enum Fed {
+    WireFull,
+    SourceIdle,
+    SourceEnded,
+}
+
+impl<'a> Pump<'a> {
+    pub(super) fn new(
+        simulator: &'a Simulator,
+        source: &'a mut dyn Source,
+        output: Option<&'a mut Output>,
+        console: &'a mut Console,
+    ) -> Self {
+        Self {
+            simulator,
+            source,
+            output,
+            console,
+            held: None,
+            held_bytes: Vec::new(),
+            offered: 0,
+        }
+    }
+
+    /// Runs a program that receives, until the source has ended and every frame has been dealt with.
+    pub(super) fn serve(&mut self, limit: &Limit) -> Result<()> {
+        let mut fed = Fed::SourceIdle;
+        loop {
+            if self.should_stop(limit) {
+                fed = Fed::SourceEnded;
+            } else if fed != Fed::SourceEnded {
+                fed = self.feed()?;
+            }
+            let mut progress = self.step()?;
+            if progress == Progress::Stalled
+                || progress == Progress::Drained && fed == Fed::SourceEnded
+            {
+                progress = self.outlast_activation(progress)?;
+            }
+            match (progress, &fed) {
+                (Progress::Died, _) => return Ok(()),
+                (Progress::Idle | Progress::Drained | Progress::Stalled, Fed::SourceEnded) => {
+                    self.simulator.report_stalls();
+                    return Ok(());
+                }
+                (Progress::Stalled, _) => {
+                    self.simulator.report_stalls();
+                    if !self.simulator.findings().is_empty() {
+                        return Ok(());
+                    }
+                }
+                (Progress::Idle | Progress::Drained, Fed::SourceIdle) => {
+                    self.output
+                        .as_mut()
+                        .map_or(Ok(()), |output| output.flush())?;
+                    if progress == Progress::Idle {
+                        self.source.wait(stop::TICK)?;
+                    }
+                }
+                _ => {}
+            }
+            self.console
+                .progress(self.source.progress(), self.offered, "frames in");
+        }
+    }
+
+    /// Runs a program that does not receive, until nothing is left running.
+    pub(super) fn watch(&mut self, limit: &Limit) -> Result<()> {
+        while !self.should_stop(limit) && !matches!(self.step()?, Progress::Idle | Progress::Died) {
+            self.console
+                .progress(None, self.simulator.stats().frames_out, "frames out");
+        }
+        Ok(())
+    }
+
+    /// Passes on what has been sent since the last time.
+    pub(super) fn collect(&mut self) -> Result<()> {
+        let mut outcome = Ok(());
+        self.simulator.collect(|sent| {
+            if outcome.is_ok() {
+                outcome = self.deliver(Frame {
+                    time: sent.timestamp,
+                    bytes: sent.bytes,
+                });
+            }
+        });
+        outcome
+    }
+
+    fn should_stop(&self, limit: &Limit) -> bool {
+        limit.is_reached()
+            || self
+                .output
+                .as_ref()
+                .is_some_and(|output| output.reader_left())
+    }
+
+    fn feed(&mut self) -> Result<Fed> {
+        if let Some(time) = self.held {
+            if self.simulator.offer(0, &self.held_bytes, time).is_err() {
+                return Ok(Fed::WireFull);
+            }
+            self.held = None;
+        }
+        loop {
+            let Frame { time, bytes } = match self.source.next()? {
+                Next::Frame(frame) => frame,
+                Next::Idle => return Ok(Fed::SourceIdle),
+                Next::End => return Ok(Fed::SourceEnded),
+            };
+            self.offered += 1;
+            self.console.frame(Direction::In, bytes)?;
+            if self.simulator.offer(0, bytes, time).is_err() {
+                self.held = Some(time);
+                bytes.clone_into(&mut self.held_bytes);
+                return Ok(Fed::WireFull);
+            }
+        }
+    }
+
+    fn step(&mut self) -> Result<Progress> {
+        let progress = self.simulator.run(QUANTUM);
+        self.collect()?;
+        Ok(progress)
+    }
+
+    /// Tells a thread that polls from one that is slow or stuck, by running on until some activation begins or
+    /// nothing runs. A stuck one then meets the watchdog, whose finding says where it is.
+    fn outlast_activation(&mut self, mut progress: Progress) -> Result<Progress> {
+        let simulator = self.simulator;
+        let before = simulator.stats().total;
+        let mut instructions = None;
+        loop {
+            let now = simulator.stats().total;
+            let nothing_ran = instructions.replace(now.instructions) == Some(now.instructions);
+            if nothing_ran || now.activations != before.activations || progress == Progress::Died {
+                return Ok(progress);
+            }
+            progress = self.step()?;
+        }
+    }
+
+    #[inline]
+    fn deliver(&mut self, frame: Frame<'_>) -> Result<()> {
+        self.console.frame(Direction::Out, frame.bytes)?;
+        self.source.answer(frame.bytes)?;
+        self.output
+            .as_mut()
+            .map_or(Ok(()), |output| output.write(frame))
+    }
+}

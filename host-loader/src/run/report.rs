@@ -1,0 +1,108 @@
+//! What a run did. This is the object that `--json` prints, so scripts depend on its names.
+
+use dpa_sim::{Finding, Simulator, ThreadStats, Work};
+use serde::Serialize;
+
+use super::plan::Plan;
+use crate::stop;
+
+#[derive(Serialize)]
+pub(super) struct Report {
+    backend: &'static str,
+    handler: String,
+    #[serde(flatten)]
+    pub(super) frames: Option<Frames>,
+    /// Whether a signal ended the run.
+    pub(super) interrupted: bool,
+    /// How the device program or the card failed.
+    pub(super) error: Option<String>,
+    pub(super) notices: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) seeds_tried: Option<u64>,
+    #[serde(flatten)]
+    pub(super) simulated: Option<Simulated>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub(super) struct Frames {
+    pub(super) packets_in: u64,
+    pub(super) packets_out: u64,
+    pub(super) dropped: u64,
+}
+
+/// What only the simulator knows.
+#[derive(Serialize)]
+pub(super) struct Simulated {
+    pub(super) seed: u64,
+    pub(super) drops: Drops,
+    #[serde(flatten)]
+    pub(super) total: Work,
+    pub(super) completions: u64,
+    pub(super) mini_cqes: u64,
+    pub(super) findings: Vec<Finding>,
+    pub(super) threads: Vec<ThreadStats>,
+}
+
+/// Dropped frames by cause.
+#[derive(Serialize)]
+pub(super) struct Drops {
+    #[serde(flatten)]
+    pub(super) by_nic: dpa_sim::Drops,
+    /// How many fewer frames the handler sent than it was given.
+    pub(super) by_handler: u64,
+}
+
+impl Report {
+    pub(super) fn of_simulator(
+        plan: &Plan<'_>,
+        seed: u64,
+        simulator: &Simulator,
+        error: Option<String>,
+    ) -> Self {
+        let stats = simulator.stats();
+        let by_handler = stats
+            .frames_in
+            .saturating_sub(stats.frames_out + stats.drops.total());
+        let dropped = stats.drops.total() + by_handler;
+        let frames = Some(Frames {
+            packets_in: stats.frames_in,
+            packets_out: stats.frames_out,
+            dropped,
+        });
+        let simulated = Some(Simulated {
+            seed,
+            drops: Drops {
+                by_nic: stats.drops,
+                by_handler,
+            },
+            total: stats.total,
+            completions: stats.completions,
+            mini_cqes: stats.mini_cqes,
+            findings: simulator.findings(),
+            threads: stats.threads,
+        });
+        Self {
+            backend: "simulator",
+            frames,
+            simulated,
+            ..Self::of_card(plan, error)
+        }
+    }
+
+    pub(super) fn of_card(plan: &Plan<'_>, error: Option<String>) -> Self {
+        Self {
+            backend: "card",
+            handler: plan.handler.clone(),
+            frames: None,
+            interrupted: stop::requested(),
+            error,
+            notices: Vec::new(),
+            seeds_tried: None,
+            simulated: None,
+        }
+    }
+
+    pub(super) fn passed(&self) -> bool {
+        self.error.is_none() && self.simulated.iter().all(|run| run.findings.is_empty())
+    }
+}

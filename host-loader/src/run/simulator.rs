@@ -1,0 +1,176 @@
+//! A run on the simulator, or one for each of many seeds.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use dpa_host::Device;
+use dpa_sim::{Config, Simulator};
+
+use super::Limit;
+use super::args::Args;
+use super::console::Console;
+use super::files::Files;
+use super::plan::Plan;
+use super::pump::Pump;
+use super::report::Report;
+use crate::destination::Protected;
+use crate::exit::Status;
+use crate::terminal::{self, BOLD};
+use crate::text::{count, printable};
+use crate::wire::Source;
+use crate::wire::generator::Generator;
+use crate::wire::input::Input;
+use crate::wire::tap::Tap;
+
+const DEFAULT_FRAMES: u64 = 1000;
+const LONGEST_FRAME: usize = 65_535;
+
+/// A source, and what the rest of the run must know of it.
+struct Traffic {
+    source: Box<dyn Source>,
+    description: String,
+    file: Option<Protected>,
+}
+
+pub(super) fn run(args: &Args, plan: &Plan<'_>) -> Result<Status> {
+    let wire = &args.simulation;
+    if let (Some(path), Some(_)) = (&wire.input, wire.seeds) {
+        let is_pipe = path == Path::new("-") || path.metadata().is_ok_and(|file| !file.is_file());
+        ensure!(
+            !is_pipe,
+            "--seeds reads the input once for each seed, so it must be a regular file"
+        );
+    }
+    let mut traffic = Traffic::open(args, plan)?;
+    let mut files = Files::open(args, plan, traffic.file.take(), traffic.source.precision())?;
+    let mut console = Console::new(files.channel, wire.show);
+    let limit = Limit::start(args.duration);
+    if !plan.receives && (wire.input.is_some() || wire.generate.is_some()) {
+        terminal::note(&format!(
+            "{} has no port that receives, so it is fed nothing",
+            plan.handler
+        ));
+    }
+    let (title, description) = (plan.title(), printable(&traffic.description));
+    console.say(format_args!(
+        "{BOLD}{title}{BOLD:#}, on the simulator{description}"
+    ))?;
+
+    let mut report = once(
+        args,
+        plan,
+        wire.seed,
+        &mut *traffic.source,
+        &mut files,
+        &mut console,
+        &limit,
+    )?;
+    let mut tried = 1;
+    while tried < wire.seeds.unwrap_or(1) && report.passed() && !limit.is_reached() {
+        console.progress(
+            wire.seeds.map(|seeds| tried as f64 / seeds as f64),
+            tried,
+            "seeds passed",
+        );
+        let (seed, mut again) = (wire.seed.wrapping_add(tried), Traffic::open(args, plan)?);
+        report = once(
+            args,
+            plan,
+            seed,
+            &mut *again.source,
+            &mut files,
+            &mut Console::silent(),
+            &limit,
+        )?;
+        tried += 1;
+    }
+    report.seeds_tried = wire.seeds.map(|_| tried);
+    report.notices = traffic.source.notices();
+    console.end_progress();
+    super::conclude(&report, files, args, &console)
+}
+
+/// A failure of the device is in the report. An error is the user's or the files'.
+fn once(
+    args: &Args,
+    plan: &Plan<'_>,
+    seed: u64,
+    source: &mut dyn Source,
+    files: &mut Files,
+    console: &mut Console,
+    limit: &Limit,
+) -> Result<Report> {
+    let mut config = Config::default();
+    config.seed = seed;
+    config.burst = args.simulation.burst as usize;
+    config.lossy = args.simulation.lossy;
+    // Only --mtu limits what comes in, and a frame with headers pushed onto it can still go out.
+    config.max_frame =
+        (args.ports.mtu + args.ports.headroom).clamp(config.max_frame, LONGEST_FRAME);
+    let simulator = Simulator::new(config)?;
+    simulator.add_debug_info(plan.app.image.bytes());
+
+    let Files {
+        output, steering, ..
+    } = files;
+    let mut pump = Pump::new(&simulator, source, output.as_mut(), console);
+    let outcome = (|| {
+        let device = Device::open(
+            Box::leak(Box::new(simulator.api())),
+            simulator.device_name(),
+        )?;
+        let running = plan.start(&device)?;
+        steering
+            .as_mut()
+            .map_or(Ok(()), |dump| dump.take(&device))?;
+        if plan.receives {
+            pump.serve(limit)
+        } else {
+            pump.watch(limit)
+        }?;
+        running.stop()
+    })();
+    let failure = super::device_failure(outcome)?;
+    pump.collect()?;
+    Ok(Report::of_simulator(plan, seed, &simulator, failure))
+}
+
+impl Traffic {
+    fn open(args: &Args, plan: &Plan<'_>) -> Result<Self> {
+        let wire = &args.simulation;
+        if let Some(path) = &wire.input {
+            let input = Input::open(path)?;
+            let file = Some(Protected {
+                role: "the input",
+                metadata: input.metadata().clone(),
+            });
+            return Ok(Self {
+                description: format!(", fed from {}", input.name()),
+                source: Box::new(input),
+                file,
+            });
+        }
+        if let Some(name) = &wire.tap {
+            let description = format!(", joined to {name}; Ctrl-C stops it");
+            return Ok(Self {
+                source: Box::new(Tap::open(name)?),
+                description,
+                file: None,
+            });
+        }
+        let frames = wire.generate.unwrap_or(DEFAULT_FRAMES);
+        let description = match plan.receives {
+            true => format!(
+                ", fed {} of {} bytes",
+                count(frames, "generated frame"),
+                wire.size
+            ),
+            false => String::new(),
+        };
+        Ok(Self {
+            source: Box::new(Generator::new(frames, wire.size, wire.flows)),
+            description,
+            file: None,
+        })
+    }
+}

@@ -1,0 +1,216 @@
+//! A report in words.
+
+use std::fmt;
+
+use dpa_sim::{ThreadStats, Work};
+
+use super::args::Args;
+use super::report::{Drops, Frames, Report, Simulated};
+use crate::terminal::{BOLD, DIM, GOOD};
+use crate::text::{count, grouped};
+
+/// With more threads than this, only the busiest and the idlest get a row.
+const THREAD_ROWS: usize = 16;
+
+pub(super) fn summary(report: &Report, args: &Args) -> String {
+    let totals = report
+        .frames
+        .map_or_else(|| "stopped".to_owned(), |frames| frames.to_string());
+    let interrupted = if report.interrupted {
+        " (interrupted)"
+    } else {
+        ""
+    };
+    let mut lines = vec![format!("\n{BOLD}{totals}{BOLD:#}{interrupted}")];
+    if let Some(run) = &report.simulated {
+        lines.extend(drops(&run.drops, args));
+        lines.extend(costs(run));
+        lines.extend(threads(&run.threads));
+        if report.passed() {
+            let seeds = report
+                .seeds_tried
+                .map(|seeds| format!(" with {}", count(seeds, "seed")));
+            lines.push(format!(
+                "{GOOD}no findings{GOOD:#}{}",
+                seeds.unwrap_or_default()
+            ));
+        }
+    }
+    lines.join("\n")
+}
+
+impl fmt::Display for Frames {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (out, dropped) = (grouped(self.packets_out), grouped(self.dropped));
+        write!(
+            f,
+            "{} in, {out} out, {dropped} dropped",
+            count(self.packets_in, "frame")
+        )
+    }
+}
+
+/// One message for each thing that went wrong.
+pub(super) fn failures(report: &Report) -> Vec<String> {
+    let Some(run) = &report.simulated else {
+        return Vec::from_iter(report.error.clone());
+    };
+    let mut failures: Vec<_> = run
+        .findings
+        .iter()
+        .map(ToString::to_string)
+        .chain(report.error.clone())
+        .collect();
+    if let (Some(tried), false) = (report.seeds_tried, failures.is_empty()) {
+        let (seed, passed) = (run.seed, grouped(tried - 1));
+        failures.push(format!(
+            "seed {seed} fails, after {passed} that passed: repeat it with --seed {seed}"
+        ));
+    }
+    failures
+}
+
+fn drops(Drops { by_nic, by_handler }: &Drops, args: &Args) -> impl Iterator<Item = String> {
+    let no_buffer_hint = if args.simulation.lossy {
+        "raise --ring or lower --burst"
+    } else {
+        "the thread took no more"
+    };
+    let causes = [
+        (*by_handler, "not sent on by the handler".to_owned(), ""),
+        (
+            by_nic.oversize,
+            format!("longer than the MTU of {} bytes", args.ports.mtu),
+            "raise --mtu",
+        ),
+        (
+            by_nic.no_rule,
+            "not steered to the program".to_owned(),
+            "see --match",
+        ),
+        (
+            by_nic.no_buffer,
+            "found no free buffer".to_owned(),
+            no_buffer_hint,
+        ),
+        (
+            by_nic.queue_error,
+            "arrived for a queue that had failed".to_owned(),
+            "",
+        ),
+        (by_nic.by_rule, "dropped by a steering rule".to_owned(), ""),
+        (
+            by_nic.no_fdb_rule,
+            "sent, but no switch rule led to the wire".to_owned(),
+            "",
+        ),
+        (
+            by_nic.sent_oversize,
+            "sent, but too long for the wire".to_owned(),
+            "raise --mtu",
+        ),
+    ];
+    causes
+        .into_iter()
+        .filter(|cause| cause.0 > 0)
+        .map(|(frames, cause, hint)| match hint {
+            "" => format!("  {} {cause}", grouped(frames)),
+            hint => format!("  {} {cause}: {hint}", grouped(frames)),
+        })
+}
+
+fn costs(run: &Simulated) -> Vec<String> {
+    let Work {
+        instructions,
+        loads,
+        stores,
+        fences,
+        doorbells,
+        frames_delivered,
+        frames_sent,
+        ..
+    } = run.total;
+    let frames = if frames_delivered > 0 {
+        frames_delivered
+    } else {
+        frames_sent
+    };
+    if frames == 0 {
+        return vec![count(instructions, "instruction")];
+    }
+    let [each, loads, stores, fences, doorbells] =
+        [instructions, loads, stores, fences, doorbells].map(|total| total as f64 / frames as f64);
+    let mut lines = vec![format!(
+        "{BOLD}{each:.1} instructions{BOLD:#} a frame, with {loads:.1} loads, {stores:.1} stores, {fences:.2} fences \
+         and {doorbells:.2} doorbells {DIM}(start and stop included){DIM:#}"
+    )];
+    if run.mini_cqes > 0 {
+        lines.push(format!(
+            "{} of {} were compressed",
+            grouped(run.mini_cqes),
+            count(run.completions, "completion")
+        ));
+    }
+    lines
+}
+
+fn threads(threads: &[ThreadStats]) -> Vec<String> {
+    if threads.len() < 2 {
+        return Vec::new();
+    }
+    let thread_row = |&(index, work): &(u64, Work)| {
+        row(&[
+            index,
+            work.frames_delivered,
+            work.frames_sent,
+            work.activations,
+            work.instructions,
+        ])
+    };
+    let mut threads: Vec<(u64, Work)> = (0..)
+        .zip(threads.iter().map(|thread| thread.work))
+        .collect();
+    let mut lines = vec![heading(&[
+        "thread",
+        "frames in",
+        "frames out",
+        "activations",
+        "instructions",
+    ])];
+    if threads.len() <= THREAD_ROWS {
+        lines.extend(threads.iter().map(thread_row));
+    } else {
+        threads.sort_by_key(|(_, work)| std::cmp::Reverse(work.instructions));
+        let (ends, between) = (THREAD_ROWS / 2, threads.len() - THREAD_ROWS);
+        lines.extend(threads[..ends].iter().map(thread_row));
+        lines.push(format!("{DIM}  ... {between} more, between the busiest and the idlest; --json has them all{DIM:#}"));
+        lines.extend(threads[ends + between..].iter().map(thread_row));
+    }
+    let used = threads
+        .iter()
+        .filter(|(_, work)| work.frames_delivered > 0)
+        .count();
+    if (1..threads.len()).contains(&used) {
+        let all = threads.len();
+        lines.push(format!("  {used} of {all} threads got frames: a flow stays on one thread (see --flows and --spread)"));
+    }
+    lines
+}
+
+fn heading(names: &[&str]) -> String {
+    format!(
+        "{DIM}{}{DIM:#}",
+        columns(names.iter().map(ToString::to_string))
+    )
+}
+
+fn row(numbers: &[u64]) -> String {
+    columns(numbers.iter().copied().map(grouped))
+}
+
+fn columns(cells: impl Iterator<Item = String>) -> String {
+    cells
+        .enumerate()
+        .map(|(column, cell)| format!("{cell:>0$}", if column == 0 { 8 } else { 16 }))
+        .collect()
+}

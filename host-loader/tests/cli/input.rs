@@ -1,0 +1,237 @@
+//! `--input` and `--generate`.
+
+use std::collections::HashSet;
+use std::io::Write;
+use std::time::Duration;
+
+use flate2::{Compression, write::GzEncoder};
+use serde_json::{Value, json};
+
+use crate::frames::{Frame, frames, parse, pcap, reflected, tshark};
+use crate::support::{Dir, assert_includes, finish, shared};
+
+#[test]
+fn frames_come_back_in_order_with_their_own_timestamps() {
+    let (dir, sent) = (Dir::new(), frames((0..700).map(|n| 14 + n * 2)));
+    dir.write("in.pcap", pcap(&sent));
+    for flags in [
+        "",
+        "--ring 4",
+        "--burst 1",
+        "--burst 500 --ring 16",
+        "--seed 5",
+    ] {
+        let report = dir
+            .run(&format!(
+                "run reflector --input in.pcap --output out.pcap --json {flags}"
+            ))
+            .ok()
+            .json();
+        let expected = json!({"backend": "simulator", "packets_in": 700, "packets_out": 700, "dropped": 0, "findings": []});
+        assert_includes(&report, &expected);
+        assert!(parse(&dir.read("out.pcap")) == reflected(&sent), "{flags}");
+    }
+}
+
+#[test]
+fn runts_and_giants_are_dropped_and_the_rest_keep_their_timestamps() {
+    let (dir, sent) = (
+        Dir::new(),
+        frames([60, 0, 5, 61, 11, 1000, 1001, 70_000, 62]),
+    );
+    dir.write("in.pcap", pcap(&sent));
+    let run = "run reflector --input in.pcap --output out.pcap --mtu 1000";
+    let report = dir.run(&format!("{run} --json")).ok().json();
+    assert_includes(
+        &report,
+        &json!({"packets_in": 9, "packets_out": 4, "dropped": 5}),
+    );
+    assert_includes(&report["drops"], &json!({"over_mtu": 2}));
+    assert_eq!(
+        parse(&dir.read("out.pcap")),
+        [0, 3, 5, 8].map(|index| sent[index].reflected())
+    );
+    dir.run(run).ok().prints("--mtu");
+}
+
+#[test]
+fn a_gzipped_capture_is_read_from_a_pipe() {
+    let (dir, sent) = (Dir::new(), frames([100; 3000]));
+    let mut gzip = GzEncoder::new(Vec::new(), Compression::none());
+    gzip.write_all(&pcap(&sent)).unwrap();
+    dir.pipe(
+        "run reflector --input - --output out.pcap",
+        gzip.finish().unwrap(),
+    )
+    .ok();
+    assert!(parse(&dir.read("out.pcap")) == reflected(&sent));
+}
+
+#[test]
+fn a_capture_cut_mid_packet_gives_what_came_before() {
+    let (dir, sent) = (Dir::new(), frames([100; 3]));
+    let whole = pcap(&sent);
+    dir.pipe(
+        "run reflector --input - --output out.pcap",
+        &whole[..whole.len() - 1],
+    )
+    .ok()
+    .says("cut off");
+    assert_eq!(parse(&dir.read("out.pcap")), reflected(&sent[..2]));
+}
+
+#[test]
+fn a_capture_without_packets_gives_another() {
+    let dir = Dir::new();
+    let report = dir
+        .pipe(
+            "run reflector --input - --output out.pcap --json",
+            pcap(&[]),
+        )
+        .ok()
+        .json();
+    assert_includes(
+        &report,
+        &json!({"packets_in": 0, "packets_out": 0, "dropped": 0}),
+    );
+    assert_eq!(parse(&dir.read("out.pcap")), []);
+}
+
+#[test]
+fn what_is_no_usable_capture_is_refused_in_one_line() {
+    let dir = Dir::new();
+    let mut wifi = pcap(&frames([60]));
+    wifi[20] = 105;
+    for (contents, cause) in [
+        (&b""[..], "empty"),
+        (b"GET / HTTP/1.1", "not a pcap"),
+        (&wifi, "link type 105"),
+    ] {
+        dir.write("in.pcap", contents);
+        dir.run("run reflector --input in.pcap")
+            .says("in.pcap")
+            .refused(cause);
+    }
+    dir.run("run reflector --input nothing.pcap")
+        .refused("cannot open nothing.pcap");
+    dir.run("run reflector --input .").refused("directory");
+    dir.run("run reflector --input /dev/zero")
+        .refused("not a pcap");
+}
+
+#[test]
+fn generated_frames_are_numbered_and_their_flows_take_turns() {
+    let dir = Dir::new();
+    dir.run("run reflector --generate 100 --size 333 --flows 7 --output out.pcap")
+        .ok();
+    let out = parse(&dir.read("out.pcap"));
+    assert_eq!(out.len(), 100);
+    for (Frame { bytes, .. }, number) in out.iter().zip(0u64..) {
+        assert_eq!(bytes.len(), 333);
+        assert_eq!(
+            bytes[42..54],
+            [
+                &(number as u32 % 7).to_be_bytes()[..],
+                &number.to_be_bytes()
+            ]
+            .concat()
+        );
+        assert_eq!(bytes[26..38], out[number as usize % 7].bytes[26..38]);
+    }
+    assert_eq!(
+        out.iter()
+            .map(|frame| &frame.bytes[26..30])
+            .collect::<HashSet<_>>()
+            .len(),
+        7
+    );
+}
+
+#[test]
+#[ignore = "needs tshark and tcpdump"]
+fn tshark_and_tcpdump_read_generated_traffic_in_every_output_format() {
+    let dir = Dir::new();
+    for name in ["out.pcap", "out.pcapng", "out.pcapng.gz"] {
+        dir.run(&format!(
+            "run reflector --generate 50 --size 101 --flows 50 --output {name}"
+        ))
+        .ok();
+        let rows = tshark(
+            &dir,
+            name,
+            "frame.time_epoch ip.dst udp.dstport ip.checksum.status udp.checksum.status",
+        );
+        let expected: Vec<_> = (0..50)
+            .map(|n| [&format!("0.{n:06}000"), "192.0.2.1", "7", "1", "1"].map(String::from))
+            .collect();
+        assert_eq!(rows, expected, "{name}");
+    }
+    for name in ["out.pcap", "out.pcapng"] {
+        let mut tcpdump = dir.tool("tcpdump", "-n -r -");
+        tcpdump.stdin(std::fs::File::open(dir.path(name)).unwrap());
+        assert_eq!(
+            finish(&mut tcpdump)
+                .ok()
+                .text()
+                .matches("> 192.0.2.1.7: UDP, length 59")
+                .count(),
+            50
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs ../shared/captures, tshark and editcap"]
+fn captures_from_other_projects_reflect_as_wireshark_reads_them() {
+    let index: Value =
+        serde_json::from_slice(&std::fs::read(shared("captures/index.json")).unwrap()).unwrap();
+    let files = index["files"].as_array().unwrap();
+    assert!(!files.is_empty());
+    for file in files {
+        let (dir, name) = (Dir::new(), file["file"].as_str().unwrap());
+        dir.write("in", std::fs::read(shared("captures").join(name)).unwrap());
+        let outcome = dir
+            .run("run reflector --input in --output out.pcap --mtu 9000 --json")
+            .ok();
+        assert_includes(
+            &outcome.json(),
+            &json!({"packets_in": file["packets"], "dropped": 0}),
+        );
+        let is_cooked = file["link_type_number"] != 1;
+        assert_eq!(
+            outcome.stderr.contains("made-up Ethernet header"),
+            is_cooked,
+            "{name}"
+        );
+        assert_eq!(
+            outcome.stderr.contains("snapshot length"),
+            file["truncated_packets"] != 0,
+            "{name}"
+        );
+
+        // Wireshark's own library turns the file into the one form that this test can parse.
+        finish(&mut dir.tool("editcap", "-F nsecpcap -T ether in plain.pcap")).ok();
+        let (theirs, ours) = (parse(&dir.read("plain.pcap")), parse(&dir.read("out.pcap")));
+        assert_eq!(ours.len(), theirs.len(), "{name}");
+        for (ours, theirs) in ours.iter().zip(&theirs) {
+            if is_cooked {
+                assert_eq!(ours.bytes[12..], theirs.bytes[14..], "{name}");
+            } else {
+                assert_eq!(ours.bytes, theirs.reflected().bytes, "{name}");
+            }
+            // A simple packet block has no time.
+            assert!(
+                ours.time == theirs.time || theirs.time == Duration::ZERO,
+                "{name}: {:?}",
+                ours.time
+            );
+        }
+        let seen = tshark(&dir, "out.pcap", "frame.cap_len");
+        assert_eq!(
+            seen.concat(),
+            ours.iter()
+                .map(|frame| frame.bytes.len().to_string())
+                .collect::<Vec<_>>()
+        );
+    }
+}
