@@ -36,6 +36,7 @@ pub mod logs;
 mod objects;
 mod port;
 mod program;
+pub mod rdma;
 mod steering;
 pub mod trace;
 

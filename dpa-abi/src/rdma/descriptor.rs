@@ -58,9 +58,9 @@ pub mod phase {
 }
 
 /// A `KeyedSlice` in the heap.
-pub const REGION: Kind = Kind("rdma_region");
+pub const REGION: Kind = Kind("region");
 /// A `KeyedSlice` in host memory.
-pub const HOST_REGION: Kind = Kind("rdma_host_region");
+pub const HOST_REGION: Kind = Kind("host_region");
 
 pub const QUEUE_PAIR_BYTES: usize = 192;
 pub const RECEIVE_RING_BYTES: usize = 64;

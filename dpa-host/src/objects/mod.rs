@@ -14,6 +14,7 @@ mod heap;
 mod host_buffer;
 mod link;
 mod process;
+pub(crate) mod queue_pair;
 mod resources;
 mod route;
 mod version;

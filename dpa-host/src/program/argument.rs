@@ -18,6 +18,7 @@ use crate::{CompletionQueue, Error, EventHandler, HostBuffer, Keep, Process, Res
 /// | [`Payload`](crate::Payload) | `&Payload` |
 /// | [`Waker`](crate::Waker), [`Wakers`](crate::Wakers) | `&Waker`, `&[Waker]` |
 /// | [`CompletionQueue`] | `&mut CompletionQueue` |
+/// | [queue pairs and regions](crate::rdma) | `&mut QueuePair`, `&mut [QueuePair]`, `&Region<T>` |
 pub trait Argument: Sealed {}
 
 impl<T: Sealed> Argument for T {}

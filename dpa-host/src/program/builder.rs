@@ -117,6 +117,13 @@ impl ThreadBuilder {
         &self.handler
     }
 
+    pub(crate) fn watch(&self) -> super::Watch {
+        super::Watch {
+            waker: self.waker(),
+            mailbox: self.mailbox.clone(),
+        }
+    }
+
     /// Marks the parameter `name` as supplied, if `fits` says that the host has the right thing.
     fn take(
         &mut self,

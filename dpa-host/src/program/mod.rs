@@ -9,6 +9,7 @@ mod ports;
 mod shared;
 mod thread;
 mod waker;
+mod watch;
 
 use std::fmt;
 use std::sync::atomic::AtomicU32;
@@ -18,11 +19,13 @@ use std::time::Duration;
 use dpa_image::manifest::{EntryPoint, Manifest};
 
 pub use argument::{Argument, Arguments};
+pub(crate) use argument::{Sealed, Supply};
 pub use builder::{ThreadBuilder, ThreadConfig};
 pub use function::Function;
 pub use shared::{Changeable, Payload, SharedSlice};
 pub use thread::Thread;
 pub use waker::{Waker, Wakers};
+pub(crate) use watch::Watch;
 
 use crate::logs::Collector;
 use crate::{App, AppConfig, Device, Error, Image, Process, Result};

@@ -75,6 +75,10 @@ impl<E: Element> SharedSlice<E> {
         }
     }
 
+    pub(crate) fn heap(&self) -> &HeapBuffer<u8> {
+        &self.memory
+    }
+
     /// The number of elements.
     pub fn len(&self) -> usize {
         self.len

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use dpa_abi::descriptor::{self, Control};
 use dpa_abi::manifest::{Kind, Need};
@@ -22,6 +23,7 @@ pub struct Waker {
     queue: Arc<Sq>,
     block: DeviceAddress,
     memory: Keep,
+    started: Arc<AtomicBool>,
     program: Program,
 }
 
@@ -44,6 +46,7 @@ impl Waker {
             queue: Arc::new(queue),
             block: block.address(),
             memory,
+            started: Arc::default(),
             program: program.clone(),
         })
     }
@@ -54,7 +57,13 @@ impl Waker {
         self.signal(Control::WAKE)
     }
 
+    pub(super) fn has_started(&self) -> bool {
+        self.started.load(Ordering::SeqCst)
+    }
+
     pub(super) fn signal(&self, operation: u64) -> Result<()> {
+        self.started
+            .fetch_or(operation == Control::START, Ordering::SeqCst);
         let request = Control {
             operation,
             target: self.block,

@@ -241,6 +241,12 @@ pub fn type_name(kind: &str, layout: Option<&str>) -> String {
         ("atomics", Some(layout)) => format!("[Atomic{}]", layout.to_uppercase()),
         ("locked", Some(layout)) => format!("[SpinLock<{layout}>]"),
         ("ports", _) => "[Port]".to_owned(),
+        ("rc_queue_pair", _) => "QueuePair".to_owned(),
+        ("uc_queue_pair", _) => "QueuePair<Unreliable>".to_owned(),
+        ("ud_queue_pair", _) => "QueuePair<Datagram>".to_owned(),
+        ("rc_queue_pairs" | "uc_queue_pairs" | "ud_queue_pairs", _) => {
+            format!("[{}]", type_name(&kind[..kind.len() - 1], None))
+        }
         ("wakers", _) => "[Waker]".to_owned(),
         (_, Some(layout)) => format!("{}<{layout}>", camel()),
         (_, None) => camel(),

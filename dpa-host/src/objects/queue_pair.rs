@@ -1,0 +1,131 @@
+//! Queue pairs and shared receive rings: the C objects, and what they need to know of the port.
+
+use dpa_abi::{DeviceAddress, MemoryKey, QueueNumber};
+use flexio_sys::{
+    FLEXIO_WQ_TYPE_CYCLIC, Padded, flexio_qp, flexio_qp_attr, flexio_qp_attr_opt_param_mask,
+    flexio_qp_state, flexio_rmp, flexio_wq_attr, flexio_wq_rq_attr, ibv_gid_entry, ibv_port_attr,
+};
+
+use super::handle::errno;
+use super::work_queue::in_heap;
+use super::{Handle, flexio, owned};
+use crate::{CompletionQueue, Device, HostBuffer, Keep, Process, Result, Route};
+
+/// Every function of a BlueField has one port.
+const PORT: u8 = 1;
+
+pub(crate) struct Qp {
+    handle: Handle<flexio_qp>,
+    _parents: Vec<Keep>,
+    _cq: CompletionQueue,
+}
+
+/// Where a queue's entries and its doorbell record are.
+#[derive(Clone, Copy)]
+pub(crate) struct QueueMemory {
+    pub(crate) ring: DeviceAddress,
+    pub(crate) record: DeviceAddress,
+}
+
+impl Qp {
+    /// Makes a queue pair that completes into `cq`. `parents` keep its memory and any shared ring.
+    pub(crate) fn new(cq: &CompletionQueue, attr: flexio_qp_attr, memory: QueueMemory, parents: Vec<Keep>) -> Result<Self> {
+        let (route, process) = (cq.route(), cq.route().process());
+        let mut attr = Padded::new(flexio_qp_attr {
+            uar_id: route.uar_id(),
+            pd: route.protection_domain(),
+            sq_cqn: cq.number().0,
+            rq_cqn: cq.number().0,
+            qp_wq_buff_qmem: in_heap(memory.ring),
+            qp_wq_dbr_qmem: in_heap(memory.record),
+            dest_mac: std::ptr::null(),
+            ..attr
+        });
+        // SAFETY: the CQ is kept, and keeps the process and the route.
+        let handle = unsafe {
+            owned!(process.calls(), flexio_qp_create(process.as_ptr(), route.context(), attr.as_mut_ptr(); out), flexio_qp_destroy)
+        }?;
+        Ok(Self { handle, _parents: parents, _cq: cq.clone() })
+    }
+
+    /// Goes to `attr.next_state`. The library reads a MAC address even on InfiniBand.
+    pub(crate) fn modify(&self, attr: flexio_qp_attr, mac: [u8; 6]) -> Result<()> {
+        let mut attr = Padded::new(flexio_qp_attr { vhca_port_num: PORT, dest_mac: mac.as_ptr(), ..attr });
+        let mut mask = Padded::<flexio_qp_attr_opt_param_mask>::default();
+        // SAFETY: the queue pair is live, and the address outlasts the call.
+        unsafe { flexio!(self.handle.calls, flexio_qp_modify(self.as_ptr(), attr.as_mut_ptr(), mask.as_mut_ptr())) }
+    }
+
+    pub(crate) fn state(&self) -> flexio_qp_state {
+        let _turn = self.handle.calls.turn();
+        self.handle.get(|api| api.flexio_qp_state_get)
+    }
+
+    pub(crate) fn number(&self) -> QueueNumber {
+        QueueNumber(self.handle.get(|api| api.flexio_qp_get_qp_num))
+    }
+
+    pub(crate) fn as_ptr(&self) -> *mut flexio_qp {
+        self.handle.as_ptr()
+    }
+}
+
+/// A cyclic ring of single data segments, for several queue pairs.
+pub(crate) struct Rmp {
+    handle: Handle<flexio_rmp>,
+    _memory: Keep,
+}
+
+impl Rmp {
+    /// `keep` keeps `memory`, and so the process.
+    pub(crate) fn new(process: &Process, log_wq_depth: u8, memory: QueueMemory, keep: Keep) -> Result<Self> {
+        let route = Route::home(process);
+        let attr = Padded::new(flexio_wq_attr {
+            log_wq_depth,
+            log_wq_stride: dpa_abi::wqe::SEGMENT_BYTES.ilog2() as u8,
+            uar_id: route.uar_id(),
+            pd: route.protection_domain(),
+            sq_or_rq: flexio_wq_rq_attr { wq_type: FLEXIO_WQ_TYPE_CYCLIC, ..Default::default() }.into(),
+            wq_ring_qmem: in_heap(memory.ring),
+            wq_dbr_qmem: in_heap(memory.record),
+            ..Default::default()
+        });
+        // SAFETY: the memory and the process are kept.
+        let handle = unsafe {
+            owned!(process.calls(), flexio_rmp_create(process.as_ptr(), route.context(), attr.as_ptr(); out), flexio_rmp_destroy)
+        }?;
+        Ok(Self { handle, _memory: keep })
+    }
+
+    pub(crate) fn number(&self) -> QueueNumber {
+        QueueNumber(self.handle.get(|api| api.flexio_rmp_get_wq_num))
+    }
+}
+
+impl Device {
+    /// The port's state, and the entries of its GID table that are in use.
+    pub(crate) fn query_port(&self) -> Result<(ibv_port_attr, Vec<ibv_gid_entry>)> {
+        let (api, _turn) = (self.api(), self.calls().turn());
+        let mut port = Padded::<ibv_port_attr>::default();
+        // SAFETY: the device is live, and the padding takes whatever a newer library adds.
+        errno("ibv_query_port", unsafe { (api.ibv_query_port)(self.as_ptr(), PORT, port.as_mut_ptr()) })?;
+        let mut gids = Vec::new();
+        for index in 0..port.gid_tbl_len.max(0) as u32 {
+            let (mut entry, size) = (ibv_gid_entry::default(), size_of::<ibv_gid_entry>());
+            // SAFETY: the device is live, and the entry is as large as is said.
+            match unsafe { (api._ibv_query_gid_ex)(self.as_ptr(), PORT.into(), index, &raw mut entry, 0, size) } {
+                0 => gids.push(entry),
+                libc::ENODATA => {}
+                code => errno("ibv_query_gid_ex", code)?,
+            }
+        }
+        Ok((*port, gids))
+    }
+}
+
+impl<T> HostBuffer<T> {
+    pub(crate) fn remote_key(&self) -> MemoryKey {
+        // SAFETY: the region is live, and its key never changes.
+        MemoryKey(unsafe { (*self.as_ptr()).rkey })
+    }
+}

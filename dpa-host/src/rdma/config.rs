@@ -1,0 +1,163 @@
+//! How to make a queue pair.
+
+use std::ops::BitOr;
+
+use dpa_abi::rdma::MAX_MESSAGE_BYTES;
+use dpa_abi::rdma::descriptor::MAX_WQE_BLOCKS;
+use flexio_sys::{
+    IBV_ACCESS_LOCAL_WRITE, IBV_ACCESS_REMOTE_ATOMIC, IBV_ACCESS_REMOTE_READ,
+    IBV_ACCESS_REMOTE_WRITE,
+};
+
+use super::Mtu;
+use crate::Result;
+use crate::error::require;
+use crate::objects::work_queue::{MAX_DEPTH, log_depth};
+
+/// A smaller receive ring would leave the send ring, which follows it, off its 64-byte alignment.
+const MIN_RECEIVE_DEPTH: usize = 4;
+
+/// What a peer may do to memory. Join rights with `|`. A request needs its right both from the
+/// queue pair that it arrives on and from the region that it names.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Access(i32);
+
+impl Access {
+    /// Nothing.
+    pub const NONE: Self = Self(0);
+    /// Write.
+    pub const WRITE: Self = Self(IBV_ACCESS_REMOTE_WRITE);
+    /// Read.
+    pub const READ: Self = Self(IBV_ACCESS_REMOTE_READ);
+    /// Fetch-and-add, and compare-and-swap.
+    pub const ATOMIC: Self = Self(IBV_ACCESS_REMOTE_ATOMIC);
+    /// All three.
+    pub const ALL: Self = Self(Self::WRITE.0 | Self::READ.0 | Self::ATOMIC.0);
+
+    pub(super) fn flags(self) -> i32 {
+        self.0 | IBV_ACCESS_LOCAL_WRITE
+    }
+
+    pub(super) fn within(self, most: Self) -> Self {
+        Self(self.0 & most.0)
+    }
+}
+
+impl BitOr for Access {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+/// How to make a [`QueuePair`](super::QueuePair). Start from the default and change fields.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct QueuePairConfig {
+    /// The send ring's 64-byte blocks, of which a request takes one to four: a power of two from
+    /// 4, or 0 to only receive. Default: 64.
+    pub send_depth: usize,
+    /// The most bytes that one request can copy or read. Each block has such a buffer. Default: 1024.
+    pub send_buffer: usize,
+    /// The number of receive buffers: a power of two from 4, or 0 for none. Default: 64.
+    pub receive_depth: usize,
+    /// The longest message that it can take. Default: 1024.
+    pub receive_buffer: usize,
+    /// Whether it shares one receive ring (an RMP) with the others of its
+    /// [group](super::Group) that say so. Buffers return to that ring in order, so one
+    /// message that is left waiting holds up all. Default: no.
+    pub shares_receive: bool,
+    /// A 24-bit number that each of its messages shows to the handler. Default: 0.
+    pub user_index: u32,
+    /// What peers may do through it, to regions that allow the same. Default: everything.
+    pub access: Access,
+    /// Whether its peers are on the same device, and are reached without a cable. Default: no.
+    pub loopback: bool,
+    /// Which of the port's GIDs it uses. By default the first for RoCE v2, with IPv4 before IPv6
+    /// and a link-local address last.
+    pub gid_index: Option<u8>,
+    /// The port's MAC address. By default it is read out of the port's link-local GID.
+    pub mac: Option<[u8; 6]>,
+    /// Its MTU. By default the port's.
+    pub mtu: Option<Mtu>,
+    /// The 24-bit sequence number of its first packet. Default: 0.
+    pub psn: u32,
+    /// What a datagram for it must carry. Default: 0.
+    pub q_key: u32,
+    /// How often a request is sent again, 4.3 s apart, to a silent peer: at most 7. Default: 7.
+    pub retries: u8,
+    /// InfiniBand's code for how long a peer waits when no buffer is posted: from 1 (10 µs) to 31
+    /// (492 ms), or 0 (655 ms). Default: 12 (0.64 ms).
+    pub rnr_timer: u8,
+    /// How many reads and atomics each side may have under way: a power of two, the same as the
+    /// peer's. Default: 1.
+    pub reads_in_flight: u8,
+}
+
+impl Default for QueuePairConfig {
+    fn default() -> Self {
+        Self {
+            send_depth: 64,
+            send_buffer: 1024,
+            receive_depth: 64,
+            receive_buffer: 1024,
+            shares_receive: false,
+            user_index: 0,
+            access: Access::ALL,
+            loopback: false,
+            gid_index: None,
+            mac: None,
+            mtu: None,
+            psn: 0,
+            q_key: 0,
+            retries: 7,
+            rnr_timer: 12,
+            reads_in_flight: 1,
+        }
+    }
+}
+
+impl QueuePairConfig {
+    pub(super) fn validate(&self) -> Result<()> {
+        let Self {
+            send_depth,
+            receive_depth,
+            receive_buffer,
+            ..
+        } = *self;
+        require!(
+            send_depth != 0 || receive_depth != 0,
+            "a queue pair needs a send ring or a receive ring"
+        );
+        if send_depth != 0 {
+            log_depth("send ring", send_depth, MAX_WQE_BLOCKS..=MAX_DEPTH)?;
+        }
+        if receive_depth != 0 || self.shares_receive {
+            log_depth("receive ring", receive_depth, MIN_RECEIVE_DEPTH..=MAX_DEPTH)?;
+            require!(
+                receive_buffer != 0,
+                "a receive buffer has at least one byte"
+            );
+        }
+        for (name, value, most) in [
+            ("send_buffer", self.send_buffer, MAX_MESSAGE_BYTES),
+            ("receive_buffer", receive_buffer, MAX_MESSAGE_BYTES),
+            ("user_index", self.user_index as usize, 0xff_ffff),
+            ("psn", self.psn as usize, 0xff_ffff),
+            ("retries", self.retries.into(), 7),
+            ("rnr_timer", self.rnr_timer.into(), 31),
+        ] {
+            require!(
+                value <= most,
+                "a queue pair's `{name}` is at most {most}, not {value}"
+            );
+        }
+        let reads = self.reads_in_flight;
+        require!(
+            reads.is_power_of_two(),
+            "a queue pair's `reads_in_flight` is a power of two, not {reads}"
+        );
+        Ok(())
+    }
+}

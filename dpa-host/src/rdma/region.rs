@@ -1,0 +1,113 @@
+//! Memory that requests can name, and that peers can be let into.
+
+use std::sync::{Arc, Mutex};
+
+use dpa_abi::descriptor::KeyedSlice;
+use dpa_abi::manifest::Need;
+use dpa_abi::rdma::descriptor::{HOST_REGION, REGION};
+
+use super::{Access, RemoteRegion};
+use crate::program::{Sealed, Supply};
+use crate::{HeapBuffer, HeapKey, HostBuffer, Plain, Program, Result, Route, lock};
+
+/// Elements in the device's heap under a key. A handler takes them as `&Region<T>`. Clones share
+/// them, and peers lose their rights when the last clone and the last such thread have gone.
+///
+/// Copies know nothing of requests under way, and a thread knows only of its own.
+#[derive(Clone, Debug)]
+pub struct Region<T> {
+    key: Arc<HeapKey>,
+    memory: Arc<Mutex<HeapBuffer<T>>>,
+    slice: KeyedSlice,
+    program: Program,
+}
+
+impl<T: Plain> Region<T> {
+    /// Allocates `len` elements of all zeros, to which peers have `access`.
+    pub fn zeroed(program: &Program, len: usize, access: Access) -> Result<Self> {
+        let memory = program.explain(HeapBuffer::zeroed(program.process(), len))?;
+        let key = memory.register_on(&Route::home(program.process()), access.flags())?;
+        let slice = KeyedSlice {
+            address: memory.address().0,
+            len: len as u64,
+            key: key.id(),
+            reserved: 0,
+        };
+        Ok(Self {
+            key: Arc::new(key),
+            memory: Arc::new(Mutex::new(memory)),
+            slice,
+            program: program.clone(),
+        })
+    }
+
+    /// What to tell a peer.
+    pub fn remote(&self) -> RemoteRegion {
+        RemoteRegion::new(
+            self.slice.address,
+            self.slice.len * size_of::<T>() as u64,
+            self.slice.key,
+        )
+    }
+
+    /// Fills `values` from the elements at `start` and after.
+    pub fn read(&self, start: usize, values: &mut [T]) -> Result<()> {
+        self.program.explain(lock(&self.memory).read(start, values))
+    }
+
+    /// Replaces the elements at `start` and after with `values`.
+    pub fn write(&self, start: usize, values: &[T]) -> Result<()> {
+        self.program
+            .explain(lock(&self.memory).write(start, values))
+    }
+
+    /// A copy of all the elements.
+    pub fn to_vec(&self) -> Result<Vec<T>> {
+        self.program.explain(lock(&self.memory).to_vec())
+    }
+}
+
+impl<T: Plain> Sealed for Region<T> {
+    const NEED: Need = Need::shaped(REGION, T::SHAPE);
+
+    fn supply(&self, to: &mut Supply<'_>) -> Result<()> {
+        to.describe(
+            self.program.process(),
+            self.slice,
+            [self.key.clone() as crate::Keep],
+        )
+    }
+}
+
+/// A [`Region`] in this program's own memory. A handler takes it as `&HostRegion<T>`.
+#[derive(Clone, Debug)]
+pub struct HostRegion<T>(HostBuffer<T>);
+
+impl<T: Plain> HostRegion<T> {
+    /// Allocates `len` elements of all zeros, to which peers have `access`.
+    pub fn zeroed(program: &Program, len: usize, access: Access) -> Result<Self> {
+        HostBuffer::with_access(program.process(), len, access.flags()).map(Self)
+    }
+
+    /// What to tell a peer.
+    pub fn remote(&self) -> RemoteRegion {
+        RemoteRegion::new(
+            self.0.address(),
+            (self.0.len() * size_of::<T>()) as u64,
+            self.0.remote_key(),
+        )
+    }
+
+    /// The memory, to read and write.
+    pub fn buffer(&self) -> &HostBuffer<T> {
+        &self.0
+    }
+}
+
+impl<T: Plain> Sealed for HostRegion<T> {
+    const NEED: Need = Need::shaped(HOST_REGION, T::SHAPE);
+
+    fn supply(&self, to: &mut Supply<'_>) -> Result<()> {
+        self.0.supply(to)
+    }
+}
