@@ -24,6 +24,11 @@ pub struct Config {
     pub side: Side,
     /// The longest frame that a port passes, in bytes, without its FCS. Default: 9,216.
     pub max_frame: usize,
+    /// What the ports speak for RDMA, for which they are all on one switch.
+    pub link_layer: LinkLayer,
+    /// How often a reliable queue pair tries again when its peer has no buffer posted. Default: 7,
+    /// which means for ever and is what libflexio always sets; less shows what follows otherwise.
+    pub rnr_retries: u8,
     /// How many devices the card has, each with its own wire. Default: 1.
     pub devices: usize,
     /// The devices are named this, followed by their index. By default the prefix is unique.
@@ -47,6 +52,8 @@ impl Default for Config {
             lossy: false,
             side: Side::default(),
             max_frame: 9216,
+            link_layer: LinkLayer::default(),
+            rnr_retries: 7,
             devices: 1,
             device_prefix: None,
             watchdog: Duration::from_secs(12),
@@ -82,6 +89,17 @@ pub enum Side {
     Host,
 }
 
+/// What a port speaks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LinkLayer {
+    /// Ethernet, with RoCE.
+    #[default]
+    Ethernet,
+    /// InfiniBand.
+    InfiniBand,
+}
+
 /// A setting that is out of range.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the simulator's `{setting}` must be {rule}")]
@@ -113,6 +131,7 @@ impl Config {
         };
         require(self.burst > 0, "burst", "at least 1")?;
         require(!self.watchdog.is_zero(), "watchdog", "above zero")?;
+        require(self.rnr_retries <= 7, "rnr_retries", "at most 7")?;
         count(self.max_frame, "max_frame", MAX_FRAME)?;
         count(self.devices, "devices", MAX_DEVICES)?;
         count(

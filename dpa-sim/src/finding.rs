@@ -144,6 +144,15 @@ codes! {
     /// A WQE whose key does not allow the access.
     BadKey "bad-key" false
         "Use a live key on the queue's protection domain that covers the whole buffer."
+    /// A doorbell for a queue pair that cannot send.
+    QpNotReady "qp-not-ready" true
+        "Post only after the host has made the queue pair ready to send, and stop before it resets it."
+    /// A queue pair's doorbell that its record does not agree with.
+    StaleSendCounter "stale-send-counter" false
+        "Store the send counter in the record's second word, then `fence w,w`, and only then ring."
+    /// An RDMA request that the peer's keys or queue pair do not allow.
+    RemoteAccess "remote-access" false
+        "Stay inside the peer's region, and have the peer grant the right on both the key and the queue pair."
     /// A doorbell for a queue that the outbox does not reach.
     UnknownQueue "unknown-queue" true
         "Check the number, and choose the queue's device again in every activation."

@@ -45,7 +45,7 @@ mod simulator;
 mod source;
 mod stats;
 
-pub use config::{Config, ConfigError, Harshness, Side};
+pub use config::{Config, ConfigError, Harshness, LinkLayer, Side};
 pub use finding::{Code, Finding, Location};
 pub use simulator::{Progress, SentFrame, Simulator, WireFull};
-pub use stats::{Drops, Live, Stats, ThreadStats, Work};
+pub use stats::{Drops, Live, RdmaStats, Stats, ThreadStats, Work};

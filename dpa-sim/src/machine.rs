@@ -112,7 +112,7 @@ impl Machine {
                 return Halt::Deadline;
             }
             if self.scheduler.round_is_over() {
-                let nic_acted = self.nic_round();
+                let nic_acted = self.rdma_round() | self.nic_round();
                 self.scheduler.start_round();
                 if self.scheduler.is_idle() {
                     match self.nic.next_timer() {

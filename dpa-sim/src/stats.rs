@@ -18,8 +18,24 @@ pub struct Stats {
     pub mini_cqes: u64,
     /// Frames that the card dropped. Those that a handler chose not to send are not among them.
     pub drops: Drops,
+    /// What queue pairs did.
+    pub rdma: RdmaStats,
     /// Each event handler that there has been, in the order of creation.
     pub threads: Vec<ThreadStats>,
+}
+
+/// What queue pairs did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct RdmaStats {
+    /// Requests that ran to their end, good or bad. Those that were flushed are not among them.
+    pub requests: u64,
+    /// The bytes of those that a peer served.
+    pub bytes: u64,
+    /// Reliable requests that had to wait for the peer to post a buffer.
+    pub receiver_not_ready: u64,
+    /// Unreliable requests that no peer took.
+    pub lost: u64,
 }
 
 /// What threads did.

@@ -10,6 +10,7 @@ mod instance;
 mod objects;
 mod process;
 mod queues;
+mod rdma;
 mod shared;
 mod steering;
 mod unsupported;

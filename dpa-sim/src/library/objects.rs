@@ -120,6 +120,8 @@ objects! {
     Cq: flexio_cq => CqId,
     Sq: flexio_sq => SqId,
     Rq: flexio_rq => (RqId, Handle),
+    Qp: flexio_qp => crate::nic::rdma::QpId,
+    Rmp: flexio_rmp => (crate::nic::rdma::ReceiveRingId, u32),
     Tir: mlx5dv_devx_obj => RqId,
     Domain: mlx5dv_dr_domain => Domain,
     Table: mlx5dv_dr_table => Table,

@@ -21,7 +21,7 @@ struct Placement {
     parents: Vec<Handle>,
 }
 
-fn heap_address(memory: flexio_qmem) -> Result<u64> {
+pub(super) fn heap_address(memory: flexio_qmem) -> Result<u64> {
     require!(
         memory.memtype == FLEXIO_MEMTYPE_DPA,
         "the simulator keeps rings and records only in the device heap"
@@ -31,7 +31,7 @@ fn heap_address(memory: flexio_qmem) -> Result<u64> {
 
 impl Library {
     /// The device of a queue: that of `context`, or without one the process's own.
-    fn queue_device(
+    pub(super) fn queue_device(
         &mut self,
         process: Ptr<flexio_process>,
         context: Ptr<ibv_context>,
@@ -47,7 +47,7 @@ impl Library {
         })
     }
 
-    fn uar(&self, process: ProcessId, device: usize, id: u32) -> Result<Handle> {
+    pub(super) fn uar(&self, process: ProcessId, device: usize, id: u32) -> Result<Handle> {
         let uar = self
             .objects
             .find::<flexio_uar>(|uar| (uar.process, uar.device, uar.id) == (process, device, id));

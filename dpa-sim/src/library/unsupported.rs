@@ -19,15 +19,6 @@ macro_rules! unsupported {
 }
 
 unsupported! {
-    fn flexio_rmp_create(Ptr<flexio_process>, Ptr<ibv_context>, Ptr<flexio_wq_attr>, Ptr<*mut flexio_rmp>) -> ();
-    fn flexio_rmp_destroy(Ptr<flexio_rmp>) -> ();
-    fn flexio_rmp_get_wq_num(Ptr<flexio_rmp>) -> u32;
-    fn flexio_qp_create(Ptr<flexio_process>, Ptr<ibv_context>, Ptr<flexio_qp_attr>, Ptr<*mut flexio_qp>) -> ();
-    fn flexio_qp_modify(Ptr<flexio_qp>, Ptr<flexio_qp_attr>, Ptr<flexio_qp_attr_opt_param_mask>) -> ();
-    fn flexio_qp_destroy(Ptr<flexio_qp>) -> ();
-    fn flexio_qp_get_qp_num(Ptr<flexio_qp>) -> u32;
-    fn flexio_qp_state_get(Ptr<flexio_qp>) -> flexio_qp_state;
-
     fn flexio_resources_create(Ptr<c_char>, Ptr<c_void>, usize, Ptr<*mut flexio_resources>) -> ();
     fn flexio_resources_destroy(Ptr<flexio_resources>) -> ();
     fn flexio_resources_get_app_name(Ptr<flexio_resources>) -> *const c_char;

@@ -6,11 +6,11 @@ use flexio_sys::*;
 
 use super::{Handle, Instance, Library, shared};
 use crate::capi::Ptr;
+use crate::config::LinkLayer;
 use crate::keys::{Backing, Key, Pd};
-use crate::refusal::{Result, require};
+use crate::nic::rdma::{self, GID_TABLE_LEN};
+use crate::refusal::{Refusal, Result, require};
 
-/// Each port has a link-local address, under both versions of RoCE.
-const GID_TYPES: [u32; 2] = [IBV_GID_TYPE_ROCE_V1, IBV_GID_TYPE_ROCE_V2];
 const PHYSICAL_LINK_UP: u8 = 5;
 
 fn word(handle: Handle) -> u64 {
@@ -162,7 +162,11 @@ impl Library {
     ) -> Result {
         /// What the headers of InfiniBand transport, UDP, IPv6 and Ethernet take of a frame.
         const ROCE_OVERHEAD: usize = 110;
-        self.port(context, port.into())?;
+        let device = self.port(context, port.into())?;
+        let (link_layer, lid) = match self.machine.config.link_layer {
+            LinkLayer::Ethernet => (IBV_LINK_LAYER_ETHERNET, 0),
+            LinkLayer::InfiniBand => (IBV_LINK_LAYER_INFINIBAND, rdma::lid(device)),
+        };
         let fits = |mtu: &u32| (128 << mtu) + ROCE_OVERHEAD <= self.machine.config.max_frame;
         out.write(ibv_port_attr {
             state: IBV_PORT_ACTIVE,
@@ -170,49 +174,30 @@ impl Library {
             active_mtu: (IBV_MTU_256..=IBV_MTU_4096)
                 .rfind(fits)
                 .unwrap_or(IBV_MTU_256),
-            gid_tbl_len: GID_TYPES.len() as c_int,
+            gid_tbl_len: GID_TABLE_LEN as c_int,
             max_msg_sz: 1 << 30,
             pkey_tbl_len: 1,
             phys_state: PHYSICAL_LINK_UP,
-            link_layer: IBV_LINK_LAYER_ETHERNET,
+            link_layer,
+            lid,
             ..ibv_port_attr::default()
         })
     }
 
     fn gid(&mut self, context: Ptr<ibv_context>, port: u32, index: u32) -> Result<ibv_gid_entry> {
-        let [a, b, c, d, e, f] = self
-            .port(context, port)
-            .map(|device| self.machine.nic.devices[device].mac)?;
+        let device = self.port(context, port)?;
         require!(
-            (index as usize) < GID_TYPES.len(),
-            "the GID table has {} entries",
-            GID_TYPES.len()
+            index < GID_TABLE_LEN,
+            "the GID table has {GID_TABLE_LEN} entries"
         );
-        let gid = ibv_gid {
-            raw: [
-                0xfe,
-                0x80,
-                0,
-                0,
-                0,
-                0,
-                0,
-                0,
-                a ^ 2,
-                b,
-                c,
-                0xff,
-                0xfe,
-                d,
-                e,
-                f,
-            ],
-        };
+        let (raw, gid_type) = rdma::gid_entry(&self.machine, device, index)
+            .ok_or_else(|| Refusal::new("that GID is not in use").errno(libc::ENODATA))?;
+        let gid = ibv_gid { raw };
         Ok(ibv_gid_entry {
             gid,
             gid_index: index,
             port_num: port,
-            gid_type: GID_TYPES[index as usize],
+            gid_type,
             ndev_ifindex: 0,
         })
     }

@@ -34,7 +34,10 @@ impl Machine {
         let sq = self.nic.devices[device].sqs.get(&number);
         match sq.filter(|&&sq| self.nic.sqs[sq].spec.process == thread.process) {
             Some(&sq) => self.post_sends(site, sq, producer),
-            None => self.report_unknown(site, device, QueueName::Sq(number)),
+            None => match self.nic.rdma.qp_of(thread.process, device, number) {
+                Some(qp) => self.post_requests(site, qp, producer),
+                None => self.report_unknown(site, device, QueueName::Sq(number)),
+            },
         }
     }
 
@@ -66,6 +69,7 @@ impl Machine {
         let holds = |device: &super::Device| match queue {
             QueueName::Cq(number) => device.cqs.contains_key(&number),
             QueueName::Sq(number) | QueueName::Rq(number) => device.sqs.contains_key(&number),
+            QueueName::Qp(_) | QueueName::Rmp(_) => false,
         };
         let message = match self.nic.devices.iter().position(holds) {
             Some(other) if other != device => {
@@ -95,6 +99,7 @@ impl Machine {
             let queue = match self.nic.records.get(&(process, record)) {
                 Some(&Recorded::Cq(cq)) => self.nic.cqs[cq].name(),
                 Some(&Recorded::Rq(rq)) => self.nic.rqs[rq].name(),
+                Some(&Recorded::Rdma(queue)) => queue,
                 None => continue,
             };
             if let Some(store) = self.processes[process].memory.unpublished_in(record, 4) {

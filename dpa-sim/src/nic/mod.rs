@@ -8,6 +8,7 @@ mod doorbell;
 mod frames;
 mod headers;
 mod matching;
+pub(crate) mod rdma;
 mod rq;
 mod sq;
 mod stalls;
@@ -49,6 +50,8 @@ pub(crate) enum QueueName {
     Cq(u32),
     Sq(u32),
     Rq(u32),
+    Qp(u32),
+    Rmp(u32),
 }
 
 impl fmt::Display for QueueName {
@@ -57,6 +60,8 @@ impl fmt::Display for QueueName {
             Self::Cq(number) => write!(f, "CQ {number:#x}"),
             Self::Sq(number) => write!(f, "SQ {number:#x}"),
             Self::Rq(number) => write!(f, "RQ {number:#x}"),
+            Self::Qp(number) => write!(f, "QP {number:#x}"),
+            Self::Rmp(number) => write!(f, "RMP {number:#x}"),
         }
     }
 }
@@ -66,6 +71,7 @@ impl fmt::Display for QueueName {
 enum Recorded {
     Cq(CqId),
     Rq(RqId),
+    Rdma(QueueName),
 }
 
 /// A ring of entries in a process's heap.
@@ -111,6 +117,7 @@ pub(crate) struct Nic {
     pub(crate) cqs: SlotMap<CqId, Cq>,
     pub(crate) sqs: SlotMap<SqId, Sq>,
     pub(crate) rqs: SlotMap<RqId, Rq>,
+    pub(crate) rdma: rdma::Rdma,
     pub(crate) steering: Steering,
     /// What has been put on the wires, and not yet collected.
     pub(crate) sent: FrameQueue,
@@ -143,6 +150,7 @@ impl Nic {
             cqs: SlotMap::with_key(),
             sqs: SlotMap::with_key(),
             rqs: SlotMap::with_key(),
+            rdma: rdma::Rdma::default(),
             steering: Steering::new(devices),
             sent: FrameQueue::default(),
             records: FxHashMap::default(),
@@ -155,7 +163,8 @@ impl Nic {
     }
 
     pub(crate) fn next_timer(&self) -> Option<u64> {
-        self.timers.peek().map(|&Reverse((time, _))| time)
+        let moderation = self.timers.peek().map(|&Reverse((time, _))| time);
+        moderation.into_iter().chain(self.rdma.next_timer()).min()
     }
 
     /// A queue whose ring or record is in `block`.
@@ -182,7 +191,9 @@ impl Nic {
         let found = queues.find(|(_, owner, addresses)| {
             *owner == process && addresses.iter().any(|address| block.contains(address))
         });
-        found.map(|(name, ..)| name)
+        found
+            .map(|(name, ..)| name)
+            .or_else(|| self.rdma.queue_in(process, &block))
     }
 
     pub(crate) fn cq_by_number(

@@ -1,0 +1,284 @@
+//! Queue pairs and shared receive rings.
+
+use flexio_sys::*;
+
+use super::queues::heap_address;
+use super::{Handle, Library};
+use crate::capi::Ptr;
+use crate::keys::Pd;
+use crate::nic::rdma::{Change, QpSpec, QpState, ReceiveSpec, Receives, Route, Transport};
+use crate::nic::{CqId, Ring};
+use crate::refusal::{Refusal, Result, require};
+use crate::rtos::ProcessId;
+
+const LOG_BLOCK: u8 = 6;
+const LOG_SEGMENT: u8 = 4;
+/// From this release on, a Q_Key is read.
+const VERSION_25_01: u64 = 0x1901_0000;
+
+/// Where a queue is made, and what it depends on.
+struct Placement {
+    process: ProcessId,
+    pd: Pd,
+    parents: Vec<Handle>,
+}
+
+fn ring(address: u64, log_depth: i32, log_stride: u8) -> Result<Ring> {
+    require!(
+        (0..32).contains(&log_depth),
+        "a depth of 2^{log_depth} is over the device's limit"
+    );
+    Ok(Ring {
+        address,
+        log_depth: log_depth as u8,
+        log_stride,
+    })
+}
+
+impl Library {
+    fn place_rdma(
+        &mut self,
+        process: Ptr<flexio_process>,
+        context: Ptr<ibv_context>,
+        domain: Ptr<ibv_pd>,
+    ) -> Result<Placement> {
+        let (owner, device, mut parents) = self.queue_device(process, context)?;
+        let (pd, _) = self.get(domain)?;
+        require!(
+            pd.device == device,
+            "the protection domain is on another device than the queue"
+        );
+        parents.push(domain.into());
+        Ok(Placement {
+            process: owner.id,
+            pd,
+            parents,
+        })
+    }
+
+    fn use_cq(&mut self, place: &mut Placement, number: u32) -> Result<CqId> {
+        let cq = self
+            .machine
+            .nic
+            .cq_by_number(place.process, place.pd.device, number)?;
+        place
+            .parents
+            .extend(self.objects.find::<flexio_cq>(|&id| id == cq));
+        Ok(cq)
+    }
+
+    pub(crate) fn flexio_rmp_create(
+        &mut self,
+        process: Ptr<flexio_process>,
+        context: Ptr<ibv_context>,
+        pointer: Ptr<flexio_wq_attr>,
+        out: Ptr<*mut flexio_rmp>,
+    ) -> Result {
+        let (attr, out) = (pointer.read()?, out.require()?);
+        let Placement {
+            process,
+            pd,
+            parents,
+        } = self.place_rdma(process, context, pointer.field(attr.pd))?;
+        let kind = attr.sq_or_rq.rq().wq_type;
+        require!(
+            matches!(kind, FLEXIO_WQ_TYPE_LINKED_LIST | FLEXIO_WQ_TYPE_CYCLIC),
+            "an RMP is a linked list (0) or cyclic (1)"
+        );
+        let log_stride = if attr.log_wq_stride == 0 {
+            LOG_SEGMENT + 1
+        } else {
+            attr.log_wq_stride
+        };
+        let rmp = self.machine.create_rmp(ReceiveSpec {
+            process,
+            pd,
+            ring: ring(
+                heap_address(attr.wq_ring_qmem)?,
+                attr.log_wq_depth.into(),
+                log_stride,
+            )?,
+            record: heap_address(attr.wq_dbr_qmem)?,
+            is_linked: kind == FLEXIO_WQ_TYPE_LINKED_LIST,
+        })?;
+        out.give(self.create::<flexio_rmp>(rmp, &parents))
+    }
+
+    pub(crate) fn flexio_rmp_destroy(&mut self, rmp: Ptr<flexio_rmp>) -> Result {
+        let Some(rmp) = rmp.non_null() else {
+            return Ok(());
+        };
+        self.destroy_leaf(rmp)
+            .map(|(id, _)| self.machine.destroy_receive_ring(id))
+    }
+
+    pub(crate) fn flexio_rmp_get_wq_num(&mut self, rmp: Ptr<flexio_rmp>) -> Result<u32> {
+        Ok(self.get(rmp)?.1)
+    }
+
+    pub(crate) fn flexio_qp_create(
+        &mut self,
+        process: Ptr<flexio_process>,
+        context: Ptr<ibv_context>,
+        pointer: Ptr<flexio_qp_attr>,
+        out: Ptr<*mut flexio_qp>,
+    ) -> Result {
+        let (attr, out) = (pointer.read()?, out.require()?);
+        let mut place = self.place_rdma(process, context, pointer.field(attr.pd))?;
+        place
+            .parents
+            .push(self.uar(place.process, place.pd.device, attr.uar_id)?);
+        let transport = match attr.transport_type {
+            FLEXIO_QPC_ST_RC => Transport::Reliable,
+            FLEXIO_QPC_ST_UC => Transport::Unreliable,
+            FLEXIO_QPC_ST_UD => Transport::Datagram,
+            other => {
+                return Err(Refusal::new(format!(
+                    "the transport is RC (0), UC (1) or UD (2), not {other}"
+                )));
+            }
+        };
+        // The receive ring comes first in the buffer, and the send ring straight after.
+        let mut address = heap_address(attr.qp_wq_buff_qmem)?;
+        let (receives, record) = match attr.rq_type {
+            FLEXIO_QP_QPC_RQ_TYPE_REGULAR => {
+                let own = ring(address, attr.log_rq_depth, LOG_SEGMENT)?;
+                address = address.saturating_add(1 << (own.log_depth + LOG_SEGMENT));
+                (Receives::Own(own), Some(heap_address(attr.qp_wq_dbr_qmem)?))
+            }
+            FLEXIO_QP_QPC_RQ_TYPE_SRQ_RMP_XRC_SRQ_XRQ => {
+                let rmp = self
+                    .objects
+                    .find::<flexio_rmp>(|&(_, number)| number == attr.rmpqn);
+                let rmp =
+                    rmp.ok_or_else(|| Refusal::new(format!("there is no RMP {:#x}", attr.rmpqn)))?;
+                place.parents.push(rmp);
+                (Receives::Shared(self.lookup::<flexio_rmp>(rmp)?.0), None)
+            }
+            FLEXIO_QP_QPC_RQ_TYPE_ZERO_SIZE_RQ => (Receives::Nowhere, None),
+            other => {
+                return Err(Refusal::new(format!(
+                    "the type of the receive queue is 0, 1 or 3, not {other}"
+                )));
+            }
+        };
+        let (sends, takes) = (attr.no_sq == 0, !matches!(receives, Receives::Nowhere));
+        let spec = QpSpec {
+            process: place.process,
+            pd: place.pd,
+            transport,
+            user_index: attr.user_index,
+            send_ring: sends
+                .then(|| ring(address, attr.log_sq_depth, LOG_BLOCK))
+                .transpose()?,
+            send_cq: sends
+                .then(|| self.use_cq(&mut place, attr.sq_cqn))
+                .transpose()?,
+            receives,
+            receive_cq: takes
+                .then(|| self.use_cq(&mut place, attr.rq_cqn))
+                .transpose()?,
+            record,
+        };
+        let id = self.machine.create_qp(spec)?;
+        out.give(self.create::<flexio_qp>(id, &place.parents))
+    }
+
+    pub(crate) fn flexio_qp_modify(
+        &mut self,
+        qp: Ptr<flexio_qp>,
+        pointer: Ptr<flexio_qp_attr>,
+        mask: Ptr<flexio_qp_attr_opt_param_mask>,
+    ) -> Result {
+        let (id, attr, mask) = (self.get(qp)?, pointer.read()?, mask.read()?);
+        require!(
+            attr.min_rnr_nak_timer < 32 && attr.retry_count < 8,
+            "the RNR timer has five bits, and the retry count three"
+        );
+        let change = match attr.next_state {
+            FLEXIO_QP_STATE_RST => Change::Reset,
+            FLEXIO_QP_STATE_INIT => {
+                require!(attr.vhca_port_num == 1, "the device has only port 1");
+                let reads_q_key = self.version.is_none_or(|version| version >= VERSION_25_01);
+                Change::Init {
+                    access: attr.qp_access_mask,
+                    q_key: if reads_q_key { attr.q_key } else { 0 },
+                }
+            }
+            FLEXIO_QP_STATE_RTR => {
+                require!(
+                    (1..=5).contains(&attr.path_mtu),
+                    "the MTU's code is from 1 to 5"
+                );
+                let loopback = attr.fl != 0;
+                require!(
+                    loopback || !attr.dest_mac.is_null(),
+                    "`dest_mac` is null outside loopback, which crashes libflexio"
+                );
+                let route = Route {
+                    loopback,
+                    mac: if loopback {
+                        [0; 6]
+                    } else {
+                        pointer.field(attr.dest_mac.cast_mut().cast()).read()?
+                    },
+                    lid: attr.rlid,
+                    is_routed: attr.grh != 0,
+                    gid: attr.rgid_or_rip.raw,
+                    gid_index: attr.gid_table_index,
+                };
+                Change::ReadyToReceive {
+                    route,
+                    peer: attr.remote_qp_num,
+                    mtu: 128 << attr.path_mtu,
+                    psn: attr.next_rcv_psn,
+                    rnr_timer: attr.min_rnr_nak_timer,
+                }
+            }
+            FLEXIO_QP_STATE_RTS => Change::ReadyToSend {
+                psn: attr.next_send_psn,
+                retries: attr.retry_count,
+            },
+            FLEXIO_QP_STATE_ERR => Change::Error,
+            other => return Err(Refusal::new(format!("a QP has no state {other}"))),
+        };
+        self.machine.change_qp(id, change)?;
+        if let Change::ReadyToReceive { .. } | Change::ReadyToSend { .. } = change {
+            let qp = &mut self.machine.nic.rdma.qps[id];
+            qp.access = if mask.qp_access_mask {
+                attr.qp_access_mask
+            } else {
+                qp.access
+            };
+            qp.rnr_timer = if mask.min_rnr_nak_timer {
+                attr.min_rnr_nak_timer
+            } else {
+                qp.rnr_timer
+            };
+        }
+        Ok(())
+    }
+
+    pub(crate) fn flexio_qp_destroy(&mut self, qp: Ptr<flexio_qp>) -> Result {
+        let Some(qp) = qp.non_null() else {
+            return Ok(());
+        };
+        self.destroy_leaf(qp).map(|id| self.machine.destroy_qp(id))
+    }
+
+    pub(crate) fn flexio_qp_get_qp_num(&mut self, qp: Ptr<flexio_qp>) -> Result<u32> {
+        self.get(qp).map(|id| self.machine.nic.rdma.qps[id].number)
+    }
+
+    pub(crate) fn flexio_qp_state_get(&mut self, qp: Ptr<flexio_qp>) -> Result<flexio_qp_state> {
+        Ok(
+            match self.get(qp).map(|id| self.machine.nic.rdma.qps[id].state)? {
+                QpState::Reset => FLEXIO_QP_STATE_RST,
+                QpState::Init => FLEXIO_QP_STATE_INIT,
+                QpState::ReadyToReceive => FLEXIO_QP_STATE_RTR,
+                QpState::ReadyToSend => FLEXIO_QP_STATE_RTS,
+                QpState::Error => FLEXIO_QP_STATE_ERR,
+            },
+        )
+    }
+}

@@ -1,0 +1,99 @@
+//! The bytes of a queue pair's completions.
+
+use super::Qp;
+use crate::nic::cqe::Cqe;
+
+const SENT: u8 = 0;
+const SEND_ERROR: u8 = 13;
+const RECEIVE_ERROR: u8 = 14;
+const SOLICITED: u8 = 2;
+
+/// A syndrome, and a vendor syndrome that real NICs have given with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Fault(u8, u8);
+
+impl Fault {
+    pub(super) const LENGTH: Self = Self(0x01, 0x68);
+    pub(super) const MALFORMED: Self = Self(0x02, 0x68);
+    pub(super) const SOURCE_KEY: Self = Self(0x04, 0x53);
+    pub(super) const READ_KEY: Self = Self(0x04, 0x32);
+    pub(super) const RECEIVE_KEY: Self = Self(0x04, 0x30);
+    pub(super) const FLUSHED: Self = Self(0x05, 0xf9);
+    pub(super) const INVALID_REQUEST: Self = Self(0x12, 0x8a);
+    pub(super) const REMOTE_ACCESS: Self = Self(0x13, 0x88);
+    pub(super) const REMOTE_OPERATION: Self = Self(0x14, 0x89);
+    pub(super) const RETRIES: Self = Self(0x15, 0x81);
+    pub(super) const RNR_RETRIES: Self = Self(0x16, 0x87);
+}
+
+/// What a responder reports of a message.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Arrived {
+    pub(super) opcode: u8,
+    pub(super) len: u32,
+    pub(super) immediate: u32,
+    pub(super) is_solicited: bool,
+    /// For a datagram, the sender's queue pair and LID.
+    pub(super) source: Option<(u32, u16)>,
+}
+
+impl Qp {
+    /// `outcome` has the length of what was read.
+    pub(super) fn send_cqe(
+        &self,
+        counter: u16,
+        wqe_opcode: u8,
+        outcome: Result<u32, Fault>,
+        now: u64,
+    ) -> Cqe {
+        let mut cqe = match outcome {
+            Ok(len) => self.success(counter, SENT, len, now),
+            Err(fault) => self.failure(counter, SEND_ERROR, fault),
+        };
+        cqe[56] = wqe_opcode;
+        cqe[63] |= if outcome.is_err() { SOLICITED } else { 0 };
+        cqe
+    }
+
+    pub(super) fn receive_cqe(
+        &self,
+        counter: u16,
+        outcome: Result<Arrived, Fault>,
+        now: u64,
+    ) -> Cqe {
+        let arrived = match outcome {
+            Ok(arrived) => arrived,
+            Err(fault) => return self.failure(counter, RECEIVE_ERROR, fault),
+        };
+        let mut cqe = self.success(counter, arrived.opcode, arrived.len, now);
+        if let Some((queue, lid)) = arrived.source {
+            cqe[22..24].copy_from_slice(&lid.to_be_bytes());
+            cqe[24..28].copy_from_slice(&queue.to_be_bytes());
+        }
+        cqe[36..40].copy_from_slice(&arrived.immediate.to_be_bytes());
+        cqe[63] |= if arrived.is_solicited { SOLICITED } else { 0 };
+        cqe
+    }
+
+    fn success(&self, counter: u16, opcode: u8, len: u32, now: u64) -> Cqe {
+        let mut cqe = self.cqe(counter, opcode);
+        cqe[44..48].copy_from_slice(&len.to_be_bytes());
+        cqe[48..56].copy_from_slice(&now.to_be_bytes());
+        cqe
+    }
+
+    fn failure(&self, counter: u16, opcode: u8, Fault(syndrome, vendor): Fault) -> Cqe {
+        let mut cqe = self.cqe(counter, opcode);
+        (cqe[54], cqe[55]) = (vendor, syndrome);
+        cqe
+    }
+
+    fn cqe(&self, counter: u16, opcode: u8) -> Cqe {
+        let mut cqe = [0; 64];
+        cqe[32..36].copy_from_slice(&(self.spec.user_index & 0xff_ffff).to_be_bytes());
+        cqe[56..60].copy_from_slice(&self.number.to_be_bytes());
+        cqe[60..62].copy_from_slice(&counter.to_be_bytes());
+        cqe[63] = opcode << 4;
+        cqe
+    }
+}

@@ -1,0 +1,244 @@
+//! The receiving side: what a queue pair does with a peer's request.
+
+use flexio_sys::{IBV_ACCESS_REMOTE_ATOMIC, IBV_ACCESS_REMOTE_READ, IBV_ACCESS_REMOTE_WRITE};
+
+use super::completion::{Arrived, Fault};
+use super::receive_ring::Posted;
+use super::wqe::{Operation, Remote, Work};
+use super::{QpId, QpState, Transport, lid};
+use crate::finding::Code;
+use crate::keys::{Access, Backing, Buffer, Pd};
+use crate::machine::Machine;
+use crate::memory::Unmapped;
+use crate::nic::QueueName;
+use crate::nic::dma::{Delivery, Denial};
+
+const WRITE_RECEIVED: u8 = 1;
+const RECEIVED: u8 = 2;
+const RECEIVED_WITH_IMMEDIATE: u8 = 3;
+/// What a datagram's buffer starts with. Nothing promises what it holds on every kind of link.
+const ROUTING_HEADER: [u8; 40] = [0xa5; 40];
+
+pub(super) enum Answer {
+    /// With the response of a read or an atomic.
+    Done(Vec<u8>),
+    /// No receive WQE is posted. `timer` is the code of the delay to ask for.
+    NotReady {
+        timer: u32,
+    },
+    Refused(Fault),
+    Silence,
+}
+
+impl Machine {
+    pub(super) fn respond(&mut self, id: QpId, from: QpId, work: &Work) -> Answer {
+        let (qp, requester) = (&self.nic.rdma.qps[id], &self.nic.rdma.qps[from]);
+        let transport = qp.spec.transport;
+        let is_expected = match work.operation {
+            Operation::SendTo { q_key, .. } => q_key == qp.q_key,
+            _ if transport == Transport::Unreliable => true,
+            _ => {
+                qp.peer == (Some(requester.spec.pd.device), requester.number)
+                    && qp.receive_psn == requester.send_psn
+            }
+        };
+        let listens = matches!(qp.state, QpState::ReadyToReceive | QpState::ReadyToSend)
+            && !self.processes[qp.spec.process].is_dead();
+        if !listens || transport != requester.spec.transport || !is_expected {
+            return Answer::Silence;
+        }
+        // Every packet but a message's last must be exactly as long as the responder's MTU.
+        let answer = if qp.mtu != requester.mtu && work.len > qp.mtu.min(requester.mtu) {
+            Err(Answer::Refused(Fault::INVALID_REQUEST))
+        } else {
+            self.serve(id, from, work)
+        };
+        if transport == Transport::Reliable && matches!(answer, Err(Answer::Refused(_))) {
+            self.fail_qp(id);
+        }
+        answer.map_or_else(|answer| answer, Answer::Done)
+    }
+
+    fn serve(&mut self, id: QpId, from: QpId, work: &Work) -> Result<Vec<u8>, Answer> {
+        let qp = &self.nic.rdma.qps[id];
+        let (pd, name) = (qp.spec.pd, qp.name());
+        let refused = |_: Denial| Answer::Refused(Fault::REMOTE_OPERATION);
+        let mut response = Vec::new();
+        let mut arrived = Arrived {
+            opcode: if work.immediate.is_some() {
+                RECEIVED_WITH_IMMEDIATE
+            } else {
+                RECEIVED
+            },
+            len: work.len as u32,
+            immediate: work.immediate.unwrap_or(0),
+            is_solicited: work.is_solicited,
+            source: None,
+        };
+        match work.operation {
+            Operation::Nop => {}
+            Operation::Send => self.receive_message(id, &work.data, arrived)?,
+            Operation::SendTo { .. } => {
+                let requester = &self.nic.rdma.qps[from];
+                arrived.source = Some((requester.number, lid(requester.spec.pd.device)));
+                arrived.len += ROUTING_HEADER.len() as u32;
+                self.receive_message(id, &[&ROUTING_HEADER, &work.data[..]].concat(), arrived)?;
+            }
+            Operation::Write(to) => {
+                let target = self.admit(id, from, work, to, IBV_ACCESS_REMOTE_WRITE)?;
+                let posted = work.immediate.map(|_| self.next_posted(id)).transpose()?;
+                if let Some(target) = target {
+                    self.store_unannounced(target, pd, &work.data, name)
+                        .map_err(refused)?;
+                }
+                if let Some(posted) = posted {
+                    self.complete_posted(
+                        id,
+                        &posted,
+                        Ok(Arrived {
+                            opcode: WRITE_RECEIVED,
+                            ..arrived
+                        }),
+                    );
+                }
+            }
+            Operation::Read(source) => {
+                if let Some(source) = self.admit(id, from, work, source, IBV_ACCESS_REMOTE_READ)? {
+                    self.gather(source, pd, &mut response).map_err(refused)?;
+                }
+            }
+            Operation::Atomic { at, .. } if !at.address.is_multiple_of(8) => {
+                return Err(Answer::Refused(Fault::INVALID_REQUEST));
+            }
+            Operation::Atomic {
+                at,
+                operand,
+                compare,
+            } => {
+                let target = self
+                    .admit(id, from, work, at, IBV_ACCESS_REMOTE_ATOMIC)?
+                    .expect("an atomic has 8 bytes");
+                self.gather(target, pd, &mut response).map_err(refused)?;
+                // The mode in which targets and results are in the host's order.
+                let old =
+                    u64::from_le_bytes(*response.first_chunk().expect("an atomic has 8 bytes"));
+                if compare.is_none_or(|compare| compare == old) {
+                    let new = if compare.is_some() {
+                        operand
+                    } else {
+                        old.wrapping_add(operand)
+                    };
+                    self.store_unannounced(target, pd, &new.to_le_bytes(), name)
+                        .map_err(refused)?;
+                }
+            }
+        }
+        Ok(response)
+    }
+
+    /// The memory that a request names, if the queue pair and the key both grant `right`. A request
+    /// of no bytes names none, and its key is not looked at.
+    fn admit(
+        &mut self,
+        id: QpId,
+        from: QpId,
+        work: &Work,
+        remote: Remote,
+        right: i32,
+    ) -> Result<Option<Buffer>, Answer> {
+        let qp = &self.nic.rdma.qps[id];
+        let buffer = Buffer {
+            key: remote.key,
+            address: remote.address,
+            len: work.len,
+        };
+        let denial = match self.keys.check(buffer, qp.spec.pd, Access::Read) {
+            _ if qp.access & right == 0 => format!("{} does not grant that right", qp.name()),
+            _ if work.len == 0 => return Ok(None),
+            Ok(key) if key.access & right != 0 => return Ok(Some(buffer)),
+            Ok(_) => format!("{} does not grant that right", remote.key),
+            Err(denial) => denial,
+        };
+        self.report_request(
+            from,
+            work,
+            Code::RemoteAccess,
+            &format!("is refused by the peer: {denial}"),
+        );
+        Err(Answer::Refused(Fault::REMOTE_ACCESS))
+    }
+
+    fn next_posted(&mut self, id: QpId) -> Result<Posted, Answer> {
+        let qp = &self.nic.rdma.qps[id];
+        let (ring, timer) = (
+            qp.receive_ring
+                .ok_or(Answer::Refused(Fault::INVALID_REQUEST))?,
+            qp.rnr_timer,
+        );
+        self.take_receive(id, ring)
+            .ok_or(Answer::NotReady { timer })
+    }
+
+    fn receive_message(&mut self, id: QpId, bytes: &[u8], arrived: Arrived) -> Result<(), Answer> {
+        let posted = self.next_posted(id)?;
+        let (own, requesters) =
+            if posted.buffers.iter().map(|buffer| buffer.len).sum::<u64>() < bytes.len() as u64 {
+                (Fault::LENGTH, Fault::INVALID_REQUEST)
+            } else if let Err(denial) = self.fill_posted(id, &posted, bytes) {
+                self.report(self.nic.rdma.qps[id].report(
+                    Code::BadKey,
+                    format!("receive WQE {} fails: {denial}", posted.counter),
+                ));
+                (Fault::RECEIVE_KEY, Fault::REMOTE_OPERATION)
+            } else {
+                self.complete_posted(id, &posted, Ok(arrived));
+                return Ok(());
+            };
+        self.complete_posted(id, &posted, Err(own));
+        self.fail_qp(id);
+        Err(Answer::Refused(requesters))
+    }
+
+    fn fill_posted(&mut self, id: QpId, posted: &Posted, mut bytes: &[u8]) -> Result<(), Denial> {
+        let qp = &self.nic.rdma.qps[id];
+        let delivery = Delivery {
+            process: qp.spec.process,
+            queue: qp.name(),
+            arrival: posted.arrival,
+            stamp: self.now,
+        };
+        for &buffer in &posted.buffers {
+            let (now, later) = bytes.split_at(bytes.len().min(buffer.len as usize));
+            if !now.is_empty() {
+                self.scatter(buffer, posted.pd, now, delivery)?;
+            }
+            bytes = later;
+        }
+        Ok(())
+    }
+
+    /// Writes bytes that no CQE announces, so that a thread may read them at any time.
+    pub(super) fn store_unannounced(
+        &mut self,
+        buffer: Buffer,
+        pd: Pd,
+        bytes: &[u8],
+        queue: QueueName,
+    ) -> Result<(), Denial> {
+        let key = self.keys.check(buffer, pd, Access::Write)?;
+        match &mut key.backing {
+            Backing::Host(region) => region
+                .memory
+                .write((buffer.address - key.start) as usize, bytes),
+            &mut Backing::Heap(process) => match self.processes[process]
+                .memory
+                .write(buffer.address, bytes)
+            {
+                Ok(None) => {}
+                Ok(Some(store)) => self.report_overwritten(process, queue, store),
+                Err(Unmapped(address)) => return Err(format!("{address:#x} is in no allocation")),
+            },
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,380 @@
+//! Reading a queue pair's send WQE.
+
+use std::ops::Range;
+
+use super::completion::Fault;
+use super::{QpId, Route, Transport};
+use crate::finding::Code;
+use crate::keys::{Access, Buffer, KeyNumber};
+use crate::machine::Machine;
+use crate::memory::Unpublished;
+use crate::nic::Ring;
+use crate::nic::dma::{self, Space};
+use crate::report::Site;
+
+const SEGMENT: usize = 16;
+const BLOCK: usize = 64;
+const INLINE_DATA: u64 = 1 << 31;
+const MAX_MESSAGE: u64 = 1 << 30;
+
+/// A place in the responder's memory.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Remote {
+    pub(super) address: u64,
+    pub(super) key: KeyNumber,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Operation {
+    Nop,
+    Send,
+    SendTo {
+        route: Route,
+        queue: u32,
+        q_key: u32,
+    },
+    Write(Remote),
+    Read(Remote),
+    /// Adds `operand` or, if the target is `compare`, swaps it in.
+    Atomic {
+        at: Remote,
+        operand: u64,
+        compare: Option<u64>,
+    },
+}
+
+impl Operation {
+    /// Whether the data segments name where a response goes.
+    pub(super) fn has_response(self) -> bool {
+        matches!(self, Self::Read(_) | Self::Atomic { .. })
+    }
+}
+
+pub(super) struct Work {
+    pub(super) counter: u16,
+    pub(super) blocks: u16,
+    pub(super) opcode: u8,
+    pub(super) operation: Operation,
+    pub(super) immediate: Option<u32>,
+    pub(super) is_signalled: bool,
+    pub(super) is_solicited: bool,
+    /// Whether it or one before it is fenced. If not, its data is that at the doorbell, whatever an
+    /// earlier read brings.
+    pub(super) is_fenced: bool,
+    pub(super) fault: Option<Fault>,
+    pub(super) doorbell: Site,
+    pub(super) wqe: Vec<u8>,
+    /// What it sends.
+    pub(super) data: Vec<u8>,
+    /// Its data segments, each with the place of its bytes in the message.
+    pub(super) buffers: Vec<(Buffer, Range<usize>)>,
+    /// The bytes that it moves.
+    pub(super) len: u64,
+}
+
+enum Failure {
+    /// The NIC answers with an error CQE.
+    Refused(Fault, String),
+    /// The NIC would read stale bytes.
+    Unfenced(&'static str, Unpublished),
+}
+
+fn malformed(why: impl Into<String>) -> Failure {
+    Failure::Refused(Fault::MALFORMED, why.into())
+}
+
+impl Machine {
+    /// Reads the first WQE of the blocks `rung`. `None` if that ended the process.
+    pub(super) fn read_request(
+        &mut self,
+        doorbell: Site,
+        id: QpId,
+        ring: Ring,
+        rung: Range<u16>,
+    ) -> Option<Work> {
+        let qp = &self.nic.rdma.qps[id];
+        let process = qp.spec.process;
+        let control: [u8; SEGMENT] = self.processes[process]
+            .memory
+            .read_entry(ring.entry(rung.start.into()));
+        let mut work = Work {
+            counter: rung.start,
+            blocks: 1,
+            opcode: control[3],
+            operation: Operation::Nop,
+            immediate: None,
+            is_signalled: control[11] & 8 != 0,
+            is_solicited: control[11] & 2 != 0,
+            is_fenced: control[11] >> 5 != 0
+                || qp.works.back().is_some_and(|earlier| earlier.is_fenced),
+            fault: None,
+            doorbell,
+            wqe: Vec::new(),
+            data: Vec::new(),
+            buffers: Vec::new(),
+            len: 0,
+        };
+        let size = usize::from(control[7] & 0x3f) * SEGMENT;
+        let read = self.copy_request(id, ring, size, rung.end.wrapping_sub(rung.start), &mut work);
+        let read = read.and_then(|()| self.read_operation(id, &mut work));
+        match read.and_then(|data| self.read_data(id, data, &mut work)) {
+            Ok(()) => {}
+            Err(Failure::Refused(fault, why)) => {
+                work.fault = Some(fault);
+                let code = if fault == Fault::SOURCE_KEY {
+                    Code::BadKey
+                } else {
+                    Code::BadWqe
+                };
+                self.report_request(id, &work, code, &format!("fails: {why}"));
+            }
+            Err(Failure::Unfenced(what, Unpublished { address, site })) => {
+                let stored_at = self.describe_pc(process, site.pc);
+                let what = format!(
+                    "is rung while the store to {what} at {address:#x}, from {stored_at}, is not published"
+                );
+                self.report_request(id, &work, Code::UnfencedDoorbell, &what);
+                return None;
+            }
+        }
+        Some(work)
+    }
+
+    #[cold]
+    pub(super) fn report_request(&mut self, id: QpId, work: &Work, code: Code, what: &str) {
+        let report = self.nic.rdma.qps[id].report(code, format!("WQE {} {what}", work.counter));
+        self.report(report.after(work.doorbell));
+    }
+
+    /// Copies the WQE out of the ring, over whose end it may run.
+    fn copy_request(
+        &mut self,
+        id: QpId,
+        ring: Ring,
+        size: usize,
+        blocks_rung: u16,
+        work: &mut Work,
+    ) -> Result<(), Failure> {
+        let qp = &self.nic.rdma.qps[id];
+        work.wqe
+            .resize(size.clamp(SEGMENT, usize::from(blocks_rung) * BLOCK), 0);
+        for (block, bytes) in (u32::from(work.counter)..).zip(work.wqe.chunks_mut(BLOCK)) {
+            let observed = self.processes[qp.spec.process]
+                .memory
+                .read(ring.entry(block), bytes);
+            if let Some(store) = observed
+                .expect("a ring is not freed before its queue")
+                .unpublished
+            {
+                return Err(Failure::Unfenced("it", store));
+            }
+        }
+        let control = u64::from_be_bytes(*work.wqe.first_chunk().expect("it has a segment"));
+        let (index, named) = ((control >> 40) as u16, control as u32 >> 8);
+        if size != work.wqe.len() {
+            return Err(malformed(format!(
+                "it has {} segments, and the doorbell covers {blocks_rung} blocks",
+                size / SEGMENT
+            )));
+        }
+        work.blocks = size.div_ceil(BLOCK) as u16;
+        if named != qp.number {
+            Err(malformed(format!(
+                "its control segment names queue {named:#x}"
+            )))
+        } else if index != work.counter {
+            Err(malformed(format!("it carries the index {index}")))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Returns the offset of the first data segment.
+    fn read_operation(&self, id: QpId, work: &mut Work) -> Result<usize, Failure> {
+        let segment = |index: usize| {
+            let segment = work
+                .wqe
+                .as_chunks::<SEGMENT>()
+                .0
+                .get(index)
+                .ok_or_else(|| malformed("it is too short for its opcode"))?;
+            Ok(u128::from_be_bytes(*segment))
+        };
+        let remote = || {
+            segment(1).map(|bits| Remote {
+                address: (bits >> 64) as u64,
+                key: KeyNumber((bits >> 32) as u32),
+            })
+        };
+        let transport = self.nic.rdma.qps[id].spec.transport;
+        let (operation, segments) = match (work.opcode, transport) {
+            (0x00, _) => (Operation::Nop, work.wqe.len() / SEGMENT),
+            (0x0a | 0x0b, Transport::Datagram) => {
+                let first = segment(1)?.to_be_bytes();
+                let word = |bytes: &[u8]| {
+                    u32::from_be_bytes(*bytes.first_chunk().expect("the segment is longer"))
+                };
+                let mut route = Route {
+                    loopback: first[13] & 0x80 != 0,
+                    lid: word(&first[12..]) as u16,
+                    ..Route::default()
+                };
+                let is_long = first[8] & 0x80 != 0;
+                if is_long {
+                    let second = segment(2)?.to_be_bytes();
+                    let routing = word(&second[12..]);
+                    route.mac.copy_from_slice(&second[4..10]);
+                    (route.is_routed, route.gid_index) =
+                        (routing & 1 << 30 != 0, (routing >> 20) as u8);
+                    route.gid = segment(3)?.to_be_bytes();
+                }
+                (
+                    Operation::SendTo {
+                        route,
+                        queue: word(&first[8..]) & 0xff_ffff,
+                        q_key: word(&first),
+                    },
+                    if is_long { 4 } else { 2 },
+                )
+            }
+            (0x0a | 0x0b, _) => (Operation::Send, 1),
+            (0x08 | 0x09, Transport::Reliable | Transport::Unreliable) => {
+                (Operation::Write(remote()?), 2)
+            }
+            (0x10, Transport::Reliable) => (Operation::Read(remote()?), 2),
+            (0x11 | 0x12, Transport::Reliable) => {
+                let operands = segment(2)?;
+                let compare = (work.opcode == 0x11).then_some(operands as u64);
+                (
+                    Operation::Atomic {
+                        at: remote()?,
+                        operand: (operands >> 64) as u64,
+                        compare,
+                    },
+                    3,
+                )
+            }
+            (opcode, _) => {
+                return Err(malformed(format!(
+                    "opcode {opcode:#04x} is not simulated, or not one of a {transport:?} QP"
+                )));
+            }
+        };
+        work.immediate = matches!(work.opcode, 0x09 | 0x0b).then_some(segment(0)? as u32);
+        work.operation = operation;
+        Ok(segments * SEGMENT)
+    }
+
+    fn read_data(&mut self, id: QpId, mut offset: usize, work: &mut Work) -> Result<(), Failure> {
+        while let Some(segment) = work.wqe[offset..].first_chunk() {
+            let buffer = dma::data_segment(segment);
+            let len = buffer.len & !INLINE_DATA;
+            if buffer.len & INLINE_DATA != 0 {
+                let bytes = work
+                    .wqe
+                    .get(offset + 4..offset + 4 + len as usize)
+                    .filter(|_| !work.operation.has_response());
+                work.data.extend(bytes.ok_or_else(|| {
+                    malformed("its inline bytes run past its end, or are in a read or an atomic")
+                })?);
+                offset = (offset + 4 + len as usize).next_multiple_of(SEGMENT);
+            } else if len == 0 || work.len + len > MAX_MESSAGE {
+                let why = format!(
+                    "a data segment has length {len}; 0 stands for 2 GiB, and a message has at most 1 GiB"
+                );
+                return Err(Failure::Refused(Fault::LENGTH, why));
+            } else {
+                if !work.operation.has_response() {
+                    self.read_source(id, buffer, work)?;
+                }
+                work.buffers
+                    .push((buffer, work.len as usize..(work.len + len) as usize));
+                offset += SEGMENT;
+            }
+            work.len += len;
+        }
+        let mtu = self.nic.rdma.qps[id].mtu;
+        match work.operation {
+            Operation::Atomic { .. } if work.len != 8 => Err(Failure::Refused(
+                Fault::LENGTH,
+                "an atomic's result has 8 bytes".into(),
+            )),
+            Operation::SendTo { .. } if work.len > mtu => Err(Failure::Refused(
+                Fault::LENGTH,
+                format!("a datagram of {} bytes is over the MTU of {mtu}", work.len),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn read_source(&mut self, id: QpId, buffer: Buffer, work: &mut Work) -> Result<(), Failure> {
+        let gathered = self.gather(buffer, self.nic.rdma.qps[id].spec.pd, &mut work.data);
+        let (space, observed) =
+            gathered.map_err(|denial| Failure::Refused(Fault::SOURCE_KEY, denial))?;
+        let unpublished = match space {
+            Space::Heap(_) => observed.unpublished,
+            Space::Host(_) => self.threads[work.doorbell.thread]
+                .view
+                .windows
+                .dirty_in(buffer.address, buffer.len as usize),
+        };
+        if let Some(store) = unpublished {
+            return Err(Failure::Unfenced("its data", store));
+        } else if let Some(address) = observed.undefined.filter(|_| !work.is_fenced) {
+            self.report_request(
+                id,
+                work,
+                Code::Uninitialised,
+                &format!("sends the byte at {address:#x}, which nothing has written"),
+            );
+        }
+        Ok(())
+    }
+
+    /// Reports a store to a WQE or its data since the doorbell, and brings fenced data up to date.
+    pub(super) fn read_again(&mut self, id: QpId, work: &mut Work) -> Result<(), Fault> {
+        let spec = self.nic.rdma.qps[id].spec;
+        let ring = spec.send_ring.expect("it has a WQE");
+        let heap = Space::Heap(spec.process);
+        let mut blocks = (u32::from(work.counter)..).zip(work.wqe.chunks(BLOCK));
+        let mut change =
+            blocks.find_map(|(block, bytes)| self.first_change(heap, ring.entry(block), bytes));
+        for (buffer, range) in work
+            .buffers
+            .iter()
+            .filter(|_| !work.operation.has_response())
+        {
+            let key = self
+                .keys
+                .check(*buffer, spec.pd, Access::Read)
+                .map_err(|_| Fault::SOURCE_KEY)?;
+            if let crate::keys::Backing::Heap(process) = key.backing {
+                // A peer or a read may change the data too, and that is no mistake.
+                let found = self.first_change(
+                    Space::Heap(process),
+                    buffer.address,
+                    &work.data[range.clone()],
+                );
+                change = change.or(found.filter(|(_, store)| store.is_some()));
+            }
+            if work.is_fenced {
+                let mut fresh = Vec::new();
+                self.gather(*buffer, spec.pd, &mut fresh)
+                    .map_err(|_| Fault::SOURCE_KEY)?;
+                work.data[range.clone()].copy_from_slice(&fresh);
+            }
+        }
+        if let Some((address, store)) = change {
+            let message = format!(
+                "WQE {} or its data was changed near {address:#x} before it had completed",
+                work.counter
+            );
+            self.report(
+                self.nic.rdma.qps[id]
+                    .report(Code::ChangedInFlight, message)
+                    .after(store.unwrap_or(work.doorbell)),
+            );
+        }
+        Ok(())
+    }
+}
