@@ -28,7 +28,7 @@ pub(crate) fn reflected(frames: &[Frame]) -> Vec<Frame> {
 /// Frames of these lengths, each with its own random bytes and time.
 pub(crate) fn frames(lengths: impl IntoIterator<Item = usize>) -> Vec<Frame> {
     let mut random = fastrand::Rng::with_seed(7);
-    let frame = |(length, number)| {
+    let frame = |(length, number): (usize, u64)| {
         let bytes = (0..length).map(|_| random.u8(..)).collect();
         Frame {
             time: Duration::new(1_700_000_000 + number, random.u32(..1_000_000_000)),

@@ -46,7 +46,7 @@ fn runts_and_giants_are_dropped_and_the_rest_keep_their_timestamps() {
         &report,
         &json!({"packets_in": 9, "packets_out": 4, "dropped": 5}),
     );
-    assert_includes(&report["drops"], &json!({"over_mtu": 2}));
+    assert_includes(&report["drops"], &json!({"oversize": 2}));
     assert_eq!(
         parse(&dir.read("out.pcap")),
         [0, 3, 5, 8].map(|index| sent[index].reflected())
