@@ -5,6 +5,7 @@ use dpa_abi::manifest::{Kind, Need};
 
 use crate::entry::slot::{Exclusive, Slot};
 use crate::queue::{ReceiveRing, SendRing};
+use crate::raw;
 use crate::shared::SliceSlot;
 use crate::thread::Thread;
 use crate::{Frame, SendQueue, Verdict};
@@ -30,9 +31,9 @@ use crate::{Frame, SendQueue, Verdict};
 #[repr(C)]
 pub struct Port {
     rx: ReceiveRing,
-    /// The low half of the counter of the oldest frame that `tx` may still be sending in place.
-    in_flight_from: u32,
-    gap: [u8; PORT_SEND_OFFSET - size_of::<ReceiveRing>() - size_of::<u32>()],
+    /// The counter of the oldest frame that `tx` may still be sending in place.
+    in_flight_from: u64,
+    gap: [u8; PORT_SEND_OFFSET - size_of::<ReceiveRing>() - size_of::<u64>()],
     tx: SendRing,
 }
 
@@ -88,38 +89,48 @@ impl Port {
         limit: usize,
         handle: &mut impl for<'f> FnMut(Frame<'f>) -> Verdict<'f>,
     ) -> bool {
+        self.rx.prepare();
         let limit = limit.min(self.rx.run_limit()).min(self.tx.batch_limit());
+        if limit == 0 {
+            if !self.tx.reserve(1) {
+                self.rx.ignore_arrivals();
+            }
+            return false;
+        }
         let count = self.rx.scan(limit);
         if count == 0 {
             return false;
         }
         let rx = &self.rx;
-        let (view, stride) = (rx.view, rx.buffers().stride as usize);
+        let stride = rx.buffers().stride as usize;
         let (mut cqe, mut buffer) = rx.head();
-        let end = cqe.wrapping_add(count);
-        // SAFETY: `count` frames were scanned and the batch has room for as many. Each is lent once,
-        // and its brand proves that the verdict is about that frame, which the handler has given
-        // up. `post` keeps its buffer from the NIC until the send has completed.
-        unsafe {
-            self.tx.batch(
-                count,
-                rx.buffers().key,
-                #[inline(always)]
-                |batch| {
-                    while cqe != end {
-                        let verdict = handle(Frame::new(rx, cqe, buffer));
-                        if verdict.len != 0 {
-                            batch.push(
-                                view.nic_address(verdict.start),
-                                verdict.len,
-                                verdict.checksums as u8,
-                            );
-                        }
-                        (cqe, buffer) = (cqe.add(1), buffer.wrapping_add(stride));
-                    }
-                },
-            );
-        }
+        let mut address = rx.view.nic_address(buffer);
+        let end = raw::opaque(cqe.wrapping_add(count));
+        self.tx.batch(
+            #[inline(always)]
+            |batch| loop {
+                // SAFETY: `count` frames were scanned and the batch has room for as many. Each is
+                // lent once, and its brand proves that the verdict is about that frame, which the
+                // handler has given up. `post` keeps the buffer until the send has completed.
+                unsafe {
+                    let Verdict {
+                        start,
+                        len,
+                        checksums,
+                        ..
+                    } = handle(Frame::new(rx, cqe, buffer));
+                    if len != 0 {
+                        let pushed = buffer.addr().wrapping_sub(start.addr()) as u64;
+ batch.push(address.wrapping_sub(pushed), len, checksums as u8);
+ } else { core::hint::cold_path(); }
+                }
+                cqe = raw::opaque(cqe.wrapping_add(1));
+                (buffer, address) = (buffer.wrapping_add(stride), address + stride as u64);
+                if cqe == end {
+                    break;
+                }
+            },
+        );
         self.rx.consume(count);
         count == limit
     }
@@ -153,6 +164,7 @@ impl Slot for Port {
     fn start(&mut self, thread: &Thread) {
         self.rx.start(thread);
         self.tx.start(thread);
+        self.tx.allow_batches(self.rx.buffers().key);
     }
 
     fn map_buffers(&mut self) {
@@ -169,25 +181,19 @@ impl Slot for Port {
     #[inline(always)]
     fn release(&mut self) {
         self.rx.release();
-        self.tx.signal(self.rx.taken() as u32);
+        self.tx.signal(self.rx.taken());
     }
 
     #[inline(always)]
     fn post(&mut self) -> bool {
-        self.tx.post();
-        let taken = self.rx.taken();
-        if !self.tx.is_sending() {
-            self.in_flight_from = taken as u32;
+        if !self.tx.ring() {
+            self.in_flight_from = self.rx.taken();
         }
-        self.rx
-            .repost(taken - u64::from((taken as u32).wrapping_sub(self.in_flight_from)))
+        self.rx.repost(self.in_flight_from)
     }
 
     #[inline(always)]
     fn arm(&mut self, short_of_buffers: bool) {
-        if !self.tx.reserve(1) {
-            self.rx.ignore_arrivals();
-        }
         self.rx.arm(short_of_buffers);
         self.tx.arm(short_of_buffers);
     }

@@ -100,7 +100,6 @@ impl WakeQueue {
         // SAFETY: as in `start`.
         let completions = unsafe { &mut *self.0.get() };
         if completions.take_send().is_some() {
-            completions.release();
             fence::publish();
             // No completion can slip in before this arm: no NOP is posted until the bit is set.
             completions.arm();

@@ -51,19 +51,23 @@ impl Cqe {
     /// The offset of the last two bytes, which say whether the entry is ready and what it is.
     pub const TAIL_OFFSET: usize = field::VALIDITY;
 
-    #[inline]
-    fn array<const N: usize>(&self, offset: usize) -> [u8; N] {
-        core::array::from_fn(|i| self.0[offset + i])
-    }
-
+    // Read as whole words, since a compiler that sees bytes may forget that they are aligned.
     #[inline]
     fn be16(&self, offset: usize) -> u16 {
-        u16::from_be_bytes(self.array(offset))
+        let words: &[u16; 32] = zerocopy::transmute_ref!(self);
+        u16::from_be(words[offset / 2])
     }
 
     #[inline]
     fn be32(&self, offset: usize) -> u32 {
-        u32::from_be_bytes(self.array(offset))
+        let words: &[u32; 16] = zerocopy::transmute_ref!(self);
+        u32::from_be(words[offset / 4])
+    }
+
+    #[inline]
+    fn be64(&self, offset: usize) -> u64 {
+        let words: &[u64; 8] = zerocopy::transmute_ref!(self);
+        u64::from_be(words[offset / 8])
     }
 
     /// What completed. Meaningless if the entry [is an array](Self::mini_array).
@@ -147,7 +151,7 @@ impl Cqe {
     /// The NIC's clock at completion. An error overwrites its low half.
     #[inline]
     pub fn timestamp(&self) -> u64 {
-        u64::from_be_bytes(self.array(field::TIMESTAMP))
+        self.be64(field::TIMESTAMP)
     }
 
     /// The RSS hash.

@@ -151,7 +151,7 @@ unsafe impl crate::Plain for Control {
 
 pub const CONTROL_FUNCTION: &str = "__dpa_control";
 pub const RECEIVE_SCRATCH: usize = 1;
-pub const SEND_SCRATCH: usize = 16;
+pub const SEND_SCRATCH: usize = 64;
 /// Where a port's slot holds its [`SendQueue`]. Its [`ReceiveQueue`] comes first.
 pub const PORT_SEND_OFFSET: usize = 256;
 /// The most blocks that one Ethernet WQE takes, and so the least depth of a send queue.

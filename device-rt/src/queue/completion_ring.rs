@@ -87,7 +87,7 @@ impl CompletionRing {
 
     /// The entry at the head, which may not be ready.
     #[inline(always)]
-    pub(crate) fn head(&self) -> *const Cqe {
+    pub(crate) fn head(&self) -> *mut Cqe {
         self.next
     }
 
@@ -150,7 +150,7 @@ impl CompletionRing {
         Some(entry)
     }
 
-    /// Takes the next entry of an Ethernet send queue's own CQ, and gives its WQE's index.
+    /// Takes the next entry of an Ethernet send queue's own CQ, frees it, and gives its WQE's index.
     #[inline(always)]
     pub(crate) fn take_send(&mut self) -> Option<u16> {
         let tail = Self::tail_of(self.next);
@@ -165,53 +165,46 @@ impl CompletionRing {
         }
         let index = cqe.wqe_counter();
         self.consume(1);
+        self.release();
         Some(index)
     }
 
-    /// Counts the successful receives at the head, up to `limit`, which must not cross the ring's
-    /// end. It reads only tails: the caller fences once for them all. `Err` means that the head
-    /// itself is ready, and is something else.
+    /// Counts the successful receives at the head, up to `limit`, which is not 0 and does not cross
+    /// the ring's end. It reads only tails: the caller fences once for them all.
     #[inline(always)]
-    pub(crate) fn scan_received(&mut self, limit: usize) -> Result<usize, ()> {
-        let (head, expected) = (self.next, self.expected & self.received_bits);
-        let stop = head.wrapping_add(limit);
-        let mut entry = head;
-        while entry != stop {
-            let tail = Self::tail_of(entry);
-            if tail & self.received_bits != expected {
-                if self.matches(tail, self.ready_bits) {
-                    entry = self.spread_arrays(entry, stop);
-                    if entry == head {
-                        return Err(());
-                    }
-                }
+    pub(crate) fn scan_received(&self, limit: usize) -> usize {
+        let expected = raw::opaque_number((self.expected & self.received_bits).into());
+        let stop = raw::opaque(self.next.wrapping_add(limit));
+        let mut entry = self.next;
+        while usize::from(Self::tail_of(entry) & self.received_bits) == expected {
+            entry = raw::opaque(entry.wrapping_add(1));
+            if entry == stop {
                 break;
             }
-            entry = entry.wrapping_add(1);
         }
-        Ok((entry as usize - head as usize) / size_of::<Cqe>())
+        (entry.addr() - self.next.addr()) / size_of::<Cqe>()
     }
 
-    /// Goes on with a scan that met an array or an error, and returns where it ended.
-    #[cold]
-    #[inline(never)]
-    fn spread_arrays(&mut self, from: *mut Cqe, stop: *mut Cqe) -> *mut Cqe {
+    /// Spreads the arrays among the entries that a [scan](Self::scan_received) would reach.
+    #[inline]
+    pub(crate) fn spread_arrays(&mut self, limit: usize) {
+        let (from, stop) = (self.next, self.next.wrapping_add(limit));
         // An array's length is in its tail, so one fence serves for all that are ready.
         let width = |tail: u16| match tail & tail::FORMAT {
             tail::ARRAY => usize::from(tail >> tail::OPCODE_SHIFT) + 1,
             _ => usize::from(tail & tail::OPCODE == tail::RECEIVED),
         };
-        let mut end = from;
+        let (mut end, mut first_array) = (from, None);
         while end < stop {
             let tail = Self::tail_of(end);
             if !self.matches(tail, self.ready_bits) || width(tail) == 0 {
                 break;
             }
+            first_array = first_array.or((tail & tail::FORMAT == tail::ARRAY).then_some(end));
             end = end.wrapping_add(width(tail));
         }
+        let Some(mut entry) = first_array else { return };
         fence::acquire();
-
-        let mut entry = from;
         while entry < end {
             let tail = Self::tail_of(entry);
             if tail & tail::FORMAT == tail::ARRAY {
@@ -222,7 +215,6 @@ impl CompletionRing {
         }
         // These stores must reach memory before the record lets the NIC write the same slots.
         fence::publish();
-        end.min(stop)
     }
 
     fn counter_of(&self, entry: *const Cqe) -> u64 {
@@ -259,11 +251,10 @@ impl CompletionRing {
     /// Gives the consumed slots back. The NIC sees it after the next publishing fence.
     #[inline(always)]
     pub(crate) fn release(&self) {
+        // The same as masking and then swapping, in one instruction less.
+        let word = ((self.consumed << 40).swap_bytes() << 8) as u32;
         // SAFETY: the host made this record for this CQ, and the NIC only reads it.
-        unsafe {
-            self.record
-                .write_volatile((self.consumed as u32 & 0xff_ffff).to_be())
-        }
+        unsafe { self.record.write_volatile(word) }
     }
 
     /// Must follow [`release`](Self::release) and a publishing fence.

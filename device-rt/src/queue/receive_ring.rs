@@ -3,7 +3,7 @@
 
 use core::cell::Cell;
 
-use dpa_abi::cqe::{Cqe, Syndrome};
+use dpa_abi::cqe::{Cqe, Opcode, Syndrome};
 use dpa_abi::descriptor;
 use dpa_abi::manifest::{Kind, Need};
 
@@ -23,15 +23,17 @@ pub struct ReceiveRing {
     pub(crate) view: View,
     /// Buffers before this one are back with the NIC.
     reposted: u64,
-    pub(super) oversized: u64,
+    oversized: u64,
     /// Frames at the head that have been scanned and fenced, but not yet taken.
-    pub(super) scanned: usize,
+    scanned: usize,
     budget: usize,
     /// `budget`, or 0 while paused.
     quota: usize,
     left: usize,
     /// The handler cannot take frames now, so their arrival is no reason to wake it.
     deaf: bool,
+    paused: bool,
+    compressed: bool,
     /// Some buffer may be marked in the scratch area as lent to a send queue.
     lending: Cell<bool>,
 }
@@ -53,14 +55,15 @@ impl ReceiveRing {
     }
 
     pub(crate) fn set_paused(&mut self, paused: bool) {
-        if paused != self.is_paused() {
+        if paused != self.paused {
+            self.paused = paused;
             self.quota = if paused { 0 } else { self.budget };
             (self.left, self.deaf, self.scanned) = (self.quota, paused, 0);
         }
     }
 
     pub(crate) fn is_paused(&self) -> bool {
-        self.quota == 0
+        self.paused
     }
 
     pub(crate) fn oversized(&self) -> u64 {
@@ -80,28 +83,51 @@ impl ReceiveRing {
             .min(self.descriptor.depth as usize - self.slot_of(self.taken()))
     }
 
-    /// Counts the frames at the head, up to `limit`, and makes them readable.
+    /// Comes before [`scan`](Self::scan). It is apart so that no call lies between a scan and its
+    /// frames, where it would cost every activation a spill of its registers.
+    #[inline(always)]
+    pub(crate) fn prepare(&mut self) {
+        if self.compressed {
+            self.spread_arrays();
+        }
+    }
+
+    #[inline(never)]
+    fn spread_arrays(&mut self) {
+        self.completions.spread_arrays(self.run_limit());
+    }
+
+    /// Counts the frames at the head, up to `limit`, which is not 0, and makes them readable.
     #[inline(always)]
     pub(crate) fn scan(&mut self, limit: usize) -> usize {
-        let Ok(count) = self.completions.scan_received(limit) else {
-            self.skip_error();
-            return 0;
-        };
-        if count != 0 {
-            fence::acquire();
-            if self.buffers().in_host_memory != 0 {
-                fence::window_write_back();
-                fence::window_invalidate();
+        let count = self.completions.scan_received(limit);
+        if count == 0 {
+            if self.completions.is_ready() {
+                self.skip_error();
             }
+            return 0;
+        }
+        fence::acquire();
+        if self.buffers().in_host_memory != 0 {
+            fence::window_write_back();
+            fence::window_invalidate();
         }
         count
     }
 
-    /// The frames behind the error are found by the look that follows the arm.
+    /// The head is ready, but was no frame when it was scanned. Whatever comes of it, or lies behind
+    /// it, is found by the look that follows the arm.
     #[cold]
+    #[inline(never)]
     fn skip_error(&mut self) {
-        // SAFETY: the scan found this entry ready, and fenced.
+        fence::acquire();
+        // SAFETY: the entry is ready.
         let cqe = unsafe { &*self.completions.head() };
+        if cqe.mini_array().is_some() && self.compressed
+            || cqe.opcode() == Opcode::RECEIVED && cqe.format() % 2 == 0
+        {
+            return;
+        }
         if cqe
             .error()
             .is_none_or(|error| error.syndrome != Syndrome::LOCAL_LENGTH)
@@ -115,7 +141,7 @@ impl ReceiveRing {
 
     /// The entry and the buffer at the head.
     #[inline(always)]
-    pub(crate) fn head(&self) -> (*const Cqe, *mut u8) {
+    pub(crate) fn head(&self) -> (*mut Cqe, *mut u8) {
         (
             self.completions.head(),
             self.view.buffer(self.buffers(), self.slot_of(self.taken())),
@@ -131,7 +157,8 @@ impl ReceiveRing {
     /// Takes the next frame by itself.
     #[inline(always)]
     pub(super) fn take(&mut self) -> Option<Frame<'_>> {
-        if self.scanned == 0 {
+        if self.scanned == 0 && self.left != 0 {
+            self.prepare();
             self.scanned = self.scan(self.run_limit());
         }
         self.scanned = self.scanned.checked_sub(1)?;
@@ -162,10 +189,16 @@ impl ReceiveRing {
             until = self.first_lent(until);
         }
         self.reposted = until;
-        let posted = (until + self.descriptor.depth) as u16;
+        let (posted, taken, depth) = (
+            until + self.descriptor.depth,
+            self.taken(),
+            self.descriptor.depth,
+        );
         // SAFETY: the host made this record for this queue, and the NIC only reads it.
-        unsafe { (self.descriptor.record.0 as *mut u32).write_volatile(u32::from(posted).to_be()) };
-        (self.taken() - until) * 2 >= self.descriptor.depth
+        unsafe {
+            (self.descriptor.record.0 as *mut u32).write_volatile(u32::from(posted as u16).to_be())
+        };
+        (taken - until) * 2 >= depth
     }
 
     #[inline(never)]
@@ -184,6 +217,7 @@ impl Slot for ReceiveRing {
         self.completions = CompletionRing::new(&self.descriptor.cq);
         self.budget = thread.descriptor().budget as usize;
         self.quota = self.budget;
+        self.compressed = self.descriptor.cq.compressed != 0;
         self.map_buffers();
     }
 
@@ -193,7 +227,7 @@ impl Slot for ReceiveRing {
 
     #[inline(always)]
     fn begin(&mut self) {
-        (self.left, self.deaf, self.scanned) = (self.quota, self.is_paused(), 0);
+        (self.left, self.deaf) = (self.quota, self.paused);
     }
 
     #[inline(always)]

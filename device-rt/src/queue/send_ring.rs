@@ -3,9 +3,12 @@
 //! Only the last WQE of each doorbell is signalled; its completion retires all before it. So
 //! whatever is in flight, a completion is always on its way.
 
+use core::ops::Range;
+
 use dpa_abi::MemoryKey;
 use dpa_abi::descriptor::{self, MAX_WQE_BLOCKS};
 use dpa_abi::manifest::{Kind, Need};
+use dpa_abi::rtos::outbox;
 use dpa_abi::wqe::{Control, Data, Ethernet, Opcode, SEGMENTS_PER_BLOCK, Segment};
 
 use super::CompletionRing;
@@ -19,18 +22,20 @@ type Block = [Segment; SEGMENTS_PER_BLOCK];
 /// Control, Ethernet and one data segment.
 const SIMPLE_SEGMENTS: u8 = 3;
 
-/// What the ring remembers about the WQE that starts at a block.
-#[repr(C)]
+/// What the ring remembers about the WQE that starts at a block. Notes are spaced as blocks are, so
+/// each lies a fixed distance from its own.
+#[repr(C, align(64))]
 struct Note {
     /// A receive queue's mark to clear when the WQE has completed, or null.
     loan: *mut bool,
     /// For a signalled WQE, the producer counter after it.
-    end: u32,
+    end: u64,
     /// For a signalled WQE, what the ring's owner asked to be given back.
-    tag: u32,
+    tag: u64,
 }
 
 const _: () = assert!(size_of::<Note>() == descriptor::SEND_SCRATCH);
+const _: () = assert!(size_of::<Note>() == size_of::<Block>());
 
 /// The slot of a [`SendQueue`](super::SendQueue), and half of a port's.
 #[repr(C)]
@@ -38,18 +43,25 @@ pub struct SendRing {
     descriptor: descriptor::SendQueue,
     completions: CompletionRing,
     view: View,
-    // Counters of blocks. They wrap, as the NIC's shorter ones do.
-    produced: u32,
-    rung: u32,
-    completed: u32,
+    depth: u64,
+    mask: u64,
+    to_note: usize,
+    /// The first half of a [`Batch`]'s control segment, without its index.
+    simple_control: u64,
+    /// The queue's number where the doorbell has it.
+    doorbell: u64,
+    // Counters of blocks.
+    produced: u64,
+    rung: u64,
+    completed: u64,
+    /// Blocks before this may hold a loan, or differ from what a [`Batch`] expects to find.
+    irregular_until: u64,
     /// Where the latest WQE starts.
-    last: u32,
-    /// How many of the next blocks may differ from what a [`Batch`] expects to find.
-    untidy: u32,
-    loans: u32,
-    /// The handler was refused for lack of room.
-    wants_room: bool,
-    armed: bool,
+    last: *mut Block,
+    /// Set if batches are used: the key that they send under.
+    batch_key: Option<MemoryKey>,
+    /// The thread must be woken by the next completion. Only ever set while one is on its way.
+    awaited: bool,
 }
 
 impl SendRing {
@@ -59,35 +71,24 @@ impl SendRing {
     }
 
     #[inline(always)]
-    fn slot_of(&self, counter: u32) -> usize {
-        (counter & (self.descriptor.depth - 1)) as usize
+    fn slot_of(&self, counter: u64) -> usize {
+        (counter & self.mask) as usize
     }
 
     #[inline(always)]
-    fn block(&self, counter: u32) -> *mut Block {
+    fn block(&self, counter: u64) -> *mut Block {
         (self.descriptor.ring.0 as *mut Block).wrapping_add(self.slot_of(counter))
     }
 
     #[inline(always)]
-    fn note(&self, counter: u32) -> *mut Note {
-        (self.descriptor.scratch.0 as *mut Note).wrapping_add(self.slot_of(counter))
-    }
-
-    #[inline(always)]
-    fn set_flags(&self, counter: u32, flags: u8) {
-        // SAFETY: both callers pass a WQE that the NIC has not been told of, or has completed.
-        unsafe {
-            self.block(counter)
-                .cast::<u8>()
-                .add(Control::FLAGS_OFFSET)
-                .write(flags)
-        }
+    fn note(&self, block: *mut Block) -> *mut Note {
+        block.addr().wrapping_add(self.to_note) as *mut Note
     }
 
     /// Free blocks.
     #[inline(always)]
     pub(crate) fn room(&self) -> usize {
-        (self.descriptor.depth - self.produced.wrapping_sub(self.completed)) as usize
+        (self.depth + self.completed - self.produced) as usize
     }
 
     /// Whether `blocks` are free. If not, the thread will be woken when more are.
@@ -95,7 +96,7 @@ impl SendRing {
     pub(crate) fn reserve(&mut self, blocks: usize) -> bool {
         let enough = self.room() >= blocks;
         if !enough {
-            self.wants_room = true;
+            self.awaited = true;
         }
         enough
     }
@@ -152,10 +153,7 @@ impl SendRing {
 
         let mut position = 0;
         let mut put = |segment: Segment| {
-            let block = self.block(
-                self.produced
-                    .wrapping_add((position / SEGMENTS_PER_BLOCK) as u32),
-            );
+            let block = self.block(self.produced + (position / SEGMENTS_PER_BLOCK) as u64);
             // SAFETY: the caller found room for every segment.
             unsafe { (*block)[position % SEGMENTS_PER_BLOCK] = segment };
             position += 1;
@@ -166,113 +164,92 @@ impl SendRing {
             .for_each(|bytes| put(Segment::from_bytes(padded(bytes))));
         data.iter().for_each(|data| put(data.encode()));
 
-        if !loan.is_null() {
-            // SAFETY: there is a note for each block, and only this thread reaches them.
-            unsafe { (*self.note(self.produced)).loan = loan };
-            self.loans += 1;
+        self.last = self.block(self.produced);
+        // SAFETY: there is a note for each block, and only this thread reaches them.
+        unsafe { (*self.note(self.last)).loan = loan };
+        self.produced += control.blocks() as u64;
+        if !loan.is_null() || self.batch_key.is_some() {
+            self.irregular_until = self.produced;
         }
-        self.last = self.produced;
-        self.produced = self.produced.wrapping_add(control.blocks() as u32);
-        self.untidy = self.descriptor.depth;
+    }
+
+    /// Prepares every block for batches of frames under `key`, before anything is sent.
+    pub(crate) fn allow_batches(&mut self, key: MemoryKey) {
+        self.batch_key = Some(key);
+        self.restore(0..self.depth);
     }
 
     /// The most frames that one [`Batch`] can take: it stops at the ring's end.
     #[inline(always)]
     pub(crate) fn batch_limit(&self) -> usize {
         self.room()
-            .min(self.descriptor.depth as usize - self.slot_of(self.produced))
+            .min(self.depth as usize - self.slot_of(self.produced))
     }
 
-    /// Lends `fill` a batch of up to `count` frames under `key`, which is the same on every call.
-    ///
-    /// # Safety
-    ///
-    /// `count` is at most [`batch_limit`](Self::batch_limit).
+    /// Lends `fill` a batch of up to [`batch_limit`](Self::batch_limit) frames.
     #[inline(always)]
-    pub(crate) unsafe fn batch(
-        &mut self,
-        count: usize,
-        key: MemoryKey,
-        fill: impl FnOnce(&mut Batch),
-    ) {
-        if self.untidy != 0 {
-            self.tidy(count, key);
-        }
+    pub(crate) fn batch(&mut self, fill: impl FnOnce(&mut Batch)) {
         let first = self.block(self.produced);
-        let control = Control::new(
-            Opcode::SEND,
-            self.descriptor.number,
-            self.produced as u16,
-            SIMPLE_SEGMENTS,
-        );
         let mut batch = Batch {
             block: first,
-            control: u64::from_be(control.encode().0[0]),
+            control: self.simple_control | u64::from(self.produced as u16) << Control::INDEX_SHIFT,
+            step: raw::opaque_number(1 << Control::INDEX_SHIFT) as u64,
             offloaded: false,
         };
         fill(&mut batch);
-
-        let sent = ((batch.block as usize - first as usize) / size_of::<Block>()) as u32;
-        if sent != 0 {
-            self.produced = self.produced.wrapping_add(sent);
-            self.last = self.produced.wrapping_sub(1);
-            self.untidy = if batch.offloaded {
-                self.descriptor.depth
-            } else {
-                self.untidy.saturating_sub(sent)
-            };
-        }
-    }
-
-    /// Writes the words that a batch leaves alone: on the first lap, and on the lap after a WQE of
-    /// another shape.
-    #[cold]
-    #[inline(never)]
-    fn tidy(&mut self, count: usize, key: MemoryKey) {
-        let data = Data {
-            len: 0,
-            key,
-            address: 0,
-        }
-        .encode();
-        for offset in 0..count as u32 {
-            // SAFETY: `batch` was promised that these blocks are free.
-            let block = unsafe { &mut *self.block(self.produced.wrapping_add(offset)) };
-            (block[0].0[1], block[1], block[2].0[0]) = (0, Segment::default(), data.0[0]);
+        if batch.block != first {
+            self.produced += ((batch.block.addr() - first.addr()) / size_of::<Block>()) as u64;
+            self.last = batch.block.wrapping_sub(1);
+            if batch.offloaded {
+                self.irregular_until = self.produced;
+            }
         }
     }
 
     /// Takes the completions that have come, and passes on the tag of each.
     #[inline(always)]
-    pub(crate) fn reap(&mut self, mut retired: impl FnMut(u32)) {
-        while self.is_sending() {
+    pub(crate) fn reap(&mut self, mut retired: impl FnMut(u64)) {
+        let (from, produced) = (self.completed, self.produced);
+        let mut completed = from;
+        while completed != produced {
             let Some(index) = self.completions.take_send() else {
                 break;
             };
-            // SAFETY: as in `push`.
-            let Note { end, tag, .. } = unsafe { self.note(index.into()).read() };
-            self.set_flags(index.into(), 0);
-            if self.loans != 0 {
-                self.return_loans(end);
-            }
-            self.completed = end;
-            retired(tag);
+            let block = self.block(index.into());
+            // SAFETY: the WQE has completed, so its block is ours again; so is its note, as ever.
+            let note = unsafe {
+                set_flags(block, 0);
+                &*self.note(block)
+            };
+            completed = note.end;
+            (self.completed, self.awaited) = (completed, false);
+            retired(note.tag);
         }
-        self.wants_room = false;
+        if from < self.irregular_until {
+            self.restore(from..completed.min(self.irregular_until));
+        }
     }
 
+    /// Returns the loans of free blocks, and writes the words that a batch leaves alone.
     #[inline(never)]
-    fn return_loans(&mut self, end: u32) {
-        for offset in 0..end.wrapping_sub(self.completed) {
-            // SAFETY: as in `push`; a mark lasts as long as the thread.
+    fn restore(&mut self, counters: Range<u64>) {
+        for block in counters.map(|counter| self.block(counter)) {
+            // SAFETY: the block is free; a note is this thread's alone, and a mark outlasts it.
             unsafe {
-                let note = self.note(self.completed.wrapping_add(offset));
-                if let Some(mark) = (&raw mut (*note).loan)
-                    .replace(core::ptr::null_mut())
-                    .as_mut()
-                {
-                    *mark = false;
-                    self.loans -= 1;
+                let loan = (&raw mut (*self.note(block)).loan).replace(core::ptr::null_mut());
+                if !loan.is_null() {
+                    loan.write(false);
+                }
+                if let Some(key) = self.batch_key {
+                    let [control, ethernet, data, _] = &mut *block;
+                    (control.0[1], *ethernet) = (0, Segment::default());
+                    data.0[0] = Data {
+                        len: 0,
+                        key,
+                        address: 0,
+                    }
+                    .encode()
+                    .0[0];
                 }
             }
         }
@@ -280,15 +257,44 @@ impl SendRing {
 
     /// Asks for a completion of what this activation sent. [`reap`](Self::reap) gives `tag` back.
     #[inline(always)]
-    pub(crate) fn signal(&mut self, tag: u32) {
-        self.completions.release();
-        if self.produced != self.rung {
-            self.set_flags(self.last, Control::SIGNALLED);
-            // SAFETY: as in `push`.
-            let note = unsafe { &mut *self.note(self.last) };
-            (note.end, note.tag) = (self.produced, tag);
+    pub(crate) fn signal(&mut self, tag: u64) {
+        let (last, end) = (self.last, self.produced);
+        if end != self.rung {
+            // SAFETY: the NIC has not been told of this WQE, and its note is this thread's alone.
+            unsafe {
+                let note = &mut *self.note(last);
+                (note.end, note.tag) = (end, tag);
+                set_flags(last, Control::SIGNALLED);
+            }
         }
     }
+
+    /// Rings the doorbell if anything is new, and returns whether anything is in flight.
+    #[inline(always)]
+    pub(crate) fn ring(&mut self) -> bool {
+        if self.produced == self.rung {
+            return self.is_sending();
+        }
+        self.rung = self.produced;
+        // SAFETY: the stub has published the WQEs, whose writers vouched for their memory.
+        let ring = || unsafe {
+            raw::write_outbox(
+                outbox::SEND,
+                self.doorbell | u64::from(self.produced as u16),
+            )
+        };
+        self.completions.route().through(ring);
+        true
+    }
+}
+
+/// # Safety
+///
+/// `block` starts a WQE that the NIC has not been told of, or has completed.
+#[inline(always)]
+unsafe fn set_flags(block: *mut Block, flags: u8) {
+    // SAFETY: passed on from the caller.
+    unsafe { block.cast::<u8>().add(Control::FLAGS_OFFSET).write(flags) }
 }
 
 #[inline(always)]
@@ -303,13 +309,16 @@ pub(crate) struct Batch {
     block: *mut Block,
     /// The first half of the next control segment, as a number.
     control: u64,
+    /// What adds one to its index.
+    step: u64,
     offloaded: bool,
 }
 
 impl Batch {
     /// # Safety
     ///
-    /// The batch is not full, `len` is not 0, and the memory stays as it is until it has been sent.
+    /// Batches are [allowed](SendRing::allow_batches) under the memory's key, this one is not full,
+    /// `len` is not 0, and the memory stays as it is until it has been sent.
     #[inline(always)]
     pub(crate) unsafe fn push(&mut self, address: u64, len: u32, checksums: u8) {
         // SAFETY: the batch is not full, so the block is free.
@@ -327,7 +336,7 @@ impl Batch {
         unsafe { core::ptr::from_mut(data).cast::<u32>().write(len.to_be()) };
         data.0[1] = address.to_be();
         // The index cannot carry into the next field: it wraps only where the ring ends.
-        self.control = self.control.wrapping_add(1 << Control::INDEX_SHIFT);
+        self.control = self.control.wrapping_add(self.step);
         self.block = self.block.wrapping_add(1);
     }
 }
@@ -337,7 +346,21 @@ impl Slot for SendRing {
 
     fn start(&mut self, _thread: &Thread) {
         self.completions = CompletionRing::new(&self.descriptor.cq);
-        self.untidy = self.descriptor.depth;
+        let descriptor::SendQueue {
+            ring,
+            scratch,
+            number,
+            depth,
+            ..
+        } = self.descriptor;
+        (self.depth, self.mask) = (depth.into(), u64::from(depth) - 1);
+        self.to_note = scratch.0.wrapping_sub(ring.0) as usize;
+        self.simple_control = u64::from_be(
+            Control::new(Opcode::SEND, number, 0, SIMPLE_SEGMENTS)
+                .encode()
+                .0[0],
+        );
+        self.doorbell = u64::from(number.0) << 32;
         self.map_buffers();
     }
 
@@ -357,27 +380,23 @@ impl Slot for SendRing {
 
     #[inline(always)]
     fn post(&mut self) -> bool {
-        if self.produced != self.rung {
-            self.rung = self.produced;
-            // SAFETY: the stub has published the WQEs, whose writers vouched for their memory.
-            let ring = || unsafe { raw::ring_send(self.descriptor.number, self.produced as u16) };
-            self.completions.route().through(ring);
-        }
+        self.ring();
         false
     }
 
     #[inline(always)]
     fn arm(&mut self, short_of_buffers: bool) {
         // Otherwise the completion waits for the next activation, which saves one of its own.
-        self.armed = (short_of_buffers || self.wants_room) && self.is_sending();
-        if self.armed {
+        if self.awaited || short_of_buffers && self.is_sending() {
+            core::hint::cold_path();
+            self.awaited = true;
             self.completions.arm();
         }
     }
 
     #[inline(always)]
     fn has_work(&self) -> bool {
-        self.armed && self.completions.is_ready()
+        self.awaited && self.completions.is_ready()
     }
 
     #[inline(always)]

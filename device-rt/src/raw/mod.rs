@@ -48,6 +48,28 @@ pub(crate) use rtos::{Ending, end_activation, end_process, required_call};
 pub use rtos::{context, system_call};
 pub use window::{Entity, bind_window, choose_window, window_pointer};
 
+/// `value`, with all that the compiler knows about it forgotten. It costs no instruction, and keeps
+/// a tight loop from growing a second counter or rebuilding a constant on every turn.
+#[inline(always)]
+#[cfg_attr(not(target_os = "none"), allow(unused_mut, unused_unsafe))]
+#[allow(
+    clippy::pointers_in_nomem_asm_block,
+    reason = "nothing is read or written"
+)]
+pub(crate) fn opaque<T>(mut value: *mut T) -> *mut T {
+    // SAFETY: there is no instruction.
+    unsafe {
+        dpa_asm!("/* {} */", inout(reg) value, options(pure, nomem, nostack, preserves_flags))
+    };
+    value
+}
+
+/// [`opaque`], for a number.
+#[inline(always)]
+pub(crate) fn opaque_number(value: usize) -> usize {
+    opaque::<u8>(core::ptr::without_provenance_mut(value)).addr()
+}
+
 #[cfg(not(target_os = "none"))]
 pub(crate) fn not_on_a_dpa() {
     panic!("this code runs only on the DPA; build it with dpa-build")
