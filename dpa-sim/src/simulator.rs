@@ -87,9 +87,10 @@ impl Simulator {
     ///
     /// A call that has no handle, such as `flexio_app_create`, counts for the simulator that the
     /// calling thread last made, used, or asked for this table.
-    pub fn api(&self) -> Api {
+    pub fn api(&self) -> &'static Api {
+        static API: std::sync::LazyLock<Api> = std::sync::LazyLock::new(crate::capi::api);
         self.instance.make_current();
-        crate::capi::api()
+        &API
     }
 
     /// The name of the first device.
