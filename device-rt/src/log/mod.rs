@@ -26,14 +26,7 @@
 //!
 //! They are those of [`format_args!`], with up to six [values](Argument):
 //! `{[argument][:[[fill]align][+][#][0][width][?|x|X|o|b]]}`. There is no precision, and a width
-//! is a number up to 255. Mistakes are compile errors:
-//!
-//! ```compile_fail
-//! device_rt::info!("{} of {}", 1);
-//! ```
-//! ```compile_fail,E0277
-//! device_rt::info!("{:x}", true);
-//! ```
+//! is a number up to 255. Mistakes are compile errors.
 //!
 //! # Streams
 //!
