@@ -41,6 +41,8 @@ pub struct Config {
     pub unit_groups: BTreeMap<u32, Vec<u32>>,
     /// The release of libflexio, as `flexio_version_set` encodes it. Default: 25.01.
     pub library_version: u64,
+    #[doc(hidden)]
+    pub defect: Option<crate::Defect>,
 }
 
 impl Default for Config {
@@ -60,6 +62,7 @@ impl Default for Config {
             execution_units: 190,
             unit_groups: BTreeMap::new(),
             library_version: flexio_sys::FLEXIO_CURRENT_VERSION,
+            defect: None,
         }
     }
 }

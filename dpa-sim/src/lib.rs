@@ -29,6 +29,7 @@ mod capi;
 mod clock;
 mod config;
 mod cpu;
+mod defects;
 mod finding;
 mod host_memory;
 mod keys;
@@ -46,6 +47,8 @@ mod source;
 mod stats;
 
 pub use config::{Config, ConfigError, Harshness, LinkLayer, Side};
+#[doc(hidden)]
+pub use defects::Defect;
 pub use finding::{Code, Finding, Location};
 pub use simulator::{Progress, SentFrame, Simulator, WireFull};
 pub use stats::{Drops, Live, RdmaStats, Stats, ThreadStats, Work};

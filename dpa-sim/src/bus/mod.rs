@@ -65,6 +65,7 @@ pub(crate) struct View {
     pub(crate) stack_reached: u64,
     pub(crate) outbox: Outbox,
     pub(crate) windows: Windows,
+    pub(crate) flaws: crate::defects::Flaws,
 }
 
 /// Why the bus refused an instruction.
@@ -207,7 +208,9 @@ impl cpu::Bus for ThreadBus<'_> {
         update: impl FnOnce(u64) -> u64,
     ) -> Result<u64, Stop> {
         let old = self.load_reserved::<N>(pc, address)?;
-        self.store::<N>(pc, address, update(old))?;
+        if N != 8 || !self.view.flaws.loses_wide_atomics {
+            self.store::<N>(pc, address, update(old))?;
+        }
         Ok(old)
     }
 

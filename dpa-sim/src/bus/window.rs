@@ -340,6 +340,10 @@ impl ThreadBus<'_> {
     ) -> Result<(), Stop> {
         let (key, current) = self.reach(pc, entity, address, bytes.len(), Access::Write)?;
         let (line_address, offset) = (address & !(LINE - 1), (address % LINE) as usize);
+        let dirty = &self.view.windows.dirty;
+        if self.view.flaws.most_dirty_lines == Some(dirty.len()) && !dirty.contains(&line_address) {
+            return Ok(());
+        }
         let writer = self.site(pc);
         let line = self
             .view

@@ -262,6 +262,9 @@ impl Machine {
             return;
         };
         let count = cq.array.minis.len();
+        if self.config.has(crate::Defect::ReversedMinis) {
+            cq.array.minis.reverse();
+        }
         // Nothing is known of the unused minis, the reserved bytes or the two lowest bits.
         let noise = self.rng.next();
         let mut entry = [noise as u8; 64];
@@ -307,7 +310,7 @@ impl Machine {
             return self.report(report);
         }
         cq.unannounced = waiting;
-        if cq.arming == Arming::Unarmed {
+        if cq.arming == Arming::Unarmed && !self.config.has(crate::Defect::OneEvent) {
             cq.arming = Arming::Armed;
         }
         self.consider_event(id);

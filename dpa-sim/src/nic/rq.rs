@@ -175,6 +175,11 @@ impl Machine {
             if let Some(thread) = thread.filter(|thread| !thread.is_running()) {
                 thread.view.stamp = Some(frame.stamp);
             }
+            received.len += if self.config.has(crate::Defect::CountsFcs) {
+                4
+            } else {
+                0
+            };
             self.complete_receive(spec.cq, received, arrival);
         }
         Ok(())

@@ -272,7 +272,7 @@ impl Machine {
         });
         match destination {
             Some(Destination::Vport(VPORT_WIRE)) => self.put_on_wire(frame),
-            Some(Destination::Vport(VPORT_ECPF)) => {
+            Some(Destination::Vport(VPORT_ECPF)) if !self.config.has(crate::Defect::NoLoopback) => {
                 self.stats.drops.no_buffer +=
                     u64::from(self.steer_to_queue(frame, &headers, &fields).is_err());
             }

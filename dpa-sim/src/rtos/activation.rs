@@ -36,6 +36,7 @@ impl Machine {
         view.stack_reached = view.stack.end;
         view.outbox = Outbox::new(process.device);
         view.windows.reset(process.pd);
+        view.flaws = self.config.flaws(unit);
 
         let mut regs = [garbage; 32];
         regs[0] = 0;

@@ -102,7 +102,8 @@ impl Machine {
             0,
             function.address,
         ];
-        let request = [words.map(u64::to_le_bytes).as_flattened(), arguments].concat();
+        let gap = vec![0; 8 * usize::from(self.config.has(crate::Defect::LongerRequest))];
+        let request = [words.map(u64::to_le_bytes).as_flattened(), &gap, arguments].concat();
         let thread = self
             .allocate(process, request.len(), Owner::System)
             .and_then(|argument| {

@@ -90,7 +90,8 @@ impl Machine {
             "Application OS version {version:#x} is outside the firmware's range, {oldest:#x} to {current:#x}"
         );
         let mut memory = Memory::new(self.garbage());
-        let text = app.load(&mut memory)?;
+        let mut text = app.load(&mut memory)?;
+        self.config.spoil(&app, &mut text.bytes, &mut memory)?;
         let process = self.processes.insert(Process {
             app,
             device: pd.device,
@@ -306,6 +307,8 @@ impl Machine {
         out: &mut [u8],
     ) -> Result {
         self.check_copy(process, address, out.len())?;
+        let lost = usize::from(self.config.has(crate::Defect::ShortCopy));
+        let (out, _) = out.split_at_mut(out.len().saturating_sub(lost));
         let observed = self.processes[process]
             .memory
             .read(address, out)

@@ -36,11 +36,14 @@ impl Machine {
         let result = match (number, a0) {
             (HANDLER_RETURN, 0) => return Some(Ending::Reschedule),
             (HANDLER_RETURN, 1) => return Some(Ending::Finish),
+            (HANDLER_RETURN, 2) if self.config.has(crate::Defect::NoRetrigger) => {
+                return Some(Ending::Reschedule);
+            }
             (HANDLER_RETURN, 2) => return Some(Ending::Retrigger),
             (EXIT_PROCESS, _) => {
                 // The host could not tell a status of zero from a live process.
                 let status = Some(a0 as u8)
-                    .filter(|&status| status != 0)
+                    .filter(|&status| status != 0 && !self.config.has(crate::Defect::LostStatus))
                     .unwrap_or(STATUS_FINISHED);
                 self.kill(
                     thread.process,

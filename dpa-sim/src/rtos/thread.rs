@@ -117,6 +117,8 @@ impl Machine {
         let process = &self.processes[process_id];
         let has_area = !process.spare_thread_areas.is_empty() || process.thread_areas < MAX_THREADS;
         require!(has_area, "a process has at most {MAX_THREADS} threads");
+        let has_units = !self.config.has(crate::Defect::NoPartition);
+        require!(has_units, "the firmware refuses the thread: error 121");
         let metadata = self.allocate(process_id, METADATA_SIZE, Owner::System)?;
         let process = &mut self.processes[process_id];
         let area = process.spare_thread_areas.pop().unwrap_or_else(|| {
@@ -125,7 +127,8 @@ impl Machine {
         });
         process.threads_created += 1;
         let number = process.threads_created;
-        let stack = area + STACK_TOP - USABLE_STACK..area + STACK_TOP;
+        let usable = USABLE_STACK - 4096 * u64::from(self.config.has(crate::Defect::SmallStack));
+        let stack = area + STACK_TOP - usable..area + STACK_TOP;
         process.memory.map(stack.clone(), Kind::Private, None);
         process.memory.map(
             area + CONTEXT..area + CONTEXT + memory::LINE,
@@ -167,13 +170,14 @@ impl Machine {
         let (layout, window) = (process.layout, process.windows[0].0.to_le_bytes());
         let name = thread.spec.name.as_bytes();
         let (context, metadata) = (thread.context(), thread.metadata);
+        let skew = u8::from(self.config.has(crate::Defect::OneWindow));
         let fields: [(u64, &[u8]); 13] = [
             (context + 4, &process.outboxes[0].to_le_bytes()),
             (context + 6, &window),
             (context + 8, &layout.outbox.to_le_bytes()),
             (context + 24, &layout.window_config.to_le_bytes()),
             (context + 32, &metadata.to_le_bytes()),
-            (context + 45, &[layout.window_config_log_size]),
+            (context + 45, &[layout.window_config_log_size + skew]),
             (context + 46, &window),
             (
                 context + 48,

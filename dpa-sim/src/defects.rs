@@ -1,0 +1,139 @@
+//! Cards that differ from what `docs/hardware.md` assumes, to show that a self-test would notice.
+//!
+//! A defect only ever takes something away. With none chosen, nothing here changes a run.
+
+use goblin::elf::Elf;
+
+use crate::config::Config;
+use crate::memory::Memory;
+use crate::refusal::{Result, require};
+use crate::rtos::App;
+
+macro_rules! defects {
+    ($($(#[$doc:meta])* $variant:ident $name:literal)*) => {
+        /// One way in which a card differs. Not a stable interface.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum Defect {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl Defect {
+            /// Every defect, with its name.
+            pub const ALL: &[(&str, Self)] = &[$(($name, Self::$variant),)*];
+        }
+    };
+}
+
+defects! {
+    /// The firmware takes no image, and gives the syndrome of a missing signature.
+    Authentication "authentication"
+    /// The function has no execution units.
+    NoPartition "no-partition"
+    /// A copy from the heap loses its last byte.
+    ShortCopy "short-copy"
+    /// The request of a call has one more word before its arguments.
+    LongerRequest "longer-request"
+    /// The loader does not clear `.bss`.
+    DirtyBss "dirty-bss"
+    /// The cores lack `cpop`.
+    NoCpop "no-cpop"
+    /// A stack has 4 KiB.
+    SmallStack "small-stack"
+    /// `rdtime` counts cycles.
+    FastTimer "fast-timer"
+    /// The second window's key is not where the context says.
+    OneWindow "one-window"
+    /// A window holds four dirty lines, and loses stores to any more.
+    SmallWindowCache "small-window-cache"
+    /// The cores lack `amoand`.
+    NoAmoAnd "no-amoand"
+    /// A CQ cannot be armed again.
+    OneEvent "one-event"
+    /// Retriggering only reschedules.
+    NoRetrigger "no-retrigger"
+    /// `fence i,i` leaves a window's cache alone.
+    NoInvalidation "no-invalidation"
+    /// The 64-bit atomics of all but the first two execution units never reach memory.
+    Incoherent "incoherent"
+    /// The host does not get the status that a program ends with.
+    LostStatus "lost-status"
+    /// Nothing that is sent comes back.
+    NoLoopback "no-loopback"
+    /// A byte count includes the FCS.
+    CountsFcs "counts-fcs"
+    /// An array holds its minis last first.
+    ReversedMinis "reversed-minis"
+}
+
+/// What the defects do to one activation.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Flaws {
+    pub(crate) most_dirty_lines: Option<usize>,
+    pub(crate) loses_wide_atomics: bool,
+}
+
+const ILLEGAL: u32 = u32::MAX;
+const NOP: u32 = 0x13;
+
+impl Config {
+    #[inline]
+    pub(crate) fn has(&self, defect: Defect) -> bool {
+        self.defect == Some(defect)
+    }
+
+    pub(crate) fn flaws(&self, unit: u32) -> Flaws {
+        Flaws {
+            most_dirty_lines: self.has(Defect::SmallWindowCache).then_some(4),
+            loses_wide_atomics: self.has(Defect::Incoherent) && unit >= 2,
+        }
+    }
+
+    /// Does to a loaded image what a different loader, or different cores, would amount to.
+    pub(crate) fn spoil(&self, app: &App, text: &mut [u8], memory: &mut Memory) -> Result {
+        require!(
+            !self.has(Defect::Authentication),
+            "the firmware refuses the process: syndrome 0x8f333"
+        );
+        match self.defect {
+            Some(Defect::DirtyBss) => soil_bss(app, memory),
+            Some(Defect::NoCpop) => rewrite(text, 0xfff0_707f, 0x6020_1013, |_| ILLEGAL),
+            Some(Defect::NoAmoAnd) => rewrite(text, 0xf800_607f, 0x6000_202f, |_| ILLEGAL),
+            Some(Defect::FastTimer) => {
+                rewrite(text, 0xffff_f07f, 0xc010_2073, |rdtime| rdtime & !(1 << 20))
+            }
+            Some(Defect::NoInvalidation) => rewrite(text, u32::MAX, 0x0880_000f, |_| NOP),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+fn soil_bss(app: &App, memory: &mut Memory) {
+    for segment in Elf::parse(&app.elf)
+        .iter()
+        .flat_map(|elf| &elf.program_headers)
+    {
+        let dirt = vec![
+            0xa5;
+            segment
+                .p_memsz
+                .saturating_sub(segment.p_filesz)
+                .min(1 << 20) as usize
+        ];
+        // A segment that was not loaded has nothing to soil.
+        let _ = memory.write(segment.p_vaddr.wrapping_add(segment.p_filesz), &dirt);
+    }
+}
+
+/// Changes each 32-bit instruction whose bits under `mask` are `pattern`.
+fn rewrite(text: &mut [u8], mask: u32, pattern: u32, change: impl Fn(u32) -> u32) {
+    let mut at = 0;
+    while let Some(bytes) = text.get_mut(at..).and_then(<[u8]>::first_chunk_mut) {
+        let word = u32::from_le_bytes(*bytes);
+        if word & mask == pattern {
+            *bytes = change(word).to_le_bytes();
+        }
+        at += if word & 3 == 3 { 4 } else { 2 };
+    }
+}
