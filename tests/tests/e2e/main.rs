@@ -2,5 +2,7 @@
 
 mod calls;
 mod crashes;
+mod logs;
 mod reflector;
 mod setup;
+mod trace;
