@@ -33,6 +33,7 @@ extern crate self as device_rt;
 extern crate std;
 
 mod activation;
+mod command;
 mod crash;
 mod entry;
 mod frame;
@@ -42,6 +43,7 @@ mod port;
 mod queue;
 pub mod raw;
 pub mod rdma;
+mod ring;
 mod shared;
 mod thread;
 pub mod time;
@@ -58,6 +60,7 @@ pub use port::Port;
 pub use queue::{
     Checksums, Completion, CompletionQueue, Part, Payload, ReceiveQueue, SendError, SendQueue,
 };
+pub use ring::{FromHost, RingFull, ToHost};
 pub use wake::Waker;
 pub use window::{Binding, HostSlice, Window};
 
@@ -79,6 +82,7 @@ pub use window::{Binding, HostSlice, Window};
 /// | `&[T]` | a shared slice of `Plain` values, atomics or [`SpinLock`]s |
 /// | `&Payload` | [bytes](Payload) that can be sent without a copy |
 /// | `&HostSlice<T>`, `&mut Window` | [host memory](HostSlice), and up to two [windows](Window) on it |
+/// | `&mut FromHost<T>`, `&mut ToHost<T>` | rings of messages [from](FromHost) and [to](ToHost) the host |
 /// | `&Waker`, `&[Waker]` | [other threads](Waker) |
 /// | `&Activation` | the thread's [index and work budget](Activation) |
 ///
@@ -119,6 +123,7 @@ pub use device_rt_macros::device_plain as plain;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::__manifest as manifest;
+    pub use crate::command::{dispatch, work};
     pub use crate::entry::handler::{HandlerBlock, activate};
     pub use crate::entry::manifest::{handler, parameter, rpc};
     pub use crate::entry::rpc::{RpcBlock, serve};

@@ -11,6 +11,8 @@ extern crate self as dpa_abi;
 #[macro_use]
 mod codes;
 
+#[doc(hidden)]
+pub mod command;
 pub mod cqe;
 #[doc(hidden)]
 pub mod descriptor;
@@ -24,6 +26,8 @@ pub mod mailbox;
 pub mod manifest;
 mod plain;
 pub mod rdma;
+#[doc(hidden)]
+pub mod ring;
 pub mod rtos;
 pub mod wqe;
 

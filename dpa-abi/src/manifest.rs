@@ -37,6 +37,9 @@ impl Kind {
     pub const PAYLOAD: Self = Self("payload");
     /// A `KeyedSlice` in host memory.
     pub const HOST_SLICE: Self = Self("host_slice");
+    /// A `Ring`, as the next is.
+    pub const FROM_HOST: Self = Self("from_host");
+    pub const TO_HOST: Self = Self("to_host");
     /// The address of a thread's block.
     pub const WAKER: Self = Self("waker");
     /// A `Slice` of such addresses.

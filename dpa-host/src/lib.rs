@@ -57,6 +57,7 @@ pub use program::{
     Argument, Arguments, Changeable, Function, Payload, Program, SharedSlice, Thread,
     ThreadBuilder, ThreadConfig, Waker, Wakers,
 };
+pub use program::{CommandQueue, CommandQueueConfig, FromDevice, RingConfig, ToDevice};
 pub use steering::{Dump, Match, Rule, Spread, spread};
 
 /// Anything that is held only to keep it alive.

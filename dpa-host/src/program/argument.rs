@@ -15,6 +15,7 @@ use crate::{CompletionQueue, Error, EventHandler, HostBuffer, Keep, Process, Res
 /// | a [`Plain`] value | the same type |
 /// | [`SharedSlice<E>`](crate::SharedSlice) | `&[E]` |
 /// | [`HostBuffer<T>`] | `&HostSlice<T>` |
+/// | [`ToDevice<T>`](crate::ToDevice), [`FromDevice<T>`](crate::FromDevice) | `&mut FromHost<T>`, `&mut ToHost<T>` |
 /// | [`Payload`](crate::Payload) | `&Payload` |
 /// | [`Waker`](crate::Waker), [`Wakers`](crate::Wakers) | `&Waker`, `&[Waker]` |
 /// | [`CompletionQueue`] | `&mut CompletionQueue` |
@@ -35,6 +36,8 @@ pub struct Supply<'a> {
     pub(crate) process: &'a Process,
     /// `None` in a call.
     pub(crate) handler: Option<&'a EventHandler>,
+    /// The same thread's.
+    pub(crate) waker: Option<&'a crate::Waker>,
     pub(crate) bytes: Vec<u8>,
     /// Kept until the thread has been destroyed. It must not lead back to any thread.
     pub(crate) memory: Vec<Keep>,
@@ -47,6 +50,7 @@ impl<'a> Supply<'a> {
         Self {
             process,
             handler,
+            waker: None,
             bytes: Vec::new(),
             memory: Vec::new(),
             objects: Vec::new(),

@@ -155,6 +155,7 @@ impl ThreadBuilder {
     pub fn bind<A: Argument>(mut self, name: &str, argument: &A) -> Result<Self> {
         let parameter = self.take(name, &A::NEED, |parameter| satisfies(&A::NEED, parameter))?;
         let mut supply = Supply::new(self.handler.process(), Some(&self.handler));
+        supply.waker = Some(&self.waker);
         self.waker.program().explain(argument.supply(&mut supply))?;
         self.block.fill(&parameter, &supply.bytes)?;
         self.handler.keep(supply.memory);

@@ -61,8 +61,8 @@ impl Caller {
 
 /// A function of the image that takes the tuple `A` and returns `R`.
 pub struct Function<A, R> {
-    program: Program,
-    entry: EntryPoint,
+    pub(super) program: Program,
+    pub(super) entry: EntryPoint,
     signature: PhantomData<fn(A) -> R>,
 }
 

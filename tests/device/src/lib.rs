@@ -4,3 +4,4 @@
 #![no_std]
 
 pub mod calls;
+pub mod messages;
