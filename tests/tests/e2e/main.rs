@@ -1,8 +1,10 @@
 //! Device programs, built as a user builds them, run through `dpa-host` on the simulator.
 
 mod calls;
+mod command_queue;
 mod crashes;
 mod logs;
 mod reflector;
+mod rings;
 mod setup;
 mod trace;
