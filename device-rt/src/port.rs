@@ -121,8 +121,10 @@ impl Port {
                     } = handle(Frame::new(rx, cqe, buffer));
                     if len != 0 {
                         let pushed = buffer.addr().wrapping_sub(start.addr()) as u64;
- batch.push(address.wrapping_sub(pushed), len, checksums as u8);
- } else { core::hint::cold_path(); }
+                        batch.push(address.wrapping_sub(pushed), len, checksums as u8);
+                    } else {
+                        raw::out_of_line();
+                    }
                 }
                 cqe = raw::opaque(cqe.wrapping_add(1));
                 (buffer, address) = (buffer.wrapping_add(stride), address + stride as u64);

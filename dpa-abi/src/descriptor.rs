@@ -73,6 +73,7 @@ descriptors! {
         pub in_host_memory: u32,
     }
 
+    /// The `u64` after it counts the frames taken, for the host to read.
     pub struct ReceiveQueue {
         /// Twice as deep as the queue, and used by no other.
         pub cq: CompletionQueue,
@@ -83,6 +84,7 @@ descriptors! {
         pub depth: u64,
     }
 
+    /// The two `u64`s after it count the blocks written, and those that did not start a frame.
     pub struct SendQueue {
         /// Used by no other queue.
         pub cq: CompletionQueue,

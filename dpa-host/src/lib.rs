@@ -54,7 +54,7 @@ pub use objects::{
 pub use objects::{AppConfig, DevxUar, ExportSizes, Link, LinkLayer, Resources, Version};
 pub use port::{PacketBuffers, PortConfig, ReceiveQueue, SendQueue};
 pub use program::{
-    Argument, Arguments, Changeable, Function, Payload, Program, SharedSlice, Thread,
+    Argument, Arguments, Changeable, FrameCounts, Function, Payload, Program, SharedSlice, Thread,
     ThreadBuilder, ThreadConfig, Waker, Wakers,
 };
 pub use program::{CommandQueue, CommandQueueConfig, FromDevice, RingConfig, ToDevice};

@@ -51,12 +51,17 @@ pub unsafe fn activate<S: Slot>(
 fn flush_and_conclude<S: Slot>(thread: &Thread, slots: &mut S, next: Next, short: bool) -> ! {
     // SAFETY: the handler has returned.
     unsafe { thread.flush_records() };
+    let next = if thread.stopping.get() {
+        Next::Finish
+    } else {
+        next
+    };
     conclude(thread, slots, next, short)
 }
 
 #[inline(always)]
 fn conclude<S: Slot>(thread: &Thread, slots: &mut S, next: Next, short_of_buffers: bool) -> ! {
-    if next == Next::Finish || thread.stopping.get() {
+    if next == Next::Finish {
         thread.bell.attention.fetch_or(DRAINING, Ordering::Relaxed);
     } else if next == Next::Sleep {
         slots.arm(short_of_buffers);
@@ -116,7 +121,11 @@ fn attend<S: Slot>(thread: &Thread, slots: &mut S) {
         // SAFETY: the handler has not started.
         unsafe { thread.yield_to_backlog() };
     }
-    thread.stopping.set(reasons & STOP != 0);
+    if reasons & STOP != 0 {
+        thread.stopping.set(true);
+        // Only the ending that flushes looks for a stop, which spares the other a test.
+        thread.recorder.request_flush();
+    }
     if reasons & HOST_BUFFERS != 0 {
         // SAFETY: the host refuses such buffers for a handler that takes the second window.
         unsafe { raw::bind_window(Entity::Second, packet_key) };

@@ -31,6 +31,10 @@ impl Recorder {
         self.pending.get()
     }
 
+    pub(crate) fn request_flush(&self) {
+        self.pending.set(true);
+    }
+
     /// The place of the next record, which is that of the oldest.
     #[inline(always)]
     pub(super) fn claim(&self, descriptor: &descriptor::Thread, channel: Channel) -> *mut Record {

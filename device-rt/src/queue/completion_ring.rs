@@ -29,20 +29,24 @@ mod tail {
     }
 }
 
+#[repr(C)]
 pub(crate) struct CompletionRing {
+    /// First, where the host finds it.
+    consumed: u64,
     next: *mut Cqe,
     first: *mut Cqe,
     end: *mut Cqe,
     record: *mut u32,
-    consumed: u64,
     number: CqNumber,
     route: Route,
-    /// The tail of a successful receive on this lap.
+    /// The `received_bits` of a successful receive on this lap.
     expected: u16,
     /// The bits of the tail that say "ready".
     ready_bits: u16,
     /// The bits that say "ready, successful and not an array".
     received_bits: u16,
+    /// The owner bit of this lap.
+    owner: u8,
     log_depth: u16,
     mini_format: Option<MiniFormat>,
 }
@@ -63,9 +67,10 @@ impl CompletionRing {
             consumed: 0,
             number: descriptor.number,
             route: Route(descriptor.route),
-            expected: tail::received_on(0),
+            expected: tail::RECEIVED,
             ready_bits,
             received_bits: ready_bits | tail::OPCODE | (tail::FORMAT & !tail::SPREAD),
+            owner: 0,
             log_depth: descriptor.log_depth,
             mini_format: MiniFormat::from_code(descriptor.mini_format),
         }
@@ -127,7 +132,8 @@ impl CompletionRing {
         if self.next == self.end {
             core::hint::cold_path();
             self.next = self.first;
-            self.expected = tail::received_on(self.consumed >> self.log_depth);
+            self.owner ^= 1;
+            self.expected = tail::received_on(self.consumed >> self.log_depth) & self.received_bits;
         }
     }
 
@@ -153,14 +159,22 @@ impl CompletionRing {
     /// Takes the next entry of an Ethernet send queue's own CQ, frees it, and gives its WQE's index.
     #[inline(always)]
     pub(crate) fn take_send(&mut self) -> Option<u16> {
-        let tail = Self::tail_of(self.next);
-        if !self.matches(tail, tail::OWNER) {
+        // SAFETY: the head is in the ring. The NIC may be writing it, hence volatile.
+        let last_byte = unsafe {
+            self.next
+                .cast::<u8>()
+                .add(Cqe::TAIL_OFFSET + 1)
+                .read_volatile()
+        };
+        // A successful send has opcode 0, so one comparison says "ready" and "successful".
+        let sent = last_byte & ((tail::OPCODE | tail::OWNER) >> 8) as u8 == self.owner;
+        if !sent && last_byte & 1 != self.owner {
             return None;
         }
         fence::acquire();
         // SAFETY: the entry is ready, and the NIC leaves it alone until the record frees it.
         let cqe = unsafe { &*self.next };
-        if tail >> tail::OPCODE_SHIFT != u16::from(Opcode::SENT.0) {
+        if !sent {
             crash::queue_failed(cqe);
         }
         let index = cqe.wqe_counter();
@@ -173,10 +187,9 @@ impl CompletionRing {
     /// the ring's end. It reads only tails: the caller fences once for them all.
     #[inline(always)]
     pub(crate) fn scan_received(&self, limit: usize) -> usize {
-        let expected = raw::opaque_number((self.expected & self.received_bits).into());
         let stop = raw::opaque(self.next.wrapping_add(limit));
         let mut entry = self.next;
-        while usize::from(Self::tail_of(entry) & self.received_bits) == expected {
+        while Self::tail_of(entry) & self.received_bits == self.expected {
             entry = raw::opaque(entry.wrapping_add(1));
             if entry == stop {
                 break;

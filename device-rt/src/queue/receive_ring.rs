@@ -14,6 +14,15 @@ use crate::raw::fence;
 use crate::thread::Thread;
 use crate::{Frame, crash};
 
+/// What the handler may still take in this activation. One word, so that one copy renews it.
+#[derive(Clone, Copy)]
+#[repr(C, align(8))]
+struct Allowance {
+    frames: u32,
+    /// Not 0 if it cannot take frames now, so that their arrival is no reason to wake it.
+    deaf: u32,
+}
+
 /// The slot of a [`ReceiveQueue`](super::ReceiveQueue), and half of a port's.
 #[repr(C)]
 pub struct ReceiveRing {
@@ -23,16 +32,14 @@ pub struct ReceiveRing {
     pub(crate) view: View,
     /// Buffers before this one are back with the NIC.
     reposted: u64,
+    mask: u64,
     oversized: u64,
     /// Frames at the head that have been scanned and fenced, but not yet taken.
     scanned: usize,
-    budget: usize,
-    /// `budget`, or 0 while paused.
-    quota: usize,
-    left: usize,
-    /// The handler cannot take frames now, so their arrival is no reason to wake it.
-    deaf: bool,
-    paused: bool,
+    budget: u32,
+    /// What each activation starts with.
+    quota: Allowance,
+    allowance: Allowance,
     compressed: bool,
     /// Some buffer may be marked in the scratch area as lent to a send queue.
     lending: Cell<bool>,
@@ -51,19 +58,21 @@ impl ReceiveRing {
 
     #[inline(always)]
     fn slot_of(&self, counter: u64) -> usize {
-        (counter & (self.descriptor.depth - 1)) as usize
+        (counter & self.mask) as usize
     }
 
     pub(crate) fn set_paused(&mut self, paused: bool) {
-        if paused != self.paused {
-            self.paused = paused;
-            self.quota = if paused { 0 } else { self.budget };
-            (self.left, self.deaf, self.scanned) = (self.quota, paused, 0);
+        if paused != self.is_paused() {
+            self.quota = Allowance {
+                frames: if paused { 0 } else { self.budget },
+                deaf: paused.into(),
+            };
+            (self.allowance, self.scanned) = (self.quota, 0);
         }
     }
 
     pub(crate) fn is_paused(&self) -> bool {
-        self.paused
+        self.quota.deaf != 0
     }
 
     pub(crate) fn oversized(&self) -> u64 {
@@ -73,13 +82,13 @@ impl ReceiveRing {
     /// Something other than a new frame will wake the thread.
     #[inline(always)]
     pub(crate) fn ignore_arrivals(&mut self) {
-        self.deaf = true;
+        self.allowance.deaf = 1;
     }
 
     /// The most frames that one run can have: it stops at the budget and at the ring's end.
     #[inline(always)]
     pub(crate) fn run_limit(&self) -> usize {
-        self.left
+        (self.allowance.frames as usize)
             .min(self.descriptor.depth as usize - self.slot_of(self.taken()))
     }
 
@@ -150,14 +159,14 @@ impl ReceiveRing {
 
     #[inline(always)]
     pub(crate) fn consume(&mut self, count: usize) {
-        self.left -= count;
+        self.allowance.frames -= count as u32;
         self.completions.consume(count);
     }
 
     /// Takes the next frame by itself.
     #[inline(always)]
     pub(super) fn take(&mut self) -> Option<Frame<'_>> {
-        if self.scanned == 0 && self.left != 0 {
+        if self.scanned == 0 && self.allowance.frames != 0 {
             self.prepare();
             self.scanned = self.scan(self.run_limit());
         }
@@ -215,8 +224,9 @@ impl Slot for ReceiveRing {
 
     fn start(&mut self, thread: &Thread) {
         self.completions = CompletionRing::new(&self.descriptor.cq);
-        self.budget = thread.descriptor().budget as usize;
-        self.quota = self.budget;
+        self.budget = thread.descriptor().budget;
+        self.quota.frames = self.budget;
+        self.mask = self.descriptor.depth - 1;
         self.compressed = self.descriptor.cq.compressed != 0;
         self.map_buffers();
     }
@@ -227,7 +237,7 @@ impl Slot for ReceiveRing {
 
     #[inline(always)]
     fn begin(&mut self) {
-        (self.left, self.deaf) = (self.quota, self.paused);
+        self.allowance = self.quota;
     }
 
     #[inline(always)]
@@ -242,13 +252,13 @@ impl Slot for ReceiveRing {
 
     #[inline(always)]
     fn arm(&mut self, _short_of_buffers: bool) {
-        if !self.deaf {
+        if self.allowance.deaf == 0 {
             self.completions.arm();
         }
     }
 
     #[inline(always)]
     fn has_work(&self) -> bool {
-        !self.deaf && self.completions.is_ready()
+        self.allowance.deaf == 0 && self.completions.is_ready()
     }
 }

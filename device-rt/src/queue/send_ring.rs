@@ -41,6 +41,10 @@ const _: () = assert!(size_of::<Note>() == size_of::<Block>());
 #[repr(C)]
 pub struct SendRing {
     descriptor: descriptor::SendQueue,
+    // Counters of blocks. The host reads the first two.
+    produced: u64,
+    continued: u64,
+    completed: u64,
     completions: CompletionRing,
     view: View,
     depth: u64,
@@ -48,15 +52,13 @@ pub struct SendRing {
     to_note: usize,
     /// The first half of a [`Batch`]'s control segment, without its index.
     simple_control: u64,
+    /// What adds one to that index. As a constant it would be rebuilt for every frame.
+    index_step: u64,
     /// The queue's number where the doorbell has it.
     doorbell: u64,
-    // Counters of blocks.
-    produced: u64,
-    rung: u64,
-    completed: u64,
     /// Blocks before this may hold a loan, or differ from what a [`Batch`] expects to find.
     irregular_until: u64,
-    /// Where the latest WQE starts.
+    /// Where the latest WQE starts; null once the NIC has been told of it.
     last: *mut Block,
     /// Set if batches are used: the key that they send under.
     batch_key: Option<MemoryKey>,
@@ -168,6 +170,7 @@ impl SendRing {
         // SAFETY: there is a note for each block, and only this thread reaches them.
         unsafe { (*self.note(self.last)).loan = loan };
         self.produced += control.blocks() as u64;
+        self.continued += control.blocks() as u64 - 1;
         if !loan.is_null() || self.batch_key.is_some() {
             self.irregular_until = self.produced;
         }
@@ -193,7 +196,7 @@ impl SendRing {
         let mut batch = Batch {
             block: first,
             control: self.simple_control | u64::from(self.produced as u16) << Control::INDEX_SHIFT,
-            step: raw::opaque_number(1 << Control::INDEX_SHIFT) as u64,
+            step: self.index_step,
             offloaded: false,
         };
         fill(&mut batch);
@@ -209,24 +212,22 @@ impl SendRing {
     /// Takes the completions that have come, and passes on the tag of each.
     #[inline(always)]
     pub(crate) fn reap(&mut self, mut retired: impl FnMut(u64)) {
-        let (from, produced) = (self.completed, self.produced);
-        let mut completed = from;
-        while completed != produced {
+        while self.is_sending() {
             let Some(index) = self.completions.take_send() else {
                 break;
             };
             let block = self.block(index.into());
             // SAFETY: the WQE has completed, so its block is ours again; so is its note, as ever.
-            let note = unsafe {
+            let Note { end, tag, .. } = unsafe {
                 set_flags(block, 0);
-                &*self.note(block)
+                self.note(block).read()
             };
-            completed = note.end;
-            (self.completed, self.awaited) = (completed, false);
-            retired(note.tag);
-        }
-        if from < self.irregular_until {
-            self.restore(from..completed.min(self.irregular_until));
+            let from = core::mem::replace(&mut self.completed, end);
+            self.awaited = false;
+            retired(tag);
+            if from < self.irregular_until {
+                self.restore(from..end.min(self.irregular_until));
+            }
         }
     }
 
@@ -259,7 +260,7 @@ impl SendRing {
     #[inline(always)]
     pub(crate) fn signal(&mut self, tag: u64) {
         let (last, end) = (self.last, self.produced);
-        if end != self.rung {
+        if !last.is_null() {
             // SAFETY: the NIC has not been told of this WQE, and its note is this thread's alone.
             unsafe {
                 let note = &mut *self.note(last);
@@ -272,10 +273,10 @@ impl SendRing {
     /// Rings the doorbell if anything is new, and returns whether anything is in flight.
     #[inline(always)]
     pub(crate) fn ring(&mut self) -> bool {
-        if self.produced == self.rung {
+        if self.last.is_null() {
             return self.is_sending();
         }
-        self.rung = self.produced;
+        self.last = core::ptr::null_mut();
         // SAFETY: the stub has published the WQEs, whose writers vouched for their memory.
         let ring = || unsafe {
             raw::write_outbox(
@@ -309,7 +310,6 @@ pub(crate) struct Batch {
     block: *mut Block,
     /// The first half of the next control segment, as a number.
     control: u64,
-    /// What adds one to its index.
     step: u64,
     offloaded: bool,
 }
@@ -360,6 +360,7 @@ impl Slot for SendRing {
                 .encode()
                 .0[0],
         );
+        self.index_step = 1 << Control::INDEX_SHIFT;
         self.doorbell = u64::from(number.0) << 32;
         self.map_buffers();
     }

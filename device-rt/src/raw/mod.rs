@@ -49,7 +49,7 @@ pub use rtos::{context, system_call};
 pub use window::{Entity, bind_window, choose_window, window_pointer};
 
 /// `value`, with all that the compiler knows about it forgotten. It costs no instruction, and keeps
-/// a tight loop from growing a second counter or rebuilding a constant on every turn.
+/// a tight loop from growing a second counter.
 #[inline(always)]
 #[cfg_attr(not(target_os = "none"), allow(unused_mut, unused_unsafe))]
 #[allow(
@@ -64,10 +64,13 @@ pub(crate) fn opaque<T>(mut value: *mut T) -> *mut T {
     value
 }
 
-/// [`opaque`], for a number.
+/// Moves an otherwise empty branch aside, so that the other one falls through instead of jumping.
 #[inline(always)]
-pub(crate) fn opaque_number(value: usize) -> usize {
-    opaque::<u8>(core::ptr::without_provenance_mut(value)).addr()
+#[cfg_attr(not(target_os = "none"), allow(unused_unsafe))]
+pub(crate) fn out_of_line() {
+    core::hint::cold_path();
+    // SAFETY: there is no instruction.
+    unsafe { dpa_asm!("", options(nomem, nostack, preserves_flags)) };
 }
 
 #[cfg(not(target_os = "none"))]

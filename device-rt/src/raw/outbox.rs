@@ -1,4 +1,5 @@
 //! Doorbells.
+#![cfg_attr(not(target_os = "none"), allow(unused_mut, unused_unsafe))]
 
 use dpa_abi::rtos::{outbox, syscall};
 use dpa_abi::{CqNumber, QueueNumber, descriptor};
@@ -7,8 +8,13 @@ use super::{context, fence, required_call};
 
 #[inline(always)]
 fn base() -> *mut u64 {
-    // SAFETY: the context is always readable.
-    unsafe { (*context()).outbox_base as *mut u64 }
+    let mut base = core::ptr::null_mut();
+    let _ = base;
+    // SAFETY: the context is always readable. Going through `context` would tie up a register.
+    unsafe {
+        dpa_asm!("ld {}, {}(tp)", out(reg) base, const core::mem::offset_of!(dpa_abi::rtos::ThreadContext, outbox_base), options(pure, readonly, nostack));
+    }
+    base
 }
 
 #[inline(always)]

@@ -13,7 +13,7 @@ use flexio_sys::{
 };
 
 use super::work_queue::{in_heap, log_depth};
-use super::{Handle, flexio, owned};
+use super::{Handle, ask, flexio, owned};
 use crate::error::require;
 use crate::{EventHandler, HeapBuffer, Keep, Process, Result, Route};
 
@@ -74,6 +74,7 @@ pub struct CompletionQueue(Arc<Inner>);
 
 struct Inner {
     handle: Handle<flexio_cq>,
+    number: CqNumber,
     config: CqConfig,
     route: Route,
     ring: HeapBuffer<[u8; 64]>,
@@ -121,6 +122,7 @@ impl CompletionQueue {
             owned!(process.calls(), flexio_cq_create(process.as_ptr(), route.context(), attr.as_ptr(); out), flexio_cq_destroy)
         }?;
         let queue = Self(Arc::new(Inner {
+            number: CqNumber(ask!(handle, flexio_cq_get_cq_num)?),
             handle,
             config: config.clone(),
             route,
@@ -134,7 +136,7 @@ impl CompletionQueue {
 
     /// The queue's number.
     pub fn number(&self) -> CqNumber {
-        CqNumber(self.0.handle.get(|api| api.flexio_cq_get_cq_num))
+        self.0.number
     }
 
     /// The number of entries.

@@ -71,6 +71,55 @@ macro_rules! owned {
 }
 pub(crate) use owned;
 
+/// Calls one of libflexio's getters on a [`Handle`]. They fail with `UINT32_MAX` or null.
+macro_rules! ask {
+    ($object:expr, $getter:ident) => {
+        $crate::objects::handle::Answer::checked($object.get(|api| api.$getter)).ok_or(
+            $crate::Error::Flexio {
+                function: stringify!($getter),
+                status: -1,
+            },
+        )
+    };
+}
+pub(crate) use ask;
+
+pub(crate) trait Answer {
+    type Checked;
+
+    fn checked(self) -> Option<Self::Checked>;
+}
+
+impl Answer for u32 {
+    type Checked = Self;
+
+    fn checked(self) -> Option<Self> {
+        (self != Self::MAX).then_some(self)
+    }
+}
+
+impl<T> Answer for *mut T {
+    type Checked = Part<T>;
+
+    fn checked(self) -> Option<Part<T>> {
+        NonNull::new(self).map(Part)
+    }
+}
+
+/// A C object that belongs to another, and lives as long as that does.
+pub(crate) struct Part<T>(NonNull<T>);
+
+// SAFETY: it is only an address; each use of it is `unsafe` and takes its turn.
+unsafe impl<T> Send for Part<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T> Sync for Part<T> {}
+
+impl<T> Part<T> {
+    pub(crate) fn as_ptr(&self) -> *mut T {
+        self.0.as_ptr()
+    }
+}
+
 pub(crate) fn last_error(function: &'static str) -> Error {
     Error::System {
         function,

@@ -8,7 +8,7 @@ use flexio_sys::{
     flexio_event_handler, flexio_event_handler_attr, flexio_thread,
 };
 
-use super::{Handle, flexio, owned};
+use super::{Handle, Part, ask, flexio, owned};
 use crate::{Keep, Process, Result, lock};
 
 /// Where a thread may run.
@@ -33,6 +33,8 @@ pub struct EventHandler(Arc<Inner>);
 
 struct Inner {
     handle: Handle<flexio_event_handler>,
+    thread: Part<flexio_thread>,
+    id: u32,
     /// What the thread may touch for as long as it exists.
     memory: Mutex<Vec<Keep>>,
     process: Process,
@@ -62,6 +64,8 @@ impl EventHandler {
             owned!(process.calls(), flexio_event_handler_create(process.as_ptr(), attr.as_mut_ptr(); out), flexio_event_handler_destroy)
         }?;
         Ok(Self(Arc::new(Inner {
+            thread: ask!(handle, flexio_event_handler_get_thread)?,
+            id: ask!(handle, flexio_event_handler_get_id)?,
             handle,
             memory: Mutex::default(),
             process: process.clone(),
@@ -83,14 +87,12 @@ impl EventHandler {
 
     /// libflexio's number for the thread.
     pub fn id(&self) -> u32 {
-        self.0.handle.get(|api| api.flexio_event_handler_get_id)
+        self.0.id
     }
 
     /// The number by which a system call activates the thread.
-    pub fn activation_id(&self) -> u32 {
-        self.0
-            .handle
-            .get(|api| api.flexio_event_handler_get_activation_id)
+    pub fn activation_id(&self) -> Result<u32> {
+        ask!(self.0.handle, flexio_event_handler_get_activation_id)
     }
 
     /// The process that it belongs to.
@@ -113,7 +115,7 @@ impl EventHandler {
     }
 
     pub(super) fn thread(&self) -> *mut flexio_thread {
-        self.0.handle.get(|api| api.flexio_event_handler_get_thread)
+        self.0.thread.as_ptr()
     }
 }
 

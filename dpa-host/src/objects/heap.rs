@@ -11,7 +11,7 @@ use flexio_sys::{
 };
 use zerocopy::IntoBytes;
 
-use super::{Handle, flexio, owned};
+use super::{Handle, ask, flexio, owned};
 use crate::error::require;
 use crate::{Error, Keep, Process, Result, Route};
 
@@ -211,6 +211,7 @@ impl<T: Plain> HeapBuffer<T> {
             owned!(process.calls(), flexio_device_mkey_create(process.as_ptr(), attr.as_mut_ptr(); out), flexio_device_mkey_destroy)
         }?;
         Ok(HeapKey {
+            id: MemoryKey(ask!(handle, flexio_mkey_get_id)?),
             handle,
             _memory: self.keep(),
             _route: route.clone(),
@@ -256,6 +257,7 @@ impl<T> HeapBuffer<T> {
 /// A key over a [`HeapBuffer`], whose memory it keeps.
 pub struct HeapKey {
     handle: Handle<flexio_mkey>,
+    id: MemoryKey,
     _memory: Keep,
     _route: Route,
 }
@@ -263,7 +265,7 @@ pub struct HeapKey {
 impl HeapKey {
     /// The key as WQEs hold it.
     pub fn id(&self) -> MemoryKey {
-        MemoryKey(self.handle.get(|api| api.flexio_mkey_get_id))
+        self.id
     }
 
     /// The C object, for as long as this handle lives.

@@ -24,7 +24,7 @@ pub use app::{App, AppConfig};
 pub use completion_queue::{CompletionQueue, CqConfig, Moderation};
 pub use device::Device;
 pub use export::{DevxUar, ExportSizes};
-use handle::{Calls, Handle, flexio, owned, system};
+use handle::{Calls, Handle, Part, ask, flexio, owned, system};
 pub use handler::{Affinity, EventHandler};
 pub use heap::{HeapBuffer, HeapInfo, HeapKey};
 pub use host_buffer::HostBuffer;

@@ -10,7 +10,8 @@ use std::time::Duration;
 use flexio_sys::{FLEXIO_STATUS_TIMEOUT, flexio_process, ibv_pd};
 
 use super::app::with_arguments;
-use super::{Calls, Handle, flexio, owned};
+use super::route::Uar;
+use super::{Calls, Handle, Part, ask, flexio, owned};
 use crate::{App, Crash, Device, Error, Result, Status};
 
 /// An image loaded on a device, with its heap. Its threads are [`EventHandler`](crate::EventHandler)s.
@@ -19,6 +20,8 @@ pub struct Process(Arc<Inner>);
 
 struct Inner {
     handle: Handle<flexio_process>,
+    pd: Part<ibv_pd>,
+    uar: Uar,
     app: App,
     device: Device,
 }
@@ -33,6 +36,9 @@ impl Process {
             owned!(calls, flexio_process_create(device.as_ptr(), app.as_ptr(), std::ptr::null(); out), flexio_process_destroy)
         }?;
         Ok(Self(Arc::new(Inner {
+            pd: ask!(handle, flexio_process_get_pd)?,
+            // SAFETY: the process keeps its own UAR.
+            uar: unsafe { Uar::new(calls.api, ask!(handle, flexio_process_get_uar)?.as_ptr()) }?,
             handle,
             app: app.clone(),
             device: device.clone(),
@@ -179,8 +185,8 @@ impl Process {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    pub(super) fn handle(&self) -> &Handle<flexio_process> {
-        &self.0.handle
+    pub(super) fn uar(&self) -> &Uar {
+        &self.0.uar
     }
 
     pub(super) fn calls(&self) -> &Calls {
@@ -188,7 +194,7 @@ impl Process {
     }
 
     pub(super) fn protection_domain(&self) -> *mut ibv_pd {
-        self.0.handle.get(|api| api.flexio_process_get_pd)
+        self.0.pd.as_ptr()
     }
 }
 

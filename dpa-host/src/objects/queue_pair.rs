@@ -29,7 +29,12 @@ pub(crate) struct QueueMemory {
 
 impl Qp {
     /// Makes a queue pair that completes into `cq`. `parents` keep its memory and any shared ring.
-    pub(crate) fn new(cq: &CompletionQueue, attr: flexio_qp_attr, memory: QueueMemory, parents: Vec<Keep>) -> Result<Self> {
+    pub(crate) fn new(
+        cq: &CompletionQueue,
+        attr: flexio_qp_attr,
+        memory: QueueMemory,
+        parents: Vec<Keep>,
+    ) -> Result<Self> {
         let (route, process) = (cq.route(), cq.route().process());
         let mut attr = Padded::new(flexio_qp_attr {
             uar_id: route.uar_id(),
@@ -45,15 +50,28 @@ impl Qp {
         let handle = unsafe {
             owned!(process.calls(), flexio_qp_create(process.as_ptr(), route.context(), attr.as_mut_ptr(); out), flexio_qp_destroy)
         }?;
-        Ok(Self { handle, _parents: parents, _cq: cq.clone() })
+        Ok(Self {
+            handle,
+            _parents: parents,
+            _cq: cq.clone(),
+        })
     }
 
     /// Goes to `attr.next_state`. The library reads a MAC address even on InfiniBand.
     pub(crate) fn modify(&self, attr: flexio_qp_attr, mac: [u8; 6]) -> Result<()> {
-        let mut attr = Padded::new(flexio_qp_attr { vhca_port_num: PORT, dest_mac: mac.as_ptr(), ..attr });
+        let mut attr = Padded::new(flexio_qp_attr {
+            vhca_port_num: PORT,
+            dest_mac: mac.as_ptr(),
+            ..attr
+        });
         let mut mask = Padded::<flexio_qp_attr_opt_param_mask>::default();
         // SAFETY: the queue pair is live, and the address outlasts the call.
-        unsafe { flexio!(self.handle.calls, flexio_qp_modify(self.as_ptr(), attr.as_mut_ptr(), mask.as_mut_ptr())) }
+        unsafe {
+            flexio!(
+                self.handle.calls,
+                flexio_qp_modify(self.as_ptr(), attr.as_mut_ptr(), mask.as_mut_ptr())
+            )
+        }
     }
 
     pub(crate) fn state(&self) -> flexio_qp_state {
@@ -78,14 +96,23 @@ pub(crate) struct Rmp {
 
 impl Rmp {
     /// `keep` keeps `memory`, and so the process.
-    pub(crate) fn new(process: &Process, log_wq_depth: u8, memory: QueueMemory, keep: Keep) -> Result<Self> {
+    pub(crate) fn new(
+        process: &Process,
+        log_wq_depth: u8,
+        memory: QueueMemory,
+        keep: Keep,
+    ) -> Result<Self> {
         let route = Route::home(process);
         let attr = Padded::new(flexio_wq_attr {
             log_wq_depth,
             log_wq_stride: dpa_abi::wqe::SEGMENT_BYTES.ilog2() as u8,
             uar_id: route.uar_id(),
             pd: route.protection_domain(),
-            sq_or_rq: flexio_wq_rq_attr { wq_type: FLEXIO_WQ_TYPE_CYCLIC, ..Default::default() }.into(),
+            sq_or_rq: flexio_wq_rq_attr {
+                wq_type: FLEXIO_WQ_TYPE_CYCLIC,
+                ..Default::default()
+            }
+            .into(),
             wq_ring_qmem: in_heap(memory.ring),
             wq_dbr_qmem: in_heap(memory.record),
             ..Default::default()
@@ -94,7 +121,10 @@ impl Rmp {
         let handle = unsafe {
             owned!(process.calls(), flexio_rmp_create(process.as_ptr(), route.context(), attr.as_ptr(); out), flexio_rmp_destroy)
         }?;
-        Ok(Self { handle, _memory: keep })
+        Ok(Self {
+            handle,
+            _memory: keep,
+        })
     }
 
     pub(crate) fn number(&self) -> QueueNumber {
@@ -108,12 +138,16 @@ impl Device {
         let (api, _turn) = (self.api(), self.calls().turn());
         let mut port = Padded::<ibv_port_attr>::default();
         // SAFETY: the device is live, and the padding takes whatever a newer library adds.
-        errno("ibv_query_port", unsafe { (api.ibv_query_port)(self.as_ptr(), PORT, port.as_mut_ptr()) })?;
+        errno("ibv_query_port", unsafe {
+            (api.ibv_query_port)(self.as_ptr(), PORT, port.as_mut_ptr())
+        })?;
         let mut gids = Vec::new();
         for index in 0..port.gid_tbl_len.max(0) as u32 {
             let (mut entry, size) = (ibv_gid_entry::default(), size_of::<ibv_gid_entry>());
             // SAFETY: the device is live, and the entry is as large as is said.
-            match unsafe { (api._ibv_query_gid_ex)(self.as_ptr(), PORT.into(), index, &raw mut entry, 0, size) } {
+            match unsafe {
+                (api._ibv_query_gid_ex)(self.as_ptr(), PORT.into(), index, &raw mut entry, 0, size)
+            } {
                 0 => gids.push(entry),
                 libc::ENODATA => {}
                 code => errno("ibv_query_gid_ex", code)?,

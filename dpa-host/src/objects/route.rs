@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use dpa_abi::descriptor;
-use flexio_sys::{Padded, flexio_outbox, flexio_outbox_attr, flexio_uar, ibv_context, ibv_pd};
+use flexio_sys::{Api, Padded, flexio_outbox, flexio_outbox_attr, flexio_uar, ibv_context, ibv_pd};
 
-use super::{Handle, owned};
+use super::handle::Answer;
+use super::{Handle, Part, ask, owned};
 use crate::error::require;
-use crate::{Device, Process, Result};
+use crate::{Device, Error, Process, Result};
 
 /// The way from a process's threads to a group of queues.
 ///
@@ -22,13 +23,53 @@ pub struct Route {
 
 enum Way {
     Home,
-    OwnOutbox(Handle<flexio_outbox>),
+    OwnOutbox {
+        _outbox: Handle<flexio_outbox>,
+        id: u32,
+        uar: Uar,
+    },
     Extended {
-        uar: Handle<flexio_uar>,
+        _uar: Handle<flexio_uar>,
+        uar: Uar,
         pd: Handle<ibv_pd>,
+        doorbells: descriptor::Route,
         domain: u32,
         device: Device,
     },
+}
+
+/// A doorbell page that something else owns.
+pub(super) struct Uar {
+    object: Part<flexio_uar>,
+    id: u32,
+}
+
+impl Uar {
+    /// # Safety
+    ///
+    /// `uar` is live for as long as the result is.
+    pub(super) unsafe fn new(api: &Api, uar: *mut flexio_uar) -> Result<Self> {
+        // SAFETY: passed on from the caller.
+        let id = unsafe { (api.flexio_uar_get_id)(uar) };
+        let uar = uar
+            .checked()
+            .zip(id.checked())
+            .map(|(object, id)| Self { object, id });
+        uar.ok_or(Error::Flexio {
+            function: "flexio_uar_get_id",
+            status: -1,
+        })
+    }
+
+    /// The number by which a thread points its outbox at this page's device.
+    fn device_id(&self, api: &Api) -> Result<u32> {
+        // SAFETY: `new` was promised that the UAR is live.
+        let id = unsafe { (api.flexio_uar_get_extended_id)(self.object.as_ptr()) };
+        id.checked().ok_or(Error::Flexio {
+            function: "flexio_uar_get_extended_id",
+            status: -1,
+        })
+    }
 }
 
 impl Route {
@@ -44,7 +85,22 @@ impl Route {
         let outbox = unsafe {
             owned!(process.calls(), flexio_outbox_create(process.as_ptr(), attr.as_mut_ptr(); out), flexio_outbox_destroy)
         }?;
-        Ok(Self::new(process, Way::OwnOutbox(outbox)))
+        let id = ask!(outbox, flexio_outbox_get_id)?;
+        // SAFETY: the outbox keeps its UAR, and is kept beside it.
+        let uar = unsafe {
+            Uar::new(
+                process.calls().api,
+                ask!(outbox, flexio_outbox_get_uar)?.as_ptr(),
+            )
+        }?;
+        Ok(Self::new(
+            process,
+            Way::OwnOutbox {
+                _outbox: outbox,
+                id,
+                uar,
+            },
+        ))
     }
 
     /// Queues on another function of the card, such as its second port. A frame that crosses
@@ -65,19 +121,29 @@ impl Route {
                 ibv_dealloc_pd
             )
         }?;
-        let home_uar = Self::home(process).uar();
+        let (api, home) = (process.calls().api, process.uar());
         // SAFETY: the process and the device are live and are kept.
-        let uar = unsafe {
-            owned!(process.calls(), flexio_uar_extend(home_uar, device.as_ptr(); out), flexio_uar_destroy)
+        let extended = unsafe {
+            owned!(process.calls(), flexio_uar_extend(home.object.as_ptr(), device.as_ptr(); out), flexio_uar_destroy)
         }?;
-        let domain = NEXT_DOMAIN.fetch_add(1, Ordering::Relaxed);
+        // SAFETY: its owner is kept beside it.
+        let uar = unsafe { Uar::new(api, extended.as_ptr()) }?;
+        let doorbells = descriptor::Route {
+            flags: descriptor::Route::OTHER_DEVICE,
+            outbox: 0,
+            device: uar.device_id(api)? as u16,
+            home_device: home.device_id(api)? as u16,
+        };
+        let (domain, device) = (NEXT_DOMAIN.fetch_add(1, Ordering::Relaxed), device.clone());
         Ok(Self::new(
             process,
             Way::Extended {
+                _uar: extended,
                 uar,
                 pd,
+                doorbells,
                 domain,
-                device: device.clone(),
+                device,
             },
         ))
     }
@@ -99,16 +165,15 @@ impl Route {
 
     /// The number by which a thread chooses the outbox, if it is not the default one.
     pub fn outbox_id(&self) -> Option<u32> {
-        let Way::OwnOutbox(outbox) = &*self.way else {
-            return None;
-        };
-        Some(outbox.get(|api| api.flexio_outbox_get_id))
+        match *self.way {
+            Way::OwnOutbox { id, .. } => Some(id),
+            _ => None,
+        }
     }
 
     /// The number by which a thread points its outbox at the queues' device.
-    pub fn device_id(&self) -> u32 {
-        // SAFETY: the UAR lives as long as the route.
-        unsafe { (self.process.calls().api.flexio_uar_get_extended_id)(self.uar()) }
+    pub fn device_id(&self) -> Result<u32> {
+        self.uar().device_id(self.process.calls().api)
     }
 
     pub(crate) fn process(&self) -> &Process {
@@ -125,19 +190,14 @@ impl Route {
 
     pub(crate) fn descriptor(&self) -> descriptor::Route {
         let none = descriptor::Route::default();
-        match (self.outbox_id(), &*self.way) {
-            (Some(id), _) => descriptor::Route {
+        match *self.way {
+            Way::Home => none,
+            Way::OwnOutbox { id, .. } => descriptor::Route {
                 flags: descriptor::Route::OWN_OUTBOX,
                 outbox: id as u16,
                 ..none
             },
-            (_, Way::Extended { .. }) => descriptor::Route {
-                flags: descriptor::Route::OTHER_DEVICE,
-                device: self.device_id() as u16,
-                home_device: Self::home(&self.process).device_id() as u16,
-                ..none
-            },
-            _ => none,
+            Way::Extended { doorbells, .. } => doorbells,
         }
     }
 
@@ -157,15 +217,13 @@ impl Route {
     }
 
     pub(super) fn uar_id(&self) -> u32 {
-        // SAFETY: the UAR lives as long as the route.
-        unsafe { (self.process.calls().api.flexio_uar_get_id)(self.uar()) }
+        self.uar().id
     }
 
-    fn uar(&self) -> *mut flexio_uar {
+    fn uar(&self) -> &Uar {
         match &*self.way {
-            Way::Home => self.process.handle().get(|api| api.flexio_process_get_uar),
-            Way::OwnOutbox(outbox) => outbox.get(|api| api.flexio_outbox_get_uar),
-            Way::Extended { uar, .. } => uar.as_ptr(),
+            Way::Home => self.process.uar(),
+            Way::OwnOutbox { uar, .. } | Way::Extended { uar, .. } => uar,
         }
     }
 }

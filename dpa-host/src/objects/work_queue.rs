@@ -9,7 +9,7 @@ use flexio_sys::{
     flexio_wq_rq_attr, mlx5dv_devx_obj,
 };
 
-use super::{Handle, owned};
+use super::{Handle, Part, ask, owned};
 use crate::error::require;
 use crate::{CompletionQueue, HeapBuffer, Result};
 
@@ -36,6 +36,7 @@ pub(super) fn in_heap(address: DeviceAddress) -> flexio_qmem {
 
 pub(crate) struct Sq {
     handle: Handle<flexio_sq>,
+    number: QueueNumber,
     pub(crate) ring: HeapBuffer<[u8; BLOCK_BYTES]>,
     pub(crate) cq: CompletionQueue,
 }
@@ -69,6 +70,7 @@ impl Sq {
         }?;
         cq.keep_for_thread([ring.keep()]);
         Ok(Self {
+            number: QueueNumber(ask!(handle, flexio_sq_get_wq_num)?),
             handle,
             ring,
             cq: cq.clone(),
@@ -76,7 +78,7 @@ impl Sq {
     }
 
     pub(crate) fn number(&self) -> QueueNumber {
-        QueueNumber(self.handle.get(|api| api.flexio_sq_get_wq_num))
+        self.number
     }
 
     pub(crate) fn as_ptr(&self) -> *mut flexio_sq {
@@ -86,6 +88,8 @@ impl Sq {
 
 pub(crate) struct Rq {
     handle: Handle<flexio_rq>,
+    number: QueueNumber,
+    tir: Part<mlx5dv_devx_obj>,
     pub(crate) ring: HeapBuffer<[u64; 2]>,
     pub(crate) record: HeapBuffer<u32>,
     pub(crate) cq: CompletionQueue,
@@ -128,6 +132,8 @@ impl Rq {
         record.write(0, &[(buffers.len() as u32).to_be()])?;
         cq.keep_for_thread([ring.keep(), record.keep()]);
         Ok(Self {
+            number: QueueNumber(ask!(handle, flexio_rq_get_wq_num)?),
+            tir: ask!(handle, flexio_rq_get_tir)?,
             handle,
             ring,
             record,
@@ -136,7 +142,7 @@ impl Rq {
     }
 
     pub(crate) fn number(&self) -> QueueNumber {
-        QueueNumber(self.handle.get(|api| api.flexio_rq_get_wq_num))
+        self.number
     }
 
     pub(crate) fn as_ptr(&self) -> *mut flexio_rq {
@@ -144,6 +150,6 @@ impl Rq {
     }
 
     pub(super) fn tir(&self) -> *mut mlx5dv_devx_obj {
-        self.handle.get(|api| api.flexio_rq_get_tir)
+        self.tir.as_ptr()
     }
 }

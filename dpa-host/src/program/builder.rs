@@ -229,7 +229,12 @@ impl ThreadBuilder {
             missing.join(", ")
         );
 
-        let (ports, packet_key) = Ports::create(&self.handler, &self.ports, &mut self.block)?;
+        let (ports, packet_key) = Ports::create(
+            &self.handler,
+            &self.ports,
+            &mut self.block,
+            self.memory.address(),
+        )?;
         self.descriptor.packet_key = packet_key.unwrap_or_default();
         self.block.put(0, self.descriptor.as_bytes())?;
         self.block.write_to(&mut self.memory)?;

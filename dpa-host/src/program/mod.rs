@@ -25,6 +25,7 @@ pub(crate) use argument::{Sealed, Supply};
 pub use builder::{ThreadBuilder, ThreadConfig};
 pub use command_queue::{CommandQueue, CommandQueueConfig};
 pub use function::Function;
+pub use ports::FrameCounts;
 pub use ring::{FromDevice, RingConfig, ToDevice};
 pub use shared::{Changeable, Payload, SharedSlice};
 pub use thread::Thread;

@@ -8,8 +8,8 @@ use zerocopy::IntoBytes;
 use super::block::Block;
 use crate::port::Placement;
 use crate::{
-    CompletionQueue, CqConfig, EventHandler, HeapBuffer, HostBuffer, MemoryKey, PortConfig,
-    ReceiveQueue, Result, SendQueue,
+    CompletionQueue, CqConfig, DeviceAddress, EventHandler, HeapBuffer, HostBuffer, MemoryKey,
+    PortConfig, ReceiveQueue, Result, SendQueue,
 };
 
 /// What the user asked for one parameter.
@@ -39,6 +39,50 @@ impl Request {
 pub(super) struct Ports {
     pub(super) receive: Vec<(String, ReceiveQueue)>,
     pub(super) send: Vec<(String, SendQueue)>,
+    pub(super) slots: Vec<Slot>,
+}
+
+/// Where the runtime keeps one port, and so its counters.
+pub(super) struct Slot {
+    pub(super) address: DeviceAddress,
+    receives: bool,
+    sends: bool,
+}
+
+/// How many frames a thread's ports have dealt with since it started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FrameCounts {
+    /// Frames taken from its receive rings, including any that were too long for a buffer.
+    pub received: u64,
+    /// Frames put on its send rings.
+    pub sent: u64,
+}
+
+impl Slot {
+    const RECEIVED: usize = size_of::<descriptor::ReceiveQueue>() / 8;
+
+    fn sent_word(&self) -> usize {
+        (if self.receives { PORT_SEND_OFFSET } else { 0 } + size_of::<descriptor::SendQueue>()) / 8
+    }
+
+    /// How many words from the slot's start hold its counters.
+    pub(super) fn words(&self) -> usize {
+        if self.sends {
+            self.sent_word() + 2
+        } else {
+            Self::RECEIVED + 1
+        }
+    }
+
+    pub(super) fn count(&self, words: &[u64], counts: &mut FrameCounts) {
+        if self.receives {
+            counts.received += words[Self::RECEIVED];
+        }
+        if self.sends {
+            counts.sent += words[self.sent_word()].saturating_sub(words[self.sent_word() + 1]);
+        }
+    }
 }
 
 impl Ports {
@@ -48,6 +92,7 @@ impl Ports {
         handler: &EventHandler,
         requests: &[Request],
         block: &mut Block,
+        block_address: DeviceAddress,
     ) -> Result<(Self, Option<MemoryKey>)> {
         let process = handler.process();
         let host_bytes = requests.iter().map(Request::host_bytes).sum();
@@ -62,6 +107,7 @@ impl Ports {
                 .configs
                 .iter()
                 .map(|config| ports.add(handler, request, config, &mut placement));
+            let mut first = block_address.offset(parameter.offset);
             if parameter.is(Kind::PORTS) {
                 let mut array = Block::bare(request.configs.len() * parameter.stride);
                 for (index, slot) in slots.enumerate() {
@@ -69,6 +115,7 @@ impl Ports {
                 }
                 let memory = HeapBuffer::from_slice(process, &array.to_bytes())?;
                 handler.keep([memory.keep()]);
+                first = memory.address();
                 let slice = descriptor::Slice {
                     address: memory.address(),
                     len: request.configs.len() as u64,
@@ -77,6 +124,13 @@ impl Ports {
             } else {
                 slots.try_for_each(|slot| block.fill(parameter, &slot?))?;
             }
+            ports
+                .slots
+                .extend((0..request.configs.len()).map(|index| Slot {
+                    address: first.offset(index * parameter.stride),
+                    receives: request.receives(),
+                    sends: request.sends(),
+                }));
         }
         Ok((ports, placement.host.as_ref().map(HostBuffer::key)))
     }

@@ -8,8 +8,8 @@ use dpa_abi::descriptor::Control;
 
 use super::Waker;
 use super::mailbox::Mailbox;
-use super::ports::Ports;
-use crate::{Error, EventHandler, Keep, ReceiveQueue, Result, SendQueue};
+use super::ports::{FrameCounts, Ports};
+use crate::{Error, EventHandler, HostBuffer, Keep, ReceiveQueue, Result, SendQueue};
 
 /// Far longer than one activation and its sends take.
 const STOP_LIMIT: Duration = Duration::from_secs(1);
@@ -50,6 +50,25 @@ impl Thread {
     /// All its send queues, in the same order.
     pub fn send_queues(&self) -> impl Iterator<Item = &SendQueue> {
         self.ports.send.iter().map(|(_, queue)| queue)
+    }
+
+    /// How many frames it has received and sent. This costs a call on the device for each port.
+    pub fn frames(&self) -> Result<FrameCounts> {
+        let (program, mut counts) = (self.waker.program(), FrameCounts::default());
+        for slot in &self.ports.slots {
+            let words = HostBuffer::<u64>::zeroed(program.process(), slot.words())?;
+            let request = Control {
+                operation: Control::READ_ATOMICS,
+                target: slot.address,
+                host: words.descriptor(),
+                stride: 8,
+                value_offset: 0,
+                value_size: 8,
+            };
+            program.control(request, [words.keep(), Arc::new(self.handler.clone())])?;
+            slot.count(&words.to_vec(), &mut counts);
+        }
+        Ok(counts)
     }
 
     /// Wakes the thread from the host, or lets other threads do so.

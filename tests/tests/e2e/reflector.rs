@@ -107,6 +107,8 @@ fn one_send_followed_by_drops_does_not_hold_the_ring() {
         let drops = std::iter::repeat_n([2; 60], 10 * depth);
         let sent = rig.exchange([[1; 60]].into_iter().chain(drops).chain([[3; 60]]));
         assert_eq!(sent, [[1; 60], [3; 60]]);
+        let counts = thread.frames().unwrap();
+        assert_eq!((counts.received, counts.sent), (10 * depth as u64 + 2, 2));
         assert_eq!(
             rig.sim.stats().total.frames_delivered,
             10 * depth as u64 + 2
