@@ -1,0 +1,28 @@
+//! Builds the C programs into one image.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::Command;
+use std::sync::OnceLock;
+
+fn clang() -> OsString {
+    let has_19 = || Command::new("clang-19").arg("--version").output().is_ok();
+    std::env::var_os("CLANG").unwrap_or_else(|| if has_19() { "clang-19" } else { "clang" }.into())
+}
+
+pub(crate) fn image() -> &'static [u8] {
+    static IMAGE: OnceLock<Vec<u8>> = OnceLock::new();
+    IMAGE.get_or_init(|| {
+        let directory = tempfile::tempdir().unwrap();
+        let elf = directory.path().join("programs.elf");
+        let status = Command::new(clang())
+            .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/card/programs"))
+            .args(["--target=riscv64", "-march=rv64imac_zbb_zbs", "-mcmodel=medany", "-O2", "-g"])
+            .args(["-Wall", "-Werror", "-ffreestanding", "-fno-strict-aliasing", "-nostdlib", "-fuse-ld=lld"])
+            .args(["-Wl,-T,image.ld", "support.c", "correct.c", "faulty.c", "-o"])
+            .arg(&elf)
+            .status();
+        assert!(status.expect("clang is needed").success());
+        std::fs::read(elf).unwrap()
+    })
+}

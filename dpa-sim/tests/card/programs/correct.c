@@ -1,0 +1,217 @@
+/* Programs that break no rule. */
+
+#include "dpa.h"
+
+static void reflect_copy(struct rig *rig, u8 *frame, u32 length)
+{
+	u8 *copy = memcpy(tx_buffer(rig), frame, length);
+
+	for (int i = 0; i < 6 && length >= 12; i++) {
+		copy[i] = frame[6 + i];
+		copy[6 + i] = frame[i];
+	}
+	write_send(rig, rig->tx_key, copy, length);
+	fence_and_ring(rig);
+}
+
+/*
+ * The steps of NVIDIA's packet processor: it copies, asks for no send completion, never checks for
+ * room, stores the receive counter before the consumer index, and does not poll after arming.
+ */
+void sample(struct rig *rig)
+{
+	for (struct cqe *cqe; (cqe = peek(rig, &rig->rx));) {
+		fence("r,r");
+		if (cqe->op_own >> 4 == 2)
+			reflect_copy(rig, buffer(rig, be16(cqe->wqe_counter)), be32(cqe->byte_count));
+		else
+			rig->result[0] = cqe->syndrome;
+		fence("w,w");
+		post_buffer(rig);
+		consume(&rig->rx);
+	}
+	arm_and_sleep(rig);
+}
+
+/* The same, but it never sleeps. */
+void poller(struct rig *rig)
+{
+	for (struct cqe *cqe; (cqe = peek(rig, &rig->rx));) {
+		fence("r,r");
+		reflect_copy(rig, buffer(rig, be16(cqe->wqe_counter)), be32(cqe->byte_count));
+		post_buffer(rig);
+		consume(&rig->rx);
+	}
+	fence("w,w");
+	retrigger();
+}
+
+/* Sends each CQE or array that it meets, followed by the first frame that it stands for. */
+void send_completions(struct rig *rig)
+{
+	for (;;) {
+		struct cqe *cqe = &rig->rx.ring[slot(rig, rig->rx.index)];
+		int compressed = rig->parameter[0];
+
+		if (compressed ? cqe->validity != (u8)(rig->rx.index >> rig->log_depth) : !peek(rig, &rig->rx))
+			arm_and_sleep(rig);
+		fence("r,r");
+		int is_array = (cqe->op_own & 0xc) == 0xc, count = is_array ? (cqe->op_own >> 4) + 1 : 1;
+		u32 length = is_array ? 0 : be32(cqe->byte_count);
+		u8 *out = memcpy(tx_buffer(rig), cqe, 64);
+
+		memcpy(out + 64, buffer(rig, rig->rx.index), length);
+		write_send(rig, rig->tx_key, out, 64 + length);
+		while (count--) {
+			if (is_array)
+				rig->rx.ring[slot(rig, rig->rx.index)].validity = rig->rx.index >> rig->log_depth;
+			rig->rx.index++;
+			rig->posted++;
+		}
+		fence_and_ring(rig);
+		*rig->rx.record = be32(rig->rx.index & 0xffffff);
+		*rig->rq_record = be32(rig->posted & 0xffff);
+	}
+}
+
+/* Sends the first frame again in several ways. The last WQE runs over the end of a ring of 8. */
+void send_every_way(struct rig *rig)
+{
+	struct cqe *cqe = peek(rig, &rig->rx);
+
+	fence("r,r");
+	u8 *frame = buffer(rig, 0);
+	u32 length = be32(cqe->byte_count);
+
+	write_send(rig, rig->rx_key, frame, length)->checksums = 0xc0;
+
+	struct wqe *wqe = write_send(rig, rig->rx_key, frame, length);
+	wqe->inline_size = be16(0x8000);
+	wqe->inline_start[1] = 5;
+
+	wqe = start_wqe(rig, 0x0a, 4, 0);
+	wqe->data[0] = data_segment(rig->rx_key, frame, 20);
+	wqe->data[1] = data_segment(rig->rx_key, frame + 20, length - 20);
+
+	wqe = start_wqe(rig, 0x29, 4, 0);
+	wqe->data[0] = data_segment(rig->rx_key, frame, 14);
+	wqe->data[1] = data_segment(rig->rx_key, frame, 15);
+
+	while (rig->sq_index < 7)
+		start_wqe(rig, 0, 1, rig->sq_index == 6);
+	fence_and_ring(rig);
+	while (!peek(rig, &rig->tx))
+		;
+
+	wqe = start_wqe(rig, 0x0a, 6, 0);
+	wqe->inline_size = be16(50);
+	memcpy(wqe->inline_start, frame, 34);
+	memcpy(rig->sq, frame + 34, 16);
+	((struct data_segment *)rig->sq)[1] = data_segment(rig->rx_key, frame + 50, length - 50);
+	fence_and_ring(rig);
+	finish();
+}
+
+/* Reflects in place, with the receive buffers in host memory. */
+void reflect_on_host(struct rig *rig)
+{
+	for (struct cqe *cqe; (cqe = peek(rig, &rig->rx));) {
+		fence("r,r");
+		u8 *frame = buffer(rig, be16(cqe->wqe_counter));
+		volatile u8 *bytes = (volatile u8 *)open_window(1, rig->rx_key, (u64)frame);
+
+		fence("i,i");
+		for (int i = 0; i < 6; i++) {
+			u8 byte = bytes[i];
+			bytes[i] = bytes[6 + i];
+			bytes[6 + i] = byte;
+		}
+		write_send(rig, rig->rx_key, frame, be32(cqe->byte_count))->control[2] = be32(8);
+		fence("ow,ow");
+		ring_doorbell(rig);
+		consume(&rig->rx);
+	}
+	while (peek(rig, &rig->tx)) {
+		consume(&rig->tx);
+		post_buffer(rig);
+	}
+	fence("w,w");
+	arm(&rig->tx);
+	arm_and_sleep(rig);
+}
+
+/* The sample, with its queues on the device whose id is the first parameter. */
+void sample_elsewhere(struct rig *rig)
+{
+	system_call(5, rig->parameter[0], (u64)context()->outbox);
+	sample(rig);
+}
+
+void count_activations(struct rig *rig)
+{
+	while (peek(rig, &rig->rx)) {
+		consume(&rig->rx);
+		post_buffer(rig);
+	}
+	rig->result[0]++;
+	arm_and_sleep(rig);
+}
+
+/* Copies a struct whose padding nothing has written, and uses the copy. */
+void copy_padding(struct rig *rig)
+{
+	volatile u64 *padded = rig->scratch, copy[4];
+
+	padded[0] = 7;
+	for (int i = 0; i < 4; i++)
+		copy[i] = padded[i];
+	if (copy[0] == 7)
+		rig->result[0] = 1;
+	fence("w,w");
+	finish();
+}
+
+u64 add(u64 a, u64 b)
+{
+	return a + b;
+}
+
+u64 activate(u64 activation_id)
+{
+	return system_call(10, 1, activation_id);
+}
+
+/* Adds to a counter under a spin lock, many times, and then to another with no lock. */
+void count_under_lock(volatile u64 *shared)
+{
+	for (int i = 0; i < 200; i++) {
+		while (__atomic_exchange_n((u32 *)shared, 1, __ATOMIC_ACQ_REL))
+			;
+		shared[1]++;
+		fence("rw,w");
+		*(volatile u32 *)shared = 0;
+		shared[2]++;
+	}
+	fence("w,w");
+	finish();
+}
+
+u64 end_process(u64 status)
+{
+	return system_call(4, status, 0);
+}
+
+struct rig *rig_for_errors;
+
+u64 remember(struct rig *rig)
+{
+	rig_for_errors = rig;
+	return 0;
+}
+
+void error_handler(void)
+{
+	*open_window(0, rig_for_errors->host_key, rig_for_errors->host_address) = 0xdead;
+	fence("o,o");
+	finish();
+}
