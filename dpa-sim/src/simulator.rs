@@ -141,11 +141,10 @@ impl Simulator {
     pub fn run(&self, quantum: Duration) -> Progress {
         self.with(|machine| {
             let is_drained =
-                |machine: &Machine| machine.nic.wires_are_empty() && machine.nic.is_calm();
+                |machine: &Machine| machine.nic.wires_are_empty() && machine.threads_are_through();
             let (was_drained, deaths) = (is_drained(machine), machine.deaths);
             let halt = machine.run_until(clock::nanoseconds(quantum), |machine| {
-                let has_drained =
-                    !was_drained && is_drained(machine) && !machine.scheduler.is_idle();
+                let has_drained = !was_drained && is_drained(machine);
                 has_drained || machine.deaths != deaths || machine.nic.needs_collecting()
             });
             if halt == Halt::Idle {
@@ -154,17 +153,16 @@ impl Simulator {
             let has_waited = machine.now - machine.nic.last_arrival() > STALL_TIME;
             if machine.processes.values().any(|process| process.is_dead()) {
                 Progress::Died
-            } else if machine.nic.needs_collecting() {
-                Progress::Working
             } else if !machine.nic.wires_are_empty() {
-                if halt == Halt::Idle || has_waited && machine.nic.is_calm() {
+                let is_stuck = halt == Halt::Idle || has_waited && machine.threads_are_through();
+                if is_stuck && !machine.nic.needs_collecting() {
                     Progress::Stalled
                 } else {
                     Progress::Working
                 }
             } else if halt == Halt::Idle {
                 Progress::Idle
-            } else if is_drained(machine) && !machine.scheduler.is_idle() {
+            } else if is_drained(machine) {
                 machine.complete_all_sends();
                 Progress::Drained
             } else {

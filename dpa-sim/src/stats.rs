@@ -96,13 +96,15 @@ pub struct Drops {
     pub no_fdb_rule: u64,
     /// Were sent, and were longer than the port's limit.
     pub sent_oversize: u64,
+    /// Were sent by a program that ignores back-pressure, while 64 MiB lay uncollected.
+    pub uncollected: u64,
 }
 
 impl Drops {
     /// All causes together.
     pub fn total(&self) -> u64 {
         let arriving = self.oversize + self.no_rule + self.no_buffer + self.queue_error;
-        arriving + self.by_rule + self.no_fdb_rule + self.sent_oversize
+        arriving + self.by_rule + self.no_fdb_rule + self.sent_oversize + self.uncollected
     }
 }
 

@@ -6,13 +6,9 @@ use flexio_sys::*;
 
 use super::Library;
 use crate::capi::Ptr;
-use crate::clock;
 use crate::keys::{Backing, Key};
 use crate::memory::{HEAP, Owner};
 use crate::refusal::{Refusal, Result, require};
-
-/// What a read of the heap takes. Without it, a host that polls the heap would wait for ever.
-const READ_TIME: u64 = 5 * clock::MICROSECOND;
 
 impl Library {
     pub(crate) fn flexio_buf_dev_alloc(
@@ -89,13 +85,7 @@ impl Library {
         let unknown = |kind| Refusal::new(format!("{kind} is no type of memory"));
         let bytes = match source.mem_type {
             FLEXIO_MEMTYPE_HOST => on_host(from, source.daddr).bytes(size)?.to_vec(),
-            FLEXIO_MEMTYPE_DPA => {
-                self.machine.check_copy(process, source.daddr, size)?;
-                let mut bytes = vec![0; size];
-                self.machine
-                    .copy_from_heap(process, source.daddr, &mut bytes)?;
-                bytes
-            }
+            FLEXIO_MEMTYPE_DPA => self.machine.copy_from_heap(process, source.daddr, size)?,
             kind => return Err(unknown(kind)),
         };
         match destination.mem_type {
@@ -104,9 +94,6 @@ impl Library {
                 .machine
                 .copy_to_heap(process, destination.daddr, &bytes)?,
             kind => return Err(unknown(kind)),
-        }
-        if source.mem_type == FLEXIO_MEMTYPE_DPA {
-            self.machine.run_until(READ_TIME, |_| false);
         }
         Ok(())
     }

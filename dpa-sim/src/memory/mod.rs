@@ -14,7 +14,7 @@ use std::ops::Range;
 
 pub(crate) use dma::{Observed, Unmapped};
 pub(crate) use heap::Owner;
-pub(crate) use line::{Arrival, Kind, LINE, Line, LineId, byte_mask, pieces};
+pub(crate) use line::{Arrival, Kind, LINE, Line, LineId, Piece, byte_mask, pieces};
 pub(crate) use visibility::{Stream, Unpublished};
 
 /// Each gibibyte of the address space has its own table.

@@ -18,11 +18,13 @@ impl Machine {
             .values()
             .filter(|cq| cq.arming != Arming::Unarmed);
         let wakeable: FxHashSet<_> = armed.filter_map(|cq| cq.spec.thread).collect();
-        let cqs = self.nic.cqs.iter().filter(|(_, cq)| {
-            cq.spec
-                .thread
-                .is_some_and(|thread| !wakeable.contains(&thread))
-        });
+        let is_cut_off =
+            |thread| !wakeable.contains(&thread) && !self.threads[thread].is_activated_directly;
+        let cqs = self
+            .nic
+            .cqs
+            .iter()
+            .filter(|(_, cq)| cq.spec.thread.is_some_and(is_cut_off));
         for id in cqs.map(|(id, _)| id).collect::<Vec<_>>() {
             self.report_if_unarmed(id);
         }

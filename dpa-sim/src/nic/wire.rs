@@ -14,8 +14,10 @@ use crate::rtos::State;
 
 /// How long the wire waits for a busy thread that takes no completion.
 const PATIENCE: u64 = 50 * clock::MILLISECOND;
-/// With this much sent and not collected, nothing more comes in; with eight times as much, nothing
-/// more goes out.
+/// What each busy thread gets after the last frame is consumed, to send or pass on what it took.
+const GRACE: u64 = 20_000 * clock::INSTRUCTION;
+/// With this much sent and not collected, nothing more comes in; with eight times as much, sends
+/// wait; and with sixteen times, those that cannot wait are dropped.
 const SENT_FRAMES: usize = 32_768;
 const SENT_BYTES: usize = 4 << 20;
 
@@ -27,26 +29,31 @@ pub(super) struct Pace {
     /// How many completions they held at the last look, and when that last changed.
     backlog: u64,
     last_change: u64,
-    /// For how many rounds there has been no backlog.
+    /// For how many rounds there has been no backlog, and since when.
     calm_rounds: u32,
+    calm_since: u64,
     last_arrival: u64,
 }
 
 impl Nic {
     pub(crate) fn needs_collecting(&self) -> bool {
-        self.sent.len() >= SENT_FRAMES || self.sent.size() >= SENT_BYTES
+        self.holds_sent(1)
     }
 
     pub(super) fn is_choked(&self) -> bool {
-        self.sent.len() >= 8 * SENT_FRAMES || self.sent.size() >= 8 * SENT_BYTES
+        self.holds_sent(8)
+    }
+
+    fn holds_sent(&self, times: usize) -> bool {
+        self.sent.len() >= times * SENT_FRAMES || self.sent.size() >= times * SENT_BYTES
     }
 
     pub(crate) fn wires_are_empty(&self) -> bool {
         self.devices.iter().all(|device| device.wire.is_empty())
     }
 
-    /// Whether the threads have had time to finish with every frame that they were given.
-    pub(crate) fn is_calm(&self) -> bool {
+    /// Whether the threads have consumed every frame that they were given, or will not.
+    fn is_calm(&self) -> bool {
         self.pace.calm_rounds >= 2
     }
 
@@ -61,6 +68,17 @@ impl Nic {
 }
 
 impl Machine {
+    /// Whether threads still run, and yet have had time to finish with every frame that they took.
+    pub(crate) fn threads_are_through(&self) -> bool {
+        let (running, since) = (self.scheduler.running(), self.nic.pace.calm_since);
+        let calm_for = self.now - since;
+        let began_since = |&thread| self.threads[thread].began >= since;
+        !running.is_empty()
+            && self.nic.is_calm()
+            && calm_for >= GRACE * running.len() as u64
+            && (calm_for > PATIENCE || running.iter().all(began_since))
+    }
+
     /// The NIC's part of a round. Returns whether it did anything.
     pub(crate) fn nic_round(&mut self) -> bool {
         let before = (
@@ -131,6 +149,9 @@ impl Machine {
         }
         let is_calm =
             awaited.is_empty() || self.now - pace.last_change.max(pace.last_arrival) > PATIENCE;
+        if pace.calm_rounds == 0 {
+            pace.calm_since = self.now;
+        }
         pace.calm_rounds = if is_calm {
             pace.calm_rounds.saturating_add(1)
         } else {
@@ -283,6 +304,10 @@ impl Machine {
 
     #[inline]
     fn put_on_wire(&mut self, frame: Frame<'_>) {
+        if self.nic.holds_sent(16) {
+            self.stats.drops.uncollected += 1;
+            return;
+        }
         self.stats.frames_out += 1;
         self.nic.sent.push(frame.bytes, frame.stamp, frame.device);
     }

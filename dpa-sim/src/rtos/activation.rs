@@ -30,6 +30,7 @@ impl Machine {
         let process = &mut self.processes[thread.process];
         self.stats.count_activation(thread.account, unit);
         (thread.state, thread.age, thread.taint) = (State::Running { unit }, 0, None);
+        thread.began = self.now;
 
         let view = &mut thread.view;
         process.memory.forget(view.stack_reached..view.stack.end);

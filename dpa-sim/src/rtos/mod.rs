@@ -2,6 +2,7 @@
 
 mod activation;
 mod call;
+mod copy;
 mod crash;
 mod image;
 mod process;

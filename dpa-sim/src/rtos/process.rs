@@ -1,4 +1,4 @@
-//! A device process: its life and death, and the host's copies to and from its heap.
+//! A device process: its life and death, and what it owns.
 
 use std::cell::OnceCell;
 use std::io::{PipeReader, PipeWriter, Write};
@@ -15,7 +15,7 @@ use crate::cpu::Code;
 use crate::finding;
 use crate::keys::Pd;
 use crate::machine::Machine;
-use crate::memory::{self, Memory, Owner, Unpublished};
+use crate::memory::{Memory, Owner};
 use crate::refusal::{Refusal, Result, require};
 use crate::report::{Report, Site};
 use crate::source::Source;
@@ -265,101 +265,5 @@ impl Machine {
     pub(crate) fn refuse(&mut self, code: finding::Code, message: String) -> Refusal {
         self.report(Report::new(code, &message));
         Refusal::new(message)
-    }
-
-    /// Checks that the host may copy to or from these bytes.
-    pub(crate) fn check_copy(&mut self, process: ProcessId, address: u64, len: usize) -> Result {
-        let Process { memory, crash, .. } = &self.processes[process];
-        if crash.is_some() {
-            let message = "no response from device: the host copies heap memory of a dead process";
-            Err(self.refuse(finding::Code::DeadProcessCopy, message.to_owned()))
-        } else if !memory::HEAP.contains(&address) || !memory.holds(address, len as u64) {
-            let place = memory.describe(address);
-            let message = format!(
-                "the host copies {len} bytes at {address:#x}, which is {place}; they must lie in one heap block"
-            );
-            Err(self.refuse(finding::Code::BadHandle, message))
-        } else {
-            Ok(())
-        }
-    }
-
-    pub(crate) fn copy_to_heap(
-        &mut self,
-        process: ProcessId,
-        address: u64,
-        bytes: &[u8],
-    ) -> Result {
-        self.check_copy(process, address, bytes.len())?;
-        let overwritten = self.processes[process]
-            .memory
-            .write(address, bytes)
-            .ok()
-            .flatten();
-        self.report_abandoned(process, overwritten, "overwrites");
-        Ok(())
-    }
-
-    pub(crate) fn copy_from_heap(
-        &mut self,
-        process: ProcessId,
-        address: u64,
-        out: &mut [u8],
-    ) -> Result {
-        self.check_copy(process, address, out.len())?;
-        let lost = usize::from(self.config.has(crate::Defect::ShortCopy));
-        let (out, _) = out.split_at_mut(out.len().saturating_sub(lost));
-        let observed = self.processes[process]
-            .memory
-            .read(address, out)
-            .unwrap_or_default();
-        self.report_abandoned(process, observed.unpublished, "reads the old value of");
-        Ok(())
-    }
-
-    pub(crate) fn fill_heap(
-        &mut self,
-        process: ProcessId,
-        address: u64,
-        len: usize,
-        byte: u8,
-    ) -> Result {
-        const CHUNK: usize = 4096;
-        self.check_copy(process, address, len)?;
-        if !self.processes[process]
-            .memory
-            .fill_untouched(address, len as u64, byte)
-        {
-            for done in (0..len).step_by(CHUNK) {
-                self.copy_to_heap(
-                    process,
-                    address + done as u64,
-                    &[byte; CHUNK][..CHUNK.min(len - done)],
-                )?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Reports a store that its thread left unpublished. One that is still running may yet fence.
-    fn report_abandoned(&mut self, process: ProcessId, store: Option<Unpublished>, verb: &str) {
-        let is_running = |thread| {
-            self.threads
-                .get(thread)
-                .is_some_and(|thread| thread.is_running())
-        };
-        if let Some(Unpublished { address, site }) =
-            store.filter(|store| !is_running(store.site.thread))
-        {
-            let place = self.processes[process].memory.describe(address);
-            let message = format!(
-                "the host {verb} {address:#x}, {place}, where a thread stored and did not publish"
-            );
-            self.report(
-                Report::new(finding::Code::UnpublishedStore, message)
-                    .process(process)
-                    .after(site),
-            );
-        }
     }
 }

@@ -123,7 +123,7 @@ impl Scheduler {
         self.running.is_empty()
     }
 
-    pub(super) fn running(&self) -> &VecDeque<ThreadId> {
+    pub(crate) fn running(&self) -> &VecDeque<ThreadId> {
         &self.running
     }
 

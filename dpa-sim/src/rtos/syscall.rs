@@ -148,6 +148,7 @@ impl Machine {
         let (target, _) = target.ok_or_else(|| {
             format!("names activation id {activation_id:#x}, which no thread of the process has")
         })?;
+        self.threads[target].is_activated_directly = true;
         if !self.wake(target) {
             let message = format!(
                 "{} is activated before it was made runnable",

@@ -81,7 +81,10 @@ pub(crate) struct Thread {
     pub(crate) hart: Hart,
     pub(crate) view: View,
     pub(super) taint: Option<Box<Taint>>,
-    /// Instructions retired in this activation.
+    /// Whether another thread has ever activated it, so that it needs no CQ to wake.
+    pub(crate) is_activated_directly: bool,
+    /// When this activation began, and how many instructions it has retired.
+    pub(crate) began: u64,
     pub(super) age: u64,
     area: u64,
     metadata: u64,
@@ -155,6 +158,8 @@ impl Machine {
             hart: Hart::default(),
             view,
             taint: None,
+            is_activated_directly: false,
+            began: 0,
             age: 0,
             area,
             metadata,

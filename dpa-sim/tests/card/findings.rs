@@ -21,17 +21,29 @@ const MANY_FRAMES: Script = |host, _, _| frames(host, 300);
 
 /// Starts the handler and lets it run for a while.
 fn begin(host: &Host) {
-    host.simulator.offer(0, &numbered(0, 64), Duration::ZERO).unwrap();
+    host.simulator
+        .offer(0, &numbered(0, 64), Duration::ZERO)
+        .unwrap();
     host.wait(1000);
 }
 
 fn outcome(config: Config, program: &'static CStr, script: Script, faulty: bool) -> Vec<Finding> {
     let host = Host::new(config);
-    let rig = Rig::start(&host, program, Options { faulty, ..Options::default() });
+    let rig = Rig::start(
+        &host,
+        program,
+        Options {
+            faulty,
+            ..Options::default()
+        },
+    );
     script(&host, &rig, faulty);
     host.wait(200_000);
     let findings = host.simulator.findings();
-    assert_eq!(host.status() != 0, findings.iter().any(|finding| finding.fatal));
+    assert_eq!(
+        host.status() != 0,
+        findings.iter().any(|finding| finding.fatal)
+    );
     findings
 }
 
@@ -44,9 +56,17 @@ fn impatient(seed: u64) -> Config {
 #[track_caller]
 fn check(config: fn(u64) -> Config, code: Code, program: &'static CStr, script: Script) {
     let findings = outcome(config(0), program, script, true);
-    assert_eq!(findings.first().map(|finding| finding.code), Some(code), "{findings:#?}");
+    assert_eq!(
+        findings.first().map(|finding| finding.code),
+        Some(code),
+        "{findings:#?}"
+    );
     for seed in 0..4 {
-        assert_eq!(outcome(config(seed), program, script, false), [], "the mended twin, with seed {seed}");
+        assert_eq!(
+            outcome(config(seed), program, script, false),
+            [],
+            "the mended twin, with seed {seed}"
+        );
     }
 }
 
@@ -203,7 +223,10 @@ twins! {
 fn assert_send_completion(host: &Host, rig: &Rig, syndrome: Option<u64>) {
     frames(host, 1);
     let expected = syndrome.map_or([0, 0], |syndrome| [13, syndrome]);
-    assert_eq!([host.read(rig.results), host.read(rig.results + 8)], expected.map(Some));
+    assert_eq!(
+        [host.read(rig.results), host.read(rig.results + 8)],
+        expected.map(Some)
+    );
 }
 
 #[test]
@@ -221,20 +244,61 @@ fn copy_from_a_dead_process() {
 #[test]
 #[ignore = "needs clang and lld"]
 fn a_finding_names_the_thread_the_allocation_and_the_lines() {
-    let [finding] = &outcome(Config::default(), c"past_allocation", ONE_FRAME, true)[..] else { panic!() };
+    let [finding] = &outcome(Config::default(), c"past_allocation", ONE_FRAME, true)[..] else {
+        panic!()
+    };
     let source = include_str!("programs/faulty.c");
-    let line_of = |text| source.lines().position(|line| line.contains(text)).map(|index| index as u32 + 1);
-    let places: Vec<_> = finding.backtrace.iter().map(|place| (place.function.as_deref(), place.line)).collect();
-    assert_eq!(places, [(Some("poke"), line_of("The overrun")), (Some("past_allocation"), line_of("FAULTY ? 32 : 31);"))]);
-    assert_eq!(finding.thread.as_deref(), Some("thread 1 (past_allocation)"));
-    assert!(finding.message.contains("0 bytes past the end of the heap block of 256 bytes"), "{finding}");
+    let line_of = |text| {
+        source
+            .lines()
+            .position(|line| line.contains(text))
+            .map(|index| index as u32 + 1)
+    };
+    let places: Vec<_> = finding
+        .backtrace
+        .iter()
+        .map(|place| (place.function.as_deref(), place.line))
+        .collect();
+    assert_eq!(
+        places,
+        [
+            (Some("poke"), line_of("The overrun")),
+            (Some("past_allocation"), line_of("FAULTY ? 32 : 31);"))
+        ]
+    );
+    assert_eq!(
+        finding.thread.as_deref(),
+        Some("thread 1 (past_allocation)")
+    );
+    assert!(
+        finding
+            .message
+            .contains("0 bytes past the end of the heap block of 256 bytes"),
+        "{finding}"
+    );
 }
+
+/// The first has a test above. The others need queue pairs, and are tested with them.
+const TESTED_APART: [Code; 4] = [
+    Code::DeadProcessCopy,
+    Code::QpNotReady,
+    Code::StaleSendCounter,
+    Code::RemoteAccess,
+];
 
 #[test]
 fn every_code_is_tested_and_explained() {
-    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/findings.md")).unwrap();
+    let manual =
+        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/findings.md"))
+            .unwrap();
     for &code in Code::ALL {
-        assert!(TESTED.contains(&code) || code == Code::DeadProcessCopy, "{code} has no test");
-        assert!(manual.contains(&format!("`{code}`")), "{code} is not in the manual");
+        assert!(
+            TESTED.contains(&code) || TESTED_APART.contains(&code),
+            "{code} has no test"
+        );
+        assert!(
+            manual.contains(&format!("`{code}`")),
+            "{code} is not in the manual"
+        );
     }
 }

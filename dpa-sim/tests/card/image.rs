@@ -17,9 +17,28 @@ pub(crate) fn image() -> &'static [u8] {
         let elf = directory.path().join("programs.elf");
         let status = Command::new(clang())
             .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/card/programs"))
-            .args(["--target=riscv64", "-march=rv64imac_zbb_zbs", "-mcmodel=medany", "-O2", "-g"])
-            .args(["-Wall", "-Werror", "-ffreestanding", "-fno-strict-aliasing", "-nostdlib", "-fuse-ld=lld"])
-            .args(["-Wl,-T,image.ld", "support.c", "correct.c", "faulty.c", "-o"])
+            .args([
+                "--target=riscv64",
+                "-march=rv64imac_zbb_zbs",
+                "-mcmodel=medany",
+                "-O2",
+                "-g",
+            ])
+            .args([
+                "-Wall",
+                "-Werror",
+                "-ffreestanding",
+                "-fno-strict-aliasing",
+                "-nostdlib",
+                "-fuse-ld=lld",
+            ])
+            .args([
+                "-Wl,-T,image.ld",
+                "support.c",
+                "correct.c",
+                "faulty.c",
+                "-o",
+            ])
             .arg(&elf)
             .status();
         assert!(status.expect("clang is needed").success());

@@ -3,6 +3,7 @@
 //! None of the SDK's runtime or host library takes part.
 
 mod findings;
+mod harshness;
 mod image;
 mod library;
 mod packets;
@@ -19,7 +20,11 @@ fn seeded(seed: u64) -> dpa_sim::Config {
 /// A frame of `len` bytes that carries its number, and is no IP packet.
 fn numbered(number: u32, len: usize) -> Vec<u8> {
     let header = [2, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 2, 0x88, 0xb5];
-    header.into_iter().chain(number.to_be_bytes().into_iter().cycle()).take(len).collect()
+    header
+        .into_iter()
+        .chain(number.to_be_bytes().into_iter().cycle())
+        .take(len)
+        .collect()
 }
 
 fn reflected(mut frame: Vec<u8>) -> Vec<u8> {

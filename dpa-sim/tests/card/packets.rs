@@ -15,7 +15,10 @@ const UDP: &str = "02000000000102000000000208004500002f000100004011f6b9c0000201c
 const RAW_SUM: u16 = 0x7bcf;
 
 fn udp() -> Vec<u8> {
-    (0..UDP.len()).step_by(2).map(|at| u8::from_str_radix(&UDP[at..at + 2], 16).unwrap()).collect()
+    (0..UDP.len())
+        .step_by(2)
+        .map(|at| u8::from_str_radix(&UDP[at..at + 2], 16).unwrap())
+        .collect()
 }
 
 fn tagged(mut frame: Vec<u8>, tci: u16) -> Vec<u8> {
@@ -39,7 +42,14 @@ fn assert_reflects(host: &Host, device: usize, count: u32) {
 fn the_sample_gets_no_finding_with_any_seed() {
     for seed in 0..60 {
         let host = Host::new(seeded(seed));
-        Rig::start(&host, c"sample", Options { log_depth: [7, 2, 4][seed as usize % 3], ..Options::default() });
+        Rig::start(
+            &host,
+            c"sample",
+            Options {
+                log_depth: [7, 2, 4][seed as usize % 3],
+                ..Options::default()
+            },
+        );
         assert_reflects(&host, 0, if seed < 2 { 70_000 } else { 600 });
     }
 }
@@ -56,7 +66,10 @@ fn a_seed_repeats_exactly_and_seeds_differ() {
     assert_eq!(stats(5), stats(5));
     assert_ne!(stats(5), stats(6));
     let gentle = stats(0).total;
-    assert_eq!((gentle.activations, gentle.doorbells, gentle.fences), (20, 640, 3 * 640 + 20));
+    assert_eq!(
+        (gentle.activations, gentle.doorbells, gentle.fences),
+        (20, 640, 3 * 640 + 20)
+    );
 }
 
 #[test]
@@ -66,7 +79,10 @@ fn a_polling_handler_drains_the_wire_and_still_serves_calls() {
         let host = Host::new(seeded(seed));
         Rig::start(&host, c"poller", Options::default());
         assert_reflects(&host, 0, 5000);
-        assert_eq!(host.simulator.run(Duration::from_millis(1)), Progress::Drained);
+        assert_eq!(
+            host.simulator.run(Duration::from_millis(1)),
+            Progress::Drained
+        );
         assert_eq!(host.call(c"add", [1, 2]), Ok(3));
     }
 }
@@ -76,10 +92,19 @@ fn a_polling_handler_drains_the_wire_and_still_serves_calls() {
 fn buffers_may_be_in_host_memory() {
     for seed in 0..8 {
         let host = Host::new(seeded(seed));
-        let options = Options { log_depth: 3, buffers_on_host: true, sends_wake: true, ..Options::default() };
+        let options = Options {
+            log_depth: 3,
+            buffers_on_host: true,
+            sends_wake: true,
+            ..Options::default()
+        };
         Rig::start(&host, c"reflect_on_host", options);
         let frames = || (0..500).map(|number| numbered(number, 100));
-        assert!(host.exchange(0, frames()).into_iter().eq(frames().map(reflected)));
+        assert!(
+            host.exchange(0, frames())
+                .into_iter()
+                .eq(frames().map(reflected))
+        );
         host.assert_no_findings();
     }
 }
@@ -90,7 +115,9 @@ fn a_sent_frame_has_the_timestamp_of_the_one_it_came_from() {
     let host = Host::new(Config::default());
     Rig::start(&host, c"sample", Options::default());
     let stamps = [5, 3, 1_700_000_000].map(Duration::from_secs);
-    stamps.iter().for_each(|&stamp| host.simulator.offer(0, &udp(), stamp).unwrap());
+    stamps
+        .iter()
+        .for_each(|&stamp| host.simulator.offer(0, &udp(), stamp).unwrap());
     let mut sent = Vec::new();
     host.simulator.settle(|frame| sent.push(frame.timestamp));
     assert_eq!(sent, stamps);
@@ -102,18 +129,40 @@ fn drops_are_counted_by_cause() {
     let mut config = Config::default();
     (config.lossy, config.max_frame) = (true, 4000);
     let host = Host::new(config);
-    let rig = Rig::new(&host, c"sample", Options { log_depth: 3, ..Options::default() });
+    let rig = Rig::new(
+        &host,
+        c"sample",
+        Options {
+            log_depth: 3,
+            ..Options::default()
+        },
+    );
     rig.run(&host);
     host.exchange(0, [udp()]);
     rig.receive(&host, 0, &[], None);
-    assert!(host.exchange(0, [udp(), numbered(0, 2049), numbered(0, 4001)]).is_empty());
-    assert_eq!(host.read(rig.results), Some(0x01), "the syndrome of a frame longer than its buffer");
+    assert!(
+        host.exchange(0, [udp(), numbered(0, 2049), numbered(0, 4001)])
+            .is_empty()
+    );
+    assert_eq!(
+        host.read(rig.results),
+        Some(0x01),
+        "the syndrome of a frame longer than its buffer"
+    );
     rig.send_to(&host, VPORT_WIRE);
     assert_eq!(host.exchange(0, traffic(32)).len(), 8);
 
     let stats = host.simulator.stats();
     let drops = stats.drops;
-    assert_eq!((drops.no_rule, drops.no_fdb_rule, drops.oversize, drops.no_buffer), (1, 1, 2, 24));
+    assert_eq!(
+        (
+            drops.no_rule,
+            drops.no_fdb_rule,
+            drops.oversize,
+            drops.no_buffer
+        ),
+        (1, 1, 2, 24)
+    );
     assert_eq!(stats.frames_in, stats.frames_out + drops.total());
     host.assert_no_findings();
 }
@@ -124,8 +173,17 @@ fn the_host_side_needs_no_fdb_and_loops_back_when_open_twice() {
     let mut config = Config::default();
     config.side = Side::Host;
     let host = Host::new(config);
-    assert!(c!(host, mlx5dv_dr_domain_create(host.context, MLX5DV_DR_DOMAIN_TYPE_FDB)).is_null());
-    assert_eq!(std::io::Error::last_os_error().raw_os_error(), Some(libc::EOPNOTSUPP));
+    assert!(
+        c!(
+            host,
+            mlx5dv_dr_domain_create(host.context, MLX5DV_DR_DOMAIN_TYPE_FDB)
+        )
+        .is_null()
+    );
+    assert_eq!(
+        std::io::Error::last_os_error().raw_os_error(),
+        Some(libc::EOPNOTSUPP)
+    );
     let rig = Rig::new(&host, c"sample", Options::default());
     rig.run(&host);
     rig.receive(&host, 0, &[], None);
@@ -134,7 +192,11 @@ fn the_host_side_needs_no_fdb_and_loops_back_when_open_twice() {
     frame[6..12].copy_from_slice(&host.simulator.mac(0));
     assert_eq!(host.exchange(0, [&frame]), [reflected(frame.clone())]);
     host.open_device(0);
-    assert_eq!(host.exchange(0, [&frame]), [frame], "it was reflected twice");
+    assert_eq!(
+        host.exchange(0, [&frame]),
+        [frame],
+        "it was reflected twice"
+    );
 }
 
 #[test]
@@ -149,12 +211,24 @@ fn queues_may_be_on_another_device() {
         let uar = create!(host, flexio_uar_extend(own, other), flexio_uar_destroy);
         let elsewhere = Some((other, c!(host, flexio_uar_get_id(uar))));
         let parameter = c!(host, flexio_uar_get_extended_id(uar)).into();
-        Rig::start(&host, program, Options { elsewhere, parameter, ..Options::default() });
+        Rig::start(
+            &host,
+            program,
+            Options {
+                elsewhere,
+                parameter,
+                ..Options::default()
+            },
+        );
         if is_correct {
             assert_reflects(&host, 1, 300);
         } else {
             host.exchange(1, [udp()]);
-            assert!(host.simulator.findings()[0].message.contains("which is on device 1"));
+            assert!(
+                host.simulator.findings()[0]
+                    .message
+                    .contains("which is on device 1")
+            );
         }
     }
 }
@@ -163,10 +237,24 @@ fn queues_may_be_on_another_device() {
 #[ignore = "needs clang and lld"]
 fn offloads_gather_and_inline_headers() {
     let host = Host::new(Config::default());
-    Rig::start(&host, c"send_every_way", Options { log_depth: 3, ..Options::default() });
+    Rig::start(
+        &host,
+        c"send_every_way",
+        Options {
+            log_depth: 3,
+            ..Options::default()
+        },
+    );
     let mut spoilt = udp();
     (spoilt[24], spoilt[41]) = (0x55, 0x55);
-    let expected = [udp(), tagged(spoilt.clone(), 5), spoilt.clone(), spoilt[..14].to_vec(), spoilt[..15].to_vec(), spoilt.clone()];
+    let expected = [
+        udp(),
+        tagged(spoilt.clone(), 5),
+        spoilt.clone(),
+        spoilt[..14].to_vec(),
+        spoilt[..15].to_vec(),
+        spoilt.clone(),
+    ];
     assert_eq!(host.exchange(0, [spoilt]), expected);
     host.assert_no_findings();
 }
@@ -175,7 +263,14 @@ fn offloads_gather_and_inline_headers() {
 #[ignore = "needs clang and lld"]
 fn a_cqe_describes_its_frame() {
     let host = Host::new(Config::default());
-    let rig = Rig::start(&host, c"send_completions", Options { strips_vlan: true, ..Options::default() });
+    let rig = Rig::start(
+        &host,
+        c"send_completions",
+        Options {
+            strips_vlan: true,
+            ..Options::default()
+        },
+    );
     rig.receive(&host, 0, &[(18, &[0x80], &[0x80])], Some(0xab_cdef));
     let mut spoilt = udp();
     spoilt[50] ^= 1;
@@ -183,7 +278,10 @@ fn a_cqe_describes_its_frame() {
     host.assert_no_findings();
 
     // Checksum verdicts, header types and tag; byte count; flow tag, WQE counter; opcode and owner.
-    let fields: Vec<_> = sent.iter().map(|cqe| [&cqe[28..32], &cqe[47..48], &cqe[57..62], &cqe[63..64]].concat()).collect();
+    let fields: Vec<_> = sent
+        .iter()
+        .map(|cqe| [&cqe[28..32], &cqe[47..48], &cqe[57..62], &cqe[63..64]].concat())
+        .collect();
     let expected = [
         [7, 0x28, 0, 0, 61, 0, 0, 0, 0, 0, 0x20],
         [7, 0x29, 0x20, 5, 61, 0xab, 0xcd, 0xef, 0, 1, 0x20],
@@ -201,7 +299,12 @@ fn a_cqe_describes_its_frame() {
 fn minis_stand_for_most_completions_in_every_format() {
     for format in 0..5 {
         let host = Host::new(seeded(u64::from(format % 2)));
-        let options = Options { log_depth: 5, mini_format: Some(format), parameter: 1, ..Options::default() };
+        let options = Options {
+            log_depth: 5,
+            mini_format: Some(format),
+            parameter: 1,
+            ..Options::default()
+        };
         let rig = Rig::start(&host, c"send_completions", options);
         rig.receive(&host, 0, &[], Some(0x12_3456));
         // Ethernet padding gives the frames different lengths, and enough to wrap the validity count.
@@ -210,13 +313,21 @@ fn minis_stand_for_most_completions_in_every_format() {
         host.assert_no_findings();
 
         let [high, low] = RAW_SUM.to_be_bytes();
-        let start = [[0; 5], [high, low, 0, 0, 0], [0x34, 0x56, 0, 0, 0x12], [high, low, 0, 0, 0], [0x28, 0, 0, 0, 0]];
+        let start = [
+            [0; 5],
+            [high, low, 0, 0, 0],
+            [0x34, 0x56, 0, 0, 0x12],
+            [high, low, 0, 0, 0],
+            [0x28, 0, 0, 0, 0],
+        ];
         let mut seen = Vec::new();
         for entry in &entries {
             assert_eq!(entry[62], (seen.len() >> 5) as u8);
             if entry[63] & 0xc == 0xc {
                 let minis = entry[..56].chunks(8).take(usize::from(entry[63] >> 4) + 1);
-                minis.inspect(|mini| assert_eq!(mini[..5], start[format as usize])).for_each(|mini| seen.push(mini[7].into()));
+                minis
+                    .inspect(|mini| assert_eq!(mini[..5], start[format as usize]))
+                    .for_each(|mini| seen.push(mini[7].into()));
             } else {
                 assert_eq!(entry[60..62], (seen.len() as u16).to_be_bytes());
                 seen.push(usize::from(entry[47]));
@@ -233,7 +344,13 @@ fn rules_go_by_priority_and_mask() {
     let host = Host::new(Config::default());
     let rigs = [(); 4].map(|()| Rig::new(&host, c"count_activations", Options::default()));
     rigs.iter().for_each(|rig| rig.run(&host));
-    let by_port = |value: &'static [u8]| [(16, &[0xff][..], &[17][..]), (18, &[0x1e], &[4 << 1]), (30, &[0, 1], value)];
+    let by_port = |value: &'static [u8]| {
+        [
+            (16, &[0xff][..], &[17][..]),
+            (18, &[0x1e], &[4 << 1]),
+            (30, &[0, 1], value),
+        ]
+    };
     let domain = rigs[0].receive(&host, 1, &by_port(&[0, 1]), Some(9));
     rigs[1].receive(&host, 1, &by_port(&[0, 0]), None);
     rigs[2].receive(&host, 2, &[], None);
@@ -246,8 +363,26 @@ fn rules_go_by_priority_and_mask() {
         frame
     };
     let later_fragment = with(20, &[0, 1]);
-    host.exchange(0, [udp(), tagged(udp(), 1), udp(), with(37, &[8]), later_fragment, vec![0xff; 60], vec![], vec![1]]);
-    let delivered: Vec<_> = host.simulator.stats().threads.iter().map(|thread| thread.work.frames_delivered).collect();
+    host.exchange(
+        0,
+        [
+            udp(),
+            tagged(udp(), 1),
+            udp(),
+            with(37, &[8]),
+            later_fragment,
+            vec![0xff; 60],
+            vec![],
+            vec![1],
+        ],
+    );
+    let delivered: Vec<_> = host
+        .simulator
+        .stats()
+        .threads
+        .iter()
+        .map(|thread| thread.work.frames_delivered)
+        .collect();
     assert_eq!(delivered, [3, 2, 3, 0]);
 
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -260,7 +395,10 @@ fn rules_go_by_priority_and_mask() {
     }
     let dump = std::fs::read_to_string(file).unwrap();
     assert_eq!(dump.lines().count(), 4);
-    assert!(dump.contains("rule,ip_protocol=0x11 ip_version=0x4 udp_dport=0x1,tag 0x9,RQ 0x"), "{dump}");
+    assert!(
+        dump.contains("rule,ip_protocol=0x11 ip_version=0x4 udp_dport=0x1,tag 0x9,RQ 0x"),
+        "{dump}"
+    );
 }
 
 #[test]
@@ -270,8 +408,14 @@ fn moderation_holds_events_back_by_count_and_by_time() {
     config.burst = 1;
     let host = Host::new(config);
     let rig = Rig::start(&host, c"count_activations", Options::default());
-    assert_eq!(c!(host, flexio_cq_modify_moderation(rig.rx_cq, 10, 4096, 1)), -1);
-    assert_eq!(c!(host, flexio_cq_modify_moderation(rig.rx_cq, 10, 4000, 1)), 0);
+    assert_eq!(
+        c!(host, flexio_cq_modify_moderation(rig.rx_cq, 10, 4096, 1)),
+        -1
+    );
+    assert_eq!(
+        c!(host, flexio_cq_modify_moderation(rig.rx_cq, 10, 4000, 1)),
+        0
+    );
     host.exchange(0, traffic(100));
     assert_eq!(host.read(rig.results), Some(10));
 

@@ -51,7 +51,7 @@ type Undo = Box<dyn FnOnce(&Host) -> i32>;
 /// A process with the test programs. Dropping it tears all down, and checks that nothing is left.
 pub(crate) struct Host {
     pub(crate) simulator: Simulator,
-    pub(crate) api: Api,
+    pub(crate) api: &'static Api,
     pub(crate) context: *mut ibv_context,
     pub(crate) app: *mut flexio_app,
     pub(crate) process: *mut flexio_process,
@@ -83,7 +83,15 @@ impl Host {
     pub(crate) fn open(config: Config) -> Self {
         let simulator = Simulator::new(config).unwrap();
         let (api, keys, undo) = (simulator.api(), RefCell::default(), RefCell::default());
-        let mut host = Self { simulator, api, context: null_mut(), app: null_mut(), process: null_mut(), keys, undo };
+        let mut host = Self {
+            simulator,
+            api,
+            context: null_mut(),
+            app: null_mut(),
+            process: null_mut(),
+            keys,
+            undo,
+        };
         host.context = host.open_device(0);
         host
     }
@@ -91,9 +99,17 @@ impl Host {
     pub(crate) fn new(config: Config) -> Self {
         let mut host = Self::open(config);
         assert_eq!(c!(host, flexio_version_set(FLEXIO_CURRENT_VERSION)), 0);
-        host.app = create!(host, flexio_app_create(&mut app_attr(image())), flexio_app_destroy);
+        host.app = create!(
+            host,
+            flexio_app_create(&mut app_attr(image())),
+            flexio_app_destroy
+        );
         host.register(c"flexio_hw_rpc", host.api.flexio_hw_rpc.unwrap() as *mut _);
-        host.process = create!(host, flexio_process_create(host.context, host.app, null_mut()), flexio_process_destroy);
+        host.process = create!(
+            host,
+            flexio_process_create(host.context, host.app, null_mut()),
+            flexio_process_destroy
+        );
         host
     }
 
@@ -103,8 +119,14 @@ impl Host {
         // SAFETY: the list has that many entries.
         let devices = unsafe { std::slice::from_raw_parts(list, count as usize) };
         // SAFETY: a listed device has a name.
-        let name = |device| unsafe { CStr::from_ptr((self.api.ibv_get_device_name)(device)) }.to_str().unwrap();
-        let device = devices.iter().find(|&&device| name(device) == self.simulator.device_names()[index]);
+        let name = |device| {
+            unsafe { CStr::from_ptr((self.api.ibv_get_device_name)(device)) }
+                .to_str()
+                .unwrap()
+        };
+        let device = devices
+            .iter()
+            .find(|&&device| name(device) == self.simulator.device_names()[index]);
         let context = open!(self, ibv_open_device(*device.unwrap()), ibv_close_device);
         c!(self, ibv_free_device_list(list));
         context
@@ -115,7 +137,17 @@ impl Host {
     }
 
     fn register(&self, name: &CStr, key: *mut flexio_func_t) {
-        let status = c!(self, flexio_func_pup_register(self.app, name.as_ptr(), c"unpack".as_ptr(), key, 16, Some(pack)));
+        let status = c!(
+            self,
+            flexio_func_pup_register(
+                self.app,
+                name.as_ptr(),
+                c"unpack".as_ptr(),
+                key,
+                16,
+                Some(pack)
+            )
+        );
         assert_eq!(status, 0, "{:?}", self.simulator.messages());
     }
 
@@ -129,7 +161,10 @@ impl Host {
     pub(crate) fn call(&self, name: &'static CStr, arguments: [u64; 2]) -> Result<u64, i32> {
         let mut result = 0;
         ARGUMENTS.set(arguments);
-        match c!(self, flexio_process_call(self.process, self.key(name), &raw mut result)) {
+        match c!(
+            self,
+            flexio_process_call(self.process, self.key(name), &raw mut result)
+        ) {
             0 => Ok(result),
             status => Err(status),
         }
@@ -137,13 +172,25 @@ impl Host {
 
     pub(crate) fn allocate(&self, size: u64) -> u64 {
         let mut address = 0;
-        assert_eq!(c!(self, flexio_buf_dev_alloc(self.process, size as usize, &mut address)), 0);
+        assert_eq!(
+            c!(
+                self,
+                flexio_buf_dev_alloc(self.process, size as usize, &mut address)
+            ),
+            0
+        );
         self.defer(move |host| c!(host, flexio_buf_dev_free(host.process, address)));
         address
     }
 
     pub(crate) fn write(&self, address: u64, bytes: &[u8]) {
-        assert_eq!(c!(self, flexio_host2dev_memcpy(self.process, bytes.as_ptr().cast(), bytes.len(), address)), 0);
+        assert_eq!(
+            c!(
+                self,
+                flexio_host2dev_memcpy(self.process, bytes.as_ptr().cast(), bytes.len(), address)
+            ),
+            0
+        );
     }
 
     pub(crate) fn upload(&self, bytes: &[u8]) -> u64 {
@@ -153,15 +200,37 @@ impl Host {
     }
 
     pub(crate) fn read(&self, address: u64) -> Option<u64> {
-        let mut word = 0_u64;
-        let mut from = flexio_mem { mem_type: FLEXIO_MEMTYPE_DPA, daddr: address };
-        let mut to = flexio_mem { mem_type: FLEXIO_MEMTYPE_HOST, daddr: &raw mut word as u64 };
-        (c!(self, flexio_memcpy(self.process, &mut from, &mut to, 8)) == 0).then_some(word)
+        self.read_words(address).map(|[word]| word)
     }
 
-    pub(crate) fn handler(&self, name: &'static CStr, affinity: flexio_affinity) -> *mut flexio_event_handler {
-        let mut attr = flexio_event_handler_attr { host_stub_func: self.key(name), affinity, ..Default::default() };
-        create!(self, flexio_event_handler_create(self.process, &mut attr), flexio_event_handler_destroy)
+    pub(crate) fn read_words<const N: usize>(&self, address: u64) -> Option<[u64; N]> {
+        let mut words = [0; N];
+        let mut from = flexio_mem {
+            mem_type: FLEXIO_MEMTYPE_DPA,
+            daddr: address,
+        };
+        let mut to = flexio_mem {
+            mem_type: FLEXIO_MEMTYPE_HOST,
+            daddr: &raw mut words as u64,
+        };
+        (c!(self, flexio_memcpy(self.process, &mut from, &mut to, 8 * N)) == 0).then_some(words)
+    }
+
+    pub(crate) fn handler(
+        &self,
+        name: &'static CStr,
+        affinity: flexio_affinity,
+    ) -> *mut flexio_event_handler {
+        let mut attr = flexio_event_handler_attr {
+            host_stub_func: self.key(name),
+            affinity,
+            ..Default::default()
+        };
+        create!(
+            self,
+            flexio_event_handler_create(self.process, &mut attr),
+            flexio_event_handler_destroy
+        )
     }
 
     pub(crate) fn wait(&self, microseconds: u64) -> i32 {
@@ -177,34 +246,65 @@ impl Host {
         let mut memory = vec![0_u8; size as usize + 64];
         let address = (memory.as_mut_ptr() as u64).next_multiple_of(64);
         self.defer(move |_| i32::from(memory.is_empty()));
-        let region = open!(self, ibv_reg_mr(pd, address as *mut _, size as usize, IBV_ACCESS_LOCAL_WRITE), ibv_dereg_mr);
+        let region = open!(
+            self,
+            ibv_reg_mr(pd, address as *mut _, size as usize, IBV_ACCESS_LOCAL_WRITE),
+            ibv_dereg_mr
+        );
         // SAFETY: the region is live.
         (unsafe { (*region).lkey }.into(), address)
     }
 
     fn heap_buffer(&self, pd: *mut ibv_pd, size: u64) -> (u64, u64) {
-        let mut attr = flexio_mkey_attr { pd, daddr: self.allocate(size), len: size as usize, access: IBV_ACCESS_LOCAL_WRITE };
-        let key = create!(self, flexio_device_mkey_create(self.process, &mut attr), flexio_device_mkey_destroy);
+        let mut attr = flexio_mkey_attr {
+            pd,
+            daddr: self.allocate(size),
+            len: size as usize,
+            access: IBV_ACCESS_LOCAL_WRITE,
+        };
+        let key = create!(
+            self,
+            flexio_device_mkey_create(self.process, &mut attr),
+            flexio_device_mkey_destroy
+        );
         (c!(self, flexio_mkey_get_id(key)).into(), attr.daddr)
     }
 
     /// Frames in, frames out.
-    pub(crate) fn exchange<F: AsRef<[u8]>>(&self, device: usize, frames: impl IntoIterator<Item = F>) -> Vec<Vec<u8>> {
+    pub(crate) fn exchange<F: AsRef<[u8]>>(
+        &self,
+        device: usize,
+        frames: impl IntoIterator<Item = F>,
+    ) -> Vec<Vec<u8>> {
         let mut sent = Vec::new();
         for (index, frame) in frames.into_iter().enumerate() {
-            while self.simulator.offer(device, frame.as_ref(), Duration::from_micros(index as u64)).is_err() {
-                if self.simulator.settle(|frame| sent.push(frame.bytes.to_vec())) == Progress::Died {
+            while self
+                .simulator
+                .offer(device, frame.as_ref(), Duration::from_micros(index as u64))
+                .is_err()
+            {
+                if self
+                    .simulator
+                    .settle(|frame| sent.push(frame.bytes.to_vec()))
+                    == Progress::Died
+                {
                     return sent;
                 }
             }
         }
-        self.simulator.settle(|frame| sent.push(frame.bytes.to_vec()));
+        self.simulator
+            .settle(|frame| sent.push(frame.bytes.to_vec()));
         sent
     }
 
     #[track_caller]
     pub(crate) fn assert_no_findings(&self) {
-        let findings: Vec<_> = self.simulator.findings().iter().map(ToString::to_string).collect();
+        let findings: Vec<_> = self
+            .simulator
+            .findings()
+            .iter()
+            .map(ToString::to_string)
+            .collect();
         assert!(findings.is_empty(), "{}", findings.join("\n"));
     }
 }
@@ -215,7 +315,11 @@ impl Drop for Host {
             for undo in self.undo.take().into_iter().rev() {
                 assert_eq!(undo(self), 0, "{:?}", self.simulator.messages());
             }
-            assert!(self.simulator.live().is_empty(), "{:?}", self.simulator.live());
+            assert!(
+                self.simulator.live().is_empty(),
+                "{:?}",
+                self.simulator.live()
+            );
         }
     }
 }
@@ -268,16 +372,36 @@ impl Rig {
         let (process, depth) = (host.process, 1_u64 << log_depth);
         let own_pd = c!(host, flexio_process_get_pd(process));
         let (context, uar_id, pd) = match options.elsewhere {
-            Some((context, uar_id)) => (context, uar_id, open!(host, ibv_alloc_pd(context), ibv_dealloc_pd)),
-            None => (host.context, c!(host, flexio_uar_get_id((host.api.flexio_process_get_uar)(process))), own_pd),
+            Some((context, uar_id)) => (
+                context,
+                uar_id,
+                open!(host, ibv_alloc_pd(context), ibv_dealloc_pd),
+            ),
+            None => (
+                host.context,
+                c!(
+                    host,
+                    flexio_uar_get_id((host.api.flexio_process_get_uar)(process))
+                ),
+                own_pd,
+            ),
         };
         let handler = host.handler(program, flexio_affinity::default());
-        let heap = |daddr| flexio_qmem { daddr, ..Default::default() };
+        let heap = |daddr| flexio_qmem {
+            daddr,
+            ..Default::default()
+        };
         let cq = |wakes: bool, format: Option<u32>| {
-            let empty: [u8; 64] = std::array::from_fn(|at| [0xff, 0xf1].get(at.wrapping_sub(62)).copied().unwrap_or(0));
+            let empty: [u8; 64] = std::array::from_fn(|at| {
+                [0xff, 0xf1].get(at.wrapping_sub(62)).copied().unwrap_or(0)
+            });
             let attr = flexio_cq_attr {
                 log_cq_depth: log_depth,
-                element_type: if wakes { FLEXIO_CQ_ELEMENT_TYPE_DPA_THREAD } else { FLEXIO_CQ_ELEMENT_TYPE_NON_DPA_CQ },
+                element_type: if wakes {
+                    FLEXIO_CQ_ELEMENT_TYPE_DPA_THREAD
+                } else {
+                    FLEXIO_CQ_ELEMENT_TYPE_NON_DPA_CQ
+                },
                 thread: c!(host, flexio_event_handler_get_thread(handler)),
                 uar_id,
                 cqe_comp_type: format.map_or(FLEXIO_CQE_COMP_NONE, |_| FLEXIO_CQE_COMP_ENABLE),
@@ -286,39 +410,118 @@ impl Rig {
                 cq_dbr_daddr: host.upload(&[0; 8]),
                 ..Default::default()
             };
-            let cq = create!(host, flexio_cq_create(process, context, &attr), flexio_cq_destroy);
-            (cq, [c!(host, flexio_cq_get_cq_num(cq)).into(), attr.cq_ring_qmem.daddr, attr.cq_dbr_daddr, 0])
+            let cq = create!(
+                host,
+                flexio_cq_create(process, context, &attr),
+                flexio_cq_destroy
+            );
+            (
+                cq,
+                [
+                    c!(host, flexio_cq_get_cq_num(cq)).into(),
+                    attr.cq_ring_qmem.daddr,
+                    attr.cq_dbr_daddr,
+                    0,
+                ],
+            )
         };
         let ((rx_cq, rx), (_, tx)) = (cq(true, options.mini_format), cq(options.sends_wake, None));
 
         let (tx_key, tx_buffers) = host.heap_buffer(pd, depth * BUFFER);
         let sq_ring = host.allocate(depth * 64);
-        let sq_or_rq = flexio_wq_sq_attr { allow_multi_pkt_send_wqe: 1, ..Default::default() }.into();
-        let attr = flexio_wq_attr { log_wq_depth: log_depth, uar_id, pd, sq_or_rq, wq_ring_qmem: heap(sq_ring), ..Default::default() };
-        let sq = create!(host, flexio_sq_create(process, context, tx[0] as u32, &attr), flexio_sq_destroy);
+        let sq_or_rq = flexio_wq_sq_attr {
+            allow_multi_pkt_send_wqe: 1,
+            ..Default::default()
+        }
+        .into();
+        let attr = flexio_wq_attr {
+            log_wq_depth: log_depth,
+            uar_id,
+            pd,
+            sq_or_rq,
+            wq_ring_qmem: heap(sq_ring),
+            ..Default::default()
+        };
+        let sq = create!(
+            host,
+            flexio_sq_create(process, context, tx[0] as u32, &attr),
+            flexio_sq_destroy
+        );
         let sq_number = c!(host, flexio_sq_get_wq_num(sq));
 
-        let place = if options.buffers_on_host { Host::host_buffer } else { Host::heap_buffer };
+        let place = if options.buffers_on_host {
+            Host::host_buffer
+        } else {
+            Host::heap_buffer
+        };
         let (rx_key, rx_buffers) = place(host, pd, depth * BUFFER);
-        let entries = (0..depth).flat_map(|index| [BUFFER << 32 | rx_key, rx_buffers + index * BUFFER]);
+        let entries =
+            (0..depth).flat_map(|index| [BUFFER << 32 | rx_key, rx_buffers + index * BUFFER]);
         let rq_ring = host.upload(&entries.flat_map(u64::to_be_bytes).collect::<Vec<_>>());
         let rq_record = host.upload(&(depth << 32).to_be_bytes());
-        let sq_or_rq = flexio_wq_rq_attr { vlan_strip_disable: (!options.strips_vlan).into(), ..Default::default() }.into();
-        let attr = flexio_wq_attr { sq_or_rq, wq_ring_qmem: heap(rq_ring), wq_dbr_qmem: heap(rq_record), ..attr };
-        let rq = create!(host, flexio_rq_create(process, context, rx[0] as u32, &attr), flexio_rq_destroy);
+        let sq_or_rq = flexio_wq_rq_attr {
+            vlan_strip_disable: (!options.strips_vlan).into(),
+            ..Default::default()
+        }
+        .into();
+        let attr = flexio_wq_attr {
+            sq_or_rq,
+            wq_ring_qmem: heap(rq_ring),
+            wq_dbr_qmem: heap(rq_record),
+            ..attr
+        };
+        let rq = create!(
+            host,
+            flexio_rq_create(process, context, rx[0] as u32, &attr),
+            flexio_rq_destroy
+        );
 
         let (host_key, host_address) = host.host_buffer(own_pd, 256);
         let words = [
             &[log_depth.into()][..],
             &rx,
             &tx,
-            &[rq_ring, rq_record, depth, sq_number.into(), sq_ring, 0, rx_key, tx_key, tx_buffers],
-            &[host.allocate(256), host_key, host_address, options.faulty.into(), options.parameter, 0, 0, 0],
+            &[
+                rq_ring,
+                rq_record,
+                depth,
+                sq_number.into(),
+                sq_ring,
+                0,
+                rx_key,
+                tx_key,
+                tx_buffers,
+            ],
+            &[
+                host.allocate(256),
+                host_key,
+                host_address,
+                options.faulty.into(),
+                options.parameter,
+                0,
+                0,
+                0,
+            ],
         ]
         .concat();
-        let address = host.upload(&words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>());
+        let address = host.upload(
+            &words
+                .iter()
+                .flat_map(|word| word.to_le_bytes())
+                .collect::<Vec<_>>(),
+        );
         let results = address + (words.len() as u64 - 2) * 8;
-        Self { address, handler, context, rx_cq, rq, rq_ring, sq_number, results, host_words: host_address as *mut u64 }
+        Self {
+            address,
+            handler,
+            context,
+            rx_cq,
+            rq,
+            rq_ring,
+            sq_number,
+            results,
+            host_words: host_address as *mut u64,
+        }
     }
 
     /// Runs a handler that gets every frame, and whose frames all reach the wire.
@@ -331,7 +534,10 @@ impl Rig {
     }
 
     pub(crate) fn run(&self, host: &Host) {
-        assert_eq!(c!(host, flexio_event_handler_run(self.handler, self.address)), 0);
+        assert_eq!(
+            c!(host, flexio_event_handler_run(self.handler, self.address)),
+            0
+        );
     }
 
     /// The first word of the handler's host memory.

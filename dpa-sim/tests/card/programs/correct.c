@@ -157,6 +157,55 @@ void count_activations(struct rig *rig)
 	arm_and_sleep(rig);
 }
 
+/* Counts the frames that come between its last poll and its arm, and the times the outbox is busy. */
+void watch_the_gap(struct rig *rig)
+{
+	while (peek(rig, &rig->rx)) {
+		consume(&rig->rx);
+		post_buffer(rig);
+	}
+	fence("w,w");
+	int was_empty = !peek(rig, &rig->rx);
+	arm(&rig->rx);
+	rig->result[0] += was_empty && peek(rig, &rig->rx);
+	rig->result[1] += *context()->outbox & 1;
+	fence("w,w");
+	reschedule();
+}
+
+/* Consumes a frame at once, and sends it only after much work. */
+void send_late(struct rig *rig)
+{
+	struct cqe *cqe = peek(rig, &rig->rx);
+
+	if (cqe) {
+		fence("r,r");
+		write_send(rig, rig->rx_key, buffer(rig, rig->rx.index), be32(cqe->byte_count));
+		consume(&rig->rx);
+		fence("w,w");
+		for (int i = 0; i < 50000; i++)
+			rig->result[0] = i;
+		fence_and_ring(rig);
+	}
+	retrigger();
+}
+
+/* Keeps two words equal, a line apart, as far as any fence shows. */
+void count_in_two_lines(volatile u64 *words)
+{
+	words[0] = ++words[8];
+	fence("w,w");
+	retrigger();
+}
+
+u64 cycles(void)
+{
+	u64 cycles;
+
+	__asm__ volatile("rdcycle %0" : "=r"(cycles));
+	return cycles;
+}
+
 /* Copies a struct whose padding nothing has written, and uses the copy. */
 void copy_padding(struct rig *rig)
 {

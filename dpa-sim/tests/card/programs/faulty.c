@@ -96,6 +96,7 @@ __attribute__((noinline)) static u64 recurse(u64 depth)
 	volatile u64 large[120];
 
 	large[0] = depth;
+	__asm__ volatile("" ::"r"(large));
 	return depth ? recurse(depth - 1) + large[0] : 0;
 }
 
@@ -247,6 +248,23 @@ void reuse_send_buffer(struct rig *rig)
 		;
 	frame[0] = 9;
 	done();
+}
+
+/* Sends in place. The mistake is to post the buffer again without waiting for the send. */
+void repost_early(struct rig *rig)
+{
+	for (struct cqe *cqe; (cqe = peek(rig, &rig->rx));) {
+		fence("r,r");
+		write_send(rig, rig->rx_key, buffer(rig, rig->rx.index), be32(cqe->byte_count))->control[2] = be32(8);
+		fence_and_ring(rig);
+		while (!FAULTY && !peek(rig, &rig->tx))
+			;
+		while (peek(rig, &rig->tx))
+			consume(&rig->tx);
+		consume(&rig->rx);
+		post_buffer(rig);
+	}
+	arm_and_sleep(rig);
 }
 
 void overfill_sq(struct rig *rig)

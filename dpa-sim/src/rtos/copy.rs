@@ -1,0 +1,129 @@
+//! The host's copies to and from a process's heap.
+
+use super::{Process, ProcessId};
+use crate::clock;
+use crate::finding::Code;
+use crate::machine::Machine;
+use crate::memory::{self, Piece, Unpublished, pieces};
+use crate::refusal::Result;
+use crate::report::Report;
+
+/// What a read of the heap takes. Without it, a host that polls the heap would wait for ever.
+const READ_TIME: u64 = 5 * clock::MICROSECOND;
+
+impl Machine {
+    /// Checks that the host may copy to or from these bytes.
+    fn check_copy(&mut self, process: ProcessId, address: u64, len: usize) -> Result {
+        let Process { memory, crash, .. } = &self.processes[process];
+        if crash.is_some() {
+            let message = "no response from device: the host copies heap memory of a dead process";
+            Err(self.refuse(Code::DeadProcessCopy, message.to_owned()))
+        } else if !memory::HEAP.contains(&address) || !memory.holds(address, len as u64) {
+            let place = memory.describe(address);
+            let message = format!(
+                "the host copies {len} bytes at {address:#x}, which is {place}; they must lie in one heap block"
+            );
+            Err(self.refuse(Code::BadHandle, message))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn copy_to_heap(
+        &mut self,
+        process: ProcessId,
+        address: u64,
+        bytes: &[u8],
+    ) -> Result {
+        self.check_copy(process, address, bytes.len())?;
+        self.write_heap(process, address, bytes);
+        Ok(())
+    }
+
+    fn write_heap(&mut self, process: ProcessId, address: u64, bytes: &[u8]) {
+        for piece in pieces(address, bytes.len()) {
+            self.run_between_lines(piece);
+            let memory = &mut self.processes[process].memory;
+            let overwritten = memory
+                .write(piece.address, &bytes[piece.in_buffer()])
+                .ok()
+                .flatten();
+            self.report_abandoned(process, overwritten, "overwrites");
+        }
+    }
+
+    pub(crate) fn copy_from_heap(
+        &mut self,
+        process: ProcessId,
+        address: u64,
+        len: usize,
+    ) -> Result<Vec<u8>> {
+        self.check_copy(process, address, len)?;
+        let len = len.saturating_sub(self.config.has(crate::Defect::ShortCopy).into());
+        let mut bytes = vec![0; len];
+        for piece in pieces(address, len) {
+            self.run_between_lines(piece);
+            let memory = &mut self.processes[process].memory;
+            let observed = memory
+                .read(piece.address, &mut bytes[piece.in_buffer()])
+                .unwrap_or_default();
+            self.report_abandoned(process, observed.unpublished, "reads the old value of");
+        }
+        self.run_until(READ_TIME, |_| false);
+        Ok(bytes)
+    }
+
+    /// Nothing promises that a copy is atomic, so on harsh hardware busy threads run during one.
+    fn run_between_lines(&mut self, next: Piece) {
+        if self.temper.is_some() && next.in_buffer().start > 0 && !self.scheduler.is_idle() {
+            let time = self.rng.below(READ_TIME);
+            self.run_until(time, |_| false);
+        }
+    }
+
+    pub(crate) fn fill_heap(
+        &mut self,
+        process: ProcessId,
+        address: u64,
+        len: usize,
+        byte: u8,
+    ) -> Result {
+        const CHUNK: usize = 4096;
+        self.check_copy(process, address, len)?;
+        if !self.processes[process]
+            .memory
+            .fill_untouched(address, len as u64, byte)
+        {
+            for done in (0..len).step_by(CHUNK) {
+                self.write_heap(
+                    process,
+                    address + done as u64,
+                    &[byte; CHUNK][..CHUNK.min(len - done)],
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Reports a store that its thread left unpublished. One that is still running may yet fence.
+    fn report_abandoned(&mut self, process: ProcessId, store: Option<Unpublished>, verb: &str) {
+        let is_running = |thread| {
+            self.threads
+                .get(thread)
+                .is_some_and(|thread| thread.is_running())
+        };
+        if let Some(Unpublished { address, site }) =
+            store.filter(|store| !is_running(store.site.thread))
+        {
+            let place = self.processes[process].memory.describe(address);
+            let message = format!(
+                "the host {verb} {address:#x}, {place}, where a thread stored and did not publish"
+            );
+            self.report(
+                Report::new(Code::UnpublishedStore, message)
+                    .process(process)
+                    .after(site),
+            );
+        }
+    }
+}
