@@ -1,14 +1,18 @@
-//! Turns Ctrl-C, SIGTERM and SIGHUP into a request to stop, so that output is kept and the device is torn down.
+//! When a run should stop early: on Ctrl-C, SIGTERM or SIGHUP, or when its time is up. These are only
+//! requests, so that the output is kept and the device is torn down.
 
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 /// When the first signal came, in seconds of the wall clock; 0 before that.
 static REQUESTED_AT: AtomicI64 = AtomicI64::new(0);
+
+static DEADLINE: OnceLock<Instant> = OnceLock::new();
 
 /// A signal this long after the first ends the process at once. Sooner than that it is an echo:
 /// `timeout`, for one, signals both its child and the child's group.
@@ -28,8 +32,12 @@ extern "C" fn on_signal(signal: libc::c_int) {
     }
 }
 
-/// Starts catching the signals. One that the caller ignores, as `nohup` does SIGHUP, stays ignored.
-pub(crate) fn catch_signals() {
+/// Starts the clock, and starts catching the signals. Until now, as while a FIFO waits for its other
+/// end, they simply kill. Under `nohup`, SIGHUP stays ignored.
+pub(crate) fn begin(duration: Option<Duration>) {
+    if let Some(deadline) = duration.and_then(|duration| Instant::now().checked_add(duration)) {
+        DEADLINE.get_or_init(|| deadline);
+    }
     let handler = on_signal as extern "C" fn(libc::c_int) as libc::sighandler_t;
     for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
         // SAFETY: the handler touches one atomic and makes only async-signal-safe calls.
@@ -41,8 +49,12 @@ pub(crate) fn catch_signals() {
     }
 }
 
-/// Whether the user has asked us to stop.
-pub(crate) fn requested() -> bool {
+/// Whether it is time to stop.
+pub(crate) fn is_due() -> bool {
+    was_signalled() || DEADLINE.get().is_some_and(|&deadline| Instant::now() >= deadline)
+}
+
+pub(crate) fn was_signalled() -> bool {
     REQUESTED_AT.load(Relaxed) != 0
 }
 

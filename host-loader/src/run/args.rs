@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::value_parser;
 use dpa_host::{Match, MiniFormat, PortConfig, Spread};
+use log::LevelFilter;
 
 use crate::app::AppArg;
 use crate::wire::generator::{MAX_FLOWS, SIZES};
@@ -37,6 +38,15 @@ pub(crate) struct Args {
     /// How often to report a card's counters
     #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "1", requires = "device")]
     pub(super) interval: Duration,
+    /// The device's messages to show: off, error, warn, info (the default), debug or trace
+    #[arg(long, value_name = "[STREAM=]LEVEL", value_parser = log_level, value_delimiter = ',')]
+    pub(super) log: Vec<(Option<String>, LevelFilter)>,
+    /// Write the program's events and spans here, for Perfetto
+    #[arg(long, value_name = "FILE", conflicts_with = "seeds")]
+    pub(super) trace: Option<PathBuf>,
+    /// Hold threads back rather than lose events
+    #[arg(long, requires = "trace")]
+    pub(super) trace_lossless: bool,
     /// Print one JSON object
     #[arg(long)]
     pub(super) json: bool,
@@ -171,6 +181,11 @@ impl Ports {
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
     Ok((name.to_owned(), value.to_owned()))
+}
+
+fn log_level(text: &str) -> Result<(Option<String>, LevelFilter), &'static str> {
+    let (stream, level) = text.split_once('=').map_or((None, text), |(stream, level)| (Some(stream.into()), level));
+    Ok((stream, level.parse().map_err(|_| "expected off, error, warn, info, debug or trace")?))
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

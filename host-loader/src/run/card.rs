@@ -1,65 +1,127 @@
-//! A run on a card, until a signal or until the threads finish.
+//! A run on a card, until it is told to stop or the threads finish.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use dpa_host::{Api, Device, Thread};
 
-use super::Limit;
 use super::args::Args;
-use super::console::Console;
-use super::files::Files;
-use super::plan::{Plan, Running};
-use super::report::Report;
+use super::console::{Channel, Console};
+use super::files::{Diagnostics, Files};
+use super::plan::Plan;
+use super::report::{Frames, Report};
+use super::running::Running;
 use crate::exit::Status;
 use crate::stop;
 use crate::terminal::BOLD;
-use crate::text::{count, printable};
+use crate::text::printable;
 use crate::wire::Precision;
+
+/// Time for the threads to empty their rings once no more frames come, so that the last counts are whole.
+const DRAIN_TIME: Duration = Duration::from_millis(20);
 
 pub(super) fn run(args: &Args, plan: &Plan<'_>, name: &str) -> Result<Status> {
     ensure!(
         args.ports.frames.is_some() || !plan.receives,
-        "--device needs --match, since the kernel no longer sees the frames that it takes: try udp-dport=7, or all"
+        "--device needs --match, since the kernel no longer sees the frames that it takes: \
+         try udp-dport=7, or all"
     );
     let device = Device::open(Api::load()?, name)?;
     let mut files = Files::open(args, plan, None, Precision::Nano)?;
-    let console = Console::new(files.channel, 0);
-    let limit = Limit::start(args.duration);
-
-    let running = plan.start(&device)?;
-    files
-        .steering
-        .as_mut()
-        .map_or(Ok(()), |dump| dump.take(&device))?;
-    console.say(format_args!(
-        "{BOLD}{}{BOLD:#}, on {}; Ctrl-C stops it",
-        plan.title(),
-        printable(name)
-    ))?;
-    let outcome = serve(&running, args, &console, &limit).and_then(|()| running.stop());
-    let report = Report::of_card(plan, super::device_failure(outcome)?);
+    // A service that reports in JSON at its end still has a log to keep meanwhile.
+    let console = Console::new(if args.json { Channel::Stderr } else { files.channel }, 0);
+    stop::begin(args.duration);
+    console.say(format_args!("{BOLD}{}{BOLD:#}, on {}; Ctrl-C stops it", plan.title(), printable(name)))?;
+    let report = drive(&device, plan, args, &mut files.diagnostics, |line| console.say(line))?;
     super::conclude(&report, files, args, &console)
 }
 
-fn serve(running: &Running, args: &Args, console: &Console, limit: &Limit) -> Result<()> {
-    let started = Instant::now();
-    let mut reported = started;
-    while !limit.is_reached() && !running.threads.iter().all(Thread::is_finished) {
-        running.program.wait(stop::TICK.min(args.interval))?;
-        if reported.elapsed() >= args.interval {
-            reported = Instant::now();
-            let live = running
-                .threads
-                .iter()
-                .filter(|thread| !thread.is_finished())
-                .count();
-            console.say(format_args!(
-                "{:>8.1} s  {} running",
-                started.elapsed().as_secs_f64(),
-                count(live as u64, "thread")
-            ))?;
+/// Starts the program, has `say` tell its counters at each interval, and stops it.
+fn drive(
+    device: &Device,
+    plan: &Plan<'_>,
+    args: &Args,
+    files: &mut Diagnostics,
+    mut say: impl FnMut(String) -> Result<()>,
+) -> Result<Report> {
+    let running = Running::start(device, plan, args, files)?;
+    // A dead process cannot be asked, so its report has the last counts that were read.
+    let mut threads = vec![Frames::default(); running.threads.len()];
+    let outcome = (|| {
+        let started = Instant::now();
+        let mut due = args.interval;
+        while !stop::is_due() && !running.threads.iter().all(Thread::is_finished) {
+            running.program.wait(stop::TICK.min(args.interval))?;
+            let elapsed = started.elapsed();
+            if elapsed >= due {
+                due = elapsed.saturating_add(args.interval);
+                threads = counts(&running)?;
+                say(format!("{:>8.1} s  {}", elapsed.as_secs_f64(), Frames::total(&threads)))?;
+            }
         }
+        running.unsteer();
+        running.program.wait(DRAIN_TIME)?;
+        threads = counts(&running)?;
+        running.stop()
+    })();
+    Ok(Report::of_card(plan, threads, super::device_failure(outcome)?))
+}
+
+fn counts(running: &Running) -> dpa_host::Result<Vec<Frames>> {
+    let count = |thread: &Thread| thread.frames().map(|it| Frames::new(it.received, it.sent));
+    running.threads.iter().map(count).collect()
+}
+
+/// The simulator stands in for the card: `drive` cannot tell them apart.
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+    use dpa_sim::Simulator;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Line {
+        #[command(flatten)]
+        args: Args,
     }
-    Ok(())
+
+    /// The report, and the lines said on the way. Five frames arrive after the first line.
+    fn drive_with(flags: &str) -> (Value, Vec<String>) {
+        let line = format!("run {flags} --device card --interval 0.000000001");
+        let args = Line::parse_from(line.split(' ')).args;
+        let app = args.app.load().unwrap();
+        let simulator = Simulator::default();
+        let device = crate::run::simulator::device(&simulator).unwrap();
+        let mut lines = Vec::new();
+        let say = |line| {
+            if lines.is_empty() {
+                (0..5).for_each(|_| simulator.offer(0, &[2; 64], Duration::ZERO).unwrap());
+            }
+            lines.push(line);
+            simulator.run(Duration::from_millis(10));
+            Ok(())
+        };
+        let plan = Plan::new(&app, &args).unwrap();
+        let report = drive(&device, &plan, &args, &mut Diagnostics::default(), say).unwrap();
+        drop(device);
+        assert!(simulator.live().is_empty(), "{:?}", simulator.live());
+        (serde_json::to_value(report).unwrap(), lines)
+    }
+
+    #[test]
+    fn counters_are_reported_until_the_threads_finish() {
+        let (report, lines) = drive_with("generator --threads 2 --set count=5000");
+        assert_eq!((&report["backend"], &report["packets_out"]), (&json!("card"), &json!(10_000)));
+        assert_eq!(report["threads"][1]["packets_out"], 5000);
+        assert_eq!(report["error"], Value::Null);
+        assert!(lines.len() > 1 && lines[1].contains(" s  0 frames in, "), "{lines:?}");
+    }
+
+    #[test]
+    fn the_death_of_the_process_ends_the_run_and_is_reported() {
+        let (report, _) = drive_with("vxlan --headroom 0 --match all");
+        assert!(report["error"].as_str().unwrap().contains("50 bytes of headroom"), "{report}");
+    }
 }

@@ -1,10 +1,10 @@
-//! The files that a run writes. All are opened before it starts, and put in place only if it succeeds.
+//! The files that a run writes. All are opened before it starts, and put in place at its end.
 
+use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
-use dpa_host::Device;
+use anyhow::{Result, bail, ensure};
 
 use super::args::Args;
 use super::console::Channel;
@@ -15,83 +15,56 @@ use crate::wire::output::Output;
 
 pub(super) struct Files {
     pub(super) output: Option<Output>,
-    pub(super) steering: Option<SteeringDump>,
+    pub(super) diagnostics: Diagnostics,
     /// What they leave for the report.
     pub(super) channel: Channel,
+    destinations: Vec<Destination>,
 }
 
-pub(super) struct SteeringDump {
-    destination: Destination,
-    /// Until it has been written.
-    file: Option<File>,
+/// Each is taken by the first start of the program.
+#[derive(Default)]
+pub(super) struct Diagnostics {
+    pub(super) steering: Option<File>,
+    pub(super) trace: Option<File>,
 }
 
 impl Files {
-    pub(super) fn open(
-        args: &Args,
-        plan: &Plan<'_>,
-        input: Option<Protected>,
-        precision: Precision,
-    ) -> Result<Self> {
-        let program = plan.app.file.clone().map(|metadata| Protected {
-            role: "the program",
-            metadata,
-        });
+    pub(super) fn open(args: &Args, plan: &Plan<'_>, input: Option<Protected>, precision: Precision) -> Result<Self> {
+        let program = plan.app.file.clone().map(|metadata| Protected { role: "the program", metadata });
         let protected: Vec<_> = input.into_iter().chain(program).collect();
-        let (output, steering) = (&args.simulation.output, &args.ports.dump_steering);
-        ensure!(
-            output.is_none() || output != steering,
-            "--output and --dump-steering name the same file"
-        );
-
-        let steering = steering
-            .as_ref()
-            .map(|path| Destination::open(path, &protected))
-            .transpose()?;
-        let steering = steering.map(|(destination, file)| SteeringDump {
-            destination,
-            file: Some(file),
-        });
-        let output = output
-            .as_ref()
-            .map(|path| Output::create(path, precision, &protected))
-            .transpose()?;
-        let on_stdout = [
-            args.json,
-            output.as_ref().is_some_and(Output::is_stdout),
-            steering
-                .as_ref()
-                .is_some_and(|dump| dump.destination.is_stdout),
-        ];
-        let channel = match on_stdout {
-            [false, false, false] => Channel::Stdout,
-            [true, false, false] => Channel::Nowhere,
-            [false, true, false] | [false, false, true] => Channel::Stderr,
-            _ => bail!("only one of --json, --output and --dump-steering can have standard output"),
-        };
-        Ok(Self {
-            output,
-            steering,
-            channel,
-        })
-    }
-
-    pub(super) fn commit(self) -> Result<()> {
-        self.output.map_or(Ok(()), Output::commit)?;
-        self.steering
-            .map_or(Ok(()), |dump| dump.destination.commit())
-    }
-}
-
-impl SteeringDump {
-    /// Writes the rules that `device` has now, the first time that it is called.
-    pub(super) fn take(&mut self, device: &Device) -> Result<()> {
-        let Some(mut file) = self.file.take() else {
-            return Ok(());
-        };
-        match file.write_all(device.dump_steering()?.as_bytes()) {
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-            outcome => outcome.with_context(|| self.destination.cannot_write()),
+        let paths = [&args.simulation.output, &args.ports.dump_steering, &args.trace];
+        let mut named = BTreeSet::new();
+        for path in paths.into_iter().flatten() {
+            ensure!(named.insert(std::path::absolute(path)?), "{} is named for two outputs", path.display());
         }
+
+        let mut destinations = Vec::new();
+        let mut open = |path: &Option<PathBuf>| -> Result<Option<File>> {
+            let Some(path) = path else { return Ok(None) };
+            let (destination, file) = Destination::open(path, &protected)?;
+            destinations.push(destination);
+            Ok(Some(file))
+        };
+        let [output, steering, trace] = paths;
+        let diagnostics = Diagnostics { steering: open(steering)?, trace: open(trace)? };
+        let output = output.as_ref().map(|path| Output::create(path, precision, &protected)).transpose()?;
+
+        let on_stdout = destinations.iter().map(|it| it.is_stdout).chain(output.iter().map(Output::is_stdout));
+        let channel = match (args.json, on_stdout.filter(|&is| is).count()) {
+            (false, 0) => Channel::Stdout,
+            (true, 0) => Channel::Nowhere,
+            (false, 1) => Channel::Stderr,
+            _ => bail!("standard output can carry only one file, and none beside --json"),
+        };
+        Ok(Self { output, diagnostics, channel, destinations })
+    }
+
+    /// After a failure the diagnostics are still wanted, if they were written, but the output is incomplete.
+    pub(super) fn commit(self, passed: bool) -> Result<()> {
+        self.output.filter(|_| passed).map_or(Ok(()), Output::commit)?;
+        if self.diagnostics.steering.is_some() || self.diagnostics.trace.is_some() {
+            return Ok(());
+        }
+        self.destinations.into_iter().try_for_each(Destination::commit)
     }
 }

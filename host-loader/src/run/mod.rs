@@ -8,10 +8,9 @@ mod files;
 mod plan;
 mod pump;
 mod report;
+mod running;
 mod simulator;
 mod summary;
-
-use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -22,7 +21,7 @@ use plan::Plan;
 use report::Report;
 
 use crate::exit::Status;
-use crate::{stop, terminal};
+use crate::terminal;
 
 pub(crate) fn run(args: &Args) -> Result<Status> {
     let app = args.app.load()?;
@@ -30,28 +29,6 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
     match &args.device {
         Some(device) => card::run(args, &plan, device),
         None => simulator::run(args, &plan),
-    }
-}
-
-/// When to stop early: on a signal, or after `--duration`.
-struct Limit {
-    deadline: Option<Instant>,
-}
-
-impl Limit {
-    /// Signals are caught from here on. Before this, as while a FIFO waits for its other end, they simply kill.
-    fn start(duration: Option<Duration>) -> Self {
-        stop::catch_signals();
-        Self {
-            deadline: duration.and_then(|duration| Instant::now().checked_add(duration)),
-        }
-    }
-
-    fn is_reached(&self) -> bool {
-        stop::requested()
-            || self
-                .deadline
-                .is_some_and(|deadline| Instant::now() >= deadline)
     }
 }
 
@@ -64,11 +41,9 @@ fn device_failure(outcome: Result<()>) -> Result<Option<String>> {
     }
 }
 
-/// Puts the files in place if all went well, and prints the report.
+/// Puts the files in place, and prints the report.
 fn conclude(report: &Report, files: Files, args: &Args, console: &Console) -> Result<Status> {
-    if report.passed() {
-        files.commit()?;
-    }
+    files.commit(report.passed())?;
     report
         .notices
         .iter()

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use dpa_abi::manifest::Kind;
-use dpa_host::{Device, PortConfig, Program, Thread};
+use dpa_host::{PortConfig, Program, Thread};
 use dpa_image::manifest::{EntryPoint, Manifest, Parameter};
 
 use super::args::{Args, Ports};
@@ -23,12 +23,6 @@ enum Supply {
     Port,
     Ports,
     Value(Vec<u8>),
-}
-
-/// A program with its threads started and its traffic steered.
-pub(super) struct Running {
-    pub(super) threads: Vec<Thread>,
-    pub(super) program: Program,
 }
 
 impl<'a> Plan<'a> {
@@ -90,24 +84,8 @@ impl<'a> Plan<'a> {
         )
     }
 
-    pub(super) fn start(&self, device: &Device) -> Result<Running> {
-        let program =
-            Program::load(device, &self.app.image).with_context(|| self.app.name.clone())?;
-        let threads = (0..self.ports.threads)
-            .map(|_| self.thread(&program))
-            .collect::<Result<Vec<_>, _>>()?;
-        if self.receives {
-            let frames = self.ports.frames.clone().unwrap_or_default();
-            dpa_host::spread(
-                &frames,
-                self.ports.spread(),
-                threads.iter().flat_map(Thread::receive_queues),
-            )?;
-        }
-        Ok(Running { threads, program })
-    }
-
-    fn thread(&self, program: &Program) -> dpa_host::Result<Thread> {
+    /// Starts one thread.
+    pub(super) fn thread(&self, program: &Program) -> dpa_host::Result<Thread> {
         let mut thread = program.thread(&self.handler)?;
         for (name, supply) in &self.supplies {
             thread = match supply {
@@ -120,19 +98,6 @@ impl<'a> Plan<'a> {
             };
         }
         thread.start()
-    }
-}
-
-impl Running {
-    /// Stops every thread, after taking all the traffic away, and tells of a crash or of the first that would not stop.
-    pub(super) fn stop(self) -> Result<()> {
-        self.program.check()?;
-        self.threads
-            .iter()
-            .flat_map(Thread::receive_queues)
-            .for_each(|queue| queue.clear_rules());
-        self.threads.into_iter().try_for_each(Thread::stop)?;
-        Ok(self.program.check()?)
     }
 }
 

@@ -5,7 +5,6 @@ use std::time::Duration;
 use anyhow::Result;
 use dpa_sim::{Progress, Simulator};
 
-use super::Limit;
 use super::console::{Console, Direction};
 use crate::stop;
 use crate::wire::output::Output;
@@ -52,10 +51,10 @@ impl<'a> Pump<'a> {
     }
 
     /// Runs a program that receives, until the source has ended and every frame has been dealt with.
-    pub(super) fn serve(&mut self, limit: &Limit) -> Result<()> {
+    pub(super) fn serve(&mut self) -> Result<()> {
         let mut fed = Fed::SourceIdle;
         loop {
-            if self.should_stop(limit) {
+            if self.should_stop() {
                 fed = Fed::SourceEnded;
             } else if fed != Fed::SourceEnded {
                 fed = self.feed()?;
@@ -94,8 +93,8 @@ impl<'a> Pump<'a> {
     }
 
     /// Runs a program that does not receive, until nothing is left running.
-    pub(super) fn watch(&mut self, limit: &Limit) -> Result<()> {
-        while !self.should_stop(limit) && !matches!(self.step()?, Progress::Idle | Progress::Died) {
+    pub(super) fn watch(&mut self) -> Result<()> {
+        while !self.should_stop() && !matches!(self.step()?, Progress::Idle | Progress::Died) {
             self.console
                 .progress(None, self.simulator.stats().frames_out, "frames out");
         }
@@ -116,8 +115,8 @@ impl<'a> Pump<'a> {
         outcome
     }
 
-    fn should_stop(&self, limit: &Limit) -> bool {
-        limit.is_reached()
+    fn should_stop(&self) -> bool {
+        stop::is_due()
             || self
                 .output
                 .as_ref()

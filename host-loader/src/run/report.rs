@@ -11,7 +11,7 @@ pub(super) struct Report {
     backend: &'static str,
     handler: String,
     #[serde(flatten)]
-    pub(super) frames: Option<Frames>,
+    pub(super) frames: Frames,
     /// Whether a signal ended the run.
     pub(super) interrupted: bool,
     /// How the device program or the card failed.
@@ -21,13 +21,27 @@ pub(super) struct Report {
     pub(super) seeds_tried: Option<u64>,
     #[serde(flatten)]
     pub(super) simulated: Option<Simulated>,
+    /// A card's counts for each thread. The simulator has its own, and more.
+    #[serde(rename = "threads", skip_serializing_if = "Vec::is_empty")]
+    pub(super) card_threads: Vec<Frames>,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Default, Serialize)]
 pub(super) struct Frames {
     pub(super) packets_in: u64,
     pub(super) packets_out: u64,
     pub(super) dropped: u64,
+}
+
+impl Frames {
+    /// Counts where nothing is known of drops but the difference.
+    pub(super) fn new(packets_in: u64, packets_out: u64) -> Self {
+        Self { packets_in, packets_out, dropped: packets_in.saturating_sub(packets_out) }
+    }
+
+    pub(super) fn total(threads: &[Self]) -> Self {
+        Self::new(threads.iter().map(|it| it.packets_in).sum(), threads.iter().map(|it| it.packets_out).sum())
+    }
 }
 
 /// What only the simulator knows.
@@ -64,11 +78,7 @@ impl Report {
             .frames_in
             .saturating_sub(stats.frames_out + stats.drops.total());
         let dropped = stats.drops.total() + by_handler;
-        let frames = Some(Frames {
-            packets_in: stats.frames_in,
-            packets_out: stats.frames_out,
-            dropped,
-        });
+        let frames = Frames { dropped, ..Frames::new(stats.frames_in, stats.frames_out) };
         let simulated = Some(Simulated {
             seed,
             drops: Drops {
@@ -85,16 +95,17 @@ impl Report {
             backend: "simulator",
             frames,
             simulated,
-            ..Self::of_card(plan, error)
+            ..Self::of_card(plan, Vec::new(), error)
         }
     }
 
-    pub(super) fn of_card(plan: &Plan<'_>, error: Option<String>) -> Self {
+    pub(super) fn of_card(plan: &Plan<'_>, threads: Vec<Frames>, error: Option<String>) -> Self {
         Self {
             backend: "card",
             handler: plan.handler.clone(),
-            frames: None,
-            interrupted: stop::requested(),
+            frames: Frames::total(&threads),
+card_threads: threads,
+            interrupted: stop::was_signalled(),
             error,
             notices: Vec::new(),
             seeds_tried: None,

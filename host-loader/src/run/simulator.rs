@@ -1,20 +1,22 @@
 //! A run on the simulator, or one for each of many seeds.
 
 use std::path::Path;
+use std::sync::OnceLock;
 
 use anyhow::{Result, ensure};
-use dpa_host::Device;
+use dpa_host::{Api, Device};
 use dpa_sim::{Config, Simulator};
 
-use super::Limit;
 use super::args::Args;
 use super::console::Console;
 use super::files::Files;
 use super::plan::Plan;
 use super::pump::Pump;
 use super::report::Report;
+use super::running::Running;
 use crate::destination::Protected;
 use crate::exit::Status;
+use crate::stop;
 use crate::terminal::{self, BOLD};
 use crate::text::{count, printable};
 use crate::wire::Source;
@@ -44,7 +46,7 @@ pub(super) fn run(args: &Args, plan: &Plan<'_>) -> Result<Status> {
     let mut traffic = Traffic::open(args, plan)?;
     let mut files = Files::open(args, plan, traffic.file.take(), traffic.source.precision())?;
     let mut console = Console::new(files.channel, wire.show);
-    let limit = Limit::start(args.duration);
+    stop::begin(args.duration);
     if !plan.receives && (wire.input.is_some() || wire.generate.is_some()) {
         terminal::note(&format!(
             "{} has no port that receives, so it is fed nothing",
@@ -63,10 +65,9 @@ pub(super) fn run(args: &Args, plan: &Plan<'_>) -> Result<Status> {
         &mut *traffic.source,
         &mut files,
         &mut console,
-        &limit,
     )?;
     let mut tried = 1;
-    while tried < wire.seeds.unwrap_or(1) && report.passed() && !limit.is_reached() {
+    while tried < wire.seeds.unwrap_or(1) && report.passed() && !stop::is_due() {
         console.progress(
             wire.seeds.map(|seeds| tried as f64 / seeds as f64),
             tried,
@@ -80,7 +81,6 @@ pub(super) fn run(args: &Args, plan: &Plan<'_>) -> Result<Status> {
             &mut *again.source,
             &mut files,
             &mut Console::silent(),
-            &limit,
         )?;
         tried += 1;
     }
@@ -98,7 +98,6 @@ fn once(
     source: &mut dyn Source,
     files: &mut Files,
     console: &mut Console,
-    limit: &Limit,
 ) -> Result<Report> {
     let mut config = Config::default();
     config.seed = seed;
@@ -111,28 +110,27 @@ fn once(
     simulator.add_debug_info(plan.app.image.bytes());
 
     let Files {
-        output, steering, ..
+        output, diagnostics, ..
     } = files;
     let mut pump = Pump::new(&simulator, source, output.as_mut(), console);
     let outcome = (|| {
-        let device = Device::open(
-            Box::leak(Box::new(simulator.api())),
-            simulator.device_name(),
-        )?;
-        let running = plan.start(&device)?;
-        steering
-            .as_mut()
-            .map_or(Ok(()), |dump| dump.take(&device))?;
+        let running = Running::start(&device(&simulator)?, plan, args, diagnostics)?;
         if plan.receives {
-            pump.serve(limit)
+            pump.serve()
         } else {
-            pump.watch(limit)
+            pump.watch()
         }?;
         running.stop()
     })();
     let failure = super::device_failure(outcome)?;
     pump.collect()?;
     Ok(Report::of_simulator(plan, seed, &simulator, failure))
+}
+
+pub(super) fn device(simulator: &Simulator) -> dpa_host::Result<Device> {
+    // All simulators share one table of functions.
+    static API: OnceLock<Api> = OnceLock::new();
+    Device::open(API.get_or_init(|| simulator.api()), simulator.device_name())
 }
 
 impl Traffic {

@@ -13,9 +13,7 @@ use crate::text::{count, grouped};
 const THREAD_ROWS: usize = 16;
 
 pub(super) fn summary(report: &Report, args: &Args) -> String {
-    let totals = report
-        .frames
-        .map_or_else(|| "stopped".to_owned(), |frames| frames.to_string());
+    let totals = report.frames;
     let interrupted = if report.interrupted {
         " (interrupted)"
     } else {
@@ -35,6 +33,11 @@ pub(super) fn summary(report: &Report, args: &Args) -> String {
                 seeds.unwrap_or_default()
             ));
         }
+    }
+    if report.card_threads.len() > 1 {
+        lines.push(heading(&["thread", "frames in", "frames out"]));
+        let threads = report.card_threads.iter().zip(0..);
+        lines.extend(threads.map(|(it, index)| row(&[index, it.packets_in, it.packets_out])));
     }
     lines.join("\n")
 }

@@ -6,10 +6,11 @@ use std::io::{self, IsTerminal, Read};
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::capture::Reader;
+use super::capture::{Error, Reader};
 use super::{Next, Precision, Source};
 use crate::stop;
 use crate::text::count;
@@ -46,6 +47,7 @@ impl Input {
         let file = Watched {
             file,
             may_block: !metadata.is_file(),
+waited: Duration::ZERO,
             bytes_read: Rc::clone(&bytes_read),
         };
         let reader = Reader::new(file).with_context(|| name.clone())?;
@@ -69,8 +71,11 @@ impl Input {
 
 impl Source for Input {
     fn next(&mut self) -> Result<Next<'_>> {
-        let frame = self.reader.next().with_context(|| self.name.clone())?;
-        Ok(frame.map_or(Next::End, Next::Frame))
+        match self.reader.next() {
+            Ok(frame) => Ok(frame.map_or(Next::End, Next::Frame)),
+            Err(Error::NotYet) => Ok(Next::Idle),
+            Err(error) => Err(error).with_context(|| self.name.clone()),
+        }
     }
 
     fn progress(&self) -> Option<f64> {
@@ -97,7 +102,7 @@ impl Source for Input {
                 "{name} has {snapped} truncated by its snapshot length, fed as captured"
             ));
         }
-        if tally.cut_off && !stop::requested() {
+        if tally.cut_off && !stop::is_due() {
             let whole = count(tally.frames, "whole frame");
             notices.push(format!(
                 "{name} is cut off (the file is truncated): used the {whole} before the cut"
@@ -107,18 +112,27 @@ impl Source for Input {
     }
 }
 
-/// A file whose progress is counted, and which ends when the user asks to stop while it is silent.
+/// A file whose progress is counted. A silent pipe ends when the run should stop, and after each tick
+/// of waiting it says that it would block, so that the frames of a live capture do not linger.
 struct Watched {
     file: File,
     may_block: bool,
+    waited: Duration,
     bytes_read: Rc<Cell<u64>>,
 }
 
 impl Read for Watched {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.may_block && !stop::wait_readable(&self.file, stop::TICK)? {
-            if stop::requested() {
+        if self.may_block {
+            let started = Instant::now();
+            let is_ready = stop::wait_readable(&self.file, stop::TICK)?;
+            self.waited += started.elapsed();
+            if !is_ready && stop::is_due() {
                 return Ok(0);
+            }
+            if !is_ready || self.waited >= stop::TICK {
+                self.waited = Duration::ZERO;
+                return Err(io::ErrorKind::WouldBlock.into());
             }
         }
         let length = self.file.read(buffer)?;

@@ -1,14 +1,14 @@
 //! `--input` and `--generate`.
 
 use std::collections::HashSet;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::time::Duration;
 
 use flate2::{Compression, write::GzEncoder};
 use serde_json::{Value, json};
 
 use crate::frames::{Frame, frames, parse, pcap, reflected, tshark};
-use crate::support::{Dir, assert_includes, finish, shared};
+use crate::support::{Dir, Outcome, assert_includes, finish, shared};
 
 #[test]
 fn frames_come_back_in_order_with_their_own_timestamps() {
@@ -65,6 +65,21 @@ fn a_gzipped_capture_is_read_from_a_pipe() {
     )
     .ok();
     assert!(parse(&dir.read("out.pcap")) == reflected(&sent));
+}
+
+#[test]
+fn frames_of_a_live_capture_come_out_while_its_pipe_is_open() {
+    let (dir, sent) = (Dir::new(), frames([100; 3]));
+    let mut child = dir.command("run reflector --input - --output - --duration 60").spawn().unwrap();
+    let (mut stdin, capture) = (child.stdin.take().unwrap(), pcap(&sent));
+    let (first, rest) = capture.split_at(capture.len() - 50);
+    stdin.write_all(first).unwrap();
+    let mut out = vec![0; pcap(&sent[..2]).len()];
+    child.stdout.as_mut().unwrap().read_exact(&mut out).unwrap();
+    stdin.write_all(rest).unwrap();
+    drop(stdin);
+    out.extend(Outcome::of(child).ok().stdout);
+    assert_eq!(parse(&out), reflected(&sent));
 }
 
 #[test]

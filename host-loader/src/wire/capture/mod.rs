@@ -54,6 +54,9 @@ pub(crate) enum Error {
     /// The data ended inside a record. [`Reader`] turns this into [`Tally::cut_off`].
     #[error("the capture is cut off")]
     CutOff,
+    /// The source would block. Nothing is lost: ask again.
+    #[error("the next frame has not arrived")]
+    NotYet,
 }
 
 /// What was out of the ordinary in the frames read so far.
@@ -102,6 +105,7 @@ impl<'a> Reader<'a> {
             Error::CutOff => Error::HeaderCutOff,
             other => other,
         })?;
+        stream.is_patient = false;
         Ok(Self {
             stream,
             parser,

@@ -93,8 +93,7 @@ impl Pcapng {
             )));
         }
         let held = if fixed_fields.is_some() { length } else { 4 };
-        stream.skip(length - held)?;
-        let (block, trailer) = stream.take(held)?.split_at(held - 4);
+        let (block, trailer) = stream.take_after(length - held, held)?.split_at(held - 4);
         if self.endian.length(trailer, 0) != length {
             return Err(damaged("a block's two length fields disagree".into()));
         }

@@ -18,6 +18,8 @@ pub(super) struct Stream<'a> {
     /// How many bytes of the capture come before `buffer[0]`.
     base: u64,
     state: State,
+    /// Whether to try again when the source would block, rather than fail with [`Error::NotYet`].
+    pub(super) is_patient: bool,
 }
 
 #[derive(PartialEq)]
@@ -39,6 +41,7 @@ impl<'a> Stream<'a> {
             end: 0,
             base: 0,
             state: State::Open,
+is_patient: true,
         }
     }
 
@@ -82,12 +85,17 @@ impl<'a> Stream<'a> {
         &self.buffer[self.taken..self.start]
     }
 
-    /// Passes over any number of bytes without holding them.
-    pub(super) fn skip(&mut self, mut length: usize) -> Result<(), Error> {
-        while length > 0 {
-            length -= self.take(length.min(BUFFER))?.len();
+    /// Passes over any number of bytes without holding them, and takes the `length` after those.
+    pub(super) fn take_after(&mut self, mut skipped: usize, length: usize) -> Result<&[u8], Error> {
+        // What has been skipped is gone, so from there on the caller could not start again.
+        let was_patient = self.is_patient;
+        self.is_patient |= skipped > 0;
+        while skipped > 0 {
+            skipped -= self.take(skipped.min(BUFFER))?.len();
         }
-        Ok(())
+        self.peek_exact(length)?;
+        self.is_patient = was_patient;
+        self.take(length)
     }
 
     /// Whether the capture ends here, and properly.
@@ -119,6 +127,11 @@ impl<'a> Stream<'a> {
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
                     self.state = State::CutOff
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    if !self.is_patient {
+                        return Err(Error::NotYet);
+                    }
                 }
                 Err(error) => return Err(Error::Io(error)),
             }

@@ -9,10 +9,14 @@ type Frames = Vec<(Duration, Vec<u8>)>;
 fn read(capture: impl Read) -> Result<(Frames, Tally), Error> {
     let mut reader = Reader::new(capture)?;
     let mut frames = Vec::new();
-    while let Some(frame) = reader.next()? {
-        frames.push((frame.time, frame.bytes.to_vec()));
+    loop {
+        match reader.next() {
+            Ok(Some(frame)) => frames.push((frame.time, frame.bytes.to_vec())),
+            Ok(None) => return Ok((frames, reader.tally())),
+            Err(Error::NotYet) => {}
+            Err(error) => return Err(error),
+        }
     }
-    Ok((frames, reader.tally()))
 }
 
 fn error_of(capture: &[u8]) -> String {
@@ -105,15 +109,18 @@ fn samples() -> Vec<Vec<u8>> {
 }
 
 #[test]
-fn what_is_written_reads_back_even_a_byte_at_a_time() {
-    struct Trickle<'a>(&'a [u8]);
+fn what_is_written_reads_back_even_from_a_pipe_that_stalls_after_every_byte() {
+    struct Trickle<'a>(&'a [u8], bool);
     impl Read for Trickle<'_> {
         fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-            self.0.read(&mut buffer[..1])
+            self.1 = !self.1;
+            if self.1 { Err(io::ErrorKind::WouldBlock.into()) } else { self.0.read(&mut buffer[..1]) }
         }
     }
+    let unknown_first = section(&[], &[block(0xbad, &[0; 5]), packet(0, 1)]);
+    assert_eq!(read(Trickle(&unknown_first, false)).unwrap().0.len(), 1);
     for capture in samples() {
-        let (frames, tally) = read(Trickle(&capture)).unwrap();
+        let (frames, tally) = read(Trickle(&capture, false)).unwrap();
         assert_eq!(frames, sample_frames());
         assert!(!tally.cut_off);
     }
