@@ -3,8 +3,8 @@
 
 use std::io;
 use std::os::fd::AsFd;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -51,7 +51,10 @@ pub(crate) fn begin(duration: Option<Duration>) {
 
 /// Whether it is time to stop.
 pub(crate) fn is_due() -> bool {
-    was_signalled() || DEADLINE.get().is_some_and(|&deadline| Instant::now() >= deadline)
+    was_signalled()
+        || DEADLINE
+            .get()
+            .is_some_and(|&deadline| Instant::now() >= deadline)
 }
 
 pub(crate) fn was_signalled() -> bool {

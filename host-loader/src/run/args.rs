@@ -184,8 +184,15 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
 }
 
 fn log_level(text: &str) -> Result<(Option<String>, LevelFilter), &'static str> {
-    let (stream, level) = text.split_once('=').map_or((None, text), |(stream, level)| (Some(stream.into()), level));
-    Ok((stream, level.parse().map_err(|_| "expected off, error, warn, info, debug or trace")?))
+    let (stream, level) = text
+        .split_once('=')
+        .map_or((None, text), |(stream, level)| (Some(stream.into()), level));
+    Ok((
+        stream,
+        level
+            .parse()
+            .map_err(|_| "expected off, error, warn, info, debug or trace")?,
+    ))
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

@@ -29,10 +29,23 @@ pub(super) fn run(args: &Args, plan: &Plan<'_>, name: &str) -> Result<Status> {
     let device = Device::open(Api::load()?, name)?;
     let mut files = Files::open(args, plan, None, Precision::Nano)?;
     // A service that reports in JSON at its end still has a log to keep meanwhile.
-    let console = Console::new(if args.json { Channel::Stderr } else { files.channel }, 0);
+    let console = Console::new(
+        if args.json {
+            Channel::Stderr
+        } else {
+            files.channel
+        },
+        0,
+    );
     stop::begin(args.duration);
-    console.say(format_args!("{BOLD}{}{BOLD:#}, on {}; Ctrl-C stops it", plan.title(), printable(name)))?;
-    let report = drive(&device, plan, args, &mut files.diagnostics, |line| console.say(line))?;
+    console.say(format_args!(
+        "{BOLD}{}{BOLD:#}, on {}; Ctrl-C stops it",
+        plan.title(),
+        printable(name)
+    ))?;
+    let report = drive(&device, plan, args, &mut files.diagnostics, |line| {
+        console.say(line)
+    })?;
     super::conclude(&report, files, args, &console)
 }
 
@@ -56,7 +69,11 @@ fn drive(
             if elapsed >= due {
                 due = elapsed.saturating_add(args.interval);
                 threads = counts(&running)?;
-                say(format!("{:>8.1} s  {}", elapsed.as_secs_f64(), Frames::total(&threads)))?;
+                say(format!(
+                    "{:>8.1} s  {}",
+                    elapsed.as_secs_f64(),
+                    Frames::total(&threads)
+                ))?;
             }
         }
         running.unsteer();
@@ -64,7 +81,11 @@ fn drive(
         threads = counts(&running)?;
         running.stop()
     })();
-    Ok(Report::of_card(plan, threads, super::device_failure(outcome)?))
+    Ok(Report::of_card(
+        plan,
+        threads,
+        super::device_failure(outcome)?,
+    ))
 }
 
 fn counts(running: &Running) -> dpa_host::Result<Vec<Frames>> {
@@ -93,7 +114,7 @@ mod tests {
         let args = Line::parse_from(line.split(' ')).args;
         let app = args.app.load().unwrap();
         let simulator = Simulator::default();
-        let device = crate::run::simulator::device(&simulator).unwrap();
+        let device = Device::open(simulator.api(), simulator.device_name()).unwrap();
         let mut lines = Vec::new();
         let say = |line| {
             if lines.is_empty() {
@@ -113,15 +134,27 @@ mod tests {
     #[test]
     fn counters_are_reported_until_the_threads_finish() {
         let (report, lines) = drive_with("generator --threads 2 --set count=5000");
-        assert_eq!((&report["backend"], &report["packets_out"]), (&json!("card"), &json!(10_000)));
+        assert_eq!(
+            (&report["backend"], &report["packets_out"]),
+            (&json!("card"), &json!(10_000))
+        );
         assert_eq!(report["threads"][1]["packets_out"], 5000);
         assert_eq!(report["error"], Value::Null);
-        assert!(lines.len() > 1 && lines[1].contains(" s  0 frames in, "), "{lines:?}");
+        assert!(
+            lines.len() > 1 && lines[1].contains(" s  0 frames in, "),
+            "{lines:?}"
+        );
     }
 
     #[test]
     fn the_death_of_the_process_ends_the_run_and_is_reported() {
         let (report, _) = drive_with("vxlan --headroom 0 --match all");
-        assert!(report["error"].as_str().unwrap().contains("50 bytes of headroom"), "{report}");
+        assert!(
+            report["error"]
+                .as_str()
+                .unwrap()
+                .contains("50 bytes of headroom"),
+            "{report}"
+        );
     }
 }

@@ -29,13 +29,29 @@ pub(super) struct Diagnostics {
 }
 
 impl Files {
-    pub(super) fn open(args: &Args, plan: &Plan<'_>, input: Option<Protected>, precision: Precision) -> Result<Self> {
-        let program = plan.app.file.clone().map(|metadata| Protected { role: "the program", metadata });
+    pub(super) fn open(
+        args: &Args,
+        plan: &Plan<'_>,
+        input: Option<Protected>,
+        precision: Precision,
+    ) -> Result<Self> {
+        let program = plan.app.file.clone().map(|metadata| Protected {
+            role: "the program",
+            metadata,
+        });
         let protected: Vec<_> = input.into_iter().chain(program).collect();
-        let paths = [&args.simulation.output, &args.ports.dump_steering, &args.trace];
+        let paths = [
+            &args.simulation.output,
+            &args.ports.dump_steering,
+            &args.trace,
+        ];
         let mut named = BTreeSet::new();
         for path in paths.into_iter().flatten() {
-            ensure!(named.insert(std::path::absolute(path)?), "{} is named for two outputs", path.display());
+            ensure!(
+                named.insert(std::path::absolute(path)?),
+                "{} is named for two outputs",
+                path.display()
+            );
         }
 
         let mut destinations = Vec::new();
@@ -46,25 +62,43 @@ impl Files {
             Ok(Some(file))
         };
         let [output, steering, trace] = paths;
-        let diagnostics = Diagnostics { steering: open(steering)?, trace: open(trace)? };
-        let output = output.as_ref().map(|path| Output::create(path, precision, &protected)).transpose()?;
+        let diagnostics = Diagnostics {
+            steering: open(steering)?,
+            trace: open(trace)?,
+        };
+        let output = output
+            .as_ref()
+            .map(|path| Output::create(path, precision, &protected))
+            .transpose()?;
 
-        let on_stdout = destinations.iter().map(|it| it.is_stdout).chain(output.iter().map(Output::is_stdout));
+        let on_stdout = destinations
+            .iter()
+            .map(|it| it.is_stdout)
+            .chain(output.iter().map(Output::is_stdout));
         let channel = match (args.json, on_stdout.filter(|&is| is).count()) {
             (false, 0) => Channel::Stdout,
             (true, 0) => Channel::Nowhere,
             (false, 1) => Channel::Stderr,
             _ => bail!("standard output can carry only one file, and none beside --json"),
         };
-        Ok(Self { output, diagnostics, channel, destinations })
+        Ok(Self {
+            output,
+            diagnostics,
+            channel,
+            destinations,
+        })
     }
 
     /// After a failure the diagnostics are still wanted, if they were written, but the output is incomplete.
     pub(super) fn commit(self, passed: bool) -> Result<()> {
-        self.output.filter(|_| passed).map_or(Ok(()), Output::commit)?;
+        self.output
+            .filter(|_| passed)
+            .map_or(Ok(()), Output::commit)?;
         if self.diagnostics.steering.is_some() || self.diagnostics.trace.is_some() {
             return Ok(());
         }
-        self.destinations.into_iter().try_for_each(Destination::commit)
+        self.destinations
+            .into_iter()
+            .try_for_each(Destination::commit)
     }
 }

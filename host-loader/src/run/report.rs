@@ -36,11 +36,18 @@ pub(super) struct Frames {
 impl Frames {
     /// Counts where nothing is known of drops but the difference.
     pub(super) fn new(packets_in: u64, packets_out: u64) -> Self {
-        Self { packets_in, packets_out, dropped: packets_in.saturating_sub(packets_out) }
+        Self {
+            packets_in,
+            packets_out,
+            dropped: packets_in.saturating_sub(packets_out),
+        }
     }
 
     pub(super) fn total(threads: &[Self]) -> Self {
-        Self::new(threads.iter().map(|it| it.packets_in).sum(), threads.iter().map(|it| it.packets_out).sum())
+        Self::new(
+            threads.iter().map(|it| it.packets_in).sum(),
+            threads.iter().map(|it| it.packets_out).sum(),
+        )
     }
 }
 
@@ -78,7 +85,10 @@ impl Report {
             .frames_in
             .saturating_sub(stats.frames_out + stats.drops.total());
         let dropped = stats.drops.total() + by_handler;
-        let frames = Frames { dropped, ..Frames::new(stats.frames_in, stats.frames_out) };
+        let frames = Frames {
+            dropped,
+            ..Frames::new(stats.frames_in, stats.frames_out)
+        };
         let simulated = Some(Simulated {
             seed,
             drops: Drops {
@@ -104,7 +114,7 @@ impl Report {
             backend: "card",
             handler: plan.handler.clone(),
             frames: Frames::total(&threads),
-card_threads: threads,
+            card_threads: threads,
             interrupted: stop::was_signalled(),
             error,
             notices: Vec::new(),

@@ -22,8 +22,14 @@ pub(super) struct Running {
 }
 
 impl Running {
-    pub(super) fn start(device: &Device, plan: &Plan<'_>, args: &Args, files: &mut Diagnostics) -> Result<Self> {
-        let program = Program::load(device, &plan.app.image).with_context(|| plan.app.name.clone())?;
+    pub(super) fn start(
+        device: &Device,
+        plan: &Plan<'_>,
+        args: &Args,
+        files: &mut Diagnostics,
+    ) -> Result<Self> {
+        let program =
+            Program::load(device, &plan.app.image).with_context(|| plan.app.name.clone())?;
         program.logs().deliver_to(show_message)?;
         for (stream, level) in &args.log {
             match stream {
@@ -33,15 +39,30 @@ impl Running {
         }
         let mut config = TraceConfig::default();
         config.lossless = args.trace_lossless;
-        let trace = files.trace.take().map(|file| program.trace(file, config)).transpose()?;
+        let trace = files
+            .trace
+            .take()
+            .map(|file| program.trace(file, config))
+            .transpose()?;
 
-        let threads = (0..args.ports.threads).map(|_| plan.thread(&program)).collect::<Result<_, _>>()?;
-        let this = Self { threads, trace, program };
+        let threads = (0..args.ports.threads)
+            .map(|_| plan.thread(&program))
+            .collect::<Result<_, _>>()?;
+        let this = Self {
+            threads,
+            trace,
+            program,
+        };
         if plan.receives {
-            dpa_host::spread(&args.ports.frames.clone().unwrap_or_default(), args.ports.spread(), this.queues())?;
+            dpa_host::spread(
+                &args.ports.frames.clone().unwrap_or_default(),
+                args.ports.spread(),
+                this.queues(),
+            )?;
         }
         if let Some(mut file) = files.steering.take() {
-            file.write_all(device.dump_steering()?.as_bytes()).context("cannot write the steering dump")?;
+            file.write_all(device.dump_steering()?.as_bytes())
+                .context("cannot write the steering dump")?;
         }
         Ok(this)
     }
@@ -61,7 +82,10 @@ impl Running {
         self.unsteer();
         self.threads.into_iter().try_for_each(Thread::stop)?;
         if let Some(summary) = self.trace.map(Trace::finish).transpose()? {
-            for (lost, why) in [(summary.dropped, "try --trace-lossless"), (summary.over_limit, "it is full")] {
+            for (lost, why) in [
+                (summary.dropped, "try --trace-lossless"),
+                (summary.over_limit, "it is full"),
+            ] {
                 if lost > 0 {
                     terminal::note(&format!("the trace lacks {}: {why}", count(lost, "event")));
                 }
@@ -79,12 +103,25 @@ fn show_message(report: &Report<'_>) {
                 Level::Warn => WARN,
                 _ => DIM,
             };
-            let (level, origin, text) = (message.level.as_str().to_lowercase(), message.origin, message.text);
+            let (level, origin, text) = (
+                message.level.as_str().to_lowercase(),
+                message.origin,
+                message.text,
+            );
             let (file, line) = (message.file, message.line);
-            terminal::err(format_args!("{style}{level}:{style:#} {origin}: {text} {DIM}({file}:{line}){DIM:#}"));
+            terminal::err(format_args!(
+                "{style}{level}:{style:#} {origin}: {text} {DIM}({file}:{line}){DIM:#}"
+            ));
         }
-        Report::Dropped { origin, count: lost, .. } => {
-            terminal::note(&format!("{origin} lost {} to a full log ring", count(*lost, "message")));
+        Report::Dropped {
+            origin,
+            count: lost,
+            ..
+        } => {
+            terminal::note(&format!(
+                "{origin} lost {} to a full log ring",
+                count(*lost, "message")
+            ));
         }
         _ => {}
     }

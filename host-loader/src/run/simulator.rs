@@ -1,10 +1,9 @@
 //! A run on the simulator, or one for each of many seeds.
 
 use std::path::Path;
-use std::sync::OnceLock;
 
 use anyhow::{Result, ensure};
-use dpa_host::{Api, Device};
+use dpa_host::Device;
 use dpa_sim::{Config, Simulator};
 
 use super::args::Args;
@@ -110,11 +109,14 @@ fn once(
     simulator.add_debug_info(plan.app.image.bytes());
 
     let Files {
-        output, diagnostics, ..
+        output,
+        diagnostics,
+        ..
     } = files;
     let mut pump = Pump::new(&simulator, source, output.as_mut(), console);
     let outcome = (|| {
-        let running = Running::start(&device(&simulator)?, plan, args, diagnostics)?;
+        let device = Device::open(simulator.api(), simulator.device_name())?;
+        let running = Running::start(&device, plan, args, diagnostics)?;
         if plan.receives {
             pump.serve()
         } else {
@@ -125,12 +127,6 @@ fn once(
     let failure = super::device_failure(outcome)?;
     pump.collect()?;
     Ok(Report::of_simulator(plan, seed, &simulator, failure))
-}
-
-pub(super) fn device(simulator: &Simulator) -> dpa_host::Result<Device> {
-    // All simulators share one table of functions.
-    static API: OnceLock<Api> = OnceLock::new();
-    Device::open(API.get_or_init(|| simulator.api()), simulator.device_name())
 }
 
 impl Traffic {

@@ -47,7 +47,7 @@ impl Input {
         let file = Watched {
             file,
             may_block: !metadata.is_file(),
-waited: Duration::ZERO,
+            waited: Duration::ZERO,
             bytes_read: Rc::clone(&bytes_read),
         };
         let reader = Reader::new(file).with_context(|| name.clone())?;

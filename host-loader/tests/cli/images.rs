@@ -1,7 +1,7 @@
 //! The examples' images, and faulty ones made by editing their bytes.
 
+use dpa_build::Build;
 use dpa_image::Image;
-use serde_json::json;
 
 pub(crate) const REFLECTOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/reflector.elf"));
 const RESPONDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/responder.elf"));
@@ -75,22 +75,9 @@ pub(crate) fn needing_slices() -> Vec<u8> {
     )
 }
 
-/// The responder, whose manifest lists `first` and `second` in place of its handler.
-pub(crate) fn with_two_handlers() -> Vec<u8> {
-    let relist = |manifest: &mut [u8]| {
-        let mut lines = manifest.split_mut(|&byte| byte == b'\n');
-        let line = lines
-            .find(|line| line.windows(9).any(|word| word == b"responder"))
-            .unwrap();
-        let format = dpa_abi::manifest::FORMAT;
-        let entry = |name| json!({"format": format, "kind": "handler", "name": name, "size": 0, "parameters": []});
-        let text = format!("{}\n{}", entry("first"), entry("second"));
-        line.fill(b'\n');
-        line[..text.len()].copy_from_slice(text.as_bytes());
-    };
-    edited(
-        RESPONDER,
-        |image| image.section(MANIFEST).unwrap().data,
-        relist,
-    )
+/// One of the programs that the end-to-end tests use, built on demand.
+pub(crate) fn test_program(name: &str) -> Vec<u8> {
+    let out = tempfile::tempdir().unwrap();
+    let build = Build::at(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/device")).allow_faults();
+    std::fs::read(&build.programs([name]).out_dir(out.path()).run().unwrap()[0].path).unwrap()
 }

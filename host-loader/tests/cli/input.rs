@@ -70,7 +70,10 @@ fn a_gzipped_capture_is_read_from_a_pipe() {
 #[test]
 fn frames_of_a_live_capture_come_out_while_its_pipe_is_open() {
     let (dir, sent) = (Dir::new(), frames([100; 3]));
-    let mut child = dir.command("run reflector --input - --output - --duration 60").spawn().unwrap();
+    let mut child = dir
+        .command("run reflector --input - --output - --duration 60")
+        .spawn()
+        .unwrap();
     let (mut stdin, capture) = (child.stdin.take().unwrap(), pcap(&sent));
     let (first, rest) = capture.split_at(capture.len() - 50);
     stdin.write_all(first).unwrap();

@@ -179,6 +179,47 @@ fn steering_is_dumped_to_a_file() {
 }
 
 #[test]
+fn one_of_several_handlers_runs_and_its_messages_are_shown_by_level() {
+    let dir = Dir::new();
+    dir.write("logging.elf", images::test_program("logging"));
+    dir.run("run logging.elf")
+        .refused("choose with --handler: chatter, ");
+    let run = "run logging.elf --handler noisy_reflector --generate 3 --size 99 --json";
+    let lines = |flags| {
+        dir.run(&format!("{run} {flags}"))
+            .ok()
+            .stderr
+            .matches(": 99 bytes (")
+            .count()
+    };
+    assert_eq!(
+        ["", "--log warn", "--log off,logging=info"].map(lines),
+        [3, 0, 3]
+    );
+    dir.run(run)
+        .says("info: thread 0 (noisy_reflector)")
+        .says("logging.rs:");
+}
+
+#[test]
+fn a_trace_has_every_event() {
+    let dir = Dir::new();
+    dir.write("tracing.elf", images::test_program("tracing"));
+    dir.run("run tracing.elf --handler ticker --set events=100 --set rounds=50 --trace t.json --trace-lossless").ok();
+    let trace: Value = serde_json::from_slice(&dir.read("t.json")).unwrap();
+    let ticks = trace["traceEvents"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|event| event["name"] == "tick");
+    assert!(
+        ticks
+            .map(|tick| number(&tick["args"], "number"))
+            .eq(0..5000)
+    );
+}
+
+#[test]
 fn a_file_runs_like_an_example_and_is_not_overwritten() {
     let dir = Dir::new();
     dir.write("my.elf", images::REFLECTOR);
@@ -195,14 +236,14 @@ fn what_cannot_be_run_is_refused_in_one_line() {
     let dir = Dir::new();
     dir.write("short.elf", &images::REFLECTOR[..2000]);
     dir.write("needy.elf", images::needing_slices());
-    dir.write("two.elf", images::with_two_handlers());
     for (args, cause) in [
         ("reflectr", "the examples are: "),
         ("missing.elf", "cannot open missing.elf"),
         ("short.elf", "damaged"),
         ("/bin/sh", "not RISC-V"),
         ("needy.elf", "needs `address: [[u8; 4]]`, `mac: [[u8; 6]]`"),
-        ("two.elf", "choose with --handler: first, second"),
+        ("hello", "only RPCs: add"),
+        ("reflector --trace x --output ./x", "two outputs"),
         ("reflector --handler other", "it has: reflector"),
         ("responder --set adress=1", "address: [u8; 4]"),
         ("responder --set address=300", "--set address"),
@@ -214,8 +255,6 @@ fn what_cannot_be_run_is_refused_in_one_line() {
     ] {
         dir.run(&format!("run {args}")).refused(cause);
     }
-    dir.run("run two.elf --handler second --set x=1")
-        .refused("no such value in second()");
     for flags in [
         "--threads 0",
         "--threads 191",

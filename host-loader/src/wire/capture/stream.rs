@@ -41,7 +41,7 @@ impl<'a> Stream<'a> {
             end: 0,
             base: 0,
             state: State::Open,
-is_patient: true,
+            is_patient: true,
         }
     }
 

@@ -114,7 +114,11 @@ fn what_is_written_reads_back_even_from_a_pipe_that_stalls_after_every_byte() {
     impl Read for Trickle<'_> {
         fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
             self.1 = !self.1;
-            if self.1 { Err(io::ErrorKind::WouldBlock.into()) } else { self.0.read(&mut buffer[..1]) }
+            if self.1 {
+                Err(io::ErrorKind::WouldBlock.into())
+            } else {
+                self.0.read(&mut buffer[..1])
+            }
         }
     }
     let unknown_first = section(&[], &[block(0xbad, &[0; 5]), packet(0, 1)]);
