@@ -267,7 +267,7 @@ mod tests {
             );
             assert_eq!(
                 super::super::cqe::explain(&bytes).is_ok(),
-                bytes.len() % 64 == 0
+                bytes.len().is_multiple_of(64)
             );
         }
     }
