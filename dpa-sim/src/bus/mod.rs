@@ -55,6 +55,8 @@ pub(crate) struct View {
     pub(crate) dirty: Vec<LineId>,
     /// The addresses of the stores among them that were to a line with a doorbell record.
     pub(crate) dirty_records: Vec<u64>,
+    /// One of those stores, which a copy by the host has already come too early for.
+    pub(crate) missed_by_host: Option<memory::Unpublished>,
     /// For each CQ, the last completion whose ownership was loaded since the last `fence r,r`.
     seen: Vec<Arrival>,
     /// The timestamp of the frame that the thread is working on.
@@ -248,6 +250,7 @@ impl cpu::Bus for ThreadBus<'_> {
                 .drain(..)
                 .for_each(|id| self.memory.publish(id));
             self.view.dirty_records.clear();
+            self.view.missed_by_host = None;
         }
         if orders(FenceSet::R) && !self.view.seen.is_empty() {
             self.view

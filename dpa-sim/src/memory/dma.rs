@@ -126,7 +126,7 @@ impl Memory {
             }
             line.defined |= piece.mask();
             if line.dirty == 0 {
-                line.writer = Site::default();
+                line.writer.pc = 0;
             }
             mark(line);
         }

@@ -47,20 +47,23 @@ pub(crate) struct Arrival {
 }
 
 /// Sixty-four bytes and their state. Bit `n` of a mask stands for byte `n`.
+///
+/// The fields keep their order, so that what every load needs lies together.
 #[derive(Clone, Debug)]
+#[repr(C)]
 pub(crate) struct Line {
     /// What threads see.
     pub(crate) data: [u8; LINE as usize],
     /// The bytes that something has written.
     pub(crate) defined: u64,
-    /// The bytes that threads have stored and not published.
-    pub(crate) dirty: u64,
     /// The write by the NIC that no thread has read yet.
     pub(crate) arrival: Option<Arrival>,
+    /// The bytes that threads have stored and not published.
+    pub(crate) dirty: u64,
     pub(crate) address: u64,
     /// The timestamp of the frame that these bytes came from.
     pub(crate) stamp: Option<u64>,
-    /// The last store by a thread.
+    /// The last store by a thread. Its `pc` is 0 once something else has written the line.
     pub(crate) writer: Site,
     /// Where the published bytes are kept, while they differ from `data`.
     pub(super) published: Option<u32>,

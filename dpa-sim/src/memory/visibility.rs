@@ -100,22 +100,6 @@ impl Memory {
         })
     }
 
-    /// The same, for a thread that has stored only to `lines`. It is quick when those are few.
-    pub(crate) fn unpublished_among(
-        &self,
-        lines: &[LineId],
-        address: u64,
-        len: usize,
-    ) -> Option<Unpublished> {
-        let reaches = |&id: &LineId| {
-            (self.line(id).address + LINE - 1).wrapping_sub(address) < len as u64 + LINE - 1
-        };
-        let may_overlap = lines.len() > len / LINE as usize || lines.iter().any(reaches);
-        may_overlap
-            .then(|| self.unpublished_in(address, len))
-            .flatten()
-    }
-
     /// Makes stores to the line of `address` stop the hart, so that they can be checked.
     pub(crate) fn watch_record(&mut self, address: u64) {
         if let Some(id) = self.touch(address) {

@@ -37,6 +37,13 @@ const ALL: [Field; 24] = [
     Field("source_sqn", 520, 24), SOURCE_PORT,
 ];
 
+/// Where a frame entered the switch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Origin {
+    pub(super) port: u16,
+    pub(super) sq_number: u32,
+}
+
 /// A mask, a value, or what a frame has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Fields([u8; SIZE]);
@@ -50,12 +57,7 @@ impl Hash for Fields {
 
 impl Fields {
     #[inline]
-    pub(super) fn of_frame(
-        frame: &[u8],
-        headers: &Headers,
-        source_port: u16,
-        source_sq: u32,
-    ) -> Self {
+    pub(super) fn of_frame(frame: &[u8], headers: &Headers, origin: Origin) -> Self {
         let mut fields = [0; SIZE];
         if let Some(macs) = frame.first_chunk::<12>() {
             fields[..6].copy_from_slice(&macs[6..]);
@@ -86,8 +88,8 @@ impl Fields {
                 (fields[18], fields[19]) = (fields[18] | (flags >> 8) as u8 & 1, flags as u8);
             }
         }
-        fields[64..68].copy_from_slice(&source_sq.to_be_bytes());
-        fields[70..72].copy_from_slice(&source_port.to_be_bytes());
+        fields[64..68].copy_from_slice(&origin.sq_number.to_be_bytes());
+        fields[70..72].copy_from_slice(&origin.port.to_be_bytes());
         Self(fields)
     }
 
@@ -121,6 +123,10 @@ impl Fields {
     #[inline]
     pub(super) fn and(&self, mask: &Self) -> Self {
         Self(std::array::from_fn(|at| self.0[at] & mask.0[at]))
+    }
+
+    pub(super) fn has_headers(&self) -> bool {
+        self.0[..BLOCK].iter().fold(0, |any, byte| any | byte) != 0
     }
 
     fn get(&self, Field(_, first, width): Field) -> u128 {

@@ -91,6 +91,10 @@ impl Ring {
         1 << (self.log_depth + self.log_stride)
     }
 
+    fn overlaps_line(self, line: u64) -> bool {
+        self.address < line + memory::LINE && line < self.address + self.size()
+    }
+
     fn entry(self, counter: u32) -> u64 {
         self.address + (u64::from(counter & (self.depth() - 1)) << self.log_stride)
     }

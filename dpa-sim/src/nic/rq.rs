@@ -8,7 +8,7 @@ use super::{CqId, MAX_LOG_WQ_DEPTH, QueueName, Recorded, Ring};
 use crate::finding::Code;
 use crate::keys::{Buffer, KeyNumber, Pd};
 use crate::machine::Machine;
-use crate::memory::Unpublished;
+use crate::memory::{Line, Unpublished};
 use crate::refusal::{Result, require};
 use crate::report::{Report, Site};
 use crate::rtos::ProcessId;
@@ -188,7 +188,7 @@ impl Machine {
     /// One buffer of a WQE, unless its list ends before that.
     #[inline]
     fn buffer(&mut self, spec: &RqSpec, counter: u16, index: u64) -> Option<Buffer> {
-        if index * SEGMENT >> spec.ring.log_stride != 0 {
+        if (index * SEGMENT) >> spec.ring.log_stride != 0 {
             return None;
         }
         let address = spec.ring.entry(counter.into()) + index * SEGMENT;
@@ -251,7 +251,11 @@ impl Machine {
             Err(report) => return self.report(report.at(site)),
         };
         let view = &self.threads[site.thread].view;
-        if view.dirty.len() <= view.dirty_records.len() && view.windows.first_dirty().is_none() {
+        // Most postings follow no store to a frame or a ring, and need no look at each buffer.
+        let memory = &self.processes[spec.process].memory;
+        let mut dirty = view.dirty.iter().map(|&line| memory.line(line));
+        let matters = |line: &Line| line.holds_frame || spec.ring.overlaps_line(line.address);
+        if !dirty.any(matters) && view.windows.first_dirty().is_none() {
             return;
         }
         let before = self.read_record(spec.process, spec.record) as u16;
@@ -284,7 +288,7 @@ impl Machine {
         );
         let len = buffer.len.min(self.config.max_frame as u64) as usize;
         (memory.unpublished_in(spec.ring.entry(counter.into()), 1 << spec.ring.log_stride))
-            .or_else(|| memory.unpublished_among(&view.dirty, buffer.address, len))
+            .or_else(|| memory.unpublished_in(buffer.address, len))
             .or_else(|| view.windows.dirty_in(buffer.address, len))
     }
 }

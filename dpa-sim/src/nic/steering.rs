@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::matching::Origin;
 use super::{Fields, RqId};
 use crate::refusal::{Result, require};
 
@@ -15,7 +16,7 @@ pub(crate) enum DomainKind {
 }
 
 /// A table of the hardware. All root tables of one kind on a device are the same one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct TableId(usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,10 +49,15 @@ struct Group {
     rules: FxHashMap<Fields, (Destination, Option<u32>)>,
 }
 
+/// Where a frame ends up, and its flow tag. `None` if it misses in some table.
+type Route = Option<(Destination, u32)>;
+
 pub(crate) struct Steering {
     /// Each table's groups, in the order in which they are tried. The roots come first.
     tables: Vec<Vec<Group>>,
     spare_tables: Vec<TableId>,
+    /// The routes that hold for every frame from one origin, until the rules change.
+    by_origin: FxHashMap<(TableId, Origin), Route>,
 }
 
 impl Matcher {
@@ -72,6 +78,7 @@ impl Steering {
                 .map(|_| Vec::new())
                 .collect(),
             spare_tables: Vec::new(),
+            by_origin: FxHashMap::default(),
         }
     }
 
@@ -126,11 +133,13 @@ impl Steering {
             EEXIST,
             "a rule of the same priority, mask and value exists"
         );
+        self.by_origin.clear();
         rules.insert(rule.value, (rule.destination, rule.tag));
         Ok(())
     }
 
     pub(crate) fn remove(&mut self, matcher: &Matcher, rule: &Rule) {
+        self.by_origin.clear();
         let priority = matcher.priority_of(&rule.value);
         self.tables[matcher.table.0].retain_mut(|group| {
             if (group.priority, group.mask) == (priority, matcher.mask) {
@@ -140,23 +149,42 @@ impl Steering {
         });
     }
 
-    /// Where a frame ends up, and its flow tag. `None` if it misses in some table.
-    ///
-    /// A rule leads only to a table of a higher level, so this ends.
+    /// Steers a frame through one domain. Its `fields` are worked out only if a rule needs them.
     #[inline]
     pub(super) fn route(
-        &self,
-        device: usize,
+        &mut self,
         kind: DomainKind,
-        fields: &Fields,
-    ) -> Option<(Destination, u32)> {
-        let (mut destination, mut flow_tag) = (Destination::Table(Self::root(device, kind)), 0);
+        device: usize,
+        origin: Origin,
+        fields: impl FnOnce() -> Fields,
+    ) -> Route {
+        let root = Self::root(device, kind);
+        if self.tables[root.0].is_empty() {
+            return None;
+        } else if let Some(&route) = self.by_origin.get(&(root, origin)) {
+            return route;
+        }
+        let (route, depends_on_headers) = self.walk(root, &fields());
+        if !depends_on_headers {
+            self.by_origin.insert((root, origin), route);
+        }
+        route
+    }
+
+    /// A rule leads only to a table of a higher level, so this ends.
+    fn walk(&self, root: TableId, fields: &Fields) -> (Route, bool) {
+        let (mut destination, mut flow_tag) = (Destination::Table(root), 0);
+        let mut depends_on_headers = false;
         while let Destination::Table(table) = destination {
-            let mut groups = self.tables[table.0].iter();
-            let &(next, tag) =
-                groups.find_map(|group| group.rules.get(&fields.and(&group.mask)))?;
+            let hit = self.tables[table.0].iter().find_map(|group| {
+                depends_on_headers |= group.mask.has_headers();
+                group.rules.get(&fields.and(&group.mask))
+            });
+            let Some(&(next, tag)) = hit else {
+                return (None, depends_on_headers);
+            };
             (destination, flow_tag) = (next, tag.unwrap_or(flow_tag));
         }
-        Some((destination, flow_tag))
+        (Some((destination, flow_tag)), depends_on_headers)
     }
 }

@@ -4,6 +4,7 @@ use flexio_sys::{VPORT_ECPF, VPORT_WIRE};
 
 use super::frames::Frame;
 use super::headers::{CVLAN, Headers, MACS};
+use super::matching::Origin;
 use super::rq::NoBuffer;
 use super::sq::Offloads;
 use super::{CqId, Destination, DomainKind, Fields, Nic, RqId, checksum};
@@ -207,34 +208,36 @@ impl Machine {
             self.stats.drops.oversize += 1;
             return Ok(());
         }
-        let headers = Headers::parse(frame.bytes);
-        let fields = Fields::of_frame(frame.bytes, &headers, VPORT_WIRE, 0);
+        let origin = Origin {
+            port: VPORT_WIRE,
+            sq_number: 0,
+        };
         // The switch's rules see what comes in, too.
-        match self
-            .nic
-            .steering
-            .route(frame.device, DomainKind::Fdb, &fields)
-        {
-            None | Some((Destination::Vport(VPORT_ECPF), _)) => {
-                return self.steer_to_queue(frame, &headers, &fields);
+        match self.route(DomainKind::Fdb, frame, origin) {
+            None | Some(Destination::Vport(VPORT_ECPF)) => {
+                return self.steer_to_queue(frame, origin);
             }
-            Some((Destination::Vport(VPORT_WIRE), _)) => self.put_on_wire(frame),
+            Some(Destination::Vport(VPORT_WIRE)) => self.put_on_wire(frame),
             Some(_) => self.stats.drops.by_rule += 1,
         }
         Ok(())
     }
 
     #[inline]
-    fn steer_to_queue(
-        &mut self,
-        frame: Frame<'_>,
-        headers: &Headers,
-        fields: &Fields,
-    ) -> Result<(), RqId> {
+    fn route(&mut self, kind: DomainKind, frame: Frame<'_>, origin: Origin) -> Option<Destination> {
+        let fields = || Fields::of_frame(frame.bytes, &Headers::parse(frame.bytes), origin);
+        let route = self.nic.steering.route(kind, frame.device, origin, fields);
+        route.map(|(destination, _)| destination)
+    }
+
+    #[inline]
+    fn steer_to_queue(&mut self, frame: Frame<'_>, origin: Origin) -> Result<(), RqId> {
+        let headers = &Headers::parse(frame.bytes);
+        let fields = || Fields::of_frame(frame.bytes, headers, origin);
         match self
             .nic
             .steering
-            .route(frame.device, DomainKind::NicRx, fields)
+            .route(DomainKind::NicRx, frame.device, origin, fields)
         {
             Some((Destination::Queue(rq), tag)) => self
                 .receive(rq, frame, headers, tag)
@@ -275,27 +278,24 @@ impl Machine {
             self.stats.drops.sent_oversize += 1;
             return;
         }
-        let headers = Headers::parse(frame.bytes);
-        let fields = Fields::of_frame(frame.bytes, &headers, VPORT_ECPF, sq_number);
-        let route = |kind| {
-            self.nic
-                .steering
-                .route(frame.device, kind, &fields)
-                .map(|(destination, _)| destination)
+        let origin = Origin {
+            port: VPORT_ECPF,
+            sq_number,
         };
         let device = &self.nic.devices[frame.device];
-        let destination = route(DomainKind::NicTx).or_else(|| match self.config.side {
-            Side::Arm => route(DomainKind::Fdb),
-            Side::Host if device.contexts > 1 && frame.bytes.starts_with(&device.mac) => {
-                Some(Destination::Vport(VPORT_ECPF))
-            }
-            Side::Host => Some(Destination::Vport(VPORT_WIRE)),
-        });
+        let loops_back = device.contexts > 1 && frame.bytes.starts_with(&device.mac);
+        let destination =
+            self.route(DomainKind::NicTx, frame, origin)
+                .or_else(|| match self.config.side {
+                    Side::Arm => self.route(DomainKind::Fdb, frame, origin),
+                    Side::Host if loops_back => Some(Destination::Vport(VPORT_ECPF)),
+                    Side::Host => Some(Destination::Vport(VPORT_WIRE)),
+                });
         match destination {
             Some(Destination::Vport(VPORT_WIRE)) => self.put_on_wire(frame),
             Some(Destination::Vport(VPORT_ECPF)) if !self.config.has(crate::Defect::NoLoopback) => {
                 self.stats.drops.no_buffer +=
-                    u64::from(self.steer_to_queue(frame, &headers, &fields).is_err());
+                    u64::from(self.steer_to_queue(frame, origin).is_err());
             }
             Some(_) => self.stats.drops.by_rule += 1,
             None => self.stats.drops.no_fdb_rule += 1,

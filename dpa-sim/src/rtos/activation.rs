@@ -289,6 +289,9 @@ impl Machine {
                 self.report(Report::new(Code::WindowDirty, message).after(site));
             }
             self.check_records_published(id);
+            if let Some(store) = self.threads[id].view.missed_by_host.take() {
+                self.report_missed_store(self.threads[id].process, store);
+            }
         }
         self.tidy_dirty_lines(id);
 

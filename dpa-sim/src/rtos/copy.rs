@@ -48,7 +48,7 @@ impl Machine {
                 .write(piece.address, &bytes[piece.in_buffer()])
                 .ok()
                 .flatten();
-            self.report_abandoned(process, overwritten, "overwrites");
+            self.meet_store(process, overwritten);
         }
     }
 
@@ -67,7 +67,7 @@ impl Machine {
             let observed = memory
                 .read(piece.address, &mut bytes[piece.in_buffer()])
                 .unwrap_or_default();
-            self.report_abandoned(process, observed.unpublished, "reads the old value of");
+            self.meet_store(process, observed.unpublished);
         }
         self.run_until(READ_TIME, |_| false);
         Ok(bytes)
@@ -105,25 +105,28 @@ impl Machine {
         Ok(())
     }
 
-    /// Reports a store that its thread left unpublished. One that is still running may yet fence.
-    fn report_abandoned(&mut self, process: ProcessId, store: Option<Unpublished>, verb: &str) {
-        let is_running = |thread| {
-            self.threads
-                .get(thread)
-                .is_some_and(|thread| thread.is_running())
-        };
-        if let Some(Unpublished { address, site }) =
-            store.filter(|store| !is_running(store.site.thread))
-        {
-            let place = self.processes[process].memory.describe(address);
-            let message = format!(
-                "the host {verb} {address:#x}, {place}, where a thread stored and did not publish"
-            );
-            self.report(
-                Report::new(Code::UnpublishedStore, message)
-                    .process(process)
-                    .after(site),
-            );
+    /// The host came across an unpublished store. That is no mistake if its thread is about to fence.
+    fn meet_store(&mut self, process: ProcessId, store: Option<Unpublished>) {
+        let Some(store) = store else { return };
+        match self.threads.get_mut(store.site.thread) {
+            Some(thread) if thread.is_running() => thread.view.missed_by_host = Some(store),
+            _ => self.report_missed_store(process, store),
         }
+    }
+
+    pub(super) fn report_missed_store(
+        &mut self,
+        process: ProcessId,
+        Unpublished { address, site }: Unpublished,
+    ) {
+        let place = self.processes[process].memory.describe(address);
+        let message = format!(
+            "a copy by the host misses the store to {address:#x}, {place}, which was never published"
+        );
+        self.report(
+            Report::new(Code::UnpublishedStore, message)
+                .process(process)
+                .after(site),
+        );
     }
 }

@@ -134,6 +134,11 @@ twins! {
         frames(host, 1);
         assert_eq!(host.read(rig.results), Some(if faulty { 0 } else { 42 }));
     };
+    announce_early: UnpublishedStore, by |host, rig, faulty| {
+        begin(host);
+        assert_eq!((rig.host_word(), host.read(rig.results)), (1, Some(if faulty { 0 } else { 42 })));
+        host.write(rig.results + 8, &[1]);
+    };
     unfenced_cqe: UnfencedRead;
     unfenced_payload: UnfencedRead;
     reuse_send_buffer: ChangedInFlight;

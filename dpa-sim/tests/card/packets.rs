@@ -324,10 +324,10 @@ fn minis_stand_for_most_completions_in_every_format() {
         for entry in &entries {
             assert_eq!(entry[62], (seen.len() >> 5) as u8);
             if entry[63] & 0xc == 0xc {
-                let minis = entry[..56].chunks(8).take(usize::from(entry[63] >> 4) + 1);
-                minis
-                    .inspect(|mini| assert_eq!(mini[..5], start[format as usize]))
-                    .for_each(|mini| seen.push(mini[7].into()));
+                for mini in entry[..56].chunks(8).take(usize::from(entry[63] >> 4) + 1) {
+                    assert_eq!(mini[..5], start[format as usize]);
+                    seen.push(mini[7].into());
+                }
             } else {
                 assert_eq!(entry[60..62], (seen.len() as u16).to_be_bytes());
                 seen.push(usize::from(entry[47]));

@@ -118,11 +118,10 @@ impl Host {
         let list = c!(self, ibv_get_device_list(&mut count));
         // SAFETY: the list has that many entries.
         let devices = unsafe { std::slice::from_raw_parts(list, count as usize) };
-        // SAFETY: a listed device has a name.
         let name = |device| {
-            unsafe { CStr::from_ptr((self.api.ibv_get_device_name)(device)) }
-                .to_str()
-                .unwrap()
+            // SAFETY: a listed device has a name.
+            let name = unsafe { CStr::from_ptr((self.api.ibv_get_device_name)(device)) };
+            name.to_str().unwrap()
         };
         let device = devices
             .iter()

@@ -219,6 +219,19 @@ void unpublished_result(struct rig *rig)
 	finish();
 }
 
+/* Announces a result through a window, and waits for the host to take it. */
+void announce_early(struct rig *rig)
+{
+	rig->result[0] = 42;
+	if (!FAULTY)
+		fence("w,w");
+	*host(rig) = 1;
+	fence("o,o");
+	while (!rig->result[1])
+		;
+	finish();
+}
+
 void unfenced_cqe(struct rig *rig)
 {
 	if (FAULTY)
