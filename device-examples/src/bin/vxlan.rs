@@ -22,17 +22,13 @@ use device_examples::packet::{
     UdpHeaders, ether_type, protocol, split,
 };
 use device_rt::{Frame, Next, Port, event_handler};
-use zerocopy::{Immutable, IntoBytes};
+use zerocopy::IntoBytes;
 
 const VXLAN_PORT: u16 = 4789;
 const HAS_VNI: u32 = 0x0800_0000;
 
 /// The flags, and the network's identifier in the top 24 bits.
 type VxlanHeader = [Be32; 2];
-
-#[derive(IntoBytes, Immutable)]
-#[repr(C)]
-struct Wrapping(UdpHeaders, VxlanHeader);
 
 struct Tunnel {
     local: (Mac, Ipv4Address),
@@ -84,10 +80,19 @@ impl Tunnel {
                     (self.remote.0, self.remote.1, VXLAN_PORT),
                     size_of::<VxlanHeader>() + frame.len(),
                 )?;
-                let wrapping = Wrapping(headers, [HAS_VNI, self.vni << 8].map(Be32::new));
-                let pushed = frame.push(wrapping.as_bytes());
-                assert!(pushed.is_some(), "the port needs 50 bytes of headroom");
-                pushed
+                let vxlan: VxlanHeader = [HAS_VNI, self.vni << 8].map(Be32::new);
+                // Pieces this small are stored straight from registers, with no `memcpy`.
+                let mut push = |header| {
+                    assert!(
+                        frame.push(header).is_some(),
+                        "the port needs 50 bytes of headroom"
+                    )
+                };
+                push(vxlan.as_bytes());
+                push(headers.udp.as_bytes());
+                push(headers.ip.as_bytes());
+                push(headers.ethernet.as_bytes());
+                Some(())
             }
             Action::Unwrap(inner) => {
                 frame.resize(inner.end)?;

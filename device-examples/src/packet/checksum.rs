@@ -30,10 +30,17 @@ impl Sum {
 
     #[inline(always)]
     fn pairs(self, bytes: &[u8]) -> Self {
-        let (pairs, odd) = bytes.as_chunks();
-        let last = odd.first().map(|&byte| [byte, 0]);
-        let add = |sum, pair| sum + u64::from(u16::from_ne_bytes(pair));
-        Self(pairs.iter().copied().chain(last).fold(self.0, add))
+        let Ok((pairs, odd)) = <[u16]>::ref_from_prefix(bytes) else {
+            return self.at_an_odd_address(bytes);
+        };
+        let last = odd.first().map_or(0, |&byte| u16::from_ne_bytes([byte, 0]));
+        Self(self.0 + pairs.iter().copied().map(u64::from).sum::<u64>() + u64::from(last))
+    }
+
+    #[cold]
+    fn at_an_odd_address(self, bytes: &[u8]) -> Self {
+        let pair = |pair: &[u8]| u16::from_ne_bytes([pair[0], *pair.get(1).unwrap_or(&0)]);
+        Self(self.0 + bytes.chunks(2).map(pair).map(u64::from).sum::<u64>())
     }
 
     /// The checksum of what was added, with its own field as zero.
