@@ -4,6 +4,7 @@ mod calls;
 mod command_queue;
 mod crashes;
 mod logs;
+mod packets;
 mod reflector;
 mod rings;
 mod setup;

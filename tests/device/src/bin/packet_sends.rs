@@ -1,0 +1,123 @@
+//! Every way to edit and send a frame. Each frame carries its own order.
+
+#![no_std]
+#![no_main]
+#![forbid(unsafe_code)]
+
+use device_rt::{
+    Checksums, Frame, Next, Part, Payload, Plain, Port, ReceiveQueue, SendError, SendQueue,
+    Verdict, event_handler,
+};
+use test_programs::packets::{ORDER_OFFSET, order};
+
+/// Two ports, each the other's way onward.
+#[event_handler]
+fn two_ports(left: &mut Port, right: &mut Port, payload: &Payload) -> Next {
+    left.receive_for(right.sender(), |frame, to| obey(frame, to, payload));
+    right.receive_for(left.sender(), |frame, to| obey(frame, to, payload));
+    Next::Sleep
+}
+
+/// One queue in and one out, so only what goes onward is sent.
+#[event_handler]
+fn two_queues(from: &mut ReceiveQueue, to: &mut SendQueue, payload: &Payload) -> Next {
+    while let Some(frame) = from.receive_for(to) {
+        let _ = obey(frame, to, payload);
+    }
+    Next::Sleep
+}
+
+fn order_of(frame: &Frame) -> (u8, usize) {
+    let [order, high, low] = frame.read(ORDER_OFFSET).unwrap();
+    (order, u16::from_be_bytes([high, low]).into())
+}
+
+/// An edit that the frame refuses makes it a discard.
+fn obey<'f>(mut frame: Frame<'f>, onward: &mut SendQueue, payload: &Payload) -> Verdict<'f> {
+    let (order, n) = order_of(&frame);
+    let constant = |range| payload.part(range).unwrap();
+    let queued = match order {
+        order::COPY => onward.send(frame.bytes()),
+        order::BUILD => onward.build(n, Checksums::Keep, |new| {
+            new[..24].copy_from_slice(&frame.bytes()[..24]);
+        }),
+        order::INLINE => {
+            onward.gather(&payload.bytes()[..n], [Part::frame(frame)], Checksums::Keep)
+        }
+        order::GATHER => {
+            let parts = [
+                Part::copy(b"abc"),
+                constant(n..payload.bytes().len()),
+                Part::frame(frame),
+                Part::copy(&[]),
+                Part::copy(b"de"),
+                constant(0..1),
+            ];
+            onward.gather(&payload.bytes()[..n], parts, Checksums::Keep)
+        }
+        _ => match edit(&mut frame, order & !order::FORWARD, n, payload) {
+            None => return frame.discard(),
+            Some(()) if order & order::FORWARD == 0 => return frame.send(),
+            Some(()) => onward.forward(frame),
+        },
+    };
+    queued.unwrap();
+    Verdict::DONE
+}
+
+fn edit(frame: &mut Frame, order: u8, n: usize, payload: &Payload) -> Option<()> {
+    match order {
+        order::SEND => Some(()),
+        order::RESIZE => frame.resize(n),
+        order::PUSH => frame.push(&payload.bytes()[..n]),
+        order::POP => frame.pop(n),
+        order::OFFLOAD => {
+            frame.set_checksums([Checksums::Keep, Checksums::L3, Checksums::L3AndL4][n]);
+            Some(())
+        }
+        _ => None,
+    }
+}
+
+/// Adds one to the little-endian number at `n`, whose width in bytes is the order.
+#[event_handler]
+fn increment(port: &mut Port) -> Next {
+    fn update<T: Plain>(frame: &mut Frame, offset: usize, change: fn(T) -> T) -> Option<()> {
+        frame.write(offset, change(frame.read(offset)?))
+    }
+    port.receive(|mut frame| {
+        let updated = match order_of(&frame) {
+            (1, n) => update(&mut frame, n, |value: u8| value.wrapping_add(1)),
+            (2, n) => update(&mut frame, n, |value: u16| value.wrapping_add(1)),
+            (4, n) => update(&mut frame, n, |value: u32| value.wrapping_add(1)),
+            (_, n) => update(&mut frame, n, |value: u64| value.wrapping_add(1)),
+        };
+        match updated {
+            Some(()) => frame.send(),
+            None => frame.discard(),
+        }
+    });
+    Next::Sleep
+}
+
+/// Sends frames filled with 0, 1, ... 99, each with the number of refusals so far in its first
+/// byte. Only a refusal ends an activation.
+#[event_handler]
+fn flood(port: &mut SendQueue, #[state] sent: &mut u8, #[state] refusals: &mut u8) -> Next {
+    let too_long = port.capacity() + 1;
+    let header = [0; SendQueue::MAX_INLINE + 1];
+    assert!(port.send(&[]) == Err(SendError::Empty));
+    assert!(port.build(too_long, Checksums::Keep, |_| ()) == Err(SendError::TooLong));
+    assert!(port.gather(&header, [], Checksums::Keep) == Err(SendError::TooLong));
+    while *sent < 100 {
+        let mut frame = [*sent; 60];
+        frame[0] = *refusals;
+        if let Err(error) = port.send(&frame) {
+            assert!(error == SendError::Full);
+            *refusals += 1;
+            return Next::Sleep;
+        }
+        *sent += 1;
+    }
+    Next::Finish
+}
