@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use dpa_host::Program;
 use dpa_sim::{Progress, Simulator};
 
 use super::console::{Console, Direction};
@@ -10,8 +11,8 @@ use crate::stop;
 use crate::wire::output::Output;
 use crate::wire::{Frame, Next, Source};
 
-/// The virtual time between looks at the source and the signals: 200,000 instructions.
-const QUANTUM: Duration = Duration::from_millis(10);
+/// The virtual time between looks at the source, the signals and the logs: 20,000 instructions.
+const QUANTUM: Duration = Duration::from_millis(1);
 
 pub(super) struct Pump<'a> {
     simulator: &'a Simulator,
@@ -51,7 +52,7 @@ impl<'a> Pump<'a> {
     }
 
     /// Runs a program that receives, until the source has ended and every frame has been dealt with.
-    pub(super) fn serve(&mut self) -> Result<()> {
+    pub(super) fn serve(&mut self, program: &Program) -> Result<()> {
         let mut fed = Fed::SourceIdle;
         loop {
             if self.should_stop() {
@@ -59,11 +60,11 @@ impl<'a> Pump<'a> {
             } else if fed != Fed::SourceEnded {
                 fed = self.feed()?;
             }
-            let mut progress = self.step()?;
+            let mut progress = self.step(program)?;
             if progress == Progress::Stalled
                 || progress == Progress::Drained && fed == Fed::SourceEnded
             {
-                progress = self.outlast_activation(progress)?;
+                progress = self.outlast_activation(program, progress)?;
             }
             match (progress, &fed) {
                 (Progress::Died, _) => return Ok(()),
@@ -93,8 +94,9 @@ impl<'a> Pump<'a> {
     }
 
     /// Runs a program that does not receive, until nothing is left running.
-    pub(super) fn watch(&mut self) -> Result<()> {
-        while !self.should_stop() && !matches!(self.step()?, Progress::Idle | Progress::Died) {
+    pub(super) fn watch(&mut self, program: &Program) -> Result<()> {
+        while !self.should_stop() && !matches!(self.step(program)?, Progress::Idle | Progress::Died)
+        {
             self.console
                 .progress(None, self.simulator.stats().frames_out, "frames out");
         }
@@ -146,15 +148,27 @@ impl<'a> Pump<'a> {
         }
     }
 
-    fn step(&mut self) -> Result<Progress> {
+    fn step(&mut self, program: &Program) -> Result<Progress> {
         let progress = self.simulator.run(QUANTUM);
+        let ran_until = self.simulator.now();
+        // This empties the log and trace rings, and wakes any thread that was waiting for that.
+        program.wait(Duration::ZERO)?;
         self.collect()?;
-        Ok(progress)
+        let woke_one = self.simulator.now() != ran_until;
+        Ok(if woke_one {
+            Progress::Working
+        } else {
+            progress
+        })
     }
 
     /// Tells a thread that polls from one that is slow or stuck, by running on until some activation begins or
     /// nothing runs. A stuck one then meets the watchdog, whose finding says where it is.
-    fn outlast_activation(&mut self, mut progress: Progress) -> Result<Progress> {
+    fn outlast_activation(
+        &mut self,
+        program: &Program,
+        mut progress: Progress,
+    ) -> Result<Progress> {
         let simulator = self.simulator;
         let before = simulator.stats().total;
         let mut instructions = None;
@@ -164,7 +178,7 @@ impl<'a> Pump<'a> {
             if nothing_ran || now.activations != before.activations || progress == Progress::Died {
                 return Ok(progress);
             }
-            progress = self.step()?;
+            progress = self.step(program)?;
         }
     }
 

@@ -118,9 +118,9 @@ fn once(
         let device = Device::open(simulator.api(), simulator.device_name())?;
         let running = Running::start(&device, plan, args, diagnostics)?;
         if plan.receives {
-            pump.serve()
+            pump.serve(&running.program)
         } else {
-            pump.watch()
+            pump.watch(&running.program)
         }?;
         running.stop()
     })();

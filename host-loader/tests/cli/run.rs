@@ -184,7 +184,7 @@ fn one_of_several_handlers_runs_and_its_messages_are_shown_by_level() {
     dir.write("logging.elf", images::test_program("logging"));
     dir.run("run logging.elf")
         .refused("choose with --handler: chatter, ");
-    let run = "run logging.elf --handler noisy_reflector --generate 3 --size 99 --json";
+    let run = "run logging.elf --handler noisy_reflector --generate 5000 --size 99 --json";
     let lines = |flags| {
         dir.run(&format!("{run} {flags}"))
             .ok()
@@ -194,7 +194,7 @@ fn one_of_several_handlers_runs_and_its_messages_are_shown_by_level() {
     };
     assert_eq!(
         ["", "--log warn", "--log off,logging=info"].map(lines),
-        [3, 0, 3]
+        [5000, 0, 5000]
     );
     dir.run(run)
         .says("info: thread 0 (noisy_reflector)")
@@ -205,7 +205,7 @@ fn one_of_several_handlers_runs_and_its_messages_are_shown_by_level() {
 fn a_trace_has_every_event() {
     let dir = Dir::new();
     dir.write("tracing.elf", images::test_program("tracing"));
-    dir.run("run tracing.elf --handler ticker --set events=100 --set rounds=50 --trace t.json --trace-lossless").ok();
+    dir.run("run tracing.elf --handler ticker --set events=100 --set rounds=50 --trace t.json --trace-lossless --duration 60").ok();
     let trace: Value = serde_json::from_slice(&dir.read("t.json")).unwrap();
     let ticks = trace["traceEvents"]
         .as_array()
