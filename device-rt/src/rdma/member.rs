@@ -104,6 +104,7 @@ impl Member {
             (
                 Opcode::RECEIVED
                 | Opcode::RECEIVED_WITH_IMMEDIATE
+                | Opcode::RECEIVED_WITH_INVALIDATE
                 | Opcode::WRITE_WITH_IMMEDIATE_RECEIVED,
                 Some(ring),
             ) => self.inbox.push(ring.arrive(cqe)),

@@ -70,7 +70,15 @@ impl<'q, T: Transport> Receiver<'q, T> {
 ///
 /// Its buffer goes back to the NIC after the handler has returned or, if it was made the
 /// [`Source`](super::Source) of a request on any of this thread's queue pairs, once that has
-/// completed.
+/// completed. It cannot be touched in between:
+///
+/// ```compile_fail,E0382
+/// # use device_rt::rdma::{Message, Sender};
+/// fn late(tx: &mut Sender, mut message: Message) {
+///     tx.send(message).post().unwrap();
+///     message.bytes_mut().fill(0);
+/// }
+/// ```
 pub struct Message<'q, T = Reliable> {
     pub(super) bytes: &'q mut [u8],
     pub(super) note: &'q Note,
@@ -94,7 +102,11 @@ impl<T> Message<'_, T> {
     /// The immediate value, if the peer gave one.
     #[inline]
     pub fn immediate(&self) -> Option<u32> {
-        (self.note.opcode.get() != Opcode::RECEIVED).then(|| self.note.immediate.get())
+        matches!(
+            self.note.opcode.get(),
+            Opcode::RECEIVED_WITH_IMMEDIATE | Opcode::WRITE_WITH_IMMEDIATE_RECEIVED
+        )
+        .then(|| self.note.immediate.get())
     }
 
     /// If this is the notice of a write, how many bytes that wrote.

@@ -12,6 +12,7 @@ use dpa_abi::rdma::{MAX_MESSAGE_BYTES, descriptor};
 use dpa_abi::wqe::Data;
 
 use super::member::Member;
+use super::send_ring::Place;
 use crate::entry::slot::{Shared, Slot};
 use crate::raw::fence;
 use crate::{HostSlice, Window};
@@ -35,13 +36,13 @@ impl core::error::Error for InFlight {}
 #[repr(C)]
 pub(super) struct Users {
     member: Cell<*const Member>,
-    segment: Cell<u64>,
+    segment: Cell<Place>,
     holds: Cell<u32>,
 }
 
 impl Users {
     #[inline(always)]
-    pub(super) fn add(&self, member: &Member, segment: u64) {
+    pub(super) fn add(&self, member: &Member, segment: Place) {
         if !core::ptr::eq(self.member.get(), member) {
             self.hand_over(member);
         }

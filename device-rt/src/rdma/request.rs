@@ -10,12 +10,14 @@ use super::Source;
 use super::member::{Failure, Member};
 use super::region::Users;
 use super::send::Cursor;
-use super::send_ring::{Report, SendRing};
+use super::send_ring::{Place, Report, SendRing};
 use super::source::Body;
 
 /// Why a request was not posted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+// With a word of its own for the variant, a caller's test for success compiles to nothing.
+#[repr(u64)]
 pub enum PostError {
     /// The ring is full. The thread will be woken when it has room.
     Full,
@@ -220,7 +222,10 @@ impl Wqe<'_> {
     }
 
     #[inline(always)]
-    fn next_segment(&self) -> u64 {
-        SendRing::segment_number(self.start, self.segments)
+    fn next_segment(&self) -> Place {
+        Place {
+            start: self.start,
+            position: self.segments,
+        }
     }
 }

@@ -197,6 +197,16 @@ impl<'q> Sender<'q, Reliable> {
 }
 
 /// The end of a reported request.
+///
+/// Its bytes are in a buffer that the next request may take, so copy out what that needs:
+///
+/// ```compile_fail,E0499
+/// # use device_rt::rdma::Sender;
+/// fn relay(tx: &mut Sender) {
+///     let bytes = tx.completion().unwrap().result().unwrap();
+///     tx.send(bytes).post().unwrap();
+/// }
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Completion<'s> {
     tag: u64,

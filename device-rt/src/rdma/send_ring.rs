@@ -37,6 +37,14 @@ pub(super) struct SendCounters {
     made_room: Cell<bool>,
 }
 
+/// A segment: the block at which its WQE starts, and its position in that.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct Place {
+    pub(super) start: u64,
+    pub(super) position: usize,
+}
+
 /// A WQE whose end the handler will be told of.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -180,15 +188,9 @@ impl<'q> SendRing<'q> {
         Some(self.note(taken.replace(taken.get() + 1)).report.get())
     }
 
-    /// The number of a segment among all that the ring has ever held.
     #[inline(always)]
-    pub(super) fn segment_number(start: u64, position: usize) -> u64 {
-        start * SEGMENTS + position as u64
-    }
-
-    #[inline(always)]
-    pub(super) fn has_completed(self, segment: u64) -> bool {
-        segment / SEGMENTS < self.counters.completed.get()
+    pub(super) fn has_completed(self, segment: Place) -> bool {
+        segment.start < self.counters.completed.get()
     }
 
     /// Raises `count` until `segment` has completed.
@@ -197,8 +199,9 @@ impl<'q> SendRing<'q> {
     ///
     /// `count` lasts as long as the thread.
     #[inline]
-    pub(super) unsafe fn hold(self, segment: u64, count: &Cell<u32>) {
-        self.note(segment / SEGMENTS).holds[(segment % SEGMENTS) as usize].set(count);
+    pub(super) unsafe fn hold(self, segment: Place, count: &Cell<u32>) {
+        let block = segment.start + segment.position as u64 / SEGMENTS;
+        self.note(block).holds[segment.position % SEGMENTS_PER_BLOCK].set(count);
         count.update(|count| count + 1);
         self.counters.holds.update(|holds| holds + 1);
     }

@@ -8,7 +8,7 @@ use flexio_sys::{
 
 use super::handle::errno;
 use super::work_queue::in_heap;
-use super::{Handle, flexio, owned};
+use super::{Handle, ask, flexio, owned};
 use crate::{CompletionQueue, Device, HostBuffer, Keep, Process, Result, Route};
 
 /// Every function of a BlueField has one port.
@@ -16,6 +16,7 @@ const PORT: u8 = 1;
 
 pub(crate) struct Qp {
     handle: Handle<flexio_qp>,
+    pub(crate) number: QueueNumber,
     _parents: Vec<Keep>,
     _cq: CompletionQueue,
 }
@@ -51,8 +52,7 @@ impl Qp {
             owned!(process.calls(), flexio_qp_create(process.as_ptr(), route.context(), attr.as_mut_ptr(); out), flexio_qp_destroy)
         }?;
         Ok(Self {
-            handle,
-            _parents: parents,
+            number: QueueNumber(ask!(handle, flexio_qp_get_qp_num)?), handle, _parents: parents,
             _cq: cq.clone(),
         })
     }
@@ -79,10 +79,6 @@ impl Qp {
         self.handle.get(|api| api.flexio_qp_state_get)
     }
 
-    pub(crate) fn number(&self) -> QueueNumber {
-        QueueNumber(self.handle.get(|api| api.flexio_qp_get_qp_num))
-    }
-
     pub(crate) fn as_ptr(&self) -> *mut flexio_qp {
         self.handle.as_ptr()
     }
@@ -90,7 +86,8 @@ impl Qp {
 
 /// A cyclic ring of single data segments, for several queue pairs.
 pub(crate) struct Rmp {
-    handle: Handle<flexio_rmp>,
+    _handle: Handle<flexio_rmp>,
+    pub(crate) number: QueueNumber,
     _memory: Keep,
 }
 
@@ -122,13 +119,8 @@ impl Rmp {
             owned!(process.calls(), flexio_rmp_create(process.as_ptr(), route.context(), attr.as_ptr(); out), flexio_rmp_destroy)
         }?;
         Ok(Self {
-            handle,
-            _memory: keep,
+            number: QueueNumber(ask!(handle, flexio_rmp_get_wq_num)?), _handle: handle, _memory: keep,
         })
-    }
-
-    pub(crate) fn number(&self) -> QueueNumber {
-        QueueNumber(self.handle.get(|api| api.flexio_rmp_get_wq_num))
     }
 }
 

@@ -206,7 +206,7 @@ impl Member {
         let attr = Creation {
             service,
             rq_type,
-            rmpqn: shared.map_or(0, |shared| shared.rmp.number().0),
+            rmpqn: shared.map_or(0, |shared| shared.rmp.number.0),
         };
         let parents = shared
             .map(|shared| shared.rmp.clone() as Keep)
@@ -218,7 +218,7 @@ impl Member {
             phase: phase.heap().address(),
             receive: shared.map_or(rings.receive, |shared| shared.descriptor),
             send: rings.send,
-            number: qp.number(),
+            number: qp.number,
             shares_receive: shared.is_some().into(),
         };
         Ok(Self {
