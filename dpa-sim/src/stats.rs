@@ -32,6 +32,8 @@ pub struct RdmaStats {
     pub requests: u64,
     /// The bytes of those that a peer served.
     pub bytes: u64,
+    /// Those whose WQE ran over the end of its ring.
+    pub wrapped: u64,
     /// Reliable requests that had to wait for the peer to post a buffer.
     pub receiver_not_ready: u64,
     /// Unreliable requests that no peer took.

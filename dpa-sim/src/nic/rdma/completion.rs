@@ -1,6 +1,5 @@
 //! The bytes of a queue pair's completions.
 
-use super::Qp;
 use crate::nic::cqe::Cqe;
 
 const SENT: u8 = 0;
@@ -37,10 +36,17 @@ pub(super) struct Arrived {
     pub(super) source: Option<(u32, u16)>,
 }
 
-impl Qp {
+/// What every completion says of its queue pair.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Owner {
+    pub(super) number: u32,
+    pub(super) user_index: u32,
+}
+
+impl Owner {
     /// `outcome` has the length of what was read.
     pub(super) fn send_cqe(
-        &self,
+        self,
         counter: u16,
         wqe_opcode: u8,
         outcome: Result<u32, Fault>,
@@ -56,7 +62,7 @@ impl Qp {
     }
 
     pub(super) fn receive_cqe(
-        &self,
+        self,
         counter: u16,
         outcome: Result<Arrived, Fault>,
         now: u64,
@@ -75,25 +81,74 @@ impl Qp {
         cqe
     }
 
-    fn success(&self, counter: u16, opcode: u8, len: u32, now: u64) -> Cqe {
+    fn success(self, counter: u16, opcode: u8, len: u32, now: u64) -> Cqe {
         let mut cqe = self.cqe(counter, opcode);
         cqe[44..48].copy_from_slice(&len.to_be_bytes());
         cqe[48..56].copy_from_slice(&now.to_be_bytes());
         cqe
     }
 
-    fn failure(&self, counter: u16, opcode: u8, Fault(syndrome, vendor): Fault) -> Cqe {
+    fn failure(self, counter: u16, opcode: u8, Fault(syndrome, vendor): Fault) -> Cqe {
         let mut cqe = self.cqe(counter, opcode);
         (cqe[54], cqe[55]) = (vendor, syndrome);
         cqe
     }
 
-    fn cqe(&self, counter: u16, opcode: u8) -> Cqe {
+    fn cqe(self, counter: u16, opcode: u8) -> Cqe {
         let mut cqe = [0; 64];
-        cqe[32..36].copy_from_slice(&(self.spec.user_index & 0xff_ffff).to_be_bytes());
+        cqe[32..36].copy_from_slice(&(self.user_index & 0xff_ffff).to_be_bytes());
         cqe[56..60].copy_from_slice(&self.number.to_be_bytes());
         cqe[60..62].copy_from_slice(&counter.to_be_bytes());
         cqe[63] = opcode << 4;
         cqe
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    const DUMPS: &str = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../shared/vectors/mlx5-dumps.json"
+    );
+
+    #[test]
+    #[ignore = "needs ../shared/vectors"]
+    fn completions_equal_those_of_real_nics() {
+        let dumps: Vec<Value> =
+            serde_json::from_slice(&std::fs::read(DUMPS).expect(DUMPS)).unwrap();
+        for (name, outcome) in [
+            ("send-ok", Ok(0)),
+            ("sq-overwritten-wqe-error", Err(Fault::MALFORMED)),
+            ("sq-flush-after-error", Err(Fault::FLUSHED)),
+            ("write-local-protection", Err(Fault::SOURCE_KEY)),
+            ("read-local-protection", Err(Fault::READ_KEY)),
+            ("rc-recv-local-protection", Err(Fault::RECEIVE_KEY)),
+            ("write-remote-access-owner1", Err(Fault::REMOTE_ACCESS)),
+            ("send-rnr-retry-exceeded", Err(Fault::RNR_RETRIES)),
+        ] {
+            let hex = dumps.iter().find(|dump| dump["name"] == name).expect(name)["hex"]
+                .as_str()
+                .unwrap();
+            let mut real: Cqe =
+                std::array::from_fn(|at| u8::from_str_radix(&hex[2 * at..][..2], 16).unwrap());
+            let word = |at: usize| u64::from_be_bytes(*real[at..].first_chunk().unwrap());
+            let owner = Owner {
+                number: (word(56) >> 32) as u32 & 0xff_ffff,
+                user_index: word(28) as u32,
+            };
+            let counter = (word(56) >> 16) as u16;
+            let ours = match outcome {
+                Err(fault @ Fault::RECEIVE_KEY) => owner.receive_cqe(counter, Err(fault), 0),
+                _ => owner.send_cqe(counter, real[56], outcome, word(48)),
+            };
+            // The CQ adds the signature and the owner. The hardware syndrome has no known meaning.
+            (real[62], real[63]) = (0, real[63] & !1);
+            real[52] = if outcome.is_err() { 0 } else { real[52] };
+            assert_eq!(ours, real, "{name}");
+        }
     }
 }

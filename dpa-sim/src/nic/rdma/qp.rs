@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::completion::Fault;
+use super::completion::{Fault, Owner};
 use super::requester::Wait;
 use super::wqe::Work;
 use super::{ReceiveRingId, ReceiveSpec, Route};
@@ -107,6 +107,13 @@ pub(crate) struct Qp {
 impl Qp {
     pub(super) fn name(&self) -> QueueName {
         QueueName::Qp(self.number)
+    }
+
+    pub(super) fn owner(&self) -> Owner {
+        Owner {
+            number: self.number,
+            user_index: self.spec.user_index,
+        }
     }
 
     pub(super) fn report(&self, code: Code, message: String) -> Report {

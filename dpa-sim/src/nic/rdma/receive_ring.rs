@@ -165,7 +165,9 @@ impl Machine {
         posted: &Posted,
         outcome: std::result::Result<Arrived, Fault>,
     ) {
-        let cqe = self.nic.rdma.qps[qp].receive_cqe(posted.counter, outcome, self.now);
+        let cqe = self.nic.rdma.qps[qp]
+            .owner()
+            .receive_cqe(posted.counter, outcome, self.now);
         self.complete(posted.cq, cqe, posted.arrival);
     }
 }

@@ -160,6 +160,8 @@ impl Machine {
         self.stats.rdma.requests += 1;
 
         let qp = &mut self.nic.rdma.qps[id];
+        let depth = qp.spec.send_ring.map_or(1, |ring| ring.depth() as u16);
+        self.stats.rdma.wrapped += u64::from(work.counter % depth + work.blocks > depth);
         qp.wait = Wait::None;
         let wants_slot = qp.spec.send_cq.filter(|_| work.is_signalled);
         let arrival = wants_slot.and_then(|cq| self.claim_slot(cq));
@@ -287,7 +289,9 @@ impl Machine {
     ) {
         let qp = &mut self.nic.rdma.qps[id];
         qp.completed = work.counter.wrapping_add(work.blocks);
-        let cqe = qp.send_cqe(work.counter, work.opcode, outcome, self.now);
+        let cqe = qp
+            .owner()
+            .send_cqe(work.counter, work.opcode, outcome, self.now);
         if let Some(cq) = qp.spec.send_cq
             && !self.processes[qp.spec.process].is_dead()
             && let Some(arrival) =
