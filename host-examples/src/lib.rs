@@ -19,3 +19,6 @@ macro_rules! elf {
 
 pub mod demo;
 pub mod hello;
+pub mod rdma_allreduce;
+pub mod rdma_link;
+pub mod rdma_pingpong;

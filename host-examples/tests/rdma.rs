@@ -1,0 +1,49 @@
+//! The RDMA examples, each as one command on two simulated cards.
+
+use std::process::Command;
+
+const PINGPONG: &str = env!("CARGO_BIN_EXE_rdma-pingpong");
+const ALLREDUCE: &str = env!("CARGO_BIN_EXE_rdma-allreduce");
+
+fn run(program: &str, arguments: &str) -> String {
+    let output = Command::new(program)
+        .args(arguments.split(' '))
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{arguments}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn pingpong_plays_every_round() {
+    for (seed, (rounds, size)) in [(1000, 64), (100, 0), (20, 10_000), (0, 1)]
+        .into_iter()
+        .enumerate()
+    {
+        let said = run(
+            PINGPONG,
+            &format!("--rounds {rounds} --size {size} --seed {seed}"),
+        );
+        assert_eq!(
+            said,
+            format!(
+                "client: {rounds} round trips of {size} bytes\nserver: the client has hung up\n"
+            )
+        );
+    }
+}
+
+#[test]
+fn allreduce_gives_both_hosts_every_sum() {
+    for (seed, len) in [40_000, 0, 1, 9, 257, 20_001].into_iter().enumerate() {
+        let said = run(ALLREDUCE, &format!("--elements {len} --seed {seed}"));
+        assert_eq!(
+            said,
+            format!("client: all {len} sums are right\nserver: all {len} sums are right\n")
+        );
+    }
+}
