@@ -6,3 +6,4 @@
 pub mod calls;
 pub mod messages;
 pub mod packets;
+pub mod rdma;

@@ -5,6 +5,7 @@ mod command_queue;
 mod crashes;
 mod logs;
 mod packets;
+mod rdma;
 mod reflector;
 mod rings;
 mod setup;
