@@ -1,5 +1,7 @@
 //! The harness of the end-to-end tests.
 
+pub mod c_reflector;
+
 use std::path::Path;
 use std::time::Duration;
 

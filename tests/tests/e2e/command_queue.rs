@@ -57,7 +57,13 @@ fn a_pending_queue_runs_nothing_until_it_is_started() {
     rig.program.wait(LIMIT).unwrap();
     assert!(!queue.is_empty().unwrap());
     assert_eq!(cells.get(0).unwrap(), 0);
-    assert!(queue.wait(LIMIT).unwrap_err().to_string().contains("pending"));
+    assert!(
+        queue
+            .wait(LIMIT)
+            .unwrap_err()
+            .to_string()
+            .contains("pending")
+    );
 
     queue.start().unwrap();
     queue.wait(LIMIT).unwrap();
@@ -157,7 +163,11 @@ fn dropping_a_busy_queue_leaves_nothing_behind() {
 
 #[test]
 fn mistakes_are_named() {
-    let (rig, other, plain) = (Rig::new("messages"), Rig::new("messages"), Rig::new("hello"));
+    let (rig, other, plain) = (
+        Rig::new("messages"),
+        Rig::new("messages"),
+        Rig::new("hello"),
+    );
     let new = |rig: &Rig, workers, batch| CommandQueue::new(&rig.program, &config(workers, batch));
     let mut queue = new(&rig, 1, 1).unwrap();
     let large = rig.program.function("large").unwrap();

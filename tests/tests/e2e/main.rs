@@ -1,11 +1,13 @@
 //! Device programs, built as a user builds them, run through `dpa-host` on the simulator.
 
+mod c_handler;
 mod calls;
 mod command_queue;
 mod crashes;
 mod logs;
 mod packets;
 mod rdma;
+mod mutation;
 mod reflector;
 mod rings;
 mod setup;

@@ -221,7 +221,10 @@ fn the_device_refuses_a_counter_out_of_range() {
         memory.write(0, &limit.to_le_bytes()).unwrap();
         let woken = thread.waker().wake();
         let error = woken.and(rig.program.wait(LIMIT)).unwrap_err().to_string();
-        assert!(error.contains("counter of a ring is out of range"), "{error}");
+        assert!(
+            error.contains("counter of a ring is out of range"),
+            "{error}"
+        );
         assert_no_findings(&rig.sim);
     };
     // Both have counted to 8 with a depth of 8: backwards, one too far, and much too far.

@@ -1,0 +1,270 @@
+//! Every fence, doorbell and arm in the reflector's image is replaced by a no-op, one at a time.
+//! Either the simulator objects, or the reflector never gets there, or [`EXCUSES`] says why.
+
+use std::error::Error;
+use std::time::Duration;
+
+use dpa_host::{Device, Image, Match, MiniFormat, Program, Route};
+use dpa_sim::Simulator;
+use dpa_tests::{image, numbered_frame, pass, reflected, ring, seeded};
+
+/// A pattern for a site's name, and why the reflector can do without that instruction here.
+const EXCUSES: &[(&str, &str)] = &[
+    (
+        "fence w,w in publish < activate",
+        "the second of two. It publishes the RQ record, and so does the fence after the arm; only a \
+         handler that returns `Again` has no other",
+    ),
+    (
+        "fence iorw,iorw in conclude",
+        "it keeps the last look after the arm. The simulator never moves a load before a store, and \
+         cannot ask for the fence, since NVIDIA's sample has neither it nor the look",
+    ),
+    (
+        "fence iorw,iorw in acknowledge",
+        "the same, for the arm before the next waker's doorbell",
+    ),
+    (
+        "fence o,o in scan",
+        "it saves edited frames from the invalidation that follows. The simulator's keeps dirty lines",
+    ),
+    (
+        "fence i,i in scan",
+        "binding the window has just emptied its cache, and no line of a frame is read before its \
+         completion. A card that prefetches needs it",
+    ),
+    (
+        "fence r,r in take_send < acknowledge",
+        "of a NOP's completion only the ownership byte is read, unless it is an error",
+    ),
+    (
+        "fence w,w in spread_arrays",
+        "it keeps our stores to freed slots before the CQ record. The simulator publishes a \
+         thread's stores in order",
+    ),
+    (
+        "fence * in publish < drain",
+        "the handler no longer runs, so there is no WQE or frame to publish",
+    ),
+    (
+        "fence io,io in bind_window",
+        "it writes back what went through the entity before. Every write has been written back",
+    ),
+    (
+        "fence o,o in bind_window < attend",
+        "the next access through the window comes after the scan's own `fence o,o`",
+    ),
+    (
+        "fence o,o in choose_window",
+        "a call has not used the window that it replaces",
+    ),
+    (
+        "fence io,io in redirect",
+        "NVIDIA's library has it before changing the outbox, but also has a fast variant without",
+    ),
+    (
+        "fence o,o in flexio_hw_rpc",
+        "NVIDIA's reply has neither, so the simulator must let a reschedule write the reply back",
+    ),
+    (
+        "fence i,i in copy",
+        "this copy is towards the host, and reads nothing through the window",
+    ),
+    (
+        "fence o,o in copy",
+        "the reply's own write-back follows at once",
+    ),
+    (
+        "fence w,w in wake <",
+        "it publishes what the waker wrote. The host's waker writes nothing, and the NOP has its own",
+    ),
+    (
+        "fence w,w in serve",
+        "it publishes what a call stored. The runtime's own calls use atomics, or have fenced",
+    ),
+    (
+        "fence r*,rw in ",
+        "Rust's ordering of an atomic load. The simulator never moves a load",
+    ),
+];
+
+/// An instruction that ends the process, and so shows whether a site is ever reached.
+const TRAP: [u8; 4] = 0x0010_0073u32.to_le_bytes();
+const NOP: [u8; 4] = 0x13u32.to_le_bytes();
+
+struct Site {
+    /// Where the instruction is in the file.
+    offset: usize,
+    /// The instruction, and then the functions that it is inlined in.
+    name: String,
+}
+
+fn sites(image: &Image) -> Vec<Site> {
+    let (text, source) = (image.section(".text").unwrap(), image.source_map());
+    let start = text.data.as_ptr().addr() - image.bytes().as_ptr().addr();
+    let (mut sites, mut at) = (Vec::new(), 0);
+    while at < text.data.len() {
+        let len = if text.data[at] & 3 == 3 { 4 } else { 2 };
+        let word = text.data[at..]
+            .first_chunk()
+            .map_or(0, |bytes| u32::from_le_bytes(*bytes));
+        let set = |bits: u32| {
+            "iorw"
+                .chars()
+                .zip([8, 4, 2, 1])
+                .filter(|(_, bit)| bits & bit != 0)
+                .map(|(c, _)| c)
+                .collect::<String>()
+        };
+        let what = match (word & 0x707f, word >> 25 << 5 | word >> 7 & 31) {
+            (0x000f, _) => Some(format!("fence {},{}", set(word >> 24), set(word >> 20))),
+            (0x3023, 0x100) => Some("arm".to_owned()),
+            (0x3023, 0x1c0) => Some("doorbell".to_owned()),
+            _ => None,
+        };
+        if let Some(what) = what {
+            let frames = source.locate(text.address + at as u64);
+            let callers: Vec<&str> = frames
+                .iter()
+                .filter_map(|frame| short_name(frame.function.as_ref()?))
+                .collect();
+            // Other stores can have the same offset.
+            if what.starts_with("fence")
+                || frames
+                    .iter()
+                    .filter_map(|frame| frame.function.as_ref())
+                    .any(|name| name.contains("write_outbox"))
+            {
+                sites.push(Site {
+                    offset: start + at,
+                    name: format!("{what} in {}", callers.join(" < ")),
+                });
+            }
+        }
+        at += len;
+    }
+    sites
+}
+
+/// The last part of a path, for functions above the hardware layer.
+fn short_name(function: &str) -> Option<&str> {
+    let plumbing = [
+        "core::", "write_volatile",
+        "raw::fence",
+        "raw::outbox::write",
+        "raw::outbox::arm",
+        "raw::outbox::ring",
+        "Pair<",
+        "{closure",
+    ];
+    let path = function.split("::<").next()?;
+    path.rsplit("::")
+        .next()
+        .filter(|_| !plumbing.iter().any(|part| path.contains(part)))
+}
+
+/// One life of a thread, in one of the ways in which a port can be set up.
+fn run(sim: &Simulator, image: &Image, variant: u64) -> Result<(), Box<dyn Error>> {
+    let device = Device::open(sim.api(), sim.device_name())?;
+    let program = Program::load(&device, image)?;
+    let mut port = ring(if variant.is_multiple_of(2) { 4 } else { 128 });
+    let mut wire = 0;
+    match variant / 2 {
+        0 => {}
+        1 => port.compression = Some(MiniFormat::Hash),
+        2 => port.in_host_memory = true,
+        3 => port.route = Some(Route::own_outbox(program.process())?),
+        _ => {
+            wire = 1;
+            let second = Device::open(sim.api(), &sim.device_names()[wire])?;
+            port.route = Some(Route::other_device(program.process(), &second)?);
+        }
+    }
+    let thread = program.thread("reflector")?.port("port", &port)?.start()?;
+    thread.receive_queue("port")?.steer(&Match::all())?;
+
+    let len = |number| {
+        if number % 50 == 49 {
+            port.max_frame + 1
+        } else {
+            64
+        }
+    };
+    let frames: Vec<_> = (0..300)
+        .map(|number| numbered_frame(number, len(number)))
+        .collect();
+    let mut sent = Vec::new();
+    for part in frames.chunks(50) {
+        pass(sim, wire, part, |frame| sent.push(frame.bytes.to_vec()));
+        thread.waker().wake()?;
+    }
+    let counted = thread.frames()?.sent;
+    thread.stop()?;
+
+    let expected: Vec<_> = frames
+        .iter()
+        .filter(|frame| frame.len() == 64)
+        .filter_map(|frame| reflected(frame))
+        .collect();
+    if sent != expected || counted != expected.len() as u64 {
+        return Err("wrong output".into());
+    }
+    Ok(())
+}
+
+fn first_failure(image: &Image) -> Option<String> {
+    let mut runs = (0..2).flat_map(|seed| (0..10).map(move |variant| (variant, seed)));
+    runs.find_map(|(variant, seed)| {
+        let mut config = seeded(seed);
+        config.watchdog = Duration::from_millis(20);
+        config.devices = 2;
+        let sim = Simulator::new(config).unwrap();
+        let error = run(&sim, image, variant).err().map(|error| error.to_string());
+        sim.findings().first().map(|finding| finding.code.name().to_owned()).or(error)
+    })
+}
+
+#[test]
+fn each_fence_doorbell_and_arm_is_needed_or_excused() {
+    let original = image("reflector");
+    assert_eq!(first_failure(&original), None);
+    // Loading is much quicker without debug information, and the code is where it was.
+    let stripped = original.for_card().into_owned();
+    let (mut caught, mut unexplained, mut used) = (0, Vec::new(), vec![false; EXCUSES.len()]);
+    for Site { offset, name } in sites(&original) {
+        assert_eq!(stripped[offset..][..4], original.bytes()[offset..][..4]);
+        let failure_with = |instruction: [u8; 4]| {
+            let mut bytes = stripped.clone();
+            bytes[offset..][..4].copy_from_slice(&instruction);
+            first_failure(&Image::parse(bytes).unwrap())
+        };
+        let verdict = if failure_with(TRAP).is_none() {
+            "never reached".to_owned()
+        } else if let Some(failure) = failure_with(NOP) {
+            caught += 1;
+            format!("caught: {failure}")
+        } else if let Some(index) = EXCUSES.iter().position(|(pattern, _)| matches(pattern, &name)) {
+            used[index] = true;
+            format!("excused: {}", EXCUSES[index].1)
+        } else {
+            unexplained.push(name.clone());
+            "survived".to_owned()
+        };
+        println!("{name}: {verdict}");
+    }
+    assert!(unexplained.is_empty(), "{unexplained:#?}");
+    let stale: Vec<_> = EXCUSES.iter().zip(used).filter(|(_, used)| !used).collect();
+    assert!(
+        stale.is_empty(),
+        "these excuses are no longer needed: {stale:#?}"
+    );
+    assert!(caught >= 20, "only {caught} sites were found and caught");
+}
+
+/// Whether `name` has the parts of `pattern`, in order, with anything in place of each `*`.
+fn matches(pattern: &str, name: &str) -> bool {
+    pattern
+        .split('*')
+        .try_fold(name, |rest, part| Some(rest.split_once(part)?.1))
+        .is_some()
+}
