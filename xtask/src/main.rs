@@ -1,5 +1,6 @@
 //! Development tasks: `cargo xtask TASK`.
 
+mod bench;
 mod device;
 
 use std::env;
@@ -14,8 +15,9 @@ Usage: cargo xtask TASK
   build-dpa [NAME...]   build device programs (default: the examples) into target/dpa/NAME.elf
       --link dpacc      also link with NVIDIA's dpacc ($DPACC), into target/dpa/NAME.dpacc.a
   clippy-dpa            lint all device code as compiled for the device, denying warnings
-  run [APP] [ARG...]    build, then `host-loader run` (default: reflector --generate 1000)
+  run [APP] [ARG...]    build, then `host-loader run` (default: the reflector on generated traffic)
   test [ARG...]         `cargo test --workspace`
+  bench [costs|speed]   what programs cost on the device, and how fast the simulator is
   check-abi [ARG...]    compare flexio-sys with the installed C headers
 ";
 
@@ -33,6 +35,7 @@ fn main() -> ExitCode {
             &run_args(args),
         ),
         "test" => cargo("test", &["--workspace"], args),
+        "bench" => bench::run(args),
         "check-abi" => cargo("run", &["--package=check-abi", "--"], args),
         "help" | "--help" | "-h" => {
             print!("{USAGE}");
@@ -69,18 +72,11 @@ fn cargo(subcommand: &str, fixed: &[&str], args: &[String]) -> Result<ExitCode> 
         .map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8)))
 }
 
-/// Fills in what the arguments of `host-loader run` leave out: the app, and its traffic.
+/// Names the reflector, if the arguments of `host-loader run` name no app.
 fn run_args(args: &[String]) -> Vec<String> {
     let mut args = args.to_vec();
     if args.first().is_none_or(|first| first.starts_with('-')) {
         args.insert(0, "reflector".into());
-    }
-    let names_traffic = |arg: &String| {
-        let flag = arg.split('=').next().unwrap_or_default();
-        ["--generate", "--input", "--tap", "--device"].contains(&flag)
-    };
-    if !args.iter().any(names_traffic) {
-        args.extend(["--generate".into(), "1000".into()]);
     }
     args
 }
@@ -88,10 +84,10 @@ fn run_args(args: &[String]) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn run_defaults_to_the_reflector_on_generated_traffic() {
+    fn run_defaults_to_the_reflector() {
         for (given, expected) in [
-            ("", "reflector --generate 1000"),
-            ("--json", "reflector --json --generate 1000"),
+            ("", "reflector"),
+            ("--json", "reflector --json"),
             ("--input=a.pcap", "reflector --input=a.pcap"),
             ("echo --device mlx5_0", "echo --device mlx5_0"),
         ] {

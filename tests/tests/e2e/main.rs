@@ -8,6 +8,7 @@ mod logs;
 mod packets;
 mod rdma;
 mod mutation;
+mod packets;
 mod reflector;
 mod rings;
 mod setup;

@@ -149,7 +149,8 @@ fn sites(image: &Image) -> Vec<Site> {
 /// The last part of a path, for functions above the hardware layer.
 fn short_name(function: &str) -> Option<&str> {
     let plumbing = [
-        "core::", "write_volatile",
+        "core::",
+        "write_volatile",
         "raw::fence",
         "raw::outbox::write",
         "raw::outbox::arm",
@@ -219,8 +220,13 @@ fn first_failure(image: &Image) -> Option<String> {
         config.watchdog = Duration::from_millis(20);
         config.devices = 2;
         let sim = Simulator::new(config).unwrap();
-        let error = run(&sim, image, variant).err().map(|error| error.to_string());
-        sim.findings().first().map(|finding| finding.code.name().to_owned()).or(error)
+        let error = run(&sim, image, variant)
+            .err()
+            .map(|error| error.to_string());
+        sim.findings()
+            .first()
+            .map(|finding| finding.code.name().to_owned())
+            .or(error)
     })
 }
 
@@ -243,7 +249,10 @@ fn each_fence_doorbell_and_arm_is_needed_or_excused() {
         } else if let Some(failure) = failure_with(NOP) {
             caught += 1;
             format!("caught: {failure}")
-        } else if let Some(index) = EXCUSES.iter().position(|(pattern, _)| matches(pattern, &name)) {
+        } else if let Some(index) = EXCUSES
+            .iter()
+            .position(|(pattern, _)| matches(pattern, &name))
+        {
             used[index] = true;
             format!("excused: {}", EXCUSES[index].1)
         } else {

@@ -26,19 +26,30 @@ const RECEIVERS: [(&str, usize); 7] = [
 type Counts = [u64; COUNTS.len()];
 
 pub(crate) fn print(loader: &Path) -> Result<()> {
-    println!("Instructions / loads / stores / fences a frame, over {FRAMES} frames, set-up and teardown included.\n");
-    println!("| Program | Bytes | CQEs | Burst of 1 | Burst of 8 | Burst of 32 |\n|---|---|---|---|---|---|");
+    println!(
+        "Instructions / loads / stores / fences a frame, over {FRAMES} frames, set-up and teardown included.\n"
+    );
+    println!(
+        "| Program | Bytes | CQEs | Burst of 1 | Burst of 8 | Burst of 32 |\n|---|---|---|---|---|---|"
+    );
     for (cqes, compression) in [("plain", "off"), ("compressed", "checksum")] {
         for (example, len) in RECEIVERS {
-            let traffic = format!("--generate {FRAMES} --size {len} --flows 100 --cqe-compression {compression}");
-            row(example, len, cqes, |burst| run(loader, &format!("{example} {traffic} --burst {burst}")))?;
+            let traffic = format!(
+                "--generate {FRAMES} --size {len} --flows 100 --cqe-compression {compression}"
+            );
+            row(example, len, cqes, |burst| {
+                run(loader, &format!("{example} {traffic} --burst {burst}"))
+            })?;
             if (example, len) == RECEIVERS[0] {
                 c_row(cqes, (compression != "off").then_some(MiniFormat::Checksum))?;
             }
         }
     }
     let sent = run(loader, &format!("generator --set count={FRAMES}"))?;
-    println!("\n`generator` sends without bursts: {} a frame of 64 bytes.", each(sent));
+    println!(
+        "\n`generator` sends without bursts: {} a frame of 64 bytes.",
+        each(sent)
+    );
     Ok(())
 }
 
@@ -47,19 +58,36 @@ fn each(counts: Counts) -> String {
     format!("**{instructions:.1}** / {loads:.1} / {stores:.1} / {fences:.2}")
 }
 
-fn row(name: &str, len: usize, cqes: &str, measure: impl Fn(usize) -> Result<Counts>) -> Result<()> {
-    let cells: Vec<String> = BURSTS.iter().map(|&burst| measure(burst).map(each)).collect::<Result<_>>()?;
+fn row(
+    name: &str,
+    len: usize,
+    cqes: &str,
+    measure: impl Fn(usize) -> Result<Counts>,
+) -> Result<()> {
+    let cells: Vec<String> = BURSTS
+        .iter()
+        .map(|&burst| measure(burst).map(each))
+        .collect::<Result<_>>()?;
     println!("| {name} | {len} | {cqes} | {} |", cells.join(" | "));
     Ok(())
 }
 
 fn run(loader: &Path, arguments: &str) -> Result<Counts> {
-    let output = Command::new(loader).args(["run", "--json"]).args(arguments.split(' ')).output()?;
-    ensure!(output.status.success(), "`run {arguments}` failed: {}", String::from_utf8_lossy(&output.stderr));
+    let output = Command::new(loader)
+        .args(["run", "--json"])
+        .args(arguments.split(' '))
+        .output()?;
+    ensure!(
+        output.status.success(),
+        "`run {arguments}` failed: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     let report: serde_json::Value = serde_json::from_slice(&output.stdout)?;
     let mut counts = Counts::default();
     for (count, key) in counts.iter_mut().zip(COUNTS) {
-        *count = report[key].as_u64().with_context(|| format!("the report has no `{key}`"))?;
+        *count = report[key]
+            .as_u64()
+            .with_context(|| format!("the report has no `{key}`"))?;
     }
     Ok(counts)
 }
@@ -76,10 +104,23 @@ fn c_row(cqes: &str, compression: Option<MiniFormat>) -> Result<()> {
         config.burst = burst;
         let sim = Simulator::new(config)?;
         let _running = c_reflector::start(&sim, &image, compression)?;
-        pass(&sim, 0, std::iter::repeat_n(numbered_frame(0, 64), FRAMES), |_| ());
+        pass(
+            &sim,
+            0,
+            std::iter::repeat_n(numbered_frame(0, 64), FRAMES),
+            |_| (),
+        );
         assert_no_findings(&sim);
         let stats = sim.stats();
-        ensure!(stats.frames_out == FRAMES as u64, "the C reflector lost frames");
-        Ok([stats.total.instructions, stats.total.loads, stats.total.stores, stats.total.fences])
+        ensure!(
+            stats.frames_out == FRAMES as u64,
+            "the C reflector lost frames"
+        );
+        Ok([
+            stats.total.instructions,
+            stats.total.loads,
+            stats.total.stores,
+            stats.total.fences,
+        ])
     })
 }

@@ -9,12 +9,16 @@ use anyhow::{Context, Result, bail};
 
 fn main() -> Result<()> {
     let mut args = std::env::args_os().skip(1);
-    let loader = PathBuf::from(args.next().context("run this through `cargo xtask bench`")?);
-    let parts: &[fn(&Path) -> Result<()>] = match args.next().as_ref().and_then(|part| part.to_str()) {
-        None => &[costs::print, speed::print],
-        Some("costs") => &[costs::print],
-        Some("speed") => &[speed::print],
-        Some(other) => bail!("there is no benchmark `{other}`; there are: costs, speed"),
-    };
+    let loader = PathBuf::from(
+        args.next()
+            .context("run this through `cargo xtask bench`")?,
+    );
+    let parts: &[fn(&Path) -> Result<()>] =
+        match args.next().as_ref().and_then(|part| part.to_str()) {
+            None => &[costs::print, speed::print],
+            Some("costs") => &[costs::print],
+            Some("speed") => &[speed::print],
+            Some(other) => bail!("there is no benchmark `{other}`; there are: costs, speed"),
+        };
     parts.iter().try_for_each(|part| part(&loader))
 }

@@ -19,7 +19,10 @@ struct Cost {
 
 pub(crate) fn print(loader: &Path) -> Result<()> {
     let directory = tempfile::tempdir()?;
-    let (input, output) = (directory.path().join("in.pcap"), directory.path().join("out.pcap"));
+    let (input, output) = (
+        directory.path().join("in.pcap"),
+        directory.path().join("out.pcap"),
+    );
     let reflector = |arguments: &[&dyn AsRef<OsStr>]| {
         let mut command = Command::new(loader);
         command.args(["run", "reflector"]).args(arguments);
@@ -28,17 +31,34 @@ pub(crate) fn print(loader: &Path) -> Result<()> {
     println!("\nThe simulator with every check on. Each line is the fastest of {TRIES} runs.\n");
     println!("| Job | Seconds | Peak MiB |\n|---|---|---|");
     for frames in [FRAMES, 10 * FRAMES] {
-        measure(&mut reflector(&[&"--generate", &frames.to_string(), &"--output", &input]))?;
+        measure(&mut reflector(&[
+            &"--generate",
+            &frames.to_string(),
+            &"--output",
+            &input,
+        ]))?;
         let mut ours = reflector(&[&"--input", &input, &"--output", &output]);
-        row(&format!("reflect a capture of {frames} frames of 64 bytes"), &mut ours, &output)?;
+        row(
+            &format!("reflect a capture of {frames} frames of 64 bytes"),
+            &mut ours,
+            &output,
+        )?;
         if frames == FRAMES {
             let mut theirs = Command::new("tcprewrite");
-            theirs.args(["--enet-dmac=02:00:00:00:00:09", "-i"]).arg(&input).arg("-o").arg(&output);
+            theirs
+                .args(["--enet-dmac=02:00:00:00:00:09", "-i"])
+                .arg(&input)
+                .arg("-o")
+                .arg(&output);
             row("`tcprewrite --enet-dmac` on the same", &mut theirs, &output)?;
         }
     }
     let mut threads = reflector(&[&"--generate=1000000", &"--flows=1000", &"--threads=190"]);
-    row("a million frames of 1000 flows over 190 threads", &mut threads, &output)
+    row(
+        "a million frames of 1000 flows over 190 threads",
+        &mut threads,
+        &output,
+    )
 }
 
 fn row(job: &str, command: &mut Command, output: &Path) -> Result<()> {
@@ -49,10 +69,21 @@ fn row(job: &str, command: &mut Command, output: &Path) -> Result<()> {
     };
     match (0..TRIES).map(|_| run()).collect::<Result<Vec<Cost>>>() {
         Ok(costs) => {
-            let best = costs.iter().min_by_key(|cost| cost.time).expect("there was a try");
-            println!("| {job} | {:.2} | {:.0} |", best.time.as_secs_f64(), best.peak_mib);
+            let best = costs
+                .iter()
+                .min_by_key(|cost| cost.time)
+                .expect("there was a try");
+            println!(
+                "| {job} | {:.2} | {:.0} |",
+                best.time.as_secs_f64(),
+                best.peak_mib
+            );
         }
-        Err(error) if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::NotFound) => {
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|e| e.kind() == io::ErrorKind::NotFound) =>
+        {
             println!("| {job} | not installed | |");
         }
         Err(error) => return Err(error),
@@ -62,7 +93,14 @@ fn row(job: &str, command: &mut Command, output: &Path) -> Result<()> {
 
 fn measure(command: &mut Command) -> Result<Cost> {
     let started = Instant::now();
-    let usage = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?.wait4()?;
+    let usage = command
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()?
+        .wait4()?;
     ensure!(usage.status.success(), "{command:?} failed");
-    Ok(Cost { time: started.elapsed(), peak_mib: usage.rusage.maxrss as f64 / f64::from(1 << 20) })
+    Ok(Cost {
+        time: started.elapsed(),
+        peak_mib: usage.rusage.maxrss as f64 / f64::from(1 << 20),
+    })
 }
