@@ -5,10 +5,12 @@ mod decode;
 mod destination;
 mod exit;
 mod inspect;
+mod logs;
 mod run;
 mod stop;
 mod terminal;
 mod text;
+mod trace;
 mod wire;
 
 use std::process::ExitCode;

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use clap::value_parser;
 use dpa_host::{Match, MiniFormat, PortConfig, Spread};
-use log::LevelFilter;
 
 use crate::app::AppArg;
+use crate::logs::LogArgs;
+use crate::trace::TraceArgs;
 use crate::wire::generator::{MAX_FLOWS, SIZES};
 
 /// The threads that a BlueField-3 can run at once.
@@ -38,15 +39,6 @@ pub(crate) struct Args {
     /// How often to report a card's counters
     #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "1", requires = "device")]
     pub(super) interval: Duration,
-    /// The device's messages to show: off, error, warn, info (the default), debug or trace
-    #[arg(long, value_name = "[STREAM=]LEVEL", value_parser = log_level, value_delimiter = ',')]
-    pub(super) log: Vec<(Option<String>, LevelFilter)>,
-    /// Write the program's events and spans here, for Perfetto
-    #[arg(long, value_name = "FILE", conflicts_with = "seeds")]
-    pub(super) trace: Option<PathBuf>,
-    /// Hold threads back rather than lose events
-    #[arg(long, requires = "trace")]
-    pub(super) trace_lossless: bool,
     /// Print one JSON object
     #[arg(long)]
     pub(super) json: bool,
@@ -54,6 +46,10 @@ pub(crate) struct Args {
     pub(super) ports: Ports,
     #[command(flatten)]
     pub(super) simulation: Simulation,
+    #[command(flatten)]
+    pub(super) logs: LogArgs,
+    #[command(flatten)]
+    pub(super) trace: TraceArgs,
 }
 
 #[derive(clap::Args)]
@@ -125,7 +121,7 @@ pub(super) struct Simulation {
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub(super) seed: u64,
     /// Try N seeds from --seed on, and stop at the first that fails
-    #[arg(long, value_name = "N", conflicts_with_all = ["tap", "output"], value_parser = value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "N", conflicts_with_all = ["tap", "output", "trace"], value_parser = value_parser!(u64).range(1..))]
     pub(super) seeds: Option<u64>,
     /// How many frames to print in each direction
     #[arg(long, value_name = "N", default_value_t = 4)]
@@ -181,18 +177,6 @@ impl Ports {
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
     Ok((name.to_owned(), value.to_owned()))
-}
-
-fn log_level(text: &str) -> Result<(Option<String>, LevelFilter), &'static str> {
-    let (stream, level) = text
-        .split_once('=')
-        .map_or((None, text), |(stream, level)| (Some(stream.into()), level));
-    Ok((
-        stream,
-        level
-            .parse()
-            .map_err(|_| "expected off, error, warn, info, debug or trace")?,
-    ))
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

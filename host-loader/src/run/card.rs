@@ -9,6 +9,7 @@ use super::args::Args;
 use super::console::{Channel, Console};
 use super::files::{Diagnostics, Files};
 use super::plan::Plan;
+use super::recorded::Recorded;
 use super::report::{Frames, Report};
 use super::running::Running;
 use crate::exit::Status;
@@ -79,13 +80,13 @@ fn drive(
         running.unsteer();
         running.program.wait(DRAIN_TIME)?;
         threads = counts(&running)?;
-        running.stop()
+        Ok(())
     })();
-    Ok(Report::of_card(
-        plan,
-        threads,
-        super::device_failure(outcome)?,
-    ))
+    let mut recorded = Recorded::default();
+    let outcome = outcome.and(running.stop(&mut recorded));
+    let mut report = Report::of_card(plan, threads, super::device_failure(outcome)?);
+    report.recorded = recorded;
+    Ok(report)
 }
 
 fn counts(running: &Running) -> dpa_host::Result<Vec<Frames>> {

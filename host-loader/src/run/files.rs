@@ -43,7 +43,7 @@ impl Files {
         let paths = [
             &args.simulation.output,
             &args.ports.dump_steering,
-            &args.trace,
+            &args.trace.trace,
         ];
         let mut named = BTreeSet::new();
         for path in paths.into_iter().flatten() {

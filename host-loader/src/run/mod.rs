@@ -7,6 +7,7 @@ mod describe;
 mod files;
 mod plan;
 mod pump;
+mod recorded;
 mod report;
 mod running;
 mod simulator;

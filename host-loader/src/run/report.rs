@@ -4,6 +4,7 @@ use dpa_sim::{Finding, Simulator, ThreadStats, Work};
 use serde::Serialize;
 
 use super::plan::Plan;
+use super::recorded::Recorded;
 use crate::stop;
 
 #[derive(Serialize)]
@@ -19,6 +20,8 @@ pub(super) struct Report {
     pub(super) notices: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) seeds_tried: Option<u64>,
+    #[serde(flatten)]
+    pub(super) recorded: Recorded,
     #[serde(flatten)]
     pub(super) simulated: Option<Simulated>,
     /// A card's counts for each thread. The simulator has its own, and more.
@@ -119,6 +122,7 @@ impl Report {
             error,
             notices: Vec::new(),
             seeds_tried: None,
+            recorded: Recorded::default(),
             simulated: None,
         }
     }

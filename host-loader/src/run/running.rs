@@ -3,16 +3,13 @@
 use std::io::Write;
 
 use anyhow::{Context, Result};
-use dpa_host::logs::Report;
-use dpa_host::trace::{Trace, TraceConfig};
+use dpa_host::trace::Trace;
 use dpa_host::{Device, Program, ReceiveQueue, Thread};
-use log::Level;
 
 use super::args::Args;
 use super::files::Diagnostics;
 use super::plan::Plan;
-use crate::terminal::{self, BAD, DIM, WARN};
-use crate::text::count;
+use super::recorded::Recorded;
 
 pub(super) struct Running {
     pub(super) threads: Vec<Thread>,
@@ -30,19 +27,11 @@ impl Running {
     ) -> Result<Self> {
         let program =
             Program::load(device, &plan.app.image).with_context(|| plan.app.name.clone())?;
-        program.logs().deliver_to(show_message)?;
-        for (stream, level) in &args.log {
-            match stream {
-                Some(stream) => program.logs().set_stream_level(stream, *level),
-                None => program.logs().set_level(*level),
-            }?;
-        }
-        let mut config = TraceConfig::default();
-        config.lossless = args.trace_lossless;
+        args.logs.apply(&program)?;
         let trace = files
             .trace
             .take()
-            .map(|file| program.trace(file, config))
+            .map(|file| args.trace.start(&program, file))
             .transpose()?;
 
         let threads = (0..args.ports.threads)
@@ -77,52 +66,14 @@ impl Running {
     }
 
     /// Stops every thread, and tells of a crash or of the first thread that would not stop.
-    pub(super) fn stop(self) -> Result<()> {
-        self.program.check()?;
-        self.unsteer();
-        self.threads.into_iter().try_for_each(Thread::stop)?;
-        if let Some(summary) = self.trace.map(Trace::finish).transpose()? {
-            for (lost, why) in [
-                (summary.dropped, "try --trace-lossless"),
-                (summary.over_limit, "it is full"),
-            ] {
-                if lost > 0 {
-                    terminal::note(&format!("the trace lacks {}: {why}", count(lost, "event")));
-                }
-            }
-        }
-        Ok(self.program.check()?)
-    }
-}
-
-fn show_message(report: &Report<'_>) {
-    match report {
-        Report::Message(message) => {
-            let style = match message.level {
-                Level::Error => BAD,
-                Level::Warn => WARN,
-                _ => DIM,
-            };
-            let (level, origin, text) = (
-                message.level.as_str().to_lowercase(),
-                message.origin,
-                message.text,
-            );
-            let (file, line) = (message.file, message.line);
-            terminal::err(format_args!(
-                "{style}{level}:{style:#} {origin}: {text} {DIM}({file}:{line}){DIM:#}"
-            ));
-        }
-        Report::Dropped {
-            origin,
-            count: lost,
-            ..
-        } => {
-            terminal::note(&format!(
-                "{origin} lost {} to a full log ring",
-                count(*lost, "message")
-            ));
-        }
-        _ => {}
+    /// `recorded` is filled in even then.
+    pub(super) fn stop(mut self, recorded: &mut Recorded) -> Result<()> {
+        let stopped = self.program.check().and_then(|()| {
+            self.unsteer();
+            self.threads.drain(..).try_for_each(Thread::stop)
+        });
+        let trace = self.trace.map(crate::trace::finish).transpose()?;
+        *recorded = Recorded::new(self.program.logs().counts(), trace);
+        Ok(stopped.and_then(|()| self.program.check())?)
     }
 }

@@ -11,6 +11,7 @@ use super::console::Console;
 use super::files::Files;
 use super::plan::Plan;
 use super::pump::Pump;
+use super::recorded::Recorded;
 use super::report::Report;
 use super::running::Running;
 use crate::destination::Protected;
@@ -114,19 +115,22 @@ fn once(
         ..
     } = files;
     let mut pump = Pump::new(&simulator, source, output.as_mut(), console);
+    let mut recorded = Recorded::default();
     let outcome = (|| {
         let device = Device::open(simulator.api(), simulator.device_name())?;
         let running = Running::start(&device, plan, args, diagnostics)?;
-        if plan.receives {
+        let served = if plan.receives {
             pump.serve(&running.program)
         } else {
             pump.watch(&running.program)
-        }?;
-        running.stop()
+        };
+        served.and(running.stop(&mut recorded))
     })();
     let failure = super::device_failure(outcome)?;
     pump.collect()?;
-    Ok(Report::of_simulator(plan, seed, &simulator, failure))
+    let mut report = Report::of_simulator(plan, seed, &simulator, failure);
+    report.recorded = recorded;
+    Ok(report)
 }
 
 impl Traffic {

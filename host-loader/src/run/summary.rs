@@ -22,6 +22,9 @@ pub(super) fn summary(report: &Report, args: &Args) -> String {
     let mut lines = vec![format!("\n{BOLD}{totals}{BOLD:#}{interrupted}")];
     if let Some(run) = &report.simulated {
         lines.extend(drops(&run.drops, args));
+    }
+    lines.extend(report.recorded.lines());
+    if let Some(run) = &report.simulated {
         lines.extend(costs(run));
         lines.extend(threads(&run.threads));
         if report.passed() {

@@ -5,6 +5,7 @@ mod decode;
 mod frames;
 mod images;
 mod input;
+mod logs;
 mod network;
 mod output;
 mod run;

@@ -22,7 +22,9 @@ enum Heard {
 
 /// What has been reported, with the thread that it came from.
 #[derive(Clone, Default)]
-struct Inbox(Arc<Mutex<Vec<(Option<u32>, Heard)>>>);
+struct Inbox(Arc<Mutex<Reports>>);
+
+type Reports = Vec<(Option<u32>, Heard)>;
 
 impl Inbox {
     fn of(rig: &Rig) -> Self {
@@ -41,7 +43,7 @@ impl Inbox {
         inbox
     }
 
-    fn take(&self) -> Vec<(Option<u32>, Heard)> {
+    fn take(&self) -> Reports {
         std::mem::take(&mut self.0.lock().unwrap())
     }
 

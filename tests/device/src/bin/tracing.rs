@@ -4,7 +4,7 @@
 #![no_main]
 #![forbid(unsafe_code)]
 
-use device_rt::{Next, event, event_handler, info, rpc, span, time};
+use device_rt::{Next, Port, event, event_handler, info, rpc, span, time};
 
 /// Makes `events` numbered events in each of `rounds` activations.
 #[event_handler]
@@ -16,6 +16,15 @@ fn ticker(events: u32, rounds: u32, #[state] round: &mut u32) -> Next {
     }
     info!("done");
     Next::Finish
+}
+
+#[event_handler]
+fn echo(port: &mut Port) -> Next {
+    port.receive(|frame| {
+        let _span = span!("tick", len = frame.len());
+        frame.send()
+    });
+    Next::Sleep
 }
 
 /// Returns the cycles that a loop inside the inner span took.

@@ -1,0 +1,82 @@
+//! What the report says of a run's logs and trace.
+
+use dpa_host::logs::Counts;
+use dpa_host::trace::Summary;
+use serde::Serialize;
+
+use crate::text::{count, grouped};
+
+/// Empty if the program did not start.
+#[derive(Default, Serialize)]
+pub(super) struct Recorded {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    logs: Option<Logs>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trace: Option<Trace>,
+}
+
+#[derive(Serialize)]
+struct Logs {
+    delivered: u64,
+    dropped: u64,
+}
+
+#[derive(Serialize)]
+struct Trace {
+    written: u64,
+    dropped: u64,
+    over_limit: u64,
+}
+
+impl Recorded {
+    pub(super) fn new(logs: Counts, trace: Option<Summary>) -> Self {
+        Self {
+            logs: Some(Logs {
+                delivered: logs.delivered,
+                dropped: logs.dropped,
+            }),
+            trace: trace.map(|trace| Trace {
+                written: trace.written,
+                dropped: trace.dropped,
+                over_limit: trace.over_limit,
+            }),
+        }
+    }
+
+    /// For the summary.
+    pub(super) fn lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        if let Some(Logs {
+            delivered,
+            dropped: dropped @ 1..,
+        }) = self.logs
+        {
+            let (shown, dropped) = (count(delivered, "message"), grouped(dropped));
+            lines.push(format!(
+                "{shown} shown, {dropped} dropped: raise --log-ring, or ask for fewer with --log"
+            ));
+        }
+        let Some(Trace {
+            written,
+            dropped,
+            over_limit,
+        }) = self.trace
+        else {
+            return lines;
+        };
+        lines.push(match written + dropped + over_limit {
+            0 => "the trace is empty: no `event!` or `span!` ran".to_owned(),
+            _ => format!("{} traced", count(written, "event")),
+        });
+        let losses = [
+            (
+                dropped,
+                "dropped: raise --trace-ring, or add --trace-lossless",
+            ),
+            (over_limit, "left out: raise --trace-limit"),
+        ];
+        let losses = losses.into_iter().filter(|&(lost, _)| lost > 0);
+        lines.extend(losses.map(|(lost, why)| format!("  {} {why}", count(lost, "event"))));
+        lines
+    }
+}

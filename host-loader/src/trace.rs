@@ -1,0 +1,48 @@
+//! `--trace`: the device program's events and spans, in a file for Perfetto.
+
+use std::fs::File;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use dpa_host::Program;
+use dpa_host::trace::{Summary, Trace, TraceConfig};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Logs and traces")]
+pub(crate) struct TraceArgs {
+    /// Write the program's events and spans here, for https://ui.perfetto.dev
+    #[arg(long, value_name = "FILE")]
+    pub(crate) trace: Option<PathBuf>,
+    /// Hold a thread back between activations, rather than drop its events
+    #[arg(long, requires = "trace")]
+    trace_lossless: bool,
+    /// How many events one activation can make without loss: a power of two
+    #[arg(long, value_name = "N", requires = "trace", default_value_t = TraceConfig::default().ring)]
+    trace_ring: usize,
+    /// The most that the trace may take
+    #[arg(long, value_name = "BYTES", requires = "trace", default_value_t = TraceConfig::default().max_bytes)]
+    trace_limit: u64,
+}
+
+impl TraceArgs {
+    /// To be called before the program runs anything.
+    pub(crate) fn start(&self, program: &Program, file: File) -> Result<Trace> {
+        let mut config = TraceConfig::default();
+        config.lossless = self.trace_lossless;
+        config.ring = self.trace_ring;
+        config.max_bytes = self.trace_limit;
+        program
+            .trace(file, config)
+            .context("bad --trace-ring or --trace-limit")
+    }
+}
+
+pub(crate) fn finish(trace: Trace) -> Result<Summary> {
+    trace.finish().map_err(|error| match error {
+        // The file's fault, not the device's.
+        dpa_host::Error::System { cause, .. } => {
+            anyhow::Error::new(cause).context("cannot write the trace")
+        }
+        other => other.into(),
+    })
+}
