@@ -1,4 +1,5 @@
-//! Builds every example for the DPA, and writes the table through which the command embeds them.
+//! Builds the self-test and every example for the DPA, and writes the table through which the
+//! command embeds the examples.
 
 use std::path::PathBuf;
 use std::{env, fs};
@@ -6,6 +7,7 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 
 fn main() -> Result<()> {
+    dpa_build::Build::package("dpa-selftest").run_in_build_script()?;
     let programs = dpa_build::Build::package("device-examples").run_in_build_script()?;
     let row = |program: &dpa_build::Program| {
         format!("({:?}, include_bytes!({:?})),", program.name, program.path)

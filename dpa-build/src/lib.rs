@@ -31,3 +31,9 @@ pub const LINKER_SCRIPT: &str = include_str!("../support/dpa.ld");
 
 /// The compiler's target specification.
 pub const TARGET_SPEC: &str = include_str!("../support/riscv-target.json");
+
+/// The standard library's source, fetched if need be. Not a stable interface.
+#[doc(hidden)]
+pub fn rust_src() -> Result<std::path::PathBuf, Error> {
+    rust_src::locate(&|notice| eprintln!("{notice}"))
+}

@@ -96,7 +96,7 @@ causes! {
         "Turn CQE compression off, or update the firmware.";
     NotEthernet: "an InfiniBand port", &["mlx5dv_dr_domain_create"], &[libc::EOPNOTSUPP], &[],
         "Steering needs Ethernet. Set it with `mlxconfig -d DEVICE set LINK_TYPE_P1=2` and power cycle.";
-    Starved: "a handler that holds its execution unit", &[], &[], &["timeout on rpc polling"],
+    Starved: "a call that did not end in time", &[], &[], &["timeout on rpc polling"],
         "A call needs a free execution unit, and must end within six seconds. Let handlers return, or pin \
          them so that a unit stays free.";
     StuckCopy: "a heap copy that the device does not answer", &[], &[], &["no response from device"],

@@ -64,6 +64,8 @@ defects! {
     CountsFcs "counts-fcs"
     /// An array holds its minis last first.
     ReversedMinis "reversed-minis"
+    /// A queue pair ignores its flag for loopback.
+    NoForcedLoopback "no-forced-loopback"
 }
 
 /// What the defects do to one activation.

@@ -19,6 +19,16 @@ pub(crate) struct Protected {
     pub(crate) metadata: Metadata,
 }
 
+impl Protected {
+    /// `None` if there is no such file, and so nothing to lose.
+    pub(crate) fn at(role: &'static str, path: Option<&Path>) -> Option<Self> {
+        Some(Self {
+            role,
+            metadata: path?.metadata().ok()?,
+        })
+    }
+}
+
 /// Dropped without [`Destination::commit`], it leaves a regular file as it was.
 pub(crate) struct Destination {
     pub(crate) name: String,

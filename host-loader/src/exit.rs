@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use dpa_host::Error;
+use dpa_host::{Cause, Error};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Status {
@@ -28,6 +28,19 @@ impl Status {
             None => Self::BadInput,
         }
     }
+}
+
+/// What is known to cause `error` on a card.
+pub(crate) fn causes(error: &anyhow::Error) -> Vec<Cause> {
+    error.downcast_ref().map(Error::causes).unwrap_or_default()
+}
+
+/// What to do about each.
+pub(crate) fn remedies(causes: &[Cause]) -> Vec<String> {
+    causes
+        .iter()
+        .map(|cause| format!("For {cause}: {}", cause.remedy()))
+        .collect()
 }
 
 impl From<Status> for ExitCode {

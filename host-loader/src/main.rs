@@ -1,12 +1,16 @@
 //! Runs DPA programs on a BlueField-3 or on the simulator, and explains what the hardware reports.
 
 mod app;
+mod checks;
 mod decode;
 mod destination;
+mod doctor;
 mod exit;
 mod inspect;
+mod loading;
 mod logs;
 mod run;
+mod selftest;
 mod stop;
 mod terminal;
 mod text;
@@ -44,6 +48,10 @@ enum Command {
     Inspect(inspect::Args),
     /// Explain a hex dump of a CQE or a WQE
     Decode(decode::Args),
+    /// Check that this machine and its card can run programs, and say what to change if not
+    Doctor(doctor::Args),
+    /// Try what the SDK assumes about the hardware, step by step
+    Selftest(selftest::Args),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(host-loader completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -55,10 +63,13 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Inspect(args) => inspect::run(&args),
         Command::Decode(args) => decode::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
+        Command::Selftest(args) => selftest::run(&args),
         Command::Completions { shell } => completions(shell),
     };
     let status = outcome.unwrap_or_else(|error| {
         terminal::error(&format!("{error:#}"));
+        terminal::help(&exit::remedies(&exit::causes(&error)));
         Status::of(&error)
     });
     status.into()

@@ -38,6 +38,13 @@ pub(crate) fn note(text: &str) {
     err(format_args!("{WARN}note:{WARN:#} {}", printable(text)));
 }
 
+/// Follows an error with what may mend it.
+pub(crate) fn help(remedies: &[String]) {
+    remedies
+        .iter()
+        .for_each(|remedy| err(format_args!("{BOLD}help:{BOLD:#} {remedy}")));
+}
+
 pub(crate) fn error(text: &str) {
     err(format_args!("{BAD}error:{BAD:#} {}", printable(text)));
 }

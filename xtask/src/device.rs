@@ -6,8 +6,9 @@ use dpa_build::Build;
 const DOCA_DPACC: &str = "/opt/mellanox/doca/tools/dpacc";
 
 /// The crates that hold device programs; the examples come first.
-fn device_crates() -> [Build; 2] {
-    ["device-examples", "tests/device"].map(|dir| Build::at(crate::workspace_root().join(dir)))
+fn device_crates() -> [Build; 3] {
+    ["device-examples", "host-loader/device", "tests/device"]
+        .map(|dir| Build::at(crate::workspace_root().join(dir)))
 }
 
 pub(crate) fn build(args: &[String]) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Development tasks: `cargo xtask TASK`.
 
+mod arm;
 mod bench;
 mod device;
 
@@ -14,6 +15,7 @@ Usage: cargo xtask TASK
 
   build-dpa [NAME...]   build device programs (default: the examples) into target/dpa/NAME.elf
       --link dpacc      also link with NVIDIA's dpacc ($DPACC), into target/dpa/NAME.dpacc.a
+  build-arm [--dev]     cross-compile host-loader for the card's Arm cores, and print its path
   clippy-dpa            lint all device code as compiled for the device, denying warnings
   run [APP] [ARG...]    build, then `host-loader run` (default: the reflector on generated traffic)
   test [ARG...]         `cargo test --workspace`
@@ -28,6 +30,7 @@ fn main() -> ExitCode {
         .map_or(("", &[][..]), |(task, args)| (task, args));
     let outcome = match task {
         "build-dpa" => device::build(args).map(|()| ExitCode::SUCCESS),
+        "build-arm" => arm::build(args).map(|()| ExitCode::SUCCESS),
         "clippy-dpa" => device::clippy(args).map(|()| ExitCode::SUCCESS),
         "run" => cargo(
             "run",
@@ -58,9 +61,13 @@ fn workspace_root() -> &'static Path {
         .expect("xtask is inside the workspace")
 }
 
+fn cargo_command() -> Command {
+    Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
+}
+
 /// Runs cargo in the caller's directory, so that relative paths hold, and passes on its status.
 fn cargo(subcommand: &str, fixed: &[&str], args: &[String]) -> Result<ExitCode> {
-    let status = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
+    let status = cargo_command()
         .args([subcommand, "--manifest-path"])
         .arg(workspace_root().join("Cargo.toml"))
         .args(fixed)

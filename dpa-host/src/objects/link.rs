@@ -3,15 +3,15 @@
 use std::fmt;
 
 use flexio_sys::{
-    IBV_LINK_LAYER_ETHERNET, IBV_MTU_256, IBV_MTU_4096, IBV_PORT_ACTIVE, Padded, ibv_gid,
+    IBV_LINK_LAYER_ETHERNET, IBV_MTU_256, IBV_MTU_4096, IBV_PORT_ACTIVE, Padded, ibv_gid_entry,
     ibv_port_attr,
 };
 
-use super::handle::{errno, last_error};
+use super::handle::errno;
 use crate::{Device, Result};
 
 /// Each function of a card has one port.
-const PORT: u8 = 1;
+pub(super) const PORT: u8 = 1;
 
 /// What a port speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,12 +46,7 @@ pub struct Link {
 impl Device {
     /// The state of the device's port now.
     pub fn link(&self) -> Result<Link> {
-        let mut port = Padded::<ibv_port_attr>::default();
-        let _turn = self.calls().turn();
-        // SAFETY: the device is live, and the padding takes whatever fields a newer library adds.
-        errno("ibv_query_port", unsafe {
-            (self.api().ibv_query_port)(self.as_ptr(), PORT, port.as_mut_ptr())
-        })?;
+        let port = self.port()?;
         Ok(Link {
             // Verbs take a port that does not say for InfiniBand.
             layer: match port.link_layer {
@@ -64,18 +59,42 @@ impl Device {
         })
     }
 
-    /// The function's own MAC address, from which its first GID is made. `None` if that GID is of
-    /// another kind, as on InfiniBand or with RoCE off.
+    /// The function's own MAC address, if one of its GIDs holds it. None does on InfiniBand, or
+    /// with RoCE off.
     pub fn mac(&self) -> Result<Option<[u8; 6]>> {
-        let mut gid = ibv_gid::default();
-        let _turn = self.calls().turn();
-        // SAFETY: the device is live.
-        if unsafe { (self.api().ibv_query_gid)(self.as_ptr(), PORT, 0, &raw mut gid) } != 0 {
-            return Err(last_error("ibv_query_gid"));
+        Ok(self.query_port()?.1.iter().find_map(mac_in))
+    }
+
+    fn port(&self) -> Result<ibv_port_attr> {
+        let (mut port, _turn) = (Padded::<ibv_port_attr>::default(), self.calls().turn());
+        // SAFETY: the device is live, and the padding takes whatever fields a newer library adds.
+        let code = unsafe { (self.api().ibv_query_port)(self.as_ptr(), PORT, port.as_mut_ptr()) };
+        errno("ibv_query_port", code).map(|()| *port)
+    }
+
+    /// The port's state, and the entries of its GID table that are in use.
+    pub(crate) fn query_port(&self) -> Result<(ibv_port_attr, Vec<ibv_gid_entry>)> {
+        let (port, api, _turn) = (self.port()?, self.api(), self.calls().turn());
+        let mut gids = Vec::new();
+        for index in 0..port.gid_tbl_len.max(0) as u32 {
+            let (mut entry, size) = (ibv_gid_entry::default(), size_of::<ibv_gid_entry>());
+            // SAFETY: the device is live, and the entry is as large as is said.
+            match unsafe {
+                (api._ibv_query_gid_ex)(self.as_ptr(), PORT.into(), index, &raw mut entry, 0, size)
+            } {
+                0 => gids.push(entry),
+                libc::ENODATA => {}
+                code => errno("ibv_query_gid_ex", code)?,
+            }
         }
-        Ok(match gid.raw {
-            [0xfe, 0x80, .., a, b, c, 0xff, 0xfe, d, e, f] => Some([a ^ 2, b, c, d, e, f]),
-            _ => None,
-        })
+        Ok((port, gids))
+    }
+}
+
+/// Linux makes a port's first GID from its MAC address, by the rule of EUI-64.
+pub(crate) fn mac_in(entry: &ibv_gid_entry) -> Option<[u8; 6]> {
+    match entry.gid.raw {
+        [0xfe, 0x80, .., a, b, c, 0xff, 0xfe, d, e, f] => Some([a ^ 2, b, c, d, e, f]),
+        _ => None,
     }
 }

@@ -12,7 +12,7 @@ mod handle;
 mod handler;
 mod heap;
 mod host_buffer;
-mod link;
+pub(crate) mod link;
 mod process;
 pub(crate) mod queue_pair;
 mod resources;

@@ -1,18 +1,15 @@
-//! Queue pairs and shared receive rings: the C objects, and what they need to know of the port.
+//! Queue pairs and shared receive rings: the C objects.
 
 use dpa_abi::{DeviceAddress, MemoryKey, QueueNumber};
 use flexio_sys::{
     FLEXIO_WQ_TYPE_CYCLIC, Padded, flexio_qp, flexio_qp_attr, flexio_qp_attr_opt_param_mask,
-    flexio_qp_state, flexio_rmp, flexio_wq_attr, flexio_wq_rq_attr, ibv_gid_entry, ibv_port_attr,
+    flexio_qp_state, flexio_rmp, flexio_wq_attr, flexio_wq_rq_attr,
 };
 
-use super::handle::errno;
+use super::link::PORT;
 use super::work_queue::in_heap;
 use super::{Handle, ask, flexio, owned};
-use crate::{CompletionQueue, Device, HostBuffer, Keep, Process, Result, Route};
-
-/// Every function of a BlueField has one port.
-const PORT: u8 = 1;
+use crate::{CompletionQueue, HostBuffer, Keep, Process, Result, Route};
 
 pub(crate) struct Qp {
     handle: Handle<flexio_qp>,
@@ -121,31 +118,6 @@ impl Rmp {
         Ok(Self {
             number: QueueNumber(ask!(handle, flexio_rmp_get_wq_num)?), _handle: handle, _memory: keep,
         })
-    }
-}
-
-impl Device {
-    /// The port's state, and the entries of its GID table that are in use.
-    pub(crate) fn query_port(&self) -> Result<(ibv_port_attr, Vec<ibv_gid_entry>)> {
-        let (api, _turn) = (self.api(), self.calls().turn());
-        let mut port = Padded::<ibv_port_attr>::default();
-        // SAFETY: the device is live, and the padding takes whatever a newer library adds.
-        errno("ibv_query_port", unsafe {
-            (api.ibv_query_port)(self.as_ptr(), PORT, port.as_mut_ptr())
-        })?;
-        let mut gids = Vec::new();
-        for index in 0..port.gid_tbl_len.max(0) as u32 {
-            let (mut entry, size) = (ibv_gid_entry::default(), size_of::<ibv_gid_entry>());
-            // SAFETY: the device is live, and the entry is as large as is said.
-            match unsafe {
-                (api._ibv_query_gid_ex)(self.as_ptr(), PORT.into(), index, &raw mut entry, 0, size)
-            } {
-                0 => gids.push(entry),
-                libc::ENODATA => {}
-                code => errno("ibv_query_gid_ex", code)?,
-            }
-        }
-        Ok((*port, gids))
     }
 }
 

@@ -6,6 +6,7 @@ use flexio_sys::{IBV_GID_TYPE_ROCE_V2, IBV_LINK_LAYER_INFINIBAND, ibv_gid_entry}
 
 use super::{Address, Mtu, QueuePairConfig};
 use crate::error::require;
+use crate::objects::link::mac_in;
 use crate::{Device, Error, Result};
 
 /// What a queue pair uses of its port.
@@ -61,9 +62,7 @@ impl Port {
                 gid: Some(gid),
             }
         } else {
-            let mac = config
-                .mac
-                .or_else(|| gids.iter().map(gid_of).find_map(mac_in));
+            let mac = config.mac.or_else(|| gids.iter().find_map(mac_in));
             let unknown = || {
                 Error::Invalid(format!(
                     "no GID of `{name}` holds its MAC address; set `mac`"
@@ -100,12 +99,4 @@ impl Port {
 
 fn gid_of(entry: &ibv_gid_entry) -> Ipv6Addr {
     entry.gid.raw.into()
-}
-
-/// Linux makes a port's first GID from its MAC address, by the rule of EUI-64.
-fn mac_in(gid: Ipv6Addr) -> Option<[u8; 6]> {
-    match gid.octets() {
-        [0xfe, 0x80, .., a, b, c, 0xff, 0xfe, d, e, f] => Some([a ^ 2, b, c, d, e, f]),
-        _ => None,
-    }
 }

@@ -7,6 +7,7 @@ use clap::value_parser;
 use dpa_host::{Match, MiniFormat, PortConfig, Spread};
 
 use crate::app::AppArg;
+use crate::loading::{LoadArgs, ResourcesArgs};
 use crate::logs::LogArgs;
 use crate::trace::TraceArgs;
 use crate::wire::generator::{MAX_FLOWS, SIZES};
@@ -50,6 +51,10 @@ pub(crate) struct Args {
     pub(super) logs: LogArgs,
     #[command(flatten)]
     pub(super) trace: TraceArgs,
+    #[command(flatten)]
+    pub(super) load: LoadArgs,
+    #[command(flatten)]
+    pub(super) resources: ResourcesArgs,
 }
 
 #[derive(clap::Args)]

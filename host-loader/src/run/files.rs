@@ -39,7 +39,12 @@ impl Files {
             role: "the program",
             metadata,
         });
-        let protected: Vec<_> = input.into_iter().chain(program).collect();
+        let protected: Vec<_> = input
+            .into_iter()
+            .chain(program)
+            .chain(args.load.files())
+            .chain(args.resources.file())
+            .collect();
         let paths = [
             &args.simulation.output,
             &args.ports.dump_steering,

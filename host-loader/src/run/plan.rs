@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use dpa_abi::manifest::Kind;
-use dpa_host::{PortConfig, Program, Thread};
+use dpa_host::{Affinity, AppConfig, PortConfig, Program, Thread, ThreadConfig};
 use dpa_image::manifest::{EntryPoint, Manifest, Parameter};
 
 use super::args::{Args, Ports};
@@ -16,6 +16,7 @@ pub(super) struct Plan<'a> {
     pub(super) receives: bool,
     ports: &'a Ports,
     config: PortConfig,
+    pub(super) load: AppConfig,
     supplies: Vec<(String, Supply)>,
 }
 
@@ -71,6 +72,7 @@ impl<'a> Plan<'a> {
             receives,
             ports: &args.ports,
             config,
+            load: args.load.config()?,
             supplies,
         })
     }
@@ -85,8 +87,10 @@ impl<'a> Plan<'a> {
     }
 
     /// Starts one thread.
-    pub(super) fn thread(&self, program: &Program) -> dpa_host::Result<Thread> {
-        let mut thread = program.thread(&self.handler)?;
+    pub(super) fn thread(&self, program: &Program, affinity: Affinity) -> dpa_host::Result<Thread> {
+        let mut config = ThreadConfig::default();
+        config.affinity = affinity;
+        let mut thread = program.thread_with(&self.handler, config)?;
         for (name, supply) in &self.supplies {
             thread = match supply {
                 Supply::Port => thread.port(name, &self.config)?,

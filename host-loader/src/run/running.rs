@@ -25,8 +25,9 @@ impl Running {
         args: &Args,
         files: &mut Diagnostics,
     ) -> Result<Self> {
-        let program =
-            Program::load(device, &plan.app.image).with_context(|| plan.app.name.clone())?;
+        let affinities = args.resources.affinities(device.api(), &plan.handler)?;
+        let program = Program::load_with(device, &plan.app.image, &plan.load)
+            .with_context(|| plan.app.name.clone())?;
         args.logs.apply(&program)?;
         let trace = files
             .trace
@@ -34,8 +35,11 @@ impl Running {
             .map(|file| args.trace.start(&program, file))
             .transpose()?;
 
-        let threads = (0..args.ports.threads)
-            .map(|_| plan.thread(&program))
+        let threads = affinities
+            .iter()
+            .cycle()
+            .take(args.ports.threads.into())
+            .map(|&affinity| plan.thread(&program, affinity))
             .collect::<Result<_, _>>()?;
         let this = Self {
             threads,

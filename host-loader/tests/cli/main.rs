@@ -1,7 +1,9 @@
 //! Runs the command as its users do.
 
+mod arm;
 mod command;
 mod decode;
+mod doctor;
 mod frames;
 mod images;
 mod input;
@@ -9,4 +11,5 @@ mod logs;
 mod network;
 mod output;
 mod run;
+mod selftest;
 mod support;

@@ -4,6 +4,7 @@ mod c_handler;
 mod calls;
 mod command_queue;
 mod crashes;
+mod libraries;
 mod logs;
 mod packets;
 mod rdma;

@@ -61,7 +61,7 @@ pub(crate) fn gid_entry(machine: &Machine, device: usize, index: u32) -> Option<
 impl Machine {
     /// The device that takes a packet which `from` sends along `route`.
     pub(super) fn destination(&self, from: usize, route: &Route) -> Option<usize> {
-        if route.loopback {
+        if route.loopback && !self.config.has(crate::Defect::NoForcedLoopback) {
             return Some(from);
         }
         let source = gid_entry(self, from, route.gid_index.into());

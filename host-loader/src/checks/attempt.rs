@@ -1,0 +1,148 @@
+//! Running something that may hang, and that says why it failed only on standard error.
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use dpa_host::Cause;
+use rustix::stdio::dup2_stderr;
+
+use super::redact::redact;
+use super::{Check, Outcome};
+use crate::exit;
+
+/// The most lines of the libraries' that a check keeps. The first say the most.
+const KEPT_LINES: usize = 8;
+
+/// An error that proves nothing about the card.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Inconclusive(pub(crate) String);
+
+/// Makes attempts one after another, until one does not end.
+pub(crate) struct Attempts {
+    limit: Duration,
+    /// That which still runs, and may hold the libraries' locks.
+    stuck: Option<&'static str>,
+}
+
+impl Attempts {
+    /// Far longer than any step takes, a call that times out included.
+    pub(crate) const LIMIT: Duration = Duration::from_secs(30);
+
+    pub(crate) fn new(limit: Duration) -> Self {
+        Self { limit, stuck: None }
+    }
+
+    /// Runs `work`, which gives the detail of a success. It has a thread of its own, since nothing can
+    /// interrupt a call of libflexio.
+    pub(crate) fn run(
+        &mut self,
+        name: &'static str,
+        work: impl FnOnce() -> Result<String> + Send + 'static,
+    ) -> Result<Check> {
+        if let Some(stuck) = self.stuck {
+            return Ok(Check::new(
+                name,
+                Outcome::Skipped,
+                format!("`{stuck}` still runs"),
+            ));
+        }
+        let capture = Capture::start().context("cannot capture standard error")?;
+        let (sender, receiver) = mpsc::channel();
+        thread::spawn(move || sender.send(work()));
+        let result = receiver
+            .recv_timeout(self.limit)
+            .unwrap_or_else(|error| match error {
+                RecvTimeoutError::Timeout => {
+                    self.stuck = Some(name);
+                    Err(anyhow!("it did not end in {:?}", self.limit))
+                }
+                RecvTimeoutError::Disconnected => Err(anyhow!("the check itself panicked")),
+            });
+        let output = capture
+            .finish()
+            .context("cannot read back standard error")?;
+        Ok(match result {
+            Ok(detail) => Check::new(name, Outcome::Passed, detail),
+            Err(error) => failure(name, &error, &output),
+        })
+    }
+}
+
+fn failure(name: &'static str, error: &anyhow::Error, output: &str) -> Check {
+    let outcome = if error.is::<Inconclusive>() {
+        Outcome::Inconclusive
+    } else {
+        Outcome::Failed
+    };
+    let lines = output
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty());
+    Check {
+        remedies: exit::remedies(
+            &Cause::named_in(output).map_or_else(|| exit::causes(error), |cause| vec![cause]),
+        ),
+        library_output: lines.take(KEPT_LINES).map(redact).collect(),
+        ..Check::new(name, outcome, redact(&format!("{error:#}")))
+    }
+}
+
+/// While it lives, standard error goes to a file.
+struct Capture {
+    file: File,
+    original: OwnedFd,
+}
+
+impl Capture {
+    fn start() -> io::Result<Self> {
+        let capture = Self {
+            file: tempfile::tempfile()?,
+            original: io::stderr().as_fd().try_clone_to_owned()?,
+        };
+        dup2_stderr(&capture.file)?;
+        Ok(capture)
+    }
+
+    /// Gives the text without its colours.
+    fn finish(self) -> io::Result<String> {
+        let (mut file, mut bytes) = (self.file.try_clone()?, Vec::new());
+        drop(self);
+        file.rewind()?;
+        file.take(1 << 20).read_to_end(&mut bytes)?;
+        Ok(anstream::adapter::strip_str(&String::from_utf8_lossy(&bytes)).to_string())
+    }
+}
+
+impl Drop for Capture {
+    fn drop(&mut self) {
+        // There is nowhere left to tell of a failure.
+        let _ = dup2_stderr(&self.original);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_attempt_that_hangs_fails_and_is_the_last() {
+        let (_never_sent, receiver) = mpsc::channel::<String>();
+        let mut attempts = Attempts::new(Duration::from_millis(10));
+        let hung = attempts.run("copy", move || Ok(receiver.recv()?)).unwrap();
+        assert_eq!(
+            (hung.outcome, &*hung.detail),
+            (Outcome::Failed, "it did not end in 10ms")
+        );
+        let next = attempts.run("next", || unreachable!()).unwrap();
+        assert_eq!(
+            (next.outcome, &*next.detail),
+            (Outcome::Skipped, "`copy` still runs")
+        );
+    }
+}

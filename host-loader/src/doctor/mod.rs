@@ -1,0 +1,157 @@
+//! `host-loader doctor`: says whether this machine can run DPA programs, and what to change if not.
+
+mod device;
+mod system;
+
+use anyhow::Result;
+use dpa_host::{Api, Cause, Device};
+use serde::Serialize;
+
+use crate::checks::{Attempts, Check, Outcome, Simulated, Target};
+use crate::exit::Status;
+use crate::loading::LoadArgs;
+use crate::terminal::{self, BOLD};
+use crate::text::printable;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "It changes no setting, and takes no traffic. It exits with 0 if some device is ready."
+)]
+pub(crate) struct Args {
+    /// Check only this device, such as mlx5_0
+    #[arg(long, value_name = "NAME")]
+    device: Option<String>,
+    /// Check the simulator instead, to see what a healthy card reports
+    #[arg(long, conflicts_with = "device")]
+    simulator: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    load: LoadArgs,
+    #[command(flatten)]
+    simulated: Simulated,
+}
+
+#[derive(Serialize)]
+struct Report {
+    ready: bool,
+    system: Vec<Check>,
+    devices: Vec<DeviceReport>,
+}
+
+#[derive(Serialize)]
+struct DeviceReport {
+    name: String,
+    ready: bool,
+    checks: Vec<Check>,
+}
+
+pub(crate) fn run(args: &Args) -> Result<Status> {
+    let config = args.load.config()?;
+    let mut attempts = Attempts::new(Attempts::LIMIT);
+    let show = |title: &str, checks: &[Check]| {
+        if !args.json {
+            terminal::out(format_args!("{BOLD}{}{BOLD:#}", printable(title)))?;
+        }
+        checks.iter().try_for_each(|check| check.show(args.json))
+    };
+    let (system, targets) = if args.simulator {
+        simulator(args, &mut attempts)
+    } else {
+        machine(args, &mut attempts)
+    }?;
+    show("System", &system)?;
+
+    let mut devices = Vec::new();
+    for (name, target) in targets {
+        let checks = device::examine(&target, &config, &mut attempts)?;
+        show(&name, &checks)?;
+        let is_sound = |check: &Check| !check.has_failed() && check.outcome != Outcome::Skipped;
+        devices.push(DeviceReport {
+            name,
+            ready: checks.iter().all(is_sound),
+            checks,
+        });
+    }
+    let usable = devices
+        .iter()
+        .find(|device| device.ready)
+        .filter(|_| !system.iter().any(Check::has_failed));
+    let verdict = match usable {
+        Some(_) if args.simulator => "The simulator is ready.".to_owned(),
+        Some(DeviceReport { name, .. }) => {
+            format!("{name} is ready. Next: host-loader selftest --device {name}")
+        }
+        None => "No device is ready. The simulator needs none of this: host-loader run reflector"
+            .to_owned(),
+    };
+    let report = Report {
+        ready: usable.is_some(),
+        system,
+        devices,
+    };
+    if args.json {
+        terminal::json(&report)
+    } else {
+        terminal::out(printable(&verdict))
+    }?;
+    Ok(if report.ready {
+        Status::Fine
+    } else {
+        Status::Fault
+    })
+}
+
+/// The checks that concern no one device, and the devices by name.
+type Survey = (Vec<Check>, Vec<(String, Target)>);
+
+fn simulator(args: &Args, attempts: &mut Attempts) -> Result<Survey> {
+    let target = args.simulated.target();
+    let session = target.open()?;
+    let version = attempts.run("flexio", move || {
+        system::flexio_version(session.device.api())
+    })?;
+    Ok((vec![version], vec![("simulator".into(), target)]))
+}
+
+fn machine(args: &Args, attempts: &mut Attempts) -> Result<Survey> {
+    let mut checks = vec![system::privilege()];
+    let api = match Api::load() {
+        Ok(api) => api,
+        Err(error) => {
+            checks.extend([
+                system::unloadable(&error),
+                system::devices(&system::kernel_devices()),
+            ]);
+            return Ok((checks, Vec::new()));
+        }
+    };
+    checks.push(system::libraries());
+    checks.push(attempts.run("flexio", || system::flexio_version(api))?);
+    checks.push(system::newer_functions(api));
+
+    let mut names = Device::names(api).unwrap_or_else(|error| {
+        checks.push(
+            Check::new("driver", Outcome::Failed, error.to_string())
+                .remedy(Cause::NoDriver.remedy()),
+        );
+        Vec::new()
+    });
+    checks.push(system::devices(&names));
+    if let Some(wanted) = args.device.as_ref().filter(|_| !names.is_empty()) {
+        anyhow::ensure!(
+            names.contains(wanted),
+            "there is no device `{wanted}`; there are: {}",
+            names.join(", ")
+        );
+        names.retain(|name| name == wanted);
+    }
+    Ok((
+        checks,
+        names
+            .into_iter()
+            .map(|name| (name.clone(), Target::Card(api, name)))
+            .collect(),
+    ))
+}

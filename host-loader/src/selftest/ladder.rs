@@ -1,0 +1,48 @@
+//! The steps, in order.
+
+use anyhow::Result;
+use dpa_host::Program;
+
+use super::{cores, network, threads};
+
+pub(super) struct Step {
+    pub(super) name: &'static str,
+    /// The earlier steps that must have passed.
+    pub(super) needs: &'static [&'static str],
+    /// The ids in `docs/hardware.md` that it is the first to rest on.
+    pub(super) assumptions: &'static [&'static str],
+    /// Gives a few words on what it saw.
+    pub(super) run: fn(&Program) -> Result<String>,
+}
+
+macro_rules! ladder {
+    ($($name:literal after $needs:expr => $run:path, $assumptions:expr;)*) => {
+        pub(super) const LADDER: &[Step] = &[
+            $(Step { name: $name, needs: &$needs, assumptions: &$assumptions, run: $run },)*
+        ];
+    };
+}
+
+ladder! {
+    "load" after [] => cores::load, [
+        "layouts", "appended-fields", "version-set", "app-create", "foreign-image", "os-version", "unsigned",
+        "process-attributes",
+    ];
+    "heap" after ["load"] => cores::heap, ["heap-copy"];
+    "call" after ["load"] => cores::call, ["rpc-entry", "rpc-block", "rpc-stub", "context", "syscalls"];
+    "statics" after ["call"] => cores::statics, ["statics"];
+    "instructions" after ["call"] => cores::instructions, ["isa"];
+    "stack" after ["call"] => cores::stack, ["stack"];
+    "counters" after ["call"] => cores::counters, ["counters"];
+    "window" after ["call"] => cores::window, ["window-address"];
+    "log" after ["statics"] => cores::log, ["window-log"];
+    "atomics" after ["call"] => cores::atomics, ["amo"];
+    "crash" after ["call"] => cores::crash, ["exit-status"];
+    "wake" after ["statics", "atomics"] => threads::wake, ["nop-wakes", "outbox", "arm"];
+    "again" after ["wake"] => threads::again, ["retrigger"];
+    "polling" after ["again", "window", "counters"] => threads::polling, ["window-fences"];
+    "threads" after ["again"] => threads::contention, ["coherent", "teardown"];
+    "packets" after ["again"] => network::packets, ["publish", "send-wqe", "cqe", "receive-ring", "steering", "loopback"];
+    "mini-cqes" after ["packets"] => network::mini_cqes, ["mini-layout", "mini-slots"];
+    "rdma" after ["again", "heap"] => network::rdma, ["qp-rings", "qp-loopback", "rdma-wqes"];
+}

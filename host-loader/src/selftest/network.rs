@@ -1,0 +1,132 @@
+//! The steps that go through the NIC. None needs a cable.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::AtomicU32;
+
+use anyhow::{Context, Result, bail, ensure};
+use dpa_host::rdma::{Access, QueuePair, QueuePairConfig, Region, Reliable, Syndrome};
+use dpa_host::{
+    Device, Error, HostBuffer, LinkLayer, Match, MiniFormat, PortConfig, Program, SharedSlice,
+};
+use dpa_selftest::{BURST, FRAMES, RDMA_BYTES, Tally, Transfers};
+
+use super::threads::await_report;
+use crate::checks::Inconclusive;
+
+/// IEEE's first type for local experiments.
+const ETHER_TYPE: u16 = 0x88b5;
+
+pub(super) fn packets(program: &Program) -> Result<String> {
+    loop_back(program, None)?;
+    Ok(format!("{FRAMES} frames came back intact and in order"))
+}
+
+pub(super) fn mini_cqes(program: &Program) -> Result<String> {
+    match loop_back(program, Some(MiniFormat::Hash))?.compressed {
+        0 => bail!(Inconclusive(
+            "the frames came back, but the NIC chose to compress no completion".into()
+        )),
+        compressed => Ok(format!(
+            "{FRAMES} frames came back, {compressed} with compressed completions"
+        )),
+    }
+}
+
+/// No program has been seen to loop frames back on a card, so their absence proves nothing. Frames that come
+/// back wrong do, and so does a crash.
+fn loop_back(program: &Program, compression: Option<MiniFormat>) -> Result<Tally> {
+    let result = HostBuffer::<Tally>::zeroed(program.process(), 1)?;
+    let outcome = send_to_self(program, compression, &result);
+    program.check()?;
+    let tally = result.get(0)?;
+    ensure!(
+        tally.damaged == 0,
+        "{} frames came back damaged or out of order, and {} intact",
+        tally.damaged,
+        tally.intact
+    );
+    outcome
+        .with_context(|| Inconclusive(format!("{} of {FRAMES} frames came back", tally.intact)))?;
+    Ok(tally)
+}
+
+fn send_to_self(
+    program: &Program,
+    compression: Option<MiniFormat>,
+    result: &HostBuffer<Tally>,
+) -> Result<()> {
+    let device = program.process().device();
+    ensure!(
+        device.link()?.layer == LinkLayer::Ethernet,
+        "the port is not Ethernet"
+    );
+    // The driver turns local loopback on while a device is open twice.
+    let _second = Device::open(device.api(), device.name())?;
+    // Nobody else has this source address, so the rule takes nobody else's frames.
+    let [a, b, c, d, e, ..] = RandomState::new().hash_one(()).to_le_bytes();
+    let source = [0x02, a, b, c, d, e];
+    let destination = device.mac().ok().flatten().unwrap_or(source);
+    let header: [u8; 14] =
+        [&destination[..], &source, &ETHER_TYPE.to_be_bytes()].concat()[..].try_into()?;
+
+    let mut config = PortConfig::default();
+    (config.depth, config.compression, config.loopback) = (4 * BURST as usize, compression, true);
+    let go = SharedSlice::<AtomicU32>::zeroed(program, 1)?;
+    let thread = program.thread("looper")?.port("port", &config)?;
+    let thread = thread
+        .bind("header", &header)?
+        .bind("go", &go)?
+        .bind("result", result)?
+        .start()?;
+    thread
+        .receive_queue("port")?
+        .steer(&Match::all().src_mac(source).ether_type(ETHER_TYPE))?;
+    go.set(0, 1)?;
+    thread.waker().wake()?;
+    await_report(program, "the rest", result, |tally| {
+        tally.intact == FRAMES || tally.damaged != 0
+    })?;
+    Ok(thread.stop()?)
+}
+
+pub(super) fn rdma(program: &Program) -> Result<String> {
+    let mut config = QueuePairConfig::default();
+    config.loopback = true;
+    let target = Region::<u8>::zeroed(program, RDMA_BYTES.len(), Access::WRITE | Access::READ)?;
+    let result = HostBuffer::<Transfers>::zeroed(program.process(), 1)?;
+    let thread = program.thread("transfer")?;
+    let pair = || QueuePair::<Reliable, _>::new(&thread, &config);
+    let (near, far) = (pair()?, pair()?);
+    let thread = thread.bind("near", &near)?.bind("far", &far)?;
+    let thread = thread
+        .bind("target", &target.remote())?
+        .bind("result", &result)?
+        .start()?;
+
+    let (near, far) = (near.init()?, far.init()?);
+    let far = far.ready_to_receive(&near.endpoint())?.ready_to_send()?;
+    let _near = near.ready_to_receive(&far.endpoint())?.ready_to_send()?;
+    let has_ended =
+        |done: &Transfers| done.right == Transfers::ALL || done.wrong != 0 || done.syndrome != 0;
+    let Transfers {
+        wrong, syndrome, ..
+    } = match await_report(program, "", &result, has_ended) {
+        Err(Error::Timeout(_)) => bail!(
+            "{} of {} completions came",
+            result.get(0)?.right,
+            Transfers::ALL
+        ),
+        outcome => outcome?,
+    };
+    ensure!(
+        syndrome == 0,
+        "a request failed: {}",
+        Syndrome(syndrome as u8)
+    );
+    ensure!(
+        wrong == 0 && target.to_vec()? == RDMA_BYTES,
+        "the bytes were changed on their way"
+    );
+    thread.stop()?;
+    Ok("a write, a read and a send went between two queue pairs".into())
+}

@@ -1,0 +1,116 @@
+//! The steps that need handlers, and no traffic.
+
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use dpa_host::{HostBuffer, Plain, Program, SharedSlice, SpinLock, Thread};
+use dpa_selftest::{ADDITIONS, ROUNDS};
+
+/// Far longer than a card takes over anything here.
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Waits until what a thread reports in `buffer` is `enough`.
+pub(super) fn await_report<T: Plain>(
+    program: &Program,
+    what: &str,
+    buffer: &HostBuffer<T>,
+    enough: impl Fn(&T) -> bool,
+) -> dpa_host::Result<T> {
+    program.wait_for(what, PATIENCE, || Ok(Some(buffer.get(0)?).filter(&enough)))
+}
+
+pub(super) fn wake(program: &Program) -> Result<String> {
+    // More than the wake queue holds, so that it wraps.
+    const WAKES: u64 = 10;
+    let runs = HostBuffer::<u64>::zeroed(program.process(), 1)?;
+    let thread = program.thread("sleeper")?.bind("runs", &runs)?.start()?;
+    let mut seen = await_report(program, "the thread to start", &runs, |&runs| runs != 0)?;
+    for wake in 1..=WAKES {
+        thread.waker().wake()?;
+        seen = await_report(program, &format!("wake-up {wake}"), &runs, |&runs| {
+            runs > seen
+        })?;
+    }
+    program.wait(Duration::from_millis(20))?;
+    // A handler may run with nothing to do, but not all the time.
+    ensure!(
+        runs.get(0)? <= 4 * WAKES,
+        "the thread runs although nothing wakes it"
+    );
+    Ok(format!(
+        "a thread started, and slept and woke {WAKES} times"
+    ))
+}
+
+pub(super) fn again(program: &Program) -> Result<String> {
+    let runs = HostBuffer::<u64>::zeroed(program.process(), 1)?;
+    let thread = program.thread("repeater")?.bind("runs", &runs)?.start()?;
+    await_report(program, "the thread to run again", &runs, |&runs| {
+        runs >= ROUNDS
+    })?;
+    thread.join(PATIENCE)?;
+    ensure!(
+        runs.get(0)? == ROUNDS,
+        "the handler ran after it had finished"
+    );
+    Ok(format!(
+        "a thread ran {ROUNDS} times without an event, and finished"
+    ))
+}
+
+pub(super) fn polling(program: &Program) -> Result<String> {
+    let (old, new) = (2_u64, 3);
+    let question = HostBuffer::from_slice(program.process(), &[old])?;
+    let answer = HostBuffer::<u64>::zeroed(program.process(), 1)?;
+    let thread = program
+        .thread("poller")?
+        .bind("question", &question)?
+        .bind("answer", &answer)?
+        .start()?;
+    await_report(
+        program,
+        "a store of a thread that is still running",
+        &answer,
+        |&answer| answer != 0,
+    )?;
+    question.set(0, new)?;
+    thread.join(PATIENCE)?;
+    ensure!(
+        answer.get(0)? == new,
+        "a thread that polled host memory for a second did not see it change"
+    );
+    Ok("the host and a running thread saw each other's stores".into())
+}
+
+pub(super) fn contention(program: &Program) -> Result<String> {
+    const THREADS: u64 = 8;
+    let go = SharedSlice::<AtomicU32>::zeroed(program, 1)?;
+    let atomic = SharedSlice::<AtomicU64>::zeroed(program, 1)?;
+    let locked = SharedSlice::<SpinLock<u64>>::zeroed(program, 1)?;
+    let start = |_| {
+        program
+            .thread("adder")?
+            .bind("go", &go)?
+            .bind("atomic", &atomic)?
+            .bind("locked", &locked)?
+            .start()
+    };
+    let threads = (0..THREADS).map(start).collect::<Result<Vec<_>, _>>()?;
+    go.set(0, 1)?;
+    threads
+        .iter()
+        .try_for_each(|thread| thread.join(PATIENCE))?;
+    threads.into_iter().try_for_each(Thread::stop)?;
+
+    let expected = THREADS * ADDITIONS;
+    for (how, sum) in [
+        ("by atomics", atomic.get(0)?),
+        ("under a lock", locked.get(0)?),
+    ] {
+        ensure!(sum == expected, "{expected} additions {how} came to {sum}");
+    }
+    Ok(format!(
+        "{THREADS} threads shared a counter and a lock, and lost nothing"
+    ))
+}
