@@ -40,7 +40,8 @@ macro_rules! command_queue {
                 #[state] handed_out: &mut u64,
                 #[state] reported: &mut u64,
             ) -> Next {
-                let oldest = $crate::__private::dispatch(queue, batches, tasks, workers, handed_out);
+                let oldest =
+                    $crate::__private::dispatch(queue, batches, tasks, workers, handed_out);
                 if oldest != ::core::mem::replace(reported, oldest) {
                     window.bind(finished).set(0, oldest);
                 }
@@ -121,7 +122,8 @@ pub unsafe fn work(
             task.with(|task| (task.function as usize, Arguments(call, task.slots)));
         // SAFETY: passed on from the caller.
         unsafe {
-            let stub = core::mem::transmute::<usize, unsafe extern "C" fn(*mut u8) -> u64>(function);
+            let stub =
+                core::mem::transmute::<usize, unsafe extern "C" fn(*mut u8) -> u64>(function);
             stub((&raw mut arguments).cast());
         }
     }

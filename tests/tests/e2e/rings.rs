@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use dpa_host::{Error, FromDevice, HostBuffer, RingConfig, SharedSlice, Thread, ToDevice};
 use dpa_tests::{Rig, assert_no_findings, seeded};
+use fastrand::Rng;
 use test_programs::messages::Odd;
 
 const LIMIT: Duration = Duration::from_secs(1);
@@ -15,15 +16,6 @@ fn config(depth: usize, linger_micros: u64) -> RingConfig {
     config.depth = depth;
     config.linger = Duration::from_micros(linger_micros);
     config
-}
-
-/// Numbers from 1 to `most` with no pattern that a ring could fall in step with.
-fn irregular(seed: u64, most: u64) -> impl FnMut() -> u64 {
-    let mut state = seed;
-    move || {
-        state = state.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1);
-        (state >> 33) % most + 1
-    }
 }
 
 fn consumer(rig: &Rig, config: &RingConfig) -> (Thread, ToDevice<u64>, SharedSlice<AtomicU64>) {
@@ -65,9 +57,9 @@ fn a_million_messages_reach_the_device_once_and_in_order() {
     for (seed, linger) in [(0, 25_000), (1, 0)] {
         let rig = Rig::with("messages", seeded(seed));
         let (thread, mut ring, seen) = consumer(&rig, &config(1024, linger));
-        let mut size = irregular(seed, 1500);
+        let mut rng = Rng::with_seed(seed);
         while ring.sent() < MILLION {
-            let batch: Vec<u64> = (ring.sent()..MILLION).take(size() as usize).collect();
+            let batch: Vec<u64> = (ring.sent()..MILLION).take(rng.usize(..1500)).collect();
             ring.send(&batch, LIMIT).unwrap();
         }
         ring.flush(LIMIT).unwrap();
@@ -82,10 +74,10 @@ fn a_million_messages_reach_the_host_once_and_in_order() {
     for (seed, linger) in [(0, 25_000), (1, 0)] {
         let rig = Rig::with("messages", seeded(seed));
         let (thread, mut ring) = producer(&rig, &config(1024, linger), MILLION);
-        let (mut size, mut next) = (irregular(seed, 1500), 0);
+        let (mut rng, mut next) = (Rng::with_seed(seed), 0);
         while next < MILLION {
             let first = ring.receive(LIMIT).unwrap();
-            let rest = ring.try_receive(size() as usize).unwrap();
+            let rest = ring.try_receive(rng.usize(..1500)).unwrap();
             for number in [first].into_iter().chain(rest) {
                 assert_eq!(number, next);
                 next += 1;
