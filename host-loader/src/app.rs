@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use dpa_image::Image;
+use dpa_image::manifest::Manifest;
 
 /// The name and image of each program in `device-examples`.
 const EXAMPLES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/examples.rs"));
@@ -45,6 +46,16 @@ impl AppArg {
             image: Image::read(path).with_context(|| name.clone())?,
             name,
             file: Some(file),
+        })
+    }
+}
+
+impl App {
+    pub(crate) fn manifest(&self) -> Result<Manifest> {
+        let name = &self.name;
+        let manifest = self.image.manifest().with_context(|| name.clone())?;
+        manifest.with_context(|| {
+            format!("{name} has no manifest: it was not built with device-rt, and needs a host program of its own")
         })
     }
 }

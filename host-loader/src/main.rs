@@ -1,6 +1,7 @@
 //! Runs DPA programs on a BlueField-3 or on the simulator, and explains what the hardware reports.
 
 mod app;
+mod call;
 mod checks;
 mod decode;
 mod destination;
@@ -44,6 +45,8 @@ struct Cli {
 enum Command {
     /// Run a program on the simulator or on a card, and report what it did
     Run(Box<run::Args>),
+    /// Call one function of a program, and print its result
+    Call(call::Args),
     /// Show a program's entry points, sizes and stack use, and check that a card would take it
     Inspect(inspect::Args),
     /// Explain a hex dump of a CQE or a WQE
@@ -61,6 +64,7 @@ fn main() -> ExitCode {
     terminal::show_logs();
     let outcome = match Cli::parse().command {
         Command::Run(args) => run::run(&args),
+        Command::Call(args) => call::run(&args),
         Command::Inspect(args) => inspect::run(&args),
         Command::Decode(args) => decode::run(&args),
         Command::Doctor(args) => doctor::run(&args),

@@ -4,6 +4,7 @@ use dpa_build::Build;
 use dpa_image::Image;
 
 pub(crate) const REFLECTOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/reflector.elf"));
+const HELLO: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hello.elf"));
 const RESPONDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/responder.elf"));
 
 const MANIFEST: &str = ".dpa.manifest";
@@ -62,17 +63,16 @@ pub(crate) fn without_fences() -> Vec<u8> {
 
 /// The responder, claiming that its values are slices.
 pub(crate) fn needing_slices() -> Vec<u8> {
+    retyped(RESPONDER, r#""value""#, r#""slice""#)
+}
+
+/// `elf`, with one kind of parameter in its manifest replaced by another of the same length.
+fn retyped(elf: &[u8], from: &str, to: &str) -> Vec<u8> {
     let retype = |manifest: &mut [u8]| {
-        let text = str::from_utf8(manifest)
-            .unwrap()
-            .replace(r#""value""#, r#""slice""#);
+        let text = str::from_utf8(manifest).unwrap().replace(from, to);
         manifest.copy_from_slice(text.as_bytes());
     };
-    edited(
-        RESPONDER,
-        |image| image.section(MANIFEST).unwrap().data,
-        retype,
-    )
+    edited(elf, |image| image.section(MANIFEST).unwrap().data, retype)
 }
 
 /// One of the programs that the end-to-end tests use, built on demand.
@@ -80,4 +80,22 @@ pub(crate) fn test_program(name: &str) -> Vec<u8> {
     let out = tempfile::tempdir().unwrap();
     let build = Build::at(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/device")).allow_faults();
     std::fs::read(&build.programs([name]).out_dir(out.path()).run().unwrap()[0].path).unwrap()
+}
+
+/// `hello`, whose function starts by loading from address 0.
+pub(crate) fn adding_with_a_fault() -> Vec<u8> {
+    edited(
+        HELLO,
+        |image| {
+            let add = image.symbol("add").unwrap();
+            image.loaded_bytes(add.address, 4).unwrap()
+        },
+        // ld a0, 0(zero)
+        |code| code.copy_from_slice(&0x0000_3503_u32.to_le_bytes()),
+    )
+}
+
+/// `hello`, claiming that its values are slices.
+pub(crate) fn adding_slices() -> Vec<u8> {
+    retyped(HELLO, r#""value""#, r#""slice""#)
 }

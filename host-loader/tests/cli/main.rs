@@ -1,6 +1,7 @@
 //! Runs the command as its users do.
 
 mod arm;
+mod call;
 mod command;
 mod decode;
 mod doctor;
