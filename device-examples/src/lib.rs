@@ -4,6 +4,9 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+pub mod firewall;
+pub mod flow;
+pub mod kv;
 pub mod packet;
 
 /// `value`, or `default` if the host left the parameter as zeros.

@@ -1,6 +1,7 @@
 //! What the demonstrations share: the choice of a card or the simulator.
 
 use anyhow::{Result, bail};
+use dpa_host::logs::Report;
 use dpa_host::{Api, Device, Image, Program};
 use dpa_sim::{Config, Simulator};
 
@@ -37,17 +38,22 @@ impl Card {
         config.seed = options.seed;
         let simulator = Simulator::new(config)?;
         Ok(Self {
-            device: Device::open(Box::leak(Box::new(simulator.api())), simulator.device_name())?,
+            device: Device::open(simulator.api(), simulator.device_name())?,
             simulator: Some(simulator),
         })
     }
 
-    /// Loads a device program.
+    /// Loads a device program, whose log goes to standard error.
     pub fn load(&self, elf: &[u8]) -> Result<Program> {
         if let Some(simulator) = &self.simulator {
             simulator.add_debug_info(elf);
         }
-        Ok(Program::load(&self.device, &Image::parse(elf)?)?)
+        let program = Program::load(&self.device, &Image::parse(elf)?)?;
+        program.logs().deliver_to(|report| match report {
+            Report::Message(message) => eprintln!("{}: {}", message.origin, message.text),
+            other => eprintln!("{other:?}"),
+        })?;
+        Ok(program)
     }
 
     /// Fails if the simulator has seen a rule of the hardware broken.

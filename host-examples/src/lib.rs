@@ -18,7 +18,11 @@ macro_rules! elf {
 }
 
 pub mod demo;
+pub mod firewall;
+pub mod flow_counter;
 pub mod hello;
+pub mod kv_cache;
 pub mod rdma_allreduce;
 pub mod rdma_link;
 pub mod rdma_pingpong;
+pub mod traffic;

@@ -5,6 +5,7 @@ mod calls;
 mod command_queue;
 mod crashes;
 mod libraries;
+mod hosted;
 mod logs;
 mod packets;
 mod rdma;
