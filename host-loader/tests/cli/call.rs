@@ -38,7 +38,7 @@ fn wrong_arguments_name_the_signature() {
         ("1 2 3", "takes 2 arguments, not 3"),
         ("1 two", "`b` of"),
         ("-1 2", "out of range"),
-        ("0x10000000000000000 2", "out of range"),
+        ("0x10000000000000000 2", "is not a u64"),
     ] {
         let outcome = Dir::new().run(&format!("call hello add {arguments}"));
         outcome.says(SIGNATURE).refused(cause);
