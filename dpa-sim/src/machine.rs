@@ -7,10 +7,12 @@ use slotmap::SlotMap;
 
 use crate::clock;
 use crate::config::Config;
+use crate::debugger::Debugger;
 use crate::finding::Finding;
 use crate::keys::Keys;
 use crate::nic::Nic;
 use crate::numbers::Identifiers;
+use crate::profile::Profile;
 use crate::rng::Rng;
 use crate::rtos::{Process, ProcessId, Scheduler, Thread, ThreadId};
 use crate::stats::Stats;
@@ -37,6 +39,9 @@ pub(crate) struct Machine {
     pub(crate) stats: Stats,
     pub(crate) findings: Vec<Finding>,
     pub(crate) debug_images: Vec<Vec<u8>>,
+    pub(crate) debugger: Option<Debugger>,
+    /// While profiling, the work of the processes that are gone.
+    pub(crate) past_profile: Option<Profile>,
     /// How many processes have died.
     pub(crate) deaths: u64,
 }
@@ -88,6 +93,8 @@ impl Machine {
             stats: Stats::default(),
             findings: Vec::new(),
             debug_images: Vec::new(),
+            debugger: None,
+            past_profile: None,
             deaths: 0,
             identifiers,
             rng,
@@ -103,6 +110,7 @@ impl Machine {
         // Far enough from the end of the range that no sum with the clock overflows.
         let deadline = self.now + time.min(1_000_000 * clock::SECOND);
         loop {
+            self.debug_between_turns();
             if done(self) {
                 return Halt::Done;
             }

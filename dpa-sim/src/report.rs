@@ -162,15 +162,15 @@ impl Machine {
     }
 
     pub(crate) fn source(&self, process: ProcessId) -> &Source {
-        let process = &self.processes[process];
-        process.source.get_or_init(|| {
-            let image = &process.app.elf;
-            let unstripped = self
-                .debug_images
-                .iter()
-                .find(|elf| same_program(elf, image));
-            Source::new(unstripped.unwrap_or(image))
-        })
+        let source = &self.processes[process].source;
+        source.get_or_init(|| Source::new(self.fullest_image(process)))
+    }
+
+    /// A process's image as it was before stripping, if we have been given that.
+    pub(crate) fn fullest_image(&self, process: ProcessId) -> &[u8] {
+        let image = &self.processes[process].app.elf;
+        let mut known = self.debug_images.iter();
+        known.find(|elf| same_program(elf, image)).unwrap_or(image)
     }
 
     pub(crate) fn add_debug_image(&mut self, elf: &[u8]) {

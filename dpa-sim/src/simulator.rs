@@ -1,8 +1,9 @@
 //! What only a simulator can do: feed the wires, step, and say what it saw.
 
-use std::fmt;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
 use flexio_sys::Api;
 
@@ -11,6 +12,7 @@ use crate::config::{Config, ConfigError};
 use crate::finding::Finding;
 use crate::library::{Instance, Sabotage};
 use crate::machine::{Halt, Machine};
+use crate::profile::Profile;
 use crate::stats::{Live, Stats};
 
 /// What a wire holds. It is a multiple of every usual burst, so that none is cut short.
@@ -114,6 +116,29 @@ impl Simulator {
     /// Gives findings and crash data their source lines, from the image before it was stripped.
     pub fn add_debug_info(&self, elf: &[u8]) {
         self.with(|machine| machine.add_debug_image(elf));
+    }
+
+    /// Serves gdb on this port of 127.0.0.1, or on a free one for 0, and gives the address.
+    ///
+    /// The first thread to run waits for gdb before its first instruction, and its process is the
+    /// one debugged. Whichever call runs the card blocks for as long as gdb has it stopped, or until
+    /// `is_cancelled`, after which the card goes on without gdb.
+    pub fn listen_for_gdb(
+        &self,
+        port: u16,
+        is_cancelled: impl Fn() -> bool + Send + 'static,
+    ) -> io::Result<SocketAddr> {
+        self.with(|machine| machine.listen_for_gdb(port, Box::new(is_cancelled)))
+    }
+
+    /// Starts to count, from zero, where the work of all threads goes.
+    pub fn start_profile(&self) {
+        self.with(Machine::start_profile);
+    }
+
+    /// The counts since [`start_profile`](Self::start_profile), destroyed processes included.
+    pub fn profile(&self) -> Profile {
+        self.with(|machine| machine.profile())
     }
 
     /// Puts a frame on the wire to a device. A CQE reports `timestamp` in nanoseconds.

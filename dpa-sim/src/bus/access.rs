@@ -24,7 +24,7 @@ impl ThreadBus<'_> {
         if id == LineId::ABSENT {
             if let Some(offset) = self.outbox_offset(address) {
                 return self.read_outbox(pc, offset, N);
-            } else if let Some((entity, host)) = self.window_target(address) {
+            } else if let Some((entity, host)) = self.layout.window_target(address) {
                 return self.load_window(pc, entity, host, N);
             }
             id = self.touch(pc, address, N, "load")?;
@@ -88,7 +88,7 @@ impl ThreadBus<'_> {
         if id == LineId::ABSENT {
             if let Some(offset) = self.outbox_offset(address) {
                 return self.write_outbox(pc, offset, N, value);
-            } else if let Some((entity, host)) = self.window_target(address) {
+            } else if let Some((entity, host)) = self.layout.window_target(address) {
                 self.store_window(pc, entity, host, &value.to_le_bytes()[..N])?;
                 return Ok(AfterStore::Continue);
             } else if let Some(entity) = self.window_config_entity(address).filter(|_| N == 4) {
@@ -136,7 +136,7 @@ impl ThreadBus<'_> {
         if !address.is_multiple_of(N as u64) {
             let message = format!("an atomic of {N} bytes at {address:#x} is misaligned");
             Err(self.fault(Code::SplitAccess, pc, message))
-        } else if self.window_target(address).is_some() {
+        } else if self.layout.window_target(address).is_some() {
             let message = "atomics do not work through a window".to_owned();
             Err(self.fault(Code::BadWindowAccess, pc, message))
         } else {

@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Stop, ThreadBus};
+use super::{Layout, Stop, ThreadBus};
 use crate::finding::Code;
 use crate::keys::{Access, Backing, Buffer, Key, KeyNumber, Keys, Pd};
 use crate::memory::{LINE, Unpublished, byte_mask, pieces};
@@ -164,6 +164,20 @@ impl Windows {
         });
     }
 
+    /// The line that a load through an entity would read, with no effect on the cache.
+    pub(crate) fn peek(&self, keys: &mut Keys, (entity, address): (usize, u64)) -> Option<Bytes> {
+        let Entity { pd, key, .. } = self.entities[entity];
+        let address = address & !(LINE - 1);
+        let line = Buffer {
+            key: key?,
+            address,
+            len: LINE,
+        };
+        let key = keys.check(line, pd?, Access::Read).ok()?;
+        let cached = self.lines.get(&address).map(|line| line.data);
+        cached.or_else(|| fetch(key, address))
+    }
+
     fn cached(
         &mut self,
         address: u64,
@@ -207,14 +221,16 @@ fn differences(a: &Bytes, b: &Bytes) -> u64 {
     }
 }
 
-impl ThreadBus<'_> {
+impl Layout {
     /// The entity and the host address that a pointer stands for.
-    pub(super) fn window_target(&self, address: u64) -> Option<(usize, u64)> {
-        let bits = self.layout.window_log_size;
-        let entity = (address >> bits) ^ u64::from(self.layout.window_msbs);
+    pub(crate) fn window_target(&self, address: u64) -> Option<(usize, u64)> {
+        let bits = self.window_log_size;
+        let entity = (address >> bits) ^ u64::from(self.window_msbs);
         (entity < 2).then_some((entity as usize, address & ((1 << bits) - 1)))
     }
+}
 
+impl ThreadBus<'_> {
     pub(super) fn window_config_entity(&self, address: u64) -> Option<usize> {
         let register = |entity| {
             self.layout.window_config | (entity as u64) << self.layout.window_config_log_size

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::Counts;
 use super::decode::decode;
 use super::op::{Class, Kind, Op, Reg};
+use super::tally::{Chain, Sample, Tally};
 
 /// The most instructions in a block. A block's length and counts must each fit a byte.
 const MAX_BLOCK: usize = 128;
@@ -22,8 +23,8 @@ pub(crate) struct Code {
     /// One for each of `ops`.
     places: Vec<Place>,
     breakpoints: BTreeSet<u64>,
-    /// While profiling, how often the instruction at each halfword has retired.
-    executions: Option<Vec<u64>>,
+    /// Present while profiling.
+    tally: Option<Box<Tally>>,
 }
 
 /// Where an operation came from, and the counts of its block up to and including it.
@@ -47,14 +48,6 @@ impl Place {
 pub(super) struct Block<'a> {
     pub(super) ops: &'a [Op],
     pub(super) places: &'a [Place],
-}
-
-/// How often one instruction retired.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Sample {
-    pub(crate) pc: u64,
-    pub(crate) class: Class,
-    pub(crate) count: u64,
 }
 
 impl Block<'_> {
@@ -81,7 +74,7 @@ impl Code {
             ops: Vec::new(),
             places: Vec::new(),
             breakpoints: BTreeSet::new(),
-            executions: None,
+            tally: None,
         }
     }
 
@@ -102,23 +95,12 @@ impl Code {
 
     /// Starts to count, from zero, how often each instruction retires.
     pub(crate) fn start_profile(&mut self) {
-        self.executions = Some(vec![0; self.blocks.len()]);
+        self.tally = Some(Box::default());
     }
 
     /// Every instruction that has retired since [`Self::start_profile`], by address.
     pub(crate) fn profile(&self) -> impl Iterator<Item = Sample> {
-        let counts = self.executions.iter().flatten().enumerate();
-        counts
-            .filter(|(_, count)| **count > 0)
-            .filter_map(|(halfword, &count)| {
-                let (op, _) = decode(&self.text[2 * halfword..])?;
-                let pc = self.base.wrapping_add(2 * halfword as u64);
-                Some(Sample {
-                    pc,
-                    class: op.kind.class(),
-                    count,
-                })
-            })
+        self.tally.iter().flat_map(|tally| tally.samples(self.base, &self.text))
     }
 
     /// The block at `pc`, cut to `limit` instructions. `None` if no instruction can be there.
@@ -138,13 +120,12 @@ impl Code {
 
     /// Tells the profile, if there is one, that `count` instructions of the block at `pc` retired.
     #[inline(always)]
-    pub(super) fn record(&mut self, pc: u64, count: usize) {
-        if let Some(executions) = &mut self.executions {
+    pub(super) fn record(&mut self, calls: &mut Vec<Chain>, pc: u64, count: usize) {
+        if let (Some(tally), 1..) = (&mut self.tally, count) {
             std::hint::cold_path();
             let first = (self.blocks[halfword(self.base, pc)] >> 8) as usize;
-            for place in &self.places[first..][..count] {
-                executions[halfword(self.base, place.pc)] += 1;
-            }
+            let last_pc = self.places[first + count - 1].pc;
+            tally.record(calls, pc, &self.ops[first..][..count], last_pc);
         }
     }
 

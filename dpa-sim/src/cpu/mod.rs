@@ -11,16 +11,20 @@ mod execute;
 mod op;
 mod operands;
 mod run;
+mod tally;
 #[cfg(test)]
 pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use bus::{AfterStore, Bus, Counter, Fence, FenceSet};
-pub(crate) use code::{Code, Sample};
+pub(crate) use code::Code;
 pub(crate) use op::Class;
 pub(crate) use operands::Operands;
-pub(crate) use run::{Counts, Exit, Outcome, run, step};
+pub(crate) use run::{Counts, Exit, Outcome, run};
+#[cfg(test)]
+pub(crate) use run::step;
+pub(crate) use tally::Sample;
 
 /// The registers of one hardware thread.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -31,6 +35,8 @@ pub(crate) struct Hart {
     pub(crate) pc: u64,
     /// What the last `lr` reserved. Clear it whenever anyone else may have written memory.
     pub(crate) reservation: Option<Reservation>,
+    /// While profiling, the calls that have not returned.
+    pub(crate) calls: Vec<tally::Chain>,
 }
 
 /// Indices into [`Hart::regs`].

@@ -49,7 +49,7 @@ pub(crate) enum Exit<S> {
     /// The hart's `pc` is odd or outside the text. `from` is the instruction that led there, unless
     /// the run began there.
     BadPc { from: Option<u64> },
-    /// The hart is at a breakpoint. Only [`step`] gets past it.
+    /// The hart is at a breakpoint.
     Breakpoint,
     /// The bus refused the instruction that the hart is at.
     Bus(S),
@@ -95,13 +95,13 @@ pub(crate) fn run<B: Bus>(
                 if retired > 0 {
                     counts += block.counts(retired - 1);
                 }
-                code.record(start, retired);
+                code.record(&mut hart.calls, start, retired);
                 pc = if retires { place.next() } else { place.pc };
                 break core.exit;
             }
         };
         counts += block.counts(index);
-        code.record(start, index + 1);
+        code.record(&mut hart.calls, start, index + 1);
     };
 
     hart.regs.copy_from_slice(&core.regs[..32]);
@@ -132,6 +132,7 @@ fn run_block<B: Bus>(
 }
 
 /// Runs one instruction, even if it has a breakpoint.
+#[cfg(test)]
 pub(crate) fn step<B: Bus>(code: &mut Code, hart: &mut Hart, bus: &mut B) -> Outcome<B::Stop> {
     let pc = hart.pc;
     let lifted = code.remove_breakpoint(pc);

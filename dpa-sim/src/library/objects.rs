@@ -264,7 +264,7 @@ impl Library {
         parents: &[Handle],
         fields: &[u64],
     ) -> Handle {
-        assert_eq!(size_of_val(fields), size_of::<T>().next_multiple_of(8));
+        assert!(size_of_val(fields) >= size_of::<T>());
         let fields = Box::<[u64]>::from(fields);
         let handle = Handle::at(fields.as_ptr());
         lock(&OWNERS).insert(handle, self.id);

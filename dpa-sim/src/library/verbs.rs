@@ -12,6 +12,8 @@ use crate::nic::rdma::{self, GID_TABLE_LEN};
 use crate::refusal::{Refusal, Result, require};
 
 const PHYSICAL_LINK_UP: u8 = 5;
+/// The size of C's `struct ibv_context`.
+const CONTEXT_SIZE: usize = 328;
 
 fn word(handle: Handle) -> u64 {
     handle.pointer::<u8>().addr() as u64
@@ -56,7 +58,8 @@ impl Library {
     pub(crate) fn ibv_open_device(&mut self, device: Ptr<ibv_device>) -> Result<Handle> {
         let device = self.device(device)?;
         self.machine.nic.devices[device].contexts += 1;
-        Ok(self.create::<ibv_context>(device, &[]))
+        // Inline functions of `verbs.h` read a context. Zeroes send them to the exported ones.
+        Ok(self.create_struct::<ibv_context>(device, &[], &[0; CONTEXT_SIZE / 8]))
     }
 
     pub(crate) fn mlx5dv_open_device(

@@ -48,7 +48,7 @@ impl Machine {
         thread.hart = Hart {
             regs,
             pc: thread.spec.entry,
-            reservation: None,
+            ..Hart::default()
         };
     }
 
@@ -132,6 +132,10 @@ impl Machine {
             let left = end - self.threads[id].age;
             if left == 0 {
                 return true;
+            }
+            let left = self.debug_thread(id, left);
+            if left == 0 {
+                return false;
             }
             let (exit, event) = match self.threads[id].taint {
                 None => self.run_hart(id, left).0,

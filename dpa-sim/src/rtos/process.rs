@@ -114,6 +114,7 @@ impl Machine {
             reported: FxHashSet::default(),
             traces_started: FxHashMap::default(),
         });
+        self.include_in_profile(process);
         self.create_outbox(process)?;
         self.create_window(process, pd)?;
         Ok(process)
@@ -173,7 +174,7 @@ impl Machine {
         id
     }
 
-    pub(super) fn threads_of(&self, process: ProcessId) -> Vec<ThreadId> {
+    pub(crate) fn threads_of(&self, process: ProcessId) -> Vec<ThreadId> {
         self.threads
             .iter()
             .filter(|(_, thread)| thread.process == process)
@@ -183,6 +184,8 @@ impl Machine {
 
     /// Returns how many heap blocks the host program had not freed.
     pub(crate) fn destroy_process(&mut self, process: ProcessId) -> usize {
+        self.debug_exit(process);
+        self.keep_profile_of(process);
         self.threads_of(process)
             .into_iter()
             .for_each(|thread| self.destroy_thread(thread));
@@ -196,9 +199,10 @@ impl Machine {
         let was_dead = self.processes[id].is_dead();
         let threads = self.threads_of(id);
         if !was_dead {
-            let crash = self.describe_crash(status, cause, culprit);
+            let crash = self.describe_crash(status, cause.clone(), culprit);
             self.processes[id].crash = Some(crash);
             self.deaths += 1;
+            self.debug_death(id, &cause, culprit);
         }
         // Stopping one thread must not hand its unit to another of them.
         self.scheduler

@@ -332,6 +332,7 @@ fn the_profile_counts_what_retired() {
     ]
     .map(|(offset, class)| Sample {
         pc: TEXT + offset,
+        calls: Vec::new(),
         class,
         count: 7,
     });

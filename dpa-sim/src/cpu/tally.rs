@@ -1,0 +1,96 @@
+//! How often each instruction retires under each chain of calls.
+
+use rustc_hash::FxHashMap;
+
+use super::decode::decode;
+use super::op::{Class, Kind, Op, Reg};
+
+/// More calls than a stack has room for. Only code that links and never returns gets this deep.
+const MAX_DEPTH: usize = 1024;
+
+/// A chain of calls: one more than the index of its last in [`Tally::calls`], or 0 for none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Chain(u32);
+
+/// How often one instruction retired under one chain of calls.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Sample {
+    pub(crate) pc: u64,
+    /// The addresses of the calls that led to it, innermost first.
+    pub(crate) calls: Vec<u64>,
+    pub(crate) class: Class,
+    pub(crate) count: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Tally {
+    /// The chain before each call, and the call's address.
+    calls: Vec<(Chain, u64)>,
+    chains: FxHashMap<(Chain, u64), Chain>,
+    /// How often the first so many instructions from an address retired.
+    runs: FxHashMap<(Chain, u64, u8), u64>,
+}
+
+impl Tally {
+    /// Counts `ops`, the last of which is at `last_pc`, and follows a call or a return in `stack`.
+    #[inline(never)]
+    pub(super) fn record(&mut self, stack: &mut Vec<Chain>, pc: u64, ops: &[Op], last_pc: u64) {
+        let chain = stack.last().copied().unwrap_or_default();
+        *self.runs.entry((chain, pc, ops.len() as u8)).or_default() += 1;
+
+        // The ISA sets these two registers aside for links.
+        let links = |register| matches!(register, Reg::Ra | Reg::T0);
+        let Some(jump) = ops.last().filter(|op| op.kind.class() == Class::Jump) else {
+            return;
+        };
+        if links(jump.rd) && stack.len() < MAX_DEPTH {
+            stack.push(self.extended(chain, last_pc));
+        } else if jump.kind == Kind::Jalr && links(jump.rs1) {
+            stack.pop();
+        }
+    }
+
+    /// A recursive call folds back onto its first occurrence, or chains would multiply without end.
+    fn extended(&mut self, chain: Chain, call: u64) -> Chain {
+        if let Some(&known) = self.chains.get(&(chain, call)) {
+            return known;
+        }
+        let earlier = self.walk(chain).find(|&(_, pc)| pc == call);
+        let longer = earlier.map(|(earlier, _)| earlier).unwrap_or_else(|| {
+            self.calls.push((chain, call));
+            Chain(self.calls.len() as u32)
+        });
+        self.chains.insert((chain, call), longer);
+        longer
+    }
+
+    /// `chain` and each shorter one, with the address of its last call.
+    fn walk(&self, mut chain: Chain) -> impl Iterator<Item = (Chain, u64)> {
+        std::iter::from_fn(move || {
+            let (before, pc) = self.calls[chain.0.checked_sub(1)? as usize];
+            Some((std::mem::replace(&mut chain, before), pc))
+        })
+    }
+
+    /// The counts for `text`, which is loaded at `base`, in order of address.
+    pub(super) fn samples(&self, base: u64, text: &[u8]) -> Vec<Sample> {
+        let mut counts = FxHashMap::<_, u64>::default();
+        for (&(chain, mut pc, length), count) in &self.runs {
+            for _ in 0..length {
+                let (op, size) = decode(&text[pc.wrapping_sub(base) as usize..])
+                    .expect("the instruction has run");
+                *counts.entry((pc, chain, op.kind.class())).or_default() += count;
+                pc = pc.wrapping_add(size.into());
+            }
+        }
+        let sample = |((pc, chain, class), count)| Sample {
+            pc,
+            calls: self.walk(chain).map(|(_, pc)| pc).collect(),
+            class,
+            count,
+        };
+        let mut samples: Vec<_> = counts.into_iter().map(sample).collect();
+        samples.sort_by(|a, b| (a.pc, &a.calls).cmp(&(b.pc, &b.calls)));
+        samples
+    }
+}

@@ -1,0 +1,189 @@
+//! Where the instructions, accesses and fences went. Every one is counted; nothing is sampled.
+
+use std::collections::BTreeMap;
+use std::ops::AddAssign;
+
+use serde::Serialize;
+
+use crate::cpu::{Class, Sample};
+use crate::finding::Location;
+use crate::machine::Machine;
+use crate::rtos::ProcessId;
+
+/// What some code has done. An atomic counts as a load and as a store.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Cost {
+    /// Retired instructions.
+    pub instructions: u64,
+    /// Loads.
+    pub loads: u64,
+    /// Stores.
+    pub stores: u64,
+    /// Fences.
+    pub fences: u64,
+}
+
+/// The work of every thread since [`Simulator::start_profile`](crate::Simulator::start_profile).
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Profile {
+    /// Each instruction that retired, once for each chain of calls that led to it.
+    pub stacks: Vec<StackCost>,
+}
+
+/// The work of one instruction under one chain of calls.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StackCost {
+    /// The instruction and then the calls, innermost first, with the inlined functions.
+    ///
+    /// A recursive call appears once, and a function that ends by jumping to another is left out.
+    pub frames: Vec<Location>,
+    /// What it did there.
+    pub cost: Cost,
+}
+
+/// The work of one function, in all the places that it was called from or inlined into.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct FunctionCost {
+    /// Its name, if the image has one.
+    pub function: Option<String>,
+    /// The work of its own lines.
+    pub own: Cost,
+    /// That, and the work of all that it called or inlined.
+    pub total: Cost,
+}
+
+/// The work of one source line, without what it called or inlined.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct LineCost {
+    /// The source file, if the image has debug information.
+    pub file: Option<String>,
+    /// The line. Code that the compiler merged from several lines has none.
+    pub line: Option<u32>,
+    /// The function that holds it.
+    pub function: Option<String>,
+    /// What it did.
+    pub cost: Cost,
+}
+
+impl AddAssign for Cost {
+    fn add_assign(&mut self, other: Self) {
+        self.instructions += other.instructions;
+        self.loads += other.loads;
+        self.stores += other.stores;
+        self.fences += other.fences;
+    }
+}
+
+impl Cost {
+    fn of(&Sample { class, count, .. }: &Sample) -> Self {
+        let count_if = |holds| if holds { count } else { 0 };
+        Self {
+            instructions: count,
+            loads: count_if(matches!(class, Class::Load | Class::Atomic)),
+            stores: count_if(matches!(class, Class::Store | Class::Atomic)),
+            fences: count_if(class == Class::Fence),
+        }
+    }
+}
+
+impl Profile {
+    /// All of it together.
+    pub fn total(&self) -> Cost {
+        let mut total = Cost::default();
+        self.stacks.iter().for_each(|stack| total += stack.cost);
+        total
+    }
+
+    /// By function, with the most instructions of its own first.
+    pub fn functions(&self) -> Vec<FunctionCost> {
+        let mut costs = BTreeMap::<_, (Cost, Cost)>::new();
+        for StackCost { frames, cost } in &self.stacks {
+            for (depth, Location { function, .. }) in frames.iter().enumerate() {
+                let (own, total) = costs.entry(function).or_default();
+                if depth == 0 {
+                    *own += *cost;
+                }
+                if frames[..depth].iter().all(|inner| inner.function != *function) {
+                    *total += *cost;
+                }
+            }
+        }
+        let mut functions = Vec::from_iter(costs.into_iter().map(|(function, (own, total))| {
+            FunctionCost {
+                function: function.clone(),
+                own,
+                total,
+            }
+        }));
+        functions.sort_by_key(|function| std::cmp::Reverse(function.own.instructions));
+        functions
+    }
+
+    /// By line, with the most instructions first.
+    pub fn lines(&self) -> Vec<LineCost> {
+        let mut costs = BTreeMap::<_, Cost>::new();
+        for StackCost { frames, cost } in &self.stacks {
+            if let Some(at) = frames.first() {
+                *costs.entry((&at.file, at.line, &at.function)).or_default() += *cost;
+            }
+        }
+        let mut lines = Vec::from_iter(costs.into_iter().map(|((file, line, function), cost)| {
+            LineCost {
+                file: file.clone(),
+                line,
+                function: function.clone(),
+                cost,
+            }
+        }));
+        lines.sort_by_key(|line| std::cmp::Reverse(line.cost.instructions));
+        lines
+    }
+}
+
+impl Machine {
+    pub(crate) fn start_profile(&mut self) {
+        self.past_profile = Some(Profile::default());
+        for process in self.processes.values_mut() {
+            process.code.start_profile();
+        }
+    }
+
+    /// Counts a new process's work, if there is a profile.
+    pub(crate) fn include_in_profile(&mut self, process: ProcessId) {
+        if self.past_profile.is_some() {
+            self.processes[process].code.start_profile();
+        }
+    }
+
+    /// Keeps the counts of a process that is about to go.
+    pub(crate) fn keep_profile_of(&mut self, process: ProcessId) {
+        let stacks = self.stacks(process);
+        if let Some(profile) = &mut self.past_profile {
+            profile.stacks.extend(stacks);
+        }
+    }
+
+    pub(crate) fn profile(&self) -> Profile {
+        let mut profile = self.past_profile.clone().unwrap_or_default();
+        let live = self.processes.keys().flat_map(|id| self.stacks(id));
+        profile.stacks.extend(live);
+        profile
+    }
+
+    fn stacks(&self, process: ProcessId) -> Vec<StackCost> {
+        let locate = |sample: Sample| StackCost {
+            frames: std::iter::once(&sample.pc)
+                .chain(&sample.calls)
+                .flat_map(|&pc| self.source(process).frames(pc))
+                .map(Location::from)
+                .collect(),
+            cost: Cost::of(&sample),
+        };
+        self.processes[process].code.profile().map(locate).collect()
+    }
+}

@@ -1,0 +1,63 @@
+//! The costliest functions and lines, for the terminal.
+
+use dpa_sim::{Cost, LineCost};
+
+use super::Sums;
+use super::names::{UNKNOWN, short_file, short_function};
+use crate::terminal::DIM;
+use crate::text::grouped;
+
+const ROWS: usize = 12;
+const COLUMNS: &str = "  instructions   share       loads      stores     fences";
+
+impl Sums {
+    pub(crate) fn table(&self) -> Vec<String> {
+        let all: u64 = self.lines.iter().map(|line| line.cost.instructions).sum();
+        let share = |cost: Cost| 100.0 * cost.instructions as f64 / all.max(1) as f64;
+        let cells = |cost: Cost| {
+            let [instructions, loads, stores, fences] =
+                [cost.instructions, cost.loads, cost.stores, cost.fences].map(grouped);
+            let share = share(cost);
+            format!("{instructions:>14} {share:>6.1}% {loads:>11} {stores:>11} {fences:>10}")
+        };
+
+        let functions = self.functions.iter().filter(|it| it.own.instructions > 0);
+        let functions = functions.map(|it| {
+            let name = short_function(it.function.as_deref().unwrap_or(UNKNOWN));
+            let row = format!("{} {:>10.1}%  {name}", cells(it.own), share(it.total));
+            (it.own, row)
+        });
+        let lines = self.lines.iter();
+        let lines = lines.map(|it| (it.cost, format!("{}  {}", cells(it.cost), place(it))));
+        let mut table = section("  with calls  function", functions.collect(), cells);
+        table.extend(section("  line", lines.collect(), cells));
+        table
+    }
+}
+
+/// The first rows and, since a fence costs far more than its one instruction, the first with fences.
+fn section(heading: &str, rows: Vec<(Cost, String)>, cells: impl Fn(Cost) -> String) -> Vec<String> {
+    let mut lines = vec![format!("\n{DIM}{COLUMNS}{heading}{DIM:#}")];
+    let (mut rest, mut hidden) = (Cost::default(), 0);
+    for (cost, row) in rows {
+        let room = if cost.fences > 0 { ROWS + ROWS / 2 } else { ROWS };
+        if lines.len() <= room {
+            lines.push(row);
+        } else {
+            rest += cost;
+            hidden += 1;
+        }
+    }
+    if hidden > 0 {
+        lines.push(format!("{DIM}{}  {hidden} more; --json has them all{DIM:#}", cells(rest)));
+    }
+    lines
+}
+
+fn place(at: &LineCost) -> String {
+    let function = short_function(at.function.as_deref().unwrap_or(UNKNOWN));
+    match (at.file.as_deref().map(short_file), at.line) {
+        (Some(file), Some(line)) => format!("{file}:{line} {DIM}{function}{DIM:#}"),
+        _ => format!("(no line) {DIM}{function}{DIM:#}"),
+    }
+}
