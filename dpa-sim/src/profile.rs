@@ -108,18 +108,24 @@ impl Profile {
                 if depth == 0 {
                     *own += *cost;
                 }
-                if frames[..depth].iter().all(|inner| inner.function != *function) {
+                if frames[..depth]
+                    .iter()
+                    .all(|inner| inner.function != *function)
+                {
                     *total += *cost;
                 }
             }
         }
-        let mut functions = Vec::from_iter(costs.into_iter().map(|(function, (own, total))| {
-            FunctionCost {
-                function: function.clone(),
-                own,
-                total,
-            }
-        }));
+        let mut functions =
+            Vec::from_iter(
+                costs
+                    .into_iter()
+                    .map(|(function, (own, total))| FunctionCost {
+                        function: function.clone(),
+                        own,
+                        total,
+                    }),
+            );
         functions.sort_by_key(|function| std::cmp::Reverse(function.own.instructions));
         functions
     }
@@ -132,14 +138,17 @@ impl Profile {
                 *costs.entry((&at.file, at.line, &at.function)).or_default() += *cost;
             }
         }
-        let mut lines = Vec::from_iter(costs.into_iter().map(|((file, line, function), cost)| {
-            LineCost {
-                file: file.clone(),
-                line,
-                function: function.clone(),
-                cost,
-            }
-        }));
+        let mut lines =
+            Vec::from_iter(
+                costs
+                    .into_iter()
+                    .map(|((file, line, function), cost)| LineCost {
+                        file: file.clone(),
+                        line,
+                        function: function.clone(),
+                        cost,
+                    }),
+            );
         lines.sort_by_key(|line| std::cmp::Reverse(line.cost.instructions));
         lines
     }

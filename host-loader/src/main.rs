@@ -10,6 +10,7 @@ mod exit;
 mod inspect;
 mod loading;
 mod logs;
+mod profile;
 mod run;
 mod selftest;
 mod stop;

@@ -55,10 +55,16 @@ pub(crate) fn show_logs() {
 
     impl log::Log for Logger {
         fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
-            metadata.level() <= log::max_level()
+            // gdbstub tells of each optional packet that it passes over.
+            let is_chatter =
+                metadata.target().starts_with("gdbstub") && metadata.level() > log::Level::Warn;
+            metadata.level() <= log::max_level() && !is_chatter
         }
 
         fn log(&self, record: &log::Record<'_>) {
+            if !self.enabled(record.metadata()) {
+                return;
+            }
             let style = if record.level() <= log::Level::Warn {
                 WARN
             } else {

@@ -100,7 +100,9 @@ impl Code {
 
     /// Every instruction that has retired since [`Self::start_profile`], by address.
     pub(crate) fn profile(&self) -> impl Iterator<Item = Sample> {
-        self.tally.iter().flat_map(|tally| tally.samples(self.base, &self.text))
+        self.tally
+            .iter()
+            .flat_map(|tally| tally.samples(self.base, &self.text))
     }
 
     /// The block at `pc`, cut to `limit` instructions. `None` if no instruction can be there.

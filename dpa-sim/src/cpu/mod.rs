@@ -21,9 +21,9 @@ pub(crate) use bus::{AfterStore, Bus, Counter, Fence, FenceSet};
 pub(crate) use code::Code;
 pub(crate) use op::Class;
 pub(crate) use operands::Operands;
-pub(crate) use run::{Counts, Exit, Outcome, run};
 #[cfg(test)]
 pub(crate) use run::step;
+pub(crate) use run::{Counts, Exit, Outcome, run};
 pub(crate) use tally::Sample;
 
 /// The registers of one hardware thread.

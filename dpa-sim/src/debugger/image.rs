@@ -39,7 +39,12 @@ impl HostIo for Debuggee {
 }
 
 impl HostIoOpen for Debuggee {
-    fn open(&mut self, name: &[u8], flags: HostIoOpenFlags, _: HostIoOpenMode) -> HostIoResult<u32, Self> {
+    fn open(
+        &mut self,
+        name: &[u8],
+        flags: HostIoOpenFlags,
+        _: HostIoOpenMode,
+    ) -> HostIoResult<u32, Self> {
         match name {
             NAME if flags.is_empty() => Ok(0),
             NAME => Err(HostIoError::Errno(HostIoErrno::EROFS)),
@@ -49,7 +54,13 @@ impl HostIoOpen for Debuggee {
 }
 
 impl HostIoPread for Debuggee {
-    fn pread(&mut self, _: u32, length: usize, offset: u64, out: &mut [u8]) -> HostIoResult<usize, Self> {
+    fn pread(
+        &mut self,
+        _: u32,
+        length: usize,
+        offset: u64,
+        out: &mut [u8],
+    ) -> HostIoResult<usize, Self> {
         let image = self.machine.fullest_image(self.process);
         Ok(copy_from(image, offset, length, out))
     }

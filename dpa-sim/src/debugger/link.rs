@@ -96,7 +96,8 @@ impl Link {
         for piece in format!("{text}\n").as_bytes().chunks(512) {
             let hex: String = piece.iter().map(|byte| format!("{byte:02x}")).collect();
             let checksum = hex.bytes().fold(b'O', u8::wrapping_add);
-            self.outgoing.extend(format!("$O{hex}#{checksum:02x}").bytes());
+            self.outgoing
+                .extend(format!("$O{hex}#{checksum:02x}").bytes());
         }
     }
 }

@@ -60,7 +60,11 @@ impl Machine {
         self.debug_between_turns();
         let mut allowed = budget;
         self.in_session(|session, machine| session.admit(machine, id, &mut allowed));
-        if self.threads[id].is_running() { allowed } else { 0 }
+        if self.threads[id].is_running() {
+            allowed
+        } else {
+            0
+        }
     }
 
     /// Stops for a step that is done, for a new finding, or for Ctrl-C in gdb.
@@ -96,7 +100,9 @@ impl Machine {
     fn attach(&mut self, first: ThreadId) {
         let is_listening = |debugger: &mut _| matches!(debugger, Debugger::Listening(_));
         if let Some(Debugger::Listening(listener)) = self.debugger.take_if(is_listening) {
-            let session = listener.accept().map(|link| Session::new(link, self, first));
+            let session = listener
+                .accept()
+                .map(|link| Session::new(link, self, first));
             self.debugger = session.map(|session| Debugger::Attached(Box::new(session)));
             self.in_session(Session::begin);
         }

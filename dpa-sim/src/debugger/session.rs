@@ -63,7 +63,12 @@ impl Session {
     }
 
     /// Stops for the breakpoint that a thread is at, and cuts its budget for a step.
-    pub(super) fn admit(&mut self, machine: &mut Machine, id: ThreadId, budget: &mut u64) -> Verdict {
+    pub(super) fn admit(
+        &mut self,
+        machine: &mut Machine,
+        id: ThreadId,
+        budget: &mut u64,
+    ) -> Verdict {
         if machine.threads[id].process != self.process() {
             return Verdict::Resumed;
         }
@@ -95,7 +100,10 @@ impl Session {
             machine.processes[self.process()].code.insert_breakpoint(pc);
         }
         // An instruction that the bus refused once, to look closer, has not retired.
-        let has_stepped = self.step_began.take().is_some_and(|began| began != machine.now);
+        let has_stepped = self
+            .step_began
+            .take()
+            .is_some_and(|began| began != machine.now);
         if self.print_findings(machine) || has_stepped {
             return self.exchange(machine, self.signal(machine, Signal::SIGTRAP));
         }
@@ -137,7 +145,9 @@ impl Session {
 
     /// A stop on the current thread, or failing that on any that gdb expects. `None` with no threads.
     fn signal(&self, machine: &Machine, signal: Signal) -> Option<Reason> {
-        let Debuggee { current, orders, .. } = &self.debuggee;
+        let Debuggee {
+            current, orders, ..
+        } = &self.debuggee;
         let threads = machine.threads_of(self.process()).into_iter();
         let expected = threads.filter(|&id| orders.covers(machine, id));
         let id = expected.min_by_key(|&id| (id != *current, !machine.threads[id].is_running()))?;
@@ -154,7 +164,8 @@ impl Session {
     /// Prints the new findings in gdb, and returns whether there were any.
     fn print_findings(&mut self, machine: &Machine) -> bool {
         let new = &machine.findings[self.findings_shown..];
-        new.iter().for_each(|finding| self.print(&finding.to_string()));
+        new.iter()
+            .for_each(|finding| self.print(&finding.to_string()));
         self.findings_shown += new.len();
         !new.is_empty()
     }

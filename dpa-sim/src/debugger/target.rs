@@ -10,7 +10,9 @@ use gdbstub::target::ext::base::multithread::{
     MultiThreadBase, MultiThreadResume, MultiThreadResumeOps, MultiThreadSchedulerLocking,
     MultiThreadSchedulerLockingOps, MultiThreadSingleStep, MultiThreadSingleStepOps,
 };
-use gdbstub::target::ext::breakpoints::{Breakpoints, BreakpointsOps, SwBreakpoint, SwBreakpointOps};
+use gdbstub::target::ext::breakpoints::{
+    Breakpoints, BreakpointsOps, SwBreakpoint, SwBreakpointOps,
+};
 use gdbstub::target::ext::exec_file::ExecFileOps;
 use gdbstub::target::ext::host_io::HostIoOps;
 use gdbstub::target::ext::monitor_cmd::{ConsoleOutput, MonitorCmd, MonitorCmdOps, outputln};
@@ -49,7 +51,12 @@ pub(super) struct Orders {
 impl Orders {
     /// Whether gdb expects to hear of this thread. Holding the others back would change the run.
     pub(super) fn covers(&self, machine: &Machine, id: ThreadId) -> bool {
-        let are_gone = || !self.named.iter().any(|&id| machine.threads.contains_key(id));
+        let are_gone = || {
+            !self
+                .named
+                .iter()
+                .any(|&id| machine.threads.contains_key(id))
+        };
         !self.is_locked || self.named.contains(&id) || are_gone()
     }
 }
@@ -160,7 +167,9 @@ impl MultiThreadBase for Debuggee {
         let mut threads = self.machine.threads_of(self.process);
         // gdb starts in the first.
         threads.sort_by_key(|&id| (id != self.current, tid(&self.machine, id)));
-        threads.into_iter().for_each(|id| each(tid(&self.machine, id)));
+        threads
+            .into_iter()
+            .for_each(|id| each(tid(&self.machine, id)));
         Ok(())
     }
 
@@ -183,7 +192,11 @@ impl MultiThreadResume for Debuggee {
         Ok(())
     }
 
-    fn set_resume_action_continue(&mut self, tid: Tid, _: Option<Signal>) -> Result<(), Infallible> {
+    fn set_resume_action_continue(
+        &mut self,
+        tid: Tid,
+        _: Option<Signal>,
+    ) -> Result<(), Infallible> {
         self.orders.named.extend(self.thread(tid));
         Ok(())
     }
@@ -198,7 +211,11 @@ impl MultiThreadResume for Debuggee {
 }
 
 impl MultiThreadSingleStep for Debuggee {
-    fn set_resume_action_step(&mut self, tid: Tid, signal: Option<Signal>) -> Result<(), Infallible> {
+    fn set_resume_action_step(
+        &mut self,
+        tid: Tid,
+        signal: Option<Signal>,
+    ) -> Result<(), Infallible> {
         self.orders.step = self.thread(tid);
         self.set_resume_action_continue(tid, signal)
     }
@@ -220,13 +237,17 @@ impl Breakpoints for Debuggee {
 impl SwBreakpoint for Debuggee {
     /// Any address will do: a line that the linker dropped has its breakpoint near zero.
     fn add_sw_breakpoint(&mut self, pc: u64, _: usize) -> TargetResult<bool, Self> {
-        self.machine.processes[self.process].code.insert_breakpoint(pc);
+        self.machine.processes[self.process]
+            .code
+            .insert_breakpoint(pc);
         self.breakpoints.insert(pc);
         Ok(true)
     }
 
     fn remove_sw_breakpoint(&mut self, pc: u64, _: usize) -> TargetResult<bool, Self> {
-        self.machine.processes[self.process].code.remove_breakpoint(pc);
+        self.machine.processes[self.process]
+            .code
+            .remove_breakpoint(pc);
         Ok(self.breakpoints.remove(&pc))
     }
 }
@@ -248,7 +269,11 @@ impl ThreadExtraInfo for Debuggee {
 }
 
 impl MonitorCmd for Debuggee {
-    fn handle_monitor_cmd(&mut self, command: &[u8], mut out: ConsoleOutput<'_>) -> Result<(), Infallible> {
+    fn handle_monitor_cmd(
+        &mut self,
+        command: &[u8],
+        mut out: ConsoleOutput<'_>,
+    ) -> Result<(), Infallible> {
         let machine = &self.machine;
         match command.trim_ascii() {
             b"time" => outputln!(
@@ -263,7 +288,10 @@ impl MonitorCmd for Debuggee {
                     outputln!(out, "{finding}");
                 }
             }
-            _ => outputln!(out, "the simulator has `monitor time` and `monitor findings`"),
+            _ => outputln!(
+                out,
+                "the simulator has `monitor time` and `monitor findings`"
+            ),
         }
         Ok(())
     }

@@ -77,7 +77,10 @@ impl Canvas {
 
 /// The shade follows the name, so a function looks the same everywhere.
 fn colour(name: &str, is_inlined: bool, has_fence: bool) -> String {
-    let shade = name.bytes().fold(0_u8, |sum, byte| sum.rotate_left(3) ^ byte) % 40;
+    let shade = name
+        .bytes()
+        .fold(0_u8, |sum, byte| sum.rotate_left(3) ^ byte)
+        % 40;
     let (red, green, blue) = match (has_fence, is_inlined) {
         (true, _) => (120 + shade, 180 + shade / 2, 245),
         (false, true) => (250, 200 + shade, 100 + shade),
@@ -90,7 +93,9 @@ fn colour(name: &str, is_inlined: bool, has_fence: bool) -> String {
 fn fit(label: &str, width: f64) -> Option<String> {
     let room = ((width - 5.0) / LETTER) as usize;
     let last = label.rsplit("::").next().unwrap_or(label);
-    let whole = [label, last].into_iter().find(|text| text.chars().count() <= room);
+    let whole = [label, last]
+        .into_iter()
+        .find(|text| text.chars().count() <= room);
     let cut = || (room >= 3).then(|| last.chars().take(room - 1).chain(['…']).collect());
     whole.map(str::to_owned).or_else(cut)
 }

@@ -36,11 +36,19 @@ impl Sums {
 }
 
 /// The first rows and, since a fence costs far more than its one instruction, the first with fences.
-fn section(heading: &str, rows: Vec<(Cost, String)>, cells: impl Fn(Cost) -> String) -> Vec<String> {
+fn section(
+    heading: &str,
+    rows: Vec<(Cost, String)>,
+    cells: impl Fn(Cost) -> String,
+) -> Vec<String> {
     let mut lines = vec![format!("\n{DIM}{COLUMNS}{heading}{DIM:#}")];
     let (mut rest, mut hidden) = (Cost::default(), 0);
     for (cost, row) in rows {
-        let room = if cost.fences > 0 { ROWS + ROWS / 2 } else { ROWS };
+        let room = if cost.fences > 0 {
+            ROWS + ROWS / 2
+        } else {
+            ROWS
+        };
         if lines.len() <= room {
             lines.push(row);
         } else {
@@ -49,7 +57,10 @@ fn section(heading: &str, rows: Vec<(Cost, String)>, cells: impl Fn(Cost) -> Str
         }
     }
     if hidden > 0 {
-        lines.push(format!("{DIM}{}  {hidden} more; --json has them all{DIM:#}", cells(rest)));
+        lines.push(format!(
+            "{DIM}{}  {hidden} more; --json has them all{DIM:#}",
+            cells(rest)
+        ));
     }
     lines
 }

@@ -40,6 +40,9 @@ pub(crate) struct Args {
     /// How often to report a card's counters
     #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "1", requires = "device")]
     pub(super) interval: Duration,
+    /// If the program dies, write a core dump to STEM.PID.core
+    #[arg(long, value_name = "STEM")]
+    pub(super) core: Option<PathBuf>,
     /// Print one JSON object
     #[arg(long)]
     pub(super) json: bool,
@@ -128,6 +131,12 @@ pub(super) struct Simulation {
     /// Try N seeds from --seed on, and stop at the first that fails
     #[arg(long, value_name = "N", conflicts_with_all = ["tap", "output", "trace"], value_parser = value_parser!(u64).range(1..))]
     pub(super) seeds: Option<u64>,
+    /// Show the work of each function and line, and write a flame graph here as SVG
+    #[arg(long, value_name = "FILE", conflicts_with = "seeds")]
+    pub(super) profile: Option<PathBuf>,
+    /// Wait for gdb-multiarch on this port of 127.0.0.1; 0 takes a free one
+    #[arg(long, value_name = "PORT", conflicts_with = "seeds")]
+    pub(super) gdb: Option<u16>,
     /// How many frames to print in each direction
     #[arg(long, value_name = "N", default_value_t = 4)]
     pub(super) show: u64,

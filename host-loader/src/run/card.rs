@@ -65,7 +65,10 @@ fn drive(
         let started = Instant::now();
         let mut due = args.interval;
         while !stop::is_due() && !running.threads.iter().all(Thread::is_finished) {
-            running.program.wait(stop::TICK.min(args.interval))?;
+            running
+                .program
+                .wait(stop::TICK.min(args.interval))
+                .inspect_err(|_| super::debug::dump_core(args, &running.program))?;
             let elapsed = started.elapsed();
             if elapsed >= due {
                 due = elapsed.saturating_add(args.interval);

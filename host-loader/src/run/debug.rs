@@ -12,7 +12,7 @@ pub(super) fn listen_for_gdb(args: &Args, simulator: &Simulator) -> Result<()> {
         return Ok(());
     };
     let address = simulator
-        .listen_for_gdb(port, stop::requested)
+        .listen_for_gdb(port, stop::was_signalled)
         .with_context(|| format!("cannot listen for gdb on port {port}"))?;
     terminal::note(&format!(
         "waiting for gdb: gdb-multiarch -ex 'target remote {address}'"

@@ -26,6 +26,7 @@ pub(super) struct Files {
 pub(super) struct Diagnostics {
     pub(super) steering: Option<File>,
     pub(super) trace: Option<File>,
+    pub(super) profile: Option<File>,
 }
 
 impl Files {
@@ -49,6 +50,7 @@ impl Files {
             &args.simulation.output,
             &args.ports.dump_steering,
             &args.trace.trace,
+            &args.simulation.profile,
         ];
         let mut named = BTreeSet::new();
         for path in paths.into_iter().flatten() {
@@ -66,10 +68,11 @@ impl Files {
             destinations.push(destination);
             Ok(Some(file))
         };
-        let [output, steering, trace] = paths;
+        let [output, steering, trace, profile] = paths;
         let diagnostics = Diagnostics {
             steering: open(steering)?,
             trace: open(trace)?,
+            profile: open(profile)?,
         };
         let output = output
             .as_ref()

@@ -3,6 +3,7 @@
 mod args;
 mod card;
 mod console;
+mod debug;
 mod describe;
 mod files;
 mod plan;

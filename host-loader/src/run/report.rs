@@ -20,6 +20,8 @@ pub(super) struct Report {
     pub(super) notices: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) seeds_tried: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) profile: Option<crate::profile::Sums>,
     #[serde(flatten)]
     pub(super) recorded: Recorded,
     #[serde(flatten)]
@@ -123,6 +125,7 @@ impl Report {
             notices: Vec::new(),
             seeds_tried: None,
             recorded: Recorded::default(),
+            profile: None,
             simulated: None,
         }
     }

@@ -40,7 +40,8 @@ impl Running {
             .cycle()
             .take(args.ports.threads.into())
             .map(|&affinity| plan.thread(&program, affinity))
-            .collect::<Result<_, _>>()?;
+            .collect::<Result<_, _>>()
+            .inspect_err(|_| super::debug::dump_core(args, &program))?;
         let this = Self {
             threads,
             trace,

@@ -8,6 +8,7 @@ use dpa_sim::{Config, Simulator};
 
 use super::args::Args;
 use super::console::Console;
+use super::debug;
 use super::files::Files;
 use super::plan::Plan;
 use super::pump::Pump;
@@ -16,6 +17,7 @@ use super::report::Report;
 use super::running::Running;
 use crate::destination::Protected;
 use crate::exit::Status;
+use crate::profile;
 use crate::stop;
 use crate::terminal::{self, BOLD};
 use crate::text::{count, printable};
@@ -108,6 +110,10 @@ fn once(
         (args.ports.mtu + args.ports.headroom).clamp(config.max_frame, LONGEST_FRAME);
     let simulator = Simulator::new(config)?;
     simulator.add_debug_info(plan.app.image.bytes());
+    debug::listen_for_gdb(args, &simulator)?;
+    if args.simulation.profile.is_some() {
+        simulator.start_profile();
+    }
 
     let Files {
         output,
@@ -124,12 +130,18 @@ fn once(
         } else {
             pump.watch(&running.program)
         };
+        debug::dump_core(args, &running.program);
         served.and(running.stop(&mut recorded))
     })();
     let failure = super::device_failure(outcome)?;
     pump.collect()?;
     let mut report = Report::of_simulator(plan, seed, &simulator, failure);
     report.recorded = recorded;
+    if let Some((path, file)) = (args.simulation.profile.as_ref()).zip(diagnostics.profile.take()) {
+        let counts = profile::without_plumbing(simulator.profile());
+        profile::write(&counts, &plan.title(), path, file)?;
+        report.profile = Some(profile::Sums::of(&counts));
+    }
     Ok(report)
 }
 

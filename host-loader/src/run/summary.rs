@@ -27,6 +27,7 @@ pub(super) fn summary(report: &Report, args: &Args) -> String {
     if let Some(run) = &report.simulated {
         lines.extend(costs(run));
         lines.extend(threads(&run.threads));
+        lines.extend(report.profile.iter().flat_map(|profile| profile.table()));
         if report.passed() {
             let seeds = report
                 .seeds_tried

@@ -43,6 +43,22 @@ pub(crate) fn with_floating_point() -> Vec<u8> {
     starting_with(0x0000_0053)
 }
 
+/// The reflector, with markup and a control code in the name of an inlined function.
+pub(crate) fn with_markup_in_names() -> Vec<u8> {
+    let rename = |names: &mut [u8]| {
+        for at in 0..names.len() {
+            if names[at..].starts_with(b"swap_macs") {
+                names[at..at + 9].copy_from_slice(b"<a>&\"\x1b]]>");
+            }
+        }
+    };
+    edited(
+        REFLECTOR,
+        |image| image.section(".debug_str").unwrap().data,
+        rename,
+    )
+}
+
 pub(crate) fn without_fences() -> Vec<u8> {
     let remove = |mut code: &mut [u8]| {
         while let Some(&first) = code.first() {

@@ -3,6 +3,7 @@
 mod arm;
 mod call;
 mod command;
+mod debugger;
 mod decode;
 mod doctor;
 mod frames;
@@ -11,6 +12,7 @@ mod input;
 mod logs;
 mod network;
 mod output;
+mod profile;
 mod run;
 mod selftest;
 mod support;
