@@ -23,6 +23,7 @@ pub struct Build {
     out_dir: Option<PathBuf>,
     target_dir: Option<PathBuf>,
     enforce_checks: bool,
+    optimise: bool,
     dpacc: Option<PathBuf>,
 }
 
@@ -58,6 +59,7 @@ impl Build {
             out_dir: None,
             target_dir: None,
             enforce_checks: true,
+            optimise: true,
             dpacc: None,
         }
     }
@@ -96,6 +98,13 @@ impl Build {
     /// need faulty programs. Each [`Program::report`] still tells.
     pub fn allow_faults(mut self) -> Self {
         self.enforce_checks = false;
+        self
+    }
+
+    /// Leaves the crate itself unoptimised, so that a debugger can stop at each of its lines and
+    /// show each variable. The programs are then many times slower, and need more stack.
+    pub fn unoptimised(mut self) -> Self {
+        self.optimise = false;
         self
     }
 
@@ -207,7 +216,7 @@ impl Build {
         name: &str,
     ) -> Result<PathBuf, Error> {
         // Cargo does not know of this file, so each variant that it may find fresh needs its own.
-        let variant = files::fingerprint(&(&package.manifest, &self.features));
+        let variant = files::fingerprint(&(&package.manifest, &self.features, self.optimise));
         let object = cargo.dir.join(format!("{name}-{variant}.o"));
         let mut emit = OsString::from("--emit=obj=");
         emit.push(&object);
@@ -248,6 +257,12 @@ impl Build {
                 .iter()
                 .map(|name| format!("--features={name}")),
         );
+        if !self.optimise {
+            command.arg(format!(
+                "--config=profile.dpa.package.{}.opt-level=0",
+                package.name
+            ));
+        }
         command.envs(self.env.iter().cloned());
         command
     }

@@ -15,7 +15,7 @@ pub(crate) enum Locator {
 }
 
 pub(crate) struct Package {
-    name: String,
+    pub(crate) name: String,
     pub(crate) manifest: PathBuf,
     pub(crate) workspace_root: PathBuf,
     pub(crate) target_dir: PathBuf,

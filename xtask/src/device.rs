@@ -13,7 +13,7 @@ fn device_crates() -> [Build; 3] {
 
 pub(crate) fn build(args: &[String]) -> Result<()> {
     let mut names = Vec::new();
-    let mut use_dpacc = false;
+    let (mut use_dpacc, mut for_gdb) = (false, false);
     let mut args = args.iter().flat_map(|arg| arg.splitn(2, '='));
     while let Some(arg) = args.next() {
         match arg {
@@ -21,6 +21,7 @@ pub(crate) fn build(args: &[String]) -> Result<()> {
                 Some(linker @ ("lld" | "dpacc")) => use_dpacc = linker == "dpacc",
                 _ => bail!("--link takes `lld` or `dpacc`"),
             },
+            "--debug" => for_gdb = true,
             _ if arg.starts_with('-') => bail!("unknown option {arg}; see `cargo xtask help`"),
             _ => names.push(arg.to_owned()),
         }
@@ -29,6 +30,11 @@ pub(crate) fn build(args: &[String]) -> Result<()> {
     for mut build in select(&names)? {
         if use_dpacc {
             build = build.link_with_dpacc(std::env::var_os("DPACC").unwrap_or(DOCA_DPACC.into()));
+        }
+        if for_gdb {
+            build = build
+                .unoptimised()
+                .out_dir(crate::target_directory()?.join("dpa/debug"));
         }
         for program in build.run()? {
             println!("{}", program.path.display());

@@ -95,10 +95,15 @@ impl Link {
     pub(super) fn print(&mut self, text: &str) {
         for piece in format!("{text}\n").as_bytes().chunks(512) {
             let hex: String = piece.iter().map(|byte| format!("{byte:02x}")).collect();
-            let checksum = hex.bytes().fold(b'O', u8::wrapping_add);
-            self.outgoing
-                .extend(format!("$O{hex}#{checksum:02x}").bytes());
+            self.queue(&format!("O{hex}"));
         }
+    }
+
+    /// Queues a packet that gdbstub has no way to send.
+    pub(super) fn queue(&mut self, packet: &str) {
+        let checksum = packet.bytes().fold(0, u8::wrapping_add);
+        self.outgoing
+            .extend(format!("${packet}#{checksum:02x}").bytes());
     }
 }
 

@@ -205,8 +205,10 @@ impl Session {
                     Some(stub.interrupt_handled(&mut self.debuggee, reason))
                 }
                 Stub::Disconnected(mut stub) => {
-                    stub.borrow_conn().send();
                     if stub.get_reason() == DisconnectReason::Kill {
+                        // gdb takes silence for a broken link.
+                        stub.borrow_conn().queue("OK");
+                        stub.borrow_conn().send();
                         return Ok(Verdict::Killed);
                     }
                     None

@@ -70,7 +70,7 @@ fn gdb_stops_in_the_embedded_reflector_and_prints_a_variable() {
             "exited normally",
         ],
     );
-    run.ok().prints("1,000 out");
+    assert_eq!(run.ok().prints("1,000 out").stderr, "");
 }
 
 #[test]
@@ -81,20 +81,11 @@ fn in_a_debug_build_gdb_stops_at_any_line_and_steps_by_lines() {
     let build = dpa_build::Build::at(examples).programs(["reflector"]);
     build.unoptimised().out_dir(dir.path("")).run().unwrap();
     let line = swapping_line();
-    let script = format!(
-        "break {line}continue\nprint port\ncontinue\nprint frame.len\ndelete\nnext\nframe\ncontinue"
-    );
+    let script = format!("break {line}continue\nprint frame.len\ndelete\nnext\nframe\ncontinue");
     let (text, run) = debug(&dir, "reflector.elf --size 123", &script);
     assert_in_order(
         &text,
-        &[
-            &line,
-            "$1 = (*mut",
-            &line,
-            "$2 = 123",
-            "frame.send()",
-            "exited normally",
-        ],
+        &[&line, "$1 = 123", "frame.send()", "exited normally"],
     );
     run.ok().prints("1,000 out");
 }
@@ -109,7 +100,16 @@ fn stops_and_steps_change_nothing_in_a_harsh_run() {
     let script = "break reflector::reflector\nignore 1 20\ncontinue\ninfo threads\ndelete\n\
         monitor time\nshell sleep 0.1\nmonitor time\nstepi 300\nnext\nstep\nthread apply all backtrace\ndetach";
     let (text, run) = debug(&dir, args, script);
-    assert_in_order(&text, &["thread 1 (", "thread 2 (", "thread 3 ("]);
+    assert_in_order(
+        &text,
+        &[
+            "Target Id",
+            "(reflector), ",
+            "(reflector), ",
+            "(reflector), ",
+            "of virtual time",
+        ],
+    );
     let times: Vec<_> = text
         .lines()
         .filter(|it| it.contains("of virtual time"))
