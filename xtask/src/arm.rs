@@ -23,9 +23,7 @@ pub(crate) fn build(args: &[String]) -> Result<()> {
         has_linker,
         "{LINKER} is missing; Debian has it in gcc-aarch64-linux-gnu"
     );
-    let target_dir = env::var_os("CARGO_TARGET_DIR")
-        .map_or_else(|| workspace_root().join("target"), PathBuf::from);
-    let target_dir = std::path::absolute(target_dir)?;
+    let target_dir = crate::target_directory()?;
 
     let mut cargo = build_for_arm(&workspace_root().join("Cargo.toml"), &target_dir, profile);
     // Optimising the simulator takes longer than any short run saves.

@@ -3,9 +3,10 @@
 mod arm;
 mod bench;
 mod device;
+mod sim_libs;
 
 use std::env;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
@@ -15,6 +16,8 @@ Usage: cargo xtask TASK
 
   build-dpa [NAME...]   build device programs (default: the examples) into target/dpa/NAME.elf
       --link dpacc      also link with NVIDIA's dpacc ($DPACC), into target/dpa/NAME.dpacc.a
+      --debug           leave the program's own crate unoptimised, for gdb, in target/dpa/debug/
+  build-sim-libs        build the simulator as shared libraries into target/sim-libs/
   build-arm [--dev]     cross-compile host-loader for the card's Arm cores, and print its path
   clippy-dpa            lint all device code as compiled for the device, denying warnings
   run [APP] [ARG...]    build, then `host-loader run` (default: the reflector on generated traffic)
@@ -30,6 +33,7 @@ fn main() -> ExitCode {
         .map_or(("", &[][..]), |(task, args)| (task, args));
     let outcome = match task {
         "build-dpa" => device::build(args).map(|()| ExitCode::SUCCESS),
+        "build-sim-libs" => sim_libs::build(args).map(|()| ExitCode::SUCCESS),
         "build-arm" => arm::build(args).map(|()| ExitCode::SUCCESS),
         "clippy-dpa" => device::clippy(args).map(|()| ExitCode::SUCCESS),
         "run" => cargo(
@@ -63,6 +67,13 @@ fn workspace_root() -> &'static Path {
 
 fn cargo_command() -> Command {
     Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
+}
+
+/// Cargo's, wherever it has been set to be.
+fn target_directory() -> Result<PathBuf> {
+    let mut command = cargo_metadata::MetadataCommand::new();
+    command.manifest_path(workspace_root().join("Cargo.toml"));
+    Ok(command.no_deps().exec()?.target_directory.into())
 }
 
 /// Runs cargo in the caller's directory, so that relative paths hold, and passes on its status.

@@ -71,7 +71,7 @@ impl Input {
 
 impl Source for Input {
     fn next(&mut self) -> Result<Next<'_>> {
-        match self.reader.next() {
+        match self.reader.next_frame() {
             Ok(frame) => Ok(frame.map_or(Next::End, Next::Frame)),
             Err(Error::NotYet) => Ok(Next::Idle),
             Err(error) => Err(error).with_context(|| self.name.clone()),

@@ -1,7 +1,5 @@
 //! The two ends of the simulated wire: where frames come from, and where they go.
 
-pub(crate) mod capture;
-pub(crate) mod generator;
 pub(crate) mod input;
 pub(crate) mod output;
 pub(crate) mod tap;
@@ -9,17 +7,7 @@ pub(crate) mod tap;
 use std::time::Duration;
 
 use anyhow::Result;
-
-/// The length of an Ethernet header.
-pub(crate) const ETHERNET_HEADER: usize = 14;
-
-/// An Ethernet frame, lent until the next one is asked for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Frame<'a> {
-    /// Since the Unix epoch.
-    pub(crate) time: Duration,
-    pub(crate) bytes: &'a [u8],
-}
+pub(crate) use dpa_wire::{Frame, Precision, capture, generator};
 
 /// What a [`Source`] has to offer.
 pub(crate) enum Next<'a> {
@@ -27,13 +15,6 @@ pub(crate) enum Next<'a> {
     /// Nothing now, but more may come.
     Idle,
     End,
-}
-
-/// The unit in which a source keeps time. The output keeps the same.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Precision {
-    Micro,
-    Nano,
 }
 
 /// Something that frames come from.
@@ -64,5 +45,15 @@ pub(crate) trait Source {
     /// What the user should know about the frames delivered so far.
     fn notices(&self) -> Vec<String> {
         Vec::new()
+    }
+}
+
+impl Source for generator::Generator {
+    fn next(&mut self) -> Result<Next<'_>> {
+        Ok(self.next_frame().map_or(Next::End, Next::Frame))
+    }
+
+    fn progress(&self) -> Option<f64> {
+        Some(self.share_made())
     }
 }

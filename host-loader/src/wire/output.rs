@@ -40,11 +40,7 @@ impl Output {
             ),
             None => (Encoder::Plain(file), name),
         };
-        let format = if stem.ends_with(".pcapng") {
-            Format::Pcapng
-        } else {
-            Format::Pcap(precision)
-        };
+        let format = Format::for_name(stem, precision);
         let writer = Writer::new(BufWriter::with_capacity(BUFFER, encoder), format);
         Ok(Self {
             writer: writer.with_context(|| destination.cannot_write())?,

@@ -9,6 +9,7 @@ mod doctor;
 mod frames;
 mod images;
 mod input;
+mod libraries;
 mod logs;
 mod network;
 mod output;

@@ -1,4 +1,4 @@
-//! `--generate`: UDP datagrams from many clients to one echo server.
+//! UDP datagrams from many clients to one echo server.
 //!
 //! The payload is the flow's number (4 bytes), the frame's number in the whole run (8 bytes), both big-endian and
 //! from 0, and then bytes that count up. Flows take turns.
@@ -6,9 +6,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use anyhow::Result;
-
-use super::{ETHERNET_HEADER, Frame, Next, Source};
+use crate::{ETHERNET_HEADER, Frame};
 
 /// The router in front of the clients. Both addresses are locally administered.
 pub(crate) const CLIENT_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
@@ -24,12 +22,12 @@ const SEQUENCE: usize = FLOW + 4;
 const FILLER: usize = SEQUENCE + 8;
 
 /// Frame sizes that hold the headers and both numbers, and fit IPv4's length field.
-pub(crate) const SIZES: RangeInclusive<i64> = FILLER as i64..=u16::MAX as i64;
+pub const SIZES: RangeInclusive<i64> = FILLER as i64..=u16::MAX as i64;
 /// Each flow has an address of its own in 10.0.0.0/8.
-pub(crate) const MAX_FLOWS: u32 = (1 << 24) - 1;
+pub const MAX_FLOWS: u32 = (1 << 24) - 1;
 
 /// Makes the same frames on every run, a microsecond apart.
-pub(crate) struct Generator {
+pub struct Generator {
     frame: Vec<u8>,
     /// The checksums' sums over the bytes that all frames share.
     ip_sum: u64,
@@ -42,7 +40,7 @@ pub(crate) struct Generator {
 
 impl Generator {
     /// `size` is within [`SIZES`], and `flows` from 1 to [`MAX_FLOWS`].
-    pub(crate) fn new(count: u64, size: u16, flows: u32) -> Self {
+    pub fn new(count: u64, size: u16, flows: u32) -> Self {
         let (ip_length, udp_length) = (size - IP as u16, size - UDP as u16);
         let (dont_fragment, time_to_live, udp) = (0x40, 64, 17);
         let mut frame = [&SERVER_MAC[..], &CLIENT_MAC, &[0x08, 0x00, 0x45, 0]].concat();
@@ -73,12 +71,12 @@ impl Generator {
     fn put<const N: usize>(&mut self, at: usize, bytes: [u8; N]) {
         self.frame[at..at + N].copy_from_slice(&bytes);
     }
-}
 
-impl Source for Generator {
-    fn next(&mut self) -> Result<Next<'_>> {
+    /// The next frame, unless all have been made.
+    #[inline]
+    pub fn next_frame(&mut self) -> Option<Frame<'_>> {
         if self.made == self.count {
-            return Ok(Next::End);
+            return None;
         }
         let (flow, sequence) = (self.flow, self.made);
         self.flow = if flow + 1 == self.flows { 0 } else { flow + 1 };
@@ -102,14 +100,15 @@ impl Source for Generator {
         self.put(UDP + 6, udp_checksum.to_be_bytes());
         self.put(FLOW, flow.to_be_bytes());
         self.put(SEQUENCE, sequence.to_be_bytes());
-        Ok(Next::Frame(Frame {
+        Some(Frame {
             time: Duration::from_micros(sequence),
             bytes: &self.frame,
-        }))
+        })
     }
 
-    fn progress(&self) -> Option<f64> {
-        Some(self.made as f64 / self.count.max(1) as f64)
+    /// The share that has been made, from 0 to 1.
+    pub fn share_made(&self) -> f64 {
+        self.made as f64 / self.count.max(1) as f64
     }
 }
 
@@ -151,7 +150,7 @@ mod tests {
         for size in [54, 55, 64, 1501] {
             // Enough frames for some UDP checksum to come out as 0.
             let mut generator = Generator::new(if size == 54 { 200_000 } else { 300 }, size, 7);
-            while let Next::Frame(Frame { bytes, .. }) = generator.next().unwrap() {
+            while let Some(Frame { bytes, .. }) = generator.next_frame() {
                 assert_eq!(bytes.len(), usize::from(size));
                 assert_eq!(checksum(sum(&bytes[14..34])), 0);
                 assert_eq!(checksum(sum(&bytes[26..]) + 17 + u64::from(size - 34)), 0);

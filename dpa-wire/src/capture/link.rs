@@ -3,17 +3,20 @@
 use std::fmt;
 
 use super::Error;
-use crate::wire::generator::{CLIENT_MAC, SERVER_MAC};
+use crate::generator::{CLIENT_MAC, SERVER_MAC};
 
 /// A link layer whose packets can go on an Ethernet wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Link {
+pub enum Link {
+    /// Needs no change.
     Ethernet,
     /// What `tcpdump -i any` writes.
     Cooked,
+    /// Its newer form.
     CookedV2,
     /// BSD and macOS: an address family, in a byte order and a numbering that vary by system.
     Loopback,
+    /// IPv4 or IPv6 with no header before it.
     RawIp,
 }
 

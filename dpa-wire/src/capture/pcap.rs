@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Endian, Error, Link, MAX_PACKET, Record, Stream};
-use crate::wire::Precision;
+use crate::Precision;
 
 pub(super) const MAGIC_MICRO: u32 = 0xa1b2_c3d4;
 pub(super) const MAGIC_NANO: u32 = 0xa1b2_3c4d;

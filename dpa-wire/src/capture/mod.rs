@@ -12,11 +12,11 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::time::Duration;
 
-pub(crate) use link::Link;
+pub use link::Link;
 use pcap::Pcap;
 use pcapng::Pcapng;
 use stream::Stream;
-pub(crate) use writer::{Format, Writer};
+pub use writer::{Format, Writer};
 
 use super::{Frame, Precision};
 
@@ -25,7 +25,8 @@ const MAX_PACKET: usize = 1 << 20;
 
 /// Why a capture cannot be read.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Error {
+#[expect(missing_docs, reason = "the messages say it")]
+pub enum Error {
     #[error("empty, not a capture")]
     Empty,
     #[error("not a pcap or pcapng capture")]
@@ -61,14 +62,15 @@ pub(crate) enum Error {
 
 /// What was out of the ordinary in the frames read so far.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Tally {
-    pub(crate) frames: u64,
+pub struct Tally {
+    /// All that have been read.
+    pub frames: u64,
     /// Frames of which only the start was captured.
-    pub(crate) snapped: u64,
+    pub snapped: u64,
     /// The link type of the latest frame that needed an Ethernet header made up.
-    pub(crate) foreign_link: Option<Link>,
+    pub foreign_link: Option<Link>,
     /// Whether the capture ended inside a record.
-    pub(crate) cut_off: bool,
+    pub cut_off: bool,
 }
 
 /// A packet as either format describes it.
@@ -86,7 +88,7 @@ enum Parser {
 }
 
 /// Reads Ethernet frames from a capture of either format, gzipped or not.
-pub(crate) struct Reader<'a> {
+pub struct Reader<'a> {
     stream: Stream<'a>,
     parser: Parser,
     /// Holds a frame whose Ethernet header was made up.
@@ -96,7 +98,7 @@ pub(crate) struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     /// Recognises the format and reads the file header.
-    pub(crate) fn new(source: impl Read + 'a) -> Result<Self, Error> {
+    pub fn new(source: impl Read + 'a) -> Result<Self, Error> {
         let mut stream = Stream::new(source);
         if stream.peek(2)? == [0x1f, 0x8b] {
             stream = stream.gunzip();
@@ -130,7 +132,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The next frame, or `None` at the end, be it the proper one or a cut.
-    pub(crate) fn next(&mut self) -> Result<Option<Frame<'_>>, Error> {
+    pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, Error> {
         if self.tally.cut_off {
             return Ok(None);
         }
@@ -162,7 +164,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The unit that keeps every timestamp of this capture.
-    pub(crate) fn precision(&self) -> Precision {
+    pub fn precision(&self) -> Precision {
         match &self.parser {
             Parser::Pcap(parser) => parser.precision,
             // An interface that is declared later may be finer than the first.
@@ -170,7 +172,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub(crate) fn tally(&self) -> Tally {
+    /// What has been read so far.
+    pub fn tally(&self) -> Tally {
         self.tally
     }
 }

@@ -10,7 +10,7 @@ fn read(capture: impl Read) -> Result<(Frames, Tally), Error> {
     let mut reader = Reader::new(capture)?;
     let mut frames = Vec::new();
     loop {
-        match reader.next() {
+        match reader.next_frame() {
             Ok(Some(frame)) => frames.push((frame.time, frame.bytes.to_vec())),
             Ok(None) => return Ok((frames, reader.tally())),
             Err(Error::NotYet) => {}

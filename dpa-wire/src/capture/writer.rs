@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::{pcap, pcapng};
-use crate::wire::{Frame, Precision};
+use crate::{Frame, Precision};
 
 /// The longest packet that tcpdump and Wireshark accept, and more than any frame of ours.
 const SNAP_LENGTH: u32 = 262_144;
@@ -11,21 +11,33 @@ const ETHERNET: u32 = 1;
 
 /// The layout of a capture to be written.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Format {
+pub enum Format {
+    /// The classic format.
     Pcap(Precision),
     /// With one interface, which counts nanoseconds.
     Pcapng,
 }
 
+impl Format {
+    /// The format that a file's name asks for. `precision` is for pcap.
+    pub fn for_name(name: &str, precision: Precision) -> Self {
+        if name.ends_with(".pcapng") {
+            Self::Pcapng
+        } else {
+            Self::Pcap(precision)
+        }
+    }
+}
+
 /// Writes a capture in small pieces: give it a buffered `W`.
-pub(crate) struct Writer<W> {
+pub struct Writer<W> {
     out: W,
     format: Format,
 }
 
 impl<W: Write> Writer<W> {
     /// Writes the file header.
-    pub(crate) fn new(out: W, format: Format) -> io::Result<Self> {
+    pub fn new(out: W, format: Format) -> io::Result<Self> {
         let mut this = Self { out, format };
         match format {
             Format::Pcap(precision) => {
@@ -66,7 +78,7 @@ impl<W: Write> Writer<W> {
 
     /// Appends a frame. A time past the end of the format's range is written as that end.
     #[inline]
-    pub(crate) fn write(&mut self, Frame { time, bytes }: Frame<'_>) -> io::Result<()> {
+    pub fn write(&mut self, Frame { time, bytes }: Frame<'_>) -> io::Result<()> {
         let length = bytes.len() as u32;
         match self.format {
             Format::Pcap(precision) => {
@@ -94,7 +106,8 @@ impl<W: Write> Writer<W> {
         }
     }
 
-    pub(crate) fn get_mut(&mut self) -> &mut W {
+    /// What it writes to.
+    pub fn get_mut(&mut self) -> &mut W {
         &mut self.out
     }
 

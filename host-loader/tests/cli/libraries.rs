@@ -1,0 +1,218 @@
+//! The simulator as shared libraries, under programs that take it for a card.
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::frames::{frames, parse, pcap, reflected};
+use crate::images;
+use crate::support::{Dir, Outcome, assert_includes, finish, shared, signal};
+
+const ON_CARD: &str = "--device mlx5_0 --match all";
+
+/// A directory with the libraries in it, as `cargo xtask build-sim-libs` leaves them.
+fn with_libraries() -> Dir {
+    let dir = Dir::new();
+    let core = env::current_exe().unwrap().with_file_name("libdpasim.so");
+    let fronts = fs::read_dir(dpasim::FRONT_DIRECTORY).unwrap();
+    for library in fronts.map(|entry| entry.unwrap().path()).chain([core]) {
+        let name = library.file_name().unwrap().to_str().unwrap();
+        std::os::unix::fs::symlink(&library, dir.path(name)).unwrap();
+    }
+    dir
+}
+
+/// `settings` are words such as `SEED=1`, for `DPA_SIM_SEED`.
+fn over(dir: &Dir, mut command: Command, settings: &str) -> Command {
+    for (name, value) in settings
+        .split_whitespace()
+        .filter_map(|it| it.split_once('='))
+    {
+        command.env(format!("DPA_SIM_{name}"), value);
+    }
+    command
+        .env("LD_LIBRARY_PATH", dir.path(""))
+        .env_remove("FLEXIO_LIBRARY");
+    command
+}
+
+fn run(dir: &Dir, app: &str, settings: &str) -> Outcome {
+    finish(&mut over(
+        dir,
+        dir.command(&format!("run {app} {ON_CARD}")),
+        settings,
+    ))
+}
+
+fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+fn cc(dir: &Dir, args: &str) -> Command {
+    dir.tool(
+        env::var_os("CC").unwrap_or("cc".into()),
+        &format!("-Wall -Werror -o host {args}"),
+    )
+}
+
+#[test]
+fn the_reflector_runs_as_on_a_card_until_either_signal() {
+    let (dir, sent) = (with_libraries(), frames((0..6000).map(|it| 60 + it % 1400)));
+    dir.write("in.pcap", pcap(&sent));
+    for settings in ["END_SIGNAL=INT", "END_SIGNAL=TERM SEED=7"] {
+        let settings = format!("INPUT=in.pcap OUTPUT=out.pcap {settings}");
+        let outcome = run(&dir, "reflector --json", &settings).ok();
+        let expected = json!({"backend": "card", "packets_in": 6000, "packets_out": 6000, "interrupted": true});
+        assert_includes(&outcome.json(), &expected);
+        assert_eq!(parse(&dir.read("out.pcap")), reflected(&sent));
+        // Whatever teardown left behind or did out of order would be told here too.
+        let told: Vec<_> = outcome
+            .stderr
+            .lines()
+            .filter(|it| it.starts_with("dpa-sim"))
+            .collect();
+        assert_eq!(
+            told,
+            ["dpa-sim: 6000 frames in, 6000 out, 0 dropped by the NIC, 0 findings"]
+        );
+    }
+}
+
+#[test]
+fn a_signal_in_the_midst_of_traffic_tears_down_cleanly() {
+    let dir = with_libraries();
+    let command = dir.command(&format!(
+        "run reflector {ON_CARD} --threads 4 --interval 0.05"
+    ));
+    let mut command = over(&dir, command, "GENERATE=1000000000000 FLOWS=64 SEED=3");
+    // Naming libflexio alone must bring in the other two, and not the system's.
+    command
+        .env_remove("LD_LIBRARY_PATH")
+        .env("FLEXIO_LIBRARY", dir.path("libflexio.so"));
+    let mut child = command.spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.as_mut().unwrap())
+        .lines()
+        .map(Result::unwrap);
+    assert!(lines.any(|line| line.contains("frames in") && !line.contains(" 0 frames in")));
+    signal(&child, Signal::TERM);
+    Outcome::of(child).ok().says(" 0 findings");
+}
+
+#[test]
+fn findings_are_printed_with_their_lines() {
+    let dir = with_libraries();
+    dir.write("a.elf", images::without_fences());
+    let outcome = run(&dir, "a.elf", "GENERATE=10 DEBUG_INFO=a.elf END_SIGNAL=INT");
+    outcome
+        .exits(1)
+        .says("dpa-sim: [unfenced-")
+        .says("/device-rt/src/");
+}
+
+#[test]
+fn a_bad_setting_is_named_and_spares_the_files() {
+    let dir = with_libraries();
+    dir.write("in.pcap", pcap(&frames([64])));
+    dir.write("text", "no capture");
+    for (settings, cause) in [
+        ("SEED=x", "DPA_SIM_SEED is \"x\""),
+        ("GENERATE=1 SIZE=10", "from 54 to 65535"),
+        ("SIDE=left", "not arm or host"),
+        ("GENERATE=1 INPUT=in.pcap", "only one of"),
+        ("INPUT=absent OUTPUT=text", "DPA_SIM_INPUT: absent"),
+        ("INPUT=text OUTPUT=in.pcap", "not a pcap"),
+        ("INPUT=in.pcap OUTPUT=./in.pcap", "never overwritten"),
+        ("OUTPUT=no/out.pcap", "cannot write no/out.pcap"),
+    ] {
+        run(&dir, "reflector", settings).refused(cause);
+    }
+    assert_eq!(
+        (dir.read("in.pcap"), dir.read("text")),
+        (pcap(&frames([64])), b"no capture".into())
+    );
+}
+
+#[test]
+fn a_function_that_is_lacking_fails_by_name_and_a_finding_fails_the_program() {
+    let dir = with_libraries();
+    let source = "int flexio_cmdq_destroy(void *), flexio_cq_destroy(void *);
+        void *flexio_cq_get_obj(void *);
+        int main(int argc, char **argv) {
+            if (argc > 1) flexio_cq_destroy(argv);
+            return flexio_cmdq_destroy(0) == -1 && !flexio_cq_get_obj(0) ? 0 : 9;
+        }";
+    dir.write("host.c", source);
+    finish(&mut over(
+        &dir,
+        cc(&dir, "host.c -L. -lflexio -Wl,-rpath-link,."),
+        "",
+    ))
+    .ok();
+    let host = |args| finish(&mut over(&dir, dir.tool(dir.path("host"), args), ""));
+    let lacking = "flexio_cmdq_destroy: the simulator does not have this function";
+    host("").ok().says(lacking).says("flexio_cq_get_obj: ");
+    host("misuse").exits(1).says("[bad-handle]");
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn libflexio_has_every_function_of_the_vendors_header() {
+    let layouts = fs::read(shared("reference/host-layouts.json")).unwrap();
+    let layouts: serde_json::Value = serde_json::from_slice(&layouts).unwrap();
+    let names = layouts["flexio"]["25.01.2608"]["functions"]
+        .as_object()
+        .unwrap()
+        .keys();
+    assert_eq!(names.len(), 100);
+    let uses = names.map(|name| format!("void {name}(void), (*use_{name})(void) = {name};\n"));
+    let dir = with_libraries();
+    dir.write(
+        "host.c",
+        uses.collect::<String>() + "int main(void) { return 0; }",
+    );
+    finish(&mut cc(&dir, "host.c -L. -lflexio -Wl,-rpath-link,.")).ok();
+}
+
+#[test]
+#[ignore = "needs clang and libibverbs-dev"]
+fn a_c_program_that_was_linked_against_rdma_core_runs_unchanged() {
+    let dir = with_libraries();
+    let has_19 = || Command::new("clang-19").arg("--version").output().is_ok();
+    let clang =
+        env::var_os("CLANG").unwrap_or_else(|| if has_19() { "clang-19" } else { "clang" }.into());
+    let flags = "--target=riscv64-unknown-elf -march=rv64imac_zbb_zbs -mcmodel=medany -O2 -g -Wall -Werror \
+        -ffreestanding -nostdlib -fuse-ld=lld -o device.elf -T";
+    let sources = ["linker/dpa.ld", "sim-libs/example/device.c"].map(repository);
+    finish(dir.tool(clang, flags).args(sources)).ok();
+    let sent = frames((0..500).map(|it| 60 + it));
+    dir.write("in.pcap", pcap(&sent));
+
+    for (flags, seed) in [("-O2", 0), ("-no-pie -fno-pic -Wl,-z,now", 11)] {
+        // No `-L`: these two are the system's, so their symbol versions are the real ones.
+        let libraries = "libflexio.so -libverbs -lmlx5 -Wl,--allow-shlib-undefined";
+        let mut link = cc(&dir, flags);
+        finish(
+            link.arg(repository("sim-libs/example/host.c"))
+                .args(libraries.split(' ')),
+        )
+        .ok();
+        let settings =
+            format!("SIDE=host SEED={seed} INPUT=in.pcap OUTPUT=out.pcap END_SIGNAL=INT");
+        let outcome = finish(&mut over(
+            &dir,
+            dir.tool(dir.path("host"), "device.elf"),
+            &settings,
+        ))
+        .ok();
+        assert_eq!(outcome.text(), "mlx5_0 echoed 500 frames\n");
+        assert_eq!(
+            outcome.stderr,
+            "dpa-sim: 500 frames in, 500 out, 0 dropped by the NIC, 0 findings\n"
+        );
+        assert_eq!(parse(&dir.read("out.pcap")), reflected(&sent));
+    }
+}

@@ -1,0 +1,149 @@
+//! Builds the three libraries that programs name, into `$OUT_DIR/lib`.
+//!
+//! They are generated C, since a Rust library can give its symbols no versions. Each function only
+//! passes its arguments on to `libdpasim.so`, so the three share one simulator.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use flexio_sys::Library;
+use flexio_sys::describe::{FUNCTIONS, Function, Type};
+
+const CORE: &str = "libdpasim.so";
+
+fn main() -> io::Result<()> {
+    println!("cargo::rerun-if-changed=src/flexio.c");
+    println!("cargo::rerun-if-changed=unsupported.txt");
+    // The simulator has threads, so it must outlast a `dlclose`.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete,-soname,{CORE}");
+
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
+    fs::create_dir_all(out.join("lib"))?;
+    // The real one is built after us. This one only lends its name.
+    let core = out.join(CORE);
+    link(&out, &core, "", "", &[])?;
+
+    let path = |library: Library| out.join("lib").join(library.soname());
+    let (verbs, mlx5) = (path(Library::Ibverbs), path(Library::Mlx5));
+    // A program does not start unless every version that it was linked to exists.
+    let verbs_versions = versions(Library::Ibverbs, "IBVERBS", 16);
+    link(
+        &out,
+        &verbs,
+        &forwarders(Library::Ibverbs),
+        &verbs_versions,
+        &[&core],
+    )?;
+    let mlx5_versions = versions(Library::Mlx5, "MLX5", 27);
+    link(
+        &out,
+        &mlx5,
+        &forwarders(Library::Mlx5),
+        &mlx5_versions,
+        &[&core, &verbs],
+    )?;
+    let flexio = forwarders(Library::Flexio) + include_str!("src/flexio.c") + &refusers();
+    link(
+        &out,
+        &path(Library::Flexio),
+        &flexio,
+        "",
+        &[&core, &verbs, &mlx5],
+    )
+}
+
+/// The functions that need no more than passing on.
+fn plain(library: Library) -> impl Iterator<Item = &'static Function> {
+    let is_plain = move |it: &&Function| it.library == library && !it.optional && !it.variadic;
+    FUNCTIONS.iter().filter(is_plain)
+}
+
+fn forwarders(library: Library) -> String {
+    let forwarder = |function: &Function| {
+        let (name, returns) = (function.name, c_type(function.returns));
+        let numbered = || function.parameters.iter().enumerate();
+        let arguments = Vec::from_iter(numbered().map(|(index, _)| format!("a{index}"))).join(", ");
+        let parameters = numbered().map(|(index, &ty)| format!("{} a{index}", c_type(ty)));
+        let parameters = parameters
+            .reduce(|a, b| a + ", " + &b)
+            .unwrap_or("void".into());
+        let verb = if returns == "void" { "" } else { "return " };
+        format!(
+            "{returns} dpasim_{name}({parameters});\n\
+             {returns} {name}({parameters}) {{ {verb}dpasim_{name}({arguments}); }}\n"
+        )
+    };
+    "#include <stdint.h>\n".to_owned() + &plain(library).map(forwarder).collect::<String>()
+}
+
+fn refusers() -> String {
+    let refuser = |line: &str| {
+        let (returns, name, failure) = match line.strip_prefix('*') {
+            Some(name) => ("void *", name, 0),
+            None => ("int", line, -1),
+        };
+        format!("{returns} {name}(void) {{ dpasim_refuse(__func__); return {failure}; }}\n")
+    };
+    let lines = include_str!("unsupported.txt").lines();
+    lines
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
+        .map(refuser)
+        .collect()
+}
+
+fn c_type(ty: Type) -> String {
+    match ty {
+        Type::Void => "void".into(),
+        Type::Pointer(_) => "void *".into(),
+        Type::Int { bytes, signed } => {
+            format!("{}int{}_t", if signed { "" } else { "u" }, 8 * bytes)
+        }
+        other => panic!("no function passed {other} by value before"),
+    }
+}
+
+/// A version script with every version from 1.0 to 1.`last`.
+fn versions(library: Library, family: &str, last: u32) -> String {
+    let every = (0..=last).map(|minor| (format!("{family}_1.{minor}"), String::new()));
+    let mut versions: BTreeMap<_, _> = every.collect();
+    for Function { name, version, .. } in plain(library) {
+        *versions.entry((*version).to_owned()).or_default() += &format!("{name}; ");
+    }
+    let node = |(version, names)| format!("{version} {{ {names}}};\n");
+    versions.into_iter().map(node).collect()
+}
+
+/// Makes a library that finds those it `needs` beside itself, ahead of `LD_LIBRARY_PATH`.
+fn link(
+    scratch: &Path,
+    library: &Path,
+    source: &str,
+    versions: &str,
+    needs: &[&Path],
+) -> io::Result<()> {
+    let soname = library.file_name().expect("it is a file").display();
+    let [source_file, script] =
+        ["c", "map"].map(|ending| scratch.join(format!("{soname}.{ending}")));
+    fs::write(&source_file, source)?;
+    let mut command = cc::Build::new().get_compiler().to_command();
+    command
+        .args(["-shared", "-fPIC", "-o"])
+        .args([library, &source_file]);
+    command.arg(format!(
+        "-Wl,-soname,{soname},--disable-new-dtags,-rpath,$ORIGIN"
+    ));
+    if !versions.is_empty() {
+        fs::write(&script, versions)?;
+        command
+            .args(["-Xlinker", "--version-script", "-Xlinker"])
+            .arg(script);
+    }
+    let status = command.arg("-Wl,--no-as-needed").args(needs).status()?;
+    if !status.success() {
+        return Err(io::Error::other(format!(
+            "the C compiler failed on {soname}"
+        )));
+    }
+    Ok(())
+}

@@ -1,0 +1,111 @@
+//! The few values that a C program must see otherwise than the simulator has them.
+//!
+//! C reads the fields of an `ibv_device`, which to the simulator is only a number; and it knows
+//! `flexio_hw_rpc` by its address in `libflexio.so`.
+
+use std::any::Any;
+use std::ffi::CStr;
+use std::ptr;
+
+use flexio_sys::Api;
+use flexio_sys::signature::*;
+
+/// `struct ibv_device` of `verbs.h`.
+#[repr(C)]
+struct Device {
+    unused: [usize; 2],
+    node_type: c_int,
+    transport_type: c_int,
+    name: [u8; 64],
+    paths: [u8; 64 + 2 * 256],
+}
+
+const IBV_NODE_CA: c_int = 1;
+
+pub(crate) struct Adapter {
+    /// The simulator's list, and ours in the same order. Both end with null.
+    inner: Vec<usize>,
+    outer: Vec<usize>,
+    rpc_key: usize,
+    /// The device that the current call was given.
+    last_device: usize,
+}
+
+impl Adapter {
+    pub(crate) fn new(api: &Api, names: &[String]) -> Self {
+        // SAFETY: the count may be null. The process has one simulator, so the list has its devices
+        // in order and then null.
+        let inner = unsafe {
+            let list = (api.ibv_get_device_list)(ptr::null_mut());
+            let inner = std::slice::from_raw_parts(list.cast::<usize>(), names.len() + 1).to_vec();
+            (api.ibv_free_device_list)(list);
+            inner
+        };
+        let describe = |name: &String| {
+            let device = Box::leak(Box::new(Device {
+                unused: [0; 2],
+                node_type: IBV_NODE_CA,
+                transport_type: 0,
+                name: [0; _],
+                paths: [0; _],
+            }));
+            device.name[..name.len()].copy_from_slice(name.as_bytes());
+            ptr::from_mut(device).expose_provenance()
+        };
+        Self {
+            inner,
+            outer: names.iter().map(describe).chain([0]).collect(),
+            rpc_key: api.flexio_hw_rpc.map_or(0, |function| function as usize),
+            last_device: 0,
+        }
+    }
+
+    /// A parameter, as the simulator knows it.
+    pub(crate) fn inward<T: Any>(&mut self, mut value: T) -> T {
+        let any: &mut dyn Any = &mut value;
+        if let Some(device) = any.downcast_mut::<*mut ibv_device>() {
+            self.last_device = device.addr();
+            if let Some(index) = self.outer.iter().position(|&known| known == device.addr()) {
+                *device = ptr::without_provenance_mut(self.inner[index]);
+            }
+        } else if let Some(key) = any.downcast_mut::<*mut flexio_func_t>()
+            && is_rpc_key(key.cast())
+        {
+            *key = ptr::without_provenance_mut(self.rpc_key);
+        }
+        value
+    }
+
+    /// Fills in a result.
+    ///
+    /// # Safety
+    /// The simulator has just returned it.
+    pub(crate) unsafe fn outward(&self, result: &dyn Any) {
+        if let Some(list) = result.downcast_ref::<*mut *mut ibv_device>()
+            && !list.is_null()
+        {
+            // SAFETY: the list is the program's until it frees it, and is as long as ours.
+            unsafe {
+                list.cast::<usize>()
+                    .copy_from(self.outer.as_ptr(), self.outer.len())
+            };
+        } else if let Some(context) = result.downcast_ref::<*mut ibv_context>()
+            && !context.is_null()
+        {
+            // SAFETY: a new context is real memory that the simulator never reads. Its first field
+            // is its device.
+            unsafe { context.cast::<usize>().write(self.last_device) };
+        }
+    }
+}
+
+/// A program that is not position-independent has an address of its own for the function.
+fn is_rpc_key(key: *const c_void) -> bool {
+    // SAFETY: zeroes are a `Dl_info`. `dladdr` takes any address, and names it by a C string.
+    unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(key, &mut found) != 0
+            && !found.dli_sname.is_null()
+            && CStr::from_ptr(found.dli_sname) == c"flexio_hw_rpc"
+    }
+}

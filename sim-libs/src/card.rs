@@ -1,0 +1,150 @@
+//! The process's one card, which the program's calls and the runner take turns at.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::Thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use dpa_sim::Simulator;
+use flexio_sys::Api;
+use parking_lot::FairMutex;
+
+use crate::adapt::Adapter;
+use crate::runner::Runner;
+use crate::settings::Settings;
+use crate::wire::{self, Sink};
+use crate::{process, say};
+
+/// A program with a rule counts as set up once it has made nothing new for this long.
+const SETTLING_TIME: Duration = Duration::from_millis(250);
+
+static CARD: OnceLock<Shared> = OnceLock::new();
+static IS_EXITING: AtomicBool = AtomicBool::new(false);
+
+struct Shared {
+    /// Fair, or a handler that polls would keep the program's calls waiting, and the other way round.
+    card: FairMutex<Card>,
+    runner: Thread,
+}
+
+pub(crate) struct Card {
+    pub(crate) simulator: Simulator,
+    adapter: Adapter,
+    sink: Sink,
+    rules: usize,
+    last_set_up: Instant,
+    has_settled: bool,
+    findings_shown: usize,
+}
+
+/// Runs one C call. The first of them starts the simulator.
+pub(crate) fn call<R: Any>(name: &str, action: impl FnOnce(&Api, &mut Adapter) -> R) -> R {
+    let shared =
+        CARD.get_or_init(|| start().unwrap_or_else(|error| process::refuse_to_start(&error)));
+    let mut card = shared.card.lock();
+    // Asking for the table also directs this thread's calls without a handle to our simulator.
+    let result = action(card.simulator.api(), &mut card.adapter);
+    let errno = errno::errno();
+    card.note_call(name, &result);
+    card.publish();
+    drop(card);
+    shared.runner.unpark();
+    errno::set_errno(errno);
+    result
+}
+
+/// Gives the runner its turn. `None` once the program is exiting.
+pub(crate) fn take_turn<R>(action: impl FnOnce(&mut Card) -> R) -> Option<R> {
+    let mut card = CARD.wait().card.lock();
+    (!IS_EXITING.load(Relaxed)).then(|| action(&mut card))
+}
+
+/// Stops the runner, whose next step might reach memory that is going away, and prints the totals.
+pub(crate) fn conclude() {
+    IS_EXITING.store(true, Relaxed);
+    // A signal handler may exit in the middle of a call.
+    let card = CARD
+        .get()
+        .and_then(|shared| shared.card.try_lock_for(Duration::from_secs(1)));
+    if let Some(card) = card.filter(|card| card.rules > 0 || card.has_settled) {
+        let stats = card.simulator.stats();
+        say(format_args!(
+            "{} frames in, {} out, {} dropped by the NIC, {} findings",
+            stats.frames_in,
+            stats.frames_out,
+            stats.drops.total(),
+            card.findings_shown
+        ));
+    }
+}
+
+fn start() -> Result<Shared> {
+    process::adopt();
+    let settings = Settings::from_environment()?;
+    let simulator = Simulator::new(settings.config)?;
+    if let Some(path) = settings.debug_info {
+        let cannot_read = || format!("DPA_SIM_DEBUG_INFO: cannot read {}", path.display());
+        simulator.add_debug_info(&std::fs::read(&path).with_context(cannot_read)?);
+    }
+    if let Some(port) = settings.gdb_port {
+        let address = simulator
+            .listen_for_gdb(port, || IS_EXITING.load(Relaxed))
+            .with_context(|| format!("DPA_SIM_GDB: cannot listen on port {port}"))?;
+        say(format_args!(
+            "waiting for gdb: gdb-multiarch -ex 'target remote {address}'"
+        ));
+    }
+    let (arrivals, sink) = wire::open(settings.feed, settings.output)?;
+    let runner = Runner::new(arrivals, settings.end_signal);
+    let run = move || {
+        if catch_unwind(AssertUnwindSafe(|| runner.run())).is_err() {
+            process::fail("the simulator panicked, and its card has stopped");
+        }
+    };
+    Ok(Shared {
+        card: FairMutex::new(Card {
+            adapter: Adapter::new(simulator.api(), simulator.device_names()),
+            simulator,
+            sink,
+            rules: 0,
+            last_set_up: Instant::now(),
+            has_settled: false,
+            findings_shown: 0,
+        }),
+        runner: process::spawn("dpa-sim", run).context("cannot start a thread")?,
+    })
+}
+
+impl Card {
+    fn note_call(&mut self, name: &str, result: &dyn Any) {
+        let rule = result.downcast_ref::<*mut flexio_sys::mlx5dv_dr_rule>();
+        if rule.is_some_and(|rule| !rule.is_null()) {
+            self.rules += 1;
+        } else if name == "mlx5dv_dr_rule_destroy" && result.downcast_ref() == Some(&0) {
+            self.rules -= 1;
+        }
+        if name.ends_with("_create") || name == "flexio_event_handler_run" {
+            self.last_set_up = Instant::now();
+        }
+    }
+
+    /// Whether frames may arrive. Before the program's rules are in place they would only be dropped.
+    pub(crate) fn is_listening(&mut self) -> bool {
+        self.has_settled |= self.rules > 0 && self.last_set_up.elapsed() >= SETTLING_TIME;
+        self.has_settled && self.rules > 0
+    }
+
+    /// Writes out the frames that were sent and the new findings, so that a crash loses neither.
+    pub(crate) fn publish(&mut self) {
+        self.simulator.collect(|sent| self.sink.write(sent));
+        self.sink.flush();
+        for finding in self.simulator.findings().iter().skip(self.findings_shown) {
+            say(finding);
+            process::note_finding();
+            self.findings_shown += 1;
+        }
+    }
+}

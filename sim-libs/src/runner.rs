@@ -1,0 +1,103 @@
+//! The thread that keeps the card running between the program's calls.
+
+use std::sync::mpsc::{Receiver, TryRecvError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use dpa_sim::{Progress, Simulator};
+
+use crate::card::{self, Card};
+use crate::process;
+use crate::wire::Arrival;
+
+/// The virtual time for which a call may have to wait: 20,000 instructions.
+const QUANTUM: Duration = Duration::from_millis(1);
+/// How often an idle card looks for frames.
+const NAP: Duration = Duration::from_millis(1);
+/// How long the program has to post a buffer that the wire waits for.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub(crate) struct Runner {
+    /// Until the feed has ended and its frames have been dealt with.
+    arrivals: Option<Receiver<Arrival>>,
+    /// A frame that the wire had no room for.
+    held: Option<Arrival>,
+    stalled_since: Option<Instant>,
+    end_signal: Option<libc::c_int>,
+}
+
+impl Runner {
+    pub(crate) fn new(
+        arrivals: Option<Receiver<Arrival>>,
+        end_signal: Option<libc::c_int>,
+    ) -> Self {
+        Self {
+            arrivals,
+            held: None,
+            stalled_since: None,
+            end_signal,
+        }
+    }
+
+    pub(crate) fn run(mut self) {
+        while let Some(is_busy) = card::take_turn(|card| self.turn(card)) {
+            if !is_busy {
+                thread::park_timeout(NAP);
+            }
+        }
+    }
+
+    /// Returns whether there is more to do at once.
+    fn turn(&mut self, card: &mut Card) -> bool {
+        let has_ended = card.is_listening() && self.feed(&card.simulator);
+        let simulator = &card.simulator;
+        let before = simulator.now();
+        let progress = simulator.run(QUANTUM);
+
+        if progress != Progress::Stalled {
+            self.stalled_since = None;
+        } else if self
+            .stalled_since
+            .get_or_insert_with(Instant::now)
+            .elapsed()
+            > PATIENCE
+        {
+            simulator.report_stalls();
+        }
+        let is_over = has_ended && matches!(progress, Progress::Idle | Progress::Drained);
+        if is_over {
+            simulator.report_stalls();
+        }
+        let is_busy = simulator.now() != before;
+        card.publish();
+        if is_over || progress == Progress::Died {
+            self.end();
+        }
+        is_busy
+    }
+
+    /// Fills the wire. Returns whether the feed has ended.
+    fn feed(&mut self, simulator: &Simulator) -> bool {
+        let Some(arrivals) = &self.arrivals else {
+            return false;
+        };
+        loop {
+            let (bytes, time) = match self.held.take().map_or_else(|| arrivals.try_recv(), Ok) {
+                Ok(arrival) => arrival,
+                Err(error) => return error == TryRecvError::Disconnected,
+            };
+            if simulator.offer(0, &bytes, time).is_err() {
+                self.held = Some((bytes, time));
+                return false;
+            }
+        }
+    }
+
+    fn end(&mut self) {
+        if self.arrivals.take().is_some()
+            && let Some(signal) = self.end_signal
+        {
+            process::raise(signal);
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! The environment variables.
+
+use std::env;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use dpa_sim::{Config, Side};
+use dpa_wire::generator::{Generator, MAX_FLOWS, SIZES};
+
+pub(crate) struct Settings {
+    pub(crate) config: Config,
+    pub(crate) feed: Option<Feed>,
+    pub(crate) output: Option<PathBuf>,
+    /// Sent to the process once the feed has ended and every frame has been dealt with.
+    pub(crate) end_signal: Option<libc::c_int>,
+    pub(crate) debug_info: Option<PathBuf>,
+    pub(crate) gdb_port: Option<u16>,
+}
+
+/// Where the frames on the first device's wire come from.
+pub(crate) enum Feed {
+    Capture(PathBuf),
+    Generator(Generator),
+    Tap(String),
+}
+
+impl Settings {
+    pub(crate) fn from_environment() -> Result<Self> {
+        let mut config = Config::default();
+        config.device_prefix = Some("mlx5_".to_owned());
+        config.seed = number("DPA_SIM_SEED", 0..=u64::MAX)?.unwrap_or(config.seed);
+        config.devices = number("DPA_SIM_DEVICES", 1..=16)?.unwrap_or(config.devices);
+        config.burst = number("DPA_SIM_BURST", 1..=4096)?.unwrap_or(config.burst);
+        config.lossy = choice("DPA_SIM_LOSSY", [("0", false), ("1", true)])?.unwrap_or_default();
+        let sides = [("arm", Side::Arm), ("host", Side::Host)];
+        config.side = choice("DPA_SIM_SIDE", sides)?.unwrap_or_default();
+
+        let sizes = *SIZES.start() as u16..=*SIZES.end() as u16;
+        let size = number("DPA_SIM_SIZE", sizes)?.unwrap_or(64);
+        let flows = number("DPA_SIM_FLOWS", 1..=MAX_FLOWS)?.unwrap_or(1);
+        let feeds = [
+            path("DPA_SIM_INPUT").map(Feed::Capture),
+            number("DPA_SIM_GENERATE", 0..=u64::MAX)?
+                .map(|count| Feed::Generator(Generator::new(count, size, flows))),
+            text("DPA_SIM_TAP").map(Feed::Tap),
+        ];
+        let mut feeds = feeds.into_iter().flatten();
+        let feed = feeds.next();
+        ensure!(
+            feeds.next().is_none(),
+            "set only one of DPA_SIM_INPUT, DPA_SIM_GENERATE and DPA_SIM_TAP"
+        );
+        let signals = [("INT", libc::SIGINT), ("TERM", libc::SIGTERM)];
+        Ok(Self {
+            config,
+            feed,
+            output: path("DPA_SIM_OUTPUT"),
+            end_signal: choice("DPA_SIM_END_SIGNAL", signals)?,
+            debug_info: path("DPA_SIM_DEBUG_INFO"),
+            gdb_port: number("DPA_SIM_GDB", 0..=u16::MAX)?,
+        })
+    }
+}
+
+/// An empty variable counts as unset.
+fn path(name: &str) -> Option<PathBuf> {
+    env::var_os(name)
+        .filter(|value| !value.is_empty())
+        .map(PathBuf::from)
+}
+
+fn text(name: &str) -> Option<String> {
+    path(name).map(|value| value.display().to_string())
+}
+
+fn number<T>(name: &str, range: RangeInclusive<T>) -> Result<Option<T>>
+where
+    T: std::str::FromStr + PartialOrd + std::fmt::Display,
+{
+    let (least, most) = (range.start(), range.end());
+    let parse = |value: String| {
+        let number = value.parse().ok().filter(|number| range.contains(number));
+        number.with_context(|| format!("{name} is {value:?}, not a number from {least} to {most}"))
+    };
+    text(name).map(parse).transpose()
+}
+
+fn choice<T: Copy>(name: &str, choices: [(&str, T); 2]) -> Result<Option<T>> {
+    let [(first, _), (second, _)] = choices;
+    let parse = |value: String| {
+        let chosen = choices
+            .iter()
+            .find(|choice| choice.0 == value)
+            .map(|choice| choice.1);
+        chosen.with_context(|| format!("{name} is {value:?}, not {first} or {second}"))
+    };
+    text(name).map(parse).transpose()
+}
