@@ -28,6 +28,10 @@ pub(crate) fn queue_failed(cqe: &Cqe) -> ! {
 #[inline(never)]
 fn die(status: u8, describe: impl FnOnce(&mut Crash)) -> ! {
     let thread = Thread::current();
+    // The error handler has no mailbox.
+    if thread.descriptor().mailbox == 0 {
+        raw::end_process(status);
+    }
     let mut crash = Crash::new_zeroed();
     // Formatting a panic's message runs the program's code, which may panic in turn.
     if !thread.crashed.replace(true) {

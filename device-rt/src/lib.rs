@@ -116,6 +116,23 @@ pub use device_rt_macros::event_handler;
 /// ```
 pub use device_rt_macros::rpc;
 
+/// Has the RTOS run a function once if the process dies of a fault or a panic.
+///
+/// It takes nothing and cannot log, since the RTOS passes it nothing that is documented. It can
+/// gather what matters into a static, which the core dump then holds. An image has at most one.
+///
+/// ```
+/// use core::sync::atomic::{AtomicU64, Ordering};
+///
+/// static DIED_AT: AtomicU64 = AtomicU64::new(0);
+///
+/// #[device_rt::error_handler]
+/// fn note_the_time() {
+///     DIED_AT.store(device_rt::time::micros(), Ordering::Relaxed);
+/// }
+/// ```
+pub use device_rt_macros::error_handler;
+
 /// Makes a struct [`Plain`]; [`dpa_abi::plain`] for a crate that depends on `device-rt` alone.
 pub use device_rt_macros::device_plain as plain;
 
@@ -124,6 +141,7 @@ pub use device_rt_macros::device_plain as plain;
 pub mod __private {
     pub use crate::__manifest as manifest;
     pub use crate::command::{dispatch, work};
+    pub use crate::entry::error_handler::after_error;
     pub use crate::entry::handler::{HandlerBlock, activate};
     pub use crate::entry::manifest::{handler, parameter, rpc};
     pub use crate::entry::rpc::{RpcBlock, serve};

@@ -152,6 +152,8 @@ unsafe impl crate::Plain for Control {
 }
 
 pub const CONTROL_FUNCTION: &str = "__dpa_control";
+/// The symbol of an image's `#[error_handler]`, if it has one.
+pub const ERROR_HANDLER: &str = "__dpa_error_handler";
 pub const RECEIVE_SCRATCH: usize = 1;
 pub const SEND_SCRATCH: usize = 64;
 /// Where a port's slot holds its [`SendQueue`]. Its [`ReceiveQueue`] comes first.

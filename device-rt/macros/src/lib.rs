@@ -1,6 +1,7 @@
 //! The attribute macros of `device-rt` and `dpa-abi`, which document and re-export them.
 
 mod entry;
+mod error_handler;
 mod log;
 mod parameter;
 mod plain;
@@ -20,6 +21,12 @@ pub fn event_handler(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn rpc(options: TokenStream, item: TokenStream) -> TokenStream {
     entry::expand(Role::Rpc, options.into(), item.into()).into()
+}
+
+#[expect(missing_docs, reason = "documented where it is re-exported")]
+#[proc_macro_attribute]
+pub fn error_handler(options: TokenStream, item: TokenStream) -> TokenStream {
+    error_handler::expand(options.into(), item.into()).into()
 }
 
 #[expect(missing_docs, reason = "documented where it is re-exported")]

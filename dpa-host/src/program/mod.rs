@@ -18,6 +18,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use dpa_abi::descriptor::ERROR_HANDLER;
 use dpa_image::manifest::{EntryPoint, Manifest};
 
 pub use argument::{Argument, Arguments};
@@ -67,8 +68,11 @@ impl Program {
         Self::new(Process::new(device, &app)?)
     }
 
-    /// Drives a process that was made piece by piece.
+    /// Drives a process that was made piece by piece, and has no thread yet.
     pub fn new(process: Process) -> Result<Self> {
+        if process.app().image().symbol(ERROR_HANDLER).is_some() {
+            process.set_error_handler(ERROR_HANDLER)?;
+        }
         Ok(Self(Arc::new(Inner {
             manifest: manifest_of(process.app().image())?,
             calls: Mutex::default(),

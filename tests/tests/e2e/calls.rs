@@ -144,6 +144,30 @@ fn both_windows_work_at_once_on_any_registered_memory() {
 }
 
 #[test]
+fn a_mapping_of_huge_pages_serves_as_a_window() {
+    const BYTES: usize = 2 << 20;
+    let rig = Rig::new("calls");
+    // Huge pages must be set aside by the machine's owner. Without them this is any other mapping.
+    let mapping = || memmap2::MmapOptions::new().len(BYTES).clone();
+    let memory = mapping()
+        .huge(None)
+        .map_anon()
+        .or_else(|_| mapping().map_anon())
+        .unwrap();
+    let to = HostBuffer::<u32>::from_memory(rig.program.process(), memory).unwrap();
+    let from = HostBuffer::from_slice(rig.program.process(), &[1, 2, 3]).unwrap();
+    let copy = rig
+        .program
+        .function::<(HostBuffer<u32>, HostBuffer<u32>), ()>("copy_reversed")
+        .unwrap();
+    copy.call((from, to.clone())).unwrap();
+    assert_eq!(
+        (to.len(), &to.to_vec()[..4]),
+        (BYTES / 4, &[3, 2, 1, 0][..])
+    );
+}
+
+#[test]
 fn memory_that_is_not_whole_lines_is_refused_with_the_numbers() {
     let rig = Rig::new("calls");
     let process = rig.program.process();

@@ -6,6 +6,7 @@ mod command_queue;
 mod crashes;
 mod hosted;
 mod libraries;
+mod faults;
 mod logs;
 mod mutation;
 mod packets;

@@ -4,9 +4,9 @@
 use std::error::Error;
 use std::time::Duration;
 
-use dpa_host::{Device, Image, Match, MiniFormat, Program, Route};
+use dpa_host::{Device, HostBuffer, Image, Match, MiniFormat, Program, Route};
 use dpa_sim::Simulator;
-use dpa_tests::{image, numbered_frame, pass, reflected, ring, seeded};
+use dpa_tests::{Rig, image, numbered_frame, pass, reflected, ring, seeded};
 
 /// A pattern for a site's name, and why the reflector can do without that instruction here.
 const EXCUSES: &[(&str, &str)] = &[
@@ -276,4 +276,47 @@ fn matches(pattern: &str, name: &str) -> bool {
         .split('*')
         .try_fold(name, |rest, part| Some(rest.split_once(part)?.1))
         .is_some()
+}
+
+#[test]
+fn a_window_without_its_write_back_or_invalidation_fails() {
+    let original = image("calls");
+    let answers = |image: &Image| -> Result<(), dpa_host::Error> {
+        let rig = Rig::of(image, seeded(0));
+        let [question, answer] =
+            [(); 2].map(|()| HostBuffer::<u64>::zeroed(rig.program.process(), 1).unwrap());
+        let thread = rig.program.thread("square")?.bind("rounds", &3u64)?;
+        let _thread = thread
+            .bind("question", &question)?
+            .bind("answer", &answer)?
+            .start()?;
+        let answered = (1..=2).try_for_each(|round| {
+            rig.program.wait(Duration::from_micros(100))?;
+            question.set(0, round)?;
+            let poll = || Ok((answer.get(0)? == round * round).then_some(()));
+            rig.program
+                .wait_for("the answer", Duration::from_millis(2), poll)
+        });
+        // Ends the process, which a handler that waits for ever would be slow to do.
+        let _ = rig.program.function::<(u8,), ()>("quit")?.call((0,));
+        answered
+    };
+    answers(&original).unwrap();
+
+    for pattern in [
+        "fence i,i in read < get < square",
+        "fence o,o in write < set < square",
+    ] {
+        let mut bytes = original.bytes().to_vec();
+        let chosen: Vec<Site> = sites(&original)
+            .into_iter()
+            .filter(|site| matches(pattern, &site.name))
+            .collect();
+        assert!(!chosen.is_empty(), "there is no {pattern}");
+        chosen
+            .iter()
+            .for_each(|site| bytes[site.offset..][..4].copy_from_slice(&NOP));
+        let error = answers(&Image::parse(bytes).unwrap()).expect_err(pattern);
+        assert_eq!(error.to_string(), "timed out waiting for the answer");
+    }
 }
