@@ -57,7 +57,7 @@ pub use program::{
     Argument, Arguments, Changeable, FrameCounts, Function, Payload, Program, SharedSlice, Thread,
     ThreadBuilder, ThreadConfig, Waker, Wakers,
 };
-pub use program::{CommandQueue, CommandQueueConfig, FromDevice, RingConfig, ToDevice};
+pub use program::{CommandQueue, CommandQueueConfig, FromDevice, RingConfig, ToDevice, Untyped};
 pub use steering::{Dump, Match, Rule, Spread, spread};
 
 /// Anything that is held only to keep it alive.

@@ -10,6 +10,8 @@ use serde_json::Value;
 
 use crate::app::{App, AppArg};
 use crate::exit::Status;
+use crate::loading::LoadArgs;
+use crate::logs::LogArgs;
 use crate::terminal;
 use crate::text::count;
 
@@ -38,6 +40,10 @@ pub(crate) struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    logs: LogArgs,
+    #[command(flatten)]
+    load: LoadArgs,
 }
 
 #[derive(Serialize)]
@@ -58,7 +64,7 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
     let arguments = encode(function, &args.arguments)?;
 
     let (device, simulator) = open(args, &app)?;
-    let (result, error) = match call(&device, &app, function, &arguments) {
+    let (result, error) = match call(args, &device, &app, function, &arguments) {
         Ok(result) => (result, None),
         Err(error) if Status::of(&error) == Status::Fault => (None, Some(format!("{error:#}"))),
         Err(error) => return Err(error),
@@ -136,12 +142,15 @@ fn open(args: &Args, app: &App) -> Result<(Device, Option<Simulator>)> {
 }
 
 fn call(
+    args: &Args,
     device: &Device,
     app: &App,
     function: &EntryPoint,
     arguments: &[Vec<u8>],
 ) -> Result<Option<Value>> {
-    let program = Program::load(device, &app.image).with_context(|| app.name.clone())?;
+    let program = Program::load_with(device, &app.image, &args.load.config()?)
+        .with_context(|| app.name.clone())?;
+    args.logs.apply(&program)?;
     let bytes = program.call_with_bytes(&function.name, arguments)?;
     let layout = function.result.as_ref().filter(|layout| layout.size() != 0);
     Ok(layout.and_then(|layout| layout.decode(&bytes)))

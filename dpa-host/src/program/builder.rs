@@ -13,7 +13,7 @@ use super::argument::{Supply, name_of, satisfies};
 use super::block::Block;
 use super::mailbox::Mailbox;
 use super::ports::{Ports, Request};
-use super::{Argument, Program, Thread, Waker, find};
+use super::{Argument, Program, Thread, Untyped, Waker, find};
 use crate::error::require;
 use crate::{Affinity, Error, EventHandler, HeapBuffer, Keep, PortConfig, Result};
 
@@ -128,7 +128,7 @@ impl ThreadBuilder {
     fn take(
         &mut self,
         name: &str,
-        need: &Need,
+        host_type: &str,
         fits: impl Fn(&Parameter) -> bool,
     ) -> Result<Parameter> {
         let Some(parameter) = self.entry.inputs().find(|parameter| parameter.name == name) else {
@@ -136,7 +136,7 @@ impl ThreadBuilder {
         };
         if !fits(parameter) {
             let within = |parameter: &dyn fmt::Display| format!("{}({parameter})", self.entry.name);
-            let on_host = within(&format_args!("{name}: {}", name_of(need)));
+            let on_host = within(&format_args!("{name}: {host_type}"));
             return Err(Error::Mismatch {
                 in_image: within(parameter),
                 on_host,
@@ -153,11 +153,31 @@ impl ThreadBuilder {
     /// Supplies a value, a slice or any other [`Argument`]. It is refused if the image has another
     /// type for the parameter, or another layout for the type.
     pub fn bind<A: Argument>(mut self, name: &str, argument: &A) -> Result<Self> {
-        let parameter = self.take(name, &A::NEED, |parameter| satisfies(&A::NEED, parameter))?;
+        let parameter = self.take(name, &name_of(&A::NEED), |parameter| {
+            satisfies(&A::NEED, parameter)
+        })?;
+        self.supply(&parameter, |to| argument.supply(to))
+    }
+
+    /// Supplies the parameter that `argument` was made for.
+    pub fn bind_untyped(mut self, argument: &Untyped) -> Result<Self> {
+        let Parameter {
+            name, kind, layout, ..
+        } = &argument.parameter;
+        let fits = |parameter: &Parameter| parameter.kind == *kind && parameter.layout == *layout;
+        let parameter = self.take(name, &argument.parameter.type_name(), fits)?;
+        self.supply(&parameter, |to| argument.supply(to))
+    }
+
+    fn supply(
+        mut self,
+        parameter: &Parameter,
+        fill: impl FnOnce(&mut Supply<'_>) -> Result<()>,
+    ) -> Result<Self> {
         let mut supply = Supply::new(self.handler.process(), Some(&self.handler));
         supply.waker = Some(&self.waker);
-        self.waker.program().explain(argument.supply(&mut supply))?;
-        self.block.fill(&parameter, &supply.bytes)?;
+        self.waker.program().explain(fill(&mut supply))?;
+        self.block.fill(parameter, &supply.bytes)?;
         self.handler.keep(supply.memory);
         self.objects.extend(supply.objects);
         Ok(self)
@@ -167,7 +187,7 @@ impl ThreadBuilder {
     pub fn bind_bytes(mut self, name: &str, bytes: &[u8]) -> Result<Self> {
         let fits =
             |parameter: &Parameter| parameter.is(Kind::VALUE) && parameter.size == bytes.len();
-        let parameter = self.take(name, &Need::of(Kind::VALUE), fits)?;
+        let parameter = self.take(name, &name_of(&Need::of(Kind::VALUE)), fits)?;
         self.block.fill(&parameter, bytes)?;
         Ok(self)
     }
@@ -188,7 +208,7 @@ impl ThreadBuilder {
 
     fn request(mut self, name: &str, kinds: &[Kind], configs: &[PortConfig]) -> Result<Self> {
         let fits = |parameter: &Parameter| kinds.iter().any(|&kind| parameter.is(kind));
-        let parameter = self.take(name, &Need::of(kinds[0]), fits)?;
+        let parameter = self.take(name, &name_of(&Need::of(kinds[0])), fits)?;
         let windows = self
             .entry
             .parameters

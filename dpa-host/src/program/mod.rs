@@ -10,6 +10,7 @@ mod ports;
 mod ring;
 mod shared;
 mod thread;
+mod untyped;
 mod waker;
 mod watch;
 
@@ -30,6 +31,7 @@ pub use ports::FrameCounts;
 pub use ring::{FromDevice, RingConfig, ToDevice};
 pub use shared::{Changeable, Payload, SharedSlice};
 pub use thread::Thread;
+pub use untyped::Untyped;
 pub use waker::{Waker, Wakers};
 pub(crate) use watch::Watch;
 

@@ -58,7 +58,7 @@ fn drive(
     files: &mut Diagnostics,
     mut say: impl FnMut(String) -> Result<()>,
 ) -> Result<Report> {
-    let running = Running::start(device, plan, args, files)?;
+    let mut running = Running::start(device, plan, args, files)?;
     // A dead process cannot be asked, so its report has the last counts that were read.
     let mut threads = vec![Frames::default(); running.threads.len()];
     let outcome = (|| {
@@ -66,8 +66,7 @@ fn drive(
         let mut due = args.interval;
         while !stop::is_due() && !running.threads.iter().all(Thread::is_finished) {
             running
-                .program
-                .wait(stop::TICK.min(args.interval))
+                .tend(stop::TICK.min(args.interval))
                 .inspect_err(|_| super::debug::dump_core(args, &running.program))?;
             let elapsed = started.elapsed();
             if elapsed >= due {

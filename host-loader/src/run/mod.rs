@@ -6,6 +6,7 @@ mod console;
 mod debug;
 mod describe;
 mod files;
+mod memory;
 mod plan;
 mod pump;
 mod recorded;

@@ -6,8 +6,14 @@ use dpa_host::{Affinity, AppConfig, PortConfig, Program, Thread, ThreadConfig};
 use dpa_image::manifest::{EntryPoint, Manifest, Parameter};
 
 use super::args::{Args, Ports};
+use super::memory::Memory;
 use crate::app::App;
 use crate::text::count;
+
+/// Of a slice or a ring.
+const DEFAULT_LEN: usize = 1024;
+const SLICES: [Kind; 3] = [Kind::SLICE, Kind::ATOMICS, Kind::LOCKED];
+const RINGS: [Kind; 2] = [Kind::FROM_HOST, Kind::TO_HOST];
 
 pub(super) struct Plan<'a> {
     pub(super) app: &'a App,
@@ -17,26 +23,26 @@ pub(super) struct Plan<'a> {
     ports: &'a Ports,
     config: PortConfig,
     pub(super) load: AppConfig,
-    supplies: Vec<(String, Supply)>,
+    supplies: Vec<(Parameter, Supply)>,
 }
 
 enum Supply {
     Port,
     Ports,
     Value(Vec<u8>),
+    Slice { len: usize },
+    Ring { len: usize },
 }
 
 impl<'a> Plan<'a> {
     pub(super) fn new(app: &'a App, args: &'a Args) -> Result<Self> {
         let name = &app.name;
-        let manifest = app.image.manifest().with_context(|| name.clone())?.with_context(|| {
-            format!("{name} has no manifest: it was not built with device-rt, and needs a host program of its own")
-        })?;
+        let manifest = app.manifest()?;
         let handler = choose(name, &manifest, args.handler.as_deref())?;
         for (position, (key, _)) in args.set.iter().enumerate() {
             let is_value = handler
                 .inputs()
-                .any(|input| input.name == *key && input.is(Kind::VALUE));
+                .any(|input| setting(input).as_ref() == Some(key));
             ensure!(is_value, "--set {key}: there is no such value in {handler}");
             ensure!(
                 args.set[..position].iter().all(|earlier| earlier.0 != *key),
@@ -47,13 +53,13 @@ impl<'a> Plan<'a> {
         let (mut supplies, mut beyond) = (Vec::new(), Vec::new());
         for input in handler.inputs() {
             match supply(input, &args.set)? {
-                Some(supply) => supplies.push((input.name.clone(), supply)),
+                Some(supply) => supplies.push((input.clone(), supply)),
                 None => beyond.push(format!("`{input}`")),
             }
         }
         ensure!(
             beyond.is_empty(),
-            "{} needs {}, and `run` supplies only ports and plain values: give it a host program, with dpa-host",
+            "{} needs {}, and `run` supplies only ports, plain values, shared slices and rings: give it a host program, with dpa-host",
             handler.name,
             beyond.join(", ")
         );
@@ -87,11 +93,17 @@ impl<'a> Plan<'a> {
     }
 
     /// Starts one thread.
-    pub(super) fn thread(&self, program: &Program, affinity: Affinity) -> dpa_host::Result<Thread> {
+    pub(super) fn thread(
+        &self,
+        program: &Program,
+        affinity: Affinity,
+        memory: &mut Memory,
+    ) -> dpa_host::Result<Thread> {
         let mut config = ThreadConfig::default();
         config.affinity = affinity;
         let mut thread = program.thread_with(&self.handler, config)?;
-        for (name, supply) in &self.supplies {
+        for (input, supply) in &self.supplies {
+            let name = &input.name;
             thread = match supply {
                 Supply::Port => thread.port(name, &self.config)?,
                 Supply::Ports => thread.ports(
@@ -99,6 +111,8 @@ impl<'a> Plan<'a> {
                     &vec![self.config.clone(); self.ports.per_slice.into()],
                 )?,
                 Supply::Value(bytes) => thread.bind_bytes(name, bytes)?,
+                Supply::Slice { len } => memory.bind_slice(program, thread, input, *len)?,
+                Supply::Ring { len } => memory.bind_ring(program, thread, input, *len)?,
             };
         }
         thread.start()
@@ -131,22 +145,41 @@ fn choose<'m>(app: &str, manifest: &'m Manifest, wanted: Option<&str>) -> Result
     }
 }
 
+fn is_among(input: &Parameter, kinds: &[Kind]) -> bool {
+    kinds.iter().any(|&kind| input.is(kind))
+}
+
+/// The name by which `--set` reaches a parameter, if it does.
+fn setting(input: &Parameter) -> Option<String> {
+    if is_among(input, &SLICES) || is_among(input, &RINGS) {
+        return Some(format!("{}.len", input.name));
+    }
+    input.is(Kind::VALUE).then(|| input.name.clone())
+}
+
 /// `None` for what only a host program can supply.
 fn supply(input: &Parameter, assignments: &[(String, String)]) -> Result<Option<Supply>> {
-    if [Kind::PORT, Kind::RECEIVE_QUEUE, Kind::SEND_QUEUE]
-        .into_iter()
-        .any(|kind| input.is(kind))
-    {
+    if is_among(input, &[Kind::PORT, Kind::RECEIVE_QUEUE, Kind::SEND_QUEUE]) {
         return Ok(Some(Supply::Port));
     }
-    let Some(layout) = input.layout.as_ref().filter(|_| input.is(Kind::VALUE)) else {
+    let (Some(key), Some(layout)) = (setting(input), &input.layout) else {
         return Ok(input.is(Kind::PORTS).then_some(Supply::Ports));
     };
-    let bytes = match assignments.iter().find(|(name, _)| *name == input.name) {
-        Some((name, text)) => layout
-            .encode(text)
-            .with_context(|| format!("--set {name}"))?,
-        None => vec![0; layout.size()],
-    };
-    Ok(Some(Supply::Value(bytes)))
+    let text = assignments
+        .iter()
+        .find(|(name, _)| *name == key)
+        .map(|(_, text)| text);
+    let context = || format!("--set {key}");
+    if input.is(Kind::VALUE) {
+        let bytes = text.map_or_else(|| Ok(vec![0; layout.size()]), |text| layout.encode(text));
+        return Ok(Some(Supply::Value(bytes.with_context(context)?)));
+    }
+    let len = text
+        .map_or(Ok(DEFAULT_LEN), |text| text.parse())
+        .with_context(context)?;
+    Ok(Some(if is_among(input, &RINGS) {
+        Supply::Ring { len }
+    } else {
+        Supply::Slice { len }
+    }))
 }

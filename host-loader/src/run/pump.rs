@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use dpa_host::Program;
 use dpa_sim::{Progress, Simulator};
 
 use super::console::{Console, Direction};
+use super::running::Running;
 use crate::stop;
 use crate::wire::output::Output;
 use crate::wire::{Frame, Next, Source};
@@ -52,7 +52,7 @@ impl<'a> Pump<'a> {
     }
 
     /// Runs a program that receives, until the source has ended and every frame has been dealt with.
-    pub(super) fn serve(&mut self, program: &Program) -> Result<()> {
+    pub(super) fn serve(&mut self, running: &mut Running) -> Result<()> {
         let mut fed = Fed::SourceIdle;
         loop {
             if self.should_stop() {
@@ -60,11 +60,11 @@ impl<'a> Pump<'a> {
             } else if fed != Fed::SourceEnded {
                 fed = self.feed()?;
             }
-            let mut progress = self.step(program)?;
+            let mut progress = self.step(running)?;
             if progress == Progress::Stalled
                 || progress == Progress::Drained && fed == Fed::SourceEnded
             {
-                progress = self.outlast_activation(program, progress)?;
+                progress = self.outlast_activation(running, progress)?;
             }
             match (progress, &fed) {
                 (Progress::Died, _) => return Ok(()),
@@ -94,8 +94,8 @@ impl<'a> Pump<'a> {
     }
 
     /// Runs a program that does not receive, until nothing is left running.
-    pub(super) fn watch(&mut self, program: &Program) -> Result<()> {
-        while !self.should_stop() && !matches!(self.step(program)?, Progress::Idle | Progress::Died)
+    pub(super) fn watch(&mut self, running: &mut Running) -> Result<()> {
+        while !self.should_stop() && !matches!(self.step(running)?, Progress::Idle | Progress::Died)
         {
             self.console
                 .progress(None, self.simulator.stats().frames_out, "frames out");
@@ -148,11 +148,10 @@ impl<'a> Pump<'a> {
         }
     }
 
-    fn step(&mut self, program: &Program) -> Result<Progress> {
+    fn step(&mut self, running: &mut Running) -> Result<Progress> {
         let progress = self.simulator.run(QUANTUM);
         let ran_until = self.simulator.now();
-        // This empties the log and trace rings, and wakes any thread that was waiting for that.
-        program.wait(Duration::ZERO)?;
+        running.tend(Duration::ZERO)?;
         self.collect()?;
         let woke_one = self.simulator.now() != ran_until;
         Ok(if woke_one {
@@ -166,7 +165,7 @@ impl<'a> Pump<'a> {
     /// nothing runs. A stuck one then meets the watchdog, whose finding says where it is.
     fn outlast_activation(
         &mut self,
-        program: &Program,
+        running: &mut Running,
         mut progress: Progress,
     ) -> Result<Progress> {
         let simulator = self.simulator;
@@ -178,7 +177,7 @@ impl<'a> Pump<'a> {
             if nothing_ran || now.activations != before.activations || progress == Progress::Died {
                 return Ok(progress);
             }
-            progress = self.step(program)?;
+            progress = self.step(running)?;
         }
     }
 

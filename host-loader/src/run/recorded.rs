@@ -1,4 +1,4 @@
-//! What the report says of a run's logs and trace.
+//! What the report says of a run's logs, trace and rings.
 
 use dpa_host::logs::Counts;
 use dpa_host::trace::Summary;
@@ -13,6 +13,7 @@ pub(super) struct Recorded {
     logs: Option<Logs>,
     #[serde(skip_serializing_if = "Option::is_none")]
     trace: Option<Trace>,
+    messages_to_host: u64,
 }
 
 #[derive(Serialize)]
@@ -29,8 +30,9 @@ struct Trace {
 }
 
 impl Recorded {
-    pub(super) fn new(logs: Counts, trace: Option<Summary>) -> Self {
+    pub(super) fn new(logs: Counts, trace: Option<Summary>, messages_to_host: u64) -> Self {
         Self {
+            messages_to_host,
             logs: Some(Logs {
                 delivered: logs.delivered,
                 dropped: logs.dropped,
@@ -46,6 +48,12 @@ impl Recorded {
     /// For the summary.
     pub(super) fn lines(&self) -> Vec<String> {
         let mut lines = Vec::new();
+        if self.messages_to_host != 0 {
+            lines.push(format!(
+                "{} to the host",
+                count(self.messages_to_host, "message")
+            ));
+        }
         if let Some(Logs {
             delivered,
             dropped: dropped @ 1..,

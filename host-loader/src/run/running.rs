@@ -1,6 +1,7 @@
 //! A program with its threads started and its traffic steered.
 
 use std::io::Write;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use dpa_host::trace::Trace;
@@ -8,6 +9,7 @@ use dpa_host::{Device, Program, ReceiveQueue, Thread};
 
 use super::args::Args;
 use super::files::Diagnostics;
+use super::memory::Memory;
 use super::plan::Plan;
 use super::recorded::Recorded;
 
@@ -15,6 +17,7 @@ pub(super) struct Running {
     pub(super) threads: Vec<Thread>,
     /// After the threads, so that it is dropped after they have recorded their last.
     trace: Option<Trace>,
+    memory: Memory,
     pub(super) program: Program,
 }
 
@@ -35,16 +38,18 @@ impl Running {
             .map(|file| args.trace.start(&program, file))
             .transpose()?;
 
+        let mut memory = Memory::default();
         let threads = affinities
             .iter()
             .cycle()
             .take(args.ports.threads.into())
-            .map(|&affinity| plan.thread(&program, affinity))
+            .map(|&affinity| plan.thread(&program, affinity, &mut memory))
             .collect::<Result<_, _>>()
             .inspect_err(|_| super::debug::dump_core(args, &program))?;
         let this = Self {
             threads,
             trace,
+            memory,
             program,
         };
         if plan.receives {
@@ -65,6 +70,12 @@ impl Running {
         self.threads.iter().flat_map(Thread::receive_queues)
     }
 
+    /// Waits for `time`, empties every ring to the host, and wakes any thread that was waiting for that.
+    pub(super) fn tend(&mut self, time: Duration) -> dpa_host::Result<()> {
+        self.program.wait(time)?;
+        self.memory.drain()
+    }
+
     /// Gives the traffic back to the kernel.
     pub(super) fn unsteer(&self) {
         self.queues().for_each(ReceiveQueue::clear_rules);
@@ -77,8 +88,9 @@ impl Running {
             self.unsteer();
             self.threads.drain(..).try_for_each(Thread::stop)
         });
+        let stopped = stopped.and(self.memory.drain());
         let trace = self.trace.map(crate::trace::finish).transpose()?;
-        *recorded = Recorded::new(self.program.logs().counts(), trace);
+        *recorded = Recorded::new(self.program.logs().counts(), trace, self.memory.messages);
         Ok(stopped.and_then(|()| self.program.check())?)
     }
 }

@@ -124,11 +124,11 @@ fn once(
     let mut recorded = Recorded::default();
     let outcome = (|| {
         let device = Device::open(simulator.api(), simulator.device_name())?;
-        let running = Running::start(&device, plan, args, diagnostics)?;
+        let mut running = Running::start(&device, plan, args, diagnostics)?;
         let served = if plan.receives {
-            pump.serve(&running.program)
+            pump.serve(&mut running)
         } else {
-            pump.watch(&running.program)
+            pump.watch(&mut running)
         };
         debug::dump_core(args, &running.program);
         served.and(running.stop(&mut recorded))

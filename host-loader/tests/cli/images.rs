@@ -77,9 +77,9 @@ pub(crate) fn without_fences() -> Vec<u8> {
     )
 }
 
-/// The responder, claiming that its values are slices.
-pub(crate) fn needing_slices() -> Vec<u8> {
-    retyped(RESPONDER, r#""value""#, r#""slice""#)
+/// The responder, claiming that its values are wakers.
+pub(crate) fn needing_wakers() -> Vec<u8> {
+    retyped(RESPONDER, r#""value""#, r#""waker""#)
 }
 
 /// `elf`, with one kind of parameter in its manifest replaced by another of the same length.

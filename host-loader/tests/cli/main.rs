@@ -11,6 +11,7 @@ mod images;
 mod input;
 mod libraries;
 mod logs;
+mod memory;
 mod network;
 mod output;
 mod profile;

@@ -235,13 +235,13 @@ fn a_file_runs_like_an_example_and_is_not_overwritten() {
 fn what_cannot_be_run_is_refused_in_one_line() {
     let dir = Dir::new();
     dir.write("short.elf", &images::REFLECTOR[..2000]);
-    dir.write("needy.elf", images::needing_slices());
+    dir.write("needy.elf", images::needing_wakers());
     for (args, cause) in [
         ("reflectr", "the examples are: "),
         ("missing.elf", "cannot open missing.elf"),
         ("short.elf", "damaged"),
         ("/bin/sh", "not RISC-V"),
-        ("needy.elf", "needs `address: [[u8; 4]]`, `mac: [[u8; 6]]`"),
+        ("needy.elf", "needs `address: Waker<[u8; 4]>`, `mac: "),
         ("hello", "only RPCs: add"),
         ("reflector --trace x --output ./x", "two outputs"),
         ("reflector --handler other", "it has: reflector"),

@@ -16,7 +16,7 @@ use crate::{HeapBuffer, HostBuffer, Program, Result, Waker};
 const MAX_DEPTH: usize = 1 << 24;
 
 #[derive(Debug)]
-pub(super) struct End {
+pub(crate) struct End {
     pub(super) memory: HostBuffer<u8>,
     pub(super) depth: u64,
     /// How far the device may count.
@@ -31,7 +31,7 @@ pub(super) struct End {
 }
 
 impl End {
-    pub(super) fn new(program: &Program, config: &RingConfig, message_size: usize) -> Result<Self> {
+    pub(crate) fn new(program: &Program, config: &RingConfig, message_size: usize) -> Result<Self> {
         let RingConfig { depth, linger } = *config;
         require!(
             depth.is_power_of_two() && depth <= MAX_DEPTH,
@@ -57,7 +57,7 @@ impl End {
     }
 
     /// Gives the other end to a thread.
-    pub(super) fn supply(&self, to: &mut Supply<'_>) -> Result<()> {
+    pub(crate) fn supply(&self, to: &mut Supply<'_>) -> Result<()> {
         to.thread()?;
         let process = self.program.process();
         let mirror = HeapBuffer::<u8>::zeroed(process, self.depth as usize * self.message_size)?;
@@ -124,5 +124,33 @@ impl End {
         }
         self.announced = self.limit;
         Ok(())
+    }
+}
+
+/// The receiving direction, in which the limit runs a depth ahead of what the host has taken.
+impl End {
+    pub(crate) fn receiving(
+        program: &Program,
+        config: &RingConfig,
+        message_size: usize,
+    ) -> Result<Self> {
+        let mut end = Self::new(program, config, message_size)?;
+        end.raise_limit(config.depth)?;
+        Ok(end)
+    }
+
+    pub(crate) fn waiting(&self) -> Result<usize> {
+        Ok((self.depth - self.headroom()?) as usize)
+    }
+
+    /// Moves `len` waiting messages into `messages`.
+    pub(crate) fn take(&mut self, len: usize, messages: &mut [u8]) -> Result<()> {
+        for (offset, bytes) in self.runs(len) {
+            self.memory.read(offset, &mut messages[bytes])?;
+        }
+        self.raise_limit(len)?;
+        // An error now would lose the messages. The next call meets it again.
+        self.announce()
+            .or_else(|error| if len == 0 { Err(error) } else { Ok(()) })
     }
 }

@@ -9,7 +9,7 @@ use dpa_abi::Plain;
 use dpa_abi::manifest::{Kind, Need};
 use zerocopy::IntoBytes;
 
-use self::end::End;
+pub(super) use self::end::End;
 use super::argument::{Sealed, Supply};
 use crate::{HostBuffer, Program, Result};
 
@@ -154,29 +154,6 @@ impl<T: Plain> FromDevice<T> {
     #[doc(hidden)]
     pub fn memory(&self) -> &HostBuffer<u8> {
         &self.0.memory
-    }
-}
-
-impl End {
-    fn receiving(program: &Program, config: &RingConfig, message_size: usize) -> Result<Self> {
-        let mut end = Self::new(program, config, message_size)?;
-        end.raise_limit(config.depth)?;
-        Ok(end)
-    }
-
-    fn waiting(&self) -> Result<usize> {
-        Ok((self.depth - self.headroom()?) as usize)
-    }
-
-    /// Moves `len` waiting messages into `messages`.
-    fn take(&mut self, len: usize, messages: &mut [u8]) -> Result<()> {
-        for (offset, bytes) in self.runs(len) {
-            self.memory.read(offset, &mut messages[bytes])?;
-        }
-        self.raise_limit(len)?;
-        // An error now would lose the messages. The next call meets it again.
-        self.announce()
-            .or_else(|error| if len == 0 { Err(error) } else { Ok(()) })
     }
 }
 

@@ -1,0 +1,58 @@
+//! `run` on handlers that take shared slices and rings.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::frames::{Frame, pcap};
+use crate::support::{Dir, assert_includes};
+
+#[test]
+fn slices_start_as_zeros_at_any_length() {
+    for (args, out) in [
+        ("firewall", 500),
+        ("firewall --set rules.len=1 --set counters.len=0", 500),
+        ("flow-counter", 0),
+        ("flow-counter --set table.len=3", 0),
+        ("flow-counter --set table.len=0", 0),
+    ] {
+        let args = format!("run {args} --generate 500 --flows 200 --threads 4 --seeds 2 --json");
+        let expected = json!({"packets_in": 500, "packets_out": out, "findings": []});
+        assert_includes(&Dir::new().run(&args).ok().json(), &expected);
+    }
+}
+
+#[test]
+fn rings_to_the_host_are_emptied_and_counted() {
+    let ethernet = [2, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 2, 8, 0];
+    let ip = [
+        0x45, 0, 0, 33, 0, 0, 0, 0, 64, 17, 0x66, 0xca, 10, 0, 0, 1, 10, 0, 0, 2,
+    ];
+    let udp = [0x0f, 0xa0, 0x2c, 0x2f, 0, 13, 0, 0];
+    let request = Frame {
+        time: Duration::ZERO,
+        bytes: [&ethernet[..], &ip, &udp, b"GET k"].concat(),
+    };
+    let dir = Dir::new();
+    dir.write("gets.pcap", pcap(&vec![request; 3000]));
+    let report = dir.run("run kv-cache --input gets.pcap --json").ok().json();
+    assert_includes(
+        &report,
+        &json!({"packets_out": 3000, "messages_to_host": 3000}),
+    );
+    dir.run("run kv-cache --input gets.pcap")
+        .ok()
+        .prints("3,000 messages to the host");
+}
+
+#[test]
+fn a_bad_length_is_refused() {
+    for (args, cause) in [
+        ("firewall --set rules=1", "no such value"),
+        ("firewall --set rules.len=many", "--set rules.len"),
+        ("responder --set mac.len=1", "no such value"),
+        ("kv-cache --set misses.len=3", "power of two"),
+    ] {
+        Dir::new().run(&format!("run {args}")).refused(cause);
+    }
+}
