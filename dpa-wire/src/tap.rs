@@ -104,7 +104,7 @@ impl Tap {
     /// Gives Linux a frame, and returns whether it took it.
     pub fn send(&self, bytes: &[u8]) -> Result<bool, Error> {
         match (&self.device).write(bytes) {
-            Ok(_) => Ok(true),
+            Ok(length) => Ok(length == bytes.len()),
             Err(error) => match error.raw_os_error() {
                 Some(libc::EIO | libc::EINVAL | libc::EAGAIN) => Ok(false),
                 _ => Err(Error::new(format!("cannot write to {}", self.name), error)),

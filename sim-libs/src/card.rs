@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::Thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use dpa_sim::Simulator;
@@ -15,11 +15,9 @@ use parking_lot::FairMutex;
 use crate::adapt::Adapter;
 use crate::runner::Runner;
 use crate::settings::Settings;
+use crate::start::Start;
 use crate::wire::{self, Sink};
 use crate::{process, say};
-
-/// A program with a rule counts as set up once it has made nothing new for this long.
-const SETTLING_TIME: Duration = Duration::from_millis(250);
 
 static CARD: OnceLock<Shared> = OnceLock::new();
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
@@ -34,9 +32,7 @@ pub(crate) struct Card {
     pub(crate) simulator: Simulator,
     adapter: Adapter,
     sink: Sink,
-    rules: usize,
-    last_set_up: Instant,
-    has_settled: bool,
+    pub(crate) start: Start,
     findings_shown: usize,
 }
 
@@ -48,7 +44,7 @@ pub(crate) fn call<R: Any>(name: &str, action: impl FnOnce(&Api, &mut Adapter) -
     // Asking for the table also directs this thread's calls without a handle to our simulator.
     let result = action(card.simulator.api(), &mut card.adapter);
     let errno = errno::errno();
-    card.note_call(name, &result);
+    card.start.note_call(name, &result);
     card.publish();
     drop(card);
     shared.runner.unpark();
@@ -69,10 +65,10 @@ pub(crate) fn conclude() {
     let card = CARD
         .get()
         .and_then(|shared| shared.card.try_lock_for(Duration::from_secs(1)));
-    if let Some(card) = card.filter(|card| card.rules > 0 || card.has_settled) {
+    if let Some(card) = card {
         let stats = card.simulator.stats();
         say(format_args!(
-            "{} frames in, {} out, {} dropped by the NIC, {} findings",
+            "on a simulated card, {} frames in, {} out, {} dropped by the NIC, {} findings",
             stats.frames_in,
             stats.frames_out,
             stats.drops.total(),
@@ -109,9 +105,7 @@ fn start() -> Result<Shared> {
             adapter: Adapter::new(simulator.api(), simulator.device_names()),
             simulator,
             sink,
-            rules: 0,
-            last_set_up: Instant::now(),
-            has_settled: false,
+            start: Start::default(),
             findings_shown: 0,
         }),
         runner: process::spawn("dpa-sim", run).context("cannot start a thread")?,
@@ -119,24 +113,6 @@ fn start() -> Result<Shared> {
 }
 
 impl Card {
-    fn note_call(&mut self, name: &str, result: &dyn Any) {
-        let rule = result.downcast_ref::<*mut flexio_sys::mlx5dv_dr_rule>();
-        if rule.is_some_and(|rule| !rule.is_null()) {
-            self.rules += 1;
-        } else if name == "mlx5dv_dr_rule_destroy" && result.downcast_ref() == Some(&0) {
-            self.rules -= 1;
-        }
-        if name.ends_with("_create") || name == "flexio_event_handler_run" {
-            self.last_set_up = Instant::now();
-        }
-    }
-
-    /// Whether frames may arrive. Before the program's rules are in place they would only be dropped.
-    pub(crate) fn is_listening(&mut self) -> bool {
-        self.has_settled |= self.rules > 0 && self.last_set_up.elapsed() >= SETTLING_TIME;
-        self.has_settled && self.rules > 0
-    }
-
     /// Writes out the frames that were sent and the new findings, so that a crash loses neither.
     pub(crate) fn publish(&mut self) {
         self.simulator.collect(|sent| self.sink.write(sent));

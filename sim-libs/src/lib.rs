@@ -9,6 +9,7 @@ mod exports;
 mod process;
 mod runner;
 mod settings;
+mod start;
 mod wire;
 
 /// The directory that holds those three. They look for `libdpasim.so` beside themselves.

@@ -49,7 +49,7 @@ impl Runner {
 
     /// Returns whether there is more to do at once.
     fn turn(&mut self, card: &mut Card) -> bool {
-        let has_ended = card.is_listening() && self.feed(&card.simulator);
+        let has_ended = card.start.has_come() && self.feed(&card.simulator);
         let simulator = &card.simulator;
         let before = simulator.now();
         let progress = simulator.run(QUANTUM);

@@ -16,7 +16,7 @@ use serde::Serialize;
 use tree::Node;
 
 /// Wrappers of an instruction or two, such as `ptr::read` and the fences, live in these directories.
-const PLUMBING: [&str; 2] = ["/library/core/src/", "/device-rt/src/raw/"];
+const PLUMBING: [&str; 3] = ["/library/core/src/", "/zerocopy-", "/device-rt/src/raw/"];
 
 /// Gives the work of inlined wrappers to the line that used them, which is the one that can change.
 pub(crate) fn without_plumbing(mut profile: Profile) -> Profile {

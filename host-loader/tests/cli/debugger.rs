@@ -14,13 +14,18 @@ const SOURCE: &str = include_str!("../../../device-examples/src/bin/reflector.rs
 /// Starts a run that waits for gdb, and gives the address that it names.
 fn waiting(dir: &Dir, args: &str) -> (Child, String) {
     let mut child = dir.command(&format!("run {args} --gdb 0")).spawn().unwrap();
+    let address = announced_address(&mut child);
+    (child, address)
+}
+
+pub(crate) fn announced_address(child: &mut Child) -> String {
     let mut note = String::new();
     let mut stderr = BufReader::with_capacity(1, child.stderr.as_mut().unwrap());
     stderr.read_line(&mut note).unwrap();
     let address = note.split_once("target remote ").expect(&note).1;
     let address = address.trim_end().trim_end_matches('\'').to_owned();
     assert!(address.starts_with("127.0.0.1:"), "{address}");
-    (child, address)
+    address
 }
 
 /// What gdb prints for a script of these lines. It must reach the end.

@@ -77,7 +77,9 @@ fn the_reflector_runs_as_on_a_card_until_either_signal() {
             .collect();
         assert_eq!(
             told,
-            ["dpa-sim: 6000 frames in, 6000 out, 0 dropped by the NIC, 0 findings"]
+            [
+                "dpa-sim: on a simulated card, 6000 frames in, 6000 out, 0 dropped by the NIC, 0 findings"
+            ]
         );
     }
 }
@@ -211,8 +213,22 @@ fn a_c_program_that_was_linked_against_rdma_core_runs_unchanged() {
         assert_eq!(outcome.text(), "mlx5_0 echoed 500 frames\n");
         assert_eq!(
             outcome.stderr,
-            "dpa-sim: 500 frames in, 500 out, 0 dropped by the NIC, 0 findings\n"
+            "dpa-sim: on a simulated card, 500 frames in, 500 out, 0 dropped by the NIC, 0 findings\n"
         );
         assert_eq!(parse(&dir.read("out.pcap")), reflected(&sent));
     }
+}
+
+#[test]
+fn frames_wait_for_a_program_that_is_slow_to_start() {
+    let dir = with_libraries();
+    let command = dir.command(&format!("run reflector {ON_CARD}"));
+    let mut child = over(&dir, command, "GDB=0 GENERATE=50 END_SIGNAL=INT")
+        .spawn()
+        .unwrap();
+    // Waiting for gdb holds the program up after its rules for sending, and before those for receiving.
+    let address = crate::debugger::announced_address(&mut child);
+    std::thread::sleep(std::time::Duration::from_millis(600));
+    drop(std::net::TcpStream::connect(address).unwrap());
+    Outcome::of(child).ok().says("50 frames in, 50 out");
 }
