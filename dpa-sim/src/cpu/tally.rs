@@ -94,3 +94,32 @@ impl Tally {
         samples
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn recursion_folds_and_returns_find_their_callers() {
+        // Two `jal ra` and a `ret`, at 0, 4 and 8.
+        let words = [0x0000_00ef_u32, 0x0000_00ef, 0x0000_8067];
+        let text = words.map(u32::to_le_bytes).concat();
+        let (mut tally, mut stack) = (Tally::default(), Vec::new());
+        for pc in [0, 4, 4, 4, 8, 8, 8, 8] {
+            let (op, _) = decode(&text[pc as usize..]).unwrap();
+            tally.record(&mut stack, pc, &[op], pc);
+        }
+        let samples = tally.samples(0, &text).into_iter();
+        assert_eq!(
+            Vec::from_iter(samples.map(|it| (it.pc, it.calls, it.count))),
+            [
+                (0, vec![], 1),
+                (4, vec![0], 1),
+                (4, vec![4, 0], 2),
+                (8, vec![0], 1),
+                (8, vec![4, 0], 3),
+            ]
+        );
+        assert_eq!(stack, []);
+    }
+}
