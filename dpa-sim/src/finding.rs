@@ -123,6 +123,9 @@ codes! {
     /// A read of a CQE or a frame that may be older than its ownership byte.
     UnfencedRead "unfenced-read" false
         "Read the CQE's ownership byte, then `fence r,r`, and only then the rest of it and the frame."
+    /// A spin lock was released with no fence.
+    UnfencedUnlock "unfenced-unlock" false
+        "Put `fence rw,w` before the store that releases the lock, or use `Ordering::Release`."
     /// A WQE or its data changed before the send had completed.
     ChangedInFlight "changed-in-flight" false
         "Reuse or repost a buffer only after a completion has covered its send."

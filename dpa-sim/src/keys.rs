@@ -90,26 +90,37 @@ impl Keys {
         pd: Pd,
         access: Access,
     ) -> Result<&mut Key, String> {
-        let Buffer {
-            key: number,
-            address,
-            len,
-        } = buffer;
-        let Some(key) = self.0.get_mut(&number) else {
-            return Err(format!("{number} is unknown or destroyed"));
-        };
-        let offset = address.wrapping_sub(key.start);
-        if key.pd != pd {
-            Err(format!("{number} belongs to another protection domain"))
-        } else if offset > key.len || len > key.len - offset {
-            let (start, size) = (key.start, key.len);
-            Err(format!(
-                "{number} covers {size} bytes at {start:#x}, not {len} bytes at {address:#x}"
-            ))
-        } else if access == Access::Write && key.access & flexio_sys::IBV_ACCESS_LOCAL_WRITE == 0 {
-            Err(format!("{number} does not allow local writes"))
+        match self.0.get_mut(&buffer.key) {
+            None => Err(format!("{} is unknown or destroyed", buffer.key)),
+            Some(key) if key.pd == pd && key.covers(buffer) && key.allows(access) => Ok(key),
+            Some(key) => Err(key.objection(buffer, pd)),
+        }
+    }
+}
+
+impl Key {
+    #[inline]
+    fn covers(&self, Buffer { address, len, .. }: Buffer) -> bool {
+        let offset = address.wrapping_sub(self.start);
+        offset <= self.len && len <= self.len - offset
+    }
+
+    #[inline]
+    fn allows(&self, access: Access) -> bool {
+        access == Access::Read || self.access & flexio_sys::IBV_ACCESS_LOCAL_WRITE != 0
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn objection(&self, buffer: Buffer, pd: Pd) -> String {
+        let Buffer { key, address, len } = buffer;
+        if self.pd != pd {
+            format!("{key} belongs to another protection domain")
+        } else if !self.covers(buffer) {
+            let (start, size) = (self.start, self.len);
+            format!("{key} covers {size} bytes at {start:#x}, not {len} bytes at {address:#x}")
         } else {
-            Ok(key)
+            format!("{key} does not allow local writes")
         }
     }
 }

@@ -18,7 +18,7 @@ impl Refusal {
     pub(crate) fn new(message: impl Into<String>) -> Self {
         let status = -flexio_sys::FLEXIO_STATUS_FAILED;
         Self {
-            message: message.into(),
+            message: crate::source::printable(&message.into()),
             errno: libc::EINVAL,
             status,
         }

@@ -150,7 +150,7 @@ impl Stats {
     pub(crate) fn open_account(&mut self, id: u32, name: &str) -> Account {
         self.threads.push(ThreadStats {
             id,
-            name: name.to_owned(),
+            name: crate::source::printable(name),
             ..ThreadStats::default()
         });
         Account(Some(self.threads.len() - 1))

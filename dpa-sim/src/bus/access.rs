@@ -55,7 +55,7 @@ impl ThreadBus<'_> {
             let line = self.memory.line_mut(id);
             line.arrival = None;
             if !holds_cqe {
-                self.view.stamp = line.stamp;
+                self.view.stamp = line.stamp();
             }
         } else if holds_cqe && mask & OWNERSHIP != 0 {
             match self
@@ -67,7 +67,7 @@ impl ThreadBus<'_> {
                 Some(seen) => seen.order = seen.order.max(arrival.order),
                 None => self.view.seen.push(arrival),
             }
-        } else {
+        } else if mask & self.memory.line(id).arrived() != 0 {
             self.complain(Code::UnfencedRead, pc, || {
                 let what = if holds_cqe { "a CQE" } else { "a received frame" };
                 format!("{what} is read at {address:#x} with no `fence r,r` since its ownership byte was")
@@ -84,6 +84,9 @@ impl ThreadBus<'_> {
         value: u64,
     ) -> Result<AfterStore, Stop> {
         self.check_alignment::<N>(pc, address, "store")?;
+        if address == self.view.lock {
+            self.check_unlock(pc, value << (64 - 8 * N))?;
+        }
         let mut id = self.memory.find(address);
         if id == LineId::ABSENT {
             if let Some(offset) = self.outbox_offset(address) {
@@ -128,6 +131,29 @@ impl ThreadBus<'_> {
         Ok(AfterStore::Continue)
     }
 
+    /// Notes an atomic that found a word zero and made it something else, if that takes a lock.
+    pub(super) fn note_lock(&mut self, pc: u64, address: u64) {
+        /// The bits that tell an `amoswap` with `aq`, and their values.
+        const SWAP_AND_ACQUIRE: (u32, u32) = (0b11_1111 << 26, 0b00_0011 << 26);
+        let mut word = [0; 4];
+        if self.memory.peek(pc, &mut word).is_ok()
+            && u32::from_le_bytes(word) & SWAP_AND_ACQUIRE.0 == SWAP_AND_ACQUIRE.1
+        {
+            self.view.lock = address;
+        }
+    }
+
+    #[cold]
+    fn check_unlock(&mut self, pc: u64, value: u64) -> Result<(), Stop> {
+        let address = std::mem::take(&mut self.view.lock);
+        if address == 0 || value != 0 {
+            return Ok(());
+        }
+        self.complain(Code::UnfencedUnlock, pc, || {
+            format!("the lock at {address:#x} is released with no fence since it was taken")
+        })
+    }
+
     pub(super) fn check_atomic<const N: usize>(
         &mut self,
         pc: u64,
@@ -151,16 +177,25 @@ impl ThreadBus<'_> {
         address: u64,
         verb: &str,
     ) -> Result<(), Stop> {
-        let describe = |what| format!("a {verb} of {N} bytes at {address:#x} {what}");
         if address.is_multiple_of(N as u64) {
             Ok(())
-        } else if address % LINE + N as u64 > LINE {
+        } else {
+            self.misaligned(pc, address, N, verb)
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn misaligned(&self, pc: u64, address: u64, size: usize, verb: &str) -> Result<(), Stop> {
+        let describe = |what| format!("a {verb} of {size} bytes at {address:#x} {what}");
+        if address % LINE + size as u64 > LINE {
             Err(self.fault(Code::SplitAccess, pc, describe("crosses a 64-byte line")))
         } else {
             self.complain(Code::Misaligned, pc, || describe("is misaligned"))
         }
     }
 
+    #[inline(never)]
     fn touch(&mut self, pc: u64, address: u64, size: usize, verb: &str) -> Result<LineId, Stop> {
         self.memory.touch(address).ok_or_else(|| {
             let place = self.memory.describe(address);

@@ -57,6 +57,10 @@ pub(crate) struct View {
     pub(crate) dirty_records: Vec<u64>,
     /// One of those stores, which a copy by the host has already come too early for.
     pub(crate) missed_by_host: Option<memory::Unpublished>,
+    /// How many activations in a row have ended with such a store, or a record, unpublished.
+    pub(crate) unpublished_for: u32,
+    /// The spin lock that was taken since the last fence that could release it, or 0.
+    pub(crate) lock: u64,
     /// For each CQ, the last completion whose ownership was loaded since the last `fence r,r`.
     seen: Vec<Arrival>,
     /// The timestamp of the frame that the thread is working on.
@@ -134,6 +138,30 @@ impl ThreadBus<'_> {
         }
     }
 
+    /// One function for all the atomics of a size, as they are many and rare.
+    #[inline(never)]
+    fn read_modify_write<const N: usize>(
+        &mut self,
+        pc: u64,
+        address: u64,
+        update: &dyn Fn(u64) -> u64,
+    ) -> Result<u64, Stop> {
+        use cpu::Bus;
+        let old = self.load_reserved::<N>(pc, address)?;
+        let new = update(old);
+        // An atomic that releases a lock carries its own ordering.
+        if address == self.view.lock {
+            self.view.lock = 0;
+        }
+        if N != 8 || !self.view.flaws.loses_wide_atomics {
+            self.store_checked::<N>(pc, address, new)?;
+        }
+        if old == 0 && new != 0 {
+            self.note_lock(pc, address);
+        }
+        Ok(old)
+    }
+
     #[inline(always)]
     fn store_heap<const N: usize>(&mut self, pc: u64, id: LineId, offset: usize, value: u64) {
         if self
@@ -191,7 +219,9 @@ impl cpu::Bus for ThreadBus<'_> {
         address: u64,
         value: u64,
     ) -> Result<AfterStore, Stop> {
-        if let Some(offset) = aligned_offset::<N>(address) {
+        if let Some(offset) = aligned_offset::<N>(address)
+            && address != self.view.lock
+        {
             let id = self.memory.find(address);
             match self.memory.line(id).kind {
                 Kind::Private => self.memory.line_mut(id).set::<N>(offset, value),
@@ -207,20 +237,18 @@ impl cpu::Bus for ThreadBus<'_> {
         &mut self,
         pc: u64,
         address: u64,
-        update: impl FnOnce(u64) -> u64,
+        update: impl Fn(u64) -> u64,
     ) -> Result<u64, Stop> {
-        let old = self.load_reserved::<N>(pc, address)?;
-        if N != 8 || !self.view.flaws.loses_wide_atomics {
-            self.store::<N>(pc, address, update(old))?;
-        }
-        Ok(old)
+        self.read_modify_write::<N>(pc, address, &update)
     }
 
+    #[inline(never)]
     fn load_reserved<const N: usize>(&mut self, pc: u64, address: u64) -> Result<u64, Stop> {
         self.check_atomic::<N>(pc, address)?;
         self.load::<N>(pc, address)
     }
 
+    #[inline(never)]
     fn store_conditional<const N: usize>(
         &mut self,
         pc: u64,
@@ -230,7 +258,7 @@ impl cpu::Bus for ThreadBus<'_> {
     ) -> Result<bool, Stop> {
         self.check_atomic::<N>(pc, address)?;
         if reserved {
-            self.store::<N>(pc, address, value)?;
+            self.read_modify_write::<N>(pc, address, &|_| value)?;
         }
         Ok(reserved)
     }
@@ -244,13 +272,16 @@ impl cpu::Bus for ThreadBus<'_> {
         if orders(FenceSet::I) {
             self.view.windows.invalidate(self.keys);
         }
+        if fence.succ.contains(FenceSet::W) {
+            self.view.lock = 0;
+        }
         if orders(FenceSet::W) {
             self.view
                 .dirty
                 .drain(..)
                 .for_each(|id| self.memory.publish(id));
             self.view.dirty_records.clear();
-            self.view.missed_by_host = None;
+            (self.view.missed_by_host, self.view.unpublished_for) = (None, 0);
         }
         if orders(FenceSet::R) && !self.view.seen.is_empty() {
             self.view

@@ -55,6 +55,8 @@ pub(crate) struct Windows {
     dirty: Vec<u64>,
     now: Age,
     stale_loads: u32,
+    /// How many activations in a row have ended with a store not written back.
+    pub(crate) dirty_for: u32,
 }
 
 impl Windows {
@@ -400,6 +402,7 @@ impl ThreadBus<'_> {
             }
         }
         self.view.windows.write_back(self.keys, None);
+        self.view.windows.dirty_for = 0;
         self.view
             .windows
             .entities

@@ -97,25 +97,47 @@ fn enter<R: Failure>(
     handles: &[usize],
     call: impl FnOnce(&mut Library) -> Result<R>,
 ) -> R {
+    let (mut call, mut value) = (Some(call), None);
+    let outcome = guard(name, handles, &mut |library| {
+        value = call.take().map(|call| call(library)).transpose()?;
+        Ok(())
+    });
+    value.unwrap_or_else(|| R::failure(name, outcome.err().unwrap_or_default()))
+}
+
+/// The part of [`enter`] that all functions share. It sets `errno`, and fails with it and the status.
+#[inline(never)]
+fn guard(
+    name: &'static str,
+    handles: &[usize],
+    call: &mut dyn FnMut(&mut Library) -> Result,
+) -> std::result::Result<(), Codes> {
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         Instance::serving(handles).call(name, call)
     }));
-    let refusal = match outcome {
-        Ok(Ok(value)) => return value,
-        Ok(Err(refusal)) => refusal,
-        Err(_) => Refusal::new("the simulator panicked").errno(libc::EIO),
-    };
-    errno::set_errno(errno::Errno(refusal.errno));
-    R::failure(name, &refusal)
+    let panicked = |_| Err(Refusal::new("the simulator panicked").errno(libc::EIO));
+    outcome
+        .unwrap_or_else(panicked)
+        .map_err(|Refusal { errno, status, .. }| {
+            errno::set_errno(errno::Errno(errno));
+            Codes { errno, status }
+        })
+}
+
+/// The numbers of a [`Refusal`].
+#[derive(Clone, Copy, Default)]
+struct Codes {
+    errno: c_int,
+    status: c_int,
 }
 
 /// What a C function returns when it fails.
 trait Failure {
-    fn failure(name: &str, refusal: &Refusal) -> Self;
+    fn failure(name: &str, refusal: Codes) -> Self;
 }
 
 impl Failure for c_int {
-    fn failure(name: &str, refusal: &Refusal) -> Self {
+    fn failure(name: &str, refusal: Codes) -> Self {
         match name {
             // With no live process, there is nothing to wait for.
             "wait" => 1,
@@ -128,7 +150,7 @@ impl Failure for c_int {
 }
 
 impl Failure for u32 {
-    fn failure(name: &str, _: &Refusal) -> Self {
+    fn failure(name: &str, _: Codes) -> Self {
         if name == "flexio_hw_model_id_get" {
             flexio_sys::FLEXIO_HW_MODEL_NA
         } else {
@@ -140,7 +162,7 @@ impl Failure for u32 {
 macro_rules! fails_with_default {
     ($(impl $(<$generic:ident>)? for $ty:ty;)*) => {$(
         impl$(<$generic>)? Failure for $ty {
-            fn failure(_: &str, _: &Refusal) -> Self {
+            fn failure(_: &str, _: Codes) -> Self {
                 Self::default()
             }
         }

@@ -29,7 +29,7 @@ pub(crate) trait Bus {
         &mut self,
         pc: u64,
         address: u64,
-        update: impl FnOnce(u64) -> u64,
+        update: impl Fn(u64) -> u64,
     ) -> Result<u64, Self::Stop>;
 
     /// Reads `N` bytes (4 or 8) for an `lr`. The hart keeps the reservation.

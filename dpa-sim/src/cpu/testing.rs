@@ -71,7 +71,7 @@ impl Bus for Ram {
         &mut self,
         pc: u64,
         address: u64,
-        update: impl FnOnce(u64) -> u64,
+        update: impl Fn(u64) -> u64,
     ) -> Result<u64, Refused> {
         let old = self.load::<N>(pc, address)?;
         self.store::<N>(pc, address, update(old)).map(|_| old)

@@ -34,7 +34,7 @@ impl Memory {
             if dirty != 0 {
                 let store = Unpublished {
                     address: piece.first_of(dirty),
-                    site: line.writer,
+                    site: line.writer(),
                 };
                 observed.unpublished.get_or_insert(store);
             }
@@ -46,7 +46,7 @@ impl Memory {
             } else {
                 &mut observed.derived
             };
-            *stamp = stamp.or(line.stamp);
+            *stamp = stamp.or(line.stamp());
         }
         Ok(observed)
     }
@@ -70,7 +70,8 @@ impl Memory {
         bytes: &[u8],
     ) -> Result<Option<Unpublished>, Unmapped> {
         self.write_lines(address, bytes, |line| {
-            (line.arrival, line.stamp) = (None, None)
+            line.arrival = None;
+            line.set_stamp(None);
         })
     }
 
@@ -96,7 +97,7 @@ impl Memory {
     ) -> Result<Option<Unpublished>, Unmapped> {
         self.write_lines(address, bytes, |line| {
             (line.arrival, line.holds_cqe, line.holds_frame) = (arrival, false, true);
-            line.stamp = Some(stamp);
+            line.set_stamp(Some(stamp));
         })
     }
 
@@ -119,28 +120,44 @@ impl Memory {
                 if dirty != 0 {
                     overwritten.get_or_insert(Unpublished {
                         address: piece.first_of(dirty),
-                        site: line.writer,
+                        site: line.writer(),
                     });
                     line.dirty &= !dirty;
                 }
             }
             line.defined |= piece.mask();
             if line.dirty == 0 {
-                line.writer.pc = 0;
+                line.writing_pc = 0;
             }
+            line.arrived = (piece.in_line().start as u8, bytes.len() as u8);
             mark(line);
         }
         Ok(overwritten)
+    }
+
+    /// The first of these bytes that nothing has written.
+    pub(crate) fn undefined_in(&self, address: u64, len: usize) -> Option<u64> {
+        pieces(address, len).find_map(|piece| {
+            let undefined = !self.line(self.find(piece.address)).defined & piece.mask();
+            (undefined != 0).then(|| piece.first_of(undefined))
+        })
     }
 
     /// The first line in which threads no longer see `bytes`, and the last store to it.
     pub(crate) fn first_change(&self, address: u64, bytes: &[u8]) -> Option<(u64, Site)> {
         pieces(address, bytes.len()).find_map(|piece| {
             let line = self.line(self.find(piece.address));
-            (line.data[piece.in_line()] != bytes[piece.in_buffer()])
-                .then_some((piece.address, line.writer))
+            differ(&line.data[piece.in_line()], &bytes[piece.in_buffer()])
+                .then(|| (piece.address, line.writer()))
         })
     }
+}
+
+/// Compares by segments, which is what most pieces consist of, and so needs no call.
+#[inline(always)]
+fn differ(a: &[u8], b: &[u8]) -> bool {
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<16>(), b.as_chunks::<16>());
+    a.iter().zip(b).any(|(a, b)| a != b) || !a_rest.is_empty() && a_rest != b_rest
 }
 
 /// Copies within a line. Most pieces are whole lines, and those need no call.

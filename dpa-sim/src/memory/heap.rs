@@ -82,13 +82,21 @@ impl Memory {
 
     /// Sets a whole block that nothing has touched, at no cost. Returns whether these bytes are one.
     pub(crate) fn fill_untouched(&mut self, start: u64, len: u64, byte: u8) -> bool {
-        let mut lines = (start..start + len).step_by(LINE as usize);
+        let end = start + len;
+        let mut lines = self.within_table(start..end).step_by(LINE as usize);
         let is_untouched = lines.all(|address| self.find(address) == super::LineId::ABSENT);
-        let block = self
-            .spans
-            .get_mut(&start)
-            .filter(|span| is_untouched && span.len == len);
-        block.map(|span| span.fill = Some(byte)).is_some()
+        let is_whole = |span: &Span| span.len == len.next_multiple_of(LINE);
+        if !is_untouched || !self.spans.get(&start).is_some_and(is_whole) {
+            return false;
+        }
+        // The bytes that the block was rounded up by stay as they are.
+        let tail = (len % LINE) as usize;
+        self.write(end - tail as u64, &[byte; LINE as usize][..tail])
+            .expect("the block holds these bytes");
+        self.spans
+            .entry(start)
+            .and_modify(|span| span.fill = Some(byte));
+        true
     }
 
     /// The sizes of the blocks that the host program holds.

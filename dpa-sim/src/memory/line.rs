@@ -1,9 +1,11 @@
 //! One cache line, and the arithmetic of cutting an access into lines.
 
+use std::num::NonZeroU32;
 use std::ops::Range;
 
 use super::Stream;
 use crate::report::Site;
+use crate::rtos::ThreadId;
 
 pub(crate) const LINE: u64 = 64;
 
@@ -40,6 +42,7 @@ pub(crate) enum Kind {
 
 /// A write by the NIC that a thread may read only after seeing its completion, and a fence.
 #[derive(Clone, Copy, Debug)]
+#[repr(Rust, packed(4))]
 pub(crate) struct Arrival {
     pub(crate) stream: Stream,
     /// The completion's place among all that the process has had. The first is 1.
@@ -48,30 +51,37 @@ pub(crate) struct Arrival {
 
 /// Sixty-four bytes and their state. Bit `n` of a mask stands for byte `n`.
 ///
-/// The fields keep their order, so that what every load needs lies together.
+/// With many threads, the simulator's speed is that of fetching these. So one fills exactly a pair
+/// of the host's cache lines.
 #[derive(Clone, Debug)]
-#[repr(C)]
+#[repr(C, align(128))]
 pub(crate) struct Line {
     /// What threads see.
     pub(crate) data: [u8; LINE as usize],
     /// The bytes that something has written.
     pub(crate) defined: u64,
-    /// The write by the NIC that no thread has read yet.
-    pub(crate) arrival: Option<Arrival>,
     /// The bytes that threads have stored and not published.
     pub(crate) dirty: u64,
-    pub(crate) address: u64,
-    /// The timestamp of the frame that these bytes came from.
-    pub(crate) stamp: Option<u64>,
-    /// The last store by a thread. Its `pc` is 0 once something else has written the line.
-    pub(crate) writer: Site,
-    /// Where the published bytes are kept, while they differ from `data`.
-    pub(super) published: Option<u32>,
+    stamp: u64,
+    /// The write by the NIC that no thread has read yet.
+    pub(crate) arrival: Option<Arrival>,
+    /// The address, in lines.
+    number: u32,
+    pub(super) writing_thread: ThreadId,
+    /// Code lies below 4 GiB.
+    pub(super) writing_pc: u32,
+    /// Where the published bytes are kept while they differ from `data`, counted from 1.
+    pub(super) published: Option<NonZeroU32>,
+    /// The offset and the length of `arrival`. Two buffers may share a line.
+    pub(super) arrived: (u8, u8),
     pub(crate) kind: Kind,
+    has_stamp: bool,
     /// What the NIC last wrote here.
     pub(crate) holds_cqe: bool,
     pub(crate) holds_frame: bool,
 }
+
+const _: () = assert!(size_of::<Line>() == 128);
 
 impl Line {
     pub(super) fn new(address: u64, kind: Kind) -> Self {
@@ -79,15 +89,47 @@ impl Line {
             data: [0; LINE as usize],
             defined: 0,
             dirty: 0,
+            stamp: 0,
             arrival: None,
-            address,
-            stamp: None,
-            writer: Site::default(),
+            number: (address / LINE) as u32,
+            writing_thread: ThreadId::default(),
+            writing_pc: 0,
             published: None,
+            arrived: (0, 1),
             kind,
+            has_stamp: false,
             holds_cqe: false,
             holds_frame: false,
         }
+    }
+
+    pub(crate) fn address(&self) -> u64 {
+        u64::from(self.number) * LINE
+    }
+
+    /// The last store by a thread. Its `pc` is 0 once something else has written the line.
+    pub(crate) fn writer(&self) -> Site {
+        Site {
+            thread: self.writing_thread,
+            pc: self.writing_pc.into(),
+        }
+    }
+
+    /// The timestamp of the frame that these bytes came from.
+    #[inline]
+    pub(crate) fn stamp(&self) -> Option<u64> {
+        self.has_stamp.then_some(self.stamp)
+    }
+
+    #[inline]
+    pub(super) fn set_stamp(&mut self, stamp: Option<u64>) {
+        (self.has_stamp, self.stamp) = (stamp.is_some(), stamp.unwrap_or(0));
+    }
+
+    /// The bytes of `arrival`.
+    #[inline]
+    pub(crate) fn arrived(&self) -> u64 {
+        byte_mask(self.arrived.0.into(), self.arrived.1.into())
     }
 
     pub(super) fn forget(&mut self, garbage: u64) {

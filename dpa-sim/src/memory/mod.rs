@@ -157,8 +157,15 @@ impl Memory {
         }
     }
 
+    /// `range` without its tail beyond the last line that was ever touched.
+    fn within_table(&self, range: Range<u64>) -> Range<u64> {
+        let (region, index) = position(range.start);
+        let lines = self.tables[region].len().saturating_sub(index) as u64;
+        range.start..range.end.min(range.start + lines * LINE)
+    }
+
     fn discard_lines(&mut self, range: Range<u64>) {
-        for address in range.step_by(LINE as usize) {
+        for address in self.within_table(range).step_by(LINE as usize) {
             let id = self.find(address);
             if id != LineId::ABSENT {
                 self.publish(id);

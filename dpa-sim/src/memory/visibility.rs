@@ -4,12 +4,14 @@
 //! until then read the bytes that were there before. In the other direction, what the NIC writes
 //! may be read once a thread has loaded the ownership byte of its CQE and then run `fence r,r`.
 
+use std::num::NonZeroU32;
+
 use super::{Arrival, Kind, LINE, Line, LineId, Memory, byte_mask, pieces};
 use crate::report::Site;
 
 /// The completions of one CQ, which become readable in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Stream(std::num::NonZeroU32);
+pub(crate) struct Stream(NonZeroU32);
 
 /// A store that no fence has published.
 #[derive(Clone, Copy, Debug)]
@@ -21,7 +23,7 @@ pub(crate) struct Unpublished {
 #[derive(Default)]
 pub(super) struct Visibility {
     published: Vec<[u8; LINE as usize]>,
-    spare: Vec<u32>,
+    spare: Vec<NonZeroU32>,
     /// For each stream, the last completion that may be read.
     acquired: Vec<u64>,
     completions: u64,
@@ -30,13 +32,14 @@ pub(super) struct Visibility {
 impl Visibility {
     #[inline]
     pub(super) fn published<'a>(&'a self, line: &'a Line) -> &'a [u8; LINE as usize] {
-        line.published
-            .map_or(&line.data, |index| &self.published[index as usize])
+        line.published.map_or(&line.data, |index| {
+            &self.published[index.get() as usize - 1]
+        })
     }
 
     pub(super) fn published_mut(&mut self, line: &Line) -> Option<&mut [u8; LINE as usize]> {
         line.published
-            .map(|index| &mut self.published[index as usize])
+            .map(|index| &mut self.published[index.get() as usize - 1])
     }
 }
 
@@ -60,24 +63,26 @@ impl Memory {
         stamp: Option<u64>,
     ) -> bool {
         let line = &mut self.lines[id.index()];
-        let is_new = line.published.is_none() || line.writer.thread != site.thread;
+        let is_new = line.published.is_none() || line.writing_thread != site.thread;
         if line.published.is_none() {
             let Visibility {
                 published, spare, ..
             } = &mut self.visibility;
-            let index = spare.pop().unwrap_or(published.len() as u32);
-            match published.get_mut(index as usize) {
+            let index = spare
+                .pop()
+                .unwrap_or(NonZeroU32::MIN.saturating_add(published.len() as u32));
+            match published.get_mut(index.get() as usize - 1) {
                 Some(copy) => *copy = line.data,
                 None => published.push(line.data),
             }
             line.published = Some(index);
             if !line.holds_frame {
-                line.stamp = stamp;
+                line.set_stamp(stamp);
             }
         }
         line.set::<N>(offset, value);
         line.dirty |= byte_mask(offset, N);
-        line.writer = site;
+        (line.writing_thread, line.writing_pc) = (site.thread, site.pc as u32);
         is_new
     }
 
@@ -85,7 +90,9 @@ impl Memory {
     pub(crate) fn publish(&mut self, id: LineId) {
         let line = &mut self.lines[id.index()];
         line.dirty = 0;
-        self.visibility.spare.extend(line.published.take());
+        if let Some(index) = line.published.take() {
+            self.visibility.spare.push(index);
+        }
     }
 
     /// An unpublished store to these bytes.
@@ -95,7 +102,7 @@ impl Memory {
             let dirty = line.dirty & piece.mask();
             (dirty != 0).then(|| Unpublished {
                 address: piece.first_of(dirty),
-                site: line.writer,
+                site: line.writer(),
             })
         })
     }
@@ -110,7 +117,7 @@ impl Memory {
     pub(crate) fn open_stream(&mut self) -> Stream {
         let earlier = self.visibility.acquired.len() as u32;
         self.visibility.acquired.push(0);
-        Stream(std::num::NonZeroU32::MIN.saturating_add(earlier))
+        Stream(NonZeroU32::MIN.saturating_add(earlier))
     }
 
     pub(crate) fn next_arrival(&mut self, stream: Stream) -> Arrival {

@@ -104,7 +104,7 @@ impl Machine {
             };
             if let Some(store) = self.processes[process].memory.unpublished_in(record, 4) {
                 let message =
-                    "the thread sleeps, and its store to the doorbell record is not published";
+                    "the activation ends, and its store to the doorbell record is not published";
                 self.report(
                     Report::new(Code::UnpublishedRecord, message)
                         .queue(queue)

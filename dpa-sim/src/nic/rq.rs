@@ -254,7 +254,7 @@ impl Machine {
         // Most postings follow no store to a frame or a ring, and need no look at each buffer.
         let memory = &self.processes[spec.process].memory;
         let mut dirty = view.dirty.iter().map(|&line| memory.line(line));
-        let matters = |line: &Line| line.holds_frame || spec.ring.overlaps_line(line.address);
+        let matters = |line: &Line| line.holds_frame || spec.ring.overlaps_line(line.address());
         if !dirty.any(matters) && view.windows.first_dirty().is_none() {
             return;
         }

@@ -17,6 +17,9 @@ use crate::refusal::Result;
 use crate::report::{Report, Site};
 use crate::rtos::ProcessId;
 
+/// A full ring may describe gigabytes. Past this much, its sends complete at once.
+const MAX_IN_FLIGHT: usize = 16 << 20;
+
 slotmap::new_key_type! {
     pub(crate) struct SqId;
 }
@@ -106,14 +109,28 @@ impl Machine {
 
     /// What has been rung still leaves: a card sends in far less time than the host needs to destroy.
     pub(crate) fn destroy_sq(&mut self, id: SqId) {
-        self.complete_sends(id, usize::MAX);
-        self.nic.sending.retain(|&sending| sending != id);
+        self.drain_sq(id);
         if let Some(Sq { spec, number, .. }) = self.nic.sqs.remove(id) {
             self.nic.devices[spec.pd.device].sqs.remove(&number);
         }
     }
 
+    fn drain_sq(&mut self, id: SqId) {
+        self.complete_sends(id, usize::MAX);
+        self.nic.sending.retain(|&sending| sending != id);
+    }
+
     pub(super) fn post_sends(&mut self, site: Site, id: SqId, producer: u16) {
+        self.read_sends(site, id, producer);
+        while self.nic.sqs[id].in_flight.bytes.len() > MAX_IN_FLIGHT {
+            self.drain_sq(id);
+            if self.threads[site.thread].is_running() {
+                self.read_sends(site, id, producer);
+            }
+        }
+    }
+
+    fn read_sends(&mut self, site: Site, id: SqId, producer: u16) {
         let sq = &mut self.nic.sqs[id];
         let (spec, number, mut counter) = (sq.spec, sq.number, sq.rung);
         let (outstanding, depth) = (producer.wrapping_sub(sq.completed), spec.ring.depth());
@@ -135,7 +152,7 @@ impl Machine {
         let mut in_flight = std::mem::take(&mut sq.in_flight);
         let (was_idle, frames_before) = (in_flight.works.is_empty(), in_flight.frames.len());
         let (mut has_failed, mut is_watched) = (false, sq.is_watched);
-        while counter != producer && !has_failed {
+        while counter != producer && !has_failed && in_flight.bytes.len() <= MAX_IN_FLIGHT {
             let Some(work) = self.read_wqe(site, &spec, number, counter..producer, &mut in_flight)
             else {
                 break;

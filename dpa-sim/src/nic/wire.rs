@@ -132,13 +132,17 @@ impl Machine {
             let Some(spec) = self.nic.cqs.get(id).map(|cq| cq.spec) else {
                 return false;
             };
+            let state = spec.thread.map(|thread| self.threads[thread].state);
+            if state == Some(State::Asleep) && !self.nic.cqs[id].has_timer() {
+                self.nic.cqs[id].is_awaited = false;
+                return false;
+            }
             let index = self.read_record(spec.process, spec.record);
             let cq = &mut self.nic.cqs[id];
             let waiting = u64::from(cq.ahead_of(index));
-            let state = spec.thread.map(|thread| self.threads[thread].state);
             cq.is_awaited = match state {
                 Some(State::Running { .. } | State::Waiting) | None => waiting > 0,
-                Some(State::Asleep) => cq.has_timer(),
+                Some(State::Asleep) => true,
                 Some(State::Created | State::Finished) => false,
             };
             backlog += if cq.is_awaited { waiting } else { 0 };

@@ -8,7 +8,7 @@ use super::sq::{InFlight, Offloads, Source, Work};
 use super::{QueueName, SqSpec};
 use crate::finding::Code;
 use crate::machine::Machine;
-use crate::memory::Unpublished;
+use crate::memory::{LINE, Unpublished, pieces};
 use crate::report::{Report, Site};
 
 const NOP: u8 = 0x00;
@@ -17,6 +17,8 @@ const MULTI_PACKET_SEND: u8 = 0x29;
 
 const SEGMENT: usize = 16;
 const BLOCK: usize = 64;
+const COMPLETION_FLAGS: usize = 11;
+const CHECKSUM_FLAGS: usize = SEGMENT + 4;
 /// Where the inline header starts: in the last two bytes of the Ethernet segment.
 const INLINE_HEADER: usize = 30;
 const INSERT_VLAN: u16 = 0x8000;
@@ -42,6 +44,8 @@ struct Reader<'a> {
     work: Work,
     /// Where the WQE's copy is in `out.bytes`.
     wqe: Range<usize>,
+    /// Whether it has bytes that nothing has written. Those that the NIC ignores may be.
+    has_gaps: bool,
     /// Where the frame being gathered starts there, and the timestamps seen in it.
     frame_start: usize,
     received: Option<u64>,
@@ -79,6 +83,7 @@ impl Machine {
             number,
             work,
             wqe,
+            has_gaps: false,
             frame_start: 0,
             received: None,
             derived: None,
@@ -136,7 +141,8 @@ impl Reader<'_> {
             .read_entry(first);
         let size = usize::from(control[7] & 0x3f) * SEGMENT;
         let blocks = size.div_ceil(BLOCK) as u16;
-        (self.work.opcode, self.work.is_signalled) = (control[3], control[11] & 8 != 0);
+        (self.work.opcode, self.work.is_signalled) =
+            (control[3], control[COMPLETION_FLAGS] & 8 != 0);
         self.copy_wqe(size.clamp(SEGMENT, usize::from(blocks_rung) * BLOCK))?;
 
         let named = u32::from_be_bytes(self.bytes(4)) >> 8;
@@ -151,6 +157,7 @@ impl Reader<'_> {
             )));
         }
         self.work.blocks = blocks;
+        self.check_written(COMPLETION_FLAGS, 1, "its completion flags");
         let index = u16::from_be_bytes(self.bytes(1));
         if self.work.is_signalled && index != self.work.counter {
             self.report(
@@ -187,6 +194,7 @@ impl Reader<'_> {
             if let Some(store) = observed.unpublished {
                 return Err(Failure::Unfenced("it", store));
             }
+            self.has_gaps |= observed.undefined.is_some();
             self.out.sources.push(Source {
                 space: Space::Heap(self.spec.process),
                 address,
@@ -196,13 +204,38 @@ impl Reader<'_> {
         Ok(())
     }
 
+    #[inline]
+    fn check_written(&mut self, offset: usize, len: usize, what: &str) {
+        if self.has_gaps {
+            self.report_gap(offset, len, what);
+        }
+    }
+
+    #[cold]
+    fn report_gap(&mut self, offset: usize, len: usize, what: &str) {
+        let memory = &self.machine.processes[self.spec.process].memory;
+        let gap = pieces(offset as u64, len).find_map(|piece| {
+            let block = u32::from(self.work.counter) + (piece.address / LINE) as u32;
+            let address = self.spec.ring.entry(block) + piece.address % LINE;
+            memory.undefined_in(address, piece.in_line().len())
+        });
+        if let Some(address) = gap {
+            self.report(
+                Code::Uninitialised,
+                format!("has the byte at {address:#x}, which nothing has written, in {what}"),
+            );
+        }
+    }
+
     /// Returns the length of the inline header.
     #[inline]
     fn read_ethernet_segment(&mut self) -> Result<usize, Failure> {
         if self.wqe.len() < 2 * SEGMENT {
             return Err(malformed("it has no Ethernet segment"));
         }
-        self.work.offloads.checksums = self.bytes::<1>(SEGMENT + 4)[0];
+        self.check_written(CHECKSUM_FLAGS, 1, "its checksum flags");
+        self.check_written(INLINE_HEADER - 2, 2, "its inline header's size");
+        self.work.offloads.checksums = self.bytes::<1>(CHECKSUM_FLAGS)[0];
         let inline = u16::from_be_bytes(self.bytes(INLINE_HEADER - 2));
         if inline & INSERT_VLAN != 0 {
             self.work.offloads.vlan = Some(u16::from_be_bytes(self.bytes(INLINE_HEADER)));
@@ -245,6 +278,9 @@ impl Reader<'_> {
                 "its {len} inline bytes run past its end"
             )));
         } else if len > 0 {
+            if self.work.offloads.checksums == 0 {
+                self.check_written(offset, len, "its inline bytes");
+            }
             let start = self.wqe.start + offset;
             self.out.bytes.extend_from_within(start..start + len);
         }

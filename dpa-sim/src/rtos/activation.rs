@@ -13,6 +13,8 @@ use crate::report::{Report, Site};
 const RETURN_ADDRESS: u64 = 0x0dea_d000;
 /// An activation of this many instructions may be one that never ends.
 const OLD_AGE: u64 = 1_000_000;
+/// A thread that polls may put a fence off. After this many activations, none is coming.
+const OVERDUE: u32 = 1000;
 const ERROR_HANDLER_BUDGET: u64 = 10_000_000;
 
 /// How a handler ends an activation.
@@ -35,6 +37,7 @@ impl Machine {
         let view = &mut thread.view;
         process.memory.forget(view.stack_reached..view.stack.end);
         view.stack_reached = view.stack.end;
+        view.lock = 0;
         view.outbox = Outbox::new(process.device);
         view.windows.reset(process.pd);
         view.flaws = self.config.flaws(unit);
@@ -285,13 +288,22 @@ impl Machine {
             // NVIDIA's own entry point sleeps with its reply still in the cache.
             thread.view.windows.write_back(&mut self.keys, reply_key);
         }
-        if ending != Ending::Retrigger {
-            if let Some(Unpublished { address, site }) = thread.view.windows.first_dirty() {
-                let message = format!(
-                    "the thread sleeps, and its store to host address {address:#x} is not written back"
-                );
-                self.report(Report::new(Code::WindowDirty, message).after(site));
-            }
+        let is_due = |activations: &mut u32| {
+            *activations = (*activations + 1) % OVERDUE;
+            ending != Ending::Retrigger || *activations == 0
+        };
+        let view = &mut thread.view;
+        let holds_back = view.missed_by_host.is_some() || !view.dirty_records.is_empty();
+        let must_publish = holds_back && is_due(&mut view.unpublished_for);
+        if let Some(Unpublished { address, site }) = view.windows.first_dirty()
+            && is_due(&mut view.windows.dirty_for)
+        {
+            let message = format!(
+                "the activation ends, and its store to host address {address:#x} is not written back"
+            );
+            self.report(Report::new(Code::WindowDirty, message).after(site));
+        }
+        if must_publish {
             self.check_records_published(id);
             if let Some(store) = self.threads[id].view.missed_by_host.take() {
                 self.report_missed_store(self.threads[id].process, store);

@@ -11,6 +11,8 @@ use crate::memory::{self, Kind, Memory};
 use crate::refusal::{Refusal, Result, require};
 
 const MAX_NAME: usize = flexio_sys::FLEXIO_MAX_NAME_LEN;
+/// The library's own limit is not published.
+const MAX_ARGUMENTS: usize = 1 << 20;
 
 pub(crate) struct App {
     pub(crate) name: CString,
@@ -90,6 +92,11 @@ impl App {
         require!(
             self.function(key).is_err(),
             "the key of `{name}` is already registered"
+        );
+        require!(
+            packing.size <= MAX_ARGUMENTS,
+            "`{name}` has {} bytes of arguments, and the simulator takes at most {MAX_ARGUMENTS}",
+            packing.size
         );
         let elf = self.parse()?;
         let (address, unpack_address) = (symbol(&elf, &name)?, symbol(&elf, &unpack_name)?);

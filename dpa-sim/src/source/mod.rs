@@ -161,7 +161,7 @@ fn section(elf: &Elf<'_>, name: &str) -> Reader {
 }
 
 /// Escapes whatever could drive a terminal or disguise the text around it.
-fn printable(text: &str) -> String {
+pub(crate) fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
         match c {

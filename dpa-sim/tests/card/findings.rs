@@ -6,6 +6,7 @@ use std::time::Duration;
 use dpa_sim::{Code, Config, Finding};
 use flexio_sys::*;
 
+use crate::image::variants;
 use crate::rig::{Host, Options, Rig};
 use crate::{c, numbered, seeded};
 
@@ -28,7 +29,10 @@ fn begin(host: &Host) {
 }
 
 fn outcome(config: Config, program: &'static CStr, script: Script, faulty: bool) -> Vec<Finding> {
-    let host = Host::new(config);
+    outcome_on(Host::new(config), program, script, faulty)
+}
+
+fn outcome_on(host: Host, program: &'static CStr, script: Script, faulty: bool) -> Vec<Finding> {
     let rig = Rig::start(
         &host,
         program,
@@ -67,6 +71,11 @@ fn check(config: fn(u64) -> Config, code: Code, program: &'static CStr, script: 
             [],
             "the mended twin, with seed {seed}"
         );
+    }
+    for (index, image) in variants().iter().enumerate() {
+        let host = Host::with_image(config(index as u64), image);
+        let findings = outcome_on(host, program, script, false);
+        assert_eq!(findings, [], "the mended twin, in variant {index}");
     }
 }
 
@@ -110,6 +119,8 @@ twins! {
     branch_on_new_heap: Uninitialised;
     keep_stack: Uninitialised;
     send_new_heap: Uninitialised;
+    unwritten_checksum_flags: Uninitialised;
+    unwritten_inline_bytes: Uninitialised;
     deep_stack: StackOverflow;
     zba_instruction: IllegalInstruction;
     jump_to_data: BadJump;
@@ -141,6 +152,18 @@ twins! {
     };
     unfenced_cqe: UnfencedRead;
     unfenced_payload: UnfencedRead;
+    read_beside_frame: UnfencedRead, by |host, rig, _| {
+        let buffer = host.read(rig.rq_ring + 8).unwrap().swap_bytes();
+        host.write(rig.rq_ring + 8, &(buffer + 32).to_be_bytes());
+        frames(host, 1);
+    };
+    unfenced_unlock: UnfencedUnlock;
+    poll_on_record: UnpublishedRecord;
+    poll_on_result: UnpublishedStore, by |host, rig, faulty| {
+        begin(host);
+        assert_eq!(host.read(rig.results), Some(if faulty { 0 } else { 42 }));
+    };
+    poll_on_dirty_window: WindowDirty;
     reuse_send_buffer: ChangedInFlight;
     overfill_sq: SqOverrun;
     post_twice: RqOverposted;
@@ -198,7 +221,7 @@ twins! {
         let attr = flexio_cq_attr {
             log_cq_depth: 2 + u8::from(faulty),
             element_type: FLEXIO_CQ_ELEMENT_TYPE_NON_DPA_CQ,
-            uar_id: c!(host, flexio_uar_get_id((host.api.flexio_process_get_uar)(host.process))),
+            uar_id: host.uar_id(),
             cq_ring_qmem: flexio_qmem { daddr: host.allocate(256), ..Default::default() },
             cq_dbr_daddr: host.allocate(8),
             ..Default::default()
@@ -281,6 +304,28 @@ fn a_finding_names_the_thread_the_allocation_and_the_lines() {
             .contains("0 bytes past the end of the heap block of 256 bytes"),
         "{finding}"
     );
+}
+
+#[test]
+#[ignore = "needs clang and lld"]
+fn correct_programs_get_no_finding_however_they_are_built() {
+    let images = variants()
+        .iter()
+        .map(Vec::as_slice)
+        .chain([crate::image::image()]);
+    for (image, seed) in images.flat_map(|image| (0..4).map(move |seed| (image, seed))) {
+        for program in [c"sample", c"poller", c"odd_habits"] {
+            let host = Host::with_image(seeded(seed), image);
+            Rig::start(&host, program, Options::default());
+            let frames = || (0..200).map(|number| numbered(number, 14 + number as usize));
+            let sent = host.exchange(0, frames());
+            host.assert_no_findings();
+            assert!(
+                sent.into_iter().eq(frames().map(crate::reflected)),
+                "{program:?}"
+            );
+        }
+    }
 }
 
 /// The first has a test above. The others need queue pairs, and are tested with them.

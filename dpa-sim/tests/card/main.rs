@@ -7,6 +7,7 @@ mod harshness;
 mod image;
 mod library;
 mod packets;
+mod random;
 mod rig;
 mod rules;
 mod threads;

@@ -97,11 +97,15 @@ impl Host {
     }
 
     pub(crate) fn new(config: Config) -> Self {
+        Self::with_image(config, image())
+    }
+
+    pub(crate) fn with_image(config: Config, elf: &[u8]) -> Self {
         let mut host = Self::open(config);
         assert_eq!(c!(host, flexio_version_set(FLEXIO_CURRENT_VERSION)), 0);
         host.app = create!(
             host,
-            flexio_app_create(&mut app_attr(image())),
+            flexio_app_create(&mut app_attr(elf)),
             flexio_app_destroy
         );
         host.register(c"flexio_hw_rpc", host.api.flexio_hw_rpc.unwrap() as *mut _);
@@ -135,8 +139,15 @@ impl Host {
         self.undo.borrow_mut().push(Box::new(undo));
     }
 
-    fn register(&self, name: &CStr, key: *mut flexio_func_t) {
-        let status = c!(
+    pub(crate) fn uar_id(&self) -> u32 {
+        c!(
+            self,
+            flexio_uar_get_id((self.api.flexio_process_get_uar)(self.process))
+        )
+    }
+
+    pub(crate) fn try_register(&self, name: &CStr, key: *mut flexio_func_t) -> i32 {
+        c!(
             self,
             flexio_func_pup_register(
                 self.app,
@@ -146,7 +157,11 @@ impl Host {
                 16,
                 Some(pack)
             )
-        );
+        )
+    }
+
+    fn register(&self, name: &CStr, key: *mut flexio_func_t) {
+        let status = self.try_register(name, key);
         assert_eq!(status, 0, "{:?}", self.simulator.messages());
     }
 
@@ -376,14 +391,7 @@ impl Rig {
                 uar_id,
                 open!(host, ibv_alloc_pd(context), ibv_dealloc_pd),
             ),
-            None => (
-                host.context,
-                c!(
-                    host,
-                    flexio_uar_get_id((host.api.flexio_process_get_uar)(process))
-                ),
-                own_pd,
-            ),
+            None => (host.context, host.uar_id(), own_pd),
         };
         let handler = host.handler(program, flexio_affinity::default());
         let heap = |daddr| flexio_qmem {

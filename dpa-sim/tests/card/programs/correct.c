@@ -46,6 +46,71 @@ void poller(struct rig *rig)
 	retrigger();
 }
 
+struct padded {
+	u8 kind;
+	u64 length;
+	u16 counter;
+	u8 flag : 1, other : 3;
+};
+
+__attribute__((noinline)) static void describe(struct padded *out, const struct cqe *cqe)
+{
+	struct padded own;
+
+	own.flag = 1;
+	own.length = be32(cqe->byte_count);
+	own.counter = be16(cqe->wqe_counter);
+	memcpy(out, &own, sizeof(own));
+}
+
+/*
+ * A reflector that copies structs with padding, reads whole words past the frame's end, writes its
+ * WQE by bytes, takes a lock, and polls for each send's completion.
+ */
+void odd_habits(struct rig *rig)
+{
+	static u32 lock;
+
+	for (struct cqe *cqe; (cqe = peek(rig, &rig->rx));) {
+		__atomic_thread_fence(__ATOMIC_ACQUIRE);
+		struct cqe whole;
+		struct padded *frame = (struct padded *)rig->scratch;
+
+		describe(frame, memcpy(&whole, cqe, sizeof(whole)));
+		u8 *in = buffer(rig, frame->counter), *out = tx_buffer(rig);
+		u64 length = frame->flag ? frame->length : 0, words = length / 8;
+
+		memcpy(out, in, 8 * words + 16);
+		memcpy(out, in + 6, 6);
+		memcpy(out + 6, in, 6);
+		while (__atomic_exchange_n(&lock, 1, __ATOMIC_ACQUIRE))
+			while (__atomic_load_n(&lock, __ATOMIC_RELAXED))
+				;
+		if (((u64 *)in)[words] & ((1ul << length % 8 * 8) - 1))
+			rig->result[0]++;
+		__atomic_store_n(&lock, 0, __ATOMIC_RELEASE);
+
+		struct wqe wqe;
+		volatile u8 *bytes = (u8 *)&rig->sq[slot(rig, rig->sq_index)];
+
+		wqe.control[0] = be32((u16)rig->sq_index++ << 8 | 0x0a);
+		wqe.control[1] = be32(rig->sq_number << 8 | 3);
+		wqe.control[2] = be32(8);
+		wqe.checksums = wqe.inline_size = 0;
+		wqe.data[0] = data_segment(rig->tx_key, out, length);
+		for (int i = sizeof(wqe); i--;)
+			bytes[i] = ((u8 *)&wqe)[i];
+		__atomic_thread_fence(__ATOMIC_SEQ_CST);
+		ring_doorbell(rig);
+		while (!peek(rig, &rig->tx))
+			;
+		consume(&rig->tx);
+		consume(&rig->rx);
+		post_buffer(rig);
+	}
+	arm_and_sleep(rig);
+}
+
 /* Sends each CQE or array that it meets, followed by the first frame that it stands for. */
 void send_completions(struct rig *rig)
 {

@@ -7,7 +7,11 @@ typedef uint16_t u16;
 typedef uint32_t u32;
 typedef uint64_t u64;
 
+#ifdef STRONGEST_FENCES
+#define fence(sets) __asm__ volatile("fence iorw,iorw" ::: "memory")
+#else
 #define fence(sets) __asm__ volatile("fence " sets ::: "memory")
+#endif
 #define be16 __builtin_bswap16
 #define be32 __builtin_bswap32
 #define be64 __builtin_bswap64

@@ -91,6 +91,39 @@ void send_new_heap(struct rig *rig)
 	done();
 }
 
+/* Writes the WQE field by field, and leaves out those that the NIC ignores. */
+static struct wqe *sparse_send(struct rig *rig, u8 inline_size)
+{
+	struct wqe *wqe = rig->sq;
+
+	wqe->control[0] = be32(0x0a);
+	wqe->control[1] = be32(rig->sq_number << 8 | 3);
+	wqe->control[2] = 0;
+	wqe->inline_size = be16(inline_size);
+	wqe->data[0] = data_segment(rig->tx_key, new_frame(rig), 16);
+	rig->sq_index++;
+	return wqe;
+}
+
+void unwritten_checksum_flags(struct rig *rig)
+{
+	struct wqe *wqe = sparse_send(rig, 0);
+
+	if (!FAULTY)
+		wqe->checksums = 0;
+	fence_and_ring(rig);
+	done();
+}
+
+void unwritten_inline_bytes(struct rig *rig)
+{
+	struct wqe *wqe = sparse_send(rig, FAULTY ? 2 : 1);
+
+	wqe->checksums = wqe->inline_start[0] = 0;
+	fence_and_ring(rig);
+	done();
+}
+
 __attribute__((noinline)) static u64 recurse(u64 depth)
 {
 	volatile u64 large[120];
@@ -102,7 +135,7 @@ __attribute__((noinline)) static u64 recurse(u64 depth)
 
 void deep_stack(struct rig *rig)
 {
-	rig->result[0] = recurse(FAULTY ? 8 : 7);
+	rig->result[0] = recurse(FAULTY ? 8 : 6);
 	done();
 }
 
@@ -249,6 +282,69 @@ void unfenced_payload(struct rig *rig)
 		fence("r,r");
 	rig->result[0] = buffer(rig, 0)[0];
 	done();
+}
+
+/* The frame starts in the middle of a line. What lies before it is not the NIC's. */
+void read_beside_frame(struct rig *rig)
+{
+	rig->result[0] = buffer(rig, 0)[FAULTY ? 0 : -1];
+	done();
+}
+
+void unfenced_unlock(struct rig *rig)
+{
+	static u32 lock, pending;
+
+	/* Neither of these is a lock that a plain store releases. */
+	__atomic_exchange_n(&pending, 1, __ATOMIC_RELAXED);
+	__atomic_store_n(&pending, 0, __ATOMIC_RELAXED);
+	while (__atomic_exchange_n(&lock, 1, __ATOMIC_ACQUIRE))
+		;
+	rig->result[0] = __atomic_exchange_n(&lock, 0, __ATOMIC_RELEASE);
+
+	while (__atomic_exchange_n(&lock, 1, __ATOMIC_ACQUIRE))
+		;
+	rig->result[0]++;
+	if (FAULTY)
+		*(volatile u32 *)&lock = 0;
+	else
+		__atomic_store_n(&lock, 0, __ATOMIC_RELEASE);
+	done();
+}
+
+static void poll_again(struct rig *rig)
+{
+	if (FAULTY || rig->parameter[0] < 3000)
+		retrigger();
+	finish();
+}
+
+/* These three store once, and go on polling. The twins fence, but only some activations later. */
+void poll_on_record(struct rig *rig)
+{
+	if (rig->parameter[0]++ == 0)
+		post_buffer(rig);
+	if (!FAULTY && rig->parameter[0] == 10)
+		fence("w,w");
+	poll_again(rig);
+}
+
+void poll_on_result(struct rig *rig)
+{
+	if (rig->parameter[0]++ == 0)
+		rig->result[0] = 42;
+	if (!FAULTY && rig->parameter[0] == 10)
+		fence("w,w");
+	poll_again(rig);
+}
+
+void poll_on_dirty_window(struct rig *rig)
+{
+	if (rig->parameter[0]++ == 0)
+		*host(rig) = 42;
+	if (!FAULTY && rig->parameter[0] == 10)
+		fence("o,o");
+	poll_again(rig);
 }
 
 void reuse_send_buffer(struct rig *rig)
