@@ -232,6 +232,44 @@ impl Simulator {
         }
     }
 
+    /// Offers any number of frames to a device, and [settles](Self::settle).
+    ///
+    /// If the wire stalls or a process dies, the remaining frames are not offered.
+    ///
+    /// # Panics
+    /// If there is no such device.
+    pub fn pass(
+        &self,
+        device: usize,
+        frames: impl IntoIterator<Item: AsRef<[u8]>>,
+        mut each: impl FnMut(SentFrame<'_>),
+    ) -> Progress {
+        for frame in frames {
+            while self.offer(device, frame.as_ref(), Duration::ZERO).is_err() {
+                let progress = self.run(QUANTUM);
+                self.collect(&mut each);
+                if matches!(progress, Progress::Stalled | Progress::Died) {
+                    return self.settle(each);
+                }
+            }
+        }
+        self.settle(each)
+    }
+
+    /// [Passes](Self::pass) `frames` to the first device, and returns the frames that came out.
+    ///
+    /// ```no_run
+    /// # fn test(simulator: dpa_sim::Simulator, request: Vec<u8>, reply: Vec<u8>) {
+    /// assert_eq!(simulator.exchange([request]), [reply]);
+    /// assert_eq!(simulator.findings(), []);
+    /// # }
+    /// ```
+    pub fn exchange(&self, frames: impl IntoIterator<Item: AsRef<[u8]>>) -> Vec<Vec<u8>> {
+        let mut sent = Vec::new();
+        self.pass(0, frames, |frame| sent.push(frame.bytes.to_vec()));
+        sent
+    }
+
     /// Says that no frame should be waiting by now, as one may for a queue that is paused on purpose.
     ///
     /// Each receive queue with frames that its thread will not get to becomes a finding. The frames

@@ -3,7 +3,6 @@
 pub mod c_reflector;
 
 use std::path::Path;
-use std::time::Duration;
 
 use dpa_host::{Device, Image, Match, PortConfig, Program, Thread};
 use dpa_sim::{Config, Progress, SentFrame, Simulator};
@@ -41,25 +40,6 @@ pub fn numbered_frame(number: u64, len: usize) -> Vec<u8> {
 /// What a reflector makes of `frame`.
 pub fn reflected(frame: &[u8]) -> Option<Vec<u8>> {
     Some([frame.get(6..12)?, &frame[..6], &frame[12..]].concat())
-}
-
-/// Offers `frames` to a device, and runs until they have been dealt with or never will be.
-pub fn pass(
-    sim: &Simulator,
-    device: usize,
-    frames: impl IntoIterator<Item: AsRef<[u8]>>,
-    mut sent: impl FnMut(SentFrame<'_>),
-) -> Progress {
-    for frame in frames {
-        while sim.offer(device, frame.as_ref(), Duration::ZERO).is_err() {
-            let progress = sim.run(Duration::from_millis(10));
-            sim.collect(&mut sent);
-            if matches!(progress, Progress::Stalled | Progress::Died) {
-                return sim.settle(sent);
-            }
-        }
-    }
-    sim.settle(sent)
 }
 
 /// Fails if the simulator has found anything.
@@ -127,14 +107,14 @@ impl Rig {
         thread
     }
 
-    /// [Passes](pass) `frames` into the first device. It fails on a stall, a crash or a finding.
+    /// [Passes](Simulator::pass) `frames` into the first device. It fails on a stall, a crash or a finding.
     #[track_caller]
     pub fn pass(
         &self,
         frames: impl IntoIterator<Item: AsRef<[u8]>>,
         sent: impl FnMut(SentFrame<'_>),
     ) {
-        let progress = pass(&self.sim, 0, frames, sent);
+        let progress = self.sim.pass(0, frames, sent);
         assert_no_findings(&self.sim);
         self.program.check().unwrap();
         assert_ne!(progress, Progress::Stalled);

@@ -2,7 +2,7 @@
 
 use dpa_host::{MiniFormat, PortConfig};
 use dpa_sim::{Progress, Simulator};
-use dpa_tests::{Rig, assert_no_findings, c_reflector, numbered_frame, pass, seeded};
+use dpa_tests::{Rig, assert_no_findings, c_reflector, numbered_frame, seeded};
 
 #[test]
 #[ignore = "needs clang and lld"]
@@ -20,9 +20,7 @@ fn a_c_reflector_gives_the_same_output() {
             let sim = Simulator::new(seeded(seed)).unwrap();
             let running = c_reflector::start(&sim, &image, compression).unwrap();
             let mut from_c = Vec::new();
-            let progress = pass(&sim, 0, frames(count), |frame| {
-                from_c.push(frame.bytes.to_vec())
-            });
+            let progress = sim.pass(0, frames(count), |frame| from_c.push(frame.bytes.to_vec()));
             assert_no_findings(&sim);
             assert_eq!(progress, Progress::Idle);
             assert!(

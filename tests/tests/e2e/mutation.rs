@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use dpa_host::{Device, HostBuffer, Image, Match, MiniFormat, Program, Route};
 use dpa_sim::Simulator;
-use dpa_tests::{Rig, image, numbered_frame, pass, reflected, ring, seeded};
+use dpa_tests::{Rig, image, numbered_frame, reflected, ring, seeded};
 
 /// A pattern for a site's name, and why the reflector can do without that instruction here.
 const EXCUSES: &[(&str, &str)] = &[
@@ -196,7 +196,7 @@ fn run(sim: &Simulator, image: &Image, variant: u64) -> Result<(), Box<dyn Error
         .collect();
     let mut sent = Vec::new();
     for part in frames.chunks(50) {
-        pass(sim, wire, part, |frame| sent.push(frame.bytes.to_vec()));
+        sim.pass(wire, part, |frame| sent.push(frame.bytes.to_vec()));
         thread.waker().wake()?;
     }
     let counted = thread.frames()?.sent;

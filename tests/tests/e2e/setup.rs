@@ -79,7 +79,7 @@ fn parents_can_be_dropped_before_their_children() {
     drop((device, program));
 
     let mut sent = 0;
-    dpa_tests::pass(&sim, 0, [numbered_frame(0, 64)], |_| sent += 1);
+    sim.pass(0, [numbered_frame(0, 64)], |_| sent += 1);
     assert_eq!(sent, 1);
     drop(thread);
     waker.wake().unwrap();

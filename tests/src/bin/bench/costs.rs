@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use dpa_host::MiniFormat;
 use dpa_sim::{Config, Simulator};
-use dpa_tests::{assert_no_findings, c_reflector, numbered_frame, pass};
+use dpa_tests::{assert_no_findings, c_reflector, numbered_frame};
 
 const FRAMES: usize = 100_000;
 const BURSTS: [usize; 3] = [1, 8, 32];
@@ -104,8 +104,7 @@ fn c_row(cqes: &str, compression: Option<MiniFormat>) -> Result<()> {
         config.burst = burst;
         let sim = Simulator::new(config)?;
         let _running = c_reflector::start(&sim, &image, compression)?;
-        pass(
-            &sim,
+        sim.pass(
             0,
             std::iter::repeat_n(numbered_frame(0, 64), FRAMES),
             |_| (),
