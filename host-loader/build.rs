@@ -1,14 +1,18 @@
 //! Builds the self-test and every example for the DPA, and writes the table through which the
 //! command embeds the examples.
 
+#[path = "src/new/layout.rs"]
+mod layout;
+
 use std::path::PathBuf;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
+use dpa_build::Build;
 
 fn main() -> Result<()> {
-    dpa_build::Build::package("dpa-selftest").run_in_build_script()?;
-    let programs = dpa_build::Build::package("device-examples").run_in_build_script()?;
+    device_crate("dpa-selftest").run_in_build_script()?;
+    let programs = device_crate("device-examples").run_in_build_script()?;
     let row = |program: &dpa_build::Program| {
         format!("({:?}, include_bytes!({:?})),", program.name, program.path)
     };
@@ -19,4 +23,19 @@ fn main() -> Result<()> {
         format!("&[{}]", programs.iter().map(row).collect::<String>()),
     )
     .with_context(|| format!("cannot write {}", table.display()))
+}
+
+/// The device build is a cargo of its own, which is not told of this one's patches.
+fn device_crate(name: &str) -> Build {
+    let unpacked = |name| layout::unpacked(layout::own_root(), name);
+    let Some(dir) = unpacked(name) else {
+        return Build::package(name);
+    };
+    let mut build = Build::at(dir);
+    for name in ["device-rt", "device-rt-macros", "dpa-abi"] {
+        if let Some(dir) = unpacked(name) {
+            build = build.patch(name, dir);
+        }
+    }
+    build
 }

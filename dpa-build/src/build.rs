@@ -20,6 +20,7 @@ pub struct Build {
     programs: Vec<String>,
     features: Vec<String>,
     env: Vec<(OsString, OsString)>,
+    patches: Vec<(String, PathBuf)>,
     out_dir: Option<PathBuf>,
     target_dir: Option<PathBuf>,
     enforce_checks: bool,
@@ -56,6 +57,7 @@ impl Build {
             programs: Vec::new(),
             features: Vec::new(),
             env: Vec::new(),
+            patches: Vec::new(),
             out_dir: None,
             target_dir: None,
             enforce_checks: true,
@@ -79,6 +81,13 @@ impl Build {
     /// Sets an environment variable for the device build, as for `env!`.
     pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         self.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// Takes the registry's crate `name` from `dir`, as `[patch.crates-io]` does. This is for a device
+    /// crate outside the workspace, which the workspace's patches do not reach.
+    pub fn patch(mut self, name: impl Into<String>, dir: impl Into<PathBuf>) -> Self {
+        self.patches.push((name.into(), dir.into()));
         self
     }
 
@@ -146,7 +155,12 @@ impl Build {
     pub fn clippy(&self) -> Result<(), Error> {
         let package = Package::find(&self.locator)?;
         let selections = package.selections(&self.programs)?;
-        let cargo = Cargo::lock(&self.outer_target_dir(&package)?, &package, &to_stderr)?;
+        let cargo = Cargo::lock(
+            &self.outer_target_dir(&package)?,
+            &package,
+            &self.patches,
+            &to_stderr,
+        )?;
         for selection in selections {
             let mut clippy = self.command(&cargo, "clippy", &package);
             tool::output(clippy.args(selection).args(["--", "--deny=warnings"]))?;
@@ -164,7 +178,7 @@ impl Build {
             .clone()
             .unwrap_or_else(|| target_dir.join("dpa"));
         let dpacc = self.dpacc.as_deref().map(dpacc::find).transpose()?;
-        let cargo = Cargo::lock(&target_dir, &package, notify)?;
+        let cargo = Cargo::lock(&target_dir, &package, &self.patches, notify)?;
 
         let mut artifacts = Vec::new();
         for selection in selections {

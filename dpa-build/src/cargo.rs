@@ -51,6 +51,7 @@ pub(crate) struct Cargo {
     pub(crate) dir: PathBuf,
     pub(crate) rust_src: PathBuf,
     support: PathBuf,
+    patches: Vec<String>,
     _lock: File,
 }
 
@@ -58,6 +59,7 @@ impl Cargo {
     pub(crate) fn lock(
         outer_target_dir: &Path,
         package: &Package,
+        patches: &[(String, PathBuf)],
         notify: &dyn Fn(&str),
     ) -> Result<Self, Error> {
         let rust_src = rust_src::locate(notify)?;
@@ -73,6 +75,7 @@ impl Cargo {
             dir,
             rust_src,
             support,
+            patches: patches.iter().map(patch_argument).collect(),
             _lock,
         };
         cargo.evict_namesakes(package)?;
@@ -128,12 +131,19 @@ impl Cargo {
                     .iter()
                     .map(|setting| format!("--config=profile.dpa.{setting}")),
             )
+            .args(&self.patches)
             .arg("--target")
             .arg(self.support.join("riscv-target.json"))
             .arg("--manifest-path")
             .arg(manifest);
         command
     }
+}
+
+fn patch_argument((name, dir): &(String, PathBuf)) -> String {
+    // TOML quotes a string as JSON does.
+    let dir = serde_json::Value::from(dir.to_string_lossy());
+    format!("--config=patch.crates-io.{name}.path={dir}")
 }
 
 /// The target directory that a build script's `OUT_DIR` is in.
