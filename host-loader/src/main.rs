@@ -10,6 +10,7 @@ mod exit;
 mod inspect;
 mod loading;
 mod logs;
+mod new;
 mod profile;
 mod run;
 mod selftest;
@@ -44,6 +45,8 @@ struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Make a project with device, host and shared crates
+    New(new::Args),
     /// Run a program on the simulator or on a card, and report what it did
     Run(Box<run::Args>),
     /// Call one function of a program, and print its result
@@ -64,6 +67,7 @@ enum Command {
 fn main() -> ExitCode {
     terminal::show_logs();
     let outcome = match Cli::parse().command {
+        Command::New(args) => new::run(&args),
         Command::Run(args) => run::run(&args),
         Command::Call(args) => call::run(&args),
         Command::Inspect(args) => inspect::run(&args),

@@ -13,6 +13,7 @@ mod libraries;
 mod logs;
 mod memory;
 mod network;
+mod new;
 mod output;
 mod profile;
 mod run;
