@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::app::{App, AppArg};
-use crate::exit::Status;
+use crate::exit::{self, Status};
 use crate::loading::LoadArgs;
 use crate::logs::LogArgs;
 use crate::terminal;
@@ -64,7 +64,9 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
     let arguments = encode(function, &args.arguments)?;
 
     let (device, simulator) = open(args, &app)?;
-    let (result, error) = match call(args, &device, &app, function, &arguments) {
+    let outcome = call(args, &device, &app, function, &arguments);
+    let causes = outcome.as_ref().err().map(exit::causes).unwrap_or_default();
+    let (result, error) = match outcome {
         Ok(result) => (result, None),
         Err(error) if Status::of(&error) == Status::Fault => (None, Some(format!("{error:#}"))),
         Err(error) => return Err(error),
@@ -85,6 +87,7 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
     let findings = report.findings.iter().flatten().map(Finding::to_string);
     let failures: Vec<String> = findings.chain(report.error).collect();
     failures.iter().for_each(|failure| terminal::error(failure));
+    terminal::help(&exit::remedies(&causes));
     Ok(if failures.is_empty() {
         Status::Fine
     } else {

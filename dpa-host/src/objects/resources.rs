@@ -103,8 +103,8 @@ fn list(
         return Ok(Vec::new());
     }
     match (handle.get(|_| items), usize::try_from(count)) {
-        // SAFETY: the list has that many numbers, and lives as long as the handle.
         (items, Ok(count)) if !items.is_null() => {
+            // SAFETY: the list has that many numbers, and lives as long as the handle.
             Ok(unsafe { std::slice::from_raw_parts(items, count) }.to_vec())
         }
         _ => Err(Error::Flexio {

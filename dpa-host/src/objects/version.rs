@@ -68,8 +68,8 @@ impl Version {
     /// releases add are all left zero.
     pub fn negotiate(api: &'static Api) -> Result<Self> {
         let calls = app_calls(api);
-        // SAFETY: the call takes only a number, and a refusal changes nothing.
         let set = |version: Self| {
+            // SAFETY: the call takes only a number, and a refusal changes nothing.
             unsafe { flexio!(calls, flexio_version_set(version.0)) }.map(|()| version)
         };
         let oldest = Self::OLDEST;

@@ -68,9 +68,28 @@ impl Attempts {
             .finish()
             .context("cannot read back standard error")?;
         Ok(match result {
-            Ok(detail) => Check::new(name, Outcome::Passed, detail),
+            Ok(detail) => success(name, detail, &output),
             Err(error) => failure(name, &error, &output),
         })
+    }
+}
+
+/// A drop cannot return an error, so `dpa-host` only logs an object that would not be destroyed.
+fn success(name: &'static str, detail: String, output: &str) -> Check {
+    let is_refusal =
+        |line: &&str| line.starts_with("warn:") && line.contains(" failed with status ");
+    let refusals: Vec<_> = output
+        .lines()
+        .filter(is_refusal)
+        .take(KEPT_LINES)
+        .map(redact)
+        .collect();
+    if refusals.is_empty() {
+        return Check::new(name, Outcome::Passed, detail);
+    }
+    Check {
+        library_output: refusals,
+        ..Check::new(name, Outcome::Warning, detail + ", but teardown failed")
     }
 }
 

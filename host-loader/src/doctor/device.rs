@@ -28,7 +28,7 @@ pub(super) fn examine(
     checks.push(attempts.run("open", move || opener.open().map(|_| "with DevX".into()))?);
     if checks
         .last()
-        .is_some_and(|open| open.outcome == Outcome::Passed)
+        .is_some_and(|open| matches!(open.outcome, Outcome::Passed | Outcome::Warning))
     {
         let device = target.open()?.device;
         checks.extend([
@@ -37,9 +37,7 @@ pub(super) fn examine(
         ]);
     }
 
-    let stages: [(_, fn(Program) -> Result<String>); 2] =
-        [("process", process), ("thread", thread)];
-    for (name, stage) in stages {
+    for (name, stage) in [("process", process as fn(_) -> _), ("thread", thread)] {
         let (target, config) = (target.clone(), config.clone());
         let load = move |device: &Device| {
             Program::load_with(device, &Image::parse(checks::PROGRAM)?, &config)

@@ -156,9 +156,9 @@ impl Report {
     }
 
     fn has_passed(&self, name: &str) -> bool {
-        self.steps
-            .iter()
-            .any(|step| step.name == name && step.outcome == Outcome::Passed)
+        self.steps.iter().any(|step| {
+            step.name == name && matches!(step.outcome, Outcome::Passed | Outcome::Warning)
+        })
     }
 
     fn title(&self) -> String {
@@ -184,6 +184,7 @@ impl Report {
         };
         let mut text = format!("{} passed", count(with(Outcome::Passed), "step"));
         for (outcome, word) in [
+            (Outcome::Warning, "with a warning"),
             (Outcome::Failed, "failed"),
             (Outcome::Inconclusive, "inconclusive"),
             (Outcome::Skipped, "skipped"),

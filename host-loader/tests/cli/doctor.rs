@@ -26,7 +26,7 @@ fn assert_check(checks: &Value, name: &str, outcome: &str, words: &str) {
 }
 
 /// Two devices behind FlexIO `RELEASE`. The first is an InfiniBand ConnectX-7 whose firmware refuses every image,
-/// and the second does not open.
+/// and the second does not open. Release 25.07 destroys no app.
 const MACHINE: &str = r#"
 #include <errno.h>
 #include <stdint.h>
@@ -39,6 +39,7 @@ int ibv_query_port(void *context, char port, char *out) { out[0] = 4; out[46] = 
 int flexio_hw_model_id_get(void) { return 1; }
 int flexio_version_set(uint64_t version) { return version > RELEASE; }
 int flexio_app_create(uint64_t **attr, void **out) { *out = devices; return -(attr[0][0] > RELEASE); }
+int flexio_app_destroy(void) { return -(RELEASE == 0x19070000); }
 int flexio_process_create(void) {
     fputs("\033[1;31mFailed to create process. Status is 0x3, syndrome 0x775dd0.\033[0m\n", stderr);
     return -1;
@@ -146,6 +147,17 @@ fn an_older_library_is_refused_with_both_versions() {
 }
 
 #[test]
+fn an_object_that_will_not_be_destroyed_is_a_warning() {
+    let report = on_machine(0x1907_0000, "doctor --json").json();
+    assert_check(
+        &report["system"],
+        "flexio",
+        "warning",
+        "flexio_app_destroy failed",
+    );
+}
+
+#[test]
 fn other_commands_give_the_same_remedies() {
     let run =
         |flags| on_machine(0x1901_0000, &format!("run reflector --match all {flags}")).exits(1);
@@ -157,6 +169,9 @@ fn other_commands_give_the_same_remedies() {
         .says("--link dpacc")
         .says("--signature");
     run("--device card_0 --resources machine.c").says("no flexio_resources_create");
+    on_machine(0x1901_0000, "call hello add 1 2 --device card_0")
+        .exits(1)
+        .says("--link dpacc");
     on_machine(0x1901_0000, "selftest --device card_1")
         .exits(1)
         .says("Run as root");

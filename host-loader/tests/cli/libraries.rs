@@ -85,6 +85,14 @@ fn the_reflector_runs_as_on_a_card_until_either_signal() {
 }
 
 #[test]
+fn the_selftest_passes_as_on_a_card() {
+    let dir = with_libraries();
+    let command = dir.command("selftest --device mlx5_0");
+    let outcome = finish(&mut over(&dir, command, "")).ok();
+    outcome.prints("on the card").prints("18 steps passed.\n");
+}
+
+#[test]
 fn a_signal_in_the_midst_of_traffic_tears_down_cleanly() {
     let dir = with_libraries();
     let command = dir.command(&format!(

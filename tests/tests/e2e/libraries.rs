@@ -97,8 +97,8 @@ fn a_signature_and_process_attributes_arrive_untouched() {
         // SAFETY: the struct is padded, and each of these is a pointer and a size.
         let blob = |offset| match unsafe { attr.byte_add(offset).cast::<[usize; 2]>().read() } {
             [_, 0] => Vec::new(),
-            // SAFETY: the caller keeps the bytes during the call.
             [address, len] => {
+                // SAFETY: the caller keeps the bytes during the call.
                 unsafe { std::slice::from_raw_parts(address as *const u8, len) }.to_vec()
             }
         };
