@@ -1,6 +1,7 @@
 //! The harness of the end-to-end tests.
 
 pub mod c_reflector;
+pub mod costs;
 
 use std::path::Path;
 

@@ -326,6 +326,20 @@ fn an_endless_loop_meets_the_watchdog() {
         .says("[watchdog]");
 }
 
+/// The examples with a host half do the same in `host-examples`.
+#[test]
+fn the_examples_pass_200_seeds_without_a_finding() {
+    for arguments in [
+        "reflector --generate 200 --ring 16",
+        "responder --generate 200 --ring 64 --cqe-compression l3l4",
+        "vxlan --generate 200 --ring 16 --flows 9 --threads 3",
+        "generator --set count=200 --ring 16",
+    ] {
+        let last = report(&format!("{arguments} --seed 1 --seeds 200"));
+        assert_includes(&last, &json!({"seeds_tried": 200, "findings": [], "packets_out": 200}));
+    }
+}
+
 #[test]
 fn seeds_differ_and_each_repeats_itself() {
     let seeded = |seed| report(&format!("reflector --generate 300 --seed {seed}"));

@@ -6,7 +6,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use dpa_host::MiniFormat;
 use dpa_sim::{Config, Simulator};
-use dpa_tests::{assert_no_findings, c_reflector, numbered_frame};
+use dpa_tests::{Rig, assert_no_findings, c_reflector, costs, numbered_frame};
+use log::LevelFilter;
 
 const FRAMES: usize = 100_000;
 const BURSTS: [usize; 3] = [1, 8, 32];
@@ -46,10 +47,15 @@ pub(crate) fn print(loader: &Path) -> Result<()> {
         }
     }
     let sent = run(loader, &format!("generator --set count={FRAMES}"))?;
-    println!(
-        "\n`generator` sends without bursts: {} a frame of 64 bytes.",
-        each(sent)
-    );
+    println!("\n| Operation | Instructions |\n|---|---|");
+    println!("| `generator` builds and sends a frame of 64 bytes | {} |", each(sent));
+    println!("| An RDMA write, posted in a batch | **{:.1}** |", costs::rdma_write()?);
+    for (level, name) in [(LevelFilter::Info, "A log call with two integers"), (LevelFilter::Off, "The same, with its level off")] {
+        let rig = Rig::new("logging");
+        rig.program.logs().set_level(level)?;
+        let cost = rig.program.function::<(u64, u32), u64>("cost")?.call((40, 2))?;
+        println!("| {name} | **{cost}** |");
+    }
     Ok(())
 }
 

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use dpa_host::rdma::{Access, QueuePair, Region, Reliable};
-use dpa_sim::Config;
 use dpa_tests::seeded;
 use test_programs::rdma::Shape;
 
@@ -68,46 +67,9 @@ fn harsh_hardware_changes_nothing() {
     (1..=12).for_each(|seed| stress(seed, 2000).unwrap());
 }
 
-/// All that the thread retires to post `count` writes behind one doorbell, and to see them complete.
-fn instructions_for(count: u64) -> dpa_host::Result<u64> {
-    let cards = Cards::with("rdma-stress", Config::default());
-    let program = &cards.programs[0];
-    let [lines, target] = [Access::NONE, Access::WRITE]
-        .map(|access| Region::<[u8; 64]>::zeroed(program, 128, access).unwrap());
-    lines.write(0, &[[7; 64]; 128])?;
-    let thread = program
-        .thread("write_batch")?
-        .bind("lines", &lines)?
-        .bind("peer", &target.remote())?
-        .bind("count", &count)?;
-    let link = QueuePair::<Reliable, _>::new(
-        &thread,
-        &config(|config| (config.loopback, config.send_depth) = (true, 128)),
-    )?;
-    let itself = link.endpoint();
-    let _thread = thread
-        .bind(
-            "link",
-            &link.init()?.ready_to_receive(&itself)?.ready_to_send()?,
-        )?
-        .start()?;
-    program.wait(Duration::from_secs(1))?;
-
-    assert_eq!(
-        target
-            .to_vec()?
-            .iter()
-            .filter(|&&line| line == [7; 64])
-            .count() as u64,
-        count
-    );
-    dpa_tests::assert_no_findings(&cards.sim);
-    Ok(cards.sim.stats().threads[0].work.instructions)
-}
-
 #[test]
 fn a_write_in_a_batch_takes_at_most_35_instructions() {
-    let each = (instructions_for(96).unwrap() - instructions_for(32).unwrap()) as f64 / 64.0;
+    let each = dpa_tests::costs::rdma_write().unwrap();
     println!("{each} instructions a write");
     assert!(each <= 35.0, "{each}");
 }

@@ -1,4 +1,4 @@
-//! The RDMA examples, each as one command on two simulated cards.
+//! The examples as commands, on the simulator. Each fails if the simulator has a finding.
 
 use std::process::Command;
 
@@ -7,7 +7,7 @@ const ALLREDUCE: &str = env!("CARGO_BIN_EXE_rdma-allreduce");
 
 fn run(program: &str, arguments: &str) -> String {
     let output = Command::new(program)
-        .args(arguments.split(' '))
+        .args(arguments.split_whitespace())
         .output()
         .unwrap();
     assert!(
@@ -45,5 +45,24 @@ fn allreduce_gives_both_hosts_every_sum() {
             said,
             format!("client: all {len} sums are right\nserver: all {len} sums are right\n")
         );
+    }
+}
+
+#[test]
+fn each_passes_200_seeds_and_says_the_same() {
+    for (program, arguments) in [
+        (env!("CARGO_BIN_EXE_hello"), ""),
+        (env!("CARGO_BIN_EXE_kv-cache"), ""),
+        (env!("CARGO_BIN_EXE_firewall"), "--threads 2"),
+        (env!("CARGO_BIN_EXE_flow-counter"), "--threads 2 --entries 512"),
+        (PINGPONG, "--rounds 20"),
+        (ALLREDUCE, "--elements 2000"),
+    ] {
+        let gentle = run(program, arguments);
+        assert!(!gentle.is_empty(), "{program}");
+        for seed in 1..=200 {
+            let harsh = run(program, &format!("{arguments} --seed {seed}"));
+            assert_eq!(harsh, gentle, "{program}, seed {seed}");
+        }
     }
 }
