@@ -63,9 +63,11 @@ fn another_sdk_can_be_named() {
 
     let root = "it's \"unpacked\"";
     let package = |name| format!("{root}/{name}-{}", env!("CARGO_PKG_VERSION"));
-    for package in CRATES.map(package) {
+    for name in CRATES {
+        let package = package(name);
+        let manifest = format!("package.name = '{name}'\nlib.path = 'lib.rs'");
         fs::create_dir_all(dir.path(&package)).unwrap();
-        dir.write(&format!("{package}/Cargo.toml"), "");
+        dir.write(&format!("{package}/Cargo.toml"), manifest);
         dir.write(&format!("{package}/Cargo.toml.orig"), "");
     }
     finish(dir.command("new p --sdk").arg(root)).ok();
