@@ -21,7 +21,8 @@ const STALE_LOADS: u32 = 1000;
 /// One of a thread's two window slots.
 #[derive(Clone, Copy, Debug, Default)]
 struct Entity {
-    pd: Option<Pd>,
+    /// The window's id and protection domain, until the host destroys it.
+    window: Option<(u16, Pd)>,
     key: Option<KeyNumber>,
     /// Whether `fence o,o` has followed the store of the key.
     is_fenced: bool,
@@ -61,17 +62,23 @@ pub(crate) struct Windows {
 
 impl Windows {
     /// Starts an activation, with the default windows and no keys.
-    pub(crate) fn reset(&mut self, pd: Pd) {
-        self.choose(0, pd);
-        self.choose(1, pd);
+    pub(crate) fn reset(&mut self, default: (u16, Pd)) {
+        self.choose(0, default);
+        self.choose(1, default);
         self.now.activations += 1;
     }
 
-    pub(crate) fn choose(&mut self, entity: usize, pd: Pd) {
+    pub(crate) fn choose(&mut self, entity: usize, window: (u16, Pd)) {
         self.entities[entity] = Entity {
-            pd: Some(pd),
+            window: Some(window),
             ..Entity::default()
         };
+    }
+
+    pub(crate) fn note_destroyed(&mut self, id: u16) {
+        for entity in &mut self.entities {
+            entity.window.take_if(|window| window.0 == id);
+        }
     }
 
     pub(super) fn note_completion(&mut self) {
@@ -168,14 +175,14 @@ impl Windows {
 
     /// The line that a load through an entity would read, with no effect on the cache.
     pub(crate) fn peek(&self, keys: &mut Keys, (entity, address): (usize, u64)) -> Option<Bytes> {
-        let Entity { pd, key, .. } = self.entities[entity];
+        let Entity { window, key, .. } = self.entities[entity];
         let address = address & !(LINE - 1);
         let line = Buffer {
             key: key?,
             address,
             len: LINE,
         };
-        let key = keys.check(line, pd?, Access::Read).ok()?;
+        let key = keys.check(line, window?.1, Access::Read).ok()?;
         let cached = self.lines.get(&address).map(|line| line.data);
         cached.or_else(|| fetch(key, address))
     }
@@ -261,7 +268,7 @@ impl ThreadBus<'_> {
         access: Access,
     ) -> Result<(KeyNumber, Bytes), Stop> {
         let Entity {
-            pd: Some(pd),
+            window,
             key: Some(number),
             is_fenced,
         } = self.view.windows.entities[entity]
@@ -270,6 +277,10 @@ impl ThreadBus<'_> {
                 "host address {address:#x} is accessed through entity {entity}, which has no key in this activation"
             );
             return Err(self.fault(Code::WindowUnbound, pc, message));
+        };
+        let Some((_, pd)) = window else {
+            let message = format!("the window of entity {entity} is used after it was destroyed");
+            return Err(self.fault(Code::BadWindowAccess, pc, message));
         };
         if !is_fenced {
             self.complain(Code::WindowUnfenced, pc, || {

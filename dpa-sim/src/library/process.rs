@@ -310,9 +310,7 @@ impl Library {
             return Ok(());
         };
         let (process, id) = self.destroy_leaf(window)?;
-        self.machine.processes[process]
-            .windows
-            .retain(|window| window.0 != id);
+        self.machine.destroy_window(process, id);
         Ok(())
     }
 

@@ -39,7 +39,7 @@ impl Machine {
         view.stack_reached = view.stack.end;
         view.lock = 0;
         view.outbox = Outbox::new(process.device);
-        view.windows.reset(process.pd);
+        view.windows.reset(process.windows[0]);
         view.flaws = self.config.flaws(unit);
 
         let mut regs = [garbage; 32];

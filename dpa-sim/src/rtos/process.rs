@@ -32,7 +32,6 @@ slotmap::new_key_type! {
 pub(crate) struct Process {
     pub(crate) app: Arc<App>,
     pub(crate) device: usize,
-    pub(crate) pd: Pd,
     pub(crate) memory: Memory,
     pub(crate) code: Code,
     pub(crate) text: Text,
@@ -95,7 +94,6 @@ impl Machine {
         let process = self.processes.insert(Process {
             app,
             device: pd.device,
-            pd,
             memory,
             code: Code::new(text.base, &text.bytes),
             text,
@@ -162,6 +160,15 @@ impl Machine {
             .take(|id| windows.iter().any(|window| window.0 == id as u16)) as u16;
         windows.push((id, pd));
         Ok(id)
+    }
+
+    pub(crate) fn destroy_window(&mut self, process: ProcessId, id: u16) {
+        self.processes[process]
+            .windows
+            .retain(|window| window.0 != id);
+        for thread in self.threads_of(process) {
+            self.threads[thread].view.windows.note_destroyed(id);
+        }
     }
 
     pub(crate) fn create_uar(&mut self, process: ProcessId, device: usize) -> u32 {

@@ -101,9 +101,9 @@ impl Machine {
             .windows
             .iter()
             .find(|window| window.0 == id);
-        let &(_, pd) = window
+        let &window = window
             .ok_or_else(|| format!("names window {id:#x}, which the process does not have"))?;
-        thread.view.windows.choose(entity, pd);
+        thread.view.windows.choose(entity, window);
         if let Some(store) = thread.view.windows.dirty_through(entity) {
             let message = format!(
                 "entity {entity} gets a new window while its store to {:#x} is not written back",

@@ -195,6 +195,15 @@ twins! {
     forget_posting: ReceiveStall, by MANY_FRAMES;
     keep_window: WindowUnbound;
     past_region: BadWindowAccess;
+    use_window_later: BadWindowAccess, by |host, rig, faulty| {
+        let (mut window, pd) = (std::ptr::null_mut(), c!(host, flexio_process_get_pd(host.process)));
+        assert_eq!(c!(host, flexio_window_create(host.process, pd, &mut window)), 0);
+        host.write(rig.results - 16, &c!(host, flexio_window_get_id(window)).to_le_bytes());
+        begin(host);
+        host.write(rig.results, &[1]);
+        host.wait(if faulty { 0 } else { 1000 });
+        assert_eq!(c!(host, flexio_window_destroy(window)), 0);
+    };
     atomic_on_host: BadWindowAccess;
     unfenced_key: WindowUnfenced;
     poll_cache: WindowStale, by |host, rig, _| {

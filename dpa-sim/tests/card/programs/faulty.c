@@ -507,6 +507,18 @@ void past_region(struct rig *rig)
 	done();
 }
 
+/* Chooses the window whose id is the first parameter, and uses it when the host says so. */
+void use_window_later(struct rig *rig)
+{
+	system_call(3, rig->parameter[0], 0);
+	volatile u64 *word = host(rig);
+
+	while (!rig->result[0])
+		;
+	rig->result[1] = *word;
+	done();
+}
+
 void atomic_on_host(struct rig *rig)
 {
 	rig->scratch[0] = 0;
