@@ -118,7 +118,7 @@ pub use device_rt_macros::rpc;
 
 /// Has the RTOS run a function once if the process dies of a fault or a panic.
 ///
-/// It takes nothing and cannot log, since the RTOS passes it nothing that is documented. It can
+/// It takes nothing, and what it logs is lost, since the RTOS passes it nothing that is documented. It can
 /// gather what matters into a static, which the core dump then holds. An image has at most one.
 ///
 /// ```

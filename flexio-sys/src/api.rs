@@ -69,7 +69,8 @@ macro_rules! declare_table {
         /// An entry is an `Option` where some supported release lacks it. libflexio's getters give
         /// `u32::MAX` or null on error. rdma-core's creators give null and set `errno`, and its
         /// destroyers return an errno. Calls on one process must not run at the same time.
-        #[derive(Clone, Copy, Debug)]
+        // Not `Clone`: with a table of its own, safe code could put any function into it.
+        #[derive(Debug)]
         #[non_exhaustive]
         pub struct Api {
             $($(#[$doc])* pub $name: $ty,)*
@@ -82,7 +83,10 @@ macro_rules! declare_table {
         }
 
         impl Table {
-            pub const fn into_api(self) -> Api {
+            /// # Safety
+            ///
+            /// Each function does what the C function of its name does.
+            pub const unsafe fn into_api(self) -> Api {
                 Api { $($name: self.$name,)* }
             }
         }
@@ -92,7 +96,8 @@ macro_rules! declare_table {
 crate::with_functions!(declare_api);
 
 /// Builds an [`Api`], in a constant if need be, from a module that has every function by its C
-/// name, and `wait`. The compiler checks each signature. Not a stable interface.
+/// name, and `wait`. The compiler checks each signature; the caller vouches, in `unsafe`, for
+/// what the functions do. Not a stable interface.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! api_from {

@@ -54,7 +54,10 @@ fn each_passes_200_seeds_and_says_the_same() {
         (env!("CARGO_BIN_EXE_hello"), ""),
         (env!("CARGO_BIN_EXE_kv-cache"), ""),
         (env!("CARGO_BIN_EXE_firewall"), "--threads 2"),
-        (env!("CARGO_BIN_EXE_flow-counter"), "--threads 2 --entries 512"),
+        (
+            env!("CARGO_BIN_EXE_flow-counter"),
+            "--threads 2 --entries 512",
+        ),
         (PINGPONG, "--rounds 20"),
         (ALLREDUCE, "--elements 2000"),
     ] {

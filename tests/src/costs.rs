@@ -19,7 +19,9 @@ fn write_batch(count: usize) -> Result<u64> {
     let (lines, target) = (region(Access::NONE)?, region(Access::WRITE)?);
     lines.write(0, &[[7; 64]; 128])?;
     let thread = rig.program.thread("write_batch")?.bind("lines", &lines)?;
-    let thread = thread.bind("peer", &target.remote())?.bind("count", &(count as u64))?;
+    let thread = thread
+        .bind("peer", &target.remote())?
+        .bind("count", &(count as u64))?;
 
     let mut config = QueuePairConfig::default();
     (config.loopback, config.send_depth) = (true, 128);
@@ -29,7 +31,14 @@ fn write_batch(count: usize) -> Result<u64> {
     let _thread = thread.bind("link", &link)?.start()?;
     rig.program.wait(Duration::from_secs(1))?;
 
-    assert_eq!(target.to_vec()?.iter().filter(|&&line| line == [7; 64]).count(), count);
+    assert_eq!(
+        target
+            .to_vec()?
+            .iter()
+            .filter(|&&line| line == [7; 64])
+            .count(),
+        count
+    );
     assert_no_findings(&rig.sim);
     Ok(rig.sim.stats().threads[0].work.instructions)
 }

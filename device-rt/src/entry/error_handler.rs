@@ -1,6 +1,8 @@
 //! The thread that the RTOS starts when the process dies.
 
-use core::mem::MaybeUninit;
+use dpa_abi::DeviceAddress;
+use dpa_abi::log::Record;
+use zerocopy::FromZeros;
 
 use crate::raw::{self, Ending, fence};
 use crate::thread::Thread;
@@ -12,10 +14,14 @@ use crate::thread::Thread;
 /// The RTOS has just started this thread, as the process's error handler.
 #[inline(always)]
 pub unsafe fn after_error(handler: fn()) -> ! {
-    // The host gives this thread no block. One of zeros has logging off and no mailbox.
-    let thread = MaybeUninit::<Thread>::zeroed();
-    // SAFETY: every block starts as zeros, and this one lasts until the thread ends.
-    unsafe { thread.assume_init_ref() }.enter();
+    // The host gives this thread no block. This one has no mailbox, and rings that go nowhere.
+    // SAFETY: every block starts as zeros.
+    let mut thread: Thread = unsafe { core::mem::zeroed() };
+    let mut sink = Record::new_zeroed();
+    for rings in &mut thread.bell.descriptor.rings {
+        rings.heap = DeviceAddress((&raw mut sink) as u64);
+    }
+    thread.enter();
     handler();
     fence::publish();
     raw::end_activation(Ending::Finish)

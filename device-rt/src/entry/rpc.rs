@@ -1,5 +1,7 @@
 //! The device's half of `flexio_process_call`.
 
+use core::mem::ManuallyDrop;
+
 use dpa_abi::rtos::RpcRequest;
 use dpa_abi::{Plain, descriptor};
 
@@ -7,6 +9,8 @@ use super::slot::Slot;
 use crate::raw::{self, Ending, Entity, fence};
 use crate::thread::Thread;
 use crate::{HostSlice, Window};
+
+const LARGEST_COPY: usize = 512;
 
 /// An RPC's arguments, as the host packed them.
 #[repr(C)]
@@ -26,9 +30,20 @@ pub unsafe fn serve<S: Slot, R: Plain>(
     block: *mut RpcBlock<S>,
     function: impl FnOnce(&mut S) -> R,
 ) -> u64 {
+    // If the call times out, libflexio may give its memory to the next. So it is copied, unless it
+    // is large: then most of it is values, which are copied as they are passed.
+    let mut copy;
+    // SAFETY: the block is whole, and its slots have no destructors.
+    let RpcBlock { call, slots } = unsafe {
+        if size_of::<RpcBlock<S>>() <= LARGEST_COPY {
+            copy = ManuallyDrop::new(block.read());
+            &mut *copy
+        } else {
+            &mut *block
+        }
+    };
     // SAFETY: the host lends a thread block to one call at a time.
-    let (RpcBlock { call, slots }, thread) =
-        unsafe { (&mut *block, &*((*block).call.thread.0 as *const Thread)) };
+    let thread = unsafe { &*(call.thread.0 as *const Thread) };
     let replaced = thread.enter();
     let result = function(slots);
 
@@ -59,12 +74,20 @@ unsafe extern "C" fn flexio_hw_rpc(request: *mut RpcRequest) -> ! {
     // SAFETY: libflexio wrote the request, with the address of a function that the host registered
     // and a reply area of two words that it only reads.
     unsafe {
-        let unpack = core::mem::transmute::<usize, Unpack>((*request).unpack as usize);
-        let result = unpack(request.add(1), (*request).function);
+        let RpcRequest {
+            reply_key,
+            window,
+            reply_address,
+            unpack,
+            function,
+            ..
+        } = request.read();
+        let unpack = core::mem::transmute::<usize, Unpack>(unpack as usize);
+        let result = unpack(request.add(1), function);
 
-        raw::choose_window(Entity::First, (*request).window as u16);
-        raw::bind_window(Entity::First, (*request).reply_key);
-        let done = raw::window_pointer(Entity::First, (*request).reply_address).cast::<u64>();
+        raw::choose_window(Entity::First, window as u16);
+        raw::bind_window(Entity::First, reply_key);
+        let done = raw::window_pointer(Entity::First, reply_address).cast::<u64>();
         done.add(1).write_volatile(result);
         fence::window_write_back();
         done.write_volatile(1);

@@ -109,7 +109,7 @@ impl Slot for () {
 }
 
 impl<A: Slot, B: Slot> Slot for Pair<A, B> {
-    const NEED: Need = A::NEED;
+    const NEED: Need = panic!("a list of slots is not a parameter");
     const IN_RPC: bool = A::IN_RPC && B::IN_RPC;
     const WINDOWS: usize = A::WINDOWS + B::WINDOWS;
 

@@ -103,7 +103,8 @@ impl Thread {
                 held |= counts.has_backlog() && lossless;
             }
         }
-        self.recorder.pending.set(pending);
+        // A task flushes in the middle of an activation, whose end must still notice a stop.
+        self.recorder.pending.set(pending || self.stopping.get());
         if held {
             self.bell.attention.fetch_or(HELD, Ordering::Relaxed);
         }

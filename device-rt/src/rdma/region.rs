@@ -237,9 +237,10 @@ impl<T: Plain> HostRegion<T> {
     #[track_caller]
     pub fn write(&self, window: &mut Window, start: usize, values: &[T]) -> Result<(), InFlight> {
         self.usage.may_write()?;
-        window
-            .bind(&HostSlice::new(self.slice))
-            .write(start, values);
+        let mut region = window.bind(&HostSlice::new(self.slice));
+        // A line that is cached from before a read completed would be written back over its data.
+        fence::window_invalidate();
+        region.write(start, values);
         Ok(())
     }
 }

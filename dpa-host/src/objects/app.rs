@@ -238,6 +238,10 @@ impl App {
         self.0.handle.as_ptr()
     }
 
+    pub(super) fn api(&self) -> &'static Api {
+        self.0.handle.calls.api
+    }
+
     /// The key of a function, which is registered on first use.
     pub(super) fn key(&self, symbol: &str, argument_bytes: usize) -> Result<*mut flexio_func_t> {
         let address = |key: &u8| std::ptr::from_ref(key).cast_mut().cast();

@@ -81,6 +81,8 @@ struct Inner {
     record: HeapBuffer<u64>,
     /// A slot of some thread reads it.
     claimed: AtomicBool,
+    /// That reader takes every entry to be from one queue.
+    closed: AtomicBool,
 }
 
 impl CompletionQueue {
@@ -129,6 +131,7 @@ impl CompletionQueue {
             ring,
             record,
             claimed: false.into(),
+            closed: false.into(),
         }));
         queue.keep_for_thread([queue.0.ring.keep(), queue.0.record.keep()]);
         Ok(queue)
@@ -211,6 +214,20 @@ impl CompletionQueue {
         if let Some(handler) = &self.0.config.wakes {
             handler.keep(memory);
         }
+    }
+
+    /// Refuses any further queue.
+    pub(crate) fn close(&self) {
+        self.0.closed.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn require_open(&self) -> Result<()> {
+        require!(
+            !self.0.closed.load(Ordering::Relaxed),
+            "CQ {} belongs to a port, and can serve no other queue",
+            self.number()
+        );
+        Ok(())
     }
 
     /// Describes the queue to its one reader, a slot of the thread that it wakes.

@@ -143,6 +143,7 @@ pub(crate) struct Handle<T> {
     object: NonNull<T>,
     destroy: unsafe extern "C" fn(*mut T) -> c_int,
     destroy_name: &'static str,
+    is_closed: bool,
     pub(crate) calls: Calls,
 }
 
@@ -165,6 +166,7 @@ impl<T> Handle<T> {
             object,
             destroy,
             destroy_name,
+            is_closed: false,
             calls: calls.clone(),
         }
     }
@@ -183,13 +185,29 @@ impl<T> Handle<T> {
     }
 }
 
-impl<T> Drop for Handle<T> {
-    fn drop(&mut self) {
+impl<T> Handle<T> {
+    /// Destroys the object, and says whether that worked.
+    ///
+    /// # Safety
+    ///
+    /// Only dropping the handle follows.
+    pub(crate) unsafe fn close(&mut self) -> bool {
+        self.is_closed = true;
         let _turn = self.calls.turn();
         // SAFETY: this is the only owner, and its children have kept it alive until they were gone.
         let status = unsafe { (self.destroy)(self.as_ptr()) };
         if status != 0 {
             log::warn!("{} failed with status {status}", self.destroy_name);
+        }
+        status == 0
+    }
+}
+
+impl<T> Drop for Handle<T> {
+    fn drop(&mut self) {
+        if !self.is_closed {
+            // SAFETY: this is the drop.
+            unsafe { self.close() };
         }
     }
 }

@@ -36,6 +36,16 @@ struct Inner {
     process: Process,
 }
 
+impl Drop for Inner {
+    fn drop(&mut self) {
+        // SAFETY: the handle is dropped next.
+        if !unsafe { self.region.close() } {
+            // The device may still write here, so the memory must never be used again.
+            std::mem::forget(self.memory.free.take());
+        }
+    }
+}
+
 /// Whole lines that nothing else in this program reaches.
 struct Memory {
     words: NonNull<[AtomicU64]>,

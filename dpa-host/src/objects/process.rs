@@ -12,6 +12,7 @@ use flexio_sys::{FLEXIO_STATUS_TIMEOUT, flexio_process, ibv_pd};
 use super::app::with_arguments;
 use super::route::Uar;
 use super::{Calls, Handle, Part, ask, flexio, owned};
+use crate::error::require;
 use crate::{App, Crash, Device, Error, Result, Status};
 
 /// An image loaded on a device, with its heap. Its threads are [`EventHandler`](crate::EventHandler)s.
@@ -29,6 +30,10 @@ struct Inner {
 impl Process {
     /// Has the firmware load `app`.
     pub fn new(device: &Device, app: &App) -> Result<Self> {
+        require!(
+            std::ptr::eq(app.api(), device.api()),
+            "the app and the device come from different libraries"
+        );
         let calls = Calls::new(device.api());
         let _turn = device.calls().turn();
         // SAFETY: both parents are live and are kept; the attributes may be null.

@@ -49,7 +49,9 @@ impl Qp {
             owned!(process.calls(), flexio_qp_create(process.as_ptr(), route.context(), attr.as_mut_ptr(); out), flexio_qp_destroy)
         }?;
         Ok(Self {
-            number: QueueNumber(ask!(handle, flexio_qp_get_qp_num)?), handle, _parents: parents,
+            number: QueueNumber(ask!(handle, flexio_qp_get_qp_num)?),
+            handle,
+            _parents: parents,
             _cq: cq.clone(),
         })
     }
@@ -116,7 +118,9 @@ impl Rmp {
             owned!(process.calls(), flexio_rmp_create(process.as_ptr(), route.context(), attr.as_ptr(); out), flexio_rmp_destroy)
         }?;
         Ok(Self {
-            number: QueueNumber(ask!(handle, flexio_rmp_get_wq_num)?), _handle: handle, _memory: keep,
+            number: QueueNumber(ask!(handle, flexio_rmp_get_wq_num)?),
+            _handle: handle,
+            _memory: keep,
         })
     }
 }

@@ -107,6 +107,10 @@ impl Route {
     /// between routes with different devices is copied, since a key serves one device.
     pub fn other_device(process: &Process, device: &Device) -> Result<Self> {
         static NEXT_DOMAIN: AtomicU32 = AtomicU32::new(1);
+        require!(
+            std::ptr::eq(device.api(), process.device().api()),
+            "the device and the process come from different libraries"
+        );
         // The header promises that libflexio refuses this, but it does not.
         require!(
             device.name() != process.device().name(),

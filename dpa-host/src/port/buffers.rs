@@ -35,6 +35,7 @@ impl PacketBuffers {
         placement: &mut Placement,
     ) -> Result<Self> {
         config.validate()?;
+        cq.require_open()?;
         let (route, size) = (cq.route(), config.buffer_bytes());
         let (start, key, memory): (u64, MemoryKey, Keep) = if config.in_host_memory {
             require!(

@@ -130,6 +130,7 @@ impl ReceiveQueue {
             self.depth(),
         )?;
         driver.keep([scratch.keep()]);
+        self.completion_queue().close();
         Ok(descriptor::ReceiveQueue {
             cq: self.completion_queue().claim(driver)?,
             buffers: self.buffers().descriptor,

@@ -79,6 +79,7 @@ impl SendQueue {
         let scratch =
             HeapBuffer::<[u8; descriptor::SEND_SCRATCH]>::zeroed(driver.process(), self.depth())?;
         driver.keep([scratch.keep()]);
+        self.completion_queue().close();
         Ok(descriptor::SendQueue {
             cq: self.completion_queue().claim(driver)?,
             buffers: self.buffers().descriptor,

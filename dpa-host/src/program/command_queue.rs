@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use dpa_abi::command::{Batch, DISPATCHER, Task, WORKER};
@@ -83,6 +84,16 @@ pub struct CommandQueue {
     finished: HostBuffer<u64>,
     is_running: bool,
     program: Program,
+}
+
+impl Drop for CommandQueue {
+    fn drop(&mut self) {
+        // A worker that does not stop in time goes on with its task until it is destroyed.
+        let in_use: Keep = Arc::new(std::mem::take(&mut self.in_use));
+        for thread in &self.threads {
+            thread.event_handler().keep([in_use.clone()]);
+        }
+    }
 }
 
 impl CommandQueue {

@@ -95,7 +95,8 @@ impl Thread {
     }
 
     /// Removes the thread's rules, runs its handler one last time, waits for its sends and frees
-    /// it. It is freed even if that fails, and the wait is bounded.
+    /// it. The wait is bounded. If it fails, the thread is destroyed where it stands, once no waker,
+    /// ring or queue of its own is left.
     pub fn stop(mut self) -> Result<()> {
         self.halt()
     }

@@ -12,7 +12,8 @@ use crate::library::{Instance, Library};
 use crate::refusal::{Refusal, Result};
 
 pub(crate) fn api() -> Api {
-    let mut api = flexio_sys::api_from!(exports);
+    // SAFETY: the exports are this crate's implementation of those C functions.
+    let mut api = unsafe { flexio_sys::api_from!(exports) };
     // What FlexIO 25.01 and older releases of rdma-core lack, and the simulator too.
     api.flexio_resources_create = None;
     api.flexio_resources_destroy = None;

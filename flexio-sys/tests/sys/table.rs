@@ -44,7 +44,8 @@ mod stand_in {
     }
 }
 
-static API: Api = flexio_sys::api_from!(stand_in);
+// SAFETY: the table goes to no library; the test makes each call itself.
+static API: Api = unsafe { flexio_sys::api_from!(stand_in) };
 
 #[test]
 fn entries_reach_the_functions_of_their_names() {

@@ -336,7 +336,10 @@ fn the_examples_pass_200_seeds_without_a_finding() {
         "generator --set count=200 --ring 16",
     ] {
         let last = report(&format!("{arguments} --seed 1 --seeds 200"));
-        assert_includes(&last, &json!({"seeds_tried": 200, "findings": [], "packets_out": 200}));
+        assert_includes(
+            &last,
+            &json!({"seeds_tried": 200, "findings": [], "packets_out": 200}),
+        );
     }
 }
 

@@ -39,6 +39,10 @@ fn died_of<T>(rig: &Rig, result: Result<T, Error>, code: Code, text: &str) -> Fi
 #[test]
 fn a_wild_store_names_its_allocation_and_runs_the_error_handler() {
     let rig = Rig::new("faults");
+    rig.program
+        .logs()
+        .set_level(log::LevelFilter::Error)
+        .unwrap();
     let words = SharedSlice::<AtomicU64>::zeroed(&rig.program, 8).unwrap();
     let poke = rig
         .program

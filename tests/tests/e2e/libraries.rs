@@ -21,7 +21,8 @@ fn release(version: u64) -> Simulator {
 }
 
 fn changed(sim: &Simulator, change: impl FnOnce(&mut Api)) -> &'static Api {
-    let mut api = *sim.api();
+    // SAFETY: the table is plain pointers, and each caller puts in functions that behave as C's do.
+    let mut api = unsafe { std::ptr::read(sim.api()) };
     change(&mut api);
     Box::leak(Box::new(api))
 }

@@ -91,6 +91,15 @@ fn parents_can_be_dropped_before_their_children() {
 }
 
 #[test]
+fn a_ports_completion_queue_serves_no_other_queue() {
+    let rig = Rig::new("reflector");
+    let thread = rig.serve("reflector", &ring(4));
+    let cq = thread.receive_queue("port").unwrap().completion_queue();
+    let error = dpa_host::ReceiveQueue::new(cq, &ring(4)).unwrap_err();
+    assert!(error.to_string().contains("belongs to a port"), "{error}");
+}
+
+#[test]
 fn mistakes_are_refused_by_name() {
     let rig = Rig::new("calls");
     let other = Rig::new("calls");

@@ -48,12 +48,24 @@ pub(crate) fn print(loader: &Path) -> Result<()> {
     }
     let sent = run(loader, &format!("generator --set count={FRAMES}"))?;
     println!("\n| Operation | Instructions |\n|---|---|");
-    println!("| `generator` builds and sends a frame of 64 bytes | {} |", each(sent));
-    println!("| An RDMA write, posted in a batch | **{:.1}** |", costs::rdma_write()?);
-    for (level, name) in [(LevelFilter::Info, "A log call with two integers"), (LevelFilter::Off, "The same, with its level off")] {
+    println!(
+        "| `generator` builds and sends a frame of 64 bytes | {} |",
+        each(sent)
+    );
+    println!(
+        "| An RDMA write, posted in a batch | **{:.1}** |",
+        costs::rdma_write()?
+    );
+    for (level, name) in [
+        (LevelFilter::Info, "A log call with two integers"),
+        (LevelFilter::Off, "The same, with its level off"),
+    ] {
         let rig = Rig::new("logging");
         rig.program.logs().set_level(level)?;
-        let cost = rig.program.function::<(u64, u32), u64>("cost")?.call((40, 2))?;
+        let cost = rig
+            .program
+            .function::<(u64, u32), u64>("cost")?
+            .call((40, 2))?;
         println!("| {name} | **{cost}** |");
     }
     Ok(())
