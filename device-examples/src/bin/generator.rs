@@ -27,7 +27,6 @@ const ECHO_PORT: u16 = 7;
 type Stamp = [Be32; 3];
 
 #[event_handler]
-#[expect(clippy::too_many_arguments, reason = "the host sets each by name")]
 fn generator(
     cx: &Activation,
     port: &mut SendQueue,

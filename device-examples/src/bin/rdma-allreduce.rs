@@ -29,7 +29,6 @@ struct Progress {
 }
 
 #[event_handler]
-#[expect(clippy::too_many_arguments, reason = "the host sets each by name")]
 fn allreduce(
     link: &mut QueuePair,
     window: &mut Window,

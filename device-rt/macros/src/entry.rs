@@ -42,7 +42,11 @@ pub(crate) fn expand(role: Role, options: TokenStream, item: TokenStream) -> Tok
     }
     mistakes.or_else(&function, || {
         let stub = stub(role, &function.sig, &parameters);
-        quote!(#function const _: () = { #stub };)
+        quote! {
+            #[allow(clippy::too_many_arguments, reason = "the host supplies each by name")]
+            #function
+            const _: () = { #stub };
+        }
     })
 }
 

@@ -144,10 +144,11 @@ fn rdma_core_types_match() {
         &measured["rdma_core"]["65.0"],
     );
     let structs = describe::RDMA_CORE_STRUCTS.iter();
-    let left_out: Vec<_> = structs
+    let mut left_out: Vec<_> = structs
         .clone()
         .flat_map(|ours| check_struct(ours, new))
         .collect();
+    left_out.sort();
     assert_eq!(
         left_out,
         [

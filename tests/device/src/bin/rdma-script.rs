@@ -305,8 +305,7 @@ impl Script<'_> {
 macro_rules! handlers {
     ($($name:ident: $transport:ty),*) => {$(
         #[event_handler]
-        #[expect(clippy::too_many_arguments, reason = "the host sets each by name")]
-        fn $name(
+                fn $name(
             links: &mut [QueuePair<$transport>],
             window: &mut Window,
             steps: &HostSlice<Step>,
