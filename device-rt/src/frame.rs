@@ -173,7 +173,7 @@ impl<'f> Frame<'f> {
     #[inline]
     pub fn metadata(&self) -> Metadata<'_> {
         let Lender { ring, cqe } = self.lender;
-        Metadata::new(cqe, ring.completions.compression_of(cqe))
+        Metadata::new(cqe, ring.completions.mini_of(cqe))
     }
 
     /// The verdict that sends the frame out of the port that it came from. An empty frame cannot

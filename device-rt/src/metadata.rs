@@ -1,20 +1,20 @@
 //! What the NIC found in a received frame.
 
-use dpa_abi::cqe::{Checks, Cqe, Headers, MiniFormat};
+use dpa_abi::cqe::{Checks, Cqe, Headers, Mini};
 
 /// What the NIC says about a received frame.
 ///
-/// A compressed completion carries only what its [`MiniFormat`] names. All else is `None` then.
+/// A compressed completion carries only what its [format](dpa_abi::cqe::MiniFormat) names. All else is `None` then.
 #[derive(Clone, Copy, Debug)]
 pub struct Metadata<'q> {
     cqe: &'q Cqe,
-    compression: Option<MiniFormat>,
+    mini: Option<Mini>,
 }
 
 impl<'q> Metadata<'q> {
     #[inline(always)]
-    pub(crate) fn new(cqe: &'q Cqe, compression: Option<MiniFormat>) -> Self {
-        Self { cqe, compression }
+    pub(crate) fn new(cqe: &'q Cqe, mini: Option<Mini>) -> Self {
+        Self { cqe, mini }
     }
 
     #[inline(always)]
@@ -24,20 +24,18 @@ impl<'q> Metadata<'q> {
 
     #[inline(always)]
     pub(crate) fn plain(&self) -> Option<&'q Cqe> {
-        self.carried_by(&[])
+        self.mini.is_none().then_some(self.cqe)
     }
 
     #[inline(always)]
-    fn carried_by(&self, formats: &[MiniFormat]) -> Option<&'q Cqe> {
-        self.compression
-            .is_none_or(|format| formats.contains(&format))
-            .then_some(self.cqe)
+    fn field<T>(&self, of_plain: fn(&Cqe) -> T, of_mini: fn(Mini) -> Option<T>) -> Option<T> {
+        self.mini.map_or_else(|| Some(of_plain(self.cqe)), of_mini)
     }
 
     /// Whether the completion was compressed.
     #[inline]
     pub fn is_compressed(&self) -> bool {
-        self.compression.is_some()
+        self.mini.is_some()
     }
 
     /// Which checksums were good.
@@ -49,26 +47,25 @@ impl<'q> Metadata<'q> {
     /// The L3 and L4 types.
     #[inline]
     pub fn headers(&self) -> Option<Headers> {
-        self.carried_by(&[MiniFormat::L3L4]).map(Cqe::headers)
+        self.field(Cqe::headers, Mini::headers)
     }
 
     /// The RSS hash. libflexio gives a queue no hash function, so expect 0.
     #[inline]
     pub fn hash(&self) -> Option<u32> {
-        self.carried_by(&[MiniFormat::Hash]).map(Cqe::hash)
+        self.field(Cqe::hash, Mini::hash)
     }
 
     /// The raw ones'-complement sum of the packet.
     #[inline]
     pub fn checksum(&self) -> Option<u16> {
-        self.carried_by(&[MiniFormat::Checksum, MiniFormat::ChecksumStride])
-            .map(Cqe::checksum)
+        self.field(Cqe::checksum, Mini::checksum)
     }
 
     /// The tag of the steering rule that the frame matched; 0 if it has none.
     #[inline]
     pub fn flow_tag(&self) -> Option<u32> {
-        self.carried_by(&[MiniFormat::FlowTag]).map(Cqe::flow_tag)
+        self.field(Cqe::flow_tag, Mini::flow_tag)
     }
 
     /// The priority and identifier of the VLAN tag that the NIC took out, on a port that strips.

@@ -8,7 +8,7 @@ use crate::QueueNumber;
 
 mod mini;
 
-pub use mini::{MiniArray, MiniFormat};
+pub use mini::{Mini, MiniArray, MiniFormat};
 
 /// Byte offsets within an entry.
 mod field {

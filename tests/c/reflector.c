@@ -43,6 +43,7 @@ struct context {
 	uint8_t *buffers;
 	uint64_t stride, rx_cqn, tx_cqn, sqn, key;
 	uint64_t taken, sent, completed, reaped, on_loan_from;
+	uint64_t minis_left, minis[7];
 	uint64_t taken_at[DEPTH];
 };
 
@@ -69,7 +70,7 @@ static inline int owned(const struct cqe *ring, uint64_t counter)
 static inline int frame_ready(const struct context *c, uint64_t counter)
 {
 #ifdef COMPRESSED
-	return c->rx_cq[counter % CQ_DEPTH].validity == (uint8_t)(counter / CQ_DEPTH);
+	return c->minis_left || c->rx_cq[counter % CQ_DEPTH].validity == (uint8_t)(counter / CQ_DEPTH);
 #else
 	return owned(c->rx_cq, counter);
 #endif
@@ -90,65 +91,99 @@ static inline void reap(struct context *c)
 	}
 }
 
-/* `length` is big-endian. Returns the new count of sends. */
-static inline uint64_t reflect(struct wqe *restrict sq, uint64_t queue, uint64_t sent, uint8_t *frame, uint32_t length)
+/* Where the next frame is, and where its WQE goes. */
+struct cursor {
+	uint8_t *frame;
+	struct wqe *wqe;
+	uint64_t control, stride, step;
+};
+
+/* Keeps the compiler from rebuilding a constant, or adding a counter, in a tight loop. */
+#define OPAQUE(value) __asm__("" : "+r"(value))
+
+/* `length` is big-endian. */
+static inline void reflect(struct cursor *at, uint32_t length)
 {
+	uint8_t *frame = at->frame;
+	at->frame += at->stride;
+	OPAQUE(at->frame);
 	if (unlikely(be32(length) < 12))
-		return sent;
+		return;
 	uint64_t first = *(uint64_t *)frame, second = *(uint32_t *)(frame + 8);
 	*(uint64_t *)frame = first >> 48 | second << 16 | first << 48;
 	*(uint32_t *)(frame + 8) = first >> 16;
 
-	struct wqe *wqe = &sq[sent % DEPTH];
-	wqe->control = be64((sent & 0xffff) << 40 | queue);
-	wqe->length = length;
-	wqe->address = be64((uint64_t)frame);
-	return sent + 1;
+	at->wqe->control = be64(at->control);
+	at->wqe->length = length;
+	at->wqe->address = be64((uint64_t)frame);
+	at->wqe++;
+	at->control += at->step;
 }
 
-/* Handles frames up to the ring's end, or a little past it if an array does. Each send holds a
- * receive buffer, and the rings are equally deep, so the send ring cannot overrun. */
+/* Handles frames up to the end of either ring; the caller's last look finds the rest. Each send
+ * holds a receive buffer and the rings are equally deep, so the send ring cannot overrun. */
 static inline void receive(struct context *c)
 {
-	uint64_t taken = c->taken, sent = c->sent, stride = c->stride;
-	uint64_t queue = (uint64_t)OPCODE_SEND << 32 | c->sqn << 8 | 3;
-	struct cqe *cqe = &c->rx_cq[taken % CQ_DEPTH], *end = cqe, *stop = cqe + (DEPTH - taken % DEPTH);
-	struct wqe *sq = c->sq;
-	uint8_t *buffers = c->buffers;
+	uint64_t taken = c->taken, sent = c->sent;
+	uint64_t furthest = taken % DEPTH > sent % DEPTH ? taken % DEPTH : sent % DEPTH;
+	struct cqe *head = &c->rx_cq[taken % CQ_DEPTH], *stop = head + (DEPTH - furthest), *cqe = head, *end = head;
+	struct wqe *first = &c->sq[sent % DEPTH];
+	struct cursor at = {
+		.frame = c->buffers + taken % DEPTH * c->stride,
+		.wqe = first,
+		.control = (sent & 0xffff) << 40 | (uint64_t)OPCODE_SEND << 32 | c->sqn << 8 | 3,
+		.stride = c->stride,
+		.step = 1ull << 40,
+	};
+	OPAQUE(at.step);
+	OPAQUE(stop);
 #ifdef COMPRESSED
-	for (uint8_t lap = taken / CQ_DEPTH; end < stop && end->validity == lap;) {
+	/* An array that a ring's end cut short is finished from its copy. */
+	for (; c->minis_left && cqe != stop; end = ++cqe) {
+		reflect(&at, c->minis[7 - c->minis_left--] >> 32);
+		cqe->validity = taken / CQ_DEPTH;
+	}
+	uint8_t lap = taken / CQ_DEPTH;
+	while (end < stop && end->validity == lap) {
 		uint8_t op_own = end->op_own;
 		end += (op_own & 0x0c) == 0x0c ? (op_own >> 4) + 1 : 1;
 	}
 	FENCE("r, r");
-	while (cqe < end) {
+	while (cqe < end && cqe != stop) {
 		uint8_t op_own = cqe->op_own;
 		if ((op_own & 0x0c) != 0x0c) {
 			if (unlikely(op_own >> 4 != 2))
 				final_call(4, 0x81);
-			sent = reflect(sq, queue, sent, buffers + taken++ % DEPTH * stride, cqe++->byte_count);
+			reflect(&at, cqe++->byte_count);
 			continue;
 		}
-		unsigned count = (op_own >> 4) + 1;
-		for (unsigned i = 0; i < count; i++, taken++) {
-			sent = reflect(sq, queue, sent, buffers + taken % DEPTH * stride, cqe->minis[i] >> 32);
-			c->rx_cq[taken % CQ_DEPTH].validity = taken / CQ_DEPTH;
+		uint64_t *mini = cqe->minis, *last = mini + (op_own >> 4) + 1;
+		for (; unlikely(last - mini > stop - cqe); last--)
+			c->minis[7 - ++c->minis_left] = last[-1];
+		for (; mini != last; mini++, cqe++) {
+			reflect(&at, ((uint32_t *)mini)[1]);
+			cqe->validity = lap;
 		}
-		cqe += count;
 	}
 	FENCE("w, w");
 #else
-	for (uint8_t good = 0x20 | (taken / CQ_DEPTH & 1); end != stop && (end->op_own & 0xfd) == good;)
+	uint8_t good = 0x20 | (taken / CQ_DEPTH & 1);
+	while ((end->op_own & 0xfd) == good) {
 		end++;
+		OPAQUE(end);
+		if (end == stop)
+			break;
+	}
 	FENCE("r, r");
 	if (unlikely(cqe == end && frame_ready(c, taken) && cqe->op_own >> 4 != 2))
 		final_call(4, 0x81);
-	uint8_t *frame = buffers + taken % DEPTH * stride;
-	for (taken += end - cqe; cqe != end; cqe++, frame += stride)
-		sent = reflect(sq, queue, sent, frame, cqe->byte_count);
+	while (cqe != end) {
+		reflect(&at, cqe++->byte_count);
+		OPAQUE(cqe);
+	}
 #endif
-	c->taken = taken;
-	c->sent = sent;
+	c->taken = taken + (cqe - head);
+	c->sent = sent + (at.wqe - first);
 }
 
 __attribute__((section(".text.dpa_entry"))) _Noreturn void reflector(struct context *c)

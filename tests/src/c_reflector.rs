@@ -110,7 +110,7 @@ pub fn start(
         rq.buffers().key().0,
     ]
     .map(u64::from);
-    let mut context = HeapBuffer::zeroed(&process, 17 + DEPTH)?;
+    let mut context = HeapBuffer::zeroed(&process, 25 + DEPTH)?;
     context.write(
         0,
         &[&addresses.map(|address| address.0)[..], &buffers, &numbers].concat(),

@@ -51,10 +51,7 @@ impl CompletionQueue {
         let cqe = unsafe { &*self.ring.take(self.next_wqe_counter)? };
         self.left = left;
         self.next_wqe_counter = cqe.wqe_counter().wrapping_add(1);
-        Some(Completion(Metadata::new(
-            cqe,
-            self.ring.compression_of(cqe),
-        )))
+        Some(Completion(Metadata::new(cqe, self.ring.mini_of(cqe))))
     }
 }
 

@@ -4,8 +4,11 @@
 //! ours until the record frees them, so the array is spread out over them as soon as it is seen.
 //! Every reader then meets one entry a slot, and no skipped slot keeps a stale validity count.
 
-use dpa_abi::cqe::{Cqe, MiniFormat, Opcode};
+use core::ops::Range;
+
+use dpa_abi::cqe::{Cqe, Mini, MiniFormat, Opcode};
 use dpa_abi::{CqNumber, descriptor};
+use zerocopy::{FromBytes, Immutable, KnownLayout};
 
 use crate::crash;
 use crate::raw::{self, Route, fence};
@@ -27,6 +30,19 @@ mod tail {
     pub(super) const fn received_on(lap: u64) -> u16 {
         RECEIVED | (lap as u16 & VALIDITY) | (lap as u16 & 1) << 8
     }
+}
+
+/// A slot that an array has been spread to. Its length, its WQE counter and its tail are where a
+/// plain entry has them.
+#[derive(FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+struct Spread {
+    stale: [u64; 4],
+    mini: u64,
+    /// The mini again, with only the length in its second half.
+    length: u64,
+    more_stale: [u32; 3],
+    counter_and_tail: u32,
 }
 
 #[repr(C)]
@@ -96,11 +112,14 @@ impl CompletionRing {
         self.next
     }
 
-    /// What `cqe` was compressed with, if it was.
+    /// The compressed completion that `cqe` was spread from, if it was.
     #[inline(always)]
-    pub(crate) fn compression_of(&self, cqe: &Cqe) -> Option<MiniFormat> {
-        self.mini_format
-            .filter(|_| u16::from(cqe.format()) << 10 == tail::SPREAD)
+    pub(crate) fn mini_of(&self, cqe: &Cqe) -> Option<Mini> {
+        let format = self
+            .mini_format
+            .filter(|_| u16::from(cqe.format()) << 10 == tail::SPREAD)?;
+        let spread: &Spread = zerocopy::transmute_ref!(cqe);
+        Some(Mini::new(format, spread.mini.to_ne_bytes()))
     }
 
     #[inline(always)]
@@ -235,7 +254,7 @@ impl CompletionRing {
     }
 
     /// Rewrites the ready, fenced array at `array` as one entry a slot.
-    #[inline]
+    #[inline(always)]
     fn spread(&mut self, array: *mut Cqe, wqe_counter: u16) {
         // SAFETY: the NIC leaves a ready entry alone until the record frees it.
         let whole = unsafe { &*array };
@@ -243,22 +262,44 @@ impl CompletionRing {
             .mini_array()
             .and_then(|array| array.minis())
             .map(<[_]>::len);
+        let count = count.filter(|&count| count <= 1 << self.log_depth);
         let (Some(count), Some(format)) = (count, self.mini_format) else {
             crash::queue_failed(whole)
         };
-        let (counter, mask) = (self.counter_of(array), (1 << self.log_depth) - 1);
-        // Backwards, so that the array's own slot is the last to be overwritten.
-        for position in (0..count).rev() {
-            let counter = counter + position as u64;
-            // SAFETY: the array holds `count` minis, and its slots are ours until they are freed.
-            unsafe {
-                let mini = array.cast::<u64>().add(position).read().to_ne_bytes();
-                let slot = self.first.add((counter & mask) as usize);
-                (*slot).set_from_mini(format, mini, wqe_counter.wrapping_add(position as u16));
-                let tail = tail::received_on(counter >> self.log_depth) | tail::SPREAD;
-                slot.byte_add(Cqe::TAIL_OFFSET).cast::<u16>().write(tail);
+        let length_bits = u64::from(Mini::new(format, [0xff; 8]).byte_count()).to_be();
+        let fill = |slots: *mut Cqe, minis: Range<usize>, lap: u64| {
+            let tail = tail::received_on(lap) | tail::SPREAD;
+            // In the top half of a number, where the counter wraps by itself.
+            let mut last_word = u64::from(wqe_counter.wrapping_add(minis.end as u16)) << 48
+                | u64::from(tail.swap_bytes()) << 32;
+            let (first, mut mini) = (
+                array.cast::<u64>().wrapping_add(minis.start),
+                array.cast::<u64>().wrapping_add(minis.end),
+            );
+            let mut slot = slots.cast::<Spread>().wrapping_add(minis.len());
+            // Backwards, so that the array's own slot is the last to be overwritten.
+            loop {
+                (mini, slot) = (raw::opaque(mini.wrapping_sub(1)), slot.wrapping_sub(1));
+                last_word = last_word.wrapping_sub(1 << 48);
+                // SAFETY: the array holds these minis, and its slots are ours until they are freed.
+                unsafe {
+                    let bytes = mini.read();
+                    ((*slot).mini, (*slot).length) = (bytes, bytes & length_bits);
+                    (*slot).counter_and_tail = last_word.swap_bytes() as u32;
+                }
+                if mini == first {
+                    break;
+                }
             }
+        };
+        // No reader starts at an array that lies beyond the ring's end.
+        let lap = self.consumed >> self.log_depth;
+        let before_end = count.min((self.end.addr() - array.addr()) / size_of::<Cqe>());
+        if before_end < count {
+            core::hint::cold_path();
+            fill(self.first, before_end..count, lap + 1);
         }
+        fill(array, 0..before_end, lap);
     }
 
     /// Gives the consumed slots back. The NIC sees it after the next publishing fence.

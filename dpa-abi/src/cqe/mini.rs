@@ -1,6 +1,6 @@
 //! Compressed completions, in the enhanced layout: the only one that libflexio selects.
 
-use super::{Cqe, field};
+use super::{Cqe, Headers, field};
 
 const COMPRESSED: u8 = 3;
 
@@ -55,26 +55,64 @@ impl Cqe {
     pub fn mini_array(&self) -> Option<MiniArray<'_>> {
         (self.format() == COMPRESSED).then_some(MiniArray(self))
     }
+}
 
-    /// Puts what `mini` carries where a plain entry has it, and leaves the other fields alone.
+/// One compressed completion. What its format does not carry is `None`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mini {
+    format: MiniFormat,
+    bytes: [u8; 8],
+}
+
+impl Mini {
+    /// One of an array's entries, on a queue with this format.
     #[inline]
-    pub fn set_from_mini(&mut self, format: MiniFormat, mini: [u8; 8], wqe_counter: u16) {
-        let [a, b, c, d, e, f, g, h] = mini;
-        let mut put = |offset: usize, bytes: &[u8]| {
-            self.0[offset..offset + bytes.len()].copy_from_slice(bytes);
-        };
-        put(field::WQE_COUNTER, &wqe_counter.to_be_bytes());
-        put(field::BYTE_COUNT, &[e, f, g, h]);
-        match format {
-            MiniFormat::Hash => put(field::HASH, &[a, b, c, d]),
-            MiniFormat::Checksum | MiniFormat::ChecksumStride => put(field::CHECKSUM, &[a, b]),
-            MiniFormat::L3L4 => put(field::HEADERS, &[a]),
-            MiniFormat::FlowTag => {
-                // The tag's top byte takes the place of the length's.
-                put(field::QUEUE, &[0, e, a, b]);
-                put(field::BYTE_COUNT, &[0]);
-            }
+    pub const fn new(format: MiniFormat, bytes: [u8; 8]) -> Self {
+        Self { format, bytes }
+    }
+
+    #[inline]
+    const fn word(self) -> u64 {
+        u64::from_be_bytes(self.bytes)
+    }
+
+    /// The length of what was received.
+    #[inline]
+    pub const fn byte_count(self) -> u32 {
+        match self.format {
+            // The tag's top byte takes the place of the length's.
+            MiniFormat::FlowTag => self.word() as u32 & super::LOW_24,
+            _ => self.word() as u32,
         }
+    }
+
+    /// The RSS hash.
+    #[inline]
+    pub fn hash(self) -> Option<u32> {
+        (self.format == MiniFormat::Hash).then_some((self.word() >> 32) as u32)
+    }
+
+    /// The raw ones'-complement sum of the packet.
+    #[inline]
+    pub fn checksum(self) -> Option<u16> {
+        matches!(
+            self.format,
+            MiniFormat::Checksum | MiniFormat::ChecksumStride
+        )
+        .then_some((self.word() >> 48) as u16)
+    }
+
+    /// The tag that a steering rule gave the frame.
+    #[inline]
+    pub fn flow_tag(self) -> Option<u32> {
+        let [middle, low, _, _, high, ..] = self.bytes;
+        (self.format == MiniFormat::FlowTag).then_some(u32::from_be_bytes([0, high, middle, low]))
+    }
+
+    /// Which headers the NIC recognised.
+    #[inline]
+    pub fn headers(self) -> Option<Headers> {
+        (self.format == MiniFormat::L3L4).then_some(Headers(self.bytes[0]))
     }
 }
 
@@ -82,28 +120,42 @@ impl Cqe {
 mod tests {
     use super::*;
 
-    const MINI: [u8; 8] = [0x28, 0x34, 0x56, 0x78, 0x00, 0x00, 0x05, 0xdc];
-
-    fn expanded(format: MiniFormat, mini: [u8; 8]) -> Cqe {
-        let mut cqe = Cqe::EMPTY;
-        cqe.set_from_mini(format, mini, 0xfffe);
-        assert_eq!((cqe.byte_count(), cqe.wqe_counter()), (1500, 0xfffe));
-        cqe
-    }
-
     #[test]
-    fn each_format_lands_in_its_own_field() {
-        assert_eq!(expanded(MiniFormat::Hash, MINI).hash(), 0x2834_5678);
-        assert_eq!(expanded(MiniFormat::Checksum, MINI).checksum(), 0x2834);
+    fn each_format_carries_its_own_field_and_no_other() {
+        let fields = |format, length_top| {
+            let mini = Mini::new(
+                format,
+                [0x28, 0x34, 0x56, 0x78, length_top, 0x00, 0x05, 0xdc],
+            );
+            assert_eq!(mini.byte_count(), 1500);
+            (
+                mini.hash(),
+                mini.checksum(),
+                mini.flow_tag(),
+                mini.headers().map(|headers| (headers.l3(), headers.l4())),
+            )
+        };
         assert_eq!(
-            expanded(MiniFormat::ChecksumStride, MINI).checksum(),
-            0x2834
+            fields(MiniFormat::Hash, 0),
+            (Some(0x2834_5678), None, None, None)
         );
-        let headers = expanded(MiniFormat::L3L4, MINI).headers();
-        assert_eq!(headers.l3(), crate::cqe::L3Type::IPV4);
-        assert_eq!(headers.l4(), crate::cqe::L4Type::UDP);
-        let tagged = [0x28, 0x34, 0, 0, 0xab, 0x00, 0x05, 0xdc];
-        assert_eq!(expanded(MiniFormat::FlowTag, tagged).flow_tag(), 0xab_2834);
+        assert_eq!(
+            fields(MiniFormat::Checksum, 0),
+            (None, Some(0x2834), None, None)
+        );
+        assert_eq!(
+            fields(MiniFormat::ChecksumStride, 0),
+            (None, Some(0x2834), None, None)
+        );
+        assert_eq!(
+            fields(MiniFormat::FlowTag, 0xab),
+            (None, None, Some(0xab_2834), None)
+        );
+        let udp_over_ipv4 = (crate::cqe::L3Type::IPV4, crate::cqe::L4Type::UDP);
+        assert_eq!(
+            fields(MiniFormat::L3L4, 0),
+            (None, None, None, Some(udp_over_ipv4))
+        );
     }
 
     #[test]

@@ -125,7 +125,7 @@ trait Operations: Transport + Sized {
     fn post(tx: &mut Sender<Self>, step: &Step, data: Data) -> Result<(), PostError>;
 
     fn forward(_: &mut Sender<Self>, _: &mut RemoteRegion, _: Message<Self>) {
-        unimplemented!()
+        panic!("the script forwards on no queue pair of this transport")
     }
 
     fn source(_: &Message<Self>) -> Option<QueueNumber> {
