@@ -14,4 +14,5 @@ mod rdma;
 mod reflector;
 mod rings;
 mod setup;
+mod stored;
 mod trace;
