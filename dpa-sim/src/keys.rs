@@ -18,6 +18,11 @@ pub(crate) struct Pd {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct KeyNumber(pub(crate) u32);
 
+impl KeyNumber {
+    /// The key of the segment that ends a short list in a receive WQE.
+    pub(crate) const END_OF_LIST: Self = Self(0x100);
+}
+
 impl fmt::Display for KeyNumber {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "key {:#x}", self.0)

@@ -8,6 +8,7 @@ mod handler;
 mod heap;
 mod instance;
 mod objects;
+mod placement;
 mod process;
 mod queues;
 mod rdma;

@@ -2,62 +2,13 @@
 
 use flexio_sys::*;
 
-use super::objects::ProcessObject;
+use super::placement::{LOG_BLOCK, LOG_SEGMENT, Placement, heap_address};
 use super::{Handle, Library};
 use crate::capi::Ptr;
-use crate::keys::Pd;
 use crate::nic::{Arming, CqId, CqSpec, MiniFormat, Moderation, Ring, RqSpec, SqSpec};
 use crate::refusal::{Refusal, Result, require};
-use crate::rtos::ProcessId;
-
-const LOG_BLOCK: u8 = 6;
-const LOG_SEGMENT: u8 = 4;
-
-/// Where a work queue is made, and what it depends on.
-struct Placement {
-    process: ProcessId,
-    pd: Pd,
-    cq: CqId,
-    parents: Vec<Handle>,
-}
-
-pub(super) fn heap_address(memory: flexio_qmem) -> Result<u64> {
-    require!(
-        memory.memtype == FLEXIO_MEMTYPE_DPA,
-        "the simulator keeps rings and records only in the device heap"
-    );
-    Ok(memory.daddr)
-}
 
 impl Library {
-    /// The device of a queue: that of `context`, or without one the process's own.
-    pub(super) fn queue_device(
-        &mut self,
-        process: Ptr<flexio_process>,
-        context: Ptr<ibv_context>,
-    ) -> Result<(ProcessObject, usize, Vec<Handle>)> {
-        let owner = self.get(process)?;
-        Ok(match context.non_null() {
-            Some(context) => (
-                owner,
-                self.get(context)?,
-                vec![process.into(), context.into()],
-            ),
-            None => (owner, owner.device, vec![process.into()]),
-        })
-    }
-
-    pub(super) fn uar(&self, process: ProcessId, device: usize, id: u32) -> Result<Handle> {
-        let uar = self
-            .objects
-            .find::<flexio_uar>(|uar| (uar.process, uar.device, uar.id) == (process, device, id));
-        uar.ok_or_else(|| {
-            Refusal::new(format!(
-                "the process has no UAR {id:#x} on the queue's device"
-            ))
-        })
-    }
-
     pub(crate) fn flexio_cq_create(
         &mut self,
         process: Ptr<flexio_process>,
@@ -168,29 +119,17 @@ impl Library {
         mode.write(moderation.mode)
     }
 
-    fn place(
+    fn place_on_cq(
         &mut self,
         process: Ptr<flexio_process>,
         context: Ptr<ibv_context>,
         cq_number: u32,
         attr: Ptr<flexio_wq_attr>,
-    ) -> Result<Placement> {
-        let (owner, device, mut parents) = self.queue_device(process, context)?;
-        let domain = attr.field(attr.read()?.pd);
-        let (pd, _) = self.get(domain)?;
-        require!(
-            pd.device == device,
-            "the protection domain is on another device than the queue"
-        );
-        let cq = self.machine.nic.cq_by_number(owner.id, device, cq_number)?;
-        parents.push(domain.into());
-        parents.extend(self.objects.find::<flexio_cq>(|&id| id == cq));
-        Ok(Placement {
-            process: owner.id,
-            pd,
-            cq,
-            parents,
-        })
+    ) -> Result<(Placement, CqId)> {
+        let device = self.queue_device(process, context)?;
+        let mut place = self.place(device, attr.field(attr.read()?.pd))?;
+        let cq = self.use_cq(&mut place, cq_number)?;
+        Ok((place, cq))
     }
 
     pub(crate) fn flexio_sq_create(
@@ -201,12 +140,12 @@ impl Library {
         attr: Ptr<flexio_wq_attr>,
         out: Ptr<*mut flexio_sq>,
     ) -> Result {
+        let (place, cq) = self.place_on_cq(process, context, cq_number, attr)?;
         let Placement {
             process,
             pd,
-            cq,
             mut parents,
-        } = self.place(process, context, cq_number, attr)?;
+        } = place;
         let (attr, out) = (attr.read()?, out.require()?);
         let options = attr.sq_or_rq.sq();
         require!(
@@ -261,12 +200,12 @@ impl Library {
         attr: Ptr<flexio_wq_attr>,
         out: Ptr<*mut flexio_rq>,
     ) -> Result {
+        let (place, cq) = self.place_on_cq(process, context, cq_number, attr)?;
         let Placement {
             process,
             pd,
-            cq,
             parents,
-        } = self.place(process, context, cq_number, attr)?;
+        } = place;
         let (attr, out) = (attr.read()?, out.require()?);
         let options = if self.reads_newer_fields() {
             attr.sq_or_rq.rq()

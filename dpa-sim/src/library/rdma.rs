@@ -2,26 +2,15 @@
 
 use flexio_sys::*;
 
-use super::queues::heap_address;
-use super::{Handle, Library};
+use super::Library;
+use super::placement::{LOG_BLOCK, LOG_SEGMENT, Placement, heap_address};
 use crate::capi::Ptr;
-use crate::keys::Pd;
+use crate::nic::Ring;
 use crate::nic::rdma::{Change, QpSpec, QpState, ReceiveSpec, Receives, Route, Transport};
-use crate::nic::{CqId, Ring};
 use crate::refusal::{Refusal, Result, require};
-use crate::rtos::ProcessId;
 
-const LOG_BLOCK: u8 = 6;
-const LOG_SEGMENT: u8 = 4;
 /// From this release on, a Q_Key is read.
 const VERSION_25_01: u64 = 0x1901_0000;
-
-/// Where a queue is made, and what it depends on.
-struct Placement {
-    process: ProcessId,
-    pd: Pd,
-    parents: Vec<Handle>,
-}
 
 fn ring(address: u64, log_depth: i32, log_stride: u8) -> Result<Ring> {
     require!(
@@ -36,37 +25,6 @@ fn ring(address: u64, log_depth: i32, log_stride: u8) -> Result<Ring> {
 }
 
 impl Library {
-    fn place_rdma(
-        &mut self,
-        process: Ptr<flexio_process>,
-        context: Ptr<ibv_context>,
-        domain: Ptr<ibv_pd>,
-    ) -> Result<Placement> {
-        let (owner, device, mut parents) = self.queue_device(process, context)?;
-        let (pd, _) = self.get(domain)?;
-        require!(
-            pd.device == device,
-            "the protection domain is on another device than the queue"
-        );
-        parents.push(domain.into());
-        Ok(Placement {
-            process: owner.id,
-            pd,
-            parents,
-        })
-    }
-
-    fn use_cq(&mut self, place: &mut Placement, number: u32) -> Result<CqId> {
-        let cq = self
-            .machine
-            .nic
-            .cq_by_number(place.process, place.pd.device, number)?;
-        place
-            .parents
-            .extend(self.objects.find::<flexio_cq>(|&id| id == cq));
-        Ok(cq)
-    }
-
     pub(crate) fn flexio_rmp_create(
         &mut self,
         process: Ptr<flexio_process>,
@@ -75,11 +33,12 @@ impl Library {
         out: Ptr<*mut flexio_rmp>,
     ) -> Result {
         let (attr, out) = (pointer.read()?, out.require()?);
+        let device = self.queue_device(process, context)?;
         let Placement {
             process,
             pd,
             parents,
-        } = self.place_rdma(process, context, pointer.field(attr.pd))?;
+        } = self.place(device, pointer.field(attr.pd))?;
         let kind = attr.sq_or_rq.rq().wq_type;
         require!(
             matches!(kind, FLEXIO_WQ_TYPE_LINKED_LIST | FLEXIO_WQ_TYPE_CYCLIC),
@@ -124,7 +83,8 @@ impl Library {
         out: Ptr<*mut flexio_qp>,
     ) -> Result {
         let (attr, out) = (pointer.read()?, out.require()?);
-        let mut place = self.place_rdma(process, context, pointer.field(attr.pd))?;
+        let device = self.queue_device(process, context)?;
+        let mut place = self.place(device, pointer.field(attr.pd))?;
         place
             .parents
             .push(self.uar(place.process, place.pd.device, attr.uar_id)?);

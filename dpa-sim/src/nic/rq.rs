@@ -14,8 +14,6 @@ use crate::report::{Report, Site};
 use crate::rtos::ProcessId;
 
 const SEGMENT: u64 = 16;
-/// The key of the segment that ends a short list.
-const END_OF_LIST: KeyNumber = KeyNumber(0x100);
 
 slotmap::new_key_type! {
     pub(crate) struct RqId;
@@ -193,7 +191,7 @@ impl Machine {
         }
         let address = spec.ring.entry(counter.into()) + index * SEGMENT;
         let buffer = dma::data_segment(&self.processes[spec.process].memory.read_entry(address));
-        (buffer.len != 0 || buffer.key != END_OF_LIST).then_some(buffer)
+        (buffer.len != 0 || buffer.key != KeyNumber::END_OF_LIST).then_some(buffer)
     }
 
     #[inline]
@@ -213,7 +211,7 @@ impl Machine {
         delivery: Delivery,
     ) -> std::result::Result<(), Denial> {
         let mut room = Buffer {
-            key: END_OF_LIST,
+            key: KeyNumber::END_OF_LIST,
             address: 0,
             len: 0,
         };

@@ -12,8 +12,6 @@ use crate::report::Report;
 use crate::rtos::ProcessId;
 
 const SEGMENT: usize = 16;
-/// The key of the segment that ends a short list.
-const END_OF_LIST: KeyNumber = KeyNumber(0x100);
 
 slotmap::new_key_type! {
     pub(crate) struct ReceiveRingId;
@@ -148,7 +146,7 @@ impl Machine {
             .skip(spec.is_linked.into())
             .map(dma::data_segment);
         let buffers = segments
-            .take_while(|buffer| buffer.len != 0 || buffer.key != END_OF_LIST)
+            .take_while(|buffer| buffer.len != 0 || buffer.key != KeyNumber::END_OF_LIST)
             .collect();
         Some(Posted {
             counter: next,
