@@ -9,6 +9,19 @@ const MAX_DEVICES: usize = 16;
 const MAX_FRAME: usize = 65_535;
 
 /// The settings of a [`Simulator`](crate::Simulator). Start from the default and change fields.
+///
+/// ```
+/// use dpa_sim::{Config, Simulator};
+///
+/// let mut config = Config::default();
+/// config.devices = 2;
+/// assert_eq!(Simulator::new(config.clone())?.device_names().len(), 2);
+///
+/// config.burst = 0;
+/// let error = Simulator::new(config).unwrap_err();
+/// assert_eq!(error.to_string(), "the simulator's `burst` must be at least 1");
+/// # Ok::<(), dpa_sim::ConfigError>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Config {
@@ -41,6 +54,7 @@ pub struct Config {
     pub unit_groups: BTreeMap<u32, Vec<u32>>,
     /// The release of libflexio, as `flexio_version_set` encodes it. Default: 25.01.
     pub library_version: u64,
+    /// For `host-loader` to test its own self-test. Not a stable interface.
     #[doc(hidden)]
     pub defect: Option<crate::Defect>,
 }

@@ -4,9 +4,16 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-use crate::source;
-
 /// One broken rule. `docs/findings.md` explains each code.
+///
+/// ```no_run
+/// # fn test(simulator: dpa_sim::Simulator) {
+/// for finding in simulator.findings() {
+///     // This prints the message, the backtrace and the help.
+///     assert_eq!(finding.code, dpa_sim::Code::Misaligned, "{finding}");
+/// }
+/// # }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Finding {
@@ -238,33 +245,15 @@ impl fmt::Display for Finding {
 /// As in `parse at src/main.rs:10`, with the address standing in for what is unknown.
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let frame = source::Frame {
-            pc: self.pc,
-            function: self.function.clone(),
-            file: self.file.clone(),
-            line: self.line,
-            ..source::Frame::default()
-        };
-        frame.fmt(f)
-    }
-}
-
-impl From<source::Frame> for Location {
-    fn from(frame: source::Frame) -> Self {
-        let source::Frame {
-            pc,
-            function,
-            file,
-            line,
-            inlined,
-            ..
-        } = frame;
-        Self {
-            pc,
-            function,
-            file,
-            line,
-            inlined,
+        match (&self.function, &self.file) {
+            (None, None) => write!(f, "{:#x}", self.pc)?,
+            (None, Some(file)) => write!(f, "{:#x} at {file}", self.pc)?,
+            (Some(function), None) => write!(f, "{function} at {:#x}", self.pc)?,
+            (Some(function), Some(file)) => write!(f, "{function} at {file}")?,
         }
+        if let (Some(_), Some(line)) = (&self.file, self.line) {
+            write!(f, ":{line}")?;
+        }
+        Ok(())
     }
 }

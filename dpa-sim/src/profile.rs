@@ -25,6 +25,17 @@ pub struct Cost {
 }
 
 /// The work of every thread since [`Simulator::start_profile`](crate::Simulator::start_profile).
+///
+/// ```no_run
+/// # fn test(simulator: dpa_sim::Simulator, frames: Vec<Vec<u8>>) {
+/// simulator.start_profile();
+/// simulator.exchange(frames);
+/// for cost in simulator.profile().functions().iter().take(5) {
+///     let name = cost.function.as_deref().unwrap_or("?");
+///     println!("{:>10} {name}", cost.own.instructions);
+/// }
+/// # }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Profile {
@@ -189,7 +200,6 @@ impl Machine {
             frames: std::iter::once(&sample.pc)
                 .chain(&sample.calls)
                 .flat_map(|&pc| self.source(process).frames(pc))
-                .map(Location::from)
                 .collect(),
             cost: Cost::of(&sample),
         };

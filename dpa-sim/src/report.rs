@@ -144,16 +144,11 @@ impl Machine {
         let thread = &self.threads[thread];
         let memory = &self.processes[thread.process].memory;
         let source = self.source(thread.process);
-        let frames = source.backtrace(pc, &thread.hart.regs, |address| memory.peek_u64(address));
-        frames.into_iter().map(Location::from).collect()
+        source.backtrace(pc, &thread.hart.regs, |address| memory.peek_u64(address))
     }
 
     fn locate(&self, process: ProcessId, pc: u64) -> Vec<Location> {
-        self.source(process)
-            .frames(pc)
-            .into_iter()
-            .map(Location::from)
-            .collect()
+        self.source(process).frames(pc)
     }
 
     /// An instruction in a few words: its innermost function and line.

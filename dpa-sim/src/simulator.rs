@@ -27,6 +27,15 @@ const QUANTUM: Duration = Duration::from_millis(10);
 ///
 /// The card runs only inside [`run`](Self::run), [`settle`](Self::settle), and the C calls that wait
 /// for it. Clones are the same card. It lasts until they and all its C objects are gone.
+///
+/// ```
+/// let simulator = dpa_sim::Simulator::default();
+/// // Open `simulator.device_name()` through `simulator.api()` and start a handler here.
+///
+/// let sent = simulator.exchange([[0xff; 64]; 3]);
+/// assert_eq!((simulator.stats().frames_in, sent.len()), (3, 0));
+/// assert!(simulator.live().is_empty());
+/// ```
 #[derive(Clone)]
 pub struct Simulator {
     instance: Arc<Instance>,

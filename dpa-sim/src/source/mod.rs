@@ -9,7 +9,6 @@ mod symbols;
 mod tests;
 mod unwind;
 
-use std::fmt;
 use std::ops::Range;
 
 use object::{Object, ObjectSection};
@@ -17,6 +16,8 @@ use object::{Object, ObjectSection};
 pub(crate) use segments::same_program;
 use symbols::Symbols;
 use unwind::Unwinder;
+
+use crate::finding::Location;
 
 type Elf<'a> = object::read::elf::ElfFile64<'a, object::LittleEndian>;
 type Reader = gimli::EndianArcSlice<gimli::LittleEndian>;
@@ -28,19 +29,6 @@ pub(crate) struct Source {
     symbols: Symbols,
     lines: Option<addr2line::Context<Reader>>,
     unwinder: Unwinder,
-}
-
-/// A function that is running, and where in it. Its strings are safe to print.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Frame {
-    /// The current instruction or, in a caller, the return address.
-    pub(crate) pc: u64,
-    pub(crate) function: Option<String>,
-    pub(crate) file: Option<String>,
-    pub(crate) line: Option<u32>,
-    pub(crate) column: Option<u32>,
-    /// Whether the function was inlined into that of the next frame.
-    pub(crate) inlined: bool,
 }
 
 impl Source {
@@ -64,11 +52,14 @@ impl Source {
     }
 
     /// The functions at `pc`: those inlined, innermost first, then their host. Never empty.
-    pub(crate) fn frames(&self, pc: u64) -> Vec<Frame> {
+    pub(crate) fn frames(&self, pc: u64) -> Vec<Location> {
         let mut frames = self.debug_frames(pc);
-        let mut host = frames.pop().unwrap_or(Frame {
+        let mut host = frames.pop().unwrap_or(Location {
             pc,
-            ..Frame::default()
+            function: None,
+            file: None,
+            line: None,
+            inlined: false,
         });
         host.inlined = false;
         // A symbol has the whole path, where line tables alone have only its last part.
@@ -86,12 +77,12 @@ impl Source {
         pc: u64,
         regs: &[u64; 32],
         read: impl FnMut(u64) -> Option<u64>,
-    ) -> Vec<Frame> {
+    ) -> Vec<Location> {
         let mut frames = self.frames(pc);
         for pc in self.return_addresses(pc, regs, read) {
             // What follows a call may belong to another line, or to another function.
             let call = self.frames(pc - 1);
-            frames.extend(call.into_iter().map(|frame| Frame { pc, ..frame }));
+            frames.extend(call.into_iter().map(|frame| Location { pc, ..frame }));
         }
         frames
     }
@@ -100,7 +91,7 @@ impl Source {
         self.code.iter().any(|range| range.contains(&pc))
     }
 
-    fn debug_frames(&self, pc: u64) -> Vec<Frame> {
+    fn debug_frames(&self, pc: u64) -> Vec<Location> {
         // Functions that the linker dropped keep their debug information, at address zero.
         let lines = self.lines.as_ref().filter(|_| self.is_code(pc));
         let Some(Ok(mut found)) = lines.map(|lines| lines.find_frames(pc).skip_all_loads()) else {
@@ -112,39 +103,15 @@ impl Source {
                 .as_ref()
                 .and_then(|name| name.demangle().ok());
             let location = frame.location.as_ref();
-            Frame {
+            Location {
                 pc,
                 function: name.as_deref().map(printable),
                 file: location.and_then(|location| location.file).map(printable),
                 line: location.and_then(|location| location.line),
-                column: location
-                    .and_then(|location| location.column)
-                    .filter(|&column| column > 0),
                 inlined: true,
             }
         });
         frames.collect()
-    }
-}
-
-/// As in `parse at src/main.rs:10:5`, with the address standing in for what is unknown.
-impl fmt::Display for Frame {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.function, &self.file) {
-            (None, None) => write!(f, "{:#x}", self.pc)?,
-            (None, Some(file)) => write!(f, "{:#x} at {file}", self.pc)?,
-            (Some(function), None) => write!(f, "{function} at {:#x}", self.pc)?,
-            (Some(function), Some(file)) => write!(f, "{function} at {file}")?,
-        }
-        if self.file.is_some() {
-            for number in [self.line, self.column]
-                .into_iter()
-                .map_while(|number| number)
-            {
-                write!(f, ":{number}")?;
-            }
-        }
-        Ok(())
     }
 }
 

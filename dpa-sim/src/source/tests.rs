@@ -51,15 +51,15 @@ fn crash(elf: &[u8], mode: u64, depth: u64) -> (Hart, Ram) {
     (hart, ram)
 }
 
-fn backtrace(elf: &[u8], (hart, mut ram): (Hart, Ram)) -> Vec<Frame> {
+fn backtrace(elf: &[u8], (hart, mut ram): (Hart, Ram)) -> Vec<Location> {
     Source::new(elf).backtrace(hart.pc, &hart.regs, |address| {
         ram.load::<8>(0, address).ok()
     })
 }
 
 /// As in `poke:4 leaf:8`.
-fn outline(frames: &[Frame]) -> String {
-    let outline = |frame: &Frame| {
+fn outline(frames: &[Location]) -> String {
+    let outline = |frame: &Location| {
         let line = frame
             .line
             .map(|line| format!(":{line}"))
@@ -86,7 +86,7 @@ fn a_backtrace_has_every_call_inlined_or_not() {
         );
         assert_eq!(frames.iter().rposition(|frame| frame.inlined), Some(0));
         assert!(
-            frames[0].to_string().ends_with("/program.c:4:31"),
+            frames[0].to_string().ends_with("/program.c:4"),
             "{}",
             frames[0]
         );
@@ -213,7 +213,7 @@ fn a_damaged_image_still_gives_a_printable_backtrace() {
 fn of_other_bytes_only_the_address_is_known() {
     let frames = Source::new(b"\x7fELF, or not").backtrace(TEXT, &[TEXT; 32], |_| Some(TEXT));
     assert_eq!(
-        frames.iter().map(Frame::to_string).collect::<Vec<_>>(),
+        frames.iter().map(Location::to_string).collect::<Vec<_>>(),
         ["0x40000000"]
     );
     assert!(!same_program(b"", b""));
