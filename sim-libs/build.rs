@@ -99,7 +99,7 @@ fn c_type(ty: Type) -> String {
         Type::Int { bytes, signed } => {
             format!("{}int{}_t", if signed { "" } else { "u" }, 8 * bytes)
         }
-        other => panic!("no function passed {other} by value before"),
+        other => panic!("there is no C spelling for passing {other} by value"),
     }
 }
 

@@ -77,6 +77,7 @@ macro_rules! declare_table {
         }
 
         /// [`Api`] without `non_exhaustive`, so that `api_from!` can fill it in another crate.
+        /// Not a stable interface.
         #[doc(hidden)]
         pub struct Table {
             $(pub $name: $ty,)*

@@ -374,7 +374,8 @@ impl Describe for SqOrRq {
 /// [`flexio_app_attr`] as FlexIO 26.04 reads it.
 ///
 /// No header declares the two fields: their offsets come from that library's machine code, and
-/// their names are ours.
+/// their names are ours. Not a stable interface: use [`Padded::set_process_attributes`].
+#[doc(hidden)]
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct AppAttrWithProcessAttributes {

@@ -42,7 +42,7 @@ pub use matching::{MatchBlock, MatchField, MatchParameters};
 pub use padded::{CStruct, Padded};
 pub use rdma_core::*;
 
-/// Every type that the signatures of [`with_functions!`] name.
+/// Every type that the signatures of [`with_functions!`] name. Not a stable interface.
 #[doc(hidden)]
 pub mod signature {
     pub use std::ffi::{c_char, c_int, c_uint, c_void};

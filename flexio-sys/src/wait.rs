@@ -24,7 +24,7 @@ pub(crate) unsafe extern "C" fn wait(process: *mut flexio_process, timeout_us: u
     }
 
     let start = Instant::now();
-    // SAFETY: as above.
+    // SAFETY: the caller vouches that the handle is live, and it is not null.
     let fd = unsafe { (api.flexio_err_handler_fd)(process) };
     let mut descriptor = libc::pollfd {
         fd,

@@ -17,7 +17,8 @@ macro_rules! export_all {
         #[unsafe(export_name = concat!("dpasim_", stringify!($name)))]
         unsafe extern "C" fn $name($($arg: $ty),*) -> $returns {
             card::call(stringify!($name), |api, adapter| {
-                // SAFETY: the caller keeps the contract.
+                // SAFETY: the caller keeps the contract of the C function, and `inward` only swaps a
+                // handle for the simulator's own.
                 let result = unsafe { (api.$name)($(adapter.inward($arg)),*) };
                 // SAFETY: the simulator has just returned it.
                 unsafe { adapter.outward(&result) };
@@ -56,7 +57,7 @@ unsafe extern "C" fn dpasim_call(
 unsafe extern "C" fn dpasim_run_time_max(process: *mut flexio_process) -> c_uint {
     card::call("flexio_process_thread_cont_run_time_max_get", |api, _| {
         let get = api.flexio_process_thread_cont_run_time_max_get;
-        // SAFETY: the caller keeps the contract.
+        // SAFETY: the simulator looks a process's handle up, and never reads through it.
         get.map_or(c_uint::MAX, |get| unsafe { get(process) })
     })
 }
