@@ -8,11 +8,21 @@ use std::process::Command;
 use cargo_metadata::{Artifact, Message};
 use dpa_image::check::Report;
 
+use crate::audience::Audience;
 use crate::cargo::{self, Cargo};
 use crate::package::{Locator, Package};
 use crate::{Error, dpacc, files, inputs, tool};
 
 /// A build of the programs of one device crate.
+///
+/// ```no_run
+/// # fn main() -> Result<(), dpa_build::Error> {
+/// let build = dpa_build::Build::at("device").programs(["reflector"]);
+/// for program in build.run()? {
+///     println!("{}\n{}", program.path.display(), program.report);
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Build {
@@ -132,7 +142,7 @@ impl Build {
 
     /// Builds and checks the programs, and returns them in order of name.
     pub fn run(&self) -> Result<Vec<Program>, Error> {
-        Ok(self.build(&to_stderr)?.0)
+        Ok(self.build(Audience::Terminal)?.0)
     }
 
     /// As [`run`](Self::run), and tells cargo of warnings and of every source file to watch.
@@ -143,7 +153,7 @@ impl Build {
         build.target_dir.get_or_insert(target_dir.to_owned());
         build.out_dir.get_or_insert(out_dir);
 
-        let (programs, inputs) = build.build(&|text| println!("cargo::warning={text}"))?;
+        let (programs, inputs) = build.build(Audience::Cargo)?;
         for input in inputs {
             println!("cargo::rerun-if-changed={}", input.display());
         }
@@ -159,7 +169,7 @@ impl Build {
             &self.outer_target_dir(&package)?,
             &package,
             &self.patches,
-            &to_stderr,
+            Audience::Terminal,
         )?;
         for selection in selections {
             let mut clippy = self.command(&cargo, "clippy", &package);
@@ -169,7 +179,7 @@ impl Build {
     }
 
     /// Returns the programs and the files that they were built from.
-    fn build(&self, notify: &dyn Fn(&str)) -> Result<(Vec<Program>, Vec<PathBuf>), Error> {
+    fn build(&self, audience: Audience) -> Result<(Vec<Program>, Vec<PathBuf>), Error> {
         let package = Package::find(&self.locator)?;
         let selections = package.selections(&self.programs)?;
         let target_dir = self.outer_target_dir(&package)?;
@@ -178,7 +188,7 @@ impl Build {
             .clone()
             .unwrap_or_else(|| target_dir.join("dpa"));
         let dpacc = self.dpacc.as_deref().map(dpacc::find).transpose()?;
-        let cargo = Cargo::lock(&target_dir, &package, &self.patches, notify)?;
+        let cargo = Cargo::lock(&target_dir, &package, &self.patches, audience)?;
 
         let mut artifacts = Vec::new();
         for selection in selections {
@@ -214,7 +224,7 @@ impl Build {
         for Program { name, report, .. } in programs.iter().filter(|_| self.enforce_checks) {
             report
                 .warnings()
-                .for_each(|warning| notify(&format!("{name}: {}", warning.message)));
+                .for_each(|warning| audience.tell(&format!("{name}: {}", warning.message)));
         }
 
         let mut inputs = inputs::collect(&package, &artifacts)?;
@@ -280,10 +290,6 @@ impl Build {
         command.envs(self.env.iter().cloned());
         command
     }
-}
-
-fn to_stderr(text: &str) {
-    eprintln!("{text}");
 }
 
 fn compile(cargo: &mut Command) -> Result<Vec<Artifact>, Error> {

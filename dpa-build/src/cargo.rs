@@ -6,6 +6,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use crate::audience::Audience;
 use crate::package::Package;
 use crate::{Error, LINKER_SCRIPT, TARGET_SPEC, files, rust_src, tool};
 
@@ -60,9 +61,9 @@ impl Cargo {
         outer_target_dir: &Path,
         package: &Package,
         patches: &[(String, PathBuf)],
-        notify: &dyn Fn(&str),
+        audience: Audience,
     ) -> Result<Self, Error> {
-        let rust_src = rust_src::locate(notify)?;
+        let rust_src = rust_src::locate(audience)?;
         let dir = outer_target_dir.join("dpa-build");
         let _lock = files::lock(&dir)?;
 

@@ -12,6 +12,7 @@ use dpa_image::check::Report;
 pub enum Error {
     /// A file or directory could not be used.
     #[error("cannot {action} {}: {cause}", path.display())]
+    #[non_exhaustive]
     Io {
         /// What was tried, such as "read".
         action: &'static str,
@@ -22,6 +23,7 @@ pub enum Error {
     },
     /// A tool ran and failed. Its own messages went to standard error.
     #[error("{tool} failed ({status})")]
+    #[non_exhaustive]
     Tool {
         /// The tool and what it was doing.
         tool: String,
@@ -33,6 +35,7 @@ pub enum Error {
     Package(String),
     /// The device crate has no `[[bin]]` target of this name.
     #[error("{package} has no program `{name}`; it has: {}", known.join(", "))]
+    #[non_exhaustive]
     UnknownProgram {
         /// The device crate.
         package: String,
@@ -45,12 +48,14 @@ pub enum Error {
     #[error(
         "building for the DPA needs Rust's library source, and {reason}; run `rustup component add rust-src`"
     )]
+    #[non_exhaustive]
     NoRustSrc {
         /// Why it was not fetched.
         reason: String,
     },
     /// What was linked is not a DPA image.
     #[error("{}: {cause}", path.display())]
+    #[non_exhaustive]
     Image {
         /// The file.
         path: PathBuf,
@@ -59,6 +64,7 @@ pub enum Error {
     },
     /// A program failed its checks. Its image is not written, and an older one is removed.
     #[error("`{name}` cannot run on the card\n{report}")]
+    #[non_exhaustive]
     Check {
         /// The program.
         name: String,

@@ -13,6 +13,7 @@
 //!
 //! Stable Rust is enough. The standard library's source is fetched if it is missing.
 
+mod audience;
 mod build;
 mod cargo;
 mod dpacc;
@@ -30,10 +31,10 @@ pub use error::Error;
 pub const LINKER_SCRIPT: &str = include_str!("../support/dpa.ld");
 
 /// The compiler's target specification.
-pub const TARGET_SPEC: &str = include_str!("../support/riscv-target.json");
+const TARGET_SPEC: &str = include_str!("../support/riscv-target.json");
 
 /// The standard library's source, fetched if need be. Not a stable interface.
 #[doc(hidden)]
 pub fn rust_src() -> Result<std::path::PathBuf, Error> {
-    rust_src::locate(&|notice| eprintln!("{notice}"))
+    rust_src::locate(audience::Audience::Terminal)
 }

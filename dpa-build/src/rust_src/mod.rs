@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
+use crate::audience::Audience;
 use crate::{Error, files, tool};
 
 /// Where the source lies, below a toolchain's root and below a conda prefix alike.
 const LIBRARY: &str = "lib/rustlib/src/rust/library";
 
-/// Returns the `library` directory, telling `notify` of anything it fetches.
-pub(crate) fn locate(notify: &dyn Fn(&str)) -> Result<PathBuf, Error> {
+/// Returns the `library` directory, telling `audience` of anything it fetches.
+pub(crate) fn locate(audience: Audience) -> Result<PathBuf, Error> {
     let sysroot = PathBuf::from(tool::ask_rustc(&["--print", "sysroot"])?);
     if has_source(&sysroot) {
         return Ok(sysroot.join(LIBRARY));
@@ -30,20 +31,20 @@ pub(crate) fn locate(notify: &dyn Fn(&str)) -> Result<PathBuf, Error> {
     }
 
     let _lock = files::lock(&cache)?;
+    let what = format!("rust-src {version}");
     let mut failures = Vec::new();
     let has_micromamba = env::split_paths(&env::var_os("PATH").unwrap_or_default())
         .any(|dir| dir.join("micromamba").is_file());
     // Whoever held the lock may have fetched it, by either route.
     if !has_source(&sysroot) && !has_source(&cached) && has_micromamba {
-        notify(&format!(
-            "fetching rust-src {version} from conda-forge into {}",
-            cached.display()
-        ));
-        failures.extend(fetch_from_conda(version, &cached).err());
+        let route = format!("from conda-forge into {}", cached.display());
+        let fetch = || fetch_from_conda(version, &cached);
+        failures.extend(audience.tell_of_fetch(&what, &route, fetch).err());
     }
     if !has_source(&sysroot) && !has_source(&cached) {
-        notify("fetching rust-src with `rustup component add rust-src`");
-        failures.extend(run(Command::new("rustup").args(["component", "add", "rust-src"])).err());
+        let route = "with `rustup component add rust-src`";
+        let fetch = || run(Command::new("rustup").args(["component", "add", "rust-src"]));
+        failures.extend(audience.tell_of_fetch(&what, route, fetch).err());
     }
     match [sysroot, cached].into_iter().find(|root| has_source(root)) {
         Some(root) => Ok(root.join(LIBRARY)),

@@ -54,7 +54,10 @@ fn printed(command: &mut Command) -> String {
 /// The other tests' child process. Run by itself, it checks the real machine.
 #[test]
 fn child() {
-    let outcome = locate(&|notice| println!("{notice}"));
+    let outcome = locate(match env::var_os("AT_TERMINAL") {
+        Some(_) => Audience::Terminal,
+        None => Audience::Cargo,
+    });
     println!("{outcome:?}");
     assert!(outcome.unwrap().join("Cargo.lock").exists());
 }
@@ -78,7 +81,7 @@ fn each_route_is_taken_in_turn() {
     let outputs = String::from_utf8(outputs).unwrap();
     assert_eq!(
         outputs
-            .matches("fetching rust-src 1.2.3 from conda-forge")
+            .matches("cargo::warning=rust-src 1.2.3 was fetched from conda-forge into")
             .count(),
         1
     );
@@ -97,7 +100,16 @@ fn each_route_is_taken_in_turn() {
     }
     assert_eq!(rustup.calls()[1..], ["rustup component add rust-src"]);
 
+    let watched = Machine::with(&[("micromamba", MICROMAMBA)]);
+    let output = watched.command().env("AT_TERMINAL", "1").output().unwrap();
+    let notices = String::from_utf8(output.stderr).unwrap();
+    assert!(
+        notices.starts_with("fetching rust-src 1.2.3 from conda-forge into"),
+        "{notices}"
+    );
+
     let bare = printed(&mut Machine::with(&[]).command());
+    assert!(!bare.contains("was fetched"), "{bare}");
     assert!(
         bare.contains("fetching it did not work: cannot run rustup"),
         "{bare}"
