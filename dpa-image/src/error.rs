@@ -30,6 +30,7 @@ pub enum Error {
     #[error(
         "its manifest has format {found}, but this release reads format {supported}: update the SDK"
     )]
+    #[non_exhaustive]
     Format {
         /// The image's.
         found: usize,

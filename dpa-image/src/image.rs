@@ -12,6 +12,15 @@ use crate::elf::{FileHeader, LE, Sym, Tables};
 use crate::{Error, Versions, dpacc, strip, text};
 
 /// A static RISC-V executable with the DPA's ABI and a symbol table.
+///
+/// ```no_run
+/// # fn main() -> Result<(), dpa_image::Error> {
+/// let image = dpa_image::Image::read("target/dpa/reflector.elf")?;
+/// for segment in image.segments() {
+///     println!("{} bytes at {:#x}", segment.size, segment.address);
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Image {
     bytes: Vec<u8>,
@@ -183,6 +192,11 @@ impl Image {
     /// The first section of this name.
     pub fn section(&self, name: &str) -> Option<Section<'_>> {
         self.sections().find(|section| section.name == name)
+    }
+
+    /// The bytes of the first section of this name; none if there is no such section.
+    pub(crate) fn section_data(&self, name: &str) -> &[u8] {
+        self.section(name).map_or(&[], |section| section.data)
     }
 
     /// The named symbols, in the file's order, without `.L` labels.

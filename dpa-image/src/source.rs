@@ -32,9 +32,7 @@ impl Image {
     /// Prepares to look up source locations.
     pub fn source_map(&self) -> SourceMap<'_> {
         let Ok(dwarf) = Dwarf::load(|id| {
-            let data = self
-                .section(id.name())
-                .map_or(&[][..], |section| section.data);
+            let data = self.section_data(id.name());
             Ok::<_, Infallible>(EndianSlice::new(data, LittleEndian))
         });
         SourceMap {

@@ -22,9 +22,9 @@ impl Versions {
     pub const BLUEFIELD_3: u8 = 2;
 
     pub(crate) fn of(image: &Image) -> Self {
-        let data = |name| image.section(name).map_or(&[][..], |section| section.data);
         let words = |name| {
-            data(name)
+            image
+                .section_data(name)
                 .as_chunks()
                 .0
                 .iter()
@@ -34,7 +34,7 @@ impl Versions {
         Self {
             os: words(".flexio_os_ver").next(),
             device_libraries: words(".flexio_dev_ver").collect(),
-            model: model(data(".dpa.attributes")),
+            model: model(image.section_data(".dpa.attributes")),
         }
     }
 }

@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use dpa_abi::manifest::SECTION;
 use serde::{Deserialize, Serialize};
 
 use super::Check;
 use super::functions::{FunctionId, Functions};
 use super::report::Problems;
-use crate::{Image, Symbol, SymbolKind, text};
+use crate::{Image, Symbol, SymbolKind, manifest, text};
 
 /// Where every RPC's thread starts. It calls the RPC's function through a pointer.
 const RPC_DISPATCHER: &str = "flexio_hw_rpc";
@@ -16,7 +17,7 @@ const MAX_NAME_BYTES: usize = 256;
 const MAX_ENTRY_POINTS: usize = 1024;
 
 /// A function that the host starts by name.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EntryPoint {
     kind: EntryKind,
     name: String,
@@ -131,11 +132,13 @@ pub(super) fn resolve(
 
 /// The manifest's handlers and RPCs. Its other records are for the loader to judge.
 fn from_manifest(image: &Image) -> impl Iterator<Item = EntryPoint> {
-    let manifest = image
-        .section(".dpa.manifest")
-        .map_or(&[][..], |section| section.data);
-    let records = manifest
-        .split(|&byte| byte == b'\n' || byte == 0)
-        .filter(|r| !r.is_empty());
-    records.filter_map(|record| serde_json::from_slice(record).ok())
+    #[derive(Deserialize)]
+    struct Record {
+        kind: EntryKind,
+        name: String,
+    }
+
+    manifest::lines(image.section_data(SECTION))
+        .filter_map(|line| serde_json::from_slice(line).ok())
+        .map(|Record { kind, name }| EntryPoint { kind, name })
 }

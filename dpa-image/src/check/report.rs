@@ -9,6 +9,18 @@ use super::EntryKind;
 use crate::Versions;
 
 /// The outcome of [`Image::check`](crate::Image::check).
+///
+/// ```no_run
+/// # fn main() -> Result<(), dpa_image::Error> {
+/// use dpa_image::{Image, check::EntryPoint};
+///
+/// // A C program has no manifest, so its entry points have to be named.
+/// let report = Image::read("echo.elf")?.check(&[EntryPoint::handler("echo")]);
+/// for problem in report.errors() {
+///     eprintln!("{problem}");
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 #[must_use]
@@ -116,6 +128,7 @@ pub struct Problem {
 /// How grave a [`Problem`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Severity {
     /// The image must not be loaded.
     Error,

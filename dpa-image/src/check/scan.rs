@@ -39,9 +39,7 @@ pub(super) fn scan_all(image: &Image, functions: &Functions<'_>) -> Vec<Scan> {
 /// The compiler's own frame sizes: pairs of a `u64` address and a ULEB128 size.
 fn stack_sizes(image: &Image) -> HashMap<u64, u64> {
     let mut sizes = HashMap::new();
-    let mut data = image
-        .section(".stack_sizes")
-        .map_or(&[][..], |section| section.data);
+    let mut data = image.section_data(".stack_sizes");
     while let Some((address, rest)) = data.split_first_chunk() {
         let Some(last) = rest.iter().take(9).position(|&byte| byte < 0x80) else {
             break;

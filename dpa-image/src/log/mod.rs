@@ -1,4 +1,6 @@
 //! The log and trace calls of an image, and the text of their records.
+//!
+//! This is for `dpa-host`, and is not a stable interface.
 
 mod format;
 
@@ -70,12 +72,10 @@ struct Description {
 }
 
 impl Image {
-    /// The log and trace calls that were compiled in, in order of id.
+    /// The log and trace calls that were compiled in, in order of id. Not a stable interface.
     #[doc(hidden)]
     pub fn log_sites(&self) -> Result<Vec<Site>, Error> {
-        let section = self
-            .section(SECTION)
-            .map_or(&[][..], |section| section.data);
+        let section = self.section_data(SECTION);
         let (mut sites, mut id) = (Vec::new(), FIRST_ID);
         while id < section.len() {
             let (site, len) = Site::parse(id, &section[id..])?;
@@ -88,7 +88,7 @@ impl Image {
         Ok(sites)
     }
 
-    /// The values of a record that this image's code made.
+    /// The values of a record that this image's code made. Not a stable interface.
     #[doc(hidden)]
     pub fn log_values(&self, record: &Record) -> [Value<'_>; MAX_VALUES] {
         std::array::from_fn(|index| Value::of(record, index, self))

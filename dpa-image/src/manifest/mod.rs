@@ -19,6 +19,17 @@ const MAX_BLOCK_BYTES: usize = 1 << 30;
 const MAX_CALL_BYTES: usize = 64 << 10;
 
 /// The entry points of an image built with `device-rt`.
+///
+/// ```no_run
+/// # fn main() -> Result<(), dpa_image::Error> {
+/// let image = dpa_image::Image::read("target/dpa/hello.elf")?;
+/// if let Some(manifest) = image.manifest()? {
+///     for entry in manifest.handlers.iter().chain(&manifest.functions) {
+///         println!("{entry}");
+///     }
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Manifest {
@@ -28,9 +39,11 @@ pub struct Manifest {
     pub handlers: Vec<EntryPoint>,
     /// The functions that the host can call, in order of name.
     pub functions: Vec<EntryPoint>,
+    /// Not a stable interface.
     #[doc(hidden)]
     #[serde(skip)]
     pub control: EntryPoint,
+    /// Not a stable interface.
     #[doc(hidden)]
     #[serde(skip)]
     pub bare_thread_size: usize,
@@ -64,9 +77,11 @@ pub struct Parameter {
     pub layout: Option<Layout>,
     /// The bytes that it takes in the thread's block.
     pub size: usize,
+    /// Not a stable interface.
     #[doc(hidden)]
     #[serde(skip_serializing)]
     pub offset: usize,
+    /// Not a stable interface.
     #[doc(hidden)]
     #[serde(default, skip_serializing)]
     pub stride: usize,
@@ -91,6 +106,13 @@ impl Image {
     }
 }
 
+/// The section's records, without the zeros that the linker may put between them.
+pub(crate) fn lines(section: &[u8]) -> impl Iterator<Item = &[u8]> {
+    section
+        .split(|&byte| byte == b'\n' || byte == 0)
+        .filter(|line| !line.is_empty())
+}
+
 fn damaged(cause: impl fmt::Display) -> Error {
     Error::damaged(format!(
         "in its manifest, {}",
@@ -101,10 +123,7 @@ fn damaged(cause: impl fmt::Display) -> Error {
 impl Manifest {
     fn parse(section: &[u8]) -> Result<Self, Error> {
         let (mut runtime, mut handlers, mut functions) = (None, Vec::new(), Vec::new());
-        for line in section
-            .split(|&byte| byte == b'\n' || byte == 0)
-            .filter(|line| !line.is_empty())
-        {
+        for line in lines(section) {
             let head: Head = serde_json::from_slice(line).map_err(damaged)?;
             if head.format != FORMAT {
                 return Err(Error::Format {
@@ -202,6 +221,7 @@ impl fmt::Display for EntryPoint {
 }
 
 impl Parameter {
+    /// Not a stable interface.
     #[doc(hidden)]
     pub fn is(&self, kind: Kind) -> bool {
         self.kind == kind.0
@@ -222,7 +242,7 @@ impl fmt::Display for Parameter {
     }
 }
 
-/// How a device program spells a parameter of this kind and layout.
+/// How a device program spells a parameter of this kind and layout. Not a stable interface.
 #[doc(hidden)]
 pub fn type_name(kind: &str, layout: Option<&str>) -> String {
     let camel = || {

@@ -122,7 +122,7 @@ fn address(text: &str) -> Option<Vec<u8>> {
     }
 }
 
-/// Reads six hexadecimal bytes joined by `:` or `-`.
+/// Reads six hexadecimal bytes joined by `:` or `-`. Not a stable interface.
 #[doc(hidden)]
 pub fn parse_mac(text: &str) -> Option<[u8; 6]> {
     let byte = |digits: &str| {
