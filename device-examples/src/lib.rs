@@ -1,5 +1,8 @@
 //! Example programs for the BlueField-3 DPA, one a file in `src/bin`. This library holds the types
 //! that they share with their hosts, and the [packet] headers that they share with one another.
+//!
+//! The crate is published so that `host-loader` can embed the programs. Its items are not a stable
+//! interface, and any release may change them: copy what you need.
 
 #![no_std]
 #![forbid(unsafe_code)]

@@ -88,11 +88,7 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
     let failures: Vec<String> = findings.chain(report.error).collect();
     failures.iter().for_each(|failure| terminal::error(failure));
     terminal::help(&exit::remedies(&causes));
-    Ok(if failures.is_empty() {
-        Status::Fine
-    } else {
-        Status::Fault
-    })
+    Ok(Status::fine_if(failures.is_empty()))
 }
 
 fn choose<'m>(app: &str, manifest: &'m Manifest, name: &str) -> Result<&'m EntryPoint> {

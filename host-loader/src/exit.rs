@@ -14,6 +14,11 @@ pub(crate) enum Status {
 }
 
 impl Status {
+    /// For a command that ran to its end, and found a fault or none.
+    pub(crate) fn fine_if(passed: bool) -> Self {
+        if passed { Self::Fine } else { Self::Fault }
+    }
+
     pub(crate) fn of(error: &anyhow::Error) -> Self {
         match error.downcast_ref() {
             Some(

@@ -44,11 +44,7 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
     } else {
         terminal::out(inspection.text())
     }?;
-    Ok(if inspection.passed {
-        Status::Fine
-    } else {
-        Status::Fault
-    })
+    Ok(Status::fine_if(inspection.passed))
 }
 
 impl Inspection {

@@ -1,4 +1,7 @@
 //! What the two halves of `host-loader selftest` agree on.
+//!
+//! The crate is published so that `host-loader` can embed the program. Its items are not a stable
+//! interface, and any release may change them.
 
 #![no_std]
 

@@ -96,11 +96,7 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
     } else {
         terminal::out(printable(&verdict))
     }?;
-    Ok(if report.ready {
-        Status::Fine
-    } else {
-        Status::Fault
-    })
+    Ok(Status::fine_if(report.ready))
 }
 
 /// The checks that concern no one device, and the devices by name.

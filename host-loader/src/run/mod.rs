@@ -59,9 +59,5 @@ fn conclude(report: &Report, files: Files, args: &Args, console: &Console) -> Re
     summary::failures(report)
         .iter()
         .for_each(|failure| terminal::error(failure));
-    Ok(if report.passed() {
-        Status::Fine
-    } else {
-        Status::Fault
-    })
+    Ok(Status::fine_if(report.passed()))
 }

@@ -12,6 +12,7 @@ use crate::text::count;
 
 /// Of a slice or a ring.
 const DEFAULT_LEN: usize = 1024;
+const RECEIVERS: [Kind; 3] = [Kind::PORT, Kind::PORTS, Kind::RECEIVE_QUEUE];
 const SLICES: [Kind; 3] = [Kind::SLICE, Kind::ATOMICS, Kind::LOCKED];
 const RINGS: [Kind; 2] = [Kind::FROM_HOST, Kind::TO_HOST];
 
@@ -68,10 +69,7 @@ impl<'a> Plan<'a> {
         config
             .validate()
             .context("bad --ring, --mtu or other port setting")?;
-        let receives = |input: &Parameter| {
-            [Kind::PORT, Kind::PORTS, Kind::RECEIVE_QUEUE].map(|kind| input.is(kind))
-        };
-        let receives = handler.inputs().flat_map(receives).any(|is| is);
+        let receives = handler.inputs().any(|input| is_among(input, &RECEIVERS));
         Ok(Self {
             app,
             handler: handler.name.clone(),

@@ -112,11 +112,7 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
     } else {
         terminal::out(report.summary())
     }?;
-    Ok(if report.passed {
-        Status::Fine
-    } else {
-        Status::Fault
-    })
+    Ok(Status::fine_if(report.passed))
 }
 
 /// Each step has a process of its own, so that one which dies takes no other with it.
