@@ -348,3 +348,34 @@ fn calls_are_compiled_out_by_level() {
     let cost = rig.program.function::<(u64, u32), u64>("cost").unwrap();
     assert_eq!(cost.call((40, 2)).unwrap(), 0);
 }
+
+#[test]
+fn any_record_from_a_faulty_program_makes_printable_text() {
+    let image = dpa_tests::image("logging");
+    let sites = image.log_sites().unwrap();
+    let code = image.segments().next().unwrap();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut escaped = 0;
+    for _ in 0..50_000 {
+        // Besides noise: characters, and strings that start in or near the image.
+        let mut word = || match rng.u8(..3) {
+            0 => rng.u64(..),
+            1 => rng.u64(..0x200),
+            _ => rng.u64(..100) << 32 | rng.u64(code.address - 50..code.address + code.size + 50),
+        };
+        let values = std::array::from_fn(|_| word());
+        let record = dpa_abi::log::Record {
+            types: rng.u32(..),
+            values,
+            ..Default::default()
+        };
+        let values = image.log_values(&record);
+        escaped += usize::from(values[0].to_string().contains(r"\u{"));
+        let text = sites[rng.usize(..sites.len())].text(&values);
+        assert!(!text.contains(char::is_control), "{text:?}");
+    }
+    assert!(
+        escaped > 100,
+        "only {escaped} values had anything to escape"
+    );
+}
