@@ -78,7 +78,7 @@ pub struct HeapBuffer<T> {
     elements: PhantomData<T>,
 }
 
-/// The bytes that `range` takes among `len` elements of `T`, or an error that gives the numbers.
+/// The bytes of `count` elements from `start`, among `len`, or an error that gives the numbers.
 pub(crate) fn byte_range<T>(start: usize, count: usize, len: usize) -> Result<Range<usize>> {
     require!(
         start <= len && count <= len - start,

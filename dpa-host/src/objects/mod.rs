@@ -26,6 +26,7 @@ pub use device::Device;
 pub use export::{DevxUar, ExportSizes};
 use handle::{Calls, Handle, Part, ask, flexio, owned, system};
 pub use handler::{Affinity, EventHandler};
+pub(crate) use heap::byte_range;
 pub use heap::{HeapBuffer, HeapInfo, HeapKey};
 pub use host_buffer::HostBuffer;
 pub use link::{Link, LinkLayer};

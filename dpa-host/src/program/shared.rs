@@ -14,6 +14,7 @@ use zerocopy::{FromZeros, IntoBytes};
 use super::Program;
 use super::argument::{Sealed, Supply};
 use crate::error::require;
+use crate::objects::byte_range;
 use crate::{HeapBuffer, HeapKey, HostBuffer, Result};
 
 /// What one call copies, so that no call comes near its time limit.
@@ -129,11 +130,7 @@ impl<E: Element> SharedSlice<E> {
         start: usize,
         count: usize,
     ) -> Result<impl Iterator<Item = Range<usize>> + use<E>> {
-        let len = self.len;
-        require!(
-            start <= len && count <= len - start,
-            "{count} elements from {start} go past the end of {len}"
-        );
+        byte_range::<E>(start, count, self.len)?;
         let step = (BYTES_PER_CALL / size_of::<E>()).max(1);
         Ok((0..count)
             .step_by(step)
