@@ -32,7 +32,10 @@ SECTIONS
   /* The FlexIO device interface that the code follows: 25.01. */
   .flexio_dev_ver : ALIGN(8) { QUAD(0x19010000) } > CODE :code
 
-  /* The RTOS interface. It also keeps the data segment from being empty, as in NVIDIA's images. */
+  /* FlexIO 26.04 has a debug buffer for the firmware here, so no static may be. */
+  .dpa.debug_buffer : { BYTE(0) . = ALIGN(64); } > DATA :data
+
+  /* The RTOS interface. */
   .flexio_os_ver : ALIGN(8) {
     __dpa_os_ver = .;
     QUAD(0x0301FFFF)
@@ -56,7 +59,8 @@ SECTIONS
   /* Disassemblers read the instruction set from the first section of this type. */
   .riscv.attributes 0 : { *(.riscv.attributes) }
 
-  /* Build attributes of vendor "nvidia": for the whole file, tag 2 (model) is 2 (BlueField-3). */
+  /* Build attributes of vendor "nvidia": for the whole file, tag 2 (model) is 2 (BlueField-3).
+   * The loader puts the device's own model there. */
   .dpa.attributes 0 (TYPE = 0x70000003) : {
     BYTE(0x41) LONG(18)
     BYTE(0x6E) BYTE(0x76) BYTE(0x69) BYTE(0x64) BYTE(0x69) BYTE(0x61) BYTE(0)

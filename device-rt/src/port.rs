@@ -3,9 +3,9 @@
 use dpa_abi::descriptor::{MAX_WQE_BLOCKS, PORT_SEND_OFFSET};
 use dpa_abi::manifest::{Kind, Need};
 
-use crate::entry::slot::{Exclusive, Slot};
+use crate::entry::slot::{Exclusive, FrameCounts, Slot};
 use crate::queue::{ReceiveRing, SendRing};
-use crate::raw;
+use crate::raw::{self, Entity};
 use crate::shared::SliceSlot;
 use crate::thread::Thread;
 use crate::{Frame, SendQueue, Verdict};
@@ -169,9 +169,14 @@ impl Slot for Port {
         self.tx.allow_batches(self.rx.buffers().key);
     }
 
-    fn map_buffers(&mut self) {
-        self.rx.map_buffers();
-        self.tx.map_buffers();
+    fn map_buffers(&mut self, entity: Entity) {
+        self.rx.map_buffers(entity);
+        self.tx.map_buffers(entity);
+    }
+
+    fn count_frames(&self, counts: &mut FrameCounts) {
+        self.rx.count_frames(counts);
+        self.tx.count_frames(counts);
     }
 
     #[inline(always)]
@@ -242,8 +247,16 @@ impl Slot for SliceSlot<Port> {
             .for_each(|port| port.start(thread));
     }
 
-    fn map_buffers(&mut self) {
-        <[Port]>::lend(self).iter_mut().for_each(Port::map_buffers);
+    fn map_buffers(&mut self, entity: Entity) {
+        <[Port]>::lend(self)
+            .iter_mut()
+            .for_each(|port| port.map_buffers(entity));
+    }
+
+    fn count_frames(&self, counts: &mut FrameCounts) {
+        self.elements()
+            .iter()
+            .for_each(|port| port.count_frames(counts));
     }
 
     fn begin(&mut self) {

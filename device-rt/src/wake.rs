@@ -26,6 +26,8 @@ pub(crate) mod attention {
     pub(crate) const HOST_BUFFERS: u32 = 16;
     /// A lossless trace has a backlog, which must reach the host before the handler runs.
     pub(crate) const HELD: u32 = 32;
+    /// The host waits for the counts of frames.
+    pub(crate) const COUNT: u32 = 64;
     /// The one value with which an activation goes straight to the handler.
     pub(crate) const CALM: u32 = WAKEABLE | STARTED;
 }

@@ -31,7 +31,8 @@ impl<T> HostSlice<T> {
     }
 }
 
-/// One of a thread's two windows on host memory.
+/// A window on host memory. Some cards may give a thread two, and the host checks that before it
+/// runs an entry point that needs both.
 ///
 /// A window shows one [`HostSlice`] at a time, and forgets it when the handler returns. A
 /// [`Binding`] borrows the window, so it can outlive neither.
@@ -146,7 +147,8 @@ impl<T: Plain> Binding<'_, T> {
         if Thread::current().descriptor().packet_key.0 != 0 {
             fence::window_write_back();
         }
-        fence::window_invalidate();
+        // SAFETY: every write of a binding has been written back, and so have those frames.
+        unsafe { fence::invalidate_clean() };
         for (index, value) in values.iter_mut().enumerate() {
             // SAFETY: in range of a live binding; any bytes that the host leaves are a valid `T`.
             *value = unsafe { source.add(index).read_volatile() };

@@ -73,7 +73,7 @@ descriptors! {
         pub in_host_memory: u32,
     }
 
-    /// The `u64` after it counts the frames taken, for the host to read.
+    /// In format 1, the `u64` after it counts the frames taken.
     pub struct ReceiveQueue {
         /// Twice as deep as the queue, and used by no other.
         pub cq: CompletionQueue,
@@ -84,7 +84,8 @@ descriptors! {
         pub depth: u64,
     }
 
-    /// The two `u64`s after it count the blocks written, and those that did not start a frame.
+    /// In format 1, the two `u64`s after it count the blocks written, and those that did not
+    /// start a frame.
     pub struct SendQueue {
         /// Used by no other queue.
         pub cq: CompletionQueue,
@@ -107,10 +108,12 @@ descriptors! {
         pub address: u64,
         pub len: u64,
         pub key: MemoryKey,
-        pub reserved: u32,
+        /// The key for the WQEs of queue pairs, which may be on another function than the process.
+        pub rdma_key: MemoryKey,
     }
 
-    /// Starts the arguments of every RPC. The slots follow.
+    /// Starts the arguments of every RPC. The slots follow. If the whole is over
+    /// [`LARGEST_INLINE_CALL`], the request holds only its address in the heap.
     pub struct Call {
         /// A thread block without slots, for logs and crash reports.
         pub thread: DeviceAddress,
@@ -144,12 +147,20 @@ impl Control {
     pub const WRITE_ATOMICS: u64 = 4;
     pub const READ_LOCKED: u64 = 5;
     pub const WRITE_LOCKED: u64 = 6;
+    /// Has a thread put its [counts](crate::mailbox::Mailbox::reports) into its mailbox.
+    pub const COUNT_FRAMES: u64 = 7;
+    /// XORs a word of `host`, through the first window, into that at the host address `target`,
+    /// through the second and under the key `stride`. Both are bound before either is used.
+    pub const PROBE_WINDOWS: u64 = 8;
 }
 
 // SAFETY: it is aligned to 8 and has no padding, so it is a whole number of words.
 unsafe impl crate::Plain for Control {
     const SHAPE: crate::Shape = <[u64; size_of::<Self>() / 8]>::SHAPE;
 }
+
+/// The most bytes of arguments that a call copies to its stack.
+pub const LARGEST_INLINE_CALL: usize = 512;
 
 pub const CONTROL_FUNCTION: &str = "__dpa_control";
 /// The symbol of an image's `#[error_handler]`, if it has one.

@@ -11,6 +11,7 @@ extern crate self as dpa_abi;
 #[macro_use]
 mod codes;
 
+mod chip;
 #[doc(hidden)]
 pub mod command;
 pub mod cqe;
@@ -31,6 +32,7 @@ pub mod ring;
 pub mod rtos;
 pub mod wqe;
 
+pub use chip::{Chip, UnknownChip};
 /// Makes a struct [`Plain`], so that it can pass between host and device.
 ///
 /// The struct becomes `repr(C)` and `Copy`. Every field must be `Plain`, and there may be no

@@ -8,7 +8,13 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 pub struct Mailbox {
     /// [`RUNNING`], [`FINISHED`] or [`CRASHED`]. Written after everything that it announces.
     pub state: u64,
-    pub reserved: [u64; 7],
+    /// How often the next two have been written. Written after them.
+    pub reports: u64,
+    /// The frames that the thread had taken from its receive rings.
+    pub received: u64,
+    /// The frames that it had put on its send rings.
+    pub sent: u64,
+    pub reserved: [u64; 4],
     pub crash: Crash,
 }
 

@@ -7,7 +7,11 @@ pub const SECTION: &str = ".dpa.manifest";
 
 /// The version of the manifest and of every layout in [`descriptor`](crate::descriptor),
 /// [`log`](crate::log) and [`mailbox`](crate::mailbox).
-pub const FORMAT: usize = 1;
+///
+/// An image of format 1 reaches packet buffers through the second window, takes every RPC's
+/// arguments in the request, has one key for a region, and knows no operation from
+/// [`COUNT_FRAMES`](crate::descriptor::Control::COUNT_FRAMES) on.
+pub const FORMAT: usize = 2;
 
 /// What a parameter is, and so what the host puts in its slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -238,7 +242,7 @@ mod tests {
         assert_eq!(
             str::from_utf8(&LINE).unwrap(),
             concat!(
-                r#"{"format":1,"kind":"rpc","name":"add_route","size":40,"parameters":["#,
+                r#"{"format":2,"kind":"rpc","name":"add_route","size":40,"parameters":["#,
                 r#"{"name":"route","kind":"value","offset":32,"size":8,"#,
                 r#""type":"Route { address: [u8; 4], port: u32 }"}],"result":"u32"}"#,
                 "\n"

@@ -2,16 +2,17 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use cargo_metadata::{Artifact, Message};
+use dpa_image::Image;
 use dpa_image::check::Report;
 
 use crate::audience::Audience;
 use crate::cargo::{self, Cargo};
 use crate::package::{Locator, Package};
-use crate::{Error, dpacc, files, inputs, tool};
+use crate::{Chip, Error, dpacc, files, inputs, tool};
 
 /// A build of the programs of one device crate.
 ///
@@ -35,6 +36,7 @@ pub struct Build {
     target_dir: Option<PathBuf>,
     enforce_checks: bool,
     optimise: bool,
+    chip: Chip,
     dpacc: Option<PathBuf>,
 }
 
@@ -72,6 +74,7 @@ impl Build {
             target_dir: None,
             enforce_checks: true,
             optimise: true,
+            chip: Chip::default(),
             dpacc: None,
         }
     }
@@ -124,6 +127,13 @@ impl Build {
     /// show each variable. The programs are then many times slower, and need more stack.
     pub fn unoptimised(mut self) -> Self {
         self.optimise = false;
+        self
+    }
+
+    /// Marks the programs for `chip`, and uses every instruction that it has. By default they run
+    /// on every chip; those for a ConnectX-8 run on no other.
+    pub fn chip(mut self, chip: Chip) -> Self {
+        self.chip = chip;
         self
     }
 
@@ -202,21 +212,26 @@ impl Build {
                 continue;
             };
             let name = &artifact.target.name;
-            let mut program = self.install(
-                name,
-                executable.as_ref(),
-                out_dir.join(format!("{name}.elf")),
-            )?;
+            let image = files::read_image(executable.as_ref())?.marked_for(self.chip.model());
+            let path = out_dir.join(format!("{name}.elf"));
+            let mut program = self.install(name, &image, image.bytes(), path)?;
             if let Some(dpacc) = &dpacc {
                 let object = self.compile_object(&cargo, &package, name)?;
                 let dir = cargo.dir.join("dpacc").join(name);
                 let archive = dpacc::Link {
                     dpacc,
                     dir,
+                    chip: self.chip,
                     program: &program,
                 }
                 .run(&object)?;
-                program = self.install(name, &archive, out_dir.join(format!("{name}.dpacc.a")))?;
+                let (image, bytes) = (files::read_image(&archive)?, files::read(&archive)?);
+                program = self.install(
+                    name,
+                    &image,
+                    &bytes,
+                    out_dir.join(format!("{name}.dpacc.a")),
+                )?;
             }
             programs.push(program);
         }
@@ -240,7 +255,8 @@ impl Build {
         name: &str,
     ) -> Result<PathBuf, Error> {
         // Cargo does not know of this file, so each variant that it may find fresh needs its own.
-        let variant = files::fingerprint(&(&package.manifest, &self.features, self.optimise));
+        let variant =
+            files::fingerprint(&(&package.manifest, &self.features, self.optimise, self.chip));
         let object = cargo.dir.join(format!("{name}-{variant}.o"));
         let mut emit = OsString::from("--emit=obj=");
         emit.push(&object);
@@ -254,9 +270,15 @@ impl Build {
         Ok(object)
     }
 
-    /// Checks a linked program and copies it to `path`.
-    fn install(&self, name: &str, linked: &Path, path: PathBuf) -> Result<Program, Error> {
-        let report = files::read_image(linked)?.check(&[]);
+    /// Checks a linked program, and writes the `file` that holds it to `path`.
+    fn install(
+        &self,
+        name: &str,
+        image: &Image,
+        file: &[u8],
+        path: PathBuf,
+    ) -> Result<Program, Error> {
+        let report = image.check_for(self.chip, &[]);
         let name = name.to_owned();
         if self.enforce_checks && !report.passed() {
             files::remove(&path)?;
@@ -265,7 +287,7 @@ impl Build {
                 report: Box::new(report),
             });
         }
-        files::write(&path, &files::read(linked)?)?;
+        files::write(&path, file)?;
         Ok(Program { name, path, report })
     }
 
@@ -275,7 +297,7 @@ impl Build {
     }
 
     fn command(&self, cargo: &Cargo, subcommand: &str, package: &Package) -> Command {
-        let mut command = cargo.command(subcommand, &package.manifest);
+        let mut command = cargo.command(subcommand, &package.manifest, self.chip);
         command.args(
             self.features
                 .iter()

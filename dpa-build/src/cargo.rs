@@ -8,7 +8,7 @@ use std::process::Command;
 
 use crate::audience::Audience;
 use crate::package::Package;
-use crate::{Error, LINKER_SCRIPT, TARGET_SPEC, files, rust_src, tool};
+use crate::{Chip, Error, LINKER_SCRIPT, TARGET_SPEC, files, rust_src, tool};
 
 const PROFILE: &[&str] = &[
     "inherits='release'",
@@ -90,7 +90,7 @@ impl Cargo {
         for member in &package.members {
             let owner = self.dir.join("owners").join(member);
             if std::fs::read(&owner).is_ok_and(|other| other != workspace) {
-                let mut clean = self.command("clean", &package.manifest);
+                let mut clean = self.command("clean", &package.manifest, Chip::default());
                 tool::output(clean.args(["--quiet", "--package", member]))?;
             }
             files::write(&owner, workspace)?;
@@ -99,7 +99,7 @@ impl Cargo {
     }
 
     /// `cargo SUBCOMMAND` for the device, on the package at `manifest`.
-    pub(crate) fn command(&self, subcommand: &str, manifest: &Path) -> Command {
+    pub(crate) fn command(&self, subcommand: &str, manifest: &Path, chip: Chip) -> Command {
         let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
         for (name, _) in env::vars_os() {
             let text = name.to_string_lossy();
@@ -111,6 +111,9 @@ impl Cargo {
         // Unlike RUSTFLAGS this form allows spaces, and it overrides every other source of flags.
         let mut rustflags = OsString::from("-Zemit-stack-sizes\x1f-Clink-arg=--script=");
         rustflags.push(self.support.join("dpa.ld"));
+        if chip.has_zba() {
+            rustflags.push("\x1f-Ctarget-feature=+zba");
+        }
         command
             .env("CARGO_ENCODED_RUSTFLAGS", rustflags)
             // Empty, not unset, to override configuration files too.

@@ -12,10 +12,9 @@ use std::process::Command;
 use dpa_image::Image;
 use dpa_image::check::{Check, EntryKind};
 
-use crate::{Error, Program, files, tool};
+use crate::{Chip, Error, Program, files, tool};
 
 const MERGE_SCRIPT: &str = include_str!("../support/merge.ld");
-const COMMON_FLAGS: [&str; 2] = ["-mcpu=nv-dpa-bf3", "-hostcc=gcc"];
 /// Goes before the Rust symbols whose names the C file or NVIDIA's library takes over.
 const RUST_PREFIX: &str = "dpa_rust_";
 
@@ -24,6 +23,7 @@ const RUST_PREFIX: &str = "dpa_rust_";
 pub(crate) struct Link<'a> {
     pub(crate) dpacc: &'a Path,
     pub(crate) dir: PathBuf,
+    pub(crate) chip: Chip,
     /// The same program as LLD linked it.
     pub(crate) program: &'a Program,
 }
@@ -71,7 +71,7 @@ impl Link<'_> {
                     "--app-name={}",
                     self.program.name.replace('-', "_")
                 ))
-                .args(COMMON_FLAGS)
+                .args(self.common_flags())
                 .args(uses_float.then_some("--enable-soft-float")),
         )?;
         let archive = self.dir.join("program.a");
@@ -142,7 +142,11 @@ impl Link<'_> {
             b"void dpa_rust_library_marker(void) {}\n",
         )?;
         let arguments = ["marker.c", "-o", "marker", "--gen-libs", "--keep"];
-        tool::output(self.command(self.dpacc).args(arguments).args(COMMON_FLAGS))?;
+        tool::output(
+            self.command(self.dpacc)
+                .args(arguments)
+                .args(self.common_flags()),
+        )?;
 
         let kept = fs::read_dir(&self.dir).map_err(Error::io("read", &self.dir))?;
         let marker = kept
@@ -174,6 +178,13 @@ impl Link<'_> {
             );
         }
         source
+    }
+
+    fn common_flags(&self) -> [String; 2] {
+        [
+            format!("-mcpu=nv-dpa-{}", self.chip.short_name()),
+            "-hostcc=gcc".into(),
+        ]
     }
 
     fn command(&self, program: &Path) -> Command {

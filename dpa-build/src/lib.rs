@@ -25,6 +25,7 @@ mod rust_src;
 mod tool;
 
 pub use build::{Build, Program};
+pub use dpa_image::Chip;
 pub use error::Error;
 
 /// The linker script. C programs linked with it by LLD get the same layout and version sections.

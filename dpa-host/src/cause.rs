@@ -63,7 +63,7 @@ causes! {
     NoDevx: "a device without DevX", &[OPEN], &[libc::EOPNOTSUPP, libc::EINVAL, libc::EPROTONOSUPPORT], &[],
         "Choose an mlx5 device, under DOCA's kernel driver or another that has DevX.";
     NoDpa: "a function without a DPA", &[PROCESS], &[], &["minimal required dpa objects"],
-        "Choose a BlueField-3's physical function. On the host, use the card's Arm cores instead, or set NIC \
+        "Choose the physical function of a BlueField-3, ConnectX-7 or ConnectX-8. On the host, use the card's Arm cores instead, or set NIC \
          mode with `mlxconfig -d DEVICE set INTERNAL_CPU_OFFLOAD_ENGINE=1` and power cycle.";
     NotPhysicalFunction: "a scalable or virtual function", &[PROCESS], &[], &["0x775dd0"],
         "Only a physical function can own a DPA process. Load on that, and reach other functions from it \
@@ -77,23 +77,28 @@ causes! {
     ForeignImage: "firmware that takes only what dpacc linked", &[PROCESS], &[], &[],
         "If NVIDIA's own samples load, link the program with `cargo xtask build-dpa --link dpacc`, and run \
          the archive that it writes.";
-    NoPartition: "a function without execution units", &[THREAD], &[], &[],
+    NoPartition: "a function without execution units", &[THREAD, "flexio_process_call"], &[], &[],
         "On the Arm cores, give this function a partition with `dpaeumgmt partition create`. Only the Arm's \
          own function has one by default.";
     BadAffinity: "a unit or group that the function lacks", &[THREAD], &[], &[],
         "Pin threads only to units of this function's partition, and make a group with `dpaeumgmt` before \
          naming it.";
-    FirmwareSkew: "firmware much newer than DOCA", &["flexio_outbox_create"], &[], &["0x6d0fd5"],
+    FirmwareSkew: "firmware much newer than DOCA", &[PROCESS, "flexio_outbox_create"], &[], &["0x6d0fd5"],
         "Install DOCA and the firmware from one release.";
     NoSymbol: "a function that is stripped or defined twice", &["flexio_func_pup_register"], &[],
         &["failed to find device function"],
         "Keep the image's symbol table, with each entry point in it once. `host-loader inspect` checks that.";
     HeapFull: "a full heap", &["flexio_buf_dev_alloc"], &[], &[],
-        "Use fewer threads, or shallower rings or shorter frames, or put packet buffers in host memory.";
+        "Use fewer threads, or shallower rings or shorter frames, or put packet buffers in host memory. A \
+         block is aligned to its size, rounded up to a power of two, so several small ones fit where a \
+         large one does not.";
     LockedMemory: "the limit on locked memory", &["ibv_reg_mr"], &[libc::ENOMEM], &[],
         "Raise it with `ulimit -l`, or run as root.";
     NoCompression: "firmware without the enhanced layout, if compression is on", &["flexio_cq_create"], &[], &[],
         "Turn CQE compression off, or update the firmware.";
+    NotSwitchManager: "a function that does not manage the switch", &["mlx5dv_dr_matcher_create", "mlx5dv_dr_action_create_dest_vport"], &[libc::EINVAL, libc::EREMOTEIO], &[],
+        "Only the Arm cores need rules in the switch. Elsewhere, pass `--switch-rules never` or set \
+         `PortConfig::switch_rules`.";
     NotEthernet: "an InfiniBand port", &["mlx5dv_dr_domain_create"], &[libc::EOPNOTSUPP], &[],
         "Steering needs Ethernet. Set it with `mlxconfig -d DEVICE set LINK_TYPE_P1=2` and power cycle.";
     Starved: "a call that did not end in time", &[], &[], &["timeout on rpc polling"],

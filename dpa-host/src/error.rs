@@ -29,7 +29,7 @@ pub enum Error {
         /// Its `errno`.
         cause: io::Error,
     },
-    /// The installed library is too old for what was asked.
+    /// The installed library is too old for what was asked, or the card cannot do it.
     #[error("{0}")]
     Unsupported(String),
     /// There is no device, entry point or parameter of this name.
@@ -58,7 +58,7 @@ pub enum Error {
     /// The image is damaged.
     #[error(transparent)]
     Image(#[from] dpa_image::Error),
-    /// The image would not run on a BlueField-3.
+    /// The image would not run on the chip.
     #[error("the image fails its checks: {0}")]
     Rejected(String),
     /// The device did not do something in time. It may still be at it.

@@ -1,4 +1,4 @@
-//! Loads programs onto the DPA of a BlueField-3, and runs them.
+//! Loads programs onto the DPA of a BlueField-3 or a ConnectX, and runs them.
 //!
 //! ```no_run
 //! use std::time::Duration;
@@ -43,7 +43,9 @@ pub mod trace;
 pub use cause::Cause;
 pub use crash::{Crash, Panic, Status};
 pub use dpa_abi::cqe::MiniFormat;
-pub use dpa_abi::{CqNumber, DeviceAddress, Element, MemoryKey, Plain, QueueNumber, SpinLock};
+pub use dpa_abi::{
+    Chip, CqNumber, DeviceAddress, Element, MemoryKey, Plain, QueueNumber, SpinLock,
+};
 pub use dpa_image::Image;
 pub use error::{Error, Result};
 pub use flexio_sys::Api;
@@ -58,10 +60,7 @@ pub use program::{
     ThreadBuilder, ThreadConfig, Waker, Wakers,
 };
 pub use program::{CommandQueue, CommandQueueConfig, FromDevice, RingConfig, ToDevice, Untyped};
-pub use steering::{Dump, Match, Rule, Spread, spread};
-
-/// Anything that is held only to keep it alive.
-type Keep = std::sync::Arc<dyn std::any::Any + Send + Sync>;
+pub use steering::{Dump, Match, Rule, Spread, SwitchRules, spread};
 
 /// Locks a mutex. Nothing that the library guards is left half changed by a panic.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

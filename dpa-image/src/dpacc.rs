@@ -1,4 +1,4 @@
-//! Takes the BlueField-3 image out of what NVIDIA's `dpacc` writes.
+//! Takes the image out of what NVIDIA's `dpacc` writes.
 //!
 //! That is an archive of host objects. One has a section `.dpa_bin_APP` holding a container, with
 //! an image for each hardware model, and a section `.dpa_sig_APP` with room for a signature.
@@ -7,7 +7,7 @@ use object::read::archive::ArchiveFile;
 use object::{archive, elf};
 
 use crate::elf::{LE, Tables, range_in};
-use crate::{Error, Versions};
+use crate::{Chip, Error};
 
 const MAGIC: &[u8] = b"NVDPAFBF";
 const HEADER_BYTES: usize = 24;
@@ -16,6 +16,7 @@ const KIND_ELF: u32 = 0;
 const KIND_SIGNATURE: u32 = 3;
 
 pub(crate) struct Payload<'a> {
+    chip: Chip,
     pub(crate) elf: &'a [u8],
     pub(crate) signature: Option<&'a [u8]>,
 }
@@ -68,12 +69,15 @@ fn apps_in_object(file: &[u8]) -> Result<Vec<Payload<'_>>, Error> {
         let mut payload = match data(index) {
             container if container.starts_with(MAGIC) => from_container(container)?,
             elf => Payload {
+                chip: Chip::default(),
                 elf,
                 signature: None,
             },
         };
         let signature = match tables.section_index(&format!(".dpa_sig_{app}")).map(data) {
-            Some(container) if container.starts_with(MAGIC) => entry(container, KIND_SIGNATURE)?,
+            Some(container) if container.starts_with(MAGIC) => {
+                entry(container, payload.chip, KIND_SIGNATURE)?
+            }
             bare => bare,
         };
         payload.signature = signature.filter(is_filled).or(payload.signature);
@@ -83,12 +87,22 @@ fn apps_in_object(file: &[u8]) -> Result<Vec<Payload<'_>>, Error> {
 }
 
 fn from_container(container: &[u8]) -> Result<Payload<'_>, Error> {
-    let elf = entry(container, KIND_ELF)?.ok_or_else(|| {
-        Error::foreign("dpacc's container has no image for BlueField-3 (-mcpu=nv-dpa-bf3)")
-    })?;
+    // In this order, an image that runs on every chip comes before one that may not.
+    let chips = [Chip::BlueField3, Chip::ConnectX7, Chip::ConnectX8];
+    let image = |chip| {
+        Some(
+            entry(container, chip, KIND_ELF)
+                .transpose()?
+                .map(|elf| (chip, elf)),
+        )
+    };
+    let (chip, elf) = chips.into_iter().find_map(image).ok_or_else(|| {
+        Error::foreign("dpacc's container has no image for BlueField-3, ConnectX-7 or ConnectX-8")
+    })??;
     Ok(Payload {
+        chip,
         elf,
-        signature: entry(container, KIND_SIGNATURE)?.filter(is_filled),
+        signature: entry(container, chip, KIND_SIGNATURE)?.filter(is_filled),
     })
 }
 
@@ -97,11 +111,11 @@ fn is_filled(signature: &&[u8]) -> bool {
     signature.iter().any(|&byte| byte != 0)
 }
 
-/// The BlueField-3 entry of this kind.
+/// The entry of this kind for `chip`.
 ///
 /// After the magic come a `u32` version, a `u32` count and 8 zero bytes. Each entry is a `u32`
 /// model, a `u32` kind, a `u64` offset, a `u64` size and 8 zero bytes.
-fn entry(container: &[u8], kind: u32) -> Result<Option<&[u8]>, Error> {
+fn entry(container: &[u8], chip: Chip, kind: u32) -> Result<Option<&[u8]>, Error> {
     let cut_off = || Error::damaged("dpacc's container is cut off");
     let (header, rest) = container
         .split_at_checked(HEADER_BYTES)
@@ -120,7 +134,7 @@ fn entry(container: &[u8], kind: u32) -> Result<Option<&[u8]>, Error> {
         .0
         .get(..count as usize)
         .ok_or_else(cut_off)?;
-    let wanted = (Versions::BLUEFIELD_3.into(), kind.into());
+    let wanted = (chip.model().into(), kind.into());
     let Some(entry) = entries
         .iter()
         .find(|e| (little_endian(&e[..4]), little_endian(&e[4..8])) == wanted)

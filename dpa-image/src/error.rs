@@ -28,7 +28,7 @@ pub enum Error {
     Stripped,
     /// The manifest is of a format that this release does not know.
     #[error(
-        "its manifest has format {found}, but this release reads format {supported}: update the SDK"
+        "its manifest has format {found}, but this release reads format {supported} and older: update the SDK"
     )]
     #[non_exhaustive]
     Format {

@@ -23,7 +23,7 @@ use crate::{Error, Versions, dpacc, strip, text};
 /// ```
 #[derive(Clone)]
 pub struct Image {
-    bytes: Vec<u8>,
+    pub(crate) bytes: Vec<u8>,
     pub(crate) tables: Tables,
     symbols: Vec<Symbol>,
     signature: Option<Vec<u8>>,
@@ -106,8 +106,8 @@ impl Image {
         Self::parse(bytes)
     }
 
-    /// Parses an ELF image, or takes the BlueField-3 image out of what NVIDIA's `dpacc` writes:
-    /// its container, or a host object, program or archive that holds one.
+    /// Parses an ELF image, or takes one out of what NVIDIA's `dpacc` writes: its container, or a
+    /// host object, program or archive that holds one. Of several, it takes the BlueField-3's.
     pub fn parse(bytes: impl Into<Vec<u8>>) -> Result<Self, Error> {
         let mut bytes = bytes.into();
         if bytes.len() as u64 > Self::MAX_FILE_BYTES {

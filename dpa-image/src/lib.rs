@@ -27,6 +27,7 @@ mod strip;
 mod text;
 mod versions;
 
+pub use dpa_abi::Chip;
 pub use error::Error;
 pub use image::{Image, Section, Segment, Symbol, SymbolKind};
 #[cfg(feature = "source-map")]

@@ -2,7 +2,9 @@
 
 use serde::Serialize;
 
-use crate::Image;
+use crate::{Chip, Image};
+
+const ATTRIBUTES: &str = ".dpa.attributes";
 
 /// What an image says it was built for. Images from before FlexIO 25.01 may say nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -19,7 +21,7 @@ pub struct Versions {
 
 impl Versions {
     /// The [`model`](Self::model) of a BlueField-3.
-    pub const BLUEFIELD_3: u8 = 2;
+    pub const BLUEFIELD_3: u8 = Chip::BlueField3.model();
 
     pub(crate) fn of(image: &Image) -> Self {
         let words = |name| {
@@ -34,13 +36,35 @@ impl Versions {
         Self {
             os: words(".flexio_os_ver").next(),
             device_libraries: words(".flexio_dev_ver").collect(),
-            model: model(image.section_data(".dpa.attributes")),
+            model: model(image.section_data(ATTRIBUTES)).copied(),
         }
     }
 }
 
+impl Image {
+    /// The chip that the image is marked for, if it names one that is known. It runs on any other
+    /// whose [checks](Self::check_for) it passes.
+    pub fn chip(&self) -> Option<Chip> {
+        Chip::from_model(self.versions().model?.into())
+    }
+
+    /// The same image, marked for the hardware `model`. One that has no mark stays as it is, and so
+    /// does one that came with a signature.
+    #[must_use]
+    pub fn marked_for(&self, model: u8) -> Self {
+        let mut marked = self.clone();
+        let mark = self::model(self.section_data(ATTRIBUTES));
+        if let Some(offset) = mark.and_then(|mark| self.bytes().element_offset(mark))
+            && self.signature().is_none()
+        {
+            marked.bytes[offset] = model;
+        }
+        marked
+    }
+}
+
 /// Reads `A`, a length, the vendor, the file tag, a length, and then pairs of tag and value.
-fn model(attributes: &[u8]) -> Option<u8> {
+fn model(attributes: &[u8]) -> Option<&u8> {
     const TAG_MODEL: u8 = 2;
     let subsection = attributes.strip_prefix(b"A")?.get(4..)?;
     let pairs = subsection.strip_prefix(b"nvidia\0\x01")?.get(4..)?;
@@ -49,5 +73,5 @@ fn model(attributes: &[u8]) -> Option<u8> {
         .0
         .iter()
         .find(|[tag, _]| *tag == TAG_MODEL)
-        .map(|[_, value]| *value)
+        .map(|[_, value]| value)
 }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use dpa_abi::Chip;
+
 /// The most execution units that a DPA has: 16 cores of 16 threads.
 pub(crate) const MAX_UNITS: u32 = 256;
 const MAX_DEVICES: usize = 16;
@@ -33,8 +35,14 @@ pub struct Config {
     pub burst: usize,
     /// Whether a frame that finds no posted buffer is dropped. By default the wire waits.
     pub lossy: bool,
-    /// Where the host program runs.
+    /// The chip. [`Config::for_chip`] sets its execution units too. Default: BlueField-3.
+    pub chip: Chip,
+    /// Where the host program runs. On a chip without Arm cores it is the host, whatever this says.
     pub side: Side,
+    /// On the Arm side, how many scalable functions each Ethernet device has. Default: 1.
+    pub scalable_functions: usize,
+    /// How many windows a thread can use: 1 or 2. Default: 2.
+    pub windows: usize,
     /// The longest frame that a port passes, in bytes, without its FCS. Default: 9,216.
     pub max_frame: usize,
     /// What the ports speak for RDMA, for which they are all on one switch.
@@ -66,7 +74,10 @@ impl Default for Config {
             harshness: Harshness::default(),
             burst: 32,
             lossy: false,
+            chip: Chip::default(),
             side: Side::default(),
+            scalable_functions: 1,
+            windows: 2,
             max_frame: 9216,
             link_layer: LinkLayer::default(),
             rnr_retries: 7,
@@ -99,10 +110,11 @@ pub enum Harshness {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Side {
-    /// On the card's Arm cores. Only what an FDB rule sends to the wire gets there.
+    /// On the card's Arm cores. Only what an FDB rule sends to the wire gets there, and only a
+    /// scalable function has GIDs.
     #[default]
     Arm,
-    /// On the host, with the card in NIC mode. There is no FDB domain.
+    /// On the host, with the card in NIC mode. The FDB takes no rules.
     Host,
 }
 
@@ -126,6 +138,34 @@ pub struct ConfigError {
 }
 
 impl Config {
+    /// The default, with `chip` and as many execution units as it is known to have.
+    pub fn for_chip(chip: Chip) -> Self {
+        let default = Self::default();
+        let execution_units = chip.execution_units().unwrap_or(default.execution_units);
+        Self {
+            chip,
+            execution_units,
+            ..default
+        }
+    }
+
+    /// Whether the physical functions manage the switch, in Linux's switchdev mode.
+    pub(crate) fn is_switchdev(&self) -> bool {
+        self.side == Side::Arm
+            && self.chip.has_arm_cores()
+            && self.link_layer == LinkLayer::Ethernet
+    }
+
+    /// How many functions there are: the physical ones, and then a scalable one for each in turn.
+    pub(crate) fn functions(&self) -> usize {
+        self.devices * (1 + self.scalable_functions * usize::from(self.is_switchdev()))
+    }
+
+    /// The physical function of a scalable one.
+    pub(crate) fn parent_of(&self, function: usize) -> Option<usize> {
+        (function >= self.devices).then(|| function % self.devices)
+    }
+
     pub(crate) fn is_harsh(&self) -> bool {
         match self.harshness {
             Harshness::BySeed => self.seed != 0,
@@ -151,6 +191,12 @@ impl Config {
         require(self.rnr_retries <= 7, "rnr_retries", "at most 7")?;
         count(self.max_frame, "max_frame", MAX_FRAME)?;
         count(self.devices, "devices", MAX_DEVICES)?;
+        count(self.windows, "windows", 2)?;
+        require(
+            self.scalable_functions <= 4,
+            "scalable_functions",
+            "at most 4",
+        )?;
         count(
             self.execution_units as usize,
             "execution_units",

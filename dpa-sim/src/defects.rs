@@ -42,8 +42,10 @@ defects! {
     SmallStack "small-stack"
     /// `rdtime` counts cycles.
     FastTimer "fast-timer"
-    /// The second window's key is not where the context says.
-    OneWindow "one-window"
+    /// The outbox and the windows are not where FlexIO 26.04 has them. The context says where.
+    MovedOutbox "moved-outbox"
+    /// A load through a window gives zeros.
+    NoWindowLoads "no-window-loads"
     /// A window holds four dirty lines, and loses stores to any more.
     SmallWindowCache "small-window-cache"
     /// The cores lack `amoand`.
@@ -58,6 +60,10 @@ defects! {
     Incoherent "incoherent"
     /// The host does not get the status that a program ends with.
     LostStatus "lost-status"
+    /// The FDB takes no rules, although frames need them.
+    NoSwitchRules "no-switch-rules"
+    /// A frame that is received into host memory arrives as zeros.
+    NoHostFrames "no-host-frames"
     /// Nothing that is sent comes back.
     NoLoopback "no-loopback"
     /// A byte count includes the FCS.
@@ -73,6 +79,7 @@ defects! {
 pub(crate) struct Flaws {
     pub(crate) most_dirty_lines: Option<usize>,
     pub(crate) loses_wide_atomics: bool,
+    pub(crate) loses_window_loads: bool,
 }
 
 const ILLEGAL: u32 = u32::MAX;
@@ -87,6 +94,7 @@ impl Config {
     pub(crate) fn flaws(&self, unit: u32) -> Flaws {
         Flaws {
             most_dirty_lines: self.has(Defect::SmallWindowCache).then_some(4),
+            loses_window_loads: self.has(Defect::NoWindowLoads),
             loses_wide_atomics: self.has(Defect::Incoherent) && unit >= 2,
         }
     }

@@ -196,9 +196,9 @@ codes! {
     /// A load through a window gave bytes that have since changed.
     WindowStale "window-stale" false
         "Put `fence i,i` before each load that must be fresh."
-    /// Stores through a window were never written back.
+    /// Stores through a window were never written back, or not before an invalidation.
     WindowDirty "window-dirty" false
-        "Put `fence o,o` after the stores."
+        "Put `fence o,o` after the stores, and before any `fence i,i`."
     /// The host and a thread wrote to the same 64-byte line.
     WindowLineShared "window-line-shared" false
         "Give what the host writes and what the device writes separate 64-byte lines."

@@ -51,7 +51,12 @@ mod stats;
 pub use config::{Config, ConfigError, Harshness, LinkLayer, Side};
 #[doc(hidden)]
 pub use defects::Defect;
+pub use dpa_abi::Chip;
 pub use finding::{Code, Finding, Location};
 pub use profile::{Cost, FunctionCost, LineCost, Profile, StackCost};
 pub use simulator::{Progress, SentFrame, Simulator, WireFull};
 pub use stats::{Drops, Live, RdmaStats, Stats, ThreadStats, Work};
+
+/// The `log` target of the messages that the real libflexio prints on standard output.
+#[doc(hidden)]
+pub const STANDARD_OUTPUT: &str = "dpa_sim::stdout";

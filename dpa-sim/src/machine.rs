@@ -89,7 +89,7 @@ impl Machine {
             scheduler: Scheduler::new(config.execution_units),
             keys: Keys::default(),
             pds_created: 0,
-            nic: Nic::new(config.devices, &mut identifiers),
+            nic: Nic::new(&config, &mut identifiers),
             stats: Stats::default(),
             findings: Vec::new(),
             debug_images: Vec::new(),

@@ -10,6 +10,15 @@ pub(crate) struct Refusal {
     pub(crate) errno: c_int,
     /// For libflexio's.
     pub(crate) status: c_int,
+    /// Where the real library prints the message, if it does.
+    pub(crate) stream: Option<Stream>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Stream {
+    Error,
+    /// libflexio's warnings go here.
+    Output,
 }
 
 pub(crate) type Result<T = ()> = std::result::Result<T, Refusal>;
@@ -21,11 +30,27 @@ impl Refusal {
             message: crate::source::printable(&message.into()),
             errno: libc::EINVAL,
             status,
+            stream: Some(Stream::Error),
         }
     }
 
     pub(crate) fn errno(self, errno: c_int) -> Self {
         Self { errno, ..self }
+    }
+
+    pub(crate) fn warning(self) -> Self {
+        Self {
+            stream: Some(Stream::Output),
+            ..self
+        }
+    }
+
+    /// For an answer that a caller expects, rather than a mistake.
+    pub(crate) fn silent(self) -> Self {
+        Self {
+            stream: None,
+            ..self
+        }
     }
 
     pub(crate) fn status(self, status: c_int) -> Self {

@@ -39,7 +39,9 @@ const QUANTUM: Duration = Duration::from_millis(10);
 #[derive(Clone)]
 pub struct Simulator {
     instance: Arc<Instance>,
-    device_names: Arc<[String]>,
+    /// The physical functions, and then the scalable ones.
+    names: Arc<[String]>,
+    devices: usize,
 }
 
 /// How things stand after [`Simulator::run`].
@@ -80,9 +82,10 @@ impl Simulator {
     /// Makes a card, whose devices `ibv_get_device_list` lists from now on.
     pub fn new(config: Config) -> Result<Self, ConfigError> {
         config.check()?;
+        let devices = config.devices;
         let instance = Instance::new(config);
         instance.make_current();
-        let device_names = instance
+        let names = instance
             .lock()
             .device_names
             .iter()
@@ -90,7 +93,8 @@ impl Simulator {
             .collect();
         Ok(Self {
             instance,
-            device_names,
+            names,
+            devices,
         })
     }
 
@@ -106,12 +110,17 @@ impl Simulator {
 
     /// The name of the first device.
     pub fn device_name(&self) -> &str {
-        &self.device_names[0]
+        &self.names[0]
     }
 
-    /// The names of all devices, by index.
+    /// The names of all physical functions, by index.
     pub fn device_names(&self) -> &[String] {
-        &self.device_names
+        &self.names[..self.devices]
+    }
+
+    /// The names of the scalable functions, which the Arm side has: one of each device in turn.
+    pub fn scalable_function_names(&self) -> &[String] {
+        &self.names[self.devices..]
     }
 
     /// A device's own MAC address.
@@ -159,7 +168,7 @@ impl Simulator {
             if machine.nic.wires_are_empty() {
                 machine.nic.expect_arrival(machine.now);
             }
-            let wire = &mut machine.nic.devices[device].wire;
+            let wire = &mut machine.nic.devices[..self.devices][device].wire;
             if wire.len() >= WIRE_FRAMES || wire.size() >= WIRE_BYTES {
                 return Err(WireFull);
             }
@@ -316,8 +325,9 @@ impl Simulator {
 
     /// Lets `successes` more C calls succeed, and makes the one after them fail.
     ///
-    /// Calls that release something, `wait`, `flexio_err_status_get`, `flexio_log_lvl_set` and
-    /// `ibv_get_device_name` are not counted and never fail.
+    /// Calls that release something, those that are not the vendor's, `flexio_err_status_get`,
+    /// `flexio_hw_model_id_get`, `flexio_log_lvl_set` and `ibv_get_device_name` are not counted and
+    /// never fail.
     pub fn fail_call_after(&self, successes: usize) {
         self.instance.make_current();
         self.instance.lock().sabotage = Sabotage {
@@ -345,7 +355,7 @@ impl Default for Simulator {
 impl fmt::Debug for Simulator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Simulator")
-            .field("devices", &self.device_names)
+            .field("devices", &self.device_names())
             .finish_non_exhaustive()
     }
 }

@@ -22,6 +22,9 @@ macro_rules! declare_api {
             /// Returns 1 if the process has died, else 0. It may return early, as on a signal, so
             /// call it in a loop. On a card it polls `flexio_err_handler_fd`; a simulator runs.
             wait: unsafe extern "C" fn(process: *mut flexio_process, timeout_us: u64) -> c_int,
+            /// Not the vendor's: 1 if `device` is a scalable function of the physical function
+            /// `parent`, else 0. On a card it reads sysfs.
+            is_scalable_function_of: unsafe extern "C" fn(device: *mut ibv_device, parent: *mut ibv_device) -> c_int,
         }
 
         impl Api {
@@ -35,6 +38,7 @@ macro_rules! declare_api {
                         $($o: symbols.find(Library::$o_lib, stringify!($o), concat!($($o_version)?)),)*
                         $($v: symbols.require(Library::$v_lib, stringify!($v), concat!($($v_version)?))?,)*
                         wait: crate::wait::wait,
+                        is_scalable_function_of: crate::topology::is_scalable_function_of,
                     })
                 }
             }
@@ -97,8 +101,8 @@ macro_rules! declare_table {
 crate::with_functions!(declare_api);
 
 /// Builds an [`Api`], in a constant if need be, from a module that has every function by its C
-/// name, and `wait`. The compiler checks each signature; the caller vouches, in `unsafe`, for
-/// what the functions do. Not a stable interface.
+/// name, and the two that are not the vendor's. The compiler checks each signature; the caller
+/// vouches, in `unsafe`, for what the functions do. Not a stable interface.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! api_from {
@@ -114,6 +118,7 @@ macro_rules! api_from {
             $($o: Some(implementation::$o),)*
             $($v: implementation::$v,)*
             wait: implementation::wait,
+            is_scalable_function_of: implementation::is_scalable_function_of,
         }
         .into_api()
     }};

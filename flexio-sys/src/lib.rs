@@ -31,6 +31,7 @@ mod load;
 mod matching;
 mod padded;
 mod rdma_core;
+mod topology;
 mod wait;
 
 pub use api::Api;

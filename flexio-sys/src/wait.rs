@@ -16,6 +16,19 @@ pub(crate) unsafe extern "C" fn wait(process: *mut flexio_process, timeout_us: u
         std::thread::sleep(timeout);
         return 0;
     };
+    // SAFETY: the caller vouches that the handle is live, and it is not null.
+    let fd = unsafe { (api.flexio_err_handler_fd)(process) };
+    // Getting the status polls this and then reads it, with no lock. Of two threads that saw one
+    // event, the second would block for ever.
+    // SAFETY: the calls touch no memory, and fail on a descriptor that is not open.
+    unsafe {
+        libc::fcntl(
+            fd,
+            libc::F_SETFL,
+            libc::fcntl(fd, libc::F_GETFL) | libc::O_NONBLOCK,
+        )
+    };
+
     // SAFETY: the caller vouches for the handle.
     let died = || unsafe { (api.flexio_err_status_get)(process) } != 0;
     // Reading the status may consume the event, so the descriptor alone would miss an earlier death.
@@ -24,8 +37,6 @@ pub(crate) unsafe extern "C" fn wait(process: *mut flexio_process, timeout_us: u
     }
 
     let start = Instant::now();
-    // SAFETY: the caller vouches that the handle is live, and it is not null.
-    let fd = unsafe { (api.flexio_err_handler_fd)(process) };
     let mut descriptor = libc::pollfd {
         fd,
         events: libc::POLLIN,

@@ -19,6 +19,9 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub struct Options {
     #[command(flatten)]
     card: demo::Options,
+    /// Put the queue pair on this scalable function, if the device has several
+    #[arg(long, value_name = "NAME", requires = "device")]
+    rdma_device: Option<String>,
     /// Be the server, on this address, such as 192.0.2.1:18515. Anyone who can reach it can connect
     #[arg(
         long,
@@ -179,6 +182,9 @@ pub fn run(
         return simulate(options.card.seed, elf, prepare);
     }
     let program = Card::open(&options.card)?.load(elf)?;
+    if let Some(name) = &options.rdma_device {
+        program.set_rdma_device(&Device::open(program.process().device().api(), name)?)?;
+    }
     match (options.listen, options.connect) {
         (Some(address), _) => {
             let mut server = Server::bind_to(address)?;

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use dpa_abi::manifest::Kind;
 use dpa_host::{Api, Device, Program};
 use dpa_image::manifest::{EntryPoint, Manifest};
-use dpa_sim::{Config, Finding, Simulator};
+use dpa_sim::{Finding, Simulator};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -12,6 +12,7 @@ use crate::app::{App, AppArg};
 use crate::exit::{self, Status};
 use crate::loading::LoadArgs;
 use crate::logs::LogArgs;
+use crate::simulated::CardArgs;
 use crate::terminal;
 use crate::text::count;
 
@@ -44,6 +45,8 @@ pub(crate) struct Args {
     logs: LogArgs,
     #[command(flatten)]
     load: LoadArgs,
+    #[command(flatten)]
+    card: CardArgs,
 }
 
 #[derive(Serialize)]
@@ -130,11 +133,10 @@ fn encode(function: &EntryPoint, texts: &[String]) -> Result<Vec<Vec<u8>>> {
 
 fn open(args: &Args, app: &App) -> Result<(Device, Option<Simulator>)> {
     if let Some(name) = &args.device {
+        terminal::reserve_stdout()?;
         return Ok((Device::open(Api::load()?, name)?, None));
     }
-    let mut config = Config::default();
-    config.seed = args.seed;
-    let simulator = Simulator::new(config)?;
+    let simulator = Simulator::new(args.card.config(args.seed))?;
     simulator.add_debug_info(app.image.bytes());
     let device = Device::open(simulator.api(), simulator.device_name())?;
     Ok((device, Some(simulator)))

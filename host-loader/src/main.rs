@@ -14,6 +14,7 @@ mod new;
 mod profile;
 mod run;
 mod selftest;
+mod simulated;
 mod stop;
 mod terminal;
 mod text;
@@ -27,7 +28,7 @@ use clap::{CommandFactory, Parser};
 
 use crate::exit::Status;
 
-/// Runs programs for the DPA, the RISC-V cores of a BlueField-3, on a card or on the simulator.
+/// Runs programs for the DPA, the RISC-V cores of a BlueField-3 or a ConnectX, on a card or on the simulator.
 #[derive(Parser)]
 #[command(
     version,

@@ -1,7 +1,10 @@
 //! Everything that is printed goes through here: colour only where it is wanted, and no panic on a closed pipe.
 
 use std::fmt::Display;
-use std::io::{ErrorKind, Write};
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
+use std::os::fd::AsFd;
+use std::sync::OnceLock;
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
@@ -14,9 +17,30 @@ pub(crate) const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub(crate) const WARN: Style = AnsiColor::Yellow.on_default().bold();
 pub(crate) const BAD: Style = AnsiColor::Red.on_default().bold();
 
+/// Standard output, once descriptor 1 leads elsewhere.
+static RESERVED: OnceLock<File> = OnceLock::new();
+
+/// Keeps standard output for [`out`]. libflexio prints its warnings there, which would corrupt a
+/// report, so descriptor 1 now leads to standard error. Open any output file first, since it may
+/// be `/dev/stdout`.
+pub(crate) fn reserve_stdout() -> Result<()> {
+    let reserve = || -> io::Result<()> {
+        let stdout = io::stdout().as_fd().try_clone_to_owned()?;
+        RESERVED.get_or_init(|| stdout.into());
+        Ok(rustix::stdio::dup2_stdout(io::stderr())?)
+    };
+    reserve().context("cannot redirect standard output")
+}
+
 /// Prints `text` and a line break on standard output. A reader that has left is no error.
 pub(crate) fn out(text: impl Display) -> Result<()> {
-    match writeln!(anstream::stdout(), "{text}") {
+    let written = match RESERVED.get() {
+        Some(file) => file.try_clone().and_then(|file| {
+            anstream::AutoStream::auto(file).write_all(format!("{text}\n").as_bytes())
+        }),
+        None => writeln!(anstream::stdout(), "{text}"),
+    };
+    match written {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(error).context("cannot write to standard output")
         }

@@ -10,6 +10,8 @@ use std::ptr;
 use flexio_sys::Api;
 use flexio_sys::signature::*;
 
+use crate::sysfs::Sysfs;
+
 /// `struct ibv_device` of `verbs.h`.
 #[repr(C)]
 struct Device {
@@ -17,7 +19,8 @@ struct Device {
     node_type: c_int,
     transport_type: c_int,
     name: [u8; 64],
-    paths: [u8; 64 + 2 * 256],
+    verbs_name_and_path: [u8; 64 + 256],
+    sysfs_path: [u8; 256],
 }
 
 const IBV_NODE_CA: c_int = 1;
@@ -32,7 +35,7 @@ pub(crate) struct Adapter {
 }
 
 impl Adapter {
-    pub(crate) fn new(api: &Api, names: &[String]) -> Self {
+    pub(crate) fn new(api: &Api, names: &[String], sysfs: &Sysfs) -> Self {
         // SAFETY: the count may be null. The process has one simulator, so the list has its devices
         // in order and then null.
         let inner = unsafe {
@@ -47,9 +50,15 @@ impl Adapter {
                 node_type: IBV_NODE_CA,
                 transport_type: 0,
                 name: [0; _],
-                paths: [0; _],
+                verbs_name_and_path: [0; _],
+                sysfs_path: [0; _],
             }));
             device.name[..name.len()].copy_from_slice(name.as_bytes());
+            let directory = sysfs.directory_of(name).unwrap_or_default();
+            let path = directory.as_os_str().as_encoded_bytes();
+            if path.len() < device.sysfs_path.len() {
+                device.sysfs_path[..path.len()].copy_from_slice(path);
+            }
             ptr::from_mut(device).expose_provenance()
         };
         Self {

@@ -16,6 +16,7 @@ use crate::adapt::Adapter;
 use crate::runner::Runner;
 use crate::settings::Settings;
 use crate::start::Start;
+use crate::sysfs::Sysfs;
 use crate::wire::{self, Sink};
 use crate::{process, say};
 
@@ -32,6 +33,7 @@ pub(crate) struct Card {
     pub(crate) simulator: Simulator,
     adapter: Adapter,
     sink: Sink,
+    sysfs: Sysfs,
     pub(crate) start: Start,
     findings_shown: usize,
 }
@@ -65,7 +67,8 @@ pub(crate) fn conclude() {
     let card = CARD
         .get()
         .and_then(|shared| shared.card.try_lock_for(Duration::from_secs(1)));
-    if let Some(card) = card {
+    if let Some(mut card) = card {
+        card.sysfs = Sysfs::default();
         let stats = card.simulator.stats();
         say(format_args!(
             "on a simulated card, {} frames in, {} out, {} dropped by the NIC, {} findings",
@@ -100,9 +103,16 @@ fn start() -> Result<Shared> {
             process::fail("the simulator panicked, and its card has stopped");
         }
     };
+    let sysfs = Sysfs::of(&simulator).context("cannot write to the temporary directory")?;
+    let names = [
+        simulator.device_names(),
+        simulator.scalable_function_names(),
+    ]
+    .concat();
     Ok(Shared {
         card: FairMutex::new(Card {
-            adapter: Adapter::new(simulator.api(), simulator.device_names()),
+            adapter: Adapter::new(simulator.api(), &names, &sysfs),
+            sysfs,
             simulator,
             sink,
             start: Start::default(),

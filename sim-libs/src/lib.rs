@@ -10,6 +10,7 @@ mod process;
 mod runner;
 mod settings;
 mod start;
+mod sysfs;
 mod wire;
 
 /// The directory that holds those three. They look for `libdpasim.so` beside themselves.

@@ -1,5 +1,6 @@
 //! What the simulator does to the program that it lives in: threads, signals and the exit status.
 
+use std::ffi::CString;
 use std::fmt::Display;
 use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::Relaxed};
 use std::thread::{self, Thread};
@@ -49,7 +50,12 @@ pub(crate) fn adopt() {
         }
 
         fn log(&self, record: &log::Record<'_>) {
-            crate::say(record.args());
+            if record.target() != dpa_sim::STANDARD_OUTPUT {
+                return crate::say(record.args());
+            }
+            let line = CString::new(record.args().to_string()).unwrap_or_default();
+            // SAFETY: the line is a C string.
+            unsafe { libc::puts(line.as_ptr()) };
         }
 
         fn flush(&self) {}

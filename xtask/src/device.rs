@@ -1,7 +1,7 @@
 //! The tasks that compile device code.
 
 use anyhow::{Result, bail, ensure};
-use dpa_build::Build;
+use dpa_build::{Build, Chip};
 
 const DOCA_DPACC: &str = "/opt/mellanox/doca/tools/dpacc";
 
@@ -14,6 +14,7 @@ fn device_crates() -> [Build; 3] {
 pub(crate) fn build(args: &[String]) -> Result<()> {
     let mut names = Vec::new();
     let (mut use_dpacc, mut for_gdb) = (false, false);
+    let mut chip = Chip::default();
     let mut args = args.iter().flat_map(|arg| arg.splitn(2, '='));
     while let Some(arg) = args.next() {
         match arg {
@@ -21,13 +22,15 @@ pub(crate) fn build(args: &[String]) -> Result<()> {
                 Some(linker @ ("lld" | "dpacc")) => use_dpacc = linker == "dpacc",
                 _ => bail!("--link takes `lld` or `dpacc`"),
             },
+            "--chip" => chip = args.next().unwrap_or_default().parse()?,
             "--debug" => for_gdb = true,
             _ if arg.starts_with('-') => bail!("unknown option {arg}; see `cargo xtask help`"),
             _ => names.push(arg.to_owned()),
         }
     }
 
-    for mut build in select(&names)? {
+    for build in select(&names)? {
+        let mut build = build.chip(chip);
         if use_dpacc {
             build = build.link_with_dpacc(std::env::var_os("DPACC").unwrap_or(DOCA_DPACC.into()));
         }

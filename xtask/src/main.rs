@@ -15,6 +15,7 @@ const USAGE: &str = "\
 Usage: cargo xtask TASK
 
   build-dpa [NAME...]   build device programs (default: the examples) into target/dpa/NAME.elf
+      --chip CHIP       use all the instructions of bf3, cx7 or cx8; by default an image runs on all three
       --link dpacc      also link with NVIDIA's dpacc ($DPACC), into target/dpa/NAME.dpacc.a
       --debug           leave the program's own crate unoptimised, for gdb, in target/dpa/debug/
   build-sim-libs        build the simulator as shared libraries into target/sim-libs/

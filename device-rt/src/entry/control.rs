@@ -3,8 +3,8 @@
 
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
-use dpa_abi::SpinLock;
 use dpa_abi::descriptor::Control;
+use dpa_abi::{MemoryKey, SpinLock};
 
 use crate::raw::{self, Entity, fence};
 use crate::wake::{Bell, attention};
@@ -14,7 +14,10 @@ fn __dpa_control(request: Control) {
     // SAFETY: only the host library makes this call, about memory that it keeps alive.
     unsafe {
         match request.operation {
-            Control::START | Control::WAKE | Control::STOP => signal(&request),
+            Control::START | Control::WAKE | Control::STOP | Control::COUNT_FRAMES => {
+                signal(&request)
+            }
+            Control::PROBE_WINDOWS => probe_windows(&request),
             _ => copy(&request),
         }
     }
@@ -30,10 +33,28 @@ unsafe fn signal(request: &Control) {
         // SAFETY: a thread is not wakeable until this first NOP has completed.
         return unsafe { bell.post_nop() };
     }
-    if request.operation == Control::STOP {
-        bell.attention.fetch_or(attention::STOP, Ordering::SeqCst);
+    match request.operation {
+        Control::STOP => _ = bell.attention.fetch_or(attention::STOP, Ordering::SeqCst),
+        Control::COUNT_FRAMES => _ = bell.attention.fetch_or(attention::COUNT, Ordering::SeqCst),
+        _ => {}
     }
     bell.wake();
+}
+
+/// # Safety
+///
+/// The request names two words of host memory. The process is one that the host can do without,
+/// since a card that has one window may end it.
+unsafe fn probe_windows(request: &Control) {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        raw::bind_window(Entity::First, request.host.key);
+        raw::bind_window(Entity::Second, MemoryKey(request.stride as u32));
+        let from = raw::window_pointer(Entity::First, request.host.address).cast::<u64>();
+        let to = raw::window_pointer(Entity::Second, request.target.0).cast::<u64>();
+        to.write_volatile(to.read_volatile() ^ from.read_volatile());
+    }
+    fence::window_write_back();
 }
 
 /// # Safety
@@ -46,7 +67,6 @@ unsafe fn copy(request: &Control) {
     // its memory alone during the call.
     unsafe {
         raw::bind_window(Entity::First, request.host.key);
-        fence::window_invalidate();
         let values = raw::window_pointer(Entity::First, request.host.address);
         for index in 0..request.host.len {
             let element = (request.target.0 + index * request.stride) as *mut u8;

@@ -4,11 +4,11 @@ use core::sync::atomic::Ordering;
 
 use dpa_abi::mailbox;
 
-use super::slot::Slot;
+use super::slot::{FrameCounts, Slot};
 use crate::Next;
 use crate::raw::{self, Ending, Entity, fence};
 use crate::thread::Thread;
-use crate::wake::attention::{CALM, DRAINING, HELD, HOST_BUFFERS, STARTED, STOP, WAKEABLE};
+use crate::wake::attention::{CALM, COUNT, DRAINING, HELD, HOST_BUFFERS, STARTED, STOP, WAKEABLE};
 
 /// A thread's memory in the heap. Its address is the handler's argument.
 #[repr(C)]
@@ -35,7 +35,9 @@ pub unsafe fn activate<S: Slot>(
         attend(thread, slots);
     }
     slots.begin();
-
+    if S::BINDS_WINDOW && thread.descriptor().packet_key.0 != 0 {
+        bind_packet_buffers::<S>(thread);
+    }
     let next = handler(slots);
 
     let short_of_buffers = publish(thread, slots);
@@ -83,8 +85,9 @@ fn publish<S: Slot>(thread: &Thread, slots: &mut S) -> bool {
         fence::window_write_back();
     }
     // WQEs and frames before their doorbell. CQ records before the RQ records too, or a reposted
-    // buffer could complete into a CQ that still looks full.
-    fence::publish();
+    // buffer could complete into a CQ that still looks full. And the handler's loads of a frame
+    // before the record that lets the NIC write the next one there.
+    fence::release();
     let short_of_buffers = slots.post();
     // The NIC is sure to see an RQ record only after this.
     fence::publish();
@@ -100,6 +103,7 @@ fn attend<S: Slot>(thread: &Thread, slots: &mut S) {
     if attention.load(Ordering::Relaxed) & STARTED == 0 {
         thread.wake_queue.start(&thread.bell);
         slots.start(thread);
+        slots.map_buffers(packet_entity::<S>());
         attention.fetch_or(
             if packet_key.0 == 0 {
                 STARTED
@@ -114,6 +118,10 @@ fn attend<S: Slot>(thread: &Thread, slots: &mut S) {
     }
     // Read after the acknowledgement: a stop that this misses finds the thread wakeable.
     let reasons = attention.load(Ordering::SeqCst);
+    if reasons & COUNT != 0 {
+        attention.fetch_and(!COUNT, Ordering::Relaxed);
+        report_counts(thread, slots);
+    }
     if reasons & DRAINING != 0 {
         drain(thread, slots);
     }
@@ -126,11 +134,41 @@ fn attend<S: Slot>(thread: &Thread, slots: &mut S) {
         // Only the ending that flushes looks for a stop, which spares the other a test.
         thread.recorder.request_flush();
     }
-    if reasons & HOST_BUFFERS != 0 {
-        // SAFETY: the host refuses such buffers for a handler that takes the second window.
-        unsafe { raw::bind_window(Entity::Second, packet_key) };
-        slots.map_buffers();
+    if reasons & HOST_BUFFERS != 0 && !S::BINDS_WINDOW {
+        bind_packet_buffers::<S>(thread);
     }
+}
+
+/// A card may have only the first entity, so packet buffers take that unless the handler does.
+const fn packet_entity<S: Slot>() -> Entity {
+    if S::WINDOWS == 0 {
+        Entity::First
+    } else {
+        Entity::Second
+    }
+}
+
+/// Comes after the last step that binds the first entity, and before the handler.
+fn bind_packet_buffers<S: Slot>(thread: &Thread) {
+    // SAFETY: the handler has not started, and is not lent this entity: the host refuses such
+    // buffers for one that takes two windows.
+    unsafe { raw::bind_window(packet_entity::<S>(), thread.descriptor().packet_key) };
+}
+
+/// The counters are behind the handler's `&mut`, so only the thread itself may read them.
+fn report_counts<S: Slot>(thread: &Thread, slots: &S) {
+    let mut counts = FrameCounts::default();
+    slots.count_frames(&mut counts);
+    // SAFETY: the handler is not running, and the host only reads the mailbox.
+    unsafe {
+        let mailbox = thread.open_mailbox();
+        (&raw mut (*mailbox).received).write_volatile(counts.received);
+        (&raw mut (*mailbox).sent).write_volatile(counts.sent);
+        fence::window_write_back();
+        let reports = &raw mut (*mailbox).reports;
+        reports.write_volatile(reports.read_volatile() + 1);
+    }
+    fence::window_write_back();
 }
 
 /// Polls until the last send has completed, so that the host can take the queues away.
@@ -140,6 +178,7 @@ fn drain<S: Slot>(thread: &Thread, slots: &mut S) -> ! {
     if slots.is_sending() {
         raw::end_activation(Ending::Retrigger);
     }
+    report_counts(thread, slots);
     // SAFETY: the handler is not running.
     unsafe { thread.announce(mailbox::FINISHED) };
     raw::end_activation(Ending::Finish)

@@ -10,8 +10,6 @@ use crate::raw::{self, Ending, Entity, fence};
 use crate::thread::Thread;
 use crate::{HostSlice, Window};
 
-const LARGEST_COPY: usize = 512;
-
 /// An RPC's arguments, as the host packed them.
 #[repr(C)]
 pub struct RpcBlock<S> {
@@ -24,22 +22,23 @@ pub struct RpcBlock<S> {
 ///
 /// # Safety
 ///
-/// `block` is this call's own, laid out by the host as the manifest says.
+/// `block` is this call's own, laid out by the host as the manifest says. If the arguments are
+/// large, it holds only their address.
 #[inline(always)]
 pub unsafe fn serve<S: Slot, R: Plain>(
     block: *mut RpcBlock<S>,
     function: impl FnOnce(&mut S) -> R,
 ) -> u64 {
-    // If the call times out, libflexio may give its memory to the next. So it is copied, unless it
-    // is large: then most of it is values, which are copied as they are passed.
+    // If the call times out, libflexio may give its request to the next. So the arguments are copied
+    // out of it or, if the stack is too small for that, lie in heap that the host keeps.
     let mut copy;
     // SAFETY: the block is whole, and its slots have no destructors.
     let RpcBlock { call, slots } = unsafe {
-        if size_of::<RpcBlock<S>>() <= LARGEST_COPY {
+        if size_of::<RpcBlock<S>>() <= descriptor::LARGEST_INLINE_CALL {
             copy = ManuallyDrop::new(block.read());
             &mut *copy
         } else {
-            &mut *block
+            &mut *block.cast::<*mut RpcBlock<S>>().read()
         }
     };
     // SAFETY: the host lends a thread block to one call at a time.

@@ -3,7 +3,15 @@
 use dpa_abi::Plain;
 use dpa_abi::manifest::{Kind, Need};
 
+use crate::raw::Entity;
 use crate::thread::Thread;
+
+/// The frames that a thread's ports have dealt with.
+#[derive(Default)]
+pub(crate) struct FrameCounts {
+    pub(crate) received: u64,
+    pub(crate) sent: u64,
+}
 
 /// The steps, in the order in which the stub takes them. Most slots need none.
 ///
@@ -14,12 +22,17 @@ pub(crate) trait Slot {
     const IN_RPC: bool = false;
     /// How many window entities it takes.
     const WINDOWS: usize = 0;
+    /// Whether its steps bind the first entity, while the handler is not running.
+    const BINDS_WINDOW: bool = false;
 
     /// Once, before the handler first runs.
     fn start(&mut self, _thread: &Thread) {}
 
-    /// The window on the thread's packet buffers has just been bound.
-    fn map_buffers(&mut self) {}
+    /// Follows `start`. Packet buffers in host memory are reached through `entity`.
+    fn map_buffers(&mut self, _entity: Entity) {}
+
+    /// When the host asks, and before the thread finishes.
+    fn count_frames(&self, _counts: &mut FrameCounts) {}
 
     /// Before the handler: takes send completions and renews the budget.
     fn begin(&mut self) {}
@@ -112,6 +125,7 @@ impl<A: Slot, B: Slot> Slot for Pair<A, B> {
     const NEED: Need = panic!("a list of slots is not a parameter");
     const IN_RPC: bool = A::IN_RPC && B::IN_RPC;
     const WINDOWS: usize = A::WINDOWS + B::WINDOWS;
+    const BINDS_WINDOW: bool = A::BINDS_WINDOW || B::BINDS_WINDOW;
 
     #[inline(always)]
     fn start(&mut self, thread: &Thread) {
@@ -120,9 +134,15 @@ impl<A: Slot, B: Slot> Slot for Pair<A, B> {
     }
 
     #[inline(always)]
-    fn map_buffers(&mut self) {
-        self.first.map_buffers();
-        self.rest.map_buffers();
+    fn map_buffers(&mut self, entity: Entity) {
+        self.first.map_buffers(entity);
+        self.rest.map_buffers(entity);
+    }
+
+    #[inline(always)]
+    fn count_frames(&self, counts: &mut FrameCounts) {
+        self.first.count_frames(counts);
+        self.rest.count_frames(counts);
     }
 
     #[inline(always)]

@@ -13,11 +13,11 @@ pub(crate) struct View {
 }
 
 impl View {
-    /// For host memory this holds for one activation.
-    pub(crate) fn of(buffers: &descriptor::Buffers) -> Self {
+    /// For host memory this holds while `entity` is bound to the buffers.
+    pub(crate) fn of(buffers: &descriptor::Buffers, entity: Entity) -> Self {
         let first = match buffers.in_host_memory {
             0 => buffers.address as *mut u8,
-            _ => raw::window_pointer(Entity::Second, buffers.address),
+            _ => raw::window_pointer(entity, buffers.address),
         };
         Self {
             first,

@@ -47,7 +47,6 @@ struct Spread {
 
 #[repr(C)]
 pub(crate) struct CompletionRing {
-    /// First, where the host finds it.
     consumed: u64,
     next: *mut Cqe,
     first: *mut Cqe,

@@ -23,8 +23,8 @@ impl Payload {
     }
 
     #[inline]
-    pub(crate) fn key(&self) -> dpa_abi::MemoryKey {
-        self.0.key
+    pub(crate) fn rdma_key(&self) -> dpa_abi::MemoryKey {
+        self.0.rdma_key
     }
 
     /// Some of them as a piece of a frame; `None` if `range` goes past the end.

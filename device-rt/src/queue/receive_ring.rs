@@ -9,8 +9,8 @@ use dpa_abi::manifest::{Kind, Need};
 
 use super::CompletionRing;
 use super::buffers::View;
-use crate::entry::slot::Slot;
-use crate::raw::fence;
+use crate::entry::slot::{FrameCounts, Slot};
+use crate::raw::{Entity, fence};
 use crate::thread::Thread;
 use crate::{Frame, crash};
 
@@ -118,7 +118,6 @@ impl ReceiveRing {
         }
         fence::acquire();
         if self.buffers().in_host_memory != 0 {
-            fence::window_write_back();
             fence::window_invalidate();
         }
         count
@@ -228,11 +227,14 @@ impl Slot for ReceiveRing {
         self.quota.frames = self.budget;
         self.mask = self.descriptor.depth - 1;
         self.compressed = self.descriptor.cq.compressed != 0;
-        self.map_buffers();
     }
 
-    fn map_buffers(&mut self) {
-        self.view = View::of(self.buffers());
+    fn map_buffers(&mut self, entity: Entity) {
+        self.view = View::of(self.buffers(), entity);
+    }
+
+    fn count_frames(&self, counts: &mut FrameCounts) {
+        counts.received += self.taken();
     }
 
     #[inline(always)]

@@ -13,8 +13,8 @@ use dpa_abi::wqe::{Control, Data, Ethernet, Opcode, SEGMENTS_PER_BLOCK, Segment}
 
 use super::CompletionRing;
 use super::buffers::View;
-use crate::entry::slot::Slot;
-use crate::raw;
+use crate::entry::slot::{FrameCounts, Slot};
+use crate::raw::{self, Entity};
 use crate::thread::Thread;
 
 type Block = [Segment; SEGMENTS_PER_BLOCK];
@@ -41,8 +41,9 @@ const _: () = assert!(size_of::<Note>() == size_of::<Block>());
 #[repr(C)]
 pub struct SendRing {
     descriptor: descriptor::SendQueue,
-    // Counters of blocks. The host reads the first two.
+    // Counters of blocks.
     produced: u64,
+    /// Those that did not start a frame.
     continued: u64,
     completed: u64,
     completions: CompletionRing,
@@ -362,11 +363,14 @@ impl Slot for SendRing {
         );
         self.index_step = 1 << Control::INDEX_SHIFT;
         self.doorbell = u64::from(number.0) << 32;
-        self.map_buffers();
     }
 
-    fn map_buffers(&mut self) {
-        self.view = View::of(self.buffers());
+    fn map_buffers(&mut self, entity: Entity) {
+        self.view = View::of(self.buffers(), entity);
+    }
+
+    fn count_frames(&self, counts: &mut FrameCounts) {
+        counts.sent += self.produced - self.continued;
     }
 
     #[inline(always)]

@@ -21,10 +21,38 @@ fences! {
     acquire = "fence r, r";
     /// the host sees earlier stores through a window.
     window_write_back = "fence o, o";
-    /// later loads through a window see what the host has written.
-    window_invalidate = "fence i, i";
     /// orders everything that goes through a window or the outbox.
     io = "fence io, io";
     /// orders everything.
     system = "fence iorw, iorw";
+}
+
+/// `fence o, o` and `fence i, i`: later loads through a window see what the host has written.
+///
+/// Invalidating alone may drop stores that have not been written back, such as the edits of a frame
+/// in host memory.
+#[inline(always)]
+pub fn window_invalidate() {
+    window_write_back();
+    // SAFETY: every store has just been written back.
+    unsafe { invalidate_clean() }
+}
+
+/// `fence i, i` alone.
+///
+/// # Safety
+///
+/// Every store through a window has been written back, as binding one does.
+#[inline(always)]
+pub(crate) unsafe fn invalidate_clean() {
+    // SAFETY: with no dirty line to drop, it changes no value that the program has stored.
+    unsafe { dpa_asm!("fence i, i", options(nostack, preserves_flags)) }
+}
+
+/// `fence rw, w`: as [`publish`], and earlier loads come before later stores too. It goes before the
+/// store that gives the NIC a buffer or an entry that has been read.
+#[inline(always)]
+pub fn release() {
+    // SAFETY: a fence changes no value. Without `nomem` it orders the compiler as well.
+    unsafe { dpa_asm!("fence rw, w", options(nostack, preserves_flags)) }
 }

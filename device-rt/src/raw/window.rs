@@ -9,9 +9,11 @@ use super::{context, fence, required_call};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u64)]
 pub enum Entity {
-    /// Entity 0.
+    /// Entity 0. A handler that takes no [`Window`](crate::Window) reaches packet buffers in host
+    /// memory through it.
     First = 0,
-    /// Entity 1. A thread whose packet buffers are in host memory reaches them through it.
+    /// Entity 1, which some cards may lack. A handler that takes a window reaches such buffers
+    /// through this one.
     Second = 1,
 }
 
@@ -44,7 +46,7 @@ pub unsafe fn bind_window(entity: Entity, key: MemoryKey) {
         let offset = (entity as u64) << (*context).window_config_log_size;
         (((*context).window_config_base | offset) as *mut u32).write_volatile(key.0);
     }
-    fence::window_write_back();
+    fence::io();
 }
 
 /// Where `host_address` appears through `entity`. It is arithmetic, and checks nothing.

@@ -129,7 +129,7 @@ macro_rules! regions {
                 let count = range.end.checked_sub(range.start).filter(|_| range.end <= self.len())?;
                 let len = Some(count * size_of::<T>()).filter(|&len| len <= MAX_MESSAGE_BYTES)?;
                 let address = self.slice.address + (range.start * size_of::<T>()) as u64;
-                let data = Data { len: len as u32, key: self.slice.key, address };
+                let data = Data { len: len as u32, key: self.slice.rdma_key, address };
                 Some(Span { data, usage: &self.usage })
             }
         }
@@ -237,10 +237,11 @@ impl<T: Plain> HostRegion<T> {
     #[track_caller]
     pub fn write(&self, window: &mut Window, start: usize, values: &[T]) -> Result<(), InFlight> {
         self.usage.may_write()?;
-        let mut region = window.bind(&HostSlice::new(self.slice));
-        // A line that is cached from before a read completed would be written back over its data.
-        fence::window_invalidate();
-        region.write(start, values);
+        // Binding drops any line that was cached before a read completed, and that would otherwise be
+        // written back over its data.
+        window
+            .bind(&HostSlice::new(self.slice))
+            .write(start, values);
         Ok(())
     }
 }

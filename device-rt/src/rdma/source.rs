@@ -74,7 +74,7 @@ impl<'a> Part<'a> {
             .filter(|bytes| bytes.len() <= MAX_MESSAGE_BYTES)?;
         let data = Data {
             len: bytes.len() as u32,
-            key: payload.key(),
+            key: payload.rdma_key(),
             address: bytes.as_ptr() as u64,
         };
         Some(Self(Piece::Constant(data)))

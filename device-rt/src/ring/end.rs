@@ -140,8 +140,7 @@ pub(super) struct Opened(*mut Header);
 impl Opened {
     #[inline]
     fn limit(&self) -> u64 {
-        fence::window_invalidate();
-        // SAFETY: the header is bound.
+        // SAFETY: the header has just been bound, which also emptied the window's cache.
         unsafe { (&raw const (*self.0).limit).read_volatile() }
     }
 }

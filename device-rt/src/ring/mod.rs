@@ -57,6 +57,7 @@ impl<T: Plain> FromHost<T> {
 
 impl<T: Plain> Slot for FromHost<T> {
     const NEED: Need = Need::shaped(Kind::FROM_HOST, T::SHAPE);
+    const BINDS_WINDOW: bool = true;
 
     fn start(&mut self, thread: &Thread) {
         self.budget = thread.descriptor().budget.into();
@@ -72,7 +73,8 @@ impl<T: Plain> Slot for FromHost<T> {
         let until = self.end.limit.min(self.end.count + self.budget);
         if until > self.fetched {
             // The messages must not be read before the limit that announces them.
-            fence::window_invalidate();
+            // SAFETY: nothing has been stored since the window was bound.
+            unsafe { fence::invalidate_clean() };
             for (host, mirror, len) in self.end.runs(&host, self.fetched..until) {
                 // SAFETY: `look` kept the run within the depth of both memories.
                 unsafe { mirror.copy_from_nonoverlapping(host, len) };
@@ -163,6 +165,7 @@ impl<T: Plain> ToHost<T> {
 
 impl<T: Plain> Slot for ToHost<T> {
     const NEED: Need = Need::shaped(Kind::TO_HOST, T::SHAPE);
+    const BINDS_WINDOW: bool = true;
 
     fn start(&mut self, _thread: &Thread) {
         self.0.start();

@@ -3,6 +3,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::{Datagram, Reliable, Transport, Unreliable};
 use crate::descriptor::{CompletionQueue, Slice, descriptors};
 use crate::manifest::Kind;
 use crate::{DeviceAddress, MemoryKey, QueueNumber};
@@ -57,6 +58,11 @@ pub mod phase {
     pub const STOPPING: u32 = 3;
 }
 
+/// Every kind of parameter that is a [`Group`].
+pub const QUEUE_PAIRS: [Kind; 6] = {
+    let ([a, b], [c, d], [e, f]) = (Reliable::KINDS, Unreliable::KINDS, Datagram::KINDS);
+    [a, b, c, d, e, f]
+};
 /// A `KeyedSlice` in the heap.
 pub const REGION: Kind = Kind("region");
 /// A `KeyedSlice` in host memory.

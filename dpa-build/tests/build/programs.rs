@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::{env, fs, thread};
 
-use dpa_build::{Build, Error, Program};
+use dpa_build::{Build, Chip, Error, Program};
 use dpa_image::Image;
 
 use crate::project::{Project, target_dir};
@@ -154,4 +154,19 @@ fn a_build_script_is_shielded_and_watches_its_sources() {
             .all(|name| watched.contains(&project.path(name))),
         "{watched:?}"
     );
+}
+
+#[test]
+fn a_build_for_one_chip_is_marked_for_it_and_may_use_its_instructions() {
+    let project = Project::new();
+    let build = Build::at(concat!(env!("CARGO_MANIFEST_DIR"), "/../device-examples"))
+        .programs(["flow-counter"]);
+    let build = build
+        .chip(Chip::ConnectX8)
+        .out_dir(project.path("out"))
+        .target_dir(target_dir());
+    let image = Image::read(&build.run().unwrap()[0].path).unwrap();
+    assert_eq!(image.chip(), Some(Chip::ConnectX8));
+    let elsewhere = image.check_for(Chip::BlueField3, &[]).to_string();
+    assert!(elsewhere.contains("Zba"), "{elsewhere}");
 }

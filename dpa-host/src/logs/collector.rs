@@ -11,8 +11,9 @@ use super::ring::Ring;
 use super::switches::Settings;
 use super::{Message, Origin, Report};
 use crate::error::require;
+use crate::objects::Memory;
 use crate::trace::{TraceConfig, Writer};
-use crate::{App, Keep, Process, Program, Result, Waker, lock};
+use crate::{App, Process, Program, Result, Waker, lock};
 
 const CHANNELS: [Channel; 2] = [Channel::Log, Channel::Trace];
 const DEFAULT_LOG_DEPTH: usize = 256;
@@ -208,12 +209,20 @@ impl Source {
         name.clone_into(&mut lock(&self.state).origin.entry_point);
     }
 
-    /// Lets a backlog wake the thread, for as long as the result is kept. Keeping the waker here
-    /// would make a cycle, since its queue keeps the thread, and the thread keeps this.
-    pub(crate) fn wake_with(&self, waker: &Waker) -> Keep {
-        let waker = Arc::new(waker.clone());
-        lock(&self.state).waker = Arc::downgrade(&waker);
-        waker
+    /// Keeps the rings' memory.
+    pub(crate) fn keep(&self) -> Vec<Memory> {
+        lock(&self.state)
+            .rings
+            .iter()
+            .flatten()
+            .flat_map(Ring::keep)
+            .collect()
+    }
+
+    /// Lets a backlog wake the thread. The waker is not kept, since it keeps the program, which may
+    /// come to keep this.
+    pub(crate) fn wake_with(&self, waker: &Arc<Waker>) {
+        lock(&self.state).waker = Arc::downgrade(waker);
     }
 
     fn drain(&self, last: bool) {

@@ -5,6 +5,7 @@ use std::mem::offset_of;
 use dpa_abi::log::{Header, Record, Rings};
 use zerocopy::IntoBytes;
 
+use crate::objects::Memory;
 use crate::{HeapBuffer, HostBuffer, Process, Result};
 
 /// How much deeper than the heap's ring the host's is. One part is kept for a thread's last words.
@@ -32,6 +33,10 @@ impl Ring {
             taken_before: 0,
             abandoned: false,
         })
+    }
+
+    pub(super) fn keep(&self) -> [Memory; 2] {
+        [self.heap.keep(), self.host.keep()]
     }
 
     pub(super) fn descriptor(&self) -> Rings {

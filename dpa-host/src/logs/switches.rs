@@ -97,6 +97,6 @@ impl Program {
             value_offset: 0,
             value_size: SWITCH_BYTES,
         };
-        self.control(request, [words.keep()])
+        self.control(request, [words.keep()].into_iter().collect())
     }
 }

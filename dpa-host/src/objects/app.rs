@@ -9,14 +9,14 @@ use std::{fmt, fs, io};
 
 use dpa_image::Image;
 use flexio_sys::{
-    Api, FLEXIO_CURRENT_VERSION, FLEXIO_HW_MODEL_BF3, FLEXIO_MAX_NAME_LEN, Padded, flexio_app,
-    flexio_app_attr, flexio_func_t,
+    Api, FLEXIO_CURRENT_VERSION, FLEXIO_MAX_NAME_LEN, Padded, flexio_app, flexio_app_attr,
+    flexio_func_t,
 };
 
 use super::version::Version;
 use super::{Calls, Handle, flexio, owned};
 use crate::error::require;
-use crate::{Error, Result, lock};
+use crate::{Chip, Device, Error, Result, lock};
 
 /// The RTOS interface of FlexIO 25.01 and 25.07, for an image that does not name one.
 pub(super) const DEFAULT_OS_VERSION: u64 = 0x0301_ffff;
@@ -65,6 +65,8 @@ struct Inner {
     /// A key is any unique address: that of a box.
     keys: Mutex<HashMap<String, Box<u8>>>,
     image: Image,
+    config: AppConfig,
+    model: u8,
 }
 
 thread_local! {
@@ -119,7 +121,24 @@ impl App {
         image: &Image,
         config: &AppConfig,
     ) -> Result<Self> {
-        let report = image.check(&[]);
+        Self::for_model(
+            api,
+            name,
+            image,
+            config,
+            image.chip().unwrap_or_default().model(),
+        )
+    }
+
+    /// Marks the image for the hardware `model`, and registers that.
+    pub(crate) fn for_model(
+        api: &'static Api,
+        name: &str,
+        image: &Image,
+        config: &AppConfig,
+        model: u8,
+    ) -> Result<Self> {
+        let report = image.check_for(Chip::from_model(model.into()).unwrap_or_default(), &[]);
         if !report.passed() {
             let failures: Vec<String> = report
                 .errors()
@@ -127,12 +146,13 @@ impl App {
                 .collect();
             return Err(Error::Rejected(failures.join("; ")));
         }
+        let marked = image.marked_for(model);
         let (elf, signature) = match &config.signature {
             Some(signature) => {
                 require!(!signature.is_empty(), "the signature is empty");
                 (image.bytes().into(), Some(&signature[..]))
             }
-            None => (image.for_card(), image.signature()),
+            None => (marked.for_card(), image.signature()),
         };
         let (name, process_attributes) = (c_name(name)?, config.process_attributes()?);
         Version::negotiate(api)?;
@@ -169,7 +189,7 @@ impl App {
         unsafe {
             flexio!(
                 calls,
-                flexio_app_hw_model_register(handle.as_ptr(), FLEXIO_HW_MODEL_BF3)
+                flexio_app_hw_model_register(handle.as_ptr(), model.into())
             )
         }?;
 
@@ -178,12 +198,28 @@ impl App {
             _device_versions: device_versions,
             keys: Mutex::default(),
             image: image.clone(),
+            config: config.clone(),
+            model,
         }));
         // libflexio looks this one up under the address of its own function of the same name.
         if let (Some(_), Some(key)) = (image.symbol(RPC_ENTRY), api.flexio_hw_rpc) {
             app.register(RPC_ENTRY, key as *mut flexio_func_t, 0)?;
         }
         Ok(app)
+    }
+
+    /// This app if it is for the device's model, or else one that is.
+    pub(super) fn for_device(&self, device: &Device) -> Result<Self> {
+        let Inner {
+            image,
+            config,
+            model,
+            ..
+        } = &*self.0;
+        match device.model_for(image) {
+            wanted if wanted == *model => Ok(self.clone()),
+            wanted => Self::for_model(self.api(), &self.name(), image, config, wanted),
+        }
     }
 
     /// The names of all the apps that this program has given to libflexio.
@@ -195,6 +231,10 @@ impl App {
         // SAFETY: the list holds `count` apps, and none is destroyed during this turn.
         unsafe {
             flexio!(unlocked, flexio_app_get_list(&raw mut list, &raw mut count))?;
+            // With no apps the list is null, which the library refuses to free.
+            if list.is_null() {
+                return Ok(Vec::new());
+            }
             let name = |index| CStr::from_ptr((api.flexio_app_get_name)(*list.add(index)));
             let names = (0..count as usize)
                 .map(|index| name(index).to_string_lossy().into_owned())

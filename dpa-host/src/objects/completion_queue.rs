@@ -12,10 +12,12 @@ use flexio_sys::{
     FLEXIO_CQE_COMP_NONE, Padded, flexio_cq, flexio_cq_attr,
 };
 
+use super::handler::RawThread;
+use super::route::Way;
 use super::work_queue::{in_heap, log_depth};
-use super::{Handle, ask, flexio, owned};
+use super::{Handle, Memory, Queue, ask, flexio, owned};
 use crate::error::require;
-use crate::{EventHandler, HeapBuffer, Keep, Process, Result, Route};
+use crate::{EventHandler, HeapBuffer, Process, Result, Route};
 
 const MAX_DEPTH: usize = 1 << 22;
 
@@ -72,13 +74,20 @@ impl Moderation {
 #[derive(Clone)]
 pub struct CompletionQueue(Arc<Inner>);
 
-struct Inner {
+pub(crate) struct Cq {
     handle: Handle<flexio_cq>,
+    _thread: Option<Arc<RawThread>>,
+    _memory: [Memory; 2],
+    pub(super) way: Arc<Way>,
+}
+
+struct Inner {
+    raw: Arc<Cq>,
     number: CqNumber,
     config: CqConfig,
     route: Route,
-    ring: HeapBuffer<[u8; 64]>,
-    record: HeapBuffer<u64>,
+    ring: DeviceAddress,
+    record: DeviceAddress,
     /// A slot of some thread reads it.
     claimed: AtomicBool,
     /// That reader takes every entry to be from one queue.
@@ -99,7 +108,7 @@ impl CompletionQueue {
         );
         let log_cq_depth = log_depth("completion queue", config.depth, 1..=MAX_DEPTH)?;
         let ring = HeapBuffer::from_slice(process, &vec![Cqe::EMPTY.0; config.depth])?;
-        let record = HeapBuffer::zeroed(process, 1)?;
+        let record = HeapBuffer::<u64>::zeroed(process, 1)?;
         let attr = Padded::new(flexio_cq_attr {
             log_cq_depth,
             element_type: match config.wakes {
@@ -125,15 +134,20 @@ impl CompletionQueue {
         }?;
         let queue = Self(Arc::new(Inner {
             number: CqNumber(ask!(handle, flexio_cq_get_cq_num)?),
-            handle,
+            raw: Arc::new(Cq {
+                handle,
+                _thread: config.wakes.as_ref().map(|handler| handler.raw.clone()),
+                _memory: [ring.keep(), record.keep()],
+                way: route.way(),
+            }),
             config: config.clone(),
             route,
-            ring,
-            record,
+            ring: ring.address(),
+            record: record.address(),
             claimed: false.into(),
             closed: false.into(),
         }));
-        queue.keep_for_thread([queue.0.ring.keep(), queue.0.record.keep()]);
+        queue.keep_for_thread([ring.keep(), record.keep()]);
         Ok(queue)
     }
 
@@ -149,12 +163,12 @@ impl CompletionQueue {
 
     /// Where the entries are.
     pub fn ring(&self) -> DeviceAddress {
-        self.0.ring.address()
+        self.0.ring
     }
 
     /// Where the doorbell record is.
     pub fn record(&self) -> DeviceAddress {
-        self.0.record.address()
+        self.0.record
     }
 
     /// Changes the moderation, also while traffic runs.
@@ -172,7 +186,7 @@ impl CompletionQueue {
         // SAFETY: the queue is live.
         unsafe {
             flexio!(
-                self.0.handle.calls,
+                self.0.raw.handle.calls,
                 flexio_cq_modify_moderation(self.as_ptr(), count, period, mode)
             )
         }
@@ -184,7 +198,7 @@ impl CompletionQueue {
         // SAFETY: the queue is live.
         unsafe {
             flexio!(
-                self.0.handle.calls,
+                self.0.raw.handle.calls,
                 flexio_cq_query_moderation(
                     self.as_ptr(),
                     &raw mut count,
@@ -202,7 +216,7 @@ impl CompletionQueue {
 
     /// The C object, for as long as this handle lives.
     pub fn as_ptr(&self) -> *mut flexio_cq {
-        self.0.handle.as_ptr()
+        self.0.raw.handle.as_ptr()
     }
 
     pub(crate) fn route(&self) -> &Route {
@@ -210,10 +224,18 @@ impl CompletionQueue {
     }
 
     /// Keeps `memory` until the thread that this queue wakes has been destroyed.
-    pub(crate) fn keep_for_thread(&self, memory: impl IntoIterator<Item = Keep>) {
+    pub(crate) fn keep_for_thread(&self, memory: impl IntoIterator<Item = Memory>) {
         if let Some(handler) = &self.0.config.wakes {
             handler.keep(memory);
         }
+    }
+
+    pub(super) fn raw(&self) -> Arc<Cq> {
+        self.0.raw.clone()
+    }
+
+    pub(crate) fn keep(&self) -> Queue {
+        Queue::Completion(self.raw())
     }
 
     /// Refuses any further queue.

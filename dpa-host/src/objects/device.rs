@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use flexio_sys::{
     Api, FLEXIO_HW_MODEL_NA, MLX5DV_CONTEXT_FLAGS_DEVX, Padded, ibv_context, ibv_device,
@@ -11,7 +11,8 @@ use flexio_sys::{
 
 use super::handle::last_error;
 use super::{Calls, Handle, flow, owned};
-use crate::{Error, Result};
+use crate::steering::switch::Need;
+use crate::{Chip, Error, Image, Result};
 
 /// One function of a card, such as `mlx5_0`, or of the simulator.
 #[derive(Clone)]
@@ -21,6 +22,7 @@ struct Inner {
     context: Handle<ibv_context>,
     name: String,
     flow: flow::Cache,
+    switch_rules: OnceLock<Need>,
 }
 
 impl Device {
@@ -58,6 +60,7 @@ impl Device {
                 context,
                 name: name.to_owned(),
                 flow: flow::Cache::default(),
+                switch_rules: OnceLock::new(),
             })))
         })
     }
@@ -74,6 +77,26 @@ impl Device {
         (model != FLEXIO_HW_MODEL_NA).then_some(model)
     }
 
+    /// Its chip; `None` if this library does not know its [model](Self::hardware_model).
+    pub fn chip(&self) -> Option<Chip> {
+        Chip::from_model(self.hardware_model()?)
+    }
+
+    /// The names of the scalable functions that have been made on this physical function.
+    pub fn scalable_functions(&self) -> Result<Vec<String>> {
+        with_list(self.api(), |list| {
+            let parent = list.iter().find(|(name, _)| name == self.name());
+            // SAFETY: both are entries of the list, which is live.
+            let is_child = |device| {
+                parent.is_some_and(
+                    |parent| unsafe { (self.api().is_scalable_function_of)(device, parent.1) } == 1,
+                )
+            };
+            let children = list.iter().filter(|&&(_, device)| is_child(device));
+            Ok(children.map(|(name, _)| name.clone()).collect())
+        })
+    }
+
     /// The function table that it was opened with.
     pub fn api(&self) -> &'static Api {
         self.calls().api
@@ -82,6 +105,18 @@ impl Device {
     /// The C object, for as long as this handle lives.
     pub fn as_ptr(&self) -> *mut ibv_context {
         self.0.context.as_ptr()
+    }
+
+    /// The model to load `image` as: the device's own, if libflexio knows it.
+    pub(crate) fn model_for(&self, image: &Image) -> u8 {
+        let own = self
+            .hardware_model()
+            .and_then(|model| model.try_into().ok());
+        own.unwrap_or_else(|| image.chip().unwrap_or_default().model())
+    }
+
+    pub(crate) fn switch_rules_cache(&self) -> &OnceLock<Need> {
+        &self.0.switch_rules
     }
 
     pub(super) fn calls(&self) -> &Calls {

@@ -1,7 +1,7 @@
 //! rdma-core's steering objects. Rules share domains, tables and matchers, which last as long as
 //! some rule needs them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::c_int;
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, Weak};
@@ -15,7 +15,10 @@ use super::handle::{errno, last_error};
 use super::work_queue::Rq;
 use super::{Calls, Handle, owned};
 use crate::error::require;
-use crate::{Device, Dump, Keep, Result, lock};
+use crate::{Device, Dump, Result, lock};
+
+/// The level of the table that the kernel manages.
+const ROOT: u32 = 0;
 
 /// Objects that exist, by what makes each unique.
 struct Shared<K, V>(Mutex<HashMap<K, Weak<V>>>);
@@ -27,6 +30,14 @@ impl<K, V> Default for Shared<K, V> {
 }
 
 impl<K: Eq + Hash, V> Shared<K, V> {
+    fn get(&self, key: &K) -> Option<Arc<V>> {
+        lock(&self.0).get(key)?.upgrade()
+    }
+
+    fn all(&self) -> Vec<Arc<V>> {
+        lock(&self.0).values().filter_map(Weak::upgrade).collect()
+    }
+
     fn get_or_create(&self, key: K, create: impl FnOnce() -> Result<V>) -> Result<Arc<V>> {
         let mut objects = lock(&self.0);
         if let Some(object) = objects.get(&key).and_then(Weak::upgrade) {
@@ -90,6 +101,7 @@ impl Domain {
             }?;
             Ok(Table {
                 handle,
+                level,
                 matchers: Shared::default(),
                 domain: self.clone(),
             })
@@ -97,16 +109,23 @@ impl Domain {
     }
 
     pub(crate) fn dump(&self) -> Result<String> {
-        dump(
+        let text = dump(
             &self.handle,
             "mlx5dv_dump_dr_domain",
             self.handle.calls.api.mlx5dv_dump_dr_domain,
-        )
+        )?;
+        Ok(text
+            + &self
+                .tables
+                .get(&ROOT)
+                .map(|root| root.describe())
+                .unwrap_or_default())
     }
 }
 
 pub(crate) struct Table {
     handle: Handle<mlx5dv_dr_table>,
+    level: u32,
     matchers: Shared<(u16, MatchParameters), Matcher>,
     domain: Arc<Domain>,
 }
@@ -115,10 +134,54 @@ struct Matcher {
     handle: Handle<mlx5dv_dr_matcher>,
     /// What a matcher does with the same value twice is undefined.
     values: Mutex<HashSet<MatchParameters>>,
+    priority: u16,
+    mask: MatchParameters,
     table: Arc<Table>,
 }
 
+impl Matcher {
+    /// A comment line for one of its rules, if rdma-core's dump leaves that out.
+    fn describe(&self, value: &MatchParameters) -> String {
+        if self.table.level != ROOT {
+            return String::new();
+        }
+        let hex = |block: &MatchParameters| -> String {
+            block
+                .bytes()
+                .iter()
+                .map(|byte| format!("{byte:02x}"))
+                .collect()
+        };
+        format!(
+            "# root rule,priority {},mask {},value {}\n",
+            self.priority,
+            hex(&self.mask),
+            hex(value)
+        )
+    }
+
+    fn describe_all(&self) -> Vec<String> {
+        lock(&self.values)
+            .iter()
+            .map(|value| self.describe(value))
+            .collect()
+    }
+}
+
+fn in_order(lines: impl IntoIterator<Item = String>) -> String {
+    BTreeSet::from_iter(lines).into_iter().collect()
+}
+
 impl Table {
+    fn describe(&self) -> String {
+        in_order(
+            self.matchers
+                .all()
+                .iter()
+                .flat_map(|matcher| matcher.describe_all()),
+        )
+    }
+
     pub(crate) fn rule(
         self: &Arc<Self>,
         priority: u16,
@@ -145,6 +208,8 @@ impl Table {
             Ok(Matcher {
                 handle,
                 values: Mutex::default(),
+                priority,
+                mask,
                 table: self.clone(),
             })
         })?;
@@ -192,12 +257,19 @@ impl Drop for Claim {
 
 pub(crate) struct Action {
     handle: Handle<mlx5dv_dr_action>,
-    _target: Option<Keep>,
+    _target: Option<Target>,
+}
+
+#[expect(dead_code, reason = "each is held only to keep it alive")]
+enum Target {
+    Queue(Arc<Rq>),
+    Table(Arc<Table>),
+    Switch(Arc<Domain>),
 }
 
 impl Action {
     pub(crate) fn to_queue(queue: &Arc<Rq>) -> Result<Self> {
-        let calls = queue.cq.route().device().calls();
+        let calls = queue.device().calls();
         // SAFETY: the action borrows the TIR of a queue that it keeps.
         let handle = unsafe {
             owned!(
@@ -208,7 +280,7 @@ impl Action {
         }?;
         Ok(Self {
             handle,
-            _target: Some(queue.clone()),
+            _target: Some(Target::Queue(queue.clone())),
         })
     }
 
@@ -224,7 +296,7 @@ impl Action {
         }?;
         Ok(Self {
             handle,
-            _target: Some(table.clone()),
+            _target: Some(Target::Table(table.clone())),
         })
     }
 
@@ -240,7 +312,7 @@ impl Action {
         }?;
         Ok(Self {
             handle,
-            _target: Some(domain.clone()),
+            _target: Some(Target::Switch(domain.clone())),
         })
     }
 
@@ -269,20 +341,28 @@ pub(crate) struct Rule {
 impl Rule {
     pub(crate) fn dump(&self, what: Dump) -> Result<String> {
         let (api, matcher) = (self.handle.calls.api, &self.claim.matcher);
-        match what {
-            Dump::Rule => dump(&self.handle, "mlx5dv_dump_dr_rule", api.mlx5dv_dump_dr_rule),
-            Dump::Matcher => dump(
-                &matcher.handle,
-                "mlx5dv_dump_dr_matcher",
-                api.mlx5dv_dump_dr_matcher,
-            ),
-            Dump::Table => dump(
-                &matcher.table.handle,
-                "mlx5dv_dump_dr_table",
-                api.mlx5dv_dump_dr_table,
-            ),
-            Dump::Domain => matcher.table.domain.dump(),
-        }
+        let table = &matcher.table;
+        Ok(match what {
+            Dump::Rule => {
+                dump(&self.handle, "mlx5dv_dump_dr_rule", api.mlx5dv_dump_dr_rule)?
+                    + &matcher.describe(&self.claim.value)
+            }
+            Dump::Matcher => {
+                dump(
+                    &matcher.handle,
+                    "mlx5dv_dump_dr_matcher",
+                    api.mlx5dv_dump_dr_matcher,
+                )? + &in_order(matcher.describe_all())
+            }
+            Dump::Table => {
+                dump(
+                    &table.handle,
+                    "mlx5dv_dump_dr_table",
+                    api.mlx5dv_dump_dr_table,
+                )? + &table.describe()
+            }
+            Dump::Domain => table.domain.dump()?,
+        })
     }
 }
 

@@ -8,8 +8,9 @@ use flexio_sys::{
     flexio_event_handler, flexio_event_handler_attr, flexio_thread,
 };
 
-use super::{Handle, Part, ask, flexio, owned};
-use crate::{Keep, Process, Result, lock};
+use super::process::RawProcess;
+use super::{Handle, Memory, Part, ask, flexio, owned};
+use crate::{Process, Result, lock};
 
 /// Where a thread may run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,15 +30,18 @@ pub enum Affinity {
 /// For an image built with `device-rt`, [`Program::thread`](crate::Program::thread) makes this and
 /// all that it needs.
 #[derive(Clone)]
-pub struct EventHandler(Arc<Inner>);
+pub struct EventHandler {
+    pub(super) raw: Arc<RawThread>,
+    process: Process,
+}
 
-struct Inner {
+pub(super) struct RawThread {
     handle: Handle<flexio_event_handler>,
     thread: Part<flexio_thread>,
     id: u32,
     /// What the thread may touch for as long as it exists.
-    memory: Mutex<Vec<Keep>>,
-    process: Process,
+    memory: Mutex<Vec<Memory>>,
+    _process: Arc<RawProcess>,
 }
 
 impl EventHandler {
@@ -63,19 +67,23 @@ impl EventHandler {
         let handle = unsafe {
             owned!(process.calls(), flexio_event_handler_create(process.as_ptr(), attr.as_mut_ptr(); out), flexio_event_handler_destroy)
         }?;
-        Ok(Self(Arc::new(Inner {
+        let raw = Arc::new(RawThread {
             thread: ask!(handle, flexio_event_handler_get_thread)?,
             id: ask!(handle, flexio_event_handler_get_id)?,
             handle,
             memory: Mutex::default(),
+            _process: process.raw().clone(),
+        });
+        Ok(Self {
+            raw,
             process: process.clone(),
-        })))
+        })
     }
 
     /// Lets events wake the thread, with `argument` for its function. This itself wakes nothing, so
     /// steer traffic to it afterwards: an event that comes earlier may be lost.
     pub fn run(&self, argument: u64) -> Result<()> {
-        let handle = &self.0.handle;
+        let handle = &self.raw.handle;
         // SAFETY: the handler is live.
         unsafe {
             flexio!(
@@ -87,35 +95,35 @@ impl EventHandler {
 
     /// libflexio's number for the thread.
     pub fn id(&self) -> u32 {
-        self.0.id
+        self.raw.id
     }
 
     /// The number by which a system call activates the thread.
     pub fn activation_id(&self) -> Result<u32> {
-        ask!(self.0.handle, flexio_event_handler_get_activation_id)
+        ask!(self.raw.handle, flexio_event_handler_get_activation_id)
     }
 
     /// The process that it belongs to.
     pub fn process(&self) -> &Process {
-        &self.0.process
+        &self.process
     }
 
     /// The C object, for as long as this handle lives.
     pub fn as_ptr(&self) -> *mut flexio_event_handler {
-        self.0.handle.as_ptr()
+        self.raw.handle.as_ptr()
     }
 
     /// Keeps `memory` until the thread has been destroyed, even if it never stops by itself.
-    pub(crate) fn keep(&self, memory: impl IntoIterator<Item = Keep>) {
-        lock(&self.0.memory).extend(memory);
+    pub(crate) fn keep(&self, memory: impl IntoIterator<Item = Memory>) {
+        lock(&self.raw.memory).extend(memory);
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        Arc::ptr_eq(&self.raw, &other.raw)
     }
 
     pub(super) fn thread(&self) -> *mut flexio_thread {
-        self.0.thread.as_ptr()
+        self.raw.thread.as_ptr()
     }
 }
 

@@ -11,9 +11,11 @@ use flexio_sys::{
 };
 use zerocopy::IntoBytes;
 
-use super::{Handle, ask, flexio, owned};
+use super::process::RawProcess;
+use super::route::Way;
+use super::{Handle, Memory, ask, flexio, owned};
 use crate::error::require;
-use crate::{Error, Keep, Process, Result, Route};
+use crate::{Error, Process, Result, Route};
 
 /// How much heap a process has and uses, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,19 +48,24 @@ impl Process {
     }
 }
 
-#[derive(Debug)]
-struct Block {
+pub(crate) struct Block {
     address: DeviceAddress,
-    process: Process,
+    process: Arc<RawProcess>,
+}
+
+impl std::fmt::Debug for Block {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.address.fmt(f)
+    }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        let process = &self.process;
+        let process = &self.process.handle;
         // SAFETY: the block was allocated in this process, and is freed only here.
         if let Err(error) = unsafe {
             flexio!(
-                process.calls(),
+                process.calls,
                 flexio_buf_dev_free(process.as_ptr(), self.address.0)
             )
         } {
@@ -75,6 +82,7 @@ impl Drop for Block {
 pub struct HeapBuffer<T> {
     block: Arc<Block>,
     len: usize,
+    process: Process,
     elements: PhantomData<T>,
 }
 
@@ -109,11 +117,12 @@ impl<T: Plain> HeapBuffer<T> {
         }?;
         let block = Block {
             address: DeviceAddress(address),
-            process: process.clone(),
+            process: process.raw().clone(),
         };
         Ok(Self {
             block: Arc::new(block),
             len,
+            process: process.clone(),
             elements: PhantomData,
         })
     }
@@ -210,11 +219,16 @@ impl<T: Plain> HeapBuffer<T> {
         let handle = unsafe {
             owned!(process.calls(), flexio_device_mkey_create(process.as_ptr(), attr.as_mut_ptr(); out), flexio_device_mkey_destroy)
         }?;
-        Ok(HeapKey {
-            id: MemoryKey(ask!(handle, flexio_mkey_get_id)?),
+        let id = MemoryKey(ask!(handle, flexio_mkey_get_id)?);
+        let key = Key {
             handle,
-            _memory: self.keep(),
-            _route: route.clone(),
+            _block: self.block.clone(),
+            _way: route.way(),
+        };
+        Ok(HeapKey {
+            id,
+            key: Arc::new(key),
+            _process: process.clone(),
         })
     }
 }
@@ -236,18 +250,19 @@ impl<T> HeapBuffer<T> {
     }
 
     pub(crate) fn process(&self) -> &Process {
-        &self.block.process
+        &self.process
     }
 
     /// Keeps the memory from being freed.
-    pub(crate) fn keep(&self) -> Keep {
-        self.block.clone()
+    pub(crate) fn keep(&self) -> Memory {
+        Memory::Heap(self.block.clone())
     }
 
     /// The same memory, as bytes.
     pub(crate) fn into_bytes(self) -> HeapBuffer<u8> {
         HeapBuffer {
             block: self.block,
+            process: self.process,
             len: self.len * size_of::<T>(),
             elements: PhantomData,
         }
@@ -256,10 +271,15 @@ impl<T> HeapBuffer<T> {
 
 /// A key over a [`HeapBuffer`], whose memory it keeps.
 pub struct HeapKey {
-    handle: Handle<flexio_mkey>,
+    key: Arc<Key>,
     id: MemoryKey,
-    _memory: Keep,
-    _route: Route,
+    _process: Process,
+}
+
+pub(crate) struct Key {
+    handle: Handle<flexio_mkey>,
+    _block: Arc<Block>,
+    _way: Arc<Way>,
 }
 
 impl HeapKey {
@@ -270,7 +290,12 @@ impl HeapKey {
 
     /// The C object, for as long as this handle lives.
     pub fn as_ptr(&self) -> *mut flexio_mkey {
-        self.handle.as_ptr()
+        self.key.handle.as_ptr()
+    }
+
+    /// Keeps the key and its memory.
+    pub(crate) fn keep(&self) -> Memory {
+        Memory::Key(self.key.clone())
     }
 }
 

@@ -13,9 +13,10 @@ use flexio_sys::{IBV_ACCESS_LOCAL_WRITE, ibv_mr};
 use zerocopy::IntoBytes;
 
 use super::heap::{byte_range, line_rounded};
-use super::{Handle, owned};
+use super::route::Way;
+use super::{Handle, Memory, owned};
 use crate::error::require;
-use crate::{Error, Keep, Process, Result};
+use crate::{Error, Process, Result, Route};
 
 const LINE: usize = 64;
 const WORD: usize = size_of::<u64>();
@@ -25,39 +26,42 @@ const WORD: usize = size_of::<u64>();
 /// The device may change them at any time, so they are copied in and out. Each aligned eight bytes
 /// move as one, and calls take effect in order. Clones share the memory.
 pub struct HostBuffer<T> {
-    inner: Arc<Inner>,
+    inner: Arc<Registration>,
     len: usize,
+    process: Process,
     elements: PhantomData<T>,
 }
 
-struct Inner {
-    region: Handle<ibv_mr>,
-    memory: Memory,
-    process: Process,
+pub(crate) struct Registration {
+    /// The first is for windows, and so on the process's device. The last is for RDMA.
+    regions: Vec<(Handle<ibv_mr>, Arc<Way>)>,
+    memory: Lines,
 }
 
-impl Drop for Inner {
+impl Drop for Registration {
     fn drop(&mut self) {
-        // SAFETY: the handle is dropped next.
-        if !unsafe { self.region.close() } {
-            // The device may still write here, so the memory must never be used again.
-            std::mem::forget(self.memory.free.take());
+        for (region, _) in &mut self.regions {
+            // SAFETY: the handle is dropped next.
+            if !unsafe { region.close() } {
+                // The device may still write here, so the memory must never be used again.
+                std::mem::forget(self.memory.free.take());
+            }
         }
     }
 }
 
 /// Whole lines that nothing else in this program reaches.
-struct Memory {
+struct Lines {
     words: NonNull<[AtomicU64]>,
     free: Option<Box<dyn FnOnce(NonNull<u8>) + Send>>,
 }
 
 // SAFETY: the words are atomics, and `free` is reached only in `drop`.
-unsafe impl Send for Memory {}
+unsafe impl Send for Lines {}
 // SAFETY: as for `Send`.
-unsafe impl Sync for Memory {}
+unsafe impl Sync for Lines {}
 
-impl Memory {
+impl Lines {
     fn new(
         start: NonNull<u8>,
         size: usize,
@@ -70,7 +74,7 @@ impl Memory {
     }
 }
 
-impl Drop for Memory {
+impl Drop for Lines {
     fn drop(&mut self) {
         if let Some(free) = self.free.take() {
             free(self.words.cast());
@@ -81,18 +85,19 @@ impl Drop for Memory {
 impl<T: Plain> HostBuffer<T> {
     /// Allocates `len` elements of all zeros, and registers them with the process's device.
     pub fn zeroed(process: &Process, len: usize) -> Result<Self> {
-        Self::with_access(process, len, IBV_ACCESS_LOCAL_WRITE)
+        Self::with_access(&Route::home(process), len, IBV_ACCESS_LOCAL_WRITE)
     }
 
-    pub(crate) fn with_access(process: &Process, len: usize, access: i32) -> Result<Self> {
+    /// Memory that the queues of `route` reach with `access`, and windows too.
+    pub(crate) fn with_access(route: &Route, len: usize, access: i32) -> Result<Self> {
         let size = line_rounded::<T>(len)?;
         let exhausted = || Error::Invalid(format!("cannot allocate {size} bytes of host memory"));
         let layout = Layout::from_size_align(size, LINE).map_err(|_| exhausted())?;
         // SAFETY: the size is not 0.
         let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(exhausted)?;
-        // SAFETY: `Memory` passes back the pointer that was allocated with this layout.
+        // SAFETY: `Lines` passes back the pointer that was allocated with this layout.
         let free = move |start: NonNull<u8>| unsafe { alloc::dealloc(start.as_ptr(), layout) };
-        Self::register(process, Memory::new(start, size, free), len, access)
+        Self::register(route, Lines::new(start, size, free), len, access)
     }
 
     /// Allocates a copy of `values`.
@@ -115,37 +120,42 @@ impl<T: Plain> HostBuffer<T> {
         // SAFETY: this is the box's one release, and its bytes are no longer in use.
         let free = move |_| drop(unsafe { Box::from_raw(owner.into_inner()) });
         let (address, size) = (bytes.addr().get(), bytes.len());
-        let memory = Memory::new(bytes.cast(), size, free);
+        let memory = Lines::new(bytes.cast(), size, free);
         require!(
             size != 0 && address.is_multiple_of(LINE) && size.is_multiple_of(LINE),
             "a window needs whole 64-byte lines, but this memory is {size} bytes at {address:#x}"
         );
         Self::register(
-            process,
+            &Route::home(process),
             memory,
             size / size_of::<T>().max(1),
             IBV_ACCESS_LOCAL_WRITE,
         )
     }
 
-    fn register(process: &Process, memory: Memory, len: usize, access: i32) -> Result<Self> {
+    fn register(route: &Route, memory: Lines, len: usize, access: i32) -> Result<Self> {
         let (start, size) = (memory.words.as_ptr().cast(), memory.words.len() * WORD);
-        // SAFETY: the memory outlives the registration, and may change under its atomics.
-        let region = unsafe {
-            owned!(
-                process.calls(),
-                ibv_reg_mr(process.protection_domain(), start, size, access),
-                ibv_dereg_mr
-            )
-        }?;
-        let inner = Arc::new(Inner {
-            region,
+        let (process, home) = (route.process(), Route::home(route.process()));
+        let for_windows = (!route.is_on_own_device()).then_some((&home, IBV_ACCESS_LOCAL_WRITE));
+        let mut inner = Registration {
+            regions: Vec::new(),
             memory,
-            process: process.clone(),
-        });
+        };
+        for (route, access) in for_windows.into_iter().chain([(route, access)]) {
+            // SAFETY: the memory outlives the registration, and may change under its atomics.
+            let region = unsafe {
+                owned!(
+                    process.calls(),
+                    ibv_reg_mr(route.protection_domain(), start, size, access),
+                    ibv_dereg_mr
+                )
+            }?;
+            inner.regions.push((region, route.way()));
+        }
         Ok(Self {
-            inner,
+            inner: Arc::new(inner),
             len,
+            process: process.clone(),
             elements: PhantomData,
         })
     }
@@ -238,7 +248,14 @@ impl<T> HostBuffer<T> {
 
     /// The C object, for as long as this handle lives.
     pub fn as_ptr(&self) -> *mut ibv_mr {
-        self.inner.region.as_ptr()
+        self.inner.regions[0].0.as_ptr()
+    }
+
+    /// The keys on the device of the queue pairs: for their own WQEs, and for their peers'.
+    pub(crate) fn rdma_keys(&self) -> [MemoryKey; 2] {
+        let region = self.inner.regions[self.inner.regions.len() - 1].0.as_ptr();
+        // SAFETY: the region is live, and its keys never change.
+        unsafe { [(*region).lkey, (*region).rkey] }.map(MemoryKey)
     }
 
     pub(crate) fn descriptor(&self) -> descriptor::KeyedSlice {
@@ -246,17 +263,17 @@ impl<T> HostBuffer<T> {
             address: self.address(),
             len: self.len as u64,
             key: self.key(),
-            reserved: 0,
+            rdma_key: self.rdma_keys()[0],
         }
     }
 
     pub(crate) fn process(&self) -> &Process {
-        &self.inner.process
+        &self.process
     }
 
     /// Keeps the memory registered.
-    pub(crate) fn keep(&self) -> Keep {
-        self.inner.clone()
+    pub(crate) fn keep(&self) -> Memory {
+        Memory::Host(self.inner.clone())
     }
 }
 
@@ -265,6 +282,7 @@ impl<T> Clone for HostBuffer<T> {
         Self {
             inner: self.inner.clone(),
             len: self.len,
+            process: self.process.clone(),
             elements: PhantomData,
         }
     }

@@ -59,10 +59,15 @@ impl Device {
         })
     }
 
-    /// The function's own MAC address, if one of its GIDs holds it. None does on InfiniBand, or
-    /// with RoCE off.
+    /// The function's own MAC address, if one of its GIDs holds it. None does on InfiniBand,
+    /// with RoCE off, or on a physical function of the Arm cores.
     pub fn mac(&self) -> Result<Option<[u8; 6]>> {
         Ok(self.query_port()?.1.iter().find_map(mac_in))
+    }
+
+    /// Whether its port has any GID. Without one it cannot reach an RDMA peer.
+    pub fn has_gids(&self) -> Result<bool> {
+        Ok(!self.query_port()?.1.is_empty())
     }
 
     fn port(&self) -> Result<ibv_port_attr> {

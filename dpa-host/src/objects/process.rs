@@ -1,69 +1,86 @@
 //! An image loaded on a device.
 
+use std::collections::BTreeMap;
 use std::ffi::{CString, c_char, c_int};
 use std::fmt;
+use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use flexio_sys::{FLEXIO_STATUS_TIMEOUT, flexio_process, ibv_pd};
 
 use super::app::with_arguments;
 use super::route::Uar;
-use super::{Calls, Handle, Part, ask, flexio, owned};
+use super::{Calls, Handle, Part, Reach, ask, flexio, owned};
 use crate::error::require;
-use crate::{App, Crash, Device, Error, Result, Status};
+use crate::{App, Crash, Device, Error, Result, Status, lock};
 
 /// An image loaded on a device, with its heap. Its threads are [`EventHandler`](crate::EventHandler)s.
 #[derive(Clone)]
 pub struct Process(Arc<Inner>);
 
 struct Inner {
-    handle: Handle<flexio_process>,
-    pd: Part<ibv_pd>,
-    uar: Uar,
+    /// Dropped only when no handle is left, just before the process itself.
+    stranded: Mutex<BTreeMap<Stranded, Reach>>,
+    raw: Arc<RawProcess>,
+}
+
+/// Names what was [stranded](Process::strand).
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Stranded(u64);
+
+pub(super) struct RawProcess {
+    pub(super) handle: Handle<flexio_process>,
+    pub(super) pd: Part<ibv_pd>,
+    pub(super) uar: Uar,
     app: App,
-    device: Device,
+    pub(super) device: Device,
 }
 
 impl Process {
-    /// Has the firmware load `app`.
+    /// Has the firmware load `app`, or a copy of it that is made for the device's chip.
     pub fn new(device: &Device, app: &App) -> Result<Self> {
         require!(
             std::ptr::eq(app.api(), device.api()),
             "the app and the device come from different libraries"
         );
+        let app = app.for_device(device)?;
         let calls = Calls::new(device.api());
         let _turn = device.calls().turn();
         // SAFETY: both parents are live and are kept; the attributes may be null.
         let handle = unsafe {
             owned!(calls, flexio_process_create(device.as_ptr(), app.as_ptr(), std::ptr::null(); out), flexio_process_destroy)
         }?;
-        Ok(Self(Arc::new(Inner {
+        let raw = Arc::new(RawProcess {
             pd: ask!(handle, flexio_process_get_pd)?,
             // SAFETY: the process keeps its own UAR.
             uar: unsafe { Uar::new(calls.api, ask!(handle, flexio_process_get_uar)?.as_ptr()) }?,
             handle,
-            app: app.clone(),
+            app,
             device: device.clone(),
+        });
+        Ok(Self(Arc::new(Inner {
+            stranded: Mutex::default(),
+            raw,
         })))
     }
 
     /// The device that it runs on.
     pub fn device(&self) -> &Device {
-        &self.0.device
+        &self.0.raw.device
     }
 
     /// What it runs.
     pub fn app(&self) -> &App {
-        &self.0.app
+        &self.0.raw.app
     }
 
     /// How the process ended; `None` while it runs.
     pub fn status(&self) -> Option<Status> {
         let _turn = self.calls().turn();
-        let status = self.0.handle.get(|api| api.flexio_err_status_get);
+        let status = self.0.raw.handle.get(|api| api.flexio_err_status_get);
         (status != 0).then_some(Status(status as u8))
     }
 
@@ -158,11 +175,18 @@ impl Process {
     ) -> Result<PathBuf> {
         let c_stem = CString::new(stem.as_os_str().as_bytes())
             .map_err(|_| Error::Invalid(format!("the path {stem:?} holds a NUL")))?;
+        // If libflexio cannot open the file, it writes another somewhere else and reports success.
+        let path = stem.with_added_extension(format!("{}.{extension}", std::process::id()));
+        File::create(&path)
+            .map_err(|error| Error::Invalid(format!("cannot write {}: {error}", path.display())))?;
         let _turn = self.calls().turn();
         // SAFETY: the process is live, and the path is only read.
         match unsafe { write(self.as_ptr(), c_stem.as_ptr()) } {
-            0 => Ok(stem.with_added_extension(format!("{}.{extension}", std::process::id()))),
-            status => Err(Error::Flexio { function, status }),
+            0 => Ok(path),
+            status => {
+                let _ = std::fs::remove_file(path);
+                Err(Error::Flexio { function, status })
+            }
         }
     }
 
@@ -173,33 +197,50 @@ impl Process {
             .calls()
             .api
             .flexio_process_thread_cont_run_time_max_get?;
-        Some(Duration::from_secs(self.0.handle.get(|_| getter).into()))
+        Some(Duration::from_secs(
+            self.0.raw.handle.get(|_| getter).into(),
+        ))
     }
 
     /// The token that NVIDIA's debugger asks for; `None` if debugging is not permitted.
     pub fn debug_token(&self) -> Option<u64> {
-        Some(self.0.handle.get(|api| api.flexio_process_udbg_token_get)).filter(|&token| token != 0)
+        Some(
+            self.0
+                .raw
+                .handle
+                .get(|api| api.flexio_process_udbg_token_get),
+        )
+        .filter(|&token| token != 0)
     }
 
     /// The C object, for as long as this handle lives.
     pub fn as_ptr(&self) -> *mut flexio_process {
-        self.0.handle.as_ptr()
+        self.0.raw.handle.as_ptr()
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    pub(super) fn uar(&self) -> &Uar {
-        &self.0.uar
+    /// Keeps `reach` for device code that may still run, until it is released or the process ends.
+    pub(crate) fn strand(&self, reach: Reach) -> Stranded {
+        let mut stranded = lock(&self.0.stranded);
+        let name = Stranded(stranded.last_key_value().map_or(0, |(last, _)| last.0 + 1));
+        stranded.insert(name, reach);
+        name
+    }
+
+    /// For when that code is known to have ended.
+    pub(crate) fn release(&self, name: Stranded) {
+        lock(&self.0.stranded).remove(&name);
+    }
+
+    pub(super) fn raw(&self) -> &Arc<RawProcess> {
+        &self.0.raw
     }
 
     pub(super) fn calls(&self) -> &Calls {
-        &self.0.handle.calls
-    }
-
-    pub(super) fn protection_domain(&self) -> *mut ibv_pd {
-        self.0.pd.as_ptr()
+        &self.0.raw.handle.calls
     }
 }
 

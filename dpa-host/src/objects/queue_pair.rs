@@ -1,21 +1,26 @@
 //! Queue pairs and shared receive rings: the C objects.
 
-use dpa_abi::{DeviceAddress, MemoryKey, QueueNumber};
+use std::sync::Arc;
+
+use dpa_abi::{DeviceAddress, QueueNumber};
 use flexio_sys::{
     FLEXIO_WQ_TYPE_CYCLIC, Padded, flexio_qp, flexio_qp_attr, flexio_qp_attr_opt_param_mask,
     flexio_qp_state, flexio_rmp, flexio_wq_attr, flexio_wq_rq_attr,
 };
 
+use super::completion_queue::Cq;
 use super::link::PORT;
+use super::route::Way;
 use super::work_queue::in_heap;
-use super::{Handle, ask, flexio, owned};
-use crate::{CompletionQueue, HostBuffer, Keep, Process, Result, Route};
+use super::{Handle, Memory, ask, flexio, owned};
+use crate::{CompletionQueue, Result, Route};
 
 pub(crate) struct Qp {
     handle: Handle<flexio_qp>,
     pub(crate) number: QueueNumber,
-    _parents: Vec<Keep>,
-    _cq: CompletionQueue,
+    _shared_ring: Option<Arc<Rmp>>,
+    _memory: Vec<Memory>,
+    _cq: Arc<Cq>,
 }
 
 /// Where a queue's entries and its doorbell record are.
@@ -26,12 +31,13 @@ pub(crate) struct QueueMemory {
 }
 
 impl Qp {
-    /// Makes a queue pair that completes into `cq`. `parents` keep its memory and any shared ring.
+    /// Makes a queue pair that completes into `cq`. `keep` keeps its memory.
     pub(crate) fn new(
         cq: &CompletionQueue,
         attr: flexio_qp_attr,
         memory: QueueMemory,
-        parents: Vec<Keep>,
+        keep: Vec<Memory>,
+        shared_ring: Option<Arc<Rmp>>,
     ) -> Result<Self> {
         let (route, process) = (cq.route(), cq.route().process());
         let mut attr = Padded::new(flexio_qp_attr {
@@ -51,8 +57,9 @@ impl Qp {
         Ok(Self {
             number: QueueNumber(ask!(handle, flexio_qp_get_qp_num)?),
             handle,
-            _parents: parents,
-            _cq: cq.clone(),
+            _shared_ring: shared_ring,
+            _memory: keep,
+            _cq: cq.raw(),
         })
     }
 
@@ -87,18 +94,19 @@ impl Qp {
 pub(crate) struct Rmp {
     _handle: Handle<flexio_rmp>,
     pub(crate) number: QueueNumber,
-    _memory: Keep,
+    _memory: Vec<Memory>,
+    _way: Arc<Way>,
 }
 
 impl Rmp {
-    /// `keep` keeps `memory`, and so the process.
+    /// `keep` keeps `memory`.
     pub(crate) fn new(
-        process: &Process,
+        route: &Route,
         log_wq_depth: u8,
         memory: QueueMemory,
-        keep: Keep,
+        keep: Vec<Memory>,
     ) -> Result<Self> {
-        let route = Route::home(process);
+        let process = route.process();
         let attr = Padded::new(flexio_wq_attr {
             log_wq_depth,
             log_wq_stride: dpa_abi::wqe::SEGMENT_BYTES.ilog2() as u8,
@@ -113,7 +121,7 @@ impl Rmp {
             wq_dbr_qmem: in_heap(memory.record),
             ..Default::default()
         });
-        // SAFETY: the memory and the process are kept.
+        // SAFETY: the memory and the route are kept.
         let handle = unsafe {
             owned!(process.calls(), flexio_rmp_create(process.as_ptr(), route.context(), attr.as_ptr(); out), flexio_rmp_destroy)
         }?;
@@ -121,13 +129,7 @@ impl Rmp {
             number: QueueNumber(ask!(handle, flexio_rmp_get_wq_num)?),
             _handle: handle,
             _memory: keep,
+            _way: route.way(),
         })
-    }
-}
-
-impl<T> HostBuffer<T> {
-    pub(crate) fn remote_key(&self) -> MemoryKey {
-        // SAFETY: the region is live, and its key never changes.
-        MemoryKey(unsafe { (*self.as_ptr()).rkey })
     }
 }

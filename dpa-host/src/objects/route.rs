@@ -8,6 +8,7 @@ use dpa_abi::descriptor;
 use flexio_sys::{Api, Padded, flexio_outbox, flexio_outbox_attr, flexio_uar, ibv_context, ibv_pd};
 
 use super::handle::Answer;
+use super::process::RawProcess;
 use super::{Handle, Part, ask, owned};
 use crate::error::require;
 use crate::{Device, Error, Process, Result};
@@ -21,7 +22,22 @@ pub struct Route {
     process: Process,
 }
 
-enum Way {
+/// The raw owner of a route.
+pub(super) struct Way {
+    kind: Kind,
+    process: Arc<RawProcess>,
+}
+
+impl Way {
+    pub(super) fn device(&self) -> &Device {
+        match &self.kind {
+            Kind::Extended { device, .. } => device,
+            _ => &self.process.device,
+        }
+    }
+}
+
+enum Kind {
     Home,
     OwnOutbox {
         _outbox: Handle<flexio_outbox>,
@@ -75,7 +91,7 @@ impl Uar {
 impl Route {
     /// Queues on the process's device, rung through its default outbox.
     pub fn home(process: &Process) -> Self {
-        Self::new(process, Way::Home)
+        Self::new(process, Kind::Home)
     }
 
     /// Queues on the process's device, rung through a new outbox that only they use.
@@ -95,7 +111,7 @@ impl Route {
         }?;
         Ok(Self::new(
             process,
-            Way::OwnOutbox {
+            Kind::OwnOutbox {
                 _outbox: outbox,
                 id,
                 uar,
@@ -125,7 +141,7 @@ impl Route {
                 ibv_dealloc_pd
             )
         }?;
-        let (api, home) = (process.calls().api, process.uar());
+        let (api, home) = (process.calls().api, &process.raw().uar);
         // SAFETY: the process and the device are live and are kept.
         let extended = unsafe {
             owned!(process.calls(), flexio_uar_extend(home.object.as_ptr(), device.as_ptr(); out), flexio_uar_destroy)
@@ -141,7 +157,7 @@ impl Route {
         let (domain, device) = (NEXT_DOMAIN.fetch_add(1, Ordering::Relaxed), device.clone());
         Ok(Self::new(
             process,
-            Way::Extended {
+            Kind::Extended {
                 _uar: extended,
                 uar,
                 pd,
@@ -152,25 +168,25 @@ impl Route {
         ))
     }
 
-    fn new(process: &Process, way: Way) -> Self {
+    fn new(process: &Process, kind: Kind) -> Self {
         Self {
-            way: Arc::new(way),
+            way: Arc::new(Way {
+                kind,
+                process: process.raw().clone(),
+            }),
             process: process.clone(),
         }
     }
 
     /// The device that the queues are on.
     pub fn device(&self) -> &Device {
-        match &*self.way {
-            Way::Extended { device, .. } => device,
-            _ => self.process.device(),
-        }
+        self.way.device()
     }
 
     /// The number by which a thread chooses the outbox, if it is not the default one.
     pub fn outbox_id(&self) -> Option<u32> {
-        match *self.way {
-            Way::OwnOutbox { id, .. } => Some(id),
+        match self.way.kind {
+            Kind::OwnOutbox { id, .. } => Some(id),
             _ => None,
         }
     }
@@ -184,39 +200,48 @@ impl Route {
         &self.process
     }
 
+    pub(super) fn way(&self) -> Arc<Way> {
+        self.way.clone()
+    }
+
+    /// Whether the queues are on the process's own device.
+    pub(crate) fn is_on_own_device(&self) -> bool {
+        self.domain() == 0
+    }
+
     /// Keys are good for every route with the same number.
     pub(crate) fn domain(&self) -> u32 {
-        match *self.way {
-            Way::Extended { domain, .. } => domain,
+        match self.way.kind {
+            Kind::Extended { domain, .. } => domain,
             _ => 0,
         }
     }
 
     pub(crate) fn descriptor(&self) -> descriptor::Route {
         let none = descriptor::Route::default();
-        match *self.way {
-            Way::Home => none,
-            Way::OwnOutbox { id, .. } => descriptor::Route {
+        match self.way.kind {
+            Kind::Home => none,
+            Kind::OwnOutbox { id, .. } => descriptor::Route {
                 flags: descriptor::Route::OWN_OUTBOX,
                 outbox: id as u16,
                 ..none
             },
-            Way::Extended { doorbells, .. } => doorbells,
+            Kind::Extended { doorbells, .. } => doorbells,
         }
     }
 
     /// The other device; null, which libflexio takes for the process's own, if there is none.
     pub(super) fn context(&self) -> *mut ibv_context {
-        match &*self.way {
-            Way::Extended { device, .. } => device.as_ptr(),
+        match &self.way.kind {
+            Kind::Extended { device, .. } => device.as_ptr(),
             _ => std::ptr::null_mut(),
         }
     }
 
     pub(super) fn protection_domain(&self) -> *mut ibv_pd {
-        match &*self.way {
-            Way::Extended { pd, .. } => pd.as_ptr(),
-            _ => self.process.protection_domain(),
+        match &self.way.kind {
+            Kind::Extended { pd, .. } => pd.as_ptr(),
+            _ => self.way.process.pd.as_ptr(),
         }
     }
 
@@ -225,9 +250,9 @@ impl Route {
     }
 
     fn uar(&self) -> &Uar {
-        match &*self.way {
-            Way::Home => self.process.uar(),
-            Way::OwnOutbox { uar, .. } | Way::Extended { uar, .. } => uar,
+        match &self.way.kind {
+            Kind::Home => &self.way.process.uar,
+            Kind::OwnOutbox { uar, .. } | Kind::Extended { uar, .. } => uar,
         }
     }
 }

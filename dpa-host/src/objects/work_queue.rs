@@ -1,6 +1,7 @@
 //! Ethernet send and receive queues: the C objects and their rings, without buffers or steering.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use dpa_abi::wqe::{BLOCK_BYTES, Data};
 use dpa_abi::{DeviceAddress, QueueNumber};
@@ -9,9 +10,10 @@ use flexio_sys::{
     flexio_wq_rq_attr, mlx5dv_devx_obj,
 };
 
-use super::{Handle, Part, ask, owned};
+use super::completion_queue::Cq;
+use super::{Handle, Memory, Part, ask, owned};
 use crate::error::require;
-use crate::{CompletionQueue, HeapBuffer, Result};
+use crate::{CompletionQueue, Device, HeapBuffer, Result};
 
 /// The NIC counts WQEs in 16 bits, and a full ring must not look like an empty one.
 pub(crate) const MAX_DEPTH: usize = 1 << 15;
@@ -37,15 +39,17 @@ pub(super) fn in_heap(address: DeviceAddress) -> flexio_qmem {
 pub(crate) struct Sq {
     handle: Handle<flexio_sq>,
     number: QueueNumber,
-    pub(crate) ring: HeapBuffer<[u8; BLOCK_BYTES]>,
-    pub(crate) cq: CompletionQueue,
+    pub(crate) ring: DeviceAddress,
+    pub(crate) depth: usize,
+    _memory: Memory,
+    _cq: Arc<Cq>,
 }
 
 impl Sq {
     pub(crate) fn new(cq: &CompletionQueue, depth: usize) -> Result<Self> {
         let (route, process) = (cq.route(), cq.route().process());
         let log_wq_depth = log_depth("send queue", depth, 1..=MAX_DEPTH)?;
-        let ring = HeapBuffer::zeroed(process, depth)?;
+        let ring = HeapBuffer::<[u8; BLOCK_BYTES]>::zeroed(process, depth)?;
         // A send queue that is rung from the DPA has no doorbell record.
         let attr = Padded::new(flexio_wq_attr {
             log_wq_depth,
@@ -72,8 +76,10 @@ impl Sq {
         Ok(Self {
             number: QueueNumber(ask!(handle, flexio_sq_get_wq_num)?),
             handle,
-            ring,
-            cq: cq.clone(),
+            ring: ring.address(),
+            depth,
+            _memory: ring.keep(),
+            _cq: cq.raw(),
         })
     }
 
@@ -90,9 +96,11 @@ pub(crate) struct Rq {
     handle: Handle<flexio_rq>,
     number: QueueNumber,
     tir: Part<mlx5dv_devx_obj>,
-    pub(crate) ring: HeapBuffer<[u64; 2]>,
-    pub(crate) record: HeapBuffer<u32>,
-    pub(crate) cq: CompletionQueue,
+    pub(crate) ring: DeviceAddress,
+    pub(crate) record: DeviceAddress,
+    pub(crate) depth: usize,
+    _memory: [Memory; 2],
+    cq: Arc<Cq>,
 }
 
 impl Rq {
@@ -135,10 +143,16 @@ impl Rq {
             number: QueueNumber(ask!(handle, flexio_rq_get_wq_num)?),
             tir: ask!(handle, flexio_rq_get_tir)?,
             handle,
-            ring,
-            record,
-            cq: cq.clone(),
+            ring: ring.address(),
+            record: record.address(),
+            depth: buffers.len(),
+            _memory: [ring.keep(), record.keep()],
+            cq: cq.raw(),
         })
+    }
+
+    pub(crate) fn device(&self) -> &Device {
+        self.cq.way.device()
     }
 
     pub(crate) fn number(&self) -> QueueNumber {

@@ -1,12 +1,12 @@
 //! The memory that a queue's frames lie in.
 
 use std::fmt;
-use std::sync::Arc;
 
 use dpa_abi::{MemoryKey, descriptor};
 
 use crate::error::require;
-use crate::{CompletionQueue, HeapBuffer, HostBuffer, Keep, PortConfig, Result};
+use crate::objects::Memory;
+use crate::{CompletionQueue, HeapBuffer, HostBuffer, PortConfig, Result};
 
 /// Host memory that queues share, and how much of it is taken. A thread reaches all its packet
 /// buffers through one window, and so under one key.
@@ -25,7 +25,7 @@ impl Placement {
 /// One buffer for each entry of a queue.
 pub struct PacketBuffers {
     pub(crate) descriptor: descriptor::Buffers,
-    _memory: Keep,
+    _memory: Memory,
 }
 
 impl PacketBuffers {
@@ -37,9 +37,9 @@ impl PacketBuffers {
         config.validate()?;
         cq.require_open()?;
         let (route, size) = (cq.route(), config.buffer_bytes());
-        let (start, key, memory): (u64, MemoryKey, Keep) = if config.in_host_memory {
+        let (start, key, memory): (u64, MemoryKey, Memory) = if config.in_host_memory {
             require!(
-                route.domain() == 0,
+                route.is_on_own_device(),
                 "a window cannot reach buffers that are registered with another device"
             );
             let host = match &placement.host {
@@ -48,14 +48,13 @@ impl PacketBuffers {
             };
             let start = host.address() + placement.used as u64;
             placement.used += size;
-            cq.keep_for_thread([host.keep()]);
             (start, host.key(), host.keep())
         } else {
             let heap = HeapBuffer::<u8>::uninitialised(route.process(), size)?;
             let key = heap.register_on(route, flexio_sys::IBV_ACCESS_LOCAL_WRITE)?;
-            cq.keep_for_thread([heap.keep()]);
-            (heap.address().0, key.id(), Arc::new(key))
+            (heap.address().0, key.id(), key.keep())
         };
+        cq.keep_for_thread([memory.clone()]);
         let descriptor = descriptor::Buffers {
             address: start + config.headroom as u64,
             key,

@@ -14,7 +14,7 @@ pub use send::SendQueue;
 
 use crate::error::require;
 use crate::objects::work_queue::{MAX_DEPTH, log_depth};
-use crate::{Result, Route};
+use crate::{Result, Route, SwitchRules};
 
 /// How to make a port, or either half of one.
 ///
@@ -38,12 +38,14 @@ pub struct PortConfig {
     /// Has the NIC take the outer VLAN tag out of received frames. Off by default. A compressed
     /// completion does not say what the tag was.
     pub strip_vlan: bool,
-    /// Puts the packet buffers in host memory instead of the DPA's. The handler needs no change,
-    /// but gives up its second window.
+    /// Puts the packet buffers in host memory instead of the DPA's. The handler needs no change.
+    /// One that also takes a window needs a card that has two.
     pub in_host_memory: bool,
     /// On the Arm cores, has the card's switch pass what is sent back to them instead of to the
     /// wire. Elsewhere it changes nothing. Off by default.
     pub loopback: bool,
+    /// Whether the send queue gets rules in the card's switch. By default, if it needs them.
+    pub switch_rules: SwitchRules,
     /// The device and the outbox; by default [`Route::home`].
     pub route: Option<Route>,
 }
@@ -58,6 +60,7 @@ impl Default for PortConfig {
             strip_vlan: false,
             in_host_memory: false,
             loopback: false,
+            switch_rules: SwitchRules::Auto,
             route: None,
         }
     }

@@ -9,6 +9,7 @@ use flexio_sys::flexio_rq;
 
 use super::Placement;
 use crate::error::require;
+use crate::objects::Queue;
 use crate::objects::work_queue::Rq;
 use crate::steering::Rules;
 use crate::{
@@ -24,6 +25,7 @@ struct Inner {
     rules: Arc<Rules>,
     queue: Arc<Rq>,
     buffers: PacketBuffers,
+    cq: CompletionQueue,
 }
 
 impl Drop for Inner {
@@ -62,6 +64,7 @@ impl ReceiveQueue {
             rules: Arc::default(),
             queue,
             buffers,
+            cq: cq.clone(),
         })))
     }
 
@@ -91,17 +94,17 @@ impl ReceiveQueue {
 
     /// The number of entries.
     pub fn depth(&self) -> usize {
-        self.0.queue.ring.len()
+        self.0.queue.depth
     }
 
     /// Where the entries are: one data segment each.
     pub fn ring(&self) -> DeviceAddress {
-        self.0.queue.ring.address()
+        self.0.queue.ring
     }
 
     /// Where the doorbell record is.
     pub fn record(&self) -> DeviceAddress {
-        self.0.queue.record.address()
+        self.0.queue.record
     }
 
     /// Where frames arrive.
@@ -111,12 +114,16 @@ impl ReceiveQueue {
 
     /// Where it completes; for moderation, say.
     pub fn completion_queue(&self) -> &CompletionQueue {
-        &self.0.queue.cq
+        &self.0.cq
     }
 
     /// The C object, for as long as this handle lives.
     pub fn as_ptr(&self) -> *mut flexio_rq {
         self.0.queue.as_ptr()
+    }
+
+    pub(crate) fn keep(&self) -> Queue {
+        Queue::Receive(self.0.queue.clone())
     }
 
     pub(crate) fn steering(&self) -> (&Arc<Rq>, &Arc<Rules>) {

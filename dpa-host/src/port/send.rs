@@ -7,8 +7,8 @@ use dpa_abi::{DeviceAddress, QueueNumber, descriptor};
 use flexio_sys::flexio_sq;
 
 use super::Placement;
-use crate::objects::flow;
 use crate::objects::work_queue::Sq;
+use crate::objects::{Queue, flow};
 use crate::steering::switch;
 use crate::{CompletionQueue, EventHandler, HeapBuffer, PacketBuffers, PortConfig, Result};
 
@@ -18,8 +18,9 @@ pub struct SendQueue(Arc<Inner>);
 
 struct Inner {
     _to_wire: Vec<flow::Rule>,
-    queue: Sq,
+    queue: Arc<Sq>,
     buffers: PacketBuffers,
+    cq: CompletionQueue,
 }
 
 impl SendQueue {
@@ -35,12 +36,13 @@ impl SendQueue {
         placement: &mut Placement,
     ) -> Result<Self> {
         let buffers = PacketBuffers::new(cq, config, placement)?;
-        let queue = Sq::new(cq, config.depth)?;
-        let to_wire = switch::pass_to_wire(cq.route().device(), queue.number(), config.loopback)?;
+        let queue = Arc::new(Sq::new(cq, config.depth)?);
+        let to_wire = switch::pass_to_wire(cq.route().device(), queue.number(), config)?;
         Ok(Self(Arc::new(Inner {
             _to_wire: to_wire,
             queue,
             buffers,
+            cq: cq.clone(),
         })))
     }
 
@@ -51,12 +53,12 @@ impl SendQueue {
 
     /// The number of 64-byte blocks.
     pub fn depth(&self) -> usize {
-        self.0.queue.ring.len()
+        self.0.queue.depth
     }
 
     /// Where the blocks are. They start as zeros.
     pub fn ring(&self) -> DeviceAddress {
-        self.0.queue.ring.address()
+        self.0.queue.ring
     }
 
     /// Where frames can be built.
@@ -66,12 +68,16 @@ impl SendQueue {
 
     /// Where it completes.
     pub fn completion_queue(&self) -> &CompletionQueue {
-        &self.0.queue.cq
+        &self.0.cq
     }
 
     /// The C object, for as long as this handle lives.
     pub fn as_ptr(&self) -> *mut flexio_sq {
         self.0.queue.as_ptr()
+    }
+
+    pub(crate) fn keep(&self) -> Queue {
+        Queue::Send(self.0.queue.clone())
     }
 
     /// Describes the queue to the slot that drives it.

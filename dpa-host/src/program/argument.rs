@@ -1,12 +1,15 @@
 //! What the host can pass to an entry point.
 
+use dpa_abi::descriptor::KeyedSlice;
 use dpa_abi::manifest::{Kind, Need, Text};
+use dpa_abi::rdma::descriptor::QUEUE_PAIRS;
 use dpa_abi::{Plain, Shape};
-use dpa_image::manifest::{Parameter, type_name};
+use dpa_image::manifest::{EntryPoint, Parameter, type_name};
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::error::require;
-use crate::{CompletionQueue, Error, EventHandler, HostBuffer, Keep, Process, Result};
+use crate::objects::{Memory, Reach};
+use crate::{CompletionQueue, Error, EventHandler, HostBuffer, Process, Program, Result};
 
 /// Something that an entry point can take.
 ///
@@ -33,28 +36,49 @@ pub trait Sealed {
 
 /// The contents of one slot, and what must live for as long as the device may use them.
 pub struct Supply<'a> {
-    pub(crate) process: &'a Process,
+    pub(crate) program: &'a Program,
+    entry: &'a EntryPoint,
     /// `None` in a call.
     pub(crate) handler: Option<&'a EventHandler>,
     /// The same thread's.
     pub(crate) waker: Option<&'a crate::Waker>,
     pub(crate) bytes: Vec<u8>,
-    /// Kept until the thread has been destroyed. It must not lead back to any thread.
-    pub(crate) memory: Vec<Keep>,
-    /// Kept until the thread has stopped.
-    pub(crate) objects: Vec<Keep>,
+    pub(crate) reach: Reach,
 }
 
 impl<'a> Supply<'a> {
-    pub(crate) fn new(process: &'a Process, handler: Option<&'a EventHandler>) -> Self {
+    pub(crate) fn new(program: &'a Program, entry: &'a EntryPoint) -> Self {
         Self {
-            process,
-            handler,
+            program,
+            entry,
+            handler: None,
             waker: None,
             bytes: Vec::new(),
-            memory: Vec::new(),
-            objects: Vec::new(),
+            reach: Reach::default(),
         }
+    }
+
+    pub(crate) fn has_queue_pairs(&self) -> bool {
+        self.entry.count(&QUEUE_PAIRS) != 0
+    }
+
+    /// `slice` as this image reads it. Format 1 has one key for queue pairs and for `others`.
+    pub(crate) fn fit_keys(&self, slice: KeyedSlice, others: &[Kind]) -> Result<KeyedSlice> {
+        if self.program.manifest().format > 1
+            || slice.key == slice.rdma_key
+            || !self.has_queue_pairs()
+        {
+            return Ok(slice);
+        }
+        require!(
+            self.entry.count(others) == 0,
+            "`{}` uses the same memory on two functions of the card, which needs the image to be built again with this release",
+            self.entry.name
+        );
+        Ok(KeyedSlice {
+            key: slice.rdma_key,
+            ..slice
+        })
     }
 
     /// Fills the slot with `descriptor`, which speaks of `memory` in the process `owner`.
@@ -62,14 +86,14 @@ impl<'a> Supply<'a> {
         &mut self,
         owner: &Process,
         descriptor: impl IntoBytes + Immutable,
-        memory: impl IntoIterator<Item = Keep>,
+        memory: impl IntoIterator<Item = Memory>,
     ) -> Result<()> {
         require!(
-            owner.is(self.process),
+            owner.is(self.program.process()),
             "the argument belongs to another process"
         );
         self.bytes = descriptor.as_bytes().to_vec();
-        self.memory.extend(memory);
+        self.reach.memory.extend(memory);
         Ok(())
     }
 
@@ -84,7 +108,7 @@ impl<T: Plain> Sealed for T {
     const NEED: Need = Need::shaped(Kind::VALUE, T::SHAPE);
 
     fn supply(&self, to: &mut Supply<'_>) -> Result<()> {
-        to.describe(to.process, *self, [])
+        to.describe(to.program.process(), *self, [])
     }
 }
 
@@ -100,8 +124,8 @@ impl Sealed for CompletionQueue {
     const NEED: Need = Need::of(Kind::COMPLETION_QUEUE);
 
     fn supply(&self, to: &mut Supply<'_>) -> Result<()> {
-        to.objects.push(std::sync::Arc::new(self.clone()));
-        to.describe(to.process, self.claim(to.thread()?)?, [])
+        to.reach.queues.push(self.keep());
+        to.describe(to.program.process(), self.claim(to.thread()?)?, [])
     }
 }
 
@@ -131,7 +155,7 @@ impl<T: List> Arguments for T {}
 pub trait List {
     const NEEDS: &'static [Need];
 
-    fn supplies<'a>(&self, process: &'a Process) -> Result<Vec<Supply<'a>>>;
+    fn supplies<'a>(&self, program: &'a Program, entry: &'a EntryPoint) -> Result<Vec<Supply<'a>>>;
 }
 
 macro_rules! tuples {
@@ -139,9 +163,9 @@ macro_rules! tuples {
         impl<$($name: Argument),*> List for ($($name,)*) {
             const NEEDS: &'static [Need] = &[$($name::NEED),*];
 
-            fn supplies<'a>(&self, process: &'a Process) -> Result<Vec<Supply<'a>>> {
+            fn supplies<'a>(&self, program: &'a Program, entry: &'a EntryPoint) -> Result<Vec<Supply<'a>>> {
                 #[allow(unused_mut, reason = "the empty tuple fills none")]
-                let mut supplies: Vec<_> = Self::NEEDS.iter().map(|_| Supply::new(process, None)).collect();
+                let mut supplies: Vec<_> = Self::NEEDS.iter().map(|_| Supply::new(program, entry)).collect();
                 $(self.$position.supply(&mut supplies[$position])?;)*
                 Ok(supplies)
             }

@@ -11,11 +11,12 @@ use zerocopy::IntoBytes;
 
 use super::argument::{Supply, name_of, satisfies};
 use super::block::Block;
-use super::mailbox::Mailbox;
+use super::outlet::Outlet;
 use super::ports::{Ports, Request};
 use super::{Argument, Program, Thread, Untyped, Waker, find};
 use crate::error::require;
-use crate::{Affinity, Error, EventHandler, HeapBuffer, Keep, PortConfig, Result};
+use crate::objects::{Queue, Reach};
+use crate::{Affinity, Error, EventHandler, HeapBuffer, PortConfig, Result};
 
 /// How a thread is scheduled.
 #[derive(Clone, Copy, Debug)]
@@ -46,10 +47,10 @@ pub struct ThreadBuilder {
     block: Block,
     supplied: Vec<String>,
     ports: Vec<Request>,
-    objects: Vec<Keep>,
+    queues: Vec<Queue>,
     waker: Waker,
     handler: EventHandler,
-    mailbox: Arc<Mailbox>,
+    outlet: Outlet,
     memory: HeapBuffer<u8>,
 }
 
@@ -72,25 +73,17 @@ impl Program {
 impl ThreadBuilder {
     fn new(program: &Program, entry: &EntryPoint, config: ThreadConfig) -> Result<Self> {
         require!(config.budget != 0, "a thread's budget is at least 1");
+        program.require_windows(entry, false)?;
         let process = program.process();
         let index = program.0.next_thread.fetch_add(1, Ordering::Relaxed);
-        let mailbox = program
-            .0
-            .mailboxes
-            .open(process, format!("thread {index} ({})", entry.name))?;
         let memory = HeapBuffer::zeroed(process, entry.size)?;
         let handler = EventHandler::new(process, &entry.name, config.affinity)?;
-        let records = program
-            .collector()
-            .open(process, Some(index), &entry.name)?;
-        handler.keep([memory.keep(), mailbox.clone(), records.clone()]);
+        let outlet = Outlet::open(program, Some(index), &entry.name)?;
+        handler.keep(outlet.keep().chain([memory.keep()]));
         let mut descriptor = descriptor::Thread {
-            rings: records.descriptors(),
             index,
             budget: config.budget,
-            mailbox: mailbox.memory.address(),
-            mailbox_key: mailbox.memory.key(),
-            ..Default::default()
+            ..outlet.descriptor()
         };
         let waker = Waker::new(program, &handler, &memory, &mut descriptor)?;
         Ok(Self {
@@ -99,10 +92,10 @@ impl ThreadBuilder {
             block: Block::of(entry)?,
             supplied: Vec::new(),
             ports: Vec::new(),
-            objects: vec![records.wake_with(&waker)],
+            queues: vec![waker.keep()],
             waker,
             handler,
-            mailbox,
+            outlet,
             memory,
         })
     }
@@ -120,7 +113,7 @@ impl ThreadBuilder {
     pub(crate) fn watch(&self) -> super::Watch {
         super::Watch {
             waker: self.waker(),
-            mailbox: self.mailbox.clone(),
+            mailbox: self.outlet.mailbox.clone(),
         }
     }
 
@@ -174,12 +167,12 @@ impl ThreadBuilder {
         parameter: &Parameter,
         fill: impl FnOnce(&mut Supply<'_>) -> Result<()>,
     ) -> Result<Self> {
-        let mut supply = Supply::new(self.handler.process(), Some(&self.handler));
-        supply.waker = Some(&self.waker);
+        let mut supply = Supply::new(self.waker.program(), &self.entry);
+        (supply.handler, supply.waker) = (Some(&self.handler), Some(&self.waker));
         self.waker.program().explain(fill(&mut supply))?;
         self.block.fill(parameter, &supply.bytes)?;
-        self.handler.keep(supply.memory);
-        self.objects.extend(supply.objects);
+        self.handler.keep(supply.reach.memory);
+        self.queues.extend(supply.reach.queues);
         Ok(self)
     }
 
@@ -209,20 +202,11 @@ impl ThreadBuilder {
     fn request(mut self, name: &str, kinds: &[Kind], configs: &[PortConfig]) -> Result<Self> {
         let fits = |parameter: &Parameter| kinds.iter().any(|&kind| parameter.is(kind));
         let parameter = self.take(name, &name_of(&Need::of(kinds[0])), fits)?;
-        let windows = self
-            .entry
-            .parameters
-            .iter()
-            .filter(|parameter| parameter.is(Kind::WINDOW))
-            .count();
-        for config in configs {
-            config.validate()?;
-            require!(
-                !config.in_host_memory || windows < 2,
-                "buffers in host memory need a window, but `{}` takes both",
-                self.entry.name
-            );
-        }
+        configs.iter().try_for_each(PortConfig::validate)?;
+        let in_host_memory = configs.iter().any(|config| config.in_host_memory);
+        self.waker
+            .program()
+            .require_windows(&self.entry, in_host_memory)?;
         self.ports.push(Request {
             parameter,
             configs: configs.to_vec(),
@@ -260,16 +244,23 @@ impl ThreadBuilder {
         self.block.write_to(&mut self.memory)?;
         self.waker.program().prepare_logs()?;
         self.handler.run(self.memory.address().0)?;
-        self.waker.signal(Control::START)?;
-        Ok(Thread {
+        self.queues.extend(ports.keep());
+        let thread = Thread {
             index: self.descriptor.index,
             running: true,
             ports,
-            _objects: self.objects,
-            waker: self.waker,
+            reach: Reach {
+                queues: self.queues,
+                memory: Vec::new(),
+            },
+            waker: Arc::new(self.waker),
             handler: self.handler,
-            mailbox: self.mailbox,
-        })
+            outlet: self.outlet,
+        };
+        thread.outlet.records.wake_with(&thread.waker);
+        // After a failure the thread may have started all the same, so it is dropped as one that runs.
+        thread.waker.signal(Control::START)?;
+        Ok(thread)
     }
 }
 

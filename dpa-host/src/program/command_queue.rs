@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use dpa_abi::command::{Batch, DISPATCHER, Task, WORKER};
@@ -11,9 +10,10 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use super::block::Block;
 use crate::error::require;
+use crate::objects::Reach;
 use crate::{
-    Affinity, Arguments, Error, Function, HostBuffer, Keep, Program, Result, RingConfig,
-    SharedSlice, SpinLock, Thread, ThreadConfig, ToDevice, Wakers,
+    Affinity, Arguments, Error, Function, HostBuffer, Program, Result, RingConfig, SharedSlice,
+    SpinLock, Thread, ThreadConfig, ToDevice, Wakers,
 };
 
 const MAX_WORKERS: usize = 1024;
@@ -78,7 +78,7 @@ pub struct CommandQueue {
     /// The tasks that are not in the ring yet.
     backlog: VecDeque<Task>,
     /// What each task was given, from the oldest that may not have finished.
-    in_use: VecDeque<Vec<Keep>>,
+    in_use: VecDeque<Reach>,
     added: u64,
     /// Every task before this number has finished.
     finished: HostBuffer<u64>,
@@ -88,10 +88,11 @@ pub struct CommandQueue {
 
 impl Drop for CommandQueue {
     fn drop(&mut self) {
-        // A worker that does not stop in time goes on with its task until it is destroyed.
-        let in_use: Keep = Arc::new(std::mem::take(&mut self.in_use));
-        for thread in &self.threads {
-            thread.event_handler().keep([in_use.clone()]);
+        // The dispatcher stops first. A worker that does not stop in time goes on with its task.
+        let mut in_use = Reach::default();
+        self.in_use.drain(..).for_each(|task| in_use.add(task));
+        for mut thread in self.threads.drain(..) {
+            thread.reach.add(in_use.clone());
         }
     }
 }
@@ -160,7 +161,7 @@ impl CommandQueue {
             "`{}` belongs to another process",
             entry.name
         );
-        let supplies = arguments.supplies(process)?;
+        let supplies = arguments.supplies(&self.program, entry)?;
         let mut block = Block::of(entry)?;
         for (parameter, supply) in entry.inputs().zip(&supplies) {
             block.fill(parameter, &supply.bytes)?;
@@ -183,10 +184,10 @@ impl CommandQueue {
         };
         task.function = symbol.address;
 
-        let kept = supplies
+        let reach = self.in_use.push_back_mut(Reach::default());
+        supplies
             .into_iter()
-            .flat_map(|supply| [supply.memory, supply.objects]);
-        self.in_use.push_back(kept.flatten().collect());
+            .for_each(|supply| reach.add(supply.reach));
         self.backlog.push_back(task);
         self.added += 1;
         self.advance()

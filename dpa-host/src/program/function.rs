@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::Arc;
 
 use dpa_abi::manifest::Kind;
 use dpa_abi::{Plain, descriptor};
@@ -11,49 +10,35 @@ use zerocopy::IntoBytes;
 
 use super::argument::{Sealed, Supply, name_of, satisfies, spell};
 use super::block::Block;
-use super::mailbox::Mailbox;
+use super::outlet::Outlet;
 use super::{Arguments, Program, find};
 use crate::error::require;
-use crate::logs::Source;
-use crate::{Error, HeapBuffer, HostBuffer, Keep, Result, lock};
+use crate::objects::Reach;
+use crate::{Error, HeapBuffer, HostBuffer, Result, lock};
 
 /// The most that a result takes.
 const RESULT_BYTES: usize = 64 << 10;
 
-/// What a program's calls share. They are made one at a time.
-#[derive(Default)]
-pub(super) struct Calls {
-    caller: Option<Caller>,
-    /// What calls that timed out may still be using.
-    abandoned: Vec<Keep>,
-}
-
-/// The thread block that a call runs with.
-struct Caller {
+/// The thread block that a program's calls run with, one at a time.
+pub(super) struct Caller {
     block: HeapBuffer<u8>,
-    mailbox: Arc<Mailbox>,
-    records: Arc<Source>,
+    outlet: Outlet,
     result: HostBuffer<u8>,
 }
 
 impl Caller {
     fn new(program: &Program) -> Result<Self> {
         let (process, size) = (program.process(), program.manifest().bare_thread_size);
-        let mailbox = program.0.mailboxes.open(process, String::new())?;
-        let records = program.collector().open(process, None, "")?;
+        let outlet = Outlet::open(program, None, "")?;
         let thread = descriptor::Thread {
-            rings: records.descriptors(),
             index: u32::MAX,
-            mailbox: mailbox.memory.address(),
-            mailbox_key: mailbox.memory.key(),
-            ..Default::default()
+            ..outlet.descriptor()
         };
         let mut block = HeapBuffer::zeroed(process, size)?;
         block.write(0, thread.as_bytes())?;
         Ok(Self {
             block,
-            mailbox,
-            records,
+            outlet,
             result: HostBuffer::zeroed(process, RESULT_BYTES)?,
         })
     }
@@ -70,10 +55,10 @@ impl<A: Arguments, R: Plain> Function<A, R> {
     /// Runs the function and waits for it. On a card a call takes ten milliseconds or more.
     ///
     /// After [`Error::Timeout`] the function may still be running, so what it was given stays
-    /// allocated for as long as the program.
+    /// allocated until the process ends.
     pub fn call(&self, arguments: A) -> Result<R> {
         let mut result = R::new_zeroed();
-        let supplies = arguments.supplies(self.program.process())?;
+        let supplies = arguments.supplies(&self.program, &self.entry)?;
         self.program
             .invoke(&self.entry, supplies, result.as_mut_bytes())?;
         Ok(result)
@@ -116,6 +101,7 @@ impl Program {
                 on_host,
             });
         }
+        self.require_windows(entry, false)?;
         Ok(Function {
             program: self.clone(),
             entry: entry.clone(),
@@ -135,25 +121,24 @@ impl Program {
                         && parameter.size == bytes.len()),
             "the arguments are not those of `{entry}`"
         );
-        let supply = |bytes: &Vec<u8>| Supply {
-            bytes: bytes.clone(),
-            ..Supply::new(self.process(), None)
+        self.require_windows(entry, false)?;
+        let supply = |bytes: &Vec<u8>| {
+            let mut supply = Supply::new(self, entry);
+            supply.bytes.clone_from(bytes);
+            supply
         };
         let mut result = vec![0; entry.result.as_ref().map_or(0, Layout::size)];
         self.invoke(entry, arguments.iter().map(supply).collect(), &mut result)?;
         Ok(result)
     }
 
-    /// Makes the runtime's own call, about `memory`.
-    pub(crate) fn control(
-        &self,
-        request: descriptor::Control,
-        memory: impl IntoIterator<Item = Keep>,
-    ) -> Result<()> {
-        let mut supply = Supply::new(self.process(), None);
+    /// Makes the runtime's own call, which touches `reach`.
+    pub(crate) fn control(&self, request: descriptor::Control, reach: Reach) -> Result<()> {
+        let entry = &self.manifest().control;
+        let mut supply = Supply::new(self, entry);
         request.supply(&mut supply)?;
-        supply.memory.extend(memory);
-        self.invoke(&self.manifest().control, vec![supply], &mut [])
+        supply.reach = reach;
+        self.invoke(entry, vec![supply], &mut [])
     }
 
     fn invoke(
@@ -162,16 +147,17 @@ impl Program {
         supplies: Vec<Supply<'_>>,
         result: &mut [u8],
     ) -> Result<()> {
-        let mut block = Block::of(entry)?;
-        for (parameter, supply) in entry.inputs().zip(&supplies) {
+        let (mut block, mut reach) = (Block::of(entry)?, Reach::default());
+        for (parameter, supply) in entry.inputs().zip(supplies) {
             block.fill(parameter, &supply.bytes)?;
+            reach.add(supply.reach);
         }
         // Preparing is itself a control call.
         if entry.name != descriptor::CONTROL_FUNCTION {
             self.prepare_logs()?;
         }
-        let mut calls = lock(&self.0.calls);
-        let caller = match calls.caller.take() {
+        let mut idle = lock(&self.0.caller);
+        let caller = match idle.take() {
             Some(caller) => caller,
             None => self.explain(Caller::new(self))?,
         };
@@ -182,13 +168,16 @@ impl Program {
         block.put(0, call.as_bytes())?;
         // A dead process keeps the name of the call that it died in.
         if self.process().status().is_none() {
-            caller.mailbox.set_owner(format!("RPC {}", entry.name));
-            caller.records.set_entry_point(&entry.name);
+            caller
+                .outlet
+                .mailbox
+                .set_owner(format!("RPC {}", entry.name));
+            caller.outlet.records.set_entry_point(&entry.name);
         }
 
         let outcome = self
-            .process()
-            .call(&entry.name, block.to_bytes())
+            .request(block.to_bytes(), &mut reach)
+            .and_then(|request| self.process().call(&entry.name, request))
             .and_then(|reply| {
                 match reply.to_le_bytes().get(..result.len()) {
                     Some(bytes) => result.copy_from_slice(bytes),
@@ -197,16 +186,24 @@ impl Program {
                 Ok(())
             });
         if matches!(outcome, Err(Error::Timeout(_))) {
-            calls.abandoned.push(Arc::new(caller));
-            calls.abandoned.extend(
-                supplies
-                    .into_iter()
-                    .flat_map(|supply| [supply.memory, supply.objects])
-                    .flatten(),
-            );
+            reach
+                .memory
+                .extend([caller.block.keep(), caller.result.keep()]);
+            self.strand(caller.outlet, reach);
         } else {
-            calls.caller = Some(caller);
+            *idle = Some(caller);
         }
         self.explain(outcome)
+    }
+
+    /// What libflexio gets for `arguments`. It may reuse that memory after a time-out, so what is too
+    /// large for the device to copy at once goes into heap of our own.
+    fn request(&self, arguments: Vec<u8>, reach: &mut Reach) -> Result<Vec<u8>> {
+        if arguments.len() <= descriptor::LARGEST_INLINE_CALL || self.manifest().format == 1 {
+            return Ok(arguments);
+        }
+        let copy = HeapBuffer::from_slice(self.process(), &arguments)?;
+        reach.memory.push(copy.keep());
+        Ok(copy.address().as_bytes().to_vec())
     }
 }

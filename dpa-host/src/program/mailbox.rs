@@ -18,7 +18,7 @@ pub(super) struct Mailbox {
 type Report = (String, mailbox::Crash);
 
 impl Mailbox {
-    fn contents(&self) -> mailbox::Mailbox {
+    pub(super) fn contents(&self) -> mailbox::Mailbox {
         // Words are read in order, so the state is read before what it announces.
         let mut contents = mailbox::Mailbox::new_zeroed();
         self.memory

@@ -6,6 +6,7 @@ mod builder;
 mod command_queue;
 mod function;
 mod mailbox;
+mod outlet;
 mod ports;
 mod ring;
 mod shared;
@@ -13,10 +14,11 @@ mod thread;
 mod untyped;
 mod waker;
 mod watch;
+mod windows;
 
 use std::fmt;
 use std::sync::atomic::AtomicU32;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use dpa_abi::descriptor::ERROR_HANDLER;
@@ -36,7 +38,7 @@ pub use waker::{Waker, Wakers};
 pub(crate) use watch::Watch;
 
 use crate::logs::Collector;
-use crate::{App, AppConfig, Device, Error, Image, Process, Result};
+use crate::{App, AppConfig, Device, Error, Image, Process, Result, Route};
 
 /// A loaded image whose manifest says what its handlers and functions need.
 #[derive(Clone)]
@@ -44,10 +46,13 @@ pub struct Program(Arc<Inner>);
 
 struct Inner {
     manifest: Manifest,
-    calls: Mutex<function::Calls>,
+    caller: Mutex<Option<function::Caller>>,
     mailboxes: mailbox::Mailboxes,
     collector: Arc<Collector>,
     next_thread: AtomicU32,
+    strays: Mutex<Vec<outlet::Stray>>,
+    second_window: OnceLock<bool>,
+    rdma_route: Mutex<Option<Route>>,
     process: Process,
 }
 
@@ -66,7 +71,7 @@ impl Program {
             .chain(&manifest.functions)
             .next()
             .map_or("dpa", |entry| &entry.name);
-        let app = App::with_config(device.api(), name, image, config)?;
+        let app = App::for_model(device.api(), name, image, config, device.model_for(image))?;
         Self::new(Process::new(device, &app)?)
     }
 
@@ -75,12 +80,19 @@ impl Program {
         if process.app().image().symbol(ERROR_HANDLER).is_some() {
             process.set_error_handler(ERROR_HANDLER)?;
         }
+        Self::without_error_handler(process)
+    }
+
+    fn without_error_handler(process: Process) -> Result<Self> {
         Ok(Self(Arc::new(Inner {
             manifest: manifest_of(process.app().image())?,
-            calls: Mutex::default(),
+            caller: Mutex::default(),
             mailboxes: mailbox::Mailboxes::default(),
             collector: Collector::new(process.app())?,
             next_thread: AtomicU32::new(0),
+            strays: Mutex::default(),
+            second_window: OnceLock::new(),
+            rdma_route: Mutex::default(),
             process,
         })))
     }
@@ -102,7 +114,9 @@ impl Program {
 
     /// As [`Process::wait`], with all that is known of a crash. Logs and traces arrive meanwhile.
     pub fn wait(&self, time: Duration) -> Result<()> {
-        self.wait_and_drain(time)
+        self.wait_and_drain(time)?;
+        self.release_finished_strays();
+        Ok(())
     }
 
     /// Waits until `poll` gives something, or for about `limit`. `what` names it in the error.
@@ -132,6 +146,11 @@ impl Program {
             waited += pause;
             pause = (pause * 2).min(Duration::from_millis(1));
         }
+    }
+
+    /// Where its queue pairs are, once that has been chosen.
+    pub(crate) fn chosen_rdma_route(&self) -> &Mutex<Option<Route>> {
+        &self.0.rdma_route
     }
 
     pub(crate) fn collector(&self) -> &Arc<Collector> {

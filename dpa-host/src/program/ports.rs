@@ -6,6 +6,7 @@ use dpa_image::manifest::Parameter;
 use zerocopy::IntoBytes;
 
 use super::block::Block;
+use crate::objects::Queue;
 use crate::port::Placement;
 use crate::{
     CompletionQueue, CqConfig, DeviceAddress, EventHandler, HeapBuffer, HostBuffer, MemoryKey,
@@ -42,7 +43,7 @@ pub(super) struct Ports {
     pub(super) slots: Vec<Slot>,
 }
 
-/// Where the runtime keeps one port, and so its counters.
+/// Where the runtime keeps one port. In an image of format 1, the host reads its counters there.
 pub(super) struct Slot {
     pub(super) address: DeviceAddress,
     receives: bool,
@@ -133,6 +134,11 @@ impl Ports {
                 }));
         }
         Ok((ports, placement.host.as_ref().map(HostBuffer::key)))
+    }
+
+    pub(super) fn keep(&self) -> impl Iterator<Item = Queue> {
+        let receive = self.receive.iter().map(|(_, queue)| queue.keep());
+        receive.chain(self.send.iter().map(|(_, queue)| queue.keep()))
     }
 
     /// Makes one port, and gives the start of its slot.

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex};
 
 use dpa_abi::descriptor::{self, Control};
 use dpa_abi::manifest::{Kind, Need};
@@ -15,7 +15,7 @@ use super::Program;
 use super::argument::{Sealed, Supply};
 use crate::error::require;
 use crate::objects::byte_range;
-use crate::{HeapBuffer, HeapKey, HostBuffer, Result};
+use crate::{HeapBuffer, HeapKey, HostBuffer, Result, lock};
 
 /// What one call copies, so that no call comes near its time limit.
 const BYTES_PER_CALL: usize = 256 << 10;
@@ -146,8 +146,10 @@ impl<E: Element> SharedSlice<E> {
             value_offset: E::VALUE_OFFSET as u64,
             value_size: size_of::<E::Value>() as u64,
         };
-        self.program
-            .control(request, [self.memory.keep(), staging.keep()])
+        self.program.control(
+            request,
+            [self.memory.keep(), staging.keep()].into_iter().collect(),
+        )
     }
 }
 
@@ -221,13 +223,25 @@ impl<E> fmt::Debug for SharedSlice<E> {
 
 /// Constant bytes in the heap that handlers can gather into frames without a copy.
 #[derive(Clone, Debug)]
-pub struct Payload(Arc<(HeapKey, HeapBuffer<u8>)>);
+pub struct Payload(Arc<Keyed>);
+
+#[derive(Debug)]
+struct Keyed {
+    key: HeapKey,
+    /// Made when first needed, if queue pairs are on another function.
+    rdma_key: Mutex<Option<HeapKey>>,
+    memory: HeapBuffer<u8>,
+}
 
 impl Payload {
     /// Copies `bytes` to the heap, under a key.
     pub fn new(program: &Program, bytes: &[u8]) -> Result<Self> {
         let memory = program.explain(HeapBuffer::from_slice(program.process(), bytes))?;
-        Ok(Self(Arc::new((memory.register()?, memory))))
+        Ok(Self(Arc::new(Keyed {
+            key: memory.register()?,
+            rdma_key: Mutex::default(),
+            memory,
+        })))
     }
 }
 
@@ -235,13 +249,26 @@ impl Sealed for Payload {
     const NEED: Need = Need::of(Kind::PAYLOAD);
 
     fn supply(&self, to: &mut Supply<'_>) -> Result<()> {
-        let (key, memory) = &*self.0;
+        let Keyed {
+            key,
+            rdma_key,
+            memory,
+        } = &*self.0;
+        let mut rdma_key = lock(rdma_key);
+        if rdma_key.is_none() && to.has_queue_pairs() && memory.process().is(to.program.process()) {
+            let route = to.program.rdma_route()?;
+            if !route.is_on_own_device() {
+                *rdma_key = Some(memory.register_on(&route, flexio_sys::IBV_ACCESS_LOCAL_WRITE)?);
+            }
+        }
+        let rdma_key = rdma_key.as_ref().unwrap_or(key);
         let slice = descriptor::KeyedSlice {
             address: memory.address().0,
             len: memory.len() as u64,
             key: key.id(),
-            reserved: 0,
+            rdma_key: rdma_key.id(),
         };
-        to.describe(memory.process(), slice, [self.0.clone() as crate::Keep])
+        let slice = to.fit_keys(slice, &[Kind::PORT, Kind::PORTS, Kind::SEND_QUEUE])?;
+        to.describe(memory.process(), slice, [key.keep(), rdma_key.keep()])
     }
 }

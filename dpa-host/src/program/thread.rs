@@ -7,9 +7,10 @@ use std::time::Duration;
 use dpa_abi::descriptor::Control;
 
 use super::Waker;
-use super::mailbox::Mailbox;
+use super::outlet::Outlet;
 use super::ports::{FrameCounts, Ports};
-use crate::{Error, EventHandler, HostBuffer, Keep, ReceiveQueue, Result, SendQueue};
+use crate::objects::Reach;
+use crate::{Error, EventHandler, HostBuffer, ReceiveQueue, Result, SendQueue};
 
 /// Far longer than one activation and its sends take.
 const STOP_LIMIT: Duration = Duration::from_secs(1);
@@ -20,10 +21,11 @@ pub struct Thread {
     pub(super) index: u32,
     pub(super) running: bool,
     pub(super) ports: Ports,
-    pub(super) _objects: Vec<Keep>,
-    pub(super) waker: Waker,
+    /// Every queue that it can ring. Those keep `handler`, which keeps its memory.
+    pub(super) reach: Reach,
+    pub(super) waker: Arc<Waker>,
     pub(super) handler: EventHandler,
-    pub(super) mailbox: Arc<Mailbox>,
+    pub(super) outlet: Outlet,
 }
 
 impl Thread {
@@ -52,8 +54,31 @@ impl Thread {
         self.ports.send.iter().map(|(_, queue)| queue)
     }
 
-    /// How many frames it has received and sent. This costs a call on the device for each port.
+    /// How many frames it has received and sent. The thread itself answers, between two
+    /// activations, so this costs a call on the device and runs its handler once more.
     pub fn frames(&self) -> Result<FrameCounts> {
+        let (program, mailbox) = (self.waker.program(), &self.outlet.mailbox);
+        if program.manifest().format == 1 {
+            return self.read_counters();
+        }
+        if !self.ports.slots.is_empty() && !self.is_finished() {
+            let seen = mailbox.contents().reports;
+            self.waker.signal(Control::COUNT_FRAMES)?;
+            let what = format!("thread {} to count its frames", self.index);
+            program.wait_for(&what, STOP_LIMIT, || {
+                Ok((mailbox.contents().reports != seen || self.is_finished()).then_some(()))
+            })?;
+        }
+        program.check()?;
+        let report = mailbox.contents();
+        Ok(FrameCounts {
+            received: report.received,
+            sent: report.sent,
+        })
+    }
+
+    /// An image of format 1 cannot be asked.
+    fn read_counters(&self) -> Result<FrameCounts> {
         let (program, mut counts) = (self.waker.program(), FrameCounts::default());
         for slot in &self.ports.slots {
             let words = HostBuffer::<u64>::zeroed(program.process(), slot.words())?;
@@ -65,7 +90,9 @@ impl Thread {
                 value_offset: 0,
                 value_size: 8,
             };
-            program.control(request, [words.keep(), Arc::new(self.handler.clone())])?;
+            let mut reach = Reach::from(self.waker.keep());
+            reach.memory.push(words.keep());
+            program.control(request, reach)?;
             slot.count(&words.to_vec(), &mut counts);
         }
         Ok(counts)
@@ -83,7 +110,7 @@ impl Thread {
 
     /// Whether the handler has returned `Next::Finish`, and its sends have completed.
     pub fn is_finished(&self) -> bool {
-        self.mailbox.is_finished()
+        self.outlet.mailbox.is_finished()
     }
 
     /// Waits until the thread [is finished](Self::is_finished), for about `limit`.
@@ -95,8 +122,8 @@ impl Thread {
     }
 
     /// Removes the thread's rules, runs its handler one last time, waits for its sends and frees
-    /// it. The wait is bounded. If it fails, the thread is destroyed where it stands, once no waker,
-    /// ring or queue of its own is left.
+    /// it. The wait is bounded. If it fails, the thread may run on, so all that it uses stays
+    /// until it has finished after all, or the process ends.
     pub fn stop(mut self) -> Result<()> {
         self.halt()
     }
@@ -106,10 +133,18 @@ impl Thread {
             return Ok(());
         }
         self.receive_queues().for_each(ReceiveQueue::clear_rules);
-        if !self.is_finished() {
-            self.waker.signal(Control::STOP)?;
+        let asked = if self.is_finished() {
+            Ok(())
+        } else {
+            self.waker.signal(Control::STOP)
+        };
+        let stopped = asked.and_then(|()| self.join(STOP_LIMIT));
+        if !matches!(stopped, Ok(()) | Err(Error::Crashed(_))) {
+            self.waker
+                .program()
+                .strand(self.outlet.clone(), std::mem::take(&mut self.reach));
         }
-        self.join(STOP_LIMIT)
+        stopped
     }
 }
 

@@ -10,8 +10,9 @@ use dpa_abi::manifest::{Kind, Need};
 use super::Program;
 use super::argument::{Sealed, Supply};
 use crate::error::require;
+use crate::objects::Queue;
 use crate::objects::work_queue::Sq;
-use crate::{CompletionQueue, CqConfig, DeviceAddress, EventHandler, HeapBuffer, Keep, Result};
+use crate::{CompletionQueue, CqConfig, DeviceAddress, EventHandler, HeapBuffer, Result};
 
 /// One NOP is outstanding at most. The rest is margin, since no card has shown a smaller ring.
 const WAKE_DEPTH: usize = 4;
@@ -19,10 +20,9 @@ const WAKE_DEPTH: usize = 4;
 /// Wakes one thread. The host can use it, or give it to other threads and to calls.
 #[derive(Clone)]
 pub struct Waker {
-    /// A NOP on this queue wakes the thread.
+    /// A NOP on this queue wakes the thread. It keeps the thread, and so its block.
     queue: Arc<Sq>,
     block: DeviceAddress,
-    memory: Keep,
     started: Arc<AtomicBool>,
     program: Program,
 }
@@ -40,12 +40,10 @@ impl Waker {
         let queue = Sq::new(&cq, WAKE_DEPTH)?;
         thread.wake_cq = cq.claim(handler)?;
         (thread.wake_ring, thread.wake_queue, thread.wake_depth) =
-            (queue.ring.address(), queue.number(), WAKE_DEPTH as u32);
-        let memory = Arc::new([block.keep(), queue.ring.keep()]);
+            (queue.ring, queue.number(), WAKE_DEPTH as u32);
         Ok(Self {
             queue: Arc::new(queue),
             block: block.address(),
-            memory,
             started: Arc::default(),
             program: program.clone(),
         })
@@ -69,8 +67,11 @@ impl Waker {
             target: self.block,
             ..Control::default()
         };
-        self.program
-            .control(request, [self.memory.clone(), self.queue.clone()])
+        self.program.control(request, self.keep().into())
+    }
+
+    pub(super) fn keep(&self) -> Queue {
+        Queue::Send(self.queue.clone())
     }
 
     pub(super) fn program(&self) -> &Program {
@@ -82,8 +83,8 @@ impl Sealed for Waker {
     const NEED: Need = Need::of(Kind::WAKER);
 
     fn supply(&self, to: &mut Supply<'_>) -> Result<()> {
-        to.objects.push(self.queue.clone());
-        to.describe(self.program.process(), self.block, [self.memory.clone()])
+        to.reach.queues.push(self.keep());
+        to.describe(self.program.process(), self.block, [])
     }
 }
 

@@ -18,10 +18,11 @@ use super::port::Port;
 use super::rings::{Rings, Size};
 use super::{Access, QueuePairConfig};
 use crate::error::require;
+use crate::objects::Queue;
 use crate::objects::queue_pair::{Qp, Rmp};
 use crate::program::{Supply, Watch};
 use crate::{
-    CompletionQueue, CqConfig, DeviceAddress, HeapBuffer, Keep, Program, Result, SharedSlice,
+    CompletionQueue, CqConfig, DeviceAddress, HeapBuffer, Program, Result, SharedSlice,
     ThreadBuilder, lock,
 };
 
@@ -35,7 +36,7 @@ pub(super) struct Members {
 }
 
 pub(super) struct Member {
-    pub(super) qp: Qp,
+    pub(super) qp: Arc<Qp>,
     pub(super) config: QueuePairConfig,
     pub(super) port: Port,
     /// What creation was given, which each change of state repeats.
@@ -80,7 +81,10 @@ impl Members {
         require!(!configs.is_empty(), "a group has at least one queue pair");
         configs.iter().try_for_each(QueuePairConfig::validate)?;
         let (watch, handler) = (thread.watch(), thread.event_handler());
-        let process = handler.process();
+        let route = match configs.iter().all(|config| config.loopback) {
+            true => watch.program().rdma_route(),
+            false => watch.program().route_to_peers(),
+        }?;
 
         let shared_size = configs
             .iter()
@@ -97,14 +101,17 @@ impl Members {
         let entries = shared_size.map_or(0, |size| size.depth)
             + configs.iter().map(own_entries).sum::<usize>();
         let cq = CompletionQueue::new(
-            process,
-            &CqConfig::new(entries.next_power_of_two(), Some(handler)),
+            handler.process(),
+            &CqConfig {
+                route: Some(route.clone()),
+                ..CqConfig::new(entries.next_power_of_two(), Some(handler))
+            },
         )?;
 
         let share = |size: Size| -> Result<SharedRing> {
-            let rings = Rings::new(process, size, Size::default())?;
-            handler.keep([rings.keep.clone()]);
-            let rmp = Rmp::new(process, size.depth.ilog2() as u8, rings.memory, rings.keep)?;
+            let rings = Rings::new(&route, size, Size::default())?;
+            handler.keep(rings.keep.clone());
+            let rmp = Rmp::new(&route, size.depth.ilog2() as u8, rings.memory, rings.keep)?;
             Ok(SharedRing {
                 rmp: Arc::new(rmp),
                 size,
@@ -124,7 +131,7 @@ impl Members {
         self.thread.program()
     }
 
-    pub(super) fn supply(self: &Arc<Self>, to: &mut Supply<'_>) -> Result<()> {
+    pub(super) fn supply(&self, to: &mut Supply<'_>) -> Result<()> {
         let (cq, process) = (self.cq.claim(to.thread()?)?, self.program().process());
         let mut members = vec![[0; QUEUE_PAIR_BYTES]; self.members.len()];
         for (bytes, member) in members.iter_mut().zip(&self.members) {
@@ -136,7 +143,11 @@ impl Members {
             address: members.address(),
             len: members.len() as u64,
         };
-        to.objects.push(self.clone());
+        to.reach.queues.extend(
+            self.members
+                .iter()
+                .map(|member| Queue::Pair(member.qp.clone())),
+        );
         to.describe(
             process,
             descriptor::Group {
@@ -173,7 +184,7 @@ impl Member {
         config: &QueuePairConfig,
         shared: Option<&SharedRing>,
     ) -> Result<Self> {
-        let port = Port::of(program.process().device(), config)?;
+        let port = Port::of(cq.route().device(), config)?;
         let (shared, receive) = (
             shared.filter(|_| config.shares_receive),
             receive_size(service, config),
@@ -187,7 +198,7 @@ impl Member {
             capacity: config.send_buffer,
         };
         let rings = Rings::new(
-            program.process(),
+            cq.route(),
             if shared.is_some() {
                 Size::default()
             } else {
@@ -196,7 +207,7 @@ impl Member {
             send,
         )?;
         let phase = SharedSlice::zeroed(program, 2)?;
-        cq.keep_for_thread([rings.keep.clone(), phase.heap().keep()]);
+        cq.keep_for_thread(rings.keep.iter().cloned().chain([phase.heap().keep()]));
 
         let rq_type = match (shared, receive.depth) {
             (Some(_), _) => FLEXIO_QP_QPC_RQ_TYPE_SRQ_RMP_XRC_SRQ_XRQ,
@@ -208,12 +219,14 @@ impl Member {
             rq_type,
             rmpqn: shared.map_or(0, |shared| shared.rmp.number.0),
         };
-        let parents = shared
-            .map(|shared| shared.rmp.clone() as Keep)
-            .into_iter()
-            .chain([rings.keep])
-            .collect();
-        let qp = Qp::new(cq, attr.with(config, port), rings.memory, parents)?;
+        let rmp = shared.map(|shared| shared.rmp.clone());
+        let qp = Arc::new(Qp::new(
+            cq,
+            attr.with(config, port),
+            rings.memory,
+            rings.keep,
+            rmp,
+        )?);
         let descriptor = descriptor::QueuePair {
             phase: phase.heap().address(),
             receive: shared.map_or(rings.receive, |shared| shared.descriptor),

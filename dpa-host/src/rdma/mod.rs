@@ -21,6 +21,7 @@
 mod config;
 mod endpoint;
 pub mod exchange;
+mod function;
 mod members;
 mod port;
 mod queue_pair;

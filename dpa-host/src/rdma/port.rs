@@ -27,6 +27,7 @@ impl Port {
             });
         }
         let ((port, gids), name) = (device.query_port()?, device.name());
+        require!(!gids.is_empty(), "{}", super::function::no_gids(device)?);
         let active = Mtu::from_code(port.active_mtu).unwrap_or_default();
         let mtu = config.mtu.unwrap_or(active);
         require!(

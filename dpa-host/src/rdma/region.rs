@@ -3,12 +3,12 @@
 use std::sync::{Arc, Mutex};
 
 use dpa_abi::descriptor::KeyedSlice;
-use dpa_abi::manifest::Need;
+use dpa_abi::manifest::{Kind, Need};
 use dpa_abi::rdma::descriptor::{HOST_REGION, REGION};
 
 use super::{Access, RemoteRegion};
 use crate::program::{Sealed, Supply};
-use crate::{HeapBuffer, HeapKey, HostBuffer, Plain, Program, Result, Route, lock};
+use crate::{HeapBuffer, HeapKey, HostBuffer, Plain, Program, Result, lock};
 
 /// Elements in the device's heap under a key. A handler takes them as `&Region<T>`. Clones share
 /// them, and peers lose their rights when the last clone and the last such thread have gone.
@@ -26,12 +26,12 @@ impl<T: Plain> Region<T> {
     /// Allocates `len` elements of all zeros, to which peers have `access`.
     pub fn zeroed(program: &Program, len: usize, access: Access) -> Result<Self> {
         let memory = program.explain(HeapBuffer::zeroed(program.process(), len))?;
-        let key = memory.register_on(&Route::home(program.process()), access.flags())?;
+        let key = memory.register_on(&program.rdma_route()?, access.flags())?;
         let slice = KeyedSlice {
             address: memory.address().0,
             len: len as u64,
             key: key.id(),
-            reserved: 0,
+            rdma_key: key.id(),
         };
         Ok(Self {
             key: Arc::new(key),
@@ -71,11 +71,7 @@ impl<T: Plain> Sealed for Region<T> {
     const NEED: Need = Need::shaped(REGION, T::SHAPE);
 
     fn supply(&self, to: &mut Supply<'_>) -> Result<()> {
-        to.describe(
-            self.program.process(),
-            self.slice,
-            [self.key.clone() as crate::Keep],
-        )
+        to.describe(self.program.process(), self.slice, [self.key.keep()])
     }
 }
 
@@ -86,7 +82,7 @@ pub struct HostRegion<T>(HostBuffer<T>);
 impl<T: Plain> HostRegion<T> {
     /// Allocates `len` elements of all zeros, to which peers have `access`.
     pub fn zeroed(program: &Program, len: usize, access: Access) -> Result<Self> {
-        HostBuffer::with_access(program.process(), len, access.flags()).map(Self)
+        HostBuffer::with_access(&program.rdma_route()?, len, access.flags()).map(Self)
     }
 
     /// What to tell a peer.
@@ -94,7 +90,7 @@ impl<T: Plain> HostRegion<T> {
         RemoteRegion::new(
             self.0.address(),
             (self.0.len() * size_of::<T>()) as u64,
-            self.0.remote_key(),
+            self.0.rdma_keys()[1],
         )
     }
 
@@ -108,6 +104,7 @@ impl<T: Plain> Sealed for HostRegion<T> {
     const NEED: Need = Need::shaped(HOST_REGION, T::SHAPE);
 
     fn supply(&self, to: &mut Supply<'_>) -> Result<()> {
-        self.0.supply(to)
+        let slice = to.fit_keys(self.0.descriptor(), &[Kind::WINDOW])?;
+        to.describe(self.0.process(), slice, [self.0.keep()])
     }
 }

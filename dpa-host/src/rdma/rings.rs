@@ -1,14 +1,13 @@
 //! The heap behind one queue pair, or behind a shared receive ring.
 
-use std::sync::Arc;
-
 use dpa_abi::DeviceAddress;
 use dpa_abi::rdma::descriptor::{RECEIVE_RING_BYTES, RECEIVE_SCRATCH, Ring, SEND_SCRATCH};
 use dpa_abi::wqe::{BLOCK_BYTES, Data, SEGMENT_BYTES};
 use zerocopy::IntoBytes;
 
+use crate::objects::Memory;
 use crate::objects::queue_pair::QueueMemory;
-use crate::{HeapBuffer, Keep, Process, Result};
+use crate::{HeapBuffer, Result, Route};
 
 /// A record has the receive counter, and then the send counter.
 const SEND_COUNTER: usize = size_of::<u32>();
@@ -27,12 +26,13 @@ pub(super) struct Rings {
     pub(super) receive: DeviceAddress,
     pub(super) send: Ring,
     /// Keeps all of the above, with the buffers and their keys.
-    pub(super) keep: Keep,
+    pub(super) keep: Vec<Memory>,
 }
 
 impl Rings {
     /// The receive entries come first and the send blocks straight after, as libflexio wants.
-    pub(super) fn new(process: &Process, receive: Size, send: Size) -> Result<Self> {
+    pub(super) fn new(route: &Route, receive: Size, send: Size) -> Result<Self> {
+        let process = route.process();
         let send_start = receive.depth * SEGMENT_BYTES;
         let mut entries = HeapBuffer::<u8>::zeroed(process, send_start + send.depth * BLOCK_BYTES)?;
         let record = HeapBuffer::zeroed(process, 1)?;
@@ -44,7 +44,7 @@ impl Rings {
 
         let mut receive_address = DeviceAddress::default();
         if receive.depth != 0 {
-            let ring = ring(process, receive, memory, RECEIVE_SCRATCH, &mut keep)?;
+            let ring = ring(route, receive, memory, RECEIVE_SCRATCH, &mut keep)?;
             let buffers =
                 (0..receive.depth).map(|slot| ring.buffers.offset(slot * ring.stride as usize));
             let segments = buffers.map(|buffer| {
@@ -68,31 +68,32 @@ impl Rings {
         let send = if send.depth == 0 {
             Ring::default()
         } else {
-            ring(process, send, place, SEND_SCRATCH, &mut keep)?
+            ring(route, send, place, SEND_SCRATCH, &mut keep)?
         };
         Ok(Self {
             memory,
             record,
             receive: receive_address,
             send,
-            keep: Arc::new(keep),
+            keep,
         })
     }
 }
 
 /// Gives a ring its buffers and its scratch area.
 fn ring(
-    process: &Process,
+    route: &Route,
     size: Size,
     place: QueueMemory,
     scratch: usize,
-    keep: &mut Vec<Keep>,
+    keep: &mut Vec<Memory>,
 ) -> Result<Ring> {
+    let process = route.process();
     // Whole lines, so that the NIC and the thread never write to the same one.
     let stride = size.capacity.next_multiple_of(64);
     let buffers = HeapBuffer::<u8>::uninitialised(process, size.depth * stride)?;
     let (key, scratch) = (
-        buffers.register()?,
+        buffers.register_on(route, flexio_sys::IBV_ACCESS_LOCAL_WRITE)?,
         HeapBuffer::<u8>::zeroed(process, size.depth * scratch)?,
     );
     let ring = Ring {
@@ -105,6 +106,6 @@ fn ring(
         key: key.id(),
         depth: size.depth as u32,
     };
-    keep.extend([Arc::new(key) as Keep, scratch.keep()]);
+    keep.extend([key.keep(), scratch.keep()]);
     Ok(ring)
 }

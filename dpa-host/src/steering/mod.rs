@@ -10,3 +10,4 @@ pub use matching::Match;
 pub(crate) use rule::Rules;
 pub use rule::{Dump, Rule};
 pub use spread::{Spread, spread};
+pub use switch::SwitchRules;

@@ -54,7 +54,7 @@ impl Rule {
         let mut made = Vec::new();
         for (queue, pattern, priority) in entries {
             let (target, owner) = queue.steering();
-            let device = target.cq.route().device();
+            let device = target.device();
             let tag = frames.tag.map(|tag| Action::tag(device, tag));
             let actions = tag
                 .into_iter()
@@ -86,7 +86,8 @@ impl Rule {
         }
     }
 
-    /// rdma-core's text about the rule, or about what holds it.
+    /// rdma-core's text about the rule, or about what holds it. rdma-core leaves out the rules of
+    /// a root table, so each of those is added as a line that starts with `#`.
     pub fn dump(&self, what: Dump) -> Result<String> {
         // One match can be several of the NIC's rules, which may share what holds them.
         let mut parts: Vec<String> = Vec::new();

@@ -4,30 +4,79 @@ use flexio_sys::{MLX5DV_DR_DOMAIN_TYPE_FDB, MatchField, VPORT_ECPF, VPORT_WIRE};
 
 use super::matching::Pattern;
 use crate::objects::flow::{self, Action, Domain};
-use crate::{Device, Error, QueueNumber, Result};
+use crate::{Chip, Device, LinkLayer, PortConfig, QueueNumber, Result};
 
-/// Passes what `queue` sends to the wire. Only the function that manages the switch needs rules
-/// for that, and only it can make them; any other gets none.
+/// Whether a send queue gets rules in the card's switch. On the Arm cores of a BlueField, no frame
+/// reaches the wire without them; anywhere else they cannot be made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SwitchRules {
+    /// Decide by what the function is: see [`Device::manages_switch`].
+    #[default]
+    Auto,
+    /// Make them, or fail.
+    Always,
+    /// Make none.
+    Never,
+}
+
+/// Whether a function needs rules. No call says so.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Need {
+    No,
+    Probably,
+    Yes,
+}
+
+impl Device {
+    /// Whether this seems to be the function that manages the card's switch: an Ethernet port of a
+    /// BlueField that has no GIDs, as Linux gives none in switchdev mode. A host that has RoCE
+    /// turned off looks the same.
+    pub fn manages_switch(&self) -> Result<bool> {
+        Ok(self.need()? != Need::No)
+    }
+
+    fn need(&self) -> Result<Need> {
+        if let Some(&need) = self.switch_rules_cache().get() {
+            return Ok(need);
+        }
+        let has_arm_cores = self.chip().is_none_or(Chip::has_arm_cores);
+        let need =
+            if !has_arm_cores || self.link()?.layer != LinkLayer::Ethernet || self.has_gids()? {
+                Need::No
+            } else if self.scalable_functions()?.is_empty() {
+                Need::Probably
+            } else {
+                // Only a function in switchdev mode can have these.
+                Need::Yes
+            };
+        Ok(*self.switch_rules_cache().get_or_init(|| need))
+    }
+}
+
+/// Passes what `queue` sends to the wire, if that takes rules.
 pub(crate) fn pass_to_wire(
     device: &Device,
     queue: QueueNumber,
-    loopback: bool,
+    config: &PortConfig,
 ) -> Result<Vec<flow::Rule>> {
-    match rules(
-        device,
-        queue,
-        if loopback { VPORT_ECPF } else { VPORT_WIRE },
-    ) {
-        Err(Error::System { function, cause })
-            if cause.raw_os_error() == Some(libc::EOPNOTSUPP) =>
-        {
-            log::debug!(
-                "{} does not manage the switch ({function}: {cause})",
-                device.name()
-            );
+    let need = match config.switch_rules {
+        SwitchRules::Auto => device.need()?,
+        SwitchRules::Always => Need::Yes,
+        SwitchRules::Never => Need::No,
+    };
+    let vport = if config.loopback {
+        VPORT_ECPF
+    } else {
+        VPORT_WIRE
+    };
+    match need {
+        Need::No => Ok(Vec::new()),
+        Need::Yes => rules(device, queue, vport),
+        Need::Probably => rules(device, queue, vport).or_else(|error| {
+            log::warn!("send queue {queue} of `{}` has no rules in the switch, without which nothing reaches the wire from the Arm cores: {error}", device.name());
             Ok(Vec::new())
-        }
-        result => result,
+        }),
     }
 }
 

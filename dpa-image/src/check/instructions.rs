@@ -7,10 +7,11 @@ use super::decode::{self, Instruction, Op};
 use super::functions::{Function, FunctionId, Functions};
 use super::report::Problems;
 use super::scan::Scan;
-use crate::Image;
+use crate::{Chip, Image};
 
 pub(super) fn check(
     image: &Image,
+    chip: Chip,
     functions: &Functions<'_>,
     scans: &[Scan],
     problems: &mut Problems,
@@ -24,7 +25,7 @@ pub(super) fn check(
         .collect();
 
     for (id, (function, scan)) in functions.iter().zip(scans).enumerate() {
-        check_code(function, problems);
+        check_code(function, chip, problems);
         let is_library =
             soft_float.contains(&id) || function.symbol.name.contains("compiler_builtins");
         let call = scan
@@ -45,11 +46,12 @@ pub(super) fn check(
 }
 
 /// Reports the first of each kind in the function.
-fn check_code(function: &Function<'_>, problems: &mut Problems) {
+fn check_code(function: &Function<'_>, chip: Chip, problems: &mut Problems) {
     let mut reported = Vec::new();
     for Instruction { address, word, op } in decode::instructions(function.code, function.start()) {
         let op = match op {
             Op::Reservation { .. } => Op::Reservation { rd: decode::ZERO },
+            Op::ShiftAdd { .. } if !chip.has_zba() => Op::Lacking("a Zba instruction"),
             Op::Lacking(_) | Op::Custom => op,
             _ => continue,
         };
@@ -61,12 +63,12 @@ fn check_code(function: &Function<'_>, problems: &mut Problems) {
         match op {
             Op::Lacking(what) => problems.error(
                 Check::Instructions,
-                format_args!("`{name}` uses {what}, which BlueField-3 lacks ({word:#x} at {address:#x})"),
+                format_args!("`{name}` uses {what}, which {chip} lacks ({word:#x} at {address:#x})"),
             ),
             Op::Custom => problems.warning(
                 Check::Instructions,
                 format_args!(
-                    "`{name}` uses a custom instruction that BlueField-3 is not known to have \
+                    "`{name}` uses a custom instruction that {chip} is not known to have \
                      ({word:#x} at {address:#x})"
                 ),
             ),

@@ -5,7 +5,7 @@ use object::elf;
 use super::report::Problems;
 use super::{Check, Sizes};
 use crate::elf::LE;
-use crate::{Image, Segment, Versions};
+use crate::{Image, Segment};
 
 const CODE_BASE: u64 = 0x4000_0000;
 const DATA_BASE: u64 = 0x8000_0000;
@@ -48,12 +48,8 @@ pub(super) fn check(image: &Image, problems: &mut Problems) -> Sizes {
     if sizes.data == 0 {
         fail("there is no initialised data, and no image without any is known to load");
     }
-    if image
-        .versions()
-        .model
-        .is_some_and(|model| model != Versions::BLUEFIELD_3)
-    {
-        fail("the image is marked for other hardware than BlueField-3");
+    if image.versions().model.is_some() && image.chip().is_none() {
+        fail("the image is marked for other hardware than BlueField-3, ConnectX-7 and ConnectX-8");
     }
     unsupported_features(image).for_each(fail);
     sizes

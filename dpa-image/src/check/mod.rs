@@ -1,4 +1,4 @@
-//! Checks that an image can run on a BlueField-3, before anything is loaded.
+//! Checks that an image can run on a chip, before anything is loaded.
 //!
 //! [`Image::check`] returns a [`Report`]. It fails on a stack that is too deep, an instruction that
 //! the card lacks, or segments and symbols that the firmware or libflexio would not take. It warns
@@ -19,19 +19,25 @@ pub use report::{
     UnboundedCause,
 };
 
-use crate::Image;
+use crate::{Chip, Image};
 
 /// The bytes of stack that a thread may use: 8 KiB, less a margin for the RTOS.
 pub const STACK_LIMIT: u64 = 8176;
 
 impl Image {
-    /// Runs every check. The entry points are those of the image's manifest, and `extra`.
+    /// Runs every check, for the chip that the image is [marked for](Self::chip). The entry points
+    /// are those of the image's manifest, and `extra`.
     pub fn check(&self, extra: &[EntryPoint]) -> Report {
+        self.check_for(self.chip().unwrap_or_default(), extra)
+    }
+
+    /// As [`check`](Self::check), for `chip`.
+    pub fn check_for(&self, chip: Chip, extra: &[EntryPoint]) -> Report {
         let mut problems = report::Problems::default();
         let sizes = layout::check(self, &mut problems);
         let functions = functions::Functions::of(self);
         let scans = scan::scan_all(self, &functions);
-        instructions::check(self, &functions, &scans, &mut problems);
+        instructions::check(self, chip, &functions, &scans, &mut problems);
 
         let entries = entry_points::resolve(self, extra, &functions, &mut problems);
         let graph = stack::CallGraph::new(&functions, &scans);

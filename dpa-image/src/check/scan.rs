@@ -217,6 +217,8 @@ impl<'a> Scanner<'a> {
                 _ => (rd, Value::Unknown),
             },
             Op::Add { rd, a, b } => (rd, Value::Indexed(self.constant(a).or(self.constant(b)))),
+            Op::ShiftAdd { rd, base: ZERO } => (rd, Value::Unknown),
+            Op::ShiftAdd { rd, base } => (rd, Value::Indexed(self.constant(base))),
             Op::ShiftLeft { rd, rs, amount } => (
                 rd,
                 self.constant(rs)

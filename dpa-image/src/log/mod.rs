@@ -114,7 +114,7 @@ impl Site {
         let cut = || damaged(id, "is cut off");
         let (switch, rest) = u64::read_from_prefix(bytes).map_err(|_| cut())?;
         let (head, rest) = SiteHead::read_from_prefix(rest).map_err(|_| cut())?;
-        if head.format as usize != FORMAT {
+        if !(1..=FORMAT).contains(&(head.format as usize)) {
             return Err(Error::foreign(format!(
                 "its log records have format {}, and this version reads format {FORMAT}",
                 head.format
@@ -196,7 +196,7 @@ mod tests {
     #[test]
     fn bad_records_are_refused() {
         let complaint = |bytes: &[u8]| Site::parse(8, bytes).unwrap_err().to_string();
-        assert!(complaint(&site(2, GOOD)).contains("have format 2"));
+        assert!(complaint(&site(99, GOOD)).contains("have format 99"));
         for json in [
             r#"{"kind":"shout","pieces":[]}"#,
             r#"{"kind":"info","pieces":[{"value":6}]}"#,

@@ -47,6 +47,10 @@ pub struct Manifest {
     #[doc(hidden)]
     #[serde(skip)]
     pub bare_thread_size: usize,
+    /// Not a stable interface.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub format: usize,
 }
 
 /// A handler or an RPC. It prints as its signature.
@@ -123,9 +127,11 @@ fn damaged(cause: impl fmt::Display) -> Error {
 impl Manifest {
     fn parse(section: &[u8]) -> Result<Self, Error> {
         let (mut runtime, mut handlers, mut functions) = (None, Vec::new(), Vec::new());
+        let mut format = FORMAT;
         for line in lines(section) {
             let head: Head = serde_json::from_slice(line).map_err(damaged)?;
-            if head.format != FORMAT {
+            format = head.format;
+            if !(1..=FORMAT).contains(&format) {
                 return Err(Error::Format {
                     found: head.format,
                     supported: FORMAT,
@@ -159,6 +165,7 @@ impl Manifest {
             functions,
             control,
             bare_thread_size: runtime.size,
+            format,
         })
     }
 }
@@ -198,6 +205,13 @@ impl EntryPoint {
             }
         }
         Ok(())
+    }
+
+    /// How many of its parameters are of one of `kinds`. Not a stable interface.
+    #[doc(hidden)]
+    pub fn count(&self, kinds: &[Kind]) -> usize {
+        let is_among = |parameter: &&Parameter| kinds.iter().any(|&kind| parameter.is(kind));
+        self.parameters.iter().filter(is_among).count()
     }
 
     /// The parameters that the host has to supply: all but state, windows and the activation.

@@ -250,7 +250,7 @@ fn misplaced_segments_fail() {
                 |p| p.segment(2).p_type.set(LE, elf::PT_DYNAMIC),
                 "dynamically linked",
             ),
-            (|p| p.section(".dpa.attributes")[18] = 3, "other hardware"),
+            (|p| p.section(".dpa.attributes")[18] = 9, "other hardware"),
         ],
     );
 }

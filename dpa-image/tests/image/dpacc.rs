@@ -93,10 +93,7 @@ fn an_unusable_wrapping_gets_its_cause() {
     let [_, empty] = host_files(&[]);
     let [two, _] = host_files(&[(".dpa_bin_a", &whole), (".dpa_bin_b", &whole)]);
     for (file, cause) in [
-        (
-            container(&[(CX7, ELF, good().bytes())]),
-            "no image for BlueField-3",
-        ),
+        (container(&[(99, ELF, good().bytes())]), "no image for"),
         (whole[..whole.len() - 1].to_vec(), "cut off"),
         ([b"NVDPAFBF\x02", &whole[9..]].concat(), "version 2"),
         (empty, "no program from dpacc"),

@@ -20,7 +20,7 @@ fn the_linker_script_gives_the_cards_layout() {
     assert_eq!(versions.os, Some(0x0301_FFFF));
     assert_eq!(versions.device_libraries, [0x1901_0000]);
     assert_eq!(versions.model, Some(2));
-    assert_eq!(good().symbol("__dpa_os_ver").unwrap().address, 0x8000_0000);
+    assert_eq!(good().symbol("__dpa_os_ver").unwrap().address, 0x8000_0040);
     let attributes = good().section(".dpa.attributes").unwrap().data;
     assert_eq!(attributes, b"A\x12\0\0\0nvidia\0\x01\x07\0\0\0\x02\x02");
 

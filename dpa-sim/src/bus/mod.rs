@@ -17,7 +17,9 @@ pub(crate) use taint::{Taint, Tracing};
 pub(crate) use window::Windows;
 
 use crate::clock;
+use crate::config::Config;
 use crate::cpu::{self, AfterStore, Counter, Fence, FenceSet};
+use crate::defects::Defect;
 use crate::finding::Code;
 use crate::keys::Keys;
 use crate::memory::{self, Arrival, Kind, LINE, LineId, Memory, byte_mask};
@@ -33,17 +35,33 @@ pub(crate) struct Layout {
     pub(crate) window_config_log_size: u8,
     pub(crate) window_msbs: u8,
     pub(crate) window_log_size: u8,
+    /// How many of the two entities work.
+    pub(crate) windows: usize,
 }
 
 impl Layout {
-    /// A card's values are not published, so they follow the seed.
-    pub(crate) fn new(rng: &mut Rng) -> Self {
-        Self {
-            outbox: 0x3000_0000 + (rng.below(256) << 12),
-            window_config: 0x3800_0000 + (rng.below(256) << 16),
-            window_config_log_size: rng.pick(&[6, 8, 12]),
-            window_msbs: rng.pick(&[2, 0x10, 0x7e]),
-            window_log_size: rng.pick(&[56, 57]),
+    /// The values that FlexIO 26.04 compiles into its images.
+    pub(crate) fn new(config: &Config) -> Self {
+        let published = Self {
+            outbox: 0x2_0000_0000,
+            window_config: 0x2_0001_0000,
+            window_config_log_size: 6,
+            window_msbs: 4,
+            window_log_size: 61,
+            windows: config.windows,
+        };
+        let moved = Self {
+            outbox: 0x3000_1000,
+            window_config: 0x3801_0000,
+            window_config_log_size: 12,
+            window_msbs: 0x10,
+            window_log_size: 57,
+            ..published
+        };
+        if config.has(Defect::MovedOutbox) {
+            moved
+        } else {
+            published
         }
     }
 }
@@ -270,7 +288,7 @@ impl cpu::Bus for ThreadBus<'_> {
             self.write_windows_back(pc)?;
         }
         if orders(FenceSet::I) {
-            self.view.windows.invalidate(self.keys);
+            self.invalidate_windows(pc)?;
         }
         if fence.succ.contains(FenceSet::W) {
             self.view.lock = 0;

@@ -1,7 +1,8 @@
 //! Windows onto host memory, and the cache between them and the host.
 //!
-//! Nothing leaves the cache by itself: a load gives the cached bytes until `fence i,i`, and the
-//! host sees a store only after `fence o,o`.
+//! A load gives the cached bytes until `fence i,i`, and the host is sure to see a store only after
+//! `fence o,o`. Harsh hardware also evicts dirty lines early, writes whole lines back, and drops
+//! dirty lines when it invalidates.
 
 use rustc_hash::FxHashMap;
 
@@ -15,6 +16,8 @@ type Bytes = [u8; LINE as usize];
 
 /// Past this many lines, the clean ones are dropped.
 const CAPACITY: usize = 4096;
+/// No host has an address this high, so such a pointer is garbage rather than a window's.
+const HOST_ADDRESS_BITS: u32 = 56;
 /// A few stale loads may be a harmless race with the host. This many are a loop that waits.
 const STALE_LOADS: u32 = 1000;
 
@@ -33,13 +36,39 @@ struct CachedLine {
     data: Bytes,
     /// What the host held when the line was fetched or written back.
     fetched: Bytes,
+    /// The bytes that have been stored since the last write-back.
     dirty: u64,
+    /// Those of them that no eviction has taken to the host.
+    unwritten: u64,
     key: KeyNumber,
     entity: usize,
     writer: Site,
     was_loaded: bool,
     /// When it was fetched.
     age: Age,
+}
+
+impl CachedLine {
+    /// Gives the host the bytes of `mask`.
+    fn write(&mut self, address: u64, keys: &mut Keys, mut mask: u64) {
+        self.unwritten = 0;
+        let Some(Key {
+            start,
+            backing: Backing::Host(region),
+            ..
+        }) = keys.get_mut(self.key)
+        else {
+            return;
+        };
+        while mask != 0 {
+            let from = mask.trailing_zeros() as usize;
+            let len = (mask >> from).trailing_ones() as usize;
+            let run = &self.data[from..from + len];
+            region.memory.write((address - *start) as usize + from, run);
+            self.fetched[from..from + len].copy_from_slice(run);
+            mask &= !byte_mask(from, len);
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -124,7 +153,12 @@ impl Windows {
     }
 
     /// Writes back the lines under `key`, or all.
-    pub(crate) fn write_back(&mut self, keys: &mut Keys, only: Option<KeyNumber>) {
+    pub(crate) fn write_back(
+        &mut self,
+        keys: &mut Keys,
+        only: Option<KeyNumber>,
+        whole_lines: bool,
+    ) {
         self.dirty.retain(|&address| {
             let line = self
                 .lines
@@ -133,21 +167,12 @@ impl Windows {
             if only.is_some_and(|key| key != line.key) {
                 return true;
             }
-            if let Some(Key {
-                start,
-                backing: Backing::Host(region),
-                ..
-            }) = keys.get_mut(line.key)
-            {
-                while line.dirty != 0 {
-                    let from = line.dirty.trailing_zeros() as usize;
-                    let len = (line.dirty >> from).trailing_ones() as usize;
-                    let run = &line.data[from..from + len];
-                    region.memory.write((address - *start) as usize + from, run);
-                    line.fetched[from..from + len].copy_from_slice(run);
-                    line.dirty &= !byte_mask(from, len);
-                }
-            }
+            let is_whole = whole_lines && line.unwritten != 0;
+            line.write(
+                address,
+                keys,
+                if is_whole { u64::MAX } else { line.unwritten },
+            );
             line.dirty = 0;
             if !line.was_loaded {
                 self.lines.remove(&address);
@@ -157,7 +182,7 @@ impl Windows {
     }
 
     /// Drops every clean byte.
-    pub(super) fn invalidate(&mut self, keys: &mut Keys) {
+    fn invalidate(&mut self, keys: &mut Keys) {
         self.stale_loads = 0;
         if self.lines.is_empty() {
             return;
@@ -201,6 +226,7 @@ impl Windows {
             data: *current,
             fetched: *current,
             dirty: 0,
+            unwritten: 0,
             key,
             entity,
             writer: Site::default(),
@@ -235,7 +261,8 @@ impl Layout {
     pub(crate) fn window_target(&self, address: u64) -> Option<(usize, u64)> {
         let bits = self.window_log_size;
         let entity = (address >> bits) ^ u64::from(self.window_msbs);
-        (entity < 2).then_some((entity as usize, address & ((1 << bits) - 1)))
+        let host = address & ((1 << bits) - 1);
+        (entity < 2 && host >> HOST_ADDRESS_BITS == 0).then_some((entity as usize, host))
     }
 }
 
@@ -267,6 +294,10 @@ impl ThreadBus<'_> {
         size: usize,
         access: Access,
     ) -> Result<(KeyNumber, Bytes), Stop> {
+        if entity >= self.layout.windows {
+            let message = format!("entity {entity} is used, and this card has only one window");
+            return Err(self.fault(Code::BadWindowAccess, pc, message));
+        }
         let Entity {
             window,
             key: Some(number),
@@ -357,7 +388,11 @@ impl ThreadBus<'_> {
             }
         }
         self.window_accesses += 1;
-        Ok(u64::from_le_bytes(value))
+        Ok(if self.view.flaws.loses_window_loads {
+            0
+        } else {
+            u64::from_le_bytes(value)
+        })
     }
 
     pub(super) fn store_window(
@@ -381,11 +416,29 @@ impl ThreadBus<'_> {
         let was_clean = line.dirty == 0;
         line.data[offset..offset + bytes.len()].copy_from_slice(bytes);
         line.dirty |= byte_mask(offset, bytes.len());
+        line.unwritten |= byte_mask(offset, bytes.len());
         (line.key, line.entity, line.writer) = (key, entity, writer);
+        if self.rng.as_mut().is_some_and(|rng| rng.one_in(4)) {
+            line.write(line_address, self.keys, line.unwritten);
+        }
         if was_clean {
             self.view.windows.dirty.push(line_address);
         }
         self.window_accesses += 1;
+        Ok(())
+    }
+
+    pub(super) fn invalidate_windows(&mut self, pc: u64) -> Result<(), Stop> {
+        if let Some(Unpublished { address, .. }) = self.view.windows.first_dirty() {
+            self.complain(Code::WindowDirty, pc, || {
+                format!("`fence i,i` may drop the store to host address {address:#x}, which is not written back")
+            })?;
+            if self.rng.is_some() {
+                self.view.windows.lines.clear();
+                self.view.windows.dirty.clear();
+            }
+        }
+        self.view.windows.invalidate(self.keys);
         Ok(())
     }
 
@@ -412,7 +465,9 @@ impl ThreadBus<'_> {
                 })?;
             }
         }
-        self.view.windows.write_back(self.keys, None);
+        self.view
+            .windows
+            .write_back(self.keys, None, self.rng.is_some());
         self.view.windows.dirty_for = 0;
         self.view
             .windows

@@ -65,6 +65,9 @@ mod exports {
 
     flexio_sys::with_functions!(export_all);
     export!(wait as "wait", wait(process: *mut flexio_process, timeout_us: u64) -> c_int);
+    export!(is_scalable_function_of as "is_scalable_function_of", is_scalable_function_of(
+        device: *mut ibv_device, parent: *mut ibv_device
+    ) -> c_int);
     export!(call_with as "flexio_process_call", flexio_process_call(
         process: *mut flexio_process, key: *mut flexio_func_t, result: *mut u64, arguments: VaList
     ) -> flexio_status);
@@ -142,6 +145,7 @@ impl Failure for c_int {
         match name {
             // With no live process, there is nothing to wait for.
             "wait" => 1,
+            "is_scalable_function_of" => 0,
             "flexio_version_set" => -refusal.status,
             "ibv_close_device" | "ibv_query_gid" => -1,
             _ if name.starts_with("flexio_") => refusal.status,

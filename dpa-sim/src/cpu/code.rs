@@ -23,6 +23,7 @@ pub(crate) struct Code {
     /// One for each of `ops`.
     places: Vec<Place>,
     breakpoints: BTreeSet<u64>,
+    has_zba: bool,
     /// Present while profiling.
     tally: Option<Box<Tally>>,
 }
@@ -74,8 +75,14 @@ impl Code {
             ops: Vec::new(),
             places: Vec::new(),
             breakpoints: BTreeSet::new(),
+            has_zba: false,
             tally: None,
         }
+    }
+
+    /// The same code, on cores that have Zba or lack it.
+    pub(crate) fn with_zba(self, has_zba: bool) -> Self {
+        Self { has_zba, ..self }
     }
 
     /// Makes runs stop before the instruction at `pc`. Returns whether the breakpoint is new.
@@ -142,9 +149,11 @@ impl Code {
             ..Place::default()
         };
         while let Some((op, size)) = decode(&self.text[2 * halfword(self.base, place.pc)..]) {
-            let hidden = self.breakpoints.contains(&place.pc);
-            let op = redirect(if hidden {
+            let op = redirect(if self.breakpoints.contains(&place.pc) {
                 Op::bare(Kind::Breakpoint, 0)
+            } else if op.kind.is_zba() && !self.has_zba {
+                let word = self.text[2 * halfword(self.base, place.pc)..].first_chunk()?;
+                Op::bare(Kind::Illegal, i32::from_le_bytes(*word))
             } else {
                 op
             });

@@ -126,6 +126,14 @@ impl<B: Bus> Core<'_, B> {
             Binvi => a ^ bit(imm),
             Bset => a | bit(b),
             Bseti => a | bit(imm),
+            Sh1add => b.wrapping_add(a << 1),
+            Sh2add => b.wrapping_add(a << 2),
+            Sh3add => b.wrapping_add(a << 3),
+            AddUw => b.wrapping_add(low_word(a)),
+            Sh1addUw => b.wrapping_add(low_word(a) << 1),
+            Sh2addUw => b.wrapping_add(low_word(a) << 2),
+            Sh3addUw => b.wrapping_add(low_word(a) << 3),
+            SlliUw => low_word(a).wrapping_shl(imm as u32),
 
             Lb => extend::<1>(self.load::<1>(place.pc, address())?),
             Lh => extend::<2>(self.load::<2>(place.pc, address())?),
@@ -301,6 +309,10 @@ fn extend<const N: usize>(value: u64) -> u64 {
 /// A 32-bit result as it stands in a register.
 fn word(value: u32) -> u64 {
     value as i32 as u64
+}
+
+fn low_word(value: u64) -> u64 {
+    value & 0xffff_ffff
 }
 
 fn bit(index: u64) -> u64 {

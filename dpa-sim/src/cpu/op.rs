@@ -119,6 +119,12 @@ macro_rules! kinds {
     };
 }
 
+impl Kind {
+    pub(super) fn is_zba(self) -> bool {
+        (Self::Sh1add..=Self::SlliUw).contains(&self)
+    }
+}
+
 kinds! {
     Arithmetic:
         Lui Auipc Addi AddiSp Slti Sltiu Xori Ori Andi Slli Srli Srai Addiw Slliw Srliw Sraiw
@@ -126,7 +132,8 @@ kinds! {
         Mul Mulh Mulhsu Mulhu Div Divu Rem Remu Mulw Divw Divuw Remw Remuw
         Andn Orn Xnor Clz Clzw Ctz Ctzw Cpop Cpopw Max Maxu Min Minu SextB SextH ZextH
         Rol Rolw Ror Rori Roriw Rorw OrcB Rev8
-        Bclr Bclri Bext Bexti Binv Binvi Bset Bseti;
+        Bclr Bclri Bext Bexti Binv Binvi Bset Bseti
+        Sh1add Sh2add Sh3add AddUw Sh1addUw Sh2addUw Sh3addUw SlliUw;
     Load: Lb Lh Lw Ld Lbu Lhu Lwu LrW LrD;
     Store: Sb Sh Sw Sd ScW ScD;
     Atomic:

@@ -123,7 +123,7 @@ pub(crate) fn build(name: &str, source: &str, flags: &[&str]) -> Vec<u8> {
         .current_dir(&dir)
         .args([
             "--target=riscv64-unknown-elf",
-            "-march=rv64imac_zbb_zbs",
+            "-march=rv64imac_zba_zbb_zbs",
             "-mcmodel=medany",
         ])
         .args([
@@ -152,7 +152,7 @@ pub(crate) fn load(elf: &[u8]) -> (Code, Hart, Ram) {
         ..Hart::default()
     };
     (
-        Code::new(TEXT, section(".text")),
+        Code::new(TEXT, section(".text")).with_zba(true),
         hart,
         Ram::new(section(".data")),
     )

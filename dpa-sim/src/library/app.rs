@@ -122,6 +122,9 @@ impl Library {
             .map(|(handle, _)| handle)
             .collect();
         count.write(handles.len() as u32)?;
+        if handles.is_empty() {
+            return out.write(std::ptr::null_mut());
+        }
         out.require()?
             .give(shared::insert_list(self.id, &handles, Vec::new()))
     }

@@ -2,7 +2,8 @@
 //!
 //! As in rdma-core, a dump has a line for the object, for each one above it and for each one below,
 //! and a line is a record type and fields, separated by commas. The fields here are the simulator's
-//! own, and are meant to be read: a card's are hardware entries in hexadecimal.
+//! own, and are meant to be read: a card's are hardware entries in hexadecimal. As there, the matchers and
+//! rules of a root table are left out.
 
 use flexio_sys::*;
 
@@ -29,6 +30,7 @@ impl Library {
         level: Level,
         handle: Handle,
     ) -> Result<(String, Option<(Level, Handle)>)> {
+        let mut is_left_out = false;
         let (fields, parent) = match level {
             Level::Domain => {
                 let domain = self.lookup::<mlx5dv_dr_domain>(handle)?;
@@ -55,6 +57,7 @@ impl Library {
             Level::Matcher => {
                 let object = self.lookup::<mlx5dv_dr_matcher>(handle)?;
                 let (priority, mask) = (object.matcher.priority, object.matcher.mask);
+                is_left_out = object.matcher.is_root;
                 (
                     format!("matcher,priority {priority},{}", mask.under(&mask)),
                     Some((Level::Table, object.parent)),
@@ -74,16 +77,15 @@ impl Library {
                     Destination::Drop => "drop".to_owned(),
                 };
                 let value = object.rule.value.under(&object.matcher.mask);
+                is_left_out = object.matcher.is_root;
                 (
                     format!("rule,{value},{tag}{destination}"),
                     Some((Level::Matcher, object.parent)),
                 )
             }
         };
-        Ok((
-            format!("{},{fields}\n", DOMAIN + 100 * level as usize),
-            parent,
-        ))
+        let line = (!is_left_out).then(|| format!("{},{fields}\n", DOMAIN + 100 * level as usize));
+        Ok((line.unwrap_or_default(), parent))
     }
 
     fn dump_below(&mut self, level: Level, handle: Handle, text: &mut String) -> Result {

@@ -98,7 +98,9 @@ impl Instance {
         let result = library.call(name, call);
         *lock(&self.keep_alive) = (!library.objects.is_empty()).then(|| self.clone());
         // A program looks at every device's name, and that is no use of its simulator.
-        if name != "ibv_get_device_name" && !self.device_names.is_empty() {
+        if !matches!(name, "ibv_get_device_name" | "is_scalable_function_of")
+            && !self.device_names.is_empty()
+        {
             self.make_current();
         }
         result

@@ -25,7 +25,7 @@ pub(crate) use objects::Handle;
 
 use crate::config::Config;
 use crate::machine::Machine;
-use crate::refusal::{Refusal, Result, require};
+use crate::refusal::{Refusal, Result, Stream, require};
 use crate::stats::Live;
 
 const KEPT_MESSAGES: usize = 100;
@@ -66,7 +66,7 @@ impl Library {
             |index| CString::new(format!("{prefix}{index}")).expect("the prefix has been checked");
         Self {
             id,
-            device_names: (0..config.devices).map(name).collect(),
+            device_names: (0..config.functions()).map(name).collect(),
             machine: Machine::new(config),
             objects: objects::Objects::default(),
             version: None,
@@ -83,11 +83,29 @@ impl Library {
         call: impl FnOnce(&mut Self) -> Result<R>,
     ) -> Result<R> {
         let result = self.sabotage.spare(name).and_then(|()| call(self));
-        result.inspect_err(|refusal| self.print(format!("{name}: {}", refusal.message)))
+        result.inspect_err(|refusal| {
+            let message = format!("{name}: {}", refusal.message);
+            match refusal.stream {
+                Some(Stream::Error) => self.print(message),
+                Some(Stream::Output) => self.warn(message),
+                None => {}
+            }
+        })
     }
 
+    /// For what the real libraries print on standard error.
     fn print(&mut self, message: String) {
         log::warn!("{message}");
+        self.keep(message);
+    }
+
+    /// For what libflexio prints on standard output.
+    fn warn(&mut self, message: String) {
+        log::warn!(target: crate::STANDARD_OUTPUT, "{message}");
+        self.keep(message);
+    }
+
+    fn keep(&mut self, message: String) {
         if self.messages.len() == KEPT_MESSAGES {
             self.messages.pop_front();
         }
@@ -136,8 +154,10 @@ impl Sabotage {
     /// Counts a call that a program must be ready to see fail, and fails it if its turn has come.
     fn spare(&mut self, name: &'static str) -> Result {
         const RELEASING: [&str; 5] = ["destroy", "free", "dealloc", "dereg", "close"];
-        const INFALLIBLE: [&str; 5] = [
+        const INFALLIBLE: [&str; 7] = [
             "wait",
+            "is_scalable_function_of",
+            "flexio_hw_model_id_get",
             "flexio_err_status_get",
             "flexio_log_lvl_set",
             "flexio_hw_rpc",

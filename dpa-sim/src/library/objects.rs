@@ -204,6 +204,16 @@ impl Objects {
         children
     }
 
+    /// Lets the objects of one type outlive `parent`.
+    pub(super) fn orphan<T: CObject>(&mut self, parent: Handle) {
+        for child in self.children::<T>(parent) {
+            self.entries
+                .entry(child)
+                .and_modify(|entry| entry.parents.retain(|&it| it != parent));
+            self.release(parent);
+        }
+    }
+
     pub(super) fn find<T: CObject>(&self, matches: impl Fn(&T::Data) -> bool) -> Option<Handle> {
         let mut entries = self.entries.iter();
         entries

@@ -19,7 +19,8 @@ impl Library {
     }
 
     pub(crate) fn flexio_hw_model_id_get(&mut self, context: Ptr<ibv_context>) -> Result<u32> {
-        self.get(context).map(|_| FLEXIO_HW_MODEL_BF3)
+        self.get(context)
+            .map(|_| self.machine.config.chip.model().into())
     }
 
     pub(crate) fn flexio_process_create(
@@ -31,7 +32,7 @@ impl Library {
     ) -> Result {
         let (device, app, out) = (self.get(context)?, self.app(app)?, out.require()?);
         if self.version.is_none() {
-            self.print("flexio_process_create: flexio_version_set was not called; using the library's own version".to_owned());
+            self.warn("flexio_process_create: flexio_version_set was not called; using the library's own version".to_owned());
             self.version = Some(self.machine.config.library_version);
         }
         let options = attr.read().unwrap_or_default();
@@ -319,7 +320,8 @@ impl Library {
     }
 }
 
-/// Writes the file `STEM.PID.SUFFIX`.
+/// Writes the file `STEM.PID.SUFFIX`. If that cannot be opened, libflexio writes one elsewhere and
+/// reports success.
 fn write_file(
     stem: Ptr<c_char>,
     suffix: &str,
@@ -329,7 +331,9 @@ fn write_file(
     let mut path =
         std::ffi::OsStr::from_bytes(stem.c_str().unwrap_or(c"flexio_dev").to_bytes()).to_owned();
     path.push(format!(".{}.{suffix}", std::process::id()));
+    let elsewhere = format!("flexio_dev.{}.{suffix}", std::process::id());
     let written = File::create(&path)
+        .or_else(|_| File::create(std::env::temp_dir().join(elsewhere)))
         .map(BufWriter::new)
         .and_then(|mut file| write(&mut file).and_then(|()| file.flush()));
     written.map_err(|error| Refusal::new(format!("cannot write {}: {error}", path.display())))

@@ -5,7 +5,7 @@ use flexio_sys::*;
 use super::shared::{self, Shared};
 use super::{Handle, Library};
 use crate::capi::Ptr;
-use crate::config::Side;
+use crate::defects::Defect;
 use crate::nic::{Destination, DomainKind, Fields, Matcher, Rule, Steering, TableId};
 use crate::refusal::{Refusal, Result, require};
 
@@ -70,7 +70,8 @@ impl Library {
             MLX5DV_DR_DOMAIN_TYPE_FDB => DomainKind::Fdb,
             _ => return Err(Refusal::new(format!("{kind} is no type of domain"))),
         };
-        let manages_switch = self.machine.config.side == Side::Arm;
+        // A physical function gets the domain even in NIC mode.
+        let manages_switch = self.machine.config.parent_of(device).is_none();
         require!(
             kind != DomainKind::Fdb || manages_switch,
             EOPNOTSUPP,
@@ -144,6 +145,12 @@ impl Library {
             mask,
         };
         mask.check_mask(matcher.is_root)?;
+        let config = &self.machine.config;
+        let takes_rules = config.is_switchdev() && !config.has(Defect::NoSwitchRules);
+        require!(
+            takes_rules || !matcher.is_root || table.domain.kind != DomainKind::Fdb,
+            "the root of the FDB takes no matcher outside switchdev mode"
+        );
         Ok(self.create::<mlx5dv_dr_matcher>(
             MatcherObject {
                 table,
@@ -301,6 +308,11 @@ impl Library {
             self.get(domain)?.kind == DomainKind::Fdb,
             EOPNOTSUPP,
             "a vport action needs an FDB domain"
+        );
+        require!(
+            vport != u32::from(VPORT_ECPF) || self.machine.config.is_switchdev(),
+            EREMOTEIO,
+            "the firmware knows no vport {vport:#x} on this side"
         );
         let known = [VPORT_WIRE, VPORT_ECPF]
             .into_iter()

@@ -45,9 +45,24 @@ impl Library {
     }
 
     fn device(&mut self, device: Ptr<ibv_device>) -> Result<usize> {
-        let index = (0..self.device_names.len())
-            .find(|&index| Handle::of_device(self.id, index) == device.into());
-        index.ok_or_else(|| self.bad_handle("ibv_device"))
+        self.own_device(device)
+            .ok_or_else(|| self.bad_handle("ibv_device"))
+    }
+
+    fn own_device(&self, device: Ptr<ibv_device>) -> Option<usize> {
+        (0..self.device_names.len())
+            .find(|&index| Handle::of_device(self.id, index) == device.into())
+    }
+
+    /// `parent` may be another simulator's.
+    pub(crate) fn is_scalable_function_of(
+        &mut self,
+        device: Ptr<ibv_device>,
+        parent: Ptr<ibv_device>,
+    ) -> Result<c_int> {
+        let device = self.device(device)?;
+        let own_parent = self.machine.config.parent_of(device);
+        Ok((own_parent.is_some() && own_parent == self.own_device(parent)).into())
     }
 
     pub(crate) fn ibv_get_device_name(&mut self, device: Ptr<ibv_device>) -> Result<*const c_char> {
@@ -76,6 +91,9 @@ impl Library {
     }
 
     pub(crate) fn ibv_close_device(&mut self, context: Ptr<ibv_context>) -> Result {
+        // rdma-core calls a protection domain that is left a leak, and no error.
+        self.get(context)?;
+        self.objects.orphan::<ibv_pd>(context.into());
         self.destroy_leaf(context)
             .map(|device| self.machine.nic.devices[device].contexts -= 1)
     }
@@ -193,8 +211,11 @@ impl Library {
             index < GID_TABLE_LEN,
             "the GID table has {GID_TABLE_LEN} entries"
         );
-        let (raw, gid_type) = rdma::gid_entry(&self.machine, device, index)
-            .ok_or_else(|| Refusal::new("that GID is not in use").errno(libc::ENODATA))?;
+        let (raw, gid_type) = rdma::gid_entry(&self.machine, device, index).ok_or_else(|| {
+            Refusal::new("that GID is not in use")
+                .errno(libc::ENODATA)
+                .silent()
+        })?;
         let gid = ibv_gid { raw };
         Ok(ibv_gid_entry {
             gid,

@@ -31,10 +31,11 @@ impl Memory {
     pub(crate) fn allocate(&mut self, size: u64, owner: Owner) -> Option<u64> {
         let len = size
             .checked_next_multiple_of(LINE)
-            .filter(|&len| len < HEAP.end - HEAP.start)?;
-        let start = self
-            .find_gap(self.heap.cursor, len)
-            .or_else(|| self.find_gap(0, len))?;
+            .filter(|&len| len <= HEAP.end - HEAP.start)?;
+        // A red zone is given up only where a card would have room without one.
+        let start = [(self.heap.cursor, RED_ZONE), (0, RED_ZONE), (0, 0)]
+            .into_iter()
+            .find_map(|(from, red_zone)| self.find_gap(from, len, red_zone))?;
         self.spans.insert(
             start,
             Span {
@@ -50,16 +51,23 @@ impl Memory {
         Some(start)
     }
 
-    fn find_gap(&self, from: u64, len: u64) -> Option<u64> {
-        // An odd number of lines in, since blocks are promised no alignment above 64.
-        let mut start = from.max(HEAP.start + RED_ZONE + LINE);
-        for (&next, span) in self.spans.range(start.min(HEAP.end)..HEAP.end) {
-            if start + len + RED_ZONE <= next {
+    /// As libflexio does, it aligns a block to its size, rounded up to a power of two.
+    fn find_gap(&self, from: u64, len: u64, red_zone: u64) -> Option<u64> {
+        let aligned = |address: u64| address.next_multiple_of(len.next_power_of_two());
+        // The library's own blocks take the first line.
+        let from = from.max(HEAP.start + LINE + red_zone);
+        let around = self.spans.range(HEAP.start..from).next_back();
+        let mut start = aligned(from);
+        for (&next, span) in around
+            .into_iter()
+            .chain(self.spans.range(from.min(HEAP.end)..HEAP.end))
+        {
+            if start + len + red_zone <= next {
                 break;
             }
-            start = next + span.len + RED_ZONE;
+            start = start.max(aligned(next + span.len + red_zone));
         }
-        (start + len + RED_ZONE <= HEAP.end).then_some(start)
+        (start + len <= HEAP.end).then_some(start)
     }
 
     /// The block that the host program was given at `start`.

@@ -91,9 +91,14 @@ impl Machine {
                 }
             }
             Backing::Host(region) => {
-                region
-                    .memory
-                    .write((buffer.address - key.start) as usize, bytes);
+                let zeros = self
+                    .config
+                    .has(crate::Defect::NoHostFrames)
+                    .then(|| vec![0; bytes.len()]);
+                region.memory.write(
+                    (buffer.address - key.start) as usize,
+                    zeros.as_deref().unwrap_or(bytes),
+                );
                 region.stamps.extend(
                     pieces(buffer.address, bytes.len())
                         .map(|piece| (piece.line_address(), delivery.stamp)),

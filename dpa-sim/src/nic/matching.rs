@@ -165,11 +165,12 @@ impl Fields {
         Ok(())
     }
 
-    /// Whether this value asks for a multicast or broadcast destination.
-    pub(super) fn is_multicast(&self) -> bool {
+    /// Whether Linux takes this value under `mask` for a multicast destination. Of an IPv4 address,
+    /// it wants the mask to look like one too.
+    pub(super) fn is_multicast(&self, mask: &Self) -> bool {
         let is_ipv4 = self.get(IP_VERSION) == 4 || self.get(ETHERTYPE) == 0x0800;
-        let address = self.get(ADDRESSES[1]) as u32;
-        self.get(DMAC) >> 40 & 1 == 1 || is_ipv4 && (address >> 28 == 0xe || address == u32::MAX)
+        let is_class_d = |fields: &Self| fields.get(ADDRESSES[1]) as u32 >> 28 == 0xe;
+        self.get(DMAC) >> 40 & 1 == 1 || is_ipv4 && is_class_d(self) && is_class_d(mask)
     }
 
     /// The fields that `mask` covers, as in `ip_version=0x4 udp_dport=0x7`.

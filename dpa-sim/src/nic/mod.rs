@@ -32,6 +32,7 @@ pub(crate) use rq::{Rq, RqId, RqSpec};
 pub(crate) use sq::{Sq, SqId, SqSpec};
 pub(crate) use steering::{Destination, DomainKind, Matcher, Rule, Steering, TableId};
 
+use crate::config::Config;
 use crate::finding::Code;
 use crate::machine::Machine;
 use crate::memory;
@@ -138,10 +139,13 @@ pub(crate) struct Nic {
 }
 
 impl Nic {
-    pub(crate) fn new(devices: usize, identifiers: &mut Identifiers) -> Self {
+    pub(crate) fn new(config: &Config, identifiers: &mut Identifiers) -> Self {
+        let (devices, ports) = (config.functions(), config.devices);
+        // A port's first scalable function answers to the port's own addresses.
+        let station = |index: usize| if index < ports { index } else { index - ports };
         let device = |index| Device {
             id: identifiers.devices.take(|_| false) as u16,
-            mac: [0x02, 0xd9, 0xa0, 0, 0, index as u8],
+            mac: [0x02, 0xd9, 0xa0, 0, 0, station(index) as u8],
             contexts: 0,
             wire: FrameQueue::default(),
             cqs: FxHashMap::default(),

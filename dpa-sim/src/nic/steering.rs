@@ -63,7 +63,7 @@ pub(crate) struct Steering {
 impl Matcher {
     fn priority_of(&self, value: &Fields) -> u32 {
         // The kernel puts these behind all other rules.
-        if self.is_root && value.is_multicast() {
+        if self.is_root && value.is_multicast(&self.mask) {
             ROOT_PRIORITIES
         } else {
             self.priority.into()

@@ -9,7 +9,6 @@ use super::rq::NoBuffer;
 use super::sq::Offloads;
 use super::{CqId, Destination, DomainKind, Fields, Nic, RqId, checksum};
 use crate::clock;
-use crate::config::Side;
 use crate::machine::Machine;
 use crate::rtos::State;
 
@@ -171,7 +170,7 @@ impl Machine {
             return;
         }
         let before = self.stats.frames_in;
-        for device in 0..self.nic.devices.len() {
+        for device in 0..self.config.devices {
             let burst = self.config.burst as u64;
             let burst = if self.temper.is_some() {
                 1 + self.rng.below(burst)
@@ -288,13 +287,16 @@ impl Machine {
         };
         let device = &self.nic.devices[frame.device];
         let loops_back = device.contexts > 1 && frame.bytes.starts_with(&device.mac);
-        let destination =
-            self.route(DomainKind::NicTx, frame, origin)
-                .or_else(|| match self.config.side {
-                    Side::Arm => self.route(DomainKind::Fdb, frame, origin),
-                    Side::Host if loops_back => Some(Destination::Vport(VPORT_ECPF)),
-                    Side::Host => Some(Destination::Vport(VPORT_WIRE)),
-                });
+        let destination = self.route(DomainKind::NicTx, frame, origin).or_else(|| {
+            if self.config.is_switchdev() && frame.device < self.config.devices {
+                return self.route(DomainKind::Fdb, frame, origin);
+            }
+            Some(Destination::Vport(if loops_back {
+                VPORT_ECPF
+            } else {
+                VPORT_WIRE
+            }))
+        });
         match destination {
             Some(Destination::Vport(VPORT_WIRE)) => self.put_on_wire(frame),
             Some(Destination::Vport(VPORT_ECPF)) if !self.config.has(crate::Defect::NoLoopback) => {
@@ -313,6 +315,7 @@ impl Machine {
             return;
         }
         self.stats.frames_out += 1;
-        self.nic.sent.push(frame.bytes, frame.stamp, frame.device);
+        let port = self.config.parent_of(frame.device).unwrap_or(frame.device);
+        self.nic.sent.push(frame.bytes, frame.stamp, port);
     }
 }

@@ -286,7 +286,10 @@ impl Machine {
         };
         if reply_key.is_some() {
             // NVIDIA's own entry point sleeps with its reply still in the cache.
-            thread.view.windows.write_back(&mut self.keys, reply_key);
+            thread
+                .view
+                .windows
+                .write_back(&mut self.keys, reply_key, false);
         }
         let is_due = |activations: &mut u32| {
             *activations = (*activations + 1) % OVERDUE;

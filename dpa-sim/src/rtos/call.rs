@@ -1,6 +1,6 @@
 //! Calls from the host: a thread of their own, a request in the heap and a reply in host memory.
 
-use super::{Function, ProcessId, Role, State, ThreadId, ThreadSpec};
+use super::{Function, Process, ProcessId, Role, State, ThreadId, ThreadSpec};
 use crate::clock;
 use crate::finding::Code;
 use crate::host_memory::HostMemory;
@@ -18,6 +18,8 @@ const REPLY_ADDRESS: u64 = 0x7f5e_ed00_0040;
 
 pub(crate) struct Call {
     pub(super) reply_key: KeyNumber,
+    /// The block that holds its request, until the library takes that back.
+    pub(super) request: Option<u64>,
 }
 
 impl Machine {
@@ -50,11 +52,17 @@ impl Machine {
             self.now = self.now.max(start + TIMEOUT);
             self.report_timeout(thread);
         }
-        // On newer releases, a call that timed out keeps running.
+        // On newer releases, a call that timed out keeps running, although its request is freed.
         if reply.is_some()
             || !self.threads[thread].is_running() && !self.processes[process].is_dead()
         {
             self.destroy_thread(thread);
+        } else if let Role::Call(call) = &mut self.threads[thread].spec.role
+            && self.temper.is_some()
+        {
+            self.processes[process]
+                .freed_requests
+                .extend(call.request.take());
         }
         match reply {
             Some(result) => Ok(result),
@@ -104,11 +112,23 @@ impl Machine {
         ];
         let gap = vec![0; 8 * usize::from(self.config.has(crate::Defect::LongerRequest))];
         let request = [words.map(u64::to_le_bytes).as_flattened(), &gap, arguments].concat();
-        let thread = self
-            .allocate(process, request.len(), Owner::System)
+        let Process {
+            freed_requests,
+            memory,
+            ..
+        } = &mut self.processes[process];
+        let reused = freed_requests.pop_if(|&mut freed| memory.holds(freed, request.len() as u64));
+        let thread = reused
+            .map_or_else(|| self.allocate(process, request.len(), Owner::System), Ok)
             .and_then(|argument| {
                 self.copy_to_heap(process, argument, &request)?;
-                let spec = ThreadSpec::new(Role::Call(Call { reply_key }), function);
+                let spec = ThreadSpec::new(
+                    Role::Call(Call {
+                        reply_key,
+                        request: Some(argument),
+                    }),
+                    function,
+                );
                 self.create_thread(
                     process,
                     ThreadSpec {

@@ -17,7 +17,9 @@ impl Machine {
         let Process { memory, crash, .. } = &self.processes[process];
         if crash.is_some() {
             let message = "no response from device: the host copies heap memory of a dead process";
-            Err(self.refuse(Code::DeadProcessCopy, message.to_owned()))
+            Err(self
+                .refuse(Code::DeadProcessCopy, message.to_owned())
+                .warning())
         } else if !memory::HEAP.contains(&address) || !memory.holds(address, len as u64) {
             let place = memory.describe(address);
             let message = format!(

@@ -121,6 +121,15 @@ impl App {
         Ok(elf)
     }
 
+    /// The hardware model in `.dpa.attributes`, of which it is the last byte.
+    pub(crate) fn marked_model(&self) -> Option<u8> {
+        let elf = self.parse().ok()?;
+        let mut sections = elf.section_headers.iter();
+        let attributes =
+            sections.find(|it| elf.shdr_strtab.get_at(it.sh_name) == Some(".dpa.attributes"))?;
+        self.elf.get(attributes.file_range()?)?.last().copied()
+    }
+
     /// Does the firmware's part: checks the image, and maps its segments.
     pub(crate) fn load(&self, memory: &mut Memory) -> Result<Text> {
         let elf = self.parse()?;

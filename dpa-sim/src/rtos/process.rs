@@ -47,6 +47,8 @@ pub(crate) struct Process {
     pub(super) thread_areas: u64,
     pub(super) spare_thread_areas: Vec<u64>,
     pub(super) error_handler: Option<ThreadId>,
+    /// The requests of calls that timed out, which the library gives to later calls.
+    pub(super) freed_requests: Vec<u64>,
     pub(crate) crash: Option<Crash>,
     /// Becomes readable when the process dies.
     alarm: Option<(PipeReader, PipeWriter)>,
@@ -88,6 +90,15 @@ impl Machine {
             version >= oldest && (version >> 16) as u16 <= (current >> 16) as u16,
             "Application OS version {version:#x} is outside the firmware's range, {oldest:#x} to {current:#x}"
         );
+        require!(
+            self.config.parent_of(pd.device).is_none(),
+            "the firmware refuses a process on a function without execution units: syndrome 0x775dd0"
+        );
+        let chip = self.config.chip;
+        require!(
+            app.marked_model().is_none_or(|model| model == chip.model()),
+            "the image is marked for other hardware than {chip}"
+        );
         let mut memory = Memory::new(self.garbage());
         let mut text = app.load(&mut memory)?;
         self.config.spoil(&app, &mut text.bytes, &mut memory)?;
@@ -95,9 +106,9 @@ impl Machine {
             app,
             device: pd.device,
             memory,
-            code: Code::new(text.base, &text.bytes),
+            code: Code::new(text.base, &text.bytes).with_zba(chip.has_zba()),
             text,
-            layout: Layout::new(&mut self.rng),
+            layout: Layout::new(&self.config),
             outboxes: Vec::new(),
             windows: Vec::new(),
             uars: Vec::new(),
@@ -106,6 +117,7 @@ impl Machine {
             thread_areas: 0,
             spare_thread_areas: Vec::new(),
             error_handler: None,
+            freed_requests: Vec::new(),
             crash: None,
             alarm: None,
             source: OnceCell::new(),
@@ -122,7 +134,7 @@ impl Machine {
     pub(super) fn garbage(&mut self) -> u64 {
         const GENTLE: u64 = 0xa5a5_a5a5_a5a5_a5a5;
         if self.temper.is_some() {
-            self.rng.next() | 1 << 63
+            self.rng.next() | 3 << 62
         } else {
             GENTLE
         }

@@ -175,14 +175,13 @@ impl Machine {
         let (layout, window) = (process.layout, process.windows[0].0.to_le_bytes());
         let name = thread.spec.name.as_bytes();
         let (context, metadata) = (thread.context(), thread.metadata);
-        let skew = u8::from(self.config.has(crate::Defect::OneWindow));
         let fields: [(u64, &[u8]); 13] = [
             (context + 4, &process.outboxes[0].to_le_bytes()),
             (context + 6, &window),
             (context + 8, &layout.outbox.to_le_bytes()),
             (context + 24, &layout.window_config.to_le_bytes()),
             (context + 32, &metadata.to_le_bytes()),
-            (context + 45, &[layout.window_config_log_size + skew]),
+            (context + 45, &[layout.window_config_log_size]),
             (context + 46, &window),
             (
                 context + 48,
@@ -215,7 +214,8 @@ impl Machine {
         process.memory.free(thread.metadata);
         process.spare_thread_areas.push(thread.area);
         if let Role::Call(call) = thread.spec.role {
-            process.memory.free(thread.spec.argument);
+            call.request
+                .inspect(|&request| process.memory.free(request));
             self.keys.remove(call.reply_key);
         }
     }

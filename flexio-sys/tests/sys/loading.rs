@@ -155,20 +155,23 @@ fn the_override_is_loaded_and_optional_functions_may_be_absent() {
     );
 }
 
-/// A process is the two ends of a pipe and a status. A byte in the pipe is its new status.
+/// A process is the two ends of a pipe, a status, and how many threads have seen the pipe ready. A
+/// byte in the pipe is its new status. As libflexio does, this polls and then reads, with no lock;
+/// the first thread pauses in between until a second has polled too.
 const PROCESS_OVER_A_PIPE: &str = "
-#include <fcntl.h>
-#include <unistd.h>
-int flexio_err_handler_fd(int *process) { return process[0]; }
-int flexio_err_status_get(int *process) {
-    unsigned char status;
-    fcntl(process[0], F_SETFL, O_NONBLOCK);
-    if (read(process[0], &status, 1) == 1) process[2] = status;
-    return process[2];
-}";
+    #include <poll.h>
+    #include <unistd.h>
+    int flexio_err_handler_fd(int *process) { return process[0]; }
+    int flexio_err_status_get(_Atomic int *process) {
+        unsigned char status;
+        if (poll(&(struct pollfd){ process[0], POLLIN }, 1, 0) != 1) return process[2];
+        for (++process[3]; process[3] < 2;) usleep(100);
+        if (read(process[0], &status, 1) == 1) process[2] = status;
+        return process[2];
+    }";
 
 #[test]
-fn wait_lets_time_pass_until_the_process_dies() {
+fn wait_lets_time_pass_until_the_process_dies_and_then_wakes_every_waiter() {
     sandboxed(
         |sandbox| {
             let others = stubs(Library::Flexio, |f| !f.name.starts_with("flexio_err_"));
@@ -181,23 +184,30 @@ fn wait_lets_time_pass_until_the_process_dies() {
 
             let api = Api::load().unwrap();
             let (reader, mut writer) = std::io::pipe().unwrap();
-            let mut process = [reader.as_raw_fd(), writer.as_raw_fd(), 0];
-            let process = process.as_mut_ptr().cast::<flexio_process>();
+            let mut process = [reader.as_raw_fd(), writer.as_raw_fd(), 0, 0];
+            let process = process.as_mut_ptr().expose_provenance();
             // SAFETY: this is what the stub takes for a process.
-            let wait = |timeout_us| unsafe { (api.wait)(process, timeout_us) };
+            let wait =
+                move |timeout_us| unsafe { (api.wait)(process as *mut flexio_process, timeout_us) };
 
             for timeout_us in [0, 300, 2500] {
                 let start = Instant::now();
                 assert_eq!(wait(timeout_us), 0);
                 assert!(start.elapsed() >= Duration::from_micros(timeout_us));
             }
-            std::thread::scope(|scope| {
-                scope.spawn(|| {
-                    std::thread::sleep(Duration::from_millis(20));
-                    writer.write_all(&[130]).unwrap();
+            let (died, deaths) = std::sync::mpsc::channel();
+            for died in [died.clone(), died] {
+                std::thread::spawn(move || {
+                    while wait(1000) == 0 {}
+                    died.send(())
                 });
-                assert_eq!(wait(u64::MAX), 1);
-            });
+            }
+            writer.write_all(&[130]).unwrap();
+            for _ in 0..2 {
+                deaths
+                    .recv_timeout(Duration::from_secs(60))
+                    .expect("a waiter hangs");
+            }
             assert_eq!(
                 wait(u64::MAX),
                 1,

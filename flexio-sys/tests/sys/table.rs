@@ -39,6 +39,13 @@ mod stand_in {
         c_int::from(version > FLEXIO_CURRENT_VERSION)
     }
 
+    pub(crate) extern "C" fn is_scalable_function_of(
+        _: *mut ibv_device,
+        _: *mut ibv_device,
+    ) -> c_int {
+        0
+    }
+
     pub(crate) extern "C" fn wait(_: *mut flexio_process, timeout_us: u64) -> c_int {
         c_int::from(timeout_us == 7)
     }

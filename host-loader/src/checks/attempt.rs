@@ -1,4 +1,4 @@
-//! Running something that may hang, and that says why it failed only on standard error.
+//! Running something that may hang, and that says why it failed only by printing.
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use dpa_host::Cause;
-use rustix::stdio::dup2_stderr;
+use rustix::stdio::{dup2_stderr, dup2_stdout};
 
 use super::redact::redact;
 use super::{Check, Outcome};
@@ -22,6 +22,11 @@ const KEPT_LINES: usize = 8;
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct Inconclusive(pub(crate) String);
+
+/// A lack that most programs can live with.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Warning(pub(crate) String);
 
 /// Makes attempts one after another, until one does not end.
 pub(crate) struct Attempts {
@@ -52,7 +57,7 @@ impl Attempts {
                 format!("`{stuck}` still runs"),
             ));
         }
-        let capture = Capture::start().context("cannot capture standard error")?;
+        let capture = Capture::start().context("cannot capture what the libraries print")?;
         let (sender, receiver) = mpsc::channel();
         thread::spawn(move || sender.send(work()));
         let result = receiver
@@ -66,7 +71,7 @@ impl Attempts {
             });
         let output = capture
             .finish()
-            .context("cannot read back standard error")?;
+            .context("cannot read back what the libraries printed")?;
         Ok(match result {
             Ok(detail) => success(name, detail, &output),
             Err(error) => failure(name, &error, &output),
@@ -96,6 +101,8 @@ fn success(name: &'static str, detail: String, output: &str) -> Check {
 fn failure(name: &'static str, error: &anyhow::Error, output: &str) -> Check {
     let outcome = if error.is::<Inconclusive>() {
         Outcome::Inconclusive
+    } else if error.is::<Warning>() {
+        Outcome::Warning
     } else {
         Outcome::Failed
     };
@@ -112,18 +119,21 @@ fn failure(name: &'static str, error: &anyhow::Error, output: &str) -> Check {
     }
 }
 
-/// While it lives, standard error goes to a file.
+/// While it lives, standard output and standard error go to a file.
 struct Capture {
     file: File,
-    original: OwnedFd,
+    stdout: OwnedFd,
+    stderr: OwnedFd,
 }
 
 impl Capture {
     fn start() -> io::Result<Self> {
         let capture = Self {
             file: tempfile::tempfile()?,
-            original: io::stderr().as_fd().try_clone_to_owned()?,
+            stdout: io::stdout().as_fd().try_clone_to_owned()?,
+            stderr: io::stderr().as_fd().try_clone_to_owned()?,
         };
+        dup2_stdout(&capture.file)?;
         dup2_stderr(&capture.file)?;
         Ok(capture)
     }
@@ -140,8 +150,10 @@ impl Capture {
 
 impl Drop for Capture {
     fn drop(&mut self) {
+        // SAFETY: null stands for every stream. C buffers what it prints to a file.
+        unsafe { libc::fflush(std::ptr::null_mut()) };
         // There is nowhere left to tell of a failure.
-        let _ = dup2_stderr(&self.original);
+        let _ = (dup2_stdout(&self.stdout), dup2_stderr(&self.stderr));
     }
 }
 

@@ -9,7 +9,7 @@ use std::fmt::Write;
 use anyhow::Result;
 use serde::Serialize;
 
-pub(crate) use attempt::{Attempts, Inconclusive};
+pub(crate) use attempt::{Attempts, Inconclusive, Warning};
 pub(crate) use target::{PROGRAM, Simulated, Target, firmware_of, sysfs_of};
 
 use crate::terminal::{self, BAD, DIM, GOOD, WARN};

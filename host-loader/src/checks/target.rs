@@ -7,10 +7,12 @@ use anyhow::{Result, bail};
 use dpa_host::{Api, Device};
 use dpa_sim::{Config, Defect, Side, Simulator};
 
+use crate::simulated::CardArgs;
+
 /// The device program of both commands.
 pub(crate) const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/selftest.elf"));
 
-/// How the simulated card differs from the default. These are for testing the checks themselves.
+/// How the simulated card differs from the default. The hidden flags are for testing the checks.
 #[derive(clap::Args)]
 pub(crate) struct Simulated {
     #[arg(long, hide = true, conflicts_with = "device", value_parser = defect)]
@@ -19,6 +21,8 @@ pub(crate) struct Simulated {
     host_side: bool,
     #[arg(long, hide = true, conflicts_with = "device", default_value_t = 0)]
     seed: u64,
+    #[command(flatten)]
+    card: CardArgs,
 }
 
 fn defect(name: &str) -> Result<Defect, &'static str> {
@@ -43,13 +47,11 @@ pub(crate) struct Session {
 
 impl Simulated {
     pub(crate) fn target(&self) -> Target {
-        let mut config = Config::default();
-        (config.defect, config.seed) = (self.defect, self.seed);
-        config.side = if self.host_side {
-            Side::Host
-        } else {
-            Side::Arm
-        };
+        let mut config = self.card.config(self.seed);
+        config.defect = self.defect;
+        if self.host_side {
+            config.side = Side::Host;
+        }
         Target::Simulator(config)
     }
 }

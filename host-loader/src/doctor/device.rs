@@ -3,9 +3,8 @@
 use std::path::Path;
 
 use anyhow::Result;
-use dpa_host::{Affinity, AppConfig, Cause, Device, EventHandler, Image, Link, LinkLayer, Program};
-use flexio_sys::{
-    FLEXIO_HW_MODEL_BF3, FLEXIO_HW_MODEL_CX7, FLEXIO_HW_MODEL_CX8, FLEXIO_HW_MODEL_CX9,
+use dpa_host::{
+    Affinity, AppConfig, Cause, Chip, Device, EventHandler, Image, Link, LinkLayer, Program,
 };
 
 use crate::checks::{self, Attempts, Check, Outcome, Target};
@@ -35,6 +34,10 @@ pub(super) fn examine(
             model(device.hardware_model(), firmware),
             link(device.link()),
         ]);
+        let judged = [("switch", switch(&device)), ("rdma", rdma(&device))];
+        checks.extend(judged.map(|(name, check)| {
+            check.unwrap_or_else(|error| Check::new(name, Outcome::Warning, error.to_string()))
+        }));
     }
 
     for (name, stage) in [("process", process as fn(_) -> _), ("thread", thread)] {
@@ -76,22 +79,20 @@ fn function(sysfs: &Path) -> Check {
 }
 
 fn model(model: Option<u32>, firmware: Option<String>) -> Check {
-    let name = match model {
-        Some(FLEXIO_HW_MODEL_BF3) => "BlueField-3".to_owned(),
-        Some(FLEXIO_HW_MODEL_CX7) => "ConnectX-7".to_owned(),
-        Some(FLEXIO_HW_MODEL_CX8) => "ConnectX-8".to_owned(),
-        Some(FLEXIO_HW_MODEL_CX9) => "ConnectX-9".to_owned(),
-        Some(other) => format!("hardware model {other}"),
-        None => "hardware that libflexio does not know".to_owned(),
+    let chip = model.and_then(Chip::from_model);
+    let name = match (chip, model) {
+        (Some(chip), _) => chip.to_string(),
+        (None, Some(other)) => format!("hardware model {other}"),
+        (None, None) => "hardware that libflexio does not know".to_owned(),
     };
     let detail = name
         + &firmware
             .map(|version| format!(", firmware {version}"))
             .unwrap_or_default();
     match model {
-        Some(FLEXIO_HW_MODEL_BF3) => Check::new("model", Outcome::Passed, detail),
+        Some(_) if chip.is_some() => Check::new("model", Outcome::Passed, detail),
         Some(_) => Check::new("model", Outcome::Warning, detail)
-            .remedy("Images are built for a BlueField-3. `host-loader selftest` shows whether they run here."),
+            .remedy("Images are built for BlueField-3, ConnectX-7 and ConnectX-8. `host-loader selftest` shows whether they run here."),
         None => Check::new("model", Outcome::Failed, detail).remedy(Cause::NoDpa.remedy()),
     }
 }
@@ -112,6 +113,38 @@ fn link(link: dpa_host::Result<Link>) -> Check {
             .remedy("No frame can arrive. Check the cable, and `ip link set INTERFACE up`."),
         Ok(Link { layer, .. }) => warn(layer.to_string()).remedy(Cause::NotEthernet.remedy()),
         Err(error) => warn(error.to_string()),
+    }
+}
+
+fn switch(device: &Device) -> dpa_host::Result<Check> {
+    let detail = match device.manages_switch()? {
+        true => "it seems to manage the card's switch, so send queues get rules there",
+        false => "send queues need no rules in the card's switch",
+    };
+    Ok(Check::new("switch", Outcome::Passed, detail))
+}
+
+/// Only programs with queue pairs need this, so it is never a failure.
+fn rdma(device: &Device) -> dpa_host::Result<Check> {
+    let passed = |detail| Ok(Check::new("rdma", Outcome::Passed, detail));
+    if device.link()?.layer != LinkLayer::Ethernet || device.has_gids()? {
+        return passed("queue pairs go on this function".to_owned());
+    }
+    let warn =
+        |detail: String, remedy| Ok(Check::new("rdma", Outcome::Warning, detail).remedy(remedy));
+    match &device.scalable_functions()?[..] {
+        [only] => passed(format!("queue pairs go on the scalable function {only}")),
+        [] => warn(
+            "no GIDs and no scalable function, so RoCE cannot reach a peer".into(),
+            "On the Arm cores, make one with `devlink port add` and the flavour `pcisf`. On a host, turn RoCE on.",
+        ),
+        several => warn(
+            format!(
+                "no GIDs, and several scalable functions: {}",
+                several.join(", ")
+            ),
+            "Choose one with `Program::set_rdma_device`; the examples take `--rdma-device`.",
+        ),
     }
 }
 

@@ -49,6 +49,7 @@ struct DeviceReport {
 
 pub(crate) fn run(args: &Args) -> Result<Status> {
     let config = args.load.config()?;
+    terminal::reserve_stdout()?;
     let mut attempts = Attempts::new(Attempts::LIMIT);
     let show = |title: &str, checks: &[Check]| {
         if !args.json {

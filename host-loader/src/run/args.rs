@@ -4,16 +4,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::value_parser;
-use dpa_host::{Match, MiniFormat, PortConfig, Spread};
+use dpa_host::{Match, MiniFormat, PortConfig, Spread, SwitchRules};
 
 use crate::app::AppArg;
 use crate::loading::{LoadArgs, ResourcesArgs};
 use crate::logs::LogArgs;
+use crate::simulated::CardArgs;
 use crate::trace::TraceArgs;
 use crate::wire::generator::{MAX_FLOWS, SIZES};
 
-/// The threads that a BlueField-3 can run at once.
-const MAX_THREADS: i64 = 190;
+/// The most threads that any chip can run at once.
+const MAX_THREADS: i64 = 256;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -51,6 +52,8 @@ pub(crate) struct Args {
     #[command(flatten)]
     pub(super) simulation: Simulation,
     #[command(flatten)]
+    pub(super) card: CardArgs,
+    #[command(flatten)]
     pub(super) logs: LogArgs,
     #[command(flatten)]
     pub(super) trace: TraceArgs,
@@ -67,8 +70,8 @@ pub(super) struct Ports {
     #[arg(long = "match", value_name = "EXPR")]
     pub(super) frames: Option<Match>,
     /// How many threads share the traffic
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..=MAX_THREADS))]
-    pub(super) threads: u8,
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=MAX_THREADS))]
+    pub(super) threads: u16,
     /// The field that decides a frame's thread
     #[arg(long, value_name = "FIELD", default_value = "src-ip")]
     spread: Field,
@@ -93,6 +96,9 @@ pub(super) struct Ports {
     /// Put the packet buffers in host memory instead of the DPA's
     #[arg(long)]
     host_buffers: bool,
+    /// Whether send queues get rules in the card's switch, as they must on its Arm cores
+    #[arg(long, value_name = "WHEN", default_value = "auto")]
+    switch_rules: When,
     /// Write rdma-core's dump of the steering rules here
     #[arg(long, value_name = "FILE")]
     pub(super) dump_steering: Option<PathBuf>,
@@ -160,6 +166,13 @@ enum Field {
     SrcPort,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum When {
+    Auto,
+    Always,
+    Never,
+}
+
 impl Ports {
     pub(super) fn config(&self) -> PortConfig {
         let mut config = PortConfig::default();
@@ -168,6 +181,11 @@ impl Ports {
         config.headroom = self.headroom;
         config.strip_vlan = self.strip_vlan;
         config.in_host_memory = self.host_buffers;
+        config.switch_rules = match self.switch_rules {
+            When::Auto => SwitchRules::Auto,
+            When::Always => SwitchRules::Always,
+            When::Never => SwitchRules::Never,
+        };
         config.compression = match self.cqe_compression {
             Compression::Off => None,
             Compression::Hash => Some(MiniFormat::Hash),

@@ -29,6 +29,7 @@ pub(super) fn run(args: &Args, plan: &Plan<'_>, name: &str) -> Result<Status> {
     );
     let device = Device::open(Api::load()?, name)?;
     let mut files = Files::open(args, plan, None, Precision::Nano)?;
+    crate::terminal::reserve_stdout()?;
     // A service that reports in JSON at its end still has a log to keep meanwhile.
     let console = Console::new(
         if args.json {

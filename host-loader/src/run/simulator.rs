@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use dpa_host::Device;
-use dpa_sim::{Config, Simulator};
+use dpa_sim::Simulator;
 
 use super::args::Args;
 use super::console::Console;
@@ -37,6 +37,13 @@ struct Traffic {
 }
 
 pub(super) fn run(args: &Args, plan: &Plan<'_>) -> Result<Status> {
+    let (threads, card) = (args.ports.threads, args.card.config(0));
+    ensure!(
+        u32::from(threads) <= card.execution_units,
+        "--threads is at most {} on a simulated {}, not {threads}",
+        card.execution_units,
+        card.chip
+    );
     let wire = &args.simulation;
     if let (Some(path), Some(_)) = (&wire.input, wire.seeds) {
         let is_pipe = path == Path::new("-") || path.metadata().is_ok_and(|file| !file.is_file());
@@ -101,8 +108,7 @@ fn once(
     files: &mut Files,
     console: &mut Console,
 ) -> Result<Report> {
-    let mut config = Config::default();
-    config.seed = seed;
+    let mut config = args.card.config(seed);
     config.burst = args.simulation.burst as usize;
     config.lossy = args.simulation.lossy;
     // Only --mtu limits what comes in, and a frame with headers pushed onto it can still go out.

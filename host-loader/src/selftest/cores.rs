@@ -9,6 +9,8 @@ use dpa_host::logs::Report;
 use dpa_host::{Arguments, Error, HeapBuffer, HostBuffer, Plain, Program, SharedSlice};
 use dpa_selftest::{Elapsed, LOG_LINES, STACK_WORDS, STATIC_SEED, mix};
 
+use crate::checks::Warning;
+
 fn invoke<A: Arguments, R: Plain>(
     program: &Program,
     name: &str,
@@ -52,6 +54,28 @@ pub(super) fn call(program: &Program) -> Result<String> {
         );
     }
     Ok("arguments went in, and results came out".into())
+}
+
+/// The runtime reads these from the context, so it does not mind a difference. NVIDIA's has them built in.
+pub(super) fn context(program: &Program) -> Result<String> {
+    let found: [u64; 5] = invoke(program, "read_context", ())?;
+    let expected = [
+        ("the outbox's address", 0x2_0000_0000),
+        ("the address of the windows' keys", 0x2_0001_0000),
+        ("the distance between those keys", 6),
+        ("the top bits of a window's pointers", 4),
+        ("the span of a window", 61),
+    ];
+    match expected
+        .iter()
+        .zip(found)
+        .find(|((_, expected), found)| expected != found)
+    {
+        Some(((what, _), _)) => bail!(Warning(format!(
+            "{what} is not what FlexIO 26.04 takes it to be"
+        ))),
+        None => Ok("the outbox and the windows are where FlexIO 26.04 has them".into()),
+    }
 }
 
 pub(super) fn statics(program: &Program) -> Result<String> {
@@ -113,16 +137,30 @@ pub(super) fn counters(program: &Program) -> Result<String> {
 }
 
 pub(super) fn window(program: &Program) -> Result<String> {
+    exchange(program, "exchange_in_turn")?;
+    Ok("a window read and wrote two buffers of host memory in turn".into())
+}
+
+pub(super) fn second_window(program: &Program) -> Result<String> {
+    ensure!(
+        program.has_second_window()?,
+        Warning("there is only one, so an entry point that needs two is refused".into())
+    );
+    exchange(program, "exchange")?;
+    Ok("both windows read and wrote host memory at once".into())
+}
+
+fn exchange(program: &Program, function: &str) -> Result<()> {
     let values = |first: u64| (first..first + 100).collect::<Vec<_>>();
     let [left, right] =
         [1, 1001].map(|first| HostBuffer::from_slice(program.process(), &values(first)));
     let (left, right) = (left?, right?);
-    invoke::<_, ()>(program, "exchange", (left.clone(), right.clone()))?;
+    invoke::<_, ()>(program, function, (left.clone(), right.clone()))?;
     ensure!(
         (left.to_vec(), right.to_vec()) == (values(1001), values(1)),
         "two buffers were not exchanged"
     );
-    Ok("both windows read and wrote host memory".into())
+    Ok(())
 }
 
 pub(super) fn log(program: &Program) -> Result<String> {

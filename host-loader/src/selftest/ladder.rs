@@ -30,19 +30,23 @@ ladder! {
     ];
     "heap" after ["load"] => cores::heap, ["heap-copy"];
     "call" after ["load"] => cores::call, ["rpc-entry", "rpc-block", "rpc-stub", "context", "syscalls"];
+    "context" after ["call"] => cores::context, ["fixed-addresses"];
     "statics" after ["call"] => cores::statics, ["statics"];
     "instructions" after ["call"] => cores::instructions, ["isa"];
     "stack" after ["call"] => cores::stack, ["stack"];
     "counters" after ["call"] => cores::counters, ["counters"];
     "window" after ["call"] => cores::window, ["window-address"];
-    "log" after ["statics"] => cores::log, ["window-log"];
+    "second-window" after ["window"] => cores::second_window, ["second-window"];
+    "log" after ["statics", "window"] => cores::log, ["window-log"];
     "atomics" after ["call"] => cores::atomics, ["amo"];
     "crash" after ["call"] => cores::crash, ["exit-status"];
-    "wake" after ["statics", "atomics"] => threads::wake, ["nop-wakes", "outbox", "arm"];
+    "wake" after ["statics", "atomics", "window"] => threads::wake, ["nop-wakes", "outbox", "arm"];
     "again" after ["wake"] => threads::again, ["retrigger"];
     "polling" after ["again", "window", "counters"] => threads::polling, ["window-fences"];
     "threads" after ["again"] => threads::contention, ["coherent", "teardown"];
-    "packets" after ["again"] => network::packets, ["publish", "send-wqe", "cqe", "receive-ring", "steering", "loopback"];
+    "switch-rules" after ["heap"] => network::switch_rules, ["switch-manager", "switch-rules"];
+    "packets" after ["again", "switch-rules"] => network::packets, ["publish", "send-wqe", "cqe", "receive-ring", "steering", "loopback"];
+    "host-buffers" after ["packets", "log"] => network::host_buffers, ["host-frames"];
     "mini-cqes" after ["packets"] => network::mini_cqes, ["mini-layout", "mini-slots"];
-    "rdma" after ["again", "heap"] => network::rdma, ["qp-rings", "qp-loopback", "rdma-wqes"];
+    "rdma" after ["again", "heap"] => network::rdma, ["qp-rings", "qp-loopback", "rdma-wqes", "rdma-function"];
 }

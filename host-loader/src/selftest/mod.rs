@@ -80,6 +80,7 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
         .is_some_and(|(destination, _)| destination.is_stdout);
     let (json, file) = (args.json || is_stdout, file.filter(|_| !is_stdout));
 
+    terminal::reserve_stdout()?;
     let target = match &args.device {
         Some(name) => Target::Card(Api::load()?, name.clone()),
         None => args.simulated.target(),

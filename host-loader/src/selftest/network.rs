@@ -6,23 +6,53 @@ use std::sync::atomic::AtomicU32;
 use anyhow::{Context, Result, bail, ensure};
 use dpa_host::rdma::{Access, QueuePair, QueuePairConfig, Region, Reliable, Syndrome};
 use dpa_host::{
-    Device, Error, HostBuffer, LinkLayer, Match, MiniFormat, PortConfig, Program, SharedSlice,
+    CompletionQueue, CqConfig, Device, Error, HostBuffer, LinkLayer, Match, MiniFormat, PortConfig,
+    Program, SendQueue, SharedSlice, SpinLock, SwitchRules,
 };
 use dpa_selftest::{BURST, FRAMES, RDMA_BYTES, Tally, Transfers};
 
-use super::threads::await_report;
-use crate::checks::Inconclusive;
+use super::threads::{PATIENCE, await_report};
+use crate::checks::{Inconclusive, Warning};
 
 /// IEEE's first type for local experiments.
 const ETHER_TYPE: u16 = 0x88b5;
 
+/// Without a cable, all that can be seen is that the switch takes the rules that lead to the wire.
+pub(super) fn switch_rules(program: &Program) -> Result<String> {
+    let device = program.process().device();
+    if !device.manages_switch()? {
+        return Ok("this function needs none".into());
+    }
+    let mut config = PortConfig::default();
+    (config.depth, config.switch_rules) = (4, SwitchRules::Always);
+    let cq = CompletionQueue::new(program.process(), &CqConfig::new(config.depth, None))?;
+    match SendQueue::new(&cq, &config) {
+        Ok(_) => Ok("the switch took the rules that lead a send queue to the wire".into()),
+        Err(error) if device.scalable_functions()?.is_empty() => Err(error).context(Warning(
+            "the switch took no rules, which matters only on the Arm cores".into(),
+        )),
+        Err(error) => Err(error.into()),
+    }
+}
+
+pub(super) fn host_buffers(program: &Program) -> Result<String> {
+    loop_back(program, |config| config.in_host_memory = true)?;
+    Ok(format!(
+        "{FRAMES} frames came back through buffers in host memory"
+    ))
+}
+
 pub(super) fn packets(program: &Program) -> Result<String> {
-    loop_back(program, None)?;
+    loop_back(program, |_| ())?;
     Ok(format!("{FRAMES} frames came back intact and in order"))
 }
 
 pub(super) fn mini_cqes(program: &Program) -> Result<String> {
-    match loop_back(program, Some(MiniFormat::Hash))?.compressed {
+    match loop_back(program, |config| {
+        config.compression = Some(MiniFormat::Hash)
+    })?
+    .compressed
+    {
         0 => bail!(Inconclusive(
             "the frames came back, but the NIC chose to compress no completion".into()
         )),
@@ -34,9 +64,12 @@ pub(super) fn mini_cqes(program: &Program) -> Result<String> {
 
 /// No program has been seen to loop frames back on a card, so their absence proves nothing. Frames that come
 /// back wrong do, and so does a crash.
-fn loop_back(program: &Program, compression: Option<MiniFormat>) -> Result<Tally> {
-    let result = HostBuffer::<Tally>::zeroed(program.process(), 1)?;
-    let outcome = send_to_self(program, compression, &result);
+fn loop_back(program: &Program, change: fn(&mut PortConfig)) -> Result<Tally> {
+    let mut config = PortConfig::default();
+    (config.depth, config.loopback) = (4 * BURST as usize, true);
+    change(&mut config);
+    let result = SharedSlice::zeroed(program, 1)?;
+    let outcome = send_to_self(program, &config, &result);
     program.check()?;
     let tally = result.get(0)?;
     ensure!(
@@ -52,8 +85,8 @@ fn loop_back(program: &Program, compression: Option<MiniFormat>) -> Result<Tally
 
 fn send_to_self(
     program: &Program,
-    compression: Option<MiniFormat>,
-    result: &HostBuffer<Tally>,
+    config: &PortConfig,
+    result: &SharedSlice<SpinLock<Tally>>,
 ) -> Result<()> {
     let device = program.process().device();
     ensure!(
@@ -65,14 +98,13 @@ fn send_to_self(
     // Nobody else has this source address, so the rule takes nobody else's frames.
     let [a, b, c, d, e, ..] = RandomState::new().hash_one(()).to_le_bytes();
     let source = [0x02, a, b, c, d, e];
+    // On the Arm cores the function has no GID to tell its address, and the switch's rules need none.
     let destination = device.mac().ok().flatten().unwrap_or(source);
     let header: [u8; 14] =
         [&destination[..], &source, &ETHER_TYPE.to_be_bytes()].concat()[..].try_into()?;
 
-    let mut config = PortConfig::default();
-    (config.depth, config.compression, config.loopback) = (4 * BURST as usize, compression, true);
     let go = SharedSlice::<AtomicU32>::zeroed(program, 1)?;
-    let thread = program.thread("looper")?.port("port", &config)?;
+    let thread = program.thread("looper")?.port("port", config)?;
     let thread = thread
         .bind("header", &header)?
         .bind("go", &go)?
@@ -83,8 +115,9 @@ fn send_to_self(
         .steer(&Match::all().src_mac(source).ether_type(ETHER_TYPE))?;
     go.set(0, 1)?;
     thread.waker().wake()?;
-    await_report(program, "the rest", result, |tally| {
-        tally.intact == FRAMES || tally.damaged != 0
+    program.wait_for("the rest", PATIENCE, || {
+        let tally = result.get(0)?;
+        Ok((tally.intact == FRAMES || tally.damaged != 0).then_some(()))
     })?;
     Ok(thread.stop()?)
 }

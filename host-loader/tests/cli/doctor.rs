@@ -41,6 +41,7 @@ int flexio_version_set(uint64_t version) { return version > RELEASE; }
 int flexio_app_create(uint64_t **attr, void **out) { *out = devices; return -(attr[0][0] > RELEASE); }
 int flexio_app_destroy(void) { return -(RELEASE == 0x19070000); }
 int flexio_process_create(void) {
+        puts("a warning on standard output");
     fputs("\033[1;31mFailed to create process. Status is 0x3, syndrome 0x775dd0.\033[0m\n", stderr);
     return -1;
 }
@@ -81,6 +82,8 @@ fn the_simulator_is_healthy() {
     for (name, words) in [
         ("model", "BlueField-3"),
         ("link", "Ethernet, up"),
+        ("switch", "seems to manage"),
+        ("rdma", "on the scalable function"),
         ("process", "made"),
         ("thread", "made"),
     ] {
@@ -125,13 +128,14 @@ fn each_device_gets_its_own_diagnosis() {
     );
     assert_check(&report["system"], "devices", "passed", "card_0, card_1");
     let [first, second] = [0, 1].map(|index| &report["devices"][index]["checks"]);
-    assert_check(first, "model", "warning", "ConnectX-7");
+    assert_check(first, "model", "passed", "ConnectX-7");
     assert_check(first, "link", "warning", "LINK_TYPE_P1=2");
     assert_check(first, "process", "failed", "Only a physical function");
     assert_eq!(
         check(first, "process")["library_output"][0],
         "Failed to create process. Status is 0x3, syndrome 0x775dd0."
     );
+    assert_check(first, "process", "failed", "a warning on standard output");
     assert_check(first, "thread", "skipped", "process");
     assert_check(second, "open", "failed", "Run as root");
     on_machine(0x1a04_0000, "doctor --device card_2").refused("there are: card_0, card_1");
@@ -179,4 +183,19 @@ fn other_commands_give_the_same_remedies() {
         .exits(1)
         .prints("on the card")
         .prints("Only a physical function");
+}
+
+#[test]
+fn the_librarys_warnings_stay_out_of_the_json() {
+    let failure =
+        |command| on_machine(0x1901_0000, &format!("{command} --device card_0 --json")).exits(1);
+    let call = failure("call hello add 1 2").says("a warning on standard output");
+    assert!(call.json()["error"].is_string());
+    assert_eq!(
+        failure("run reflector --match all")
+            .says("a warning on standard output")
+            .text(),
+        ""
+    );
+    assert_eq!(failure("selftest").json()["passed"], false);
 }

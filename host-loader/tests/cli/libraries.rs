@@ -89,7 +89,7 @@ fn the_selftest_passes_as_on_a_card() {
     let dir = with_libraries();
     let command = dir.command("selftest --device mlx5_0");
     let outcome = finish(&mut over(&dir, command, "")).ok();
-    outcome.prints("on the card").prints("18 steps passed.\n");
+    outcome.prints("on the card").prints("22 steps passed.\n");
 }
 
 #[test]
@@ -239,4 +239,23 @@ fn frames_wait_for_a_program_that_is_slow_to_start() {
     std::thread::sleep(std::time::Duration::from_millis(600));
     drop(std::net::TcpStream::connect(address).unwrap());
     Outcome::of(child).ok().says("50 frames in, 50 out");
+}
+
+#[test]
+fn doctor_finds_the_scalable_function_through_sysfs() {
+    let dir = with_libraries();
+    let doctor = |settings| {
+        finish(&mut over(
+            &dir,
+            dir.command("doctor --device mlx5_0"),
+            settings,
+        ))
+    };
+    doctor("")
+        .prints("on the scalable function mlx5_1")
+        .prints("seems to manage");
+    doctor("CHIP=cx8")
+        .prints("ConnectX-8")
+        .prints("on this function")
+        .prints("need no rules");
 }

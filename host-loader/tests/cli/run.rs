@@ -354,3 +354,25 @@ fn seeds_differ_and_each_repeats_itself() {
         &json!({"seeds_tried": 5, "seed": 4, "instructions": seeded(4)["instructions"]}),
     );
 }
+
+#[test]
+fn the_simulated_card_and_the_switch_rules_can_be_chosen() {
+    let run = |flags| Dir::new().run(&format!("run reflector --json {flags}"));
+    for flags in [
+        "--chip cx7",
+        "--chip cx8 --threads 200 --ring 4",
+        "--side host",
+        "--windows 1 --host-buffers",
+    ] {
+        assert_eq!(run(flags).ok().json()["packets_out"], 1000, "{flags}");
+    }
+    assert_eq!(
+        run("--switch-rules never").json()["drops"]["no_fdb_rule"],
+        1000
+    );
+    run("--side host --switch-rules always")
+        .exits(1)
+        .says("does not manage the switch");
+    run("--threads 191").refused("at most 190 on a simulated BlueField-3");
+    run("--chip bf2").exits(2).says("bf3, cx7 or cx8");
+}

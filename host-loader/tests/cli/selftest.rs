@@ -11,11 +11,13 @@ const DEFECTS: &[(&str, &str, &str)] = &[
     ("authentication", "load", "flexio_process_create failed"),
     ("short-copy", "heap", "byte 100002 of 100003"),
     ("longer-request", "call", "died"),
+    ("moved-outbox", "context", "the outbox's address"),
     ("dirty-bss", "statics", ".bss"),
     ("no-cpop", "instructions", "died"),
     ("small-stack", "stack", "died"),
     ("fast-timer", "counters", "rdcycle counts 1 "),
-    ("one-window", "window", "died"),
+    ("no-window-loads", "window", "not exchanged"),
+    ("", "second-window", ""),
     ("small-window-cache", "log", "lines arrived"),
     ("no-amoand", "atomics", "died"),
     ("lost-status", "crash", "status 0x40"),
@@ -23,10 +25,19 @@ const DEFECTS: &[(&str, &str, &str)] = &[
     ("no-retrigger", "again", "run again"),
     ("no-invalidation", "polling", "did not see it change"),
     ("incoherent", "threads", "by atomics"),
+    (
+        "no-switch-rules",
+        "switch-rules",
+        "mlx5dv_dr_matcher_create",
+    ),
     ("counts-fcs", "packets", "damaged"),
+    ("no-host-frames", "host-buffers", "damaged"),
     ("reversed-minis", "mini-cqes", "damaged"),
     ("no-forced-loopback", "rdma", "completions came"),
 ];
+
+/// The steps that warn instead.
+const WARNINGS: [&str; 2] = ["context", "second-window"];
 
 fn steps(report: &Value) -> impl Iterator<Item = &Value> {
     report["steps"].as_array().unwrap().iter()
@@ -52,6 +63,9 @@ fn every_step_passes_on_the_simulator_and_has_a_defect_that_fails_it() {
         "--seed 1",
         "--seed 2 --host-side",
         "--seed 3",
+        "--chip cx7",
+        "--chip cx8 --seed 4",
+        "--side host",
     ] {
         let report = Dir::new()
             .run(&format!("selftest --json {flags}"))
@@ -72,7 +86,10 @@ fn every_step_passes_on_the_simulator_and_has_a_defect_that_fails_it() {
 
 #[test]
 fn a_broken_assumption_fails_its_own_step_and_no_other() {
-    for (defect, name, words) in DEFECTS {
+    for (defect, name, words) in DEFECTS
+        .iter()
+        .filter(|defect| !WARNINGS.contains(&defect.1))
+    {
         let report = Dir::new()
             .run(&format!("selftest --json --defect {defect}"))
             .exits(1)
@@ -92,7 +109,7 @@ fn frames_that_do_not_come_back_are_inconclusive() {
         .json();
     assert_eq!(
         (names(&report, "inconclusive"), names(&report, "skipped")),
-        (vec!["packets"], vec!["mini-cqes"])
+        (vec!["packets"], vec!["host-buffers", "mini-cqes"])
     );
     assert_eq!(step(&report, "rdma")["outcome"], "passed");
 }
@@ -105,19 +122,19 @@ fn a_failure_names_its_assumptions_and_the_remedy_that_the_syndrome_points_to() 
         .prints("syndrome 0x8f333")
         .prints("--signature FILE");
     assert_eq!(outcome.text().matches("help:").count(), 1);
-    outcome.prints("0 steps passed, 1 failed, 17 skipped");
+    outcome.prints("0 steps passed, 1 failed, 21 skipped");
 }
 
 #[test]
 fn the_report_holds_no_addresses() {
     let dir = Dir::new();
-    dir.run("selftest --defect one-window --report report.json")
+    dir.run("selftest --defect no-cpop --report report.json")
         .exits(1)
         .prints("FAILED");
     let text = String::from_utf8(dir.read("report.json")).unwrap();
     let report: Value = serde_json::from_str(&text).unwrap();
-    assert_eq!(names(&report, "failed"), ["window"]);
-    assert!(text.contains("at 0x…"), "{text}");
+    assert_eq!(names(&report, "failed"), ["instructions"]);
+    assert!(text.contains("0x…"), "{text}");
     assert!(
         text.split(|c: char| !c.is_ascii_hexdigit())
             .all(|digits| digits.len() < 8),
@@ -167,4 +184,19 @@ fn bad_files_are_refused_and_never_overwritten() {
     dir.run("run reflector --signature sig --process-attributes sig")
         .ok();
     assert_eq!(dir.read("sig"), b"opaque");
+}
+
+#[test]
+fn a_card_with_one_window_or_another_layout_passes_with_a_warning() {
+    for (flags, name) in ["--defect moved-outbox", "--windows 1"]
+        .into_iter()
+        .zip(WARNINGS)
+    {
+        let report = Dir::new()
+            .run(&format!("selftest --json {flags}"))
+            .ok()
+            .json();
+        assert_eq!(names(&report, "warning"), [name], "{report:#}");
+        assert_eq!(names(&report, "passed").len(), DEFECTS.len() - 1);
+    }
 }

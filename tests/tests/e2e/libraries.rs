@@ -278,5 +278,9 @@ fn a_device_tells_its_link_and_its_address() {
         (link.layer, link.is_active, link.rdma_mtu),
         (LinkLayer::Ethernet, true, 1024)
     );
-    assert_eq!(device.mac().unwrap(), Some(sim.mac(0)));
+    let scalable = Device::open(sim.api(), &device.scalable_functions().unwrap()[0]).unwrap();
+    assert_eq!(
+        [device, scalable].map(|it| it.mac().unwrap()),
+        [None, Some(sim.mac(0))]
+    );
 }

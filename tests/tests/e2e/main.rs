@@ -2,6 +2,7 @@
 
 mod c_handler;
 mod calls;
+mod cards;
 mod command_queue;
 mod crashes;
 mod faults;
@@ -15,4 +16,5 @@ mod reflector;
 mod rings;
 mod setup;
 mod stored;
+mod strays;
 mod trace;

@@ -1,15 +1,51 @@
-//! Every fence, doorbell and arm in the reflector's image is replaced by a no-op, one at a time.
-//! Either the simulator objects, or the reflector never gets there, or [`EXCUSES`] says why.
+//! Every fence, doorbell and arm of the reflector, of the queue pairs and of the message rings is
+//! replaced by a no-op, one at a time. Either the simulator objects, or the program never gets there,
+//! or an excuse says why.
 
 use std::error::Error;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use dpa_host::{Device, HostBuffer, Image, Match, MiniFormat, Program, Route};
+use dpa_host::{
+    Device, FromDevice, HostBuffer, Image, Match, MiniFormat, Program, RingConfig, Route, ToDevice,
+};
 use dpa_sim::Simulator;
 use dpa_tests::{Rig, image, numbered_frame, reflected, ring, seeded};
+use test_programs::messages::Odd;
 
-/// A pattern for a site's name, and why the reflector can do without that instruction here.
-const EXCUSES: &[(&str, &str)] = &[
+/// A pattern for a site's name, and why the program can do without that instruction here.
+type Excuses = &'static [(&'static str, &'static str)];
+
+const QUEUE_PAIR_EXCUSES: Excuses = &[
+    (
+        "fence iorw,iorw in post",
+        "it keeps the posted buffers before the phase that tells the host of them. The simulator publishes \
+         a thread's stores in order",
+    ),
+    (
+        "fence r,r in begin",
+        "it keeps reads of the rings after that of a new phase. The simulator never moves a load",
+    ),
+];
+
+const RING_EXCUSES: Excuses = &[
+    (
+        "fence io,io in bind_window",
+        "the first of two. It writes back what went through the entity before, and every write has been",
+    ),
+    (
+        "fence i,i in begin",
+        "binding has just emptied the cache, and no message is read before the limit. A card that \
+         prefetches needs it",
+    ),
+    (
+        "fence o,o in publish < post",
+        "the next fence of the same activation writes the count back too",
+    ),
+    ("fence o,o in arm", "so does the binding for the last look"),
+];
+
+const REFLECTOR_EXCUSES: Excuses = &[
     (
         "fence w,w in publish < activate",
         "the second of two. It publishes the RQ record, and so does the fence after the arm; only a \
@@ -25,8 +61,9 @@ const EXCUSES: &[(&str, &str)] = &[
         "the same, for the arm before the next waker's doorbell",
     ),
     (
-        "fence o,o in scan",
-        "it saves edited frames from the invalidation that follows. The simulator's keeps dirty lines",
+        "fence o,o in report_counts",
+        "the first keeps the counts before the word that announces them, and the simulator's host cannot \
+         look in between. A later fence of the same activation does the second's work",
     ),
     (
         "fence i,i in scan",
@@ -97,6 +134,8 @@ struct Site {
     offset: usize,
     /// The instruction, and then the functions that it is inlined in.
     name: String,
+    /// The source files of those functions.
+    files: Vec<String>,
 }
 
 fn sites(image: &Image) -> Vec<Site> {
@@ -137,6 +176,10 @@ fn sites(image: &Image) -> Vec<Site> {
             {
                 sites.push(Site {
                     offset: start + at,
+                    files: frames
+                        .iter()
+                        .filter_map(|frame| frame.file.clone())
+                        .collect(),
                     name: format!("{what} in {}", callers.join(" < ")),
                 });
             }
@@ -165,7 +208,7 @@ fn short_name(function: &str) -> Option<&str> {
 }
 
 /// One life of a thread, in one of the ways in which a port can be set up.
-fn run(sim: &Simulator, image: &Image, variant: u64) -> Result<(), Box<dyn Error>> {
+fn reflect(sim: &Simulator, image: &Image, variant: u64) -> Outcome {
     let device = Device::open(sim.api(), sim.device_name())?;
     let program = Program::load(&device, image)?;
     let mut port = ring(if variant.is_multiple_of(2) { 4 } else { 128 });
@@ -213,48 +256,145 @@ fn run(sim: &Simulator, image: &Image, variant: u64) -> Result<(), Box<dyn Error
     Ok(())
 }
 
-fn first_failure(image: &Image) -> Option<String> {
-    let mut runs = (0..2).flat_map(|seed| (0..10).map(move |variant| (variant, seed)));
-    runs.find_map(|(variant, seed)| {
-        let mut config = seeded(seed);
-        config.watchdog = Duration::from_millis(20);
-        config.devices = 2;
-        let sim = Simulator::new(config).unwrap();
-        let error = run(&sim, image, variant)
-            .err()
-            .map(|error| error.to_string());
-        sim.findings()
-            .first()
-            .map(|finding| finding.code.name().to_owned())
-            .or(error)
-    })
+fn request_and_respond(sim: &Simulator, image: &Image, _: u64) -> Outcome {
+    let load =
+        |index: usize| Program::load(&Device::open(sim.api(), &sim.device_names()[index])?, image);
+    let programs = [load(0)?, load(1)?];
+    let run = || crate::rdma::load::mixed_operations(&programs, 100, PATIENCE);
+    Ok(catch_unwind(AssertUnwindSafe(run)).map_err(|_| "a step failed")??)
+}
+
+/// Messages go down one ring and come back up another, in batches that fill both.
+fn reverse_messages(sim: &Simulator, image: &Image, variant: u64) -> Outcome {
+    let program = Program::load(&Device::open(sim.api(), sim.device_name())?, image)?;
+    let mut config = RingConfig::default();
+    (config.depth, config.linger) = (4, Duration::from_micros(20 * variant));
+    let (mut requests, mut replies) = (
+        ToDevice::new(&program, &config)?,
+        FromDevice::<Odd>::new(&program, &config)?,
+    );
+    let thread = program
+        .thread("reverse")?
+        .bind("requests", &requests)?
+        .bind("replies", &replies)?
+        .start()?;
+    for round in 0..16 {
+        let batch: Vec<_> = (0..=round % 8)
+            .map(|index| Odd([round * 8 + index + 1; 13]))
+            .collect();
+        requests.send(&batch, PATIENCE)?;
+        sim.run(Duration::from_micros(3 * u64::from(round)));
+        for message in batch {
+            if replies.receive(PATIENCE)? != message {
+                return Err("wrong output".into());
+            }
+        }
+    }
+    Ok(thread.stop()?)
+}
+
+type Outcome = Result<(), Box<dyn Error>>;
+
+const PATIENCE: Duration = Duration::from_millis(20);
+
+struct Subject {
+    program: &'static str,
+    /// The part of the runtime to mutate.
+    directory: &'static str,
+    run: fn(&Simulator, &Image, u64) -> Outcome,
+    seeds: u64,
+    variants: u64,
+    excuses: Excuses,
+}
+
+impl Subject {
+    fn first_failure(&self, image: &Image) -> Option<String> {
+        let mut runs =
+            (0..self.seeds).flat_map(|seed| (0..self.variants).map(move |variant| (variant, seed)));
+        runs.find_map(|(variant, seed)| {
+            let mut config = seeded(seed);
+            (config.watchdog, config.devices) = (PATIENCE, 2);
+            let sim = Simulator::new(config).unwrap();
+            let error = (self.run)(&sim, image, variant)
+                .err()
+                .map(|error| error.to_string());
+            sim.findings()
+                .first()
+                .map(|finding| finding.code.name().to_owned())
+                .or(error)
+        })
+    }
 }
 
 #[test]
-fn each_fence_doorbell_and_arm_is_needed_or_excused() {
-    let original = image("reflector");
-    assert_eq!(first_failure(&original), None);
+fn each_fence_doorbell_and_arm_of_the_reflector_is_needed_or_excused() {
+    let caught = mutate(&Subject {
+        program: "reflector",
+        directory: "device-rt/src",
+        run: reflect,
+        seeds: 2,
+        variants: 10,
+        excuses: REFLECTOR_EXCUSES,
+    });
+    assert!(caught >= 20, "only {caught} sites were found and caught");
+}
+
+#[test]
+fn so_is_each_of_the_queue_pairs() {
+    let caught = mutate(&Subject {
+        program: "rdma-stress",
+        directory: "device-rt/src/rdma",
+        run: request_and_respond,
+        seeds: 4,
+        variants: 1,
+        excuses: QUEUE_PAIR_EXCUSES,
+    });
+    assert!(caught >= 4, "only {caught} sites were found and caught");
+}
+
+#[test]
+fn so_is_each_of_the_message_rings() {
+    let caught = mutate(&Subject {
+        program: "messages",
+        directory: "device-rt/src/ring",
+        run: reverse_messages,
+        seeds: 4,
+        variants: 2,
+        excuses: RING_EXCUSES,
+    });
+    assert!(caught >= 2, "only {caught} sites were found and caught");
+}
+
+/// Gives the number of mutants that failed.
+fn mutate(subject: &Subject) -> usize {
+    let (original, excuses) = (image(subject.program), subject.excuses);
+    assert_eq!(subject.first_failure(&original), None);
     // Loading is much quicker without debug information, and the code is where it was.
     let stripped = original.for_card().into_owned();
-    let (mut caught, mut unexplained, mut used) = (0, Vec::new(), vec![false; EXCUSES.len()]);
-    for Site { offset, name } in sites(&original) {
+    let (mut caught, mut unexplained, mut used) = (0, Vec::new(), vec![false; excuses.len()]);
+    let is_chosen = |site: &Site| {
+        site.files
+            .iter()
+            .any(|file| file.contains(subject.directory))
+    };
+    for Site { offset, name, .. } in sites(&original).into_iter().filter(is_chosen) {
         assert_eq!(stripped[offset..][..4], original.bytes()[offset..][..4]);
         let failure_with = |instruction: [u8; 4]| {
             let mut bytes = stripped.clone();
             bytes[offset..][..4].copy_from_slice(&instruction);
-            first_failure(&Image::parse(bytes).unwrap())
+            subject.first_failure(&Image::parse(bytes).unwrap())
         };
         let verdict = if failure_with(TRAP).is_none() {
             "never reached".to_owned()
         } else if let Some(failure) = failure_with(NOP) {
             caught += 1;
             format!("caught: {failure}")
-        } else if let Some(index) = EXCUSES
+        } else if let Some(index) = excuses
             .iter()
             .position(|(pattern, _)| matches(pattern, &name))
         {
             used[index] = true;
-            format!("excused: {}", EXCUSES[index].1)
+            format!("excused: {}", excuses[index].1)
         } else {
             unexplained.push(name.clone());
             "survived".to_owned()
@@ -262,12 +402,12 @@ fn each_fence_doorbell_and_arm_is_needed_or_excused() {
         println!("{name}: {verdict}");
     }
     assert!(unexplained.is_empty(), "{unexplained:#?}");
-    let stale: Vec<_> = EXCUSES.iter().zip(used).filter(|(_, used)| !used).collect();
+    let stale: Vec<_> = excuses.iter().zip(used).filter(|(_, used)| !used).collect();
     assert!(
         stale.is_empty(),
         "these excuses are no longer needed: {stale:#?}"
     );
-    assert!(caught >= 20, "only {caught} sites were found and caught");
+    caught
 }
 
 /// Whether `name` has the parts of `pattern`, in order, with anything in place of each `*`.

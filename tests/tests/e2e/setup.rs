@@ -39,7 +39,10 @@ fn each_failing_call_is_named_and_leaks_nothing() {
             break;
         };
         let error = result.expect_err(function).to_string();
-        assert!(error.contains(function), "{function}: {error}");
+        assert!(
+            error.contains(function.trim_start_matches('_')),
+            "{function}: {error}"
+        );
         assert_no_findings(&sim);
         failed.insert(function);
     }

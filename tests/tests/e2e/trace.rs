@@ -144,7 +144,9 @@ fn a_lossless_trace_holds_its_threads_back() {
     let (summary, events) = recording.finish();
     assert_eq!((summary.written, summary.dropped), (3 * 1280, 0));
 
-    for (index, track) in named(&events, "thread_name").iter().enumerate() {
+    let mut tracks = named(&events, "thread_name");
+    tracks.sort_by_key(|track| track["tid"].as_u64());
+    for (index, track) in tracks.iter().enumerate() {
         assert_eq!(track["args"]["name"], format!("thread {index} (ticker)"));
         let ticks = named(&events, "tick")
             .into_iter()

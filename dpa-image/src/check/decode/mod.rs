@@ -30,6 +30,11 @@ pub(super) enum Op {
         a: Register,
         b: Register,
     },
+    /// Any instruction of Zba, which not every chip has: `base` plus a scaled index.
+    ShiftAdd {
+        rd: Register,
+        base: Register,
+    },
     AndImmediate {
         rd: Register,
         mask: i64,
@@ -73,7 +78,6 @@ pub(super) enum Op {
 }
 
 const FLOAT: Op = Op::Lacking("a floating-point or vector instruction");
-const ZBA: Op = Op::Lacking("a Zba instruction");
 const UNKNOWN: Op = Op::Lacking("an unknown instruction");
 
 #[derive(Clone, Copy, Debug)]
@@ -211,7 +215,14 @@ fn arithmetic(bits: Bits) -> Op {
     let (funct6, funct7) = (bits.field(31, 26), bits.field(31, 25));
     let (opcode, funct3) = (bits.field(6, 0), bits.field(14, 12));
     let known = match (opcode, funct7, funct3) {
-        (0x33 | 0x3B, 0x10, 2 | 4 | 6) | (0x3B, 0x04, 0) | (0x1B, 0x04 | 0x05, 1) => return ZBA,
+        (0x33 | 0x3B, 0x10, 2 | 4 | 6) | (0x3B, 0x04, 0) => {
+            let (rd, base) = (bits.register(7), bits.register(20));
+            return Op::ShiftAdd { rd, base };
+        }
+        (0x1B, 0x04 | 0x05, 1) => {
+            let (rd, base) = (bits.register(7), ZERO);
+            return Op::ShiftAdd { rd, base };
+        }
         // clz, ctz, cpop, sext.b, sext.h
         (0x13, 0x30, 1) => matches!(rs2, 0..=2 | 4 | 5),
         // bseti, bclri, binvi

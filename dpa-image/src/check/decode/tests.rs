@@ -94,7 +94,7 @@ fn agrees_with_llvm() {
         if word & 0xF07F == 0x6001 && bytes.len() == 2 {
             continue;
         }
-        let known = !matches!(op, Op::Lacking(_) | Op::Custom);
+        let known = !matches!(op, Op::Lacking(_) | Op::ShiftAdd { .. } | Op::Custom);
         assert_eq!(
             known,
             text.is_some(),

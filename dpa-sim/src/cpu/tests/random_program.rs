@@ -12,7 +12,7 @@ const SCRATCH_BYTES: usize = 256;
 
 const REGISTER: &str = "add sub sll slt sltu xor srl sra or and addw subw sllw srlw sraw mul mulh \
     mulhsu mulhu div divu rem remu mulw divw divuw remw remuw andn orn xnor max maxu min minu rol \
-    rolw ror rorw bclr bext binv bset";
+    rolw ror rorw bclr bext binv bset sh1add sh2add sh3add add.uw sh1add.uw sh2add.uw sh3add.uw";
 const UNARY: &str = "clz clzw ctz ctzw cpop cpopw sext.b sext.h zext.h orc.b rev8";
 const ATOMIC: &str = "swap add xor and or min max minu maxu";
 
@@ -65,7 +65,7 @@ impl Generator {
                 format!("x{a}, {}", self.within(-2048, 2047)),
             ),
             12..=13 => (
-                "slli srli srai rori bclri bexti binvi bseti",
+                "slli srli srai rori bclri bexti binvi bseti slli.uw",
                 format!("x{a}, {}", self.within(0, 63)),
             ),
             14 => (

@@ -24,8 +24,12 @@ pub(crate) fn lid(device: usize) -> u16 {
 }
 
 /// An entry of a port's table, with its type. As under Linux, an Ethernet port has its link-local
-/// address and then its IPv4 address, each for RoCE v1 and then for v2.
+/// address and then its IPv4 address, each for RoCE v1 and then for v2. In switchdev mode a physical
+/// function has none.
 pub(crate) fn gid_entry(machine: &Machine, device: usize, index: u32) -> Option<([u8; 16], u32)> {
+    if machine.config.is_switchdev() && machine.config.parent_of(device).is_none() {
+        return None;
+    }
     let [a, b, c, d, e, f] = machine.nic.devices[device].mac;
     let link_local = [
         0xfe,
@@ -45,7 +49,7 @@ pub(crate) fn gid_entry(machine: &Machine, device: usize, index: u32) -> Option<
         e,
         f,
     ];
-    let ipv4 = std::net::Ipv4Addr::new(192, 0, 2, 1 + device as u8)
+    let ipv4 = std::net::Ipv4Addr::new(192, 0, 2, 1 + f)
         .to_ipv6_mapped()
         .octets();
     match (machine.config.link_layer, index) {

@@ -2,7 +2,7 @@
 
 #![no_std]
 #![no_main]
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 use core::hint::black_box;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
@@ -68,7 +68,31 @@ fn count_time(rounds: u32) -> Elapsed {
     }
 }
 
-/// Exchanges two slices of host memory, with a window on each.
+#[rpc]
+fn read_context() -> [u64; 5] {
+    #[expect(unsafe_code, reason = "safe code has no use for these fields")]
+    // SAFETY: the context outlasts the call, and nothing writes to it meanwhile.
+    let context = unsafe { &*device_rt::raw::context() };
+    [
+        context.outbox_base,
+        context.window_config_base,
+        context.window_config_log_size.into(),
+        context.window_msbs.into(),
+        context.window_log_size.into(),
+    ]
+}
+
+/// Exchanges two slices of host memory, with one window.
+#[rpc]
+fn exchange_in_turn(window: &mut Window, left: &HostSlice<u64>, right: &HostSlice<u64>) {
+    for index in 0..left.len().min(right.len()) {
+        let (from_left, from_right) = (window.bind(left).get(index), window.bind(right).get(index));
+        window.bind(left).set(index, from_right);
+        window.bind(right).set(index, from_left);
+    }
+}
+
+/// The same, with a window on each.
 #[rpc]
 fn exchange(
     first: &mut Window,
@@ -137,17 +161,13 @@ fn repeater(window: &mut Window, runs: &HostSlice<u64>, #[state] count: &mut u64
 
 /// Answers 1 once it has read the question, and then polls that for a second, to repeat it.
 #[event_handler]
-fn poller(
-    first: &mut Window,
-    second: &mut Window,
-    question: &HostSlice<u64>,
-    answer: &HostSlice<u64>,
-) -> Next {
-    let (question, mut answer) = (first.bind(question), second.bind(answer));
-    let (start, old) = (time::micros(), question.get(0));
-    answer.set(0, 1);
-    while question.get(0) == old && time::micros().wrapping_sub(start) < 1_000_000 {}
-    answer.set(0, question.get(0));
+fn poller(window: &mut Window, question: &HostSlice<u64>, answer: &HostSlice<u64>) -> Next {
+    let (start, old) = (time::micros(), window.bind(question).get(0));
+    window.bind(answer).set(0, 1);
+    let polled = window.bind(question);
+    while polled.get(0) == old && time::micros().wrapping_sub(start) < 1_000_000 {}
+    let new = polled.get(0);
+    window.bind(answer).set(0, new);
     Next::Finish
 }
 
@@ -197,8 +217,7 @@ fn looper(
     port: &mut Port,
     header: [u8; 14],
     go: &[AtomicU32],
-    window: &mut Window,
-    result: &HostSlice<Tally>,
+    result: &[SpinLock<Tally>],
     #[state] tally: &mut Tally,
     #[state] sent: &mut u64,
 ) -> Next {
@@ -212,7 +231,9 @@ fn looper(
         } += 1;
         received.discard()
     });
-    window.bind(result).set(0, *tally);
+    result
+        .iter()
+        .for_each(|result| result.with(|result| *result = *tally));
 
     let may_send = go.iter().all(|go| go.load(Acquire) != 0);
     let until = FRAMES.min((tally.intact / BURST + 1) * BURST);

@@ -241,19 +241,19 @@ fn a_dump_holds_what_lies_within_it() {
         steer(Match::all()),
     ];
     // Each line starts with its kind: 3000 a domain, 3100 a table, 3200 a matcher and
-    // 3300 a rule.
+    // 3300 a rule. rdma-core leaves out a root table's, whose rules we add.
     let census = |dump: String| {
-        ["3000,", "3100,", "3200,", "3300,"]
+        ["3000,", "3100,", "3200,", "3300,", "# root rule,"]
             .map(|kind| dump.lines().filter(|line| line.starts_with(kind)).count())
     };
     let dump = |what| census(rules[0].dump(what).unwrap());
-    assert_eq!(dump(Dump::Rule), [1, 1, 1, 1]);
-    assert_eq!(dump(Dump::Matcher), [1, 1, 1, 2]);
-    assert_eq!(dump(Dump::Table), [1, 1, 2, 3]);
-    assert_eq!(dump(Dump::Domain), [1, 1, 2, 3]);
+    assert_eq!(dump(Dump::Rule), [1, 1, 0, 0, 1]);
+    assert_eq!(dump(Dump::Matcher), [1, 1, 0, 0, 2]);
+    assert_eq!(dump(Dump::Table), [1, 1, 0, 0, 3]);
+    assert_eq!(dump(Dump::Domain), [1, 1, 0, 0, 3]);
     // The switch has two more tables, which pass the thread's sends to the wire.
-    assert_eq!(census(rig.device.dump_steering().unwrap()), [2, 3, 4, 5]);
+    assert_eq!(census(rig.device.dump_steering().unwrap()), [2, 3, 1, 1, 4]);
     queue(&threads[0]).clear_rules();
-    assert_eq!(census(rig.device.dump_steering().unwrap()), [1, 2, 2, 2]);
+    assert_eq!(census(rig.device.dump_steering().unwrap()), [1, 2, 1, 1, 1]);
     assert!(rules[0].dump(Dump::Rule).is_err());
 }

@@ -391,9 +391,16 @@ fn a_reset_flushes_what_is_outstanding_and_keeps_what_has_arrived() {
     });
 }
 
+/// There a raw doorbell needs no route, since the queue pairs are on the process's own function.
+fn host_side() -> dpa_sim::Config {
+    let mut config = dpa_sim::Config::default();
+    config.side = dpa_sim::Side::Host;
+    config
+}
+
 #[test]
 fn a_doorbell_needs_its_record() {
-    on_cards(&[Code::StaleSendCounter], |cards| {
+    on_cards_with(host_side(), &[Code::StaleSendCounter], |cards| {
         let ([a, _b], [link, _]) = cards.link::<Reliable>(Default::default());
         let nop = Do::new(
             op::POKE,
@@ -406,7 +413,7 @@ fn a_doorbell_needs_its_record() {
 
 #[test]
 fn a_doorbell_before_the_last_state_is_fatal() {
-    on_cards(&[Code::QpNotReady], |cards| {
+    on_cards_with(host_side(), &[Code::QpNotReady], |cards| {
         let (a, _links) = cards.start::<Reliable>(0, &[config(|_| ())]);
         let outcome = a.try_post([Do::new(op::RING, 1, 0)]);
         assert!(

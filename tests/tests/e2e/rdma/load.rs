@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use dpa_host::Program;
 use dpa_host::rdma::{Access, QueuePair, Region, Reliable};
 use dpa_tests::seeded;
 use test_programs::rdma::Shape;
@@ -13,47 +14,53 @@ const RING: usize = 8;
 /// The handlers check each completion and each message, and panic at the first that is wrong.
 fn stress(seed: u64, count: u32) -> dpa_host::Result<()> {
     let cards = Cards::with("rdma-stress", seeded(seed));
-    {
-        let [here, there] = &cards.programs;
-        let (table, target) = (
-            Region::<u8>::zeroed(here, 256, Access::NONE)?,
-            Region::<u8>::zeroed(there, 520, Access::ALL)?,
-        );
-        for region in [&table, &target] {
-            region.write(0, &Vec::from_iter(0..=255))?;
-        }
-        let threads = [
-            here.thread("requester")?
-                .bind("table", &table)?
-                .bind("peer", &target.remote())?,
-            there.thread("responder")?,
-        ];
-        let small = config(|config| (config.send_depth, config.receive_depth) = (RING, RING));
-        let links = connect(
-            QueuePair::<Reliable, _>::new(&threads[0], &small)?,
-            QueuePair::new(&threads[1], &small)?,
-        );
-        let start = |(thread, link): (dpa_host::ThreadBuilder, _)| {
-            thread.bind("link", link)?.bind("count", &count)?.start()
-        };
-        for thread in threads
-            .into_iter()
-            .zip(&links)
-            .map(start)
-            .collect::<Result<Vec<_>, _>>()?
-        {
-            thread.join(Duration::from_secs(600))?;
-        }
-
-        let adds = (0..count)
-            .filter(|&number| Shape::of(number) == Shape::Add)
-            .count();
-        assert_eq!(target.to_vec()?[512..], (adds as u64).to_le_bytes());
-        let stats = cards.sim.stats().rdma;
-        assert_eq!(stats.requests, u64::from(count));
-        assert!(stats.wrapped > u64::from(count) / 20, "{stats:?}");
-    }
+    mixed_operations(&cards.programs, count, Duration::from_secs(600))?;
+    let stats = cards.sim.stats().rdma;
+    assert_eq!(stats.requests, u64::from(count));
+    assert!(stats.wrapped > u64::from(count) / 20, "{stats:?}");
     cards.finish(&[]);
+    Ok(())
+}
+
+pub(crate) fn mixed_operations(
+    [here, there]: &[Program; 2],
+    count: u32,
+    limit: Duration,
+) -> dpa_host::Result<()> {
+    let (table, target) = (
+        Region::<u8>::zeroed(here, 256, Access::NONE)?,
+        Region::<u8>::zeroed(there, 520, Access::ALL)?,
+    );
+    for region in [&table, &target] {
+        region.write(0, &Vec::from_iter(0..=255))?;
+    }
+    let threads = [
+        here.thread("requester")?
+            .bind("table", &table)?
+            .bind("peer", &target.remote())?,
+        there.thread("responder")?,
+    ];
+    let small = config(|config| (config.send_depth, config.receive_depth) = (RING, RING));
+    let links = connect(
+        QueuePair::<Reliable, _>::new(&threads[0], &small)?,
+        QueuePair::new(&threads[1], &small)?,
+    );
+    let start = |(thread, link): (dpa_host::ThreadBuilder, _)| {
+        thread.bind("link", link)?.bind("count", &count)?.start()
+    };
+    for thread in threads
+        .into_iter()
+        .zip(&links)
+        .map(start)
+        .collect::<Result<Vec<_>, _>>()?
+    {
+        thread.join(limit)?;
+    }
+
+    let adds = (0..count)
+        .filter(|&number| Shape::of(number) == Shape::Add)
+        .count();
+    assert_eq!(target.to_vec()?[512..], (adds as u64).to_le_bytes());
     Ok(())
 }
 

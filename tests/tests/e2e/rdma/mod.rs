@@ -1,7 +1,7 @@
 //! Queue pairs, between two simulated cards.
 
 mod failures;
-mod load;
+pub(crate) mod load;
 mod operations;
 mod script;
 mod setup;
