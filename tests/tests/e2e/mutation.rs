@@ -88,10 +88,6 @@ const REFLECTOR_EXCUSES: Excuses = &[
         "it writes back what went through the entity before. Every write has been written back",
     ),
     (
-        "fence o,o in bind_window < attend",
-        "the next access through the window comes after the scan's own `fence o,o`",
-    ),
-    (
         "fence o,o in choose_window",
         "a call has not used the window that it replaces",
     ),
@@ -102,14 +98,6 @@ const REFLECTOR_EXCUSES: Excuses = &[
     (
         "fence o,o in flexio_hw_rpc",
         "NVIDIA's reply has neither, so the simulator must let a reschedule write the reply back",
-    ),
-    (
-        "fence i,i in copy",
-        "this copy is towards the host, and reads nothing through the window",
-    ),
-    (
-        "fence o,o in copy",
-        "the reply's own write-back follows at once",
     ),
     (
         "fence w,w in wake <",
