@@ -39,7 +39,7 @@ const RING_EXCUSES: Excuses = &[
          prefetches needs it",
     ),
     (
-        "fence o,o in publish < post",
+        "fence o,o in *post <",
         "the next fence of the same activation writes the count back too",
     ),
     ("fence o,o in arm", "so does the binding for the last look"),
