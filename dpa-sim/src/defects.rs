@@ -2,12 +2,7 @@
 //!
 //! A defect only ever takes something away. With none chosen, nothing here changes a run.
 
-use goblin::elf::Elf;
-
 use crate::config::Config;
-use crate::memory::Memory;
-use crate::refusal::{Result, require};
-use crate::rtos::App;
 
 macro_rules! defects {
     ($($(#[$doc:meta])* $variant:ident $name:literal)*) => {
@@ -82,9 +77,6 @@ pub(crate) struct Flaws {
     pub(crate) loses_window_loads: bool,
 }
 
-const ILLEGAL: u32 = u32::MAX;
-const NOP: u32 = 0x13;
-
 impl Config {
     #[inline]
     pub(crate) fn has(&self, defect: Defect) -> bool {
@@ -97,53 +89,5 @@ impl Config {
             loses_window_loads: self.has(Defect::NoWindowLoads),
             loses_wide_atomics: self.has(Defect::Incoherent) && unit >= 2,
         }
-    }
-
-    /// Does to a loaded image what a different loader, or different cores, would amount to.
-    pub(crate) fn spoil(&self, app: &App, text: &mut [u8], memory: &mut Memory) -> Result {
-        require!(
-            !self.has(Defect::Authentication),
-            "the firmware refuses the process: syndrome 0x8f333"
-        );
-        match self.defect {
-            Some(Defect::DirtyBss) => soil_bss(app, memory),
-            Some(Defect::NoCpop) => rewrite(text, 0xfff0_707f, 0x6020_1013, |_| ILLEGAL),
-            Some(Defect::NoAmoAnd) => rewrite(text, 0xf800_607f, 0x6000_202f, |_| ILLEGAL),
-            Some(Defect::FastTimer) => {
-                rewrite(text, 0xffff_f07f, 0xc010_2073, |rdtime| rdtime & !(1 << 20))
-            }
-            Some(Defect::NoInvalidation) => rewrite(text, u32::MAX, 0x0880_000f, |_| NOP),
-            _ => {}
-        }
-        Ok(())
-    }
-}
-
-fn soil_bss(app: &App, memory: &mut Memory) {
-    for segment in Elf::parse(&app.elf)
-        .iter()
-        .flat_map(|elf| &elf.program_headers)
-    {
-        let dirt = vec![
-            0xa5;
-            segment
-                .p_memsz
-                .saturating_sub(segment.p_filesz)
-                .min(1 << 20) as usize
-        ];
-        // A segment that was not loaded has nothing to soil.
-        let _ = memory.write(segment.p_vaddr.wrapping_add(segment.p_filesz), &dirt);
-    }
-}
-
-/// Changes each 32-bit instruction whose bits under `mask` are `pattern`.
-fn rewrite(text: &mut [u8], mask: u32, pattern: u32, change: impl Fn(u32) -> u32) {
-    let mut at = 0;
-    while let Some(bytes) = text.get_mut(at..).and_then(<[u8]>::first_chunk_mut) {
-        let word = u32::from_le_bytes(*bytes);
-        if word & mask == pattern {
-            *bytes = change(word).to_le_bytes();
-        }
-        at += if word & 3 == 3 { 4 } else { 2 };
     }
 }

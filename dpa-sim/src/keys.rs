@@ -5,8 +5,8 @@ use std::fmt;
 use rustc_hash::FxHashMap;
 
 use crate::host_memory::HostMemory;
-use crate::machine::Machine;
-use crate::rtos::ProcessId;
+use crate::ids::ProcessId;
+use crate::numbers::Numbers;
 
 /// A protection domain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,6 +83,12 @@ impl Keys {
         self.0.get_mut(&number)
     }
 
+    pub(crate) fn insert(&mut self, key: Key, numbers: &mut Numbers) -> KeyNumber {
+        let number = KeyNumber(numbers.take(|number| self.0.contains_key(&KeyNumber(number))));
+        self.0.insert(number, key);
+        number
+    }
+
     pub(crate) fn remove(&mut self, number: KeyNumber) {
         self.0.remove(&number);
     }
@@ -127,26 +133,5 @@ impl Key {
         } else {
             format!("{key} does not allow local writes")
         }
-    }
-}
-
-impl Machine {
-    pub(crate) fn create_pd(&mut self, device: usize) -> Pd {
-        self.pds_created += 1;
-        Pd {
-            device,
-            number: self.pds_created,
-        }
-    }
-
-    pub(crate) fn create_key(&mut self, key: Key) -> KeyNumber {
-        let keys = &mut self.keys.0;
-        let number = KeyNumber(
-            self.identifiers
-                .keys
-                .take(|number| keys.contains_key(&KeyNumber(number))),
-        );
-        keys.insert(number, key);
-        number
     }
 }

@@ -24,6 +24,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod board;
 mod bus;
 mod capi;
 mod clock;
@@ -31,8 +32,10 @@ mod config;
 mod cpu;
 mod debugger;
 mod defects;
+mod event;
 mod finding;
 mod host_memory;
+mod ids;
 mod keys;
 mod library;
 mod machine;

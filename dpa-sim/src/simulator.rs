@@ -133,7 +133,7 @@ impl Simulator {
 
     /// Gives findings and crash data their source lines, from the image before it was stripped.
     pub fn add_debug_info(&self, elf: &[u8]) {
-        self.with(|machine| machine.add_debug_image(elf));
+        self.with(|machine| machine.rtos.add_debug_image(elf));
     }
 
     /// Serves gdb on this port of 127.0.0.1, or on a free one for 0, and gives the address.
@@ -146,17 +146,17 @@ impl Simulator {
         port: u16,
         is_cancelled: impl Fn() -> bool + Send + 'static,
     ) -> io::Result<SocketAddr> {
-        self.with(|machine| machine.listen_for_gdb(port, Box::new(is_cancelled)))
+        self.with(|machine| machine.debugger.listen(port, Box::new(is_cancelled)))
     }
 
     /// Starts to count, from zero, where the work of all threads goes.
     pub fn start_profile(&self) {
-        self.with(Machine::start_profile);
+        self.with(|machine| machine.rtos.start_profile());
     }
 
     /// The counts since [`start_profile`](Self::start_profile), destroyed processes included.
     pub fn profile(&self) -> Profile {
-        self.with(|machine| machine.profile())
+        self.with(|machine| machine.rtos.profile())
     }
 
     /// Puts a frame on the wire to a device. A CQE reports `timestamp` in nanoseconds.
@@ -166,7 +166,7 @@ impl Simulator {
     pub fn offer(&self, device: usize, frame: &[u8], timestamp: Duration) -> Result<(), WireFull> {
         self.with(|machine| {
             if machine.nic.wires_are_empty() {
-                machine.nic.expect_arrival(machine.now);
+                machine.nic.last_arrival = machine.board.now;
             }
             let wire = &mut machine.nic.devices[..self.devices][device].wire;
             if wire.len() >= WIRE_FRAMES || wire.size() >= WIRE_BYTES {
@@ -185,16 +185,21 @@ impl Simulator {
         self.with(|machine| {
             let is_drained =
                 |machine: &Machine| machine.nic.wires_are_empty() && machine.threads_are_through();
-            let (was_drained, deaths) = (is_drained(machine), machine.deaths);
+            let (was_drained, deaths) = (is_drained(machine), machine.rtos.deaths);
             let halt = machine.run_until(clock::nanoseconds(quantum), |machine| {
                 let has_drained = !was_drained && is_drained(machine);
-                has_drained || machine.deaths != deaths || machine.nic.needs_collecting()
+                has_drained || machine.rtos.deaths != deaths || machine.nic.needs_collecting()
             });
             if halt == Halt::Idle {
                 machine.report_lost_wakeups();
             }
-            let has_waited = machine.now - machine.nic.last_arrival() > STALL_TIME;
-            if machine.processes.values().any(|process| process.is_dead()) {
+            let has_waited = machine.board.now - machine.nic.last_arrival > STALL_TIME;
+            if machine
+                .rtos
+                .processes
+                .values()
+                .any(|process| process.is_dead())
+            {
                 Progress::Died
             } else if !machine.nic.wires_are_empty() {
                 let is_stuck = halt == Halt::Idle || has_waited && machine.threads_are_through();
@@ -298,17 +303,17 @@ impl Simulator {
 
     /// The virtual time since the simulator was made.
     pub fn now(&self) -> Duration {
-        Duration::from_nanos(self.with(|machine| machine.now))
+        Duration::from_nanos(self.with(|machine| machine.board.now))
     }
 
     /// The counts so far.
     pub fn stats(&self) -> Stats {
-        self.with(|machine| machine.stats.summed())
+        self.with(|machine| machine.board.stats.summed())
     }
 
     /// The rules that have been broken so far. Each instruction is reported once for each rule.
     pub fn findings(&self) -> Vec<Finding> {
-        self.with(|machine| machine.findings.clone())
+        self.with(|machine| machine.board.findings.clone())
     }
 
     /// The latest of the lines that the real libraries would have printed, such as why a call failed.

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use super::{Event, Stop, ThreadBus};
+use super::{Stop, ThreadBus};
 use crate::cpu::AfterStore;
+use crate::event::Doorbell;
 use crate::finding::Code;
 use crate::memory::{Arrival, Kind, LINE, LineId, byte_mask};
 
@@ -117,7 +118,7 @@ impl ThreadBus<'_> {
                 }
                 // A record that is stored by bytes has no value to check until it is whole.
                 if N >= 4 {
-                    self.event = Some((pc, Event::Record(address)));
+                    self.doorbell = Some((pc, Doorbell::Record(address)));
                     return Ok(AfterStore::Pause);
                 }
             }

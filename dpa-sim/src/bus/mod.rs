@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
-pub(crate) use outbox::{Outbox, Register};
+pub(crate) use outbox::Outbox;
 pub(crate) use taint::{Taint, Tracing};
 pub(crate) use window::Windows;
 
@@ -20,12 +20,13 @@ use crate::clock;
 use crate::config::Config;
 use crate::cpu::{self, AfterStore, Counter, Fence, FenceSet};
 use crate::defects::Defect;
+use crate::event::Doorbell;
 use crate::finding::Code;
+use crate::ids::ThreadId;
 use crate::keys::Keys;
 use crate::memory::{self, Arrival, Kind, LINE, LineId, Memory, byte_mask};
 use crate::report::{Report, Site};
 use crate::rng::Rng;
-use crate::rtos::ThreadId;
 
 /// The addresses that a thread learns from its context.
 #[derive(Clone, Copy, Debug)]
@@ -92,20 +93,26 @@ pub(crate) struct View {
     pub(crate) flaws: crate::defects::Flaws,
 }
 
+impl memory::Stores for View {
+    fn lines(&self) -> &[LineId] {
+        &self.dirty
+    }
+
+    fn any_to_host(&self) -> bool {
+        self.windows.first_dirty().is_some()
+    }
+
+    fn to_host(&self, address: u64, len: usize) -> Option<memory::Unpublished> {
+        self.windows.dirty_in(address, len)
+    }
+}
+
 /// Why the bus refused an instruction.
 pub(crate) enum Stop {
     /// Unless it is fatal, the instruction succeeds when it is tried again.
     Finding(Box<Report>),
     /// The instruction loads bytes that nothing has written.
     Undefined,
-}
-
-/// Why the bus paused the hart after a store.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Event {
-    Outbox(Register, u64),
-    /// A store at this address, in a line that holds a doorbell record.
-    Record(u64),
 }
 
 /// The values of the three counters when a run starts.
@@ -129,7 +136,8 @@ pub(crate) struct ThreadBus<'a> {
     pub(crate) rng: Option<&'a mut Rng>,
     pub(crate) counters: Counters,
     pub(crate) tracing: Tracing<'a>,
-    pub(crate) event: Option<(u64, Event)>,
+    /// Why the bus paused the hart, after the store at this address.
+    pub(crate) doorbell: Option<(u64, Doorbell)>,
     pub(crate) window_accesses: u64,
 }
 

@@ -1,7 +1,8 @@
 //! The page of doorbell registers.
 
-use super::{Event, Stop, ThreadBus};
+use super::{Stop, ThreadBus};
 use crate::cpu::AfterStore;
+use crate::event::{Doorbell, Register};
 use crate::finding::Code;
 
 const PAGE: u64 = 4096;
@@ -9,14 +10,6 @@ const UCTL: u64 = 0x000;
 const UCTL_BUSY: u64 = 1;
 /// The version field is not zero, so that testing the whole register for busy does not work.
 const UCTL_IDLE: u64 = 1 << 32;
-
-/// The registers that can be written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Register {
-    ArmCq,
-    Send,
-    EmptyCompletion,
-}
 
 /// A thread's outbox, as it is in one activation.
 #[derive(Clone, Copy, Debug, Default)]
@@ -79,7 +72,15 @@ impl ThreadBus<'_> {
         }
         self.view.outbox.seen_idle = false;
         self.view.outbox.busy_reads = self.rng.as_mut().map_or(0, |rng| rng.below(4));
-        self.event = Some((pc, Event::Outbox(register, value)));
+        let device = self.view.outbox.device;
+        self.doorbell = Some((
+            pc,
+            Doorbell::Outbox {
+                device,
+                register,
+                value,
+            },
+        ));
         Ok(AfterStore::Pause)
     }
 

@@ -1,12 +1,9 @@
 //! The C boundary. Each function wraps its pointers and calls the [`Library`] method of its name.
 
-mod pointer;
-
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use flexio_sys::Api;
-pub(crate) use pointer::{Ptr, VaList};
 
 use crate::library::{Instance, Library};
 use crate::refusal::{Refusal, Result};
@@ -27,16 +24,11 @@ pub(crate) fn api() -> Api {
     api
 }
 
-/// The key under which a program registers its `flexio_hw_rpc`.
-pub(crate) fn rpc_entry_key() -> usize {
-    exports::flexio_hw_rpc as *const () as usize
-}
-
 mod exports {
     use flexio_sys::signature::*;
 
-    use super::pointer::Argument;
-    use super::{IntoC, VaList, enter};
+    use super::{IntoC, enter};
+    use crate::library::{Argument, VaList};
 
     macro_rules! export {
         ($name:ident as $c_name:expr, $method:ident($($arg:ident: $ty:ty),*) -> $returns:ty) => {
@@ -69,7 +61,7 @@ mod exports {
         device: *mut ibv_device, parent: *mut ibv_device
     ) -> c_int);
     export!(call_with as "flexio_process_call", flexio_process_call(
-        process: *mut flexio_process, key: *mut flexio_func_t, result: *mut u64, arguments: VaList
+        process: *mut flexio_process, key: *mut flexio_func_t, result: *mut u64, arguments: VaList, entry_key: usize
     ) -> flexio_status);
 
     unsafe extern "C" {
@@ -90,8 +82,10 @@ mod exports {
         result: *mut u64,
         arguments: VaList,
     ) -> flexio_status {
+        // A program registers its own `flexio_hw_rpc` under the address of the library's.
+        let entry_key = flexio_hw_rpc as *const () as usize;
         // SAFETY: these are the arguments of `flexio_process_call`, whose contract its caller keeps.
-        unsafe { call_with(process, key, result, arguments) }
+        unsafe { call_with(process, key, result, arguments, entry_key) }
     }
 }
 

@@ -12,20 +12,23 @@ mod target;
 use std::io;
 use std::net::SocketAddr;
 
-use crate::machine::Machine;
+use crate::ids::{ProcessId, ThreadId};
 use crate::report::Site;
-use crate::rtos::{ProcessId, ThreadId};
+use crate::rtos::Kernel;
 use link::Listener;
 use session::Session;
 
-/// The status of a process that gdb's `kill` ended. It is in the range of the RTOS.
-const STATUS_KILLED: u8 = 9;
+#[derive(Default)]
+pub(crate) struct Debugger(Option<Stage>);
 
-pub(crate) enum Debugger {
+enum Stage {
     /// No thread has run yet.
     Listening(Listener),
     Attached(Box<Session>),
 }
+
+/// gdb has asked for this process to be ended.
+pub(crate) struct Killed(pub(crate) ProcessId);
 
 /// What became of a session.
 enum Verdict {
@@ -35,93 +38,98 @@ enum Verdict {
     Killed,
 }
 
-impl Machine {
-    pub(crate) fn listen_for_gdb(
+impl Debugger {
+    pub(crate) fn listen(
         &mut self,
         port: u16,
         is_cancelled: Box<dyn Fn() -> bool + Send>,
     ) -> io::Result<SocketAddr> {
-        if self.debugger.is_some() {
+        if self.is_wanted() {
             return Err(io::Error::other("the simulator already serves gdb"));
         }
         let listener = Listener::bind(port, is_cancelled)?;
         let address = listener.address()?;
-        self.debugger = Some(Debugger::Listening(listener));
+        self.0 = Some(Stage::Listening(listener));
         Ok(address)
     }
 
-    /// Comes before a thread runs for `budget` instructions. Returns how many it may run.
     #[inline]
-    pub(crate) fn debug_thread(&mut self, id: ThreadId, budget: u64) -> u64 {
-        if self.debugger.is_none() {
-            return budget;
-        }
-        self.attach(id);
-        self.debug_between_turns();
-        let mut allowed = budget;
-        self.in_session(|session, machine| session.admit(machine, id, &mut allowed));
-        if self.threads[id].is_running() {
-            allowed
-        } else {
-            0
-        }
+    pub(crate) fn is_wanted(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Comes before a thread runs for `budget` instructions, which it may lower.
+    pub(crate) fn admit(
+        &mut self,
+        card: &mut Kernel<'_>,
+        id: ThreadId,
+        budget: &mut u64,
+    ) -> Option<Killed> {
+        self.attach(card, id)
+            .or_else(|| self.catch_up(card))
+            .or_else(|| self.in_session(card, |session, card| session.admit(card, id, budget)))
     }
 
     /// Stops for a step that is done, for a new finding, or for Ctrl-C in gdb.
-    #[inline]
-    pub(crate) fn debug_between_turns(&mut self) {
-        if self.debugger.is_some() {
-            self.in_session(Session::catch_up);
-        }
+    pub(crate) fn catch_up(&mut self, card: &mut Kernel<'_>) -> Option<Killed> {
+        self.in_session(card, Session::catch_up)
     }
 
     /// Shows a process that is dying, while its threads are as they were.
-    pub(crate) fn debug_death(&mut self, process: ProcessId, cause: &str, culprit: Option<Site>) {
-        self.in_session(|session, machine| {
-            if session.process() != process {
-                return Verdict::Resumed;
-            }
-            session.show_death(machine, cause, culprit)
-        });
+    pub(crate) fn show_death(
+        &mut self,
+        card: &mut Kernel<'_>,
+        process: ProcessId,
+        cause: &str,
+        culprit: Option<Site>,
+    ) -> Option<Killed> {
+        self.in_session(card, |session, card| match session.process() == process {
+            true => session.show_death(card, cause, culprit),
+            false => Verdict::Resumed,
+        })
     }
 
     /// Tells gdb that the process it watches is about to go.
-    pub(crate) fn debug_exit(&mut self, process: ProcessId) {
-        self.in_session(|session, machine| {
-            if session.process() != process {
-                return Verdict::Resumed;
-            }
-            session.exit(machine)
-        });
+    pub(crate) fn show_exit(
+        &mut self,
+        card: &mut Kernel<'_>,
+        process: ProcessId,
+    ) -> Option<Killed> {
+        self.in_session(card, |session, card| match session.process() == process {
+            true => session.exit(card),
+            false => Verdict::Resumed,
+        })
     }
 
     /// Waits for gdb, if none has come yet, and shows it the process of the thread about to run.
-    #[cold]
-    fn attach(&mut self, first: ThreadId) {
-        let is_listening = |debugger: &mut _| matches!(debugger, Debugger::Listening(_));
-        if let Some(Debugger::Listening(listener)) = self.debugger.take_if(is_listening) {
-            let session = listener
-                .accept()
-                .map(|link| Session::new(link, self, first));
-            self.debugger = session.map(|session| Debugger::Attached(Box::new(session)));
-            self.in_session(Session::begin);
-        }
+    fn attach(&mut self, card: &mut Kernel<'_>, first: ThreadId) -> Option<Killed> {
+        let Some(Stage::Listening(listener)) =
+            self.0.take_if(|stage| matches!(stage, Stage::Listening(_)))
+        else {
+            return None;
+        };
+        self.0 = Some(Stage::Attached(Box::new(Session::new(
+            listener.accept()?,
+            card,
+            first,
+        ))));
+        self.in_session(card, Session::begin)
     }
 
     #[cold]
-    fn in_session(&mut self, action: impl FnOnce(&mut Session, &mut Self) -> Verdict) {
-        let is_attached = |debugger: &mut _| matches!(debugger, Debugger::Attached(_));
-        let Some(Debugger::Attached(mut session)) = self.debugger.take_if(is_attached) else {
-            return;
+    fn in_session(
+        &mut self,
+        card: &mut Kernel<'_>,
+        action: impl FnOnce(&mut Session, &mut Kernel<'_>) -> Verdict,
+    ) -> Option<Killed> {
+        let Some(Stage::Attached(session)) = &mut self.0 else {
+            return None;
         };
-        let process = session.process();
-        match action(&mut session, self) {
-            Verdict::Resumed => self.debugger = Some(Debugger::Attached(session)),
-            Verdict::Detached => session.remove_breakpoints(self),
-            Verdict::Killed => {
-                session.remove_breakpoints(self);
-                self.kill(process, STATUS_KILLED, "gdb killed it".to_owned(), None);
-            }
+        let (verdict, process) = (action(session, card), session.process());
+        if !matches!(verdict, Verdict::Resumed) {
+            session.remove_breakpoints(card);
+            self.0 = None;
         }
+        matches!(verdict, Verdict::Killed).then_some(Killed(process))
     }
 }

@@ -10,10 +10,12 @@ use gdbstub::stub::{DisconnectReason, GdbStub, GdbStubError, MultiThreadStopReas
 use super::Verdict;
 use super::link::Link;
 use super::target::{Debuggee, Orders, tid};
+use crate::board::Board;
 use crate::config::Config;
-use crate::machine::Machine;
+use crate::ids::{ProcessId, ThreadId};
 use crate::report::Site;
-use crate::rtos::{ProcessId, ThreadId};
+use crate::rtos::Kernel;
+use crate::rtos::Rtos;
 
 /// How often a running card looks for Ctrl-C from gdb.
 const LOOK: Duration = Duration::from_millis(20);
@@ -35,10 +37,11 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub(super) fn new(link: Link, machine: &Machine, first: ThreadId) -> Self {
+    pub(super) fn new(link: Link, card: &Kernel<'_>, first: ThreadId) -> Self {
         let mut debuggee = Debuggee {
-            machine: Machine::new(Config::default()),
-            process: machine.threads[first].process,
+            rtos: Rtos::new(&Config::default()),
+            board: Board::new(Config::default()),
+            process: card.rtos.threads[first].process,
             current: first,
             culprit: None,
             breakpoints: BTreeSet::new(),
@@ -49,7 +52,7 @@ impl Session {
             debuggee,
             step_began: None,
             lifted: None,
-            findings_shown: machine.findings.len(),
+            findings_shown: card.board.findings.len(),
             next_look: Instant::now(),
         }
     }
@@ -58,100 +61,106 @@ impl Session {
         self.debuggee.process
     }
 
-    pub(super) fn begin(&mut self, machine: &mut Machine) -> Verdict {
-        self.exchange(machine, None)
+    pub(super) fn begin(&mut self, card: &mut Kernel<'_>) -> Verdict {
+        self.exchange(card, None)
     }
 
     /// Stops for the breakpoint that a thread is at, and cuts its budget for a step.
     pub(super) fn admit(
         &mut self,
-        machine: &mut Machine,
+        card: &mut Kernel<'_>,
         id: ThreadId,
         budget: &mut u64,
     ) -> Verdict {
-        if machine.threads[id].process != self.process() {
+        if card.rtos.threads[id].process != self.process() {
             return Verdict::Resumed;
         }
         self.debuggee.current = id;
         loop {
-            let pc = machine.threads[id].hart.pc;
+            let pc = card.rtos.threads[id].hart.pc;
             if !self.debuggee.breakpoints.contains(&pc) {
                 break;
             }
-            if !self.debuggee.orders.covers(machine, id) {
-                machine.processes[self.process()].code.remove_breakpoint(pc);
+            if !self.debuggee.orders.covers(card.rtos, id) {
+                card.rtos.processes[self.process()]
+                    .code
+                    .remove_breakpoint(pc);
                 (self.lifted, *budget) = (Some(pc), 1);
                 break;
             }
-            match self.exchange(machine, Some(Reason::SwBreak(tid(machine, id)))) {
+            match self.exchange(card, Some(Reason::SwBreak(tid(card.rtos, id)))) {
                 Verdict::Resumed => {}
                 ended => return ended,
             }
         }
         if self.debuggee.orders.step == Some(id) {
-            (self.step_began, *budget) = (Some(machine.now), 1);
+            (self.step_began, *budget) = (Some(card.board.now), 1);
         }
         Verdict::Resumed
     }
 
     /// Deals with what has happened since a thread was last admitted.
-    pub(super) fn catch_up(&mut self, machine: &mut Machine) -> Verdict {
+    pub(super) fn catch_up(&mut self, card: &mut Kernel<'_>) -> Verdict {
         if let Some(pc) = self.lifted.take() {
-            machine.processes[self.process()].code.insert_breakpoint(pc);
+            card.rtos.processes[self.process()]
+                .code
+                .insert_breakpoint(pc);
         }
         // An instruction that the bus refused once, to look closer, has not retired.
         let has_stepped = self
             .step_began
             .take()
-            .is_some_and(|began| began != machine.now);
-        if self.print_findings(machine) || has_stepped {
-            return self.exchange(machine, self.signal(machine, Signal::SIGTRAP));
+            .is_some_and(|began| began != card.board.now);
+        if self.print_findings(card) || has_stepped {
+            return self.exchange(card, self.signal(card.rtos, Signal::SIGTRAP));
         }
         if Instant::now() < self.next_look {
             return Verdict::Resumed;
         }
         self.next_look = Instant::now() + LOOK;
-        self.exchange(machine, None)
+        self.exchange(card, None)
     }
 
     pub(super) fn show_death(
         &mut self,
-        machine: &mut Machine,
+        card: &mut Kernel<'_>,
         cause: &str,
         culprit: Option<Site>,
     ) -> Verdict {
         self.step_began = None;
-        if !self.print_findings(machine) {
+        if !self.print_findings(card) {
             self.print(cause);
         }
         self.debuggee.culprit = culprit;
         if let Some(Site { thread, .. }) = culprit {
             (self.debuggee.current, self.debuggee.orders) = (thread, Orders::default());
         }
-        self.exchange(machine, self.signal(machine, Signal::SIGABRT))
+        self.exchange(card, self.signal(card.rtos, Signal::SIGABRT))
     }
 
-    pub(super) fn exit(&mut self, machine: &mut Machine) -> Verdict {
-        self.print_findings(machine);
-        let status = machine.processes[self.process()].status();
-        self.exchange(machine, Some(Reason::Exited(status)))
+    pub(super) fn exit(&mut self, card: &mut Kernel<'_>) -> Verdict {
+        self.print_findings(card);
+        let status = card.rtos.processes[self.process()].status();
+        self.exchange(card, Some(Reason::Exited(status)))
     }
 
-    pub(super) fn remove_breakpoints(&self, machine: &mut Machine) {
+    pub(super) fn remove_breakpoints(&self, card: &mut Kernel<'_>) {
         for &pc in &self.debuggee.breakpoints {
-            machine.processes[self.process()].code.remove_breakpoint(pc);
+            card.rtos.processes[self.process()]
+                .code
+                .remove_breakpoint(pc);
         }
     }
 
     /// A stop on the current thread, or failing that on any that gdb expects. `None` with no threads.
-    fn signal(&self, machine: &Machine, signal: Signal) -> Option<Reason> {
+    fn signal(&self, rtos: &Rtos, signal: Signal) -> Option<Reason> {
         let Debuggee {
             current, orders, ..
         } = &self.debuggee;
-        let threads = machine.threads_of(self.process()).into_iter();
-        let expected = threads.filter(|&id| orders.covers(machine, id));
-        let id = expected.min_by_key(|&id| (id != *current, !machine.threads[id].is_running()))?;
-        let tid = tid(machine, id);
+        let threads = rtos.threads_of(self.process()).into_iter();
+        let expected = threads.filter(|&id| orders.covers(rtos, id));
+        let id = expected.min_by_key(|&id| (id != *current, !rtos.threads[id].is_running()))?;
+        let tid = tid(rtos, id);
         Some(Reason::SignalWithThread { tid, signal })
     }
 
@@ -162,8 +171,8 @@ impl Session {
     }
 
     /// Prints the new findings in gdb, and returns whether there were any.
-    fn print_findings(&mut self, machine: &Machine) -> bool {
-        let new = &machine.findings[self.findings_shown..];
+    fn print_findings(&mut self, card: &Kernel<'_>) -> bool {
+        let new = &card.board.findings[self.findings_shown..];
         new.iter()
             .for_each(|finding| self.print(&finding.to_string()));
         self.findings_shown += new.len();
@@ -171,14 +180,19 @@ impl Session {
     }
 
     /// Reports a stop, if there is one, and answers gdb until the card is to run.
-    fn exchange(&mut self, machine: &mut Machine, stop: Option<Reason>) -> Verdict {
-        std::mem::swap(machine, &mut self.debuggee.machine);
+    fn exchange(&mut self, card: &mut Kernel<'_>, stop: Option<Reason>) -> Verdict {
+        self.swap_parts(card);
         let verdict = self.converse(stop);
-        std::mem::swap(machine, &mut self.debuggee.machine);
+        self.swap_parts(card);
         verdict.unwrap_or_else(|error| {
             log::warn!("the connection to gdb failed: {error}");
             Verdict::Detached
         })
+    }
+
+    fn swap_parts(&mut self, card: &mut Kernel<'_>) {
+        std::mem::swap(card.rtos, &mut self.debuggee.rtos);
+        std::mem::swap(card.board, &mut self.debuggee.board);
     }
 
     fn converse(&mut self, mut stop: Option<Reason>) -> Result<Verdict, Error> {
@@ -201,7 +215,7 @@ impl Session {
                     }
                 },
                 Stub::CtrlCInterrupt(stub) => {
-                    let reason = self.signal(&self.debuggee.machine, Signal::SIGINT);
+                    let reason = self.signal(&self.debuggee.rtos, Signal::SIGINT);
                     Some(stub.interrupt_handled(&mut self.debuggee, reason))
                 }
                 Stub::Disconnected(mut stub) => {

@@ -20,16 +20,18 @@ use gdbstub::target::ext::thread_extra_info::{ThreadExtraInfo, ThreadExtraInfoOp
 use gdbstub::target::{Target, TargetError, TargetResult};
 
 use super::arch::{Dpa, RegisterFile};
-use crate::machine::Machine;
+use crate::board::Board;
+use crate::ids::{ProcessId, ThreadId};
 use crate::memory::{self, pieces};
 use crate::report::Site;
-use crate::rtos::{ProcessId, State, ThreadId};
+use crate::rtos::{Rtos, State};
 
 /// One process, as gdb sees it.
 pub(super) struct Debuggee {
-    /// gdbstub's state outlives any borrow, so the machine is moved here for each exchange. In
-    /// between, this is an empty one.
-    pub(super) machine: Machine,
+    /// gdbstub's state outlives any borrow, so the card's parts are moved here for each exchange. In
+    /// between, these are empty ones.
+    pub(super) rtos: Rtos,
+    pub(super) board: Board,
     pub(super) process: ProcessId,
     /// The thread that ran last, or is about to.
     pub(super) current: ThreadId,
@@ -50,19 +52,14 @@ pub(super) struct Orders {
 
 impl Orders {
     /// Whether gdb expects to hear of this thread. Holding the others back would change the run.
-    pub(super) fn covers(&self, machine: &Machine, id: ThreadId) -> bool {
-        let are_gone = || {
-            !self
-                .named
-                .iter()
-                .any(|&id| machine.threads.contains_key(id))
-        };
+    pub(super) fn covers(&self, rtos: &Rtos, id: ThreadId) -> bool {
+        let are_gone = || !self.named.iter().any(|&id| rtos.threads.contains_key(id));
         !self.is_locked || self.named.contains(&id) || are_gone()
     }
 }
 
-pub(super) fn tid(machine: &Machine, id: ThreadId) -> Tid {
-    Tid::new(machine.threads[id].number as usize).expect("threads count from 1")
+pub(super) fn tid(rtos: &Rtos, id: ThreadId) -> Tid {
+    Tid::new(rtos.threads[id].number as usize).expect("threads count from 1")
 }
 
 /// Copies at most `length` bytes from `offset` on, and returns how many.
@@ -75,20 +72,15 @@ pub(super) fn copy_from(bytes: &[u8], offset: u64, length: usize, out: &mut [u8]
 
 impl Debuggee {
     fn thread(&self, wanted: Tid) -> Option<ThreadId> {
-        let mut threads = self.machine.threads_of(self.process).into_iter();
-        threads.find(|&id| tid(&self.machine, id) == wanted)
+        let mut threads = self.rtos.threads_of(self.process).into_iter();
+        threads.find(|&id| tid(&self.rtos, id) == wanted)
     }
 
     /// Reads within one line, as `thread` would see it.
     fn peek(&mut self, thread: Option<ThreadId>, address: u64, out: &mut [u8]) -> Option<()> {
-        let Machine {
-            processes,
-            threads,
-            keys,
-            ..
-        } = &mut self.machine;
-        let process = &processes[self.process];
-        process.memory.peek(address, out).ok().or_else(|| {
+        let (process, threads) = (&self.rtos.processes[self.process], &self.rtos.threads);
+        let Board { memories, keys, .. } = &mut self.board;
+        memories[self.process].peek(address, out).ok().or_else(|| {
             let windows = &threads[thread?].view.windows;
             let line = windows.peek(keys, process.layout.window_target(address)?)?;
             copy_from(&line, address % memory::LINE, out.len(), out);
@@ -125,7 +117,7 @@ impl Target for Debuggee {
 impl MultiThreadBase for Debuggee {
     fn read_registers(&mut self, out: &mut RegisterFile, tid: Tid) -> TargetResult<(), Self> {
         let id = self.thread(tid).ok_or(())?;
-        let thread = &self.machine.threads[id];
+        let thread = &self.rtos.threads[id];
         out.x = thread.hart.regs;
         out.pc = match self.culprit {
             Some(site) if site.thread == id => site.pc,
@@ -137,7 +129,7 @@ impl MultiThreadBase for Debuggee {
 
     fn write_registers(&mut self, registers: &RegisterFile, tid: Tid) -> TargetResult<(), Self> {
         let id = self.thread(tid).ok_or(())?;
-        registers.store_in(&mut self.machine.threads[id].hart);
+        registers.store_in(&mut self.rtos.threads[id].hart);
         Ok(())
     }
 
@@ -154,7 +146,7 @@ impl MultiThreadBase for Debuggee {
     }
 
     fn write_addrs(&mut self, start: u64, bytes: &[u8], _: Tid) -> TargetResult<(), Self> {
-        let memory = &mut self.machine.processes[self.process].memory;
+        let memory = &mut self.board.memories[self.process];
         // Instructions are decoded from a copy, so a change to them would show and not run.
         let is_writable = !memory::CODE.contains(&start) && memory.holds(start, bytes.len() as u64);
         if bytes.is_empty() || is_writable && memory.write(start, bytes).is_ok() {
@@ -164,12 +156,10 @@ impl MultiThreadBase for Debuggee {
     }
 
     fn list_active_threads(&mut self, each: &mut dyn FnMut(Tid)) -> Result<(), Infallible> {
-        let mut threads = self.machine.threads_of(self.process);
+        let mut threads = self.rtos.threads_of(self.process);
         // gdb starts in the first.
-        threads.sort_by_key(|&id| (id != self.current, tid(&self.machine, id)));
-        threads
-            .into_iter()
-            .for_each(|id| each(tid(&self.machine, id)));
+        threads.sort_by_key(|&id| (id != self.current, tid(&self.rtos, id)));
+        threads.into_iter().for_each(|id| each(tid(&self.rtos, id)));
         Ok(())
     }
 
@@ -237,24 +227,20 @@ impl Breakpoints for Debuggee {
 impl SwBreakpoint for Debuggee {
     /// Any address will do: a line that the linker dropped has its breakpoint near zero.
     fn add_sw_breakpoint(&mut self, pc: u64, _: usize) -> TargetResult<bool, Self> {
-        self.machine.processes[self.process]
-            .code
-            .insert_breakpoint(pc);
+        self.rtos.processes[self.process].code.insert_breakpoint(pc);
         self.breakpoints.insert(pc);
         Ok(true)
     }
 
     fn remove_sw_breakpoint(&mut self, pc: u64, _: usize) -> TargetResult<bool, Self> {
-        self.machine.processes[self.process]
-            .code
-            .remove_breakpoint(pc);
+        self.rtos.processes[self.process].code.remove_breakpoint(pc);
         Ok(self.breakpoints.remove(&pc))
     }
 }
 
 impl ThreadExtraInfo for Debuggee {
     fn thread_extra_info(&self, tid: Tid, out: &mut [u8]) -> Result<usize, Infallible> {
-        let Some(thread) = self.thread(tid).map(|id| &self.machine.threads[id]) else {
+        let Some(thread) = self.thread(tid).map(|id| &self.rtos.threads[id]) else {
             return Ok(0);
         };
         let text = match thread.state {
@@ -274,17 +260,17 @@ impl MonitorCmd for Debuggee {
         command: &[u8],
         mut out: ConsoleOutput<'_>,
     ) -> Result<(), Infallible> {
-        let machine = &self.machine;
+        let board = &self.board;
         match command.trim_ascii() {
             b"time" => outputln!(
                 out,
                 "{:?} of virtual time, {} instructions",
-                Duration::from_nanos(machine.now),
-                machine.stats.summed().total.instructions
+                Duration::from_nanos(board.now),
+                board.stats.summed().total.instructions
             ),
-            b"findings" if machine.findings.is_empty() => outputln!(out, "no findings"),
+            b"findings" if board.findings.is_empty() => outputln!(out, "no findings"),
             b"findings" => {
-                for finding in &machine.findings {
+                for finding in &board.findings {
                     outputln!(out, "{finding}");
                 }
             }

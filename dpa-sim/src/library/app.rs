@@ -6,8 +6,8 @@ use std::sync::Arc;
 use flexio_sys::*;
 
 use super::Library;
+use super::Ptr;
 use super::shared::{self, Shared};
-use crate::capi::Ptr;
 use crate::refusal::{Refusal, Result, require};
 use crate::rtos::{App, Packing};
 
@@ -48,7 +48,7 @@ impl Library {
             count > 0 && !attr.flexio_dev_versions.is_null(),
             "flexio_dev_versions can not be 0"
         );
-        let own = self.machine.config.library_version;
+        let own = self.machine.board.config.library_version;
         for &version in pointer.field(attr.flexio_dev_versions).elements(count)? {
             require!(
                 version <= own,

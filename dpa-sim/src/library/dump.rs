@@ -7,8 +7,8 @@
 
 use flexio_sys::*;
 
+use super::Ptr;
 use super::{Handle, Library};
-use crate::capi::Ptr;
 use crate::nic::{Destination, DomainKind};
 use crate::refusal::Result;
 

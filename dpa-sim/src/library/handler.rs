@@ -2,8 +2,8 @@
 
 use flexio_sys::*;
 
+use super::Ptr;
 use super::{Handle, Library};
-use crate::capi::Ptr;
 use crate::refusal::{Refusal, Result, require};
 use crate::rtos::{Role, Thread, ThreadSpec, Units};
 
@@ -21,7 +21,7 @@ impl Library {
             attr.continuable == 0,
             "continuable handlers need flexio_dev_event_handler_wrapper, which the simulator lacks"
         );
-        let function = self.machine.processes[owner]
+        let function = self.machine.rtos.processes[owner]
             .app
             .function(attr.host_stub_func.addr())?;
         let mut spec = ThreadSpec::new(Role::Handler, &function);
@@ -42,7 +42,7 @@ impl Library {
                 spec.name = String::from_utf8_lossy(name).into_owned();
             }
         }
-        let id = self.machine.create_thread(owner, spec)?;
+        let id = self.machine.kernel().create_thread(owner, spec)?;
         let thread = self.create::<flexio_thread>(id, &[]);
         let handler = self.create::<flexio_event_handler>((id, thread), &[process.into()]);
         self.objects.adopt(handler, thread);
@@ -53,7 +53,7 @@ impl Library {
         &self,
         flexio_affinity { r#type: kind, id }: flexio_affinity,
     ) -> Result<Option<Units>> {
-        let config = &self.machine.config;
+        let config = &self.machine.board.config;
         match kind {
             FLEXIO_AFFINITY_NONE => Ok(None),
             FLEXIO_AFFINITY_STRICT => {
@@ -82,7 +82,7 @@ impl Library {
             return Ok(());
         };
         let (thread, _) = self.destroy(handler, |&(_, thread)| vec![thread])?;
-        self.machine.destroy_thread(thread);
+        self.machine.kernel().destroy_thread(thread);
         Ok(())
     }
 
@@ -92,12 +92,12 @@ impl Library {
         argument: u64,
     ) -> Result {
         let (thread, _) = self.get(handler)?;
-        self.machine.enable_thread(thread, argument)
+        self.machine.kernel().enable_thread(thread, argument)
     }
 
     fn thread(&mut self, handler: Ptr<flexio_event_handler>) -> Result<&Thread> {
         let (thread, _) = self.get(handler)?;
-        Ok(&self.machine.threads[thread])
+        Ok(&self.machine.rtos.threads[thread])
     }
 
     pub(crate) fn flexio_event_handler_get_thread(

@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_void};
 use flexio_sys::*;
 
 use super::Library;
-use crate::capi::Ptr;
+use super::Ptr;
 use crate::keys::{Backing, Key};
 use crate::memory::{HEAP, Owner};
 use crate::refusal::{Refusal, Result, require};
@@ -18,8 +18,11 @@ impl Library {
         out: Ptr<u64>,
     ) -> Result {
         let process = self.process(process)?;
-        out.require()?
-            .write(self.machine.allocate(process, size, Owner::Caller)?)
+        out.require()?.write(
+            self.machine
+                .kernel()
+                .allocate(process, size, Owner::Caller)?,
+        )
     }
 
     pub(crate) fn flexio_buf_dev_free(
@@ -54,9 +57,12 @@ impl Library {
         out: Ptr<u64>,
     ) -> Result {
         let (process, bytes, out) = (self.process(process)?, from.bytes(size)?, out.require()?);
-        let address = self.machine.allocate(process, size, Owner::Caller)?;
+        let address = self
+            .machine
+            .kernel()
+            .allocate(process, size, Owner::Caller)?;
         let copied = self.machine.copy_to_heap(process, address, bytes);
-        copied.inspect_err(|_| self.machine.processes[process].memory.free(address))?;
+        copied.inspect_err(|_| self.machine.board.memories[process].free(address))?;
         out.write(address)
     }
 
@@ -104,7 +110,7 @@ impl Library {
         out: Ptr<flexio_heap_mem_info>,
     ) -> Result {
         let process = self.process(process)?;
-        let memory = &self.machine.processes[process].memory;
+        let memory = &self.machine.board.memories[process];
         out.write(flexio_heap_mem_info {
             base_addr: HEAP.start,
             size: (HEAP.end - HEAP.start) as usize,
@@ -133,7 +139,7 @@ impl Library {
             "{len} bytes at {start:#x} are not in process DUMEM range"
         );
         let (pd, _) = self.get(domain)?;
-        let key = self.machine.create_key(Key {
+        let key = self.machine.board.create_key(Key {
             pd,
             start,
             len,
@@ -148,7 +154,7 @@ impl Library {
             return Ok(());
         };
         let key = self.destroy_leaf(key)?;
-        self.machine.keys.remove(key);
+        self.machine.board.keys.remove(key);
         Ok(())
     }
 

@@ -9,6 +9,7 @@ mod heap;
 mod instance;
 mod objects;
 mod placement;
+mod pointer;
 mod process;
 mod queues;
 mod rdma;
@@ -22,6 +23,7 @@ use std::ffi::CString;
 
 pub(crate) use instance::Instance;
 pub(crate) use objects::Handle;
+pub(crate) use pointer::{Argument, Ptr, VaList};
 
 use crate::config::Config;
 use crate::machine::Machine;
@@ -83,6 +85,7 @@ impl Library {
         call: impl FnOnce(&mut Self) -> Result<R>,
     ) -> Result<R> {
         let result = self.sabotage.spare(name).and_then(|()| call(self));
+        self.machine.apply_events();
         result.inspect_err(|refusal| {
             let message = format!("{name}: {}", refusal.message);
             match refusal.stream {
@@ -121,9 +124,10 @@ impl Library {
         objects.sort_unstable();
         let held = self
             .machine
-            .processes
+            .board
+            .memories
             .values()
-            .map(|process| process.memory.caller_blocks().count());
+            .map(|memory| memory.caller_blocks().count());
         Live {
             objects,
             heap_blocks: self.leaked_blocks + held.sum::<usize>(),
@@ -135,7 +139,7 @@ impl Library {
     }
 
     pub(crate) fn flexio_version_set(&mut self, version: u64) -> Result {
-        let own = self.machine.config.library_version;
+        let own = self.machine.board.config.library_version;
         require!(
             version <= own,
             "version {version:#x} is newer than the library's own, {own:#x}"

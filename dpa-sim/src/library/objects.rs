@@ -8,14 +8,14 @@ use flexio_sys::*;
 use rustc_hash::FxHashMap;
 
 use super::Library;
+use super::Ptr;
 use super::instance::lock;
 use super::steering::{Domain, MatcherObject, RuleObject, Table};
-use crate::capi::Ptr;
 use crate::finding::Code;
+use crate::ids::{ProcessId, ThreadId};
 use crate::keys::{KeyNumber, Pd};
 use crate::nic::{CqId, RqId, SqId};
 use crate::refusal::{Refusal, Result};
-use crate::rtos::{ProcessId, ThreadId};
 
 /// What a C pointer to an object holds.
 ///
@@ -121,7 +121,7 @@ objects! {
     Sq: flexio_sq => SqId,
     Rq: flexio_rq => (RqId, Handle),
     Qp: flexio_qp => crate::nic::rdma::QpId,
-    Rmp: flexio_rmp => (crate::nic::rdma::ReceiveRingId, u32),
+    Rmp: flexio_rmp => (crate::nic::ReceiveRingId, u32),
     Tir: mlx5dv_devx_obj => RqId,
     Domain: mlx5dv_dr_domain => Domain,
     Table: mlx5dv_dr_table => Table,
@@ -297,7 +297,7 @@ impl Library {
     }
 
     pub(super) fn bad_handle(&mut self, name: &str) -> Refusal {
-        self.machine.refuse(
+        self.machine.board.refuse(
             Code::BadHandle,
             format!("the host passes a {name} that is unknown or destroyed"),
         )
@@ -306,6 +306,7 @@ impl Library {
     pub(super) fn still_in_use(&mut self, name: &str, user: &str) -> Refusal {
         let message = format!("the host destroys a {name} that a {user} still uses");
         self.machine
+            .board
             .refuse(Code::StillInUse, message)
             .errno(libc::EBUSY)
     }

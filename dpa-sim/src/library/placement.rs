@@ -2,13 +2,13 @@
 
 use flexio_sys::*;
 
+use super::Ptr;
 use super::objects::ProcessObject;
 use super::{Handle, Library};
-use crate::capi::Ptr;
+use crate::ids::ProcessId;
 use crate::keys::Pd;
 use crate::nic::CqId;
 use crate::refusal::{Refusal, Result, require};
-use crate::rtos::ProcessId;
 
 pub(super) const LOG_BLOCK: u8 = 6;
 pub(super) const LOG_SEGMENT: u8 = 4;

@@ -14,7 +14,7 @@ use crate::library::Handle;
 use crate::refusal::{Refusal, Result, require};
 
 /// A type of argument, and the form in which the library's methods take it.
-pub(super) trait Argument {
+pub(crate) trait Argument {
     type Wrapped;
 
     /// # Safety

@@ -8,10 +8,10 @@ use flexio_sys::*;
 
 use super::objects::{ProcessObject, Uar};
 use super::{Handle, Library};
-use crate::capi::{self, Ptr, VaList};
+use super::{Ptr, VaList};
 use crate::clock;
+use crate::ids::ProcessId;
 use crate::refusal::{Refusal, Result, require};
-use crate::rtos::ProcessId;
 
 impl Library {
     pub(super) fn process(&mut self, process: Ptr<flexio_process>) -> Result<ProcessId> {
@@ -20,7 +20,7 @@ impl Library {
 
     pub(crate) fn flexio_hw_model_id_get(&mut self, context: Ptr<ibv_context>) -> Result<u32> {
         self.get(context)
-            .map(|_| self.machine.config.chip.model().into())
+            .map(|_| self.machine.board.config.chip.model().into())
     }
 
     pub(crate) fn flexio_process_create(
@@ -33,7 +33,7 @@ impl Library {
         let (device, app, out) = (self.get(context)?, self.app(app)?, out.require()?);
         if self.version.is_none() {
             self.warn("flexio_process_create: flexio_version_set was not called; using the library's own version".to_owned());
-            self.version = Some(self.machine.config.library_version);
+            self.version = Some(self.machine.board.config.library_version);
         }
         let options = attr.read().unwrap_or_default();
         require!(
@@ -43,14 +43,14 @@ impl Library {
         let given = attr.field(options.pd).non_null();
         let pd = match given {
             Some(pd) => self.get(pd)?.0,
-            None => self.machine.create_pd(device),
+            None => self.machine.board.create_pd(device),
         };
         require!(
             pd.device == device,
             "the protection domain is on another device"
         );
 
-        let id = self.machine.create_process(app, pd)?;
+        let id = self.machine.kernel().create_process(app, pd)?;
         let pd = given.map_or_else(|| self.create_pd_object(pd, context.into()), Handle::from);
         let uar = self.create_uar(id, device, &[]);
         let process = self.create::<flexio_process>(
@@ -102,7 +102,7 @@ impl Library {
         process: Ptr<flexio_process>,
     ) -> Result<u64> {
         let process = self.process(process)?;
-        Ok(self.machine.processes[process].debug_token)
+        Ok(self.machine.rtos.processes[process].debug_token)
     }
 
     pub(crate) fn flexio_process_thread_cont_run_time_max_get(
@@ -110,7 +110,7 @@ impl Library {
         process: Ptr<flexio_process>,
     ) -> Result<u32> {
         self.process(process)?;
-        Ok(clock::nanoseconds(self.machine.config.watchdog)
+        Ok(clock::nanoseconds(self.machine.board.config.watchdog)
             .div_ceil(clock::SECOND)
             .min(u64::from(u32::MAX - 1)) as u32)
     }
@@ -119,7 +119,7 @@ impl Library {
         let process = self.process(process)?;
         self.machine
             .wait(process, timeout_us.saturating_mul(clock::MICROSECOND));
-        Ok(self.machine.processes[process].is_dead().into())
+        Ok(self.machine.rtos.processes[process].is_dead().into())
     }
 
     pub(crate) fn flexio_process_call(
@@ -128,12 +128,13 @@ impl Library {
         key: Ptr<flexio_func_t>,
         result: Ptr<u64>,
         arguments: VaList,
+        entry_key: usize,
     ) -> Result {
         let (process, result) = (self.process(process)?, result.require()?);
-        let app = &self.machine.processes[process].app;
+        let app = &self.machine.rtos.processes[process].app;
         let function = app.function(key.address())?;
         let entry = app
-            .function(capi::rpc_entry_key())
+            .function(entry_key)
             .map_err(|_| Refusal::new("the app has no data about flexio_hw_rpc"))?;
         let pack = function.packing.function;
         let pack = pack.ok_or_else(|| {
@@ -156,23 +157,25 @@ impl Library {
         key: Ptr<flexio_func_t>,
     ) -> Result {
         let process = self.process(process)?;
-        self.machine.set_error_handler(process, key.address())
+        self.machine
+            .kernel()
+            .set_error_handler(process, key.address())
     }
 
     pub(crate) fn flexio_err_handler_fd(&mut self, process: Ptr<flexio_process>) -> Result<c_int> {
         let process = self.process(process)?;
-        self.machine.processes[process]
+        self.machine.rtos.processes[process]
             .alarm_fd()
             .map_err(|error| Refusal::new(error.to_string()))
     }
 
     pub(crate) fn flexio_err_status_get(&mut self, process: Ptr<flexio_process>) -> Result<c_int> {
         let process = self.process(process)?;
-        Ok(self.machine.processes[process].status().into())
+        Ok(self.machine.rtos.processes[process].status().into())
     }
 
     fn crash_text(&self, process: ProcessId) -> Result<String> {
-        let crash = self.machine.processes[process].crash.as_ref();
+        let crash = self.machine.rtos.processes[process].crash.as_ref();
         crash
             .map(ToString::to_string)
             .ok_or_else(|| Refusal::new("the process has not died"))
@@ -185,7 +188,9 @@ impl Library {
     ) -> Result {
         let process = self.process(process)?;
         self.crash_text(process)?;
-        write_file(path, "core", |file| self.machine.write_core(process, file))
+        write_file(path, "core", |file| {
+            self.machine.kernel().write_core(process, file)
+        })
     }
 
     pub(crate) fn flexio_crash_data(
@@ -202,7 +207,8 @@ impl Library {
     }
 
     fn create_uar(&mut self, process: ProcessId, device: usize, parents: &[Handle]) -> Handle {
-        let id = self.machine.create_uar(process, device);
+        let device_id = self.machine.nic.devices[device].id;
+        let id = self.machine.kernel().create_uar(process, device, device_id);
         self.create::<flexio_uar>(
             Uar {
                 process,
@@ -236,7 +242,7 @@ impl Library {
             target,
         ) = (self.get(uar)?, self.get(context)?);
         require!(
-            device == self.machine.processes[process].device,
+            device == self.machine.rtos.processes[process].device,
             "the UAR is itself an extension"
         );
         require!(target != device, "the UAR is already on that device");
@@ -246,9 +252,9 @@ impl Library {
 
     pub(crate) fn flexio_uar_destroy(&mut self, uar: Ptr<flexio_uar>) -> Result {
         let Uar { process, id, .. } = self.destroy_leaf(uar)?;
-        self.machine.processes[process]
+        self.machine.rtos.processes[process]
             .uars
-            .retain(|uar| uar.0 != id);
+            .retain(|uar| uar.id != id);
         Ok(())
     }
 
@@ -272,7 +278,7 @@ impl Library {
             attr.read()?.en_pcc == 0,
             "the simulator has no congestion control"
         );
-        let id = self.machine.create_outbox(owner.id)?;
+        let id = self.machine.kernel().create_outbox(owner.id)?;
         out.give(self.create::<flexio_outbox>((owner, id), &[process.into()]))
     }
 
@@ -281,7 +287,7 @@ impl Library {
             return Ok(());
         };
         let (process, id) = self.destroy_leaf(outbox)?;
-        self.machine.processes[process.id]
+        self.machine.rtos.processes[process.id]
             .outboxes
             .retain(|&outbox| outbox != id);
         Ok(())
@@ -302,7 +308,7 @@ impl Library {
         out: Ptr<*mut flexio_window>,
     ) -> Result {
         let (owner, (domain, _), out) = (self.process(process)?, self.get(pd)?, out.require()?);
-        let id = self.machine.create_window(owner, domain)?;
+        let id = self.machine.kernel().create_window(owner, domain)?;
         out.give(self.create::<flexio_window>((owner, id), &[process.into(), pd.into()]))
     }
 
@@ -311,7 +317,7 @@ impl Library {
             return Ok(());
         };
         let (process, id) = self.destroy_leaf(window)?;
-        self.machine.destroy_window(process, id);
+        self.machine.kernel().destroy_window(process, id);
         Ok(())
     }
 

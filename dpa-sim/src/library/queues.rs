@@ -2,10 +2,10 @@
 
 use flexio_sys::*;
 
+use super::Ptr;
 use super::placement::{LOG_BLOCK, LOG_SEGMENT, Placement, heap_address};
 use super::{Handle, Library};
-use crate::capi::Ptr;
-use crate::nic::{Arming, CqId, CqSpec, MiniFormat, Moderation, Ring, RqSpec, SqSpec};
+use crate::nic::{Arming, CqId, CqSpec, MiniFormat, Moderation, ReceiveSpec, Ring, RqSpec, SqSpec};
 use crate::refusal::{Refusal, Result, require};
 
 impl Library {
@@ -24,7 +24,7 @@ impl Library {
             FLEXIO_CQ_ELEMENT_TYPE_DPA_THREAD => {
                 let thread = self.get(pointer.field(attr.thread))?;
                 require!(
-                    self.machine.threads[thread].process == owner.id,
+                    self.machine.rtos.threads[thread].process == owner.id,
                     "the thread is another process's"
                 );
                 parents.push(pointer.field(attr.thread).into());
@@ -55,6 +55,9 @@ impl Library {
             },
             record: attr.cq_dbr_daddr,
             thread,
+            account: thread
+                .map(|thread| self.machine.rtos.threads[thread].account)
+                .unwrap_or_default(),
             compression: (attr.cqe_comp_type == FLEXIO_CQE_COMP_ENABLE).then_some(format),
             is_collapsed: attr.cc,
             ignores_overrun: attr.overrun_ignore != 0,
@@ -65,7 +68,7 @@ impl Library {
             _ => Arming::Always,
         };
         let mode = attr.cq_period_mode.try_into().unwrap_or(u16::MAX);
-        let id = self.machine.create_cq(
+        let id = self.machine.pipeline().create_cq(
             spec,
             arming,
             Moderation {
@@ -81,7 +84,8 @@ impl Library {
         let Some(cq) = cq.non_null() else {
             return Ok(());
         };
-        self.destroy_leaf(cq).map(|id| self.machine.destroy_cq(id))
+        self.destroy_leaf(cq)
+            .map(|id| self.machine.pipeline().destroy_cq(id))
     }
 
     pub(crate) fn flexio_cq_get_cq_num(&mut self, cq: Ptr<flexio_cq>) -> Result<u32> {
@@ -96,7 +100,7 @@ impl Library {
         mode: u16,
     ) -> Result {
         let id = self.get(cq)?;
-        self.machine.moderate(
+        self.machine.pipeline().moderate(
             id,
             Moderation {
                 max_count,
@@ -159,7 +163,7 @@ impl Library {
             log_stride: LOG_BLOCK,
         };
         let allows_multi_packet = options.allow_multi_pkt_send_wqe != 0;
-        let id = self.machine.create_sq(SqSpec {
+        let id = self.machine.pipeline().create_sq(SqSpec {
             process,
             pd,
             cq,
@@ -185,7 +189,8 @@ impl Library {
         let Some(sq) = sq.non_null() else {
             return Ok(());
         };
-        self.destroy_leaf(sq).map(|id| self.machine.destroy_sq(id))
+        self.destroy_leaf(sq)
+            .map(|id| self.machine.pipeline().destroy_sq(id))
     }
 
     pub(crate) fn flexio_sq_get_wq_num(&mut self, sq: Ptr<flexio_sq>) -> Result<u32> {
@@ -227,12 +232,15 @@ impl Library {
             log_stride,
         };
         let record = heap_address(attr.wq_dbr_qmem)?;
-        let id = self.machine.create_rq(RqSpec {
-            process,
-            pd,
+        let id = self.machine.pipeline().create_rq(RqSpec {
+            receives: ReceiveSpec {
+                process,
+                pd,
+                ring,
+                record,
+                is_linked: false,
+            },
             cq,
-            ring,
-            record,
             strips_vlan: options.vlan_strip_disable == 0,
         })?;
         let tir = self.create::<mlx5dv_devx_obj>(id, &[]);
@@ -257,7 +265,7 @@ impl Library {
             return Ok(());
         };
         self.destroy(rq, |&(_, tir)| vec![tir])
-            .map(|(id, _)| self.machine.destroy_rq(id))
+            .map(|(id, _)| self.machine.pipeline().destroy_rq(id))
     }
 
     pub(crate) fn flexio_rq_get_wq_num(&mut self, rq: Ptr<flexio_rq>) -> Result<u32> {

@@ -3,10 +3,10 @@
 use flexio_sys::*;
 
 use super::Library;
+use super::Ptr;
 use super::placement::{LOG_BLOCK, LOG_SEGMENT, Placement, heap_address};
-use crate::capi::Ptr;
-use crate::nic::Ring;
-use crate::nic::rdma::{Change, QpSpec, QpState, ReceiveSpec, Receives, Route, Transport};
+use crate::nic::rdma::{Change, QpSpec, QpState, Receives, Route, Transport};
+use crate::nic::{ReceiveSpec, Ring};
 use crate::refusal::{Refusal, Result, require};
 
 /// From this release on, a Q_Key is read.
@@ -49,7 +49,7 @@ impl Library {
         } else {
             attr.log_wq_stride
         };
-        let rmp = self.machine.create_rmp(ReceiveSpec {
+        let rmp = self.machine.pipeline().create_rmp(ReceiveSpec {
             process,
             pd,
             ring: ring(
@@ -68,7 +68,7 @@ impl Library {
             return Ok(());
         };
         self.destroy_leaf(rmp)
-            .map(|(id, _)| self.machine.destroy_receive_ring(id))
+            .map(|(id, _)| self.machine.pipeline().destroy_receive_ring(id))
     }
 
     pub(crate) fn flexio_rmp_get_wq_num(&mut self, rmp: Ptr<flexio_rmp>) -> Result<u32> {
@@ -140,7 +140,7 @@ impl Library {
                 .transpose()?,
             record,
         };
-        let id = self.machine.create_qp(spec)?;
+        let id = self.machine.pipeline().create_qp(spec)?;
         out.give(self.create::<flexio_qp>(id, &place.parents))
     }
 
@@ -202,7 +202,7 @@ impl Library {
             FLEXIO_QP_STATE_ERR => Change::Error,
             other => return Err(Refusal::new(format!("a QP has no state {other}"))),
         };
-        self.machine.change_qp(id, change)?;
+        self.machine.pipeline().change_qp(id, change)?;
         if let Change::ReadyToReceive { .. } | Change::ReadyToSend { .. } = change {
             let qp = &mut self.machine.nic.rdma.qps[id];
             qp.access = if mask.qp_access_mask {
@@ -223,7 +223,8 @@ impl Library {
         let Some(qp) = qp.non_null() else {
             return Ok(());
         };
-        self.destroy_leaf(qp).map(|id| self.machine.destroy_qp(id))
+        self.destroy_leaf(qp)
+            .map(|id| self.machine.pipeline().destroy_qp(id))
     }
 
     pub(crate) fn flexio_qp_get_qp_num(&mut self, qp: Ptr<flexio_qp>) -> Result<u32> {

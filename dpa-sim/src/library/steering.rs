@@ -2,9 +2,9 @@
 
 use flexio_sys::*;
 
+use super::Ptr;
 use super::shared::{self, Shared};
 use super::{Handle, Library};
-use crate::capi::Ptr;
 use crate::defects::Defect;
 use crate::nic::{Destination, DomainKind, Fields, Matcher, Rule, Steering, TableId};
 use crate::refusal::{Refusal, Result, require};
@@ -71,7 +71,7 @@ impl Library {
             _ => return Err(Refusal::new(format!("{kind} is no type of domain"))),
         };
         // A physical function gets the domain even in NIC mode.
-        let manages_switch = self.machine.config.parent_of(device).is_none();
+        let manages_switch = self.machine.board.config.parent_of(device).is_none();
         require!(
             kind != DomainKind::Fdb || manages_switch,
             EOPNOTSUPP,
@@ -145,7 +145,7 @@ impl Library {
             mask,
         };
         mask.check_mask(matcher.is_root)?;
-        let config = &self.machine.config;
+        let config = &self.machine.board.config;
         let takes_rules = config.is_switchdev() && !config.has(Defect::NoSwitchRules);
         require!(
             takes_rules || !matcher.is_root || table.domain.kind != DomainKind::Fdb,
@@ -203,7 +203,7 @@ impl Library {
             tag,
             destination: destination.ok_or_else(|| Refusal::new("the rule has no destination"))?,
         };
-        let goes_first = self.machine.temper.is_some() && self.machine.rng.one_in(2);
+        let goes_first = self.machine.board.temper.is_some() && self.machine.board.rng.one_in(2);
         self.machine.nic.steering.add(&matcher, &rule, goes_first)?;
         Ok(self.create::<mlx5dv_dr_rule>(
             RuleObject {
@@ -220,7 +220,7 @@ impl Library {
             Action::Tir(tir) => {
                 let rq = self.lookup::<mlx5dv_devx_obj>(tir)?;
                 let domain = Domain {
-                    device: self.machine.nic.rqs[rq].spec.pd.device,
+                    device: self.machine.nic.rqs[rq].spec.receives.pd.device,
                     kind: DomainKind::NicRx,
                 };
                 require!(
@@ -310,7 +310,7 @@ impl Library {
             "a vport action needs an FDB domain"
         );
         require!(
-            vport != u32::from(VPORT_ECPF) || self.machine.config.is_switchdev(),
+            vport != u32::from(VPORT_ECPF) || self.machine.board.config.is_switchdev(),
             EREMOTEIO,
             "the firmware knows no vport {vport:#x} on this side"
         );

@@ -4,8 +4,8 @@ use std::ffi::{c_char, c_int, c_void};
 
 use flexio_sys::*;
 
+use super::Ptr;
 use super::{Handle, Library};
-use crate::capi::Ptr;
 use crate::refusal::{Refusal, Result};
 
 macro_rules! unsupported {

@@ -4,8 +4,8 @@ use std::ffi::{c_char, c_int, c_void};
 
 use flexio_sys::*;
 
+use super::Ptr;
 use super::{Handle, Instance, Library, shared};
-use crate::capi::Ptr;
 use crate::config::LinkLayer;
 use crate::keys::{Backing, Key, Pd};
 use crate::nic::rdma::{self, GID_TABLE_LEN};
@@ -61,7 +61,7 @@ impl Library {
         parent: Ptr<ibv_device>,
     ) -> Result<c_int> {
         let device = self.device(device)?;
-        let own_parent = self.machine.config.parent_of(device);
+        let own_parent = self.machine.board.config.parent_of(device);
         Ok((own_parent.is_some() && own_parent == self.own_device(parent)).into())
     }
 
@@ -109,7 +109,7 @@ impl Library {
     pub(crate) fn ibv_alloc_pd(&mut self, context: Ptr<ibv_context>) -> Result<Handle> {
         let pd = self
             .get(context)
-            .map(|device| self.machine.create_pd(device))?;
+            .map(|device| self.machine.board.create_pd(device))?;
         Ok(self.create_pd_object(pd, context.into()))
     }
 
@@ -146,7 +146,7 @@ impl Library {
             !is_written_remotely || access & IBV_ACCESS_LOCAL_WRITE != 0,
             "remote writes need local writes too"
         );
-        let key = self.machine.create_key(Key {
+        let key = self.machine.board.create_key(Key {
             pd,
             start: iova,
             len,
@@ -167,7 +167,7 @@ impl Library {
 
     pub(crate) fn ibv_dereg_mr(&mut self, region: Ptr<ibv_mr>) -> Result {
         self.destroy_leaf(region)
-            .map(|key| self.machine.keys.remove(key))
+            .map(|key| self.machine.board.keys.remove(key))
     }
 
     fn port(&mut self, context: Ptr<ibv_context>, port: u32) -> Result<usize> {
@@ -184,11 +184,11 @@ impl Library {
         /// What the headers of InfiniBand transport, UDP, IPv6 and Ethernet take of a frame.
         const ROCE_OVERHEAD: usize = 110;
         let device = self.port(context, port.into())?;
-        let (link_layer, lid) = match self.machine.config.link_layer {
+        let (link_layer, lid) = match self.machine.board.config.link_layer {
             LinkLayer::Ethernet => (IBV_LINK_LAYER_ETHERNET, 0),
             LinkLayer::InfiniBand => (IBV_LINK_LAYER_INFINIBAND, rdma::lid(device)),
         };
-        let fits = |mtu: &u32| (128 << mtu) + ROCE_OVERHEAD <= self.machine.config.max_frame;
+        let fits = |mtu: &u32| (128 << mtu) + ROCE_OVERHEAD <= self.machine.board.config.max_frame;
         out.write(ibv_port_attr {
             state: IBV_PORT_ACTIVE,
             max_mtu: IBV_MTU_4096,
@@ -211,11 +211,15 @@ impl Library {
             index < GID_TABLE_LEN,
             "the GID table has {GID_TABLE_LEN} entries"
         );
-        let (raw, gid_type) = rdma::gid_entry(&self.machine, device, index).ok_or_else(|| {
-            Refusal::new("that GID is not in use")
-                .errno(libc::ENODATA)
-                .silent()
-        })?;
+        let (raw, gid_type) = self
+            .machine
+            .pipeline()
+            .gid_entry(device, index)
+            .ok_or_else(|| {
+                Refusal::new("that GID is not in use")
+                    .errno(libc::ENODATA)
+                    .silent()
+            })?;
         let gid = ibv_gid { raw };
         Ok(ibv_gid_entry {
             gid,

@@ -1,12 +1,11 @@
 //! The host's copies to and from a process's heap.
 
-use super::{Process, ProcessId};
+use super::Machine;
 use crate::clock;
 use crate::finding::Code;
-use crate::machine::Machine;
+use crate::ids::ProcessId;
 use crate::memory::{self, Piece, Unpublished, pieces};
 use crate::refusal::Result;
-use crate::report::Report;
 
 /// What a read of the heap takes. Without it, a host that polls the heap would wait for ever.
 const READ_TIME: u64 = 5 * clock::MICROSECOND;
@@ -14,10 +13,11 @@ const READ_TIME: u64 = 5 * clock::MICROSECOND;
 impl Machine {
     /// Checks that the host may copy to or from these bytes.
     fn check_copy(&mut self, process: ProcessId, address: u64, len: usize) -> Result {
-        let Process { memory, crash, .. } = &self.processes[process];
-        if crash.is_some() {
+        let memory = &self.board.memories[process];
+        if memory.is_dead {
             let message = "no response from device: the host copies heap memory of a dead process";
             Err(self
+                .board
                 .refuse(Code::DeadProcessCopy, message.to_owned())
                 .warning())
         } else if !memory::HEAP.contains(&address) || !memory.holds(address, len as u64) {
@@ -25,7 +25,7 @@ impl Machine {
             let message = format!(
                 "the host copies {len} bytes at {address:#x}, which is {place}; they must lie in one heap block"
             );
-            Err(self.refuse(Code::BadHandle, message))
+            Err(self.board.refuse(Code::BadHandle, message))
         } else {
             Ok(())
         }
@@ -45,7 +45,7 @@ impl Machine {
     fn write_heap(&mut self, process: ProcessId, address: u64, bytes: &[u8]) {
         for piece in pieces(address, bytes.len()) {
             self.run_between_lines(piece);
-            let memory = &mut self.processes[process].memory;
+            let memory = &mut self.board.memories[process];
             let overwritten = memory
                 .write(piece.address, &bytes[piece.in_buffer()])
                 .ok()
@@ -61,11 +61,11 @@ impl Machine {
         len: usize,
     ) -> Result<Vec<u8>> {
         self.check_copy(process, address, len)?;
-        let len = len.saturating_sub(self.config.has(crate::Defect::ShortCopy).into());
+        let len = len.saturating_sub(self.board.config.has(crate::Defect::ShortCopy).into());
         let mut bytes = vec![0; len];
         for piece in pieces(address, len) {
             self.run_between_lines(piece);
-            let memory = &mut self.processes[process].memory;
+            let memory = &mut self.board.memories[process];
             let observed = memory
                 .read(piece.address, &mut bytes[piece.in_buffer()])
                 .unwrap_or_default();
@@ -77,8 +77,11 @@ impl Machine {
 
     /// Nothing promises that a copy is atomic, so on harsh hardware busy threads run during one.
     fn run_between_lines(&mut self, next: Piece) {
-        if self.temper.is_some() && next.in_buffer().start > 0 && !self.scheduler.is_idle() {
-            let time = self.rng.below(READ_TIME);
+        if self.board.temper.is_some()
+            && next.in_buffer().start > 0
+            && !self.rtos.scheduler.is_idle()
+        {
+            let time = self.board.rng.below(READ_TIME);
             self.run_until(time, |_| false);
         }
     }
@@ -92,10 +95,7 @@ impl Machine {
     ) -> Result {
         const CHUNK: usize = 4096;
         self.check_copy(process, address, len)?;
-        if !self.processes[process]
-            .memory
-            .fill_untouched(address, len as u64, byte)
-        {
+        if !self.board.memories[process].fill_untouched(address, len as u64, byte) {
             for done in (0..len).step_by(CHUNK) {
                 self.write_heap(
                     process,
@@ -110,25 +110,9 @@ impl Machine {
     /// The host came across an unpublished store. That is no mistake if its thread is about to fence.
     fn meet_store(&mut self, process: ProcessId, store: Option<Unpublished>) {
         let Some(store) = store else { return };
-        match self.threads.get_mut(store.site.thread) {
+        match self.rtos.threads.get_mut(store.site.thread) {
             Some(thread) if thread.is_running() => thread.view.missed_by_host = Some(store),
-            _ => self.report_missed_store(process, store),
+            _ => self.kernel().report_missed_store(process, store),
         }
-    }
-
-    pub(super) fn report_missed_store(
-        &mut self,
-        process: ProcessId,
-        Unpublished { address, site }: Unpublished,
-    ) {
-        let place = self.processes[process].memory.describe(address);
-        let message = format!(
-            "a copy by the host misses the store to {address:#x}, {place}, which was never published"
-        );
-        self.report(
-            Report::new(Code::UnpublishedStore, message)
-                .process(process)
-                .after(site),
-        );
     }
 }

@@ -4,8 +4,8 @@ use std::num::NonZeroU32;
 use std::ops::Range;
 
 use super::Stream;
+use crate::ids::ThreadId;
 use crate::report::Site;
-use crate::rtos::ThreadId;
 
 pub(crate) const LINE: u64 = 64;
 

@@ -15,7 +15,7 @@ use std::ops::Range;
 pub(crate) use dma::{Observed, Unmapped};
 pub(crate) use heap::Owner;
 pub(crate) use line::{Arrival, Kind, LINE, Line, LineId, Piece, byte_mask, pieces};
-pub(crate) use visibility::{Stream, Unpublished};
+pub(crate) use visibility::{Stores, Stream, Unpublished};
 
 /// Each gibibyte of the address space has its own table.
 const REGION_BITS: u32 = 30;
@@ -39,6 +39,8 @@ struct Span {
 }
 
 pub(crate) struct Memory {
+    /// Its process has died, so the NIC serves none of its queues.
+    pub(crate) is_dead: bool,
     tables: [Vec<LineId>; REGIONS],
     /// The first line stands for every one that does not exist, and allows no access.
     lines: Vec<Line>,
@@ -54,6 +56,7 @@ pub(crate) struct Memory {
 impl Memory {
     pub(crate) fn new(garbage: u64) -> Self {
         Self {
+            is_dead: false,
             tables: Default::default(),
             lines: vec![Line::new(0, Kind::Absent)],
             spare_lines: Vec::new(),

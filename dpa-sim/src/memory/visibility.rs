@@ -20,6 +20,16 @@ pub(crate) struct Unpublished {
     pub(crate) site: Site,
 }
 
+/// The stores of one thread that the NIC cannot see yet.
+pub(crate) trait Stores {
+    /// The lines of the heap that its next fence publishes.
+    fn lines(&self) -> &[LineId];
+    /// Whether any store through a window has not been written back.
+    fn any_to_host(&self) -> bool;
+    /// Such a store to these bytes of the host.
+    fn to_host(&self, address: u64, len: usize) -> Option<Unpublished>;
+}
+
 #[derive(Default)]
 pub(super) struct Visibility {
     published: Vec<[u8; LINE as usize]>,

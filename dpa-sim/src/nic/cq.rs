@@ -3,23 +3,21 @@
 use std::cmp::Reverse;
 
 use super::cqe::{self, Cqe, MiniFormat, Received};
-use super::{MAX_LOG_DEPTH, QueueName, Recorded, Ring};
+use super::{CqId, MAX_LOG_DEPTH, QueueName, Recorded, Ring};
 use crate::clock;
+use crate::event::Event;
 use crate::finding::Code;
-use crate::machine::Machine;
+use crate::ids::{ProcessId, ThreadId};
 use crate::memory::{Arrival, Stream};
+use crate::nic::Pipeline;
 use crate::refusal::{Result, require};
 use crate::report::{Report, Site};
-use crate::rtos::{ProcessId, ThreadId};
+use crate::stats::Account;
 
 /// Consumer indices have 24 bits.
 const INDEX_MASK: u32 = 0xff_ffff;
 const MAX_PERIOD: u16 = 4095;
 const MINIS_PER_ARRAY: usize = 7;
-
-slotmap::new_key_type! {
-    pub(crate) struct CqId;
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Arming {
@@ -45,6 +43,8 @@ pub(crate) struct CqSpec {
     pub(crate) ring: Ring,
     pub(crate) record: u64,
     pub(crate) thread: Option<ThreadId>,
+    /// Where the frames that it announces are counted.
+    pub(crate) account: Account,
     pub(crate) compression: Option<MiniFormat>,
     pub(crate) is_collapsed: bool,
     pub(crate) ignores_overrun: bool,
@@ -66,7 +66,7 @@ pub(crate) struct Cq {
     previous: Option<Received>,
     array: Array,
     /// Whether it is among those that the wire waits for.
-    pub(super) is_awaited: bool,
+    pub(crate) is_awaited: bool,
     pub(super) was_found_unarmed: bool,
 }
 
@@ -98,7 +98,7 @@ impl Cq {
         self.produced.wrapping_sub(index) & INDEX_MASK
     }
 
-    pub(super) fn has_timer(&self) -> bool {
+    pub(crate) fn has_timer(&self) -> bool {
         self.due.is_some()
     }
 
@@ -107,7 +107,7 @@ impl Cq {
     }
 
     /// A finding on this queue and its thread.
-    pub(super) fn report(&self, code: Code, message: String) -> Report {
+    pub(crate) fn report(&self, code: Code, message: String) -> Report {
         Report::new(code, message)
             .process(self.spec.process)
             .thread(self.spec.thread)
@@ -124,7 +124,7 @@ impl Cq {
     }
 }
 
-impl Machine {
+impl Pipeline<'_> {
     pub(crate) fn create_cq(
         &mut self,
         spec: CqSpec,
@@ -136,6 +136,7 @@ impl Machine {
         self.check_record(spec.process, spec.record)?;
         let numbers = &mut self.nic.devices[spec.device].cqs;
         let number = self
+            .board
             .identifiers
             .cqs
             .take(|number| numbers.contains_key(&number));
@@ -145,9 +146,9 @@ impl Machine {
             moderation,
             arming,
             produced: 0,
-            stream: self.processes[spec.process].memory.open_stream(),
+            stream: self.board.memories[spec.process].open_stream(),
             unannounced: 0,
-            last_event: self.now,
+            last_event: self.board.now,
             due: None,
             previous: None,
             array: Array::default(),
@@ -173,6 +174,15 @@ impl Machine {
         Ok(())
     }
 
+    /// How many completions lie beyond the index in the doorbell record.
+    pub(crate) fn unconsumed(&mut self, id: CqId) -> u32 {
+        let CqSpec {
+            process, record, ..
+        } = self.nic.cqs[id].spec;
+        let index = self.read_record(process, record);
+        self.nic.cqs[id].ahead_of(index)
+    }
+
     /// Claims a slot for the next completion. Without one, the process is dead.
     #[inline]
     pub(super) fn claim_slot(&mut self, id: CqId) -> Option<Arrival> {
@@ -186,12 +196,12 @@ impl Machine {
         let cq = &self.nic.cqs[id];
         let used = cq.ahead_of(index) + cq.array.minis.len() as u32;
         if used < ring.depth() || cq.may_overrun() {
-            return Some(self.processes[process].memory.next_arrival(cq.stream));
+            return Some(self.board.memories[process].next_arrival(cq.stream));
         }
         let report = if used > ring.depth() {
             cq.bad_index("the doorbell record", index)
         } else {
-            let unpublished = self.processes[process].memory.unpublished_in(record, 4);
+            let unpublished = self.board.memories[process].unpublished_in(record, 4);
             let hint = if unpublished.is_some() {
                 "; a newer index has been stored and not published"
             } else {
@@ -216,13 +226,13 @@ impl Machine {
         let mini = cq
             .previous
             .and_then(|previous| received.mini(&previous, format));
-        if let Some(mini) = mini.filter(|_| !self.rng.one_in(16)) {
+        if let Some(mini) = mini.filter(|_| !self.board.rng.one_in(16)) {
             if cq.array.minis.is_empty() {
                 self.nic.compressing.push(id);
             }
             cq.array.minis.push(mini);
             cq.array.last = Some(arrival);
-            if cq.array.minis.len() == MINIS_PER_ARRAY || self.rng.one_in(10) {
+            if cq.array.minis.len() == MINIS_PER_ARRAY || self.board.rng.one_in(10) {
                 self.write_array(id);
             }
         } else {
@@ -262,17 +272,17 @@ impl Machine {
             return;
         };
         let count = cq.array.minis.len();
-        if self.config.has(crate::Defect::ReversedMinis) {
+        if self.board.config.has(crate::Defect::ReversedMinis) {
             cq.array.minis.reverse();
         }
         // Nothing is known of the unused minis, the reserved bytes or the two lowest bits.
-        let noise = self.rng.next();
+        let noise = self.board.rng.next();
         let mut entry = [noise as u8; 64];
         entry[..count * 8].copy_from_slice(cq.array.minis.as_flattened());
         entry[62] = (cq.produced >> cq.spec.ring.log_depth) as u8;
         entry[63] = (count as u8 - 1) << 4 | 3 << 2 | (noise >> 8) as u8 & 3;
         cq.array.minis.clear();
-        self.stats.mini_cqes += count as u64;
+        self.board.stats.mini_cqes += count as u64;
         self.write_entry(id, &entry, count as u32, arrival);
     }
 
@@ -288,12 +298,9 @@ impl Machine {
         let address = ring.entry(if is_collapsed { 0 } else { cq.produced });
         cq.produced = cq.produced.wrapping_add(completions);
         cq.unannounced = cq.unannounced.saturating_add(completions);
-        self.stats.completions += u64::from(completions);
+        self.board.stats.completions += u64::from(completions);
         let (name, is_armed) = (cq.name(), cq.arming != Arming::Unarmed);
-        if let Some(store) = self.processes[process]
-            .memory
-            .write_cqe(address, entry, arrival)
-        {
+        if let Some(store) = self.board.memories[process].write_cqe(address, entry, arrival) {
             self.report_overwritten(process, name, store);
         }
         if is_armed {
@@ -310,7 +317,7 @@ impl Machine {
             return self.report(report);
         }
         cq.unannounced = waiting;
-        if cq.arming == Arming::Unarmed && !self.config.has(crate::Defect::OneEvent) {
+        if cq.arming == Arming::Unarmed && !self.board.config.has(crate::Defect::OneEvent) {
             cq.arming = Arming::Armed;
         }
         self.consider_event(id);
@@ -328,33 +335,32 @@ impl Machine {
             period,
             mode,
         } = cq.moderation;
-        let start = if mode == 1 { self.now } else { cq.last_event };
+        let start = if mode == 1 {
+            self.board.now
+        } else {
+            cq.last_event
+        };
         let due = cq
             .due
             .unwrap_or(start + u64::from(period) * clock::MICROSECOND);
-        if due > self.now && (max_count == 0 || cq.unannounced < max_count.into()) {
+        if due > self.board.now && (max_count == 0 || cq.unannounced < max_count.into()) {
             if cq.due.replace(due).is_none() {
                 self.nic.timers.push(Reverse((due, id)));
             }
             return;
         }
-        (cq.unannounced, cq.last_event, cq.due) = (0, self.now, None);
+        (cq.unannounced, cq.last_event, cq.due) = (0, self.board.now, None);
         if cq.arming == Arming::Armed {
             cq.arming = Arming::Unarmed;
         }
-        if let Some(thread) = cq.spec.thread
-            && !self.wake(thread)
-        {
-            let message = "the CQ spent its arm on a thread that was not yet runnable".to_owned();
-            self.report(self.nic.cqs[id].report(Code::EventBeforeRun, message));
-        }
+        self.board.events.push_back(Event::Wake(id));
     }
 
     /// Raises the events that are due, and forgets the timers that have become void.
-    pub(super) fn run_timers(&mut self) {
+    pub(crate) fn run_timers(&mut self) {
         while let Some(&Reverse((time, id))) = self.nic.timers.peek() {
             let is_live = self.nic.cqs.get(id).is_some_and(|cq| cq.due == Some(time));
-            if is_live && time > self.now {
+            if is_live && time > self.board.now {
                 break;
             }
             self.nic.timers.pop();

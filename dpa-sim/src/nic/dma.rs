@@ -2,11 +2,11 @@
 
 use super::QueueName;
 use crate::finding::Code;
+use crate::ids::ProcessId;
 use crate::keys::{Access, Backing, Buffer, Key, KeyNumber, Pd};
-use crate::machine::Machine;
 use crate::memory::{Arrival, Observed, Unmapped, Unpublished, pieces};
+use crate::nic::Pipeline;
 use crate::report::{Report, Site};
-use crate::rtos::ProcessId;
 
 /// The memory that some bytes were read from.
 #[derive(Clone, Copy, Debug)]
@@ -27,7 +27,7 @@ pub(super) struct Delivery {
 /// Why a key does not allow an access.
 pub(super) type Denial = String;
 
-impl Machine {
+impl Pipeline<'_> {
     /// Appends a buffer's bytes to `out`.
     #[inline]
     pub(super) fn gather(
@@ -36,13 +36,13 @@ impl Machine {
         pd: Pd,
         out: &mut Vec<u8>,
     ) -> Result<(Space, Observed), Denial> {
-        let key = self.keys.check(buffer, pd, Access::Read)?;
+        let key = self.board.keys.check(buffer, pd, Access::Read)?;
         let start = out.len();
         out.resize(start + buffer.len as usize, 0);
         let out = &mut out[start..];
         match &key.backing {
             &Backing::Heap(process) => {
-                match self.processes[process].memory.read(buffer.address, out) {
+                match self.board.memories[process].read(buffer.address, out) {
                     Ok(observed) => Ok((Space::Heap(process), observed)),
                     Err(unmapped) => Err(self.outside_allocations(process, unmapped)),
                 }
@@ -75,11 +75,11 @@ impl Machine {
         bytes: &[u8],
         delivery: Delivery,
     ) -> Result<(), Denial> {
-        let key = self.keys.check(buffer, pd, Access::Write)?;
+        let key = self.board.keys.check(buffer, pd, Access::Write)?;
         match &mut key.backing {
             &mut Backing::Heap(process) => {
                 let arrival = (process == delivery.process).then_some(delivery.arrival);
-                match self.processes[process].memory.write_frame(
+                match self.board.memories[process].write_frame(
                     buffer.address,
                     bytes,
                     arrival,
@@ -92,6 +92,7 @@ impl Machine {
             }
             Backing::Host(region) => {
                 let zeros = self
+                    .board
                     .config
                     .has(crate::Defect::NoHostFrames)
                     .then(|| vec![0; bytes.len()]);
@@ -119,9 +120,9 @@ impl Machine {
         match space {
             Space::Heap(process) => {
                 let (address, site) = self
-                    .processes
+                    .board
+                    .memories
                     .get(process)?
-                    .memory
                     .first_change(address, bytes)?;
                 Some((address, Some(site).filter(|site| site.pc != 0)))
             }
@@ -130,7 +131,7 @@ impl Machine {
                     start,
                     backing: Backing::Host(region),
                     ..
-                } = self.keys.get_mut(key)?
+                } = self.board.keys.get_mut(key)?
                 else {
                     return None;
                 };
@@ -151,7 +152,7 @@ impl Machine {
     fn outside_allocations(&self, process: ProcessId, Unmapped(address): Unmapped) -> Denial {
         format!(
             "{address:#x} is {}",
-            self.processes[process].memory.describe(address)
+            self.board.memories[process].describe(address)
         )
     }
 

@@ -9,70 +9,57 @@ mod frames;
 mod headers;
 mod matching;
 pub(crate) mod rdma;
+mod receive_ring;
 mod rq;
 mod sq;
 mod stalls;
 mod steering;
+#[cfg(test)]
+mod tests;
 mod wire;
 mod wqe;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::fmt;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
 
-pub(crate) use cq::{Arming, Cq, CqId, CqSpec, Moderation};
+pub(crate) use cq::{Arming, Cq, CqSpec, Moderation};
 pub(crate) use cqe::MiniFormat;
+pub(crate) use doorbell::Ringer;
 pub(crate) use frames::FrameQueue;
 pub(crate) use matching::Fields;
+pub(crate) use receive_ring::{ReceiveRing, ReceiveRingId, ReceiveSpec};
 pub(crate) use rq::{Rq, RqId, RqSpec};
 pub(crate) use sq::{Sq, SqId, SqSpec};
 pub(crate) use steering::{Destination, DomainKind, Matcher, Rule, Steering, TableId};
 
+use crate::board::Board;
 use crate::config::Config;
 use crate::finding::Code;
-use crate::machine::Machine;
+pub(crate) use crate::ids::CqId;
+use crate::ids::QueueName;
+use crate::report::Report;
+use crate::stats::Stats;
+
+use crate::ids::ProcessId;
 use crate::memory;
 use crate::numbers::Identifiers;
 use crate::refusal::{Refusal, Result, require};
-use crate::rtos::ProcessId;
 
 const MAX_LOG_DEPTH: u8 = 22;
 /// A work queue's counters have 16 bits, and must tell a full ring from an empty one.
 const MAX_LOG_WQ_DEPTH: u8 = 15;
 const RECORD_SIZE: u64 = 8;
 
-/// A queue as programs name it. Numbers are unique only within a device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum QueueName {
-    Cq(u32),
-    Sq(u32),
-    Rq(u32),
-    Qp(u32),
-    Rmp(u32),
-}
-
-impl fmt::Display for QueueName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Cq(number) => write!(f, "CQ {number:#x}"),
-            Self::Sq(number) => write!(f, "SQ {number:#x}"),
-            Self::Rq(number) => write!(f, "RQ {number:#x}"),
-            Self::Qp(number) => write!(f, "QP {number:#x}"),
-            Self::Rmp(number) => write!(f, "RMP {number:#x}"),
-        }
-    }
-}
-
 /// The queue that a doorbell record belongs to.
 #[derive(Clone, Copy, Debug)]
 enum Recorded {
     Cq(CqId),
     Rq(RqId),
-    Rdma(QueueName),
+    Other(QueueName),
 }
 
 /// A ring of entries in a process's heap.
@@ -122,6 +109,7 @@ pub(crate) struct Nic {
     pub(crate) cqs: SlotMap<CqId, Cq>,
     pub(crate) sqs: SlotMap<SqId, Sq>,
     pub(crate) rqs: SlotMap<RqId, Rq>,
+    receive_rings: SlotMap<ReceiveRingId, ReceiveRing>,
     pub(crate) rdma: rdma::Rdma,
     pub(crate) steering: Steering,
     /// What has been put on the wires, and not yet collected.
@@ -133,9 +121,19 @@ pub(crate) struct Nic {
     compressing: Vec<CqId>,
     /// When moderated CQs are due. An entry that its CQ no longer agrees with is void.
     timers: BinaryHeap<Reverse<(u64, CqId)>>,
-    pace: wire::Pace,
+    /// The CQs with receives that may not have been consumed.
+    pub(crate) awaited: Vec<CqId>,
+    /// How many frames have been given to a queue, and when the last came off a wire.
+    pub(crate) received: u64,
+    pub(crate) last_arrival: u64,
     /// Room for a frame that offloads change.
     scratch: Vec<u8>,
+}
+
+/// The NIC at work, with all that it can reach. It wakes threads by events.
+pub(crate) struct Pipeline<'a> {
+    nic: &'a mut Nic,
+    board: &'a mut Board,
 }
 
 impl Nic {
@@ -158,6 +156,7 @@ impl Nic {
             cqs: SlotMap::with_key(),
             sqs: SlotMap::with_key(),
             rqs: SlotMap::with_key(),
+            receive_rings: SlotMap::with_key(),
             rdma: rdma::Rdma::default(),
             steering: Steering::new(devices),
             sent: FrameQueue::default(),
@@ -165,9 +164,19 @@ impl Nic {
             sending: Vec::new(),
             compressing: Vec::new(),
             timers: BinaryHeap::new(),
-            pace: wire::Pace::default(),
+            awaited: Vec::new(),
+            received: 0,
+            last_arrival: 0,
             scratch: Vec::new(),
         }
+    }
+
+    /// Something that changes whenever the NIC does any work.
+    pub(crate) fn progress(&self, stats: &Stats) -> impl PartialEq + use<> {
+        (
+            [stats.frames_in, stats.completions, stats.rdma.requests],
+            [self.sent.len(), self.sending.len(), self.rdma.busy.len()],
+        )
     }
 
     pub(crate) fn next_timer(&self) -> Option<u64> {
@@ -184,11 +193,11 @@ impl Nic {
                 [cq.spec.ring.address, cq.spec.record],
             )
         });
-        let rqs = self.rqs.values().map(|rq| {
+        let rqs = self.receive_rings.values().map(|it| {
             (
-                rq.name(),
-                rq.spec.process,
-                [rq.spec.ring.address, rq.spec.record],
+                it.name,
+                it.spec.process,
+                [it.spec.ring.address, it.spec.record],
             )
         });
         let sqs = self
@@ -223,7 +232,21 @@ impl Nic {
     }
 }
 
-impl Machine {
+impl<'a> Pipeline<'a> {
+    #[inline]
+    pub(crate) fn new(nic: &'a mut Nic, board: &'a mut Board) -> Self {
+        Self { nic, board }
+    }
+
+    /// After a fatal finding the NIC serves the process no more, even in this step.
+    #[cold]
+    fn report(&mut self, report: Report) {
+        if let Some(process) = report.process.filter(|_| report.code.is_fatal()) {
+            self.board.memories[process].is_dead = true;
+        }
+        self.board.report(report);
+    }
+
     fn check_ring(&mut self, process: ProcessId, ring: Ring, max_log_depth: u8) -> Result {
         require!(
             ring.log_depth <= max_log_depth,
@@ -242,7 +265,7 @@ impl Machine {
     fn check_record(&mut self, process: ProcessId, record: u64) -> Result {
         self.check_queue_memory(process, "doorbell record", record, RECORD_SIZE, 4)?;
         if self.nic.records.contains_key(&(process, record)) {
-            return Err(self.refuse(
+            return Err(self.board.refuse(
                 Code::BadQueueMemory,
                 format!("another queue has the doorbell record at {record:#x}"),
             ));
@@ -258,7 +281,7 @@ impl Machine {
         size: u64,
         alignment: u64,
     ) -> Result {
-        let memory = &self.processes[process].memory;
+        let memory = &self.board.memories[process];
         if memory::HEAP.contains(&address)
             && memory.holds(address, size)
             && address.is_multiple_of(alignment)
@@ -269,23 +292,24 @@ impl Machine {
         let message = format!(
             "a queue's {what} needs {size} bytes of heap, aligned to {alignment}, and is at {address:#x}, which is {place}"
         );
-        Err(self.refuse(Code::BadQueueMemory, message))
+        Err(self.board.refuse(Code::BadQueueMemory, message))
     }
 
     fn watch_record(&mut self, process: ProcessId, record: u64, queue: Recorded) {
-        self.processes[process].memory.watch_record(record);
+        self.board.memories[process].watch_record(record);
         self.nic.records.insert((process, record), queue);
     }
 
     /// The counter in a doorbell record, as the NIC sees it.
     #[inline]
     fn read_record(&mut self, process: ProcessId, record: u64) -> u32 {
-        u32::from_be_bytes(self.processes[process].memory.read_entry(record))
+        u32::from_be_bytes(self.board.memories[process].read_entry(record))
     }
 
     fn take_work_queue_number(&mut self, device: usize) -> u32 {
         let Device { sqs, rqs, .. } = &self.nic.devices[device];
-        self.identifiers
+        self.board
+            .identifiers
             .work_queues
             .take(|number| sqs.contains_key(&number) || rqs.contains_key(&number))
     }

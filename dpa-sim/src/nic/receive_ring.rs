@@ -1,21 +1,17 @@
-//! The receive ring of a queue pair, or one that several share (an RMP).
+//! A ring of receive WQEs: that of an Ethernet queue or a queue pair, or one that several share.
 
-use super::QpId;
-use super::completion::{Arrived, Fault};
+use super::dma::{self, Delivery, Denial};
+use super::{CqId, MAX_LOG_WQ_DEPTH, Pipeline, QueueName, Recorded, Ring};
 use crate::finding::Code;
+use crate::ids::ProcessId;
 use crate::keys::{Buffer, KeyNumber, Pd};
-use crate::machine::Machine;
 use crate::memory::Arrival;
-use crate::nic::{CqId, MAX_LOG_WQ_DEPTH, QueueName, Recorded, Ring, dma};
 use crate::refusal::{Result, require};
 use crate::report::Report;
-use crate::rtos::ProcessId;
 
-const SEGMENT: usize = 16;
+const SEGMENT: u64 = 16;
 
-slotmap::new_key_type! {
-    pub(crate) struct ReceiveRingId;
-}
+slotmap::new_key_type! { pub(crate) struct ReceiveRingId; }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ReceiveSpec {
@@ -44,14 +40,19 @@ impl ReceiveRing {
 
 /// A WQE that the NIC has taken, with the slot for its completion.
 pub(super) struct Posted {
+    pub(super) spec: ReceiveSpec,
     pub(super) counter: u16,
-    pub(super) pd: Pd,
-    pub(super) buffers: Vec<Buffer>,
+    pub(super) cq: CqId,
     pub(super) arrival: Arrival,
-    cq: CqId,
 }
 
-impl Machine {
+/// Why no WQE could be taken.
+pub(super) enum Untaken {
+    NonePosted,
+    ProcessDead,
+}
+
+impl Pipeline<'_> {
     pub(crate) fn create_rmp(&mut self, spec: ReceiveSpec) -> Result<(ReceiveRingId, u32)> {
         let number = self.take_work_queue_number(spec.pd.device);
         Ok((
@@ -73,8 +74,8 @@ impl Machine {
         );
         self.check_ring(spec.process, spec.ring, MAX_LOG_WQ_DEPTH)?;
         self.check_record(spec.process, spec.record)?;
-        self.watch_record(spec.process, spec.record, Recorded::Rdma(name));
-        Ok(self.nic.rdma.receive_rings.insert(ReceiveRing {
+        self.watch_record(spec.process, spec.record, Recorded::Other(name));
+        Ok(self.nic.receive_rings.insert(ReceiveRing {
             spec,
             name,
             used: 0,
@@ -83,89 +84,129 @@ impl Machine {
     }
 
     pub(crate) fn destroy_receive_ring(&mut self, id: ReceiveRingId) {
-        if let Some(ReceiveRing { spec, .. }) = self.nic.rdma.receive_rings.remove(id) {
+        if let Some(ReceiveRing { spec, .. }) = self.nic.receive_rings.remove(id) {
             self.nic.records.remove(&(spec.process, spec.record));
         }
     }
 
-    /// Takes the next WQE for `qp`; `None` if none is posted, or the process is dead.
-    pub(super) fn take_receive(&mut self, qp: QpId, id: ReceiveRingId) -> Option<Posted> {
+    /// How many WQEs a receive counter offers, or the finding if that is too many.
+    #[inline]
+    pub(super) fn offered(
+        &self,
+        id: ReceiveRingId,
+        cq: CqId,
+        counter: u16,
+    ) -> std::result::Result<u16, Box<Report>> {
         let &ReceiveRing {
-            spec,
-            name,
-            used,
-            next,
-        } = self.nic.rdma.receive_rings.get(id)?;
-        let counter = self.read_record(spec.process, spec.record) as u16;
+            spec, name, used, ..
+        } = &self.nic.receive_rings[id];
         let (posted, depth) = (counter.wrapping_sub(used), spec.ring.depth());
-        if posted == 0 || self.processes[spec.process].is_dead() {
-            return None;
-        } else if u32::from(posted) > depth {
-            let message = format!(
-                "the receive counter is {counter} and the NIC has used {used} WQEs, which posts {posted} in a ring of {depth}"
-            );
-            self.report(
-                Report::new(Code::RqOverposted, message)
-                    .process(spec.process)
-                    .queue(name),
-            );
-            return None;
+        if u32::from(posted) <= depth {
+            return Ok(posted);
         }
-        let cq = self.nic.rdma.qps[qp].spec.receive_cq?;
-        let arrival = self.claim_slot(cq)?;
+        let message = format!(
+            "the receive counter is {counter} and the NIC has used {used} WQEs, which posts {posted} in a ring of {depth}"
+        );
+        Err(Box::new(
+            self.nic.cqs[cq]
+                .report(Code::RqOverposted, message)
+                .queue(name),
+        ))
+    }
 
-        let mut wqe = vec![0; 1 << spec.ring.log_stride];
-        let observed = self.processes[spec.process]
-            .memory
-            .read(spec.ring.entry(next.into()), &mut wqe);
-        if let Some(store) = observed
-            .expect("a ring is not freed before its queue")
-            .unpublished
-        {
-            let message = format!(
-                "receive WQE {next} is posted while the store to {:#x} in it is not published",
-                store.address
-            );
-            self.report(
-                Report::new(Code::UnfencedRecord, message)
-                    .queue(name)
-                    .after(store.site),
-            );
+    /// Takes the next WQE, and a slot of `cq` for its completion.
+    #[inline]
+    pub(super) fn take_posted(
+        &mut self,
+        id: ReceiveRingId,
+        cq: CqId,
+    ) -> std::result::Result<Posted, Untaken> {
+        let &ReceiveRing {
+            spec, used, next, ..
+        } = &self.nic.receive_rings[id];
+        if self.board.memories[spec.process].is_dead {
+            return Err(Untaken::ProcessDead);
         }
-        let ring = &mut self.nic.rdma.receive_rings[id];
-        ring.used = used.wrapping_add(1);
-        ring.next = if spec.is_linked {
-            u16::from_be_bytes([wqe[2], wqe[3]])
-        } else {
-            ring.used
+        let counter = self.read_record(spec.process, spec.record) as u16;
+        let arrival = match self.offered(id, cq, counter) {
+            Ok(0) => return Err(Untaken::NonePosted),
+            Ok(_) => self.claim_slot(cq).ok_or(Untaken::ProcessDead)?,
+            Err(report) => {
+                self.report(*report);
+                return Err(Untaken::ProcessDead);
+            }
         };
-        let segments = wqe
-            .as_chunks::<SEGMENT>()
-            .0
-            .iter()
-            .skip(spec.is_linked.into())
-            .map(dma::data_segment);
-        let buffers = segments
-            .take_while(|buffer| buffer.len != 0 || buffer.key != KeyNumber::END_OF_LIST)
-            .collect();
-        Some(Posted {
+        let ring = &mut self.nic.receive_rings[id];
+        ring.used = used.wrapping_add(1);
+        ring.next = match spec.is_linked {
+            true => u16::from_be_bytes(
+                self.board.memories[spec.process].read_entry(spec.ring.entry(next.into()) + 2),
+            ),
+            false => ring.used,
+        };
+        Ok(Posted {
+            spec,
             counter: next,
-            pd: spec.pd,
-            buffers,
-            arrival,
             cq,
+            arrival,
         })
     }
 
-    pub(super) fn complete_posted(
+    /// One buffer of a WQE, unless its list ends before that.
+    #[inline]
+    pub(super) fn buffer(
         &mut self,
-        qp: QpId,
+        spec: &ReceiveSpec,
+        counter: u16,
+        index: u64,
+    ) -> Option<Buffer> {
+        let offset = (index + u64::from(spec.is_linked)) * SEGMENT;
+        if offset >> spec.ring.log_stride != 0 {
+            return None;
+        }
+        let address = spec.ring.entry(counter.into()) + offset;
+        let buffer = dma::data_segment(&self.board.memories[spec.process].read_entry(address));
+        (buffer.len != 0 || buffer.key != KeyNumber::END_OF_LIST).then_some(buffer)
+    }
+
+    #[inline]
+    pub(super) fn capacity(&mut self, posted: &Posted) -> u64 {
+        (0..)
+            .map_while(|index| self.buffer(&posted.spec, posted.counter, index))
+            .map(|buffer| buffer.len)
+            .sum()
+    }
+
+    /// Writes `parts`, one after the other, into a WQE's buffers.
+    #[inline]
+    pub(super) fn fill(
+        &mut self,
         posted: &Posted,
-        outcome: std::result::Result<Arrived, Fault>,
-    ) {
-        let cqe = self.nic.rdma.qps[qp]
-            .owner()
-            .receive_cqe(posted.counter, outcome, self.now);
-        self.complete(posted.cq, cqe, posted.arrival);
+        parts: [&[u8]; 2],
+        delivery: Delivery,
+    ) -> std::result::Result<(), Denial> {
+        let mut room = Buffer {
+            key: KeyNumber::END_OF_LIST,
+            address: 0,
+            len: 0,
+        };
+        let mut next = 0;
+        for mut part in parts {
+            while !part.is_empty() {
+                if room.len == 0 {
+                    room = self
+                        .buffer(&posted.spec, posted.counter, next)
+                        .ok_or("the frame overwrote its own WQE")?;
+                    next += 1;
+                    continue;
+                }
+                let (now, later) = part.split_at(part.len().min(room.len as usize));
+                self.scatter(room, posted.spec.pd, now, delivery)?;
+                (room.address, room.len) =
+                    (room.address + now.len() as u64, room.len - now.len() as u64);
+                part = later;
+            }
+        }
+        Ok(())
     }
 }

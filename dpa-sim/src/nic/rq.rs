@@ -1,19 +1,15 @@
 //! Receive queues.
 
 use super::cqe::{Received, Syndrome};
-use super::dma::{self, Delivery, Denial};
+use super::dma::Delivery;
 use super::frames::Frame;
 use super::headers::{CVLAN, Headers, MACS, VLAN_TAG};
-use super::{CqId, MAX_LOG_WQ_DEPTH, QueueName, Recorded, Ring};
+use super::receive_ring::Untaken;
+use super::{CqId, Pipeline, QueueName, ReceiveRingId, ReceiveSpec, Recorded, Ringer};
 use crate::finding::Code;
-use crate::keys::{Buffer, KeyNumber, Pd};
-use crate::machine::Machine;
 use crate::memory::{Line, Unpublished};
-use crate::refusal::{Result, require};
-use crate::report::{Report, Site};
-use crate::rtos::ProcessId;
-
-const SEGMENT: u64 = 16;
+use crate::refusal::Result;
+use crate::report::{OTHER, Report};
 
 slotmap::new_key_type! {
     pub(crate) struct RqId;
@@ -21,11 +17,8 @@ slotmap::new_key_type! {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RqSpec {
-    pub(crate) process: ProcessId,
-    pub(crate) pd: Pd,
+    pub(crate) receives: ReceiveSpec,
     pub(crate) cq: CqId,
-    pub(crate) ring: Ring,
-    pub(crate) record: u64,
     pub(crate) strips_vlan: bool,
 }
 
@@ -33,8 +26,7 @@ pub(crate) struct Rq {
     pub(crate) spec: RqSpec,
     pub(crate) number: u32,
     pub(crate) has_failed: bool,
-    /// How many WQEs the NIC has used.
-    used: u16,
+    ring: ReceiveRingId,
 }
 
 impl Rq {
@@ -46,30 +38,36 @@ impl Rq {
 /// The queue has no posted buffer.
 pub(super) struct NoBuffer;
 
-impl Machine {
+impl Pipeline<'_> {
     pub(crate) fn create_rq(&mut self, spec: RqSpec) -> Result<RqId> {
-        require!(
-            (4..=9).contains(&spec.ring.log_stride),
-            "a receive WQE has from 16 to 512 bytes"
-        );
-        self.check_ring(spec.process, spec.ring, MAX_LOG_WQ_DEPTH)?;
-        self.check_record(spec.process, spec.record)?;
-        let number = self.take_work_queue_number(spec.pd.device);
+        let ReceiveSpec {
+            process,
+            pd,
+            record,
+            ..
+        } = spec.receives;
+        let number = self.take_work_queue_number(pd.device);
+        let ring = self.create_receive_ring(spec.receives, QueueName::Rq(number))?;
         let id = self.nic.rqs.insert(Rq {
             spec,
             number,
             has_failed: false,
-            used: 0,
+            ring,
         });
-        self.nic.devices[spec.pd.device].rqs.insert(number, id);
-        self.watch_record(spec.process, spec.record, Recorded::Rq(id));
+        self.nic.devices[pd.device].rqs.insert(number, id);
+        self.watch_record(process, record, Recorded::Rq(id));
         Ok(id)
     }
 
     pub(crate) fn destroy_rq(&mut self, id: RqId) {
-        if let Some(Rq { spec, number, .. }) = self.nic.rqs.remove(id) {
-            self.nic.devices[spec.pd.device].rqs.remove(&number);
-            self.nic.records.remove(&(spec.process, spec.record));
+        if let Some(Rq {
+            spec, number, ring, ..
+        }) = self.nic.rqs.remove(id)
+        {
+            self.nic.devices[spec.receives.pd.device]
+                .rqs
+                .remove(&number);
+            self.destroy_receive_ring(ring);
         }
     }
 
@@ -79,21 +77,6 @@ impl Machine {
         self.nic.cqs[rq.spec.cq]
             .report(code, message)
             .queue(rq.name())
-    }
-
-    /// How many buffers a receive counter offers, or the finding if that is too many.
-    #[inline]
-    fn posted(&self, id: RqId, counter: u16) -> std::result::Result<u16, Box<Report>> {
-        let rq = &self.nic.rqs[id];
-        let (posted, depth) = (counter.wrapping_sub(rq.used), rq.spec.ring.depth());
-        if u32::from(posted) <= depth {
-            return Ok(posted);
-        }
-        let message = format!(
-            "the receive counter is {counter} and the NIC has used {} WQEs, which posts {posted} in a ring of {depth}",
-            rq.used
-        );
-        Err(Box::new(self.rq_report(id, Code::RqOverposted, message)))
     }
 
     /// Gives a frame to a queue. Whatever else befalls it is counted.
@@ -109,23 +92,21 @@ impl Machine {
             spec,
             number,
             has_failed,
-            used,
+            ring,
         } = self.nic.rqs[id];
-        let mut arrival = None;
-        if !has_failed && !self.processes[spec.process].is_dead() {
-            let counter = self.read_record(spec.process, spec.record) as u16;
-            match self.posted(id, counter) {
-                Ok(0) => return Err(NoBuffer),
-                Ok(_) => arrival = self.claim_slot(spec.cq),
-                Err(report) => self.report(*report),
+        let posted = match (!has_failed).then(|| self.take_posted(ring, spec.cq)) {
+            Some(Ok(posted)) => posted,
+            Some(Err(Untaken::NonePosted)) => return Err(NoBuffer),
+            Some(Err(Untaken::ProcessDead)) | None => {
+                self.board.stats.drops.queue_error += 1;
+                return Ok(());
             }
-        }
-        let Some(arrival) = arrival else {
-            self.stats.drops.queue_error += 1;
-            return Ok(());
         };
-        self.nic.rqs[id].used = used.wrapping_add(1);
-        self.await_consumer(spec.cq);
+        let (used, arrival) = (posted.counter, posted.arrival);
+        self.nic.received += 1;
+        if !std::mem::replace(&mut self.nic.cqs[spec.cq].is_awaited, true) {
+            self.nic.awaited.push(spec.cq);
+        }
 
         let stripped = headers
             .vlan
@@ -135,7 +116,7 @@ impl Machine {
         (received.rq_number, received.wqe_counter) = (number, used);
         (received.flow_tag, received.stamp) = (flow_tag, frame.stamp);
         let delivery = Delivery {
-            process: spec.process,
+            process: spec.receives.process,
             queue: QueueName::Rq(number),
             arrival,
             stamp: frame.stamp,
@@ -145,11 +126,11 @@ impl Machine {
             None => [frame.bytes, &[]],
         };
 
-        if self.capacity(&spec, used) < received.len.into() {
-            self.stats.drops.oversize += 1;
+        if self.capacity(&posted) < received.len.into() {
+            self.board.stats.drops.oversize += 1;
             self.complete(spec.cq, received.cqe(Some(Syndrome::LocalLength)), arrival);
-        } else if let Err(denial) = self.fill_buffers(&spec, used, parts, delivery) {
-            self.stats.drops.queue_error += 1;
+        } else if let Err(denial) = self.fill(&posted, parts, delivery) {
+            self.board.stats.drops.queue_error += 1;
             self.nic.rqs[id].has_failed = true;
             self.report(self.rq_report(
                 id,
@@ -158,22 +139,11 @@ impl Machine {
             ));
             self.complete(spec.cq, received.cqe(Some(Syndrome::Protection)), arrival);
         } else {
-            let thread = self.nic.cqs[spec.cq]
-                .spec
-                .thread
-                .map(|thread| &mut self.threads[thread]);
-            self.stats
-                .work(
-                    thread
-                        .as_ref()
-                        .map(|thread| thread.account)
-                        .unwrap_or_default(),
-                )
+            self.board
+                .stats
+                .work(self.nic.cqs[spec.cq].spec.account)
                 .frames_delivered += 1;
-            if let Some(thread) = thread.filter(|thread| !thread.is_running()) {
-                thread.view.stamp = Some(frame.stamp);
-            }
-            received.len += if self.config.has(crate::Defect::CountsFcs) {
+            received.len += if self.board.config.has(crate::Defect::CountsFcs) {
                 4
             } else {
                 0
@@ -183,77 +153,30 @@ impl Machine {
         Ok(())
     }
 
-    /// One buffer of a WQE, unless its list ends before that.
-    #[inline]
-    fn buffer(&mut self, spec: &RqSpec, counter: u16, index: u64) -> Option<Buffer> {
-        if (index * SEGMENT) >> spec.ring.log_stride != 0 {
-            return None;
-        }
-        let address = spec.ring.entry(counter.into()) + index * SEGMENT;
-        let buffer = dma::data_segment(&self.processes[spec.process].memory.read_entry(address));
-        (buffer.len != 0 || buffer.key != KeyNumber::END_OF_LIST).then_some(buffer)
-    }
-
-    #[inline]
-    fn capacity(&mut self, spec: &RqSpec, counter: u16) -> u64 {
-        (0..)
-            .map_while(|index| self.buffer(spec, counter, index))
-            .map(|buffer| buffer.len)
-            .sum()
-    }
-
-    #[inline]
-    fn fill_buffers(
-        &mut self,
-        spec: &RqSpec,
-        counter: u16,
-        parts: [&[u8]; 2],
-        delivery: Delivery,
-    ) -> std::result::Result<(), Denial> {
-        let mut room = Buffer {
-            key: KeyNumber::END_OF_LIST,
-            address: 0,
-            len: 0,
-        };
-        let mut next = 0;
-        for mut part in parts {
-            while !part.is_empty() {
-                if room.len == 0 {
-                    room = self
-                        .buffer(spec, counter, next)
-                        .ok_or("the frame overwrote its own WQE")?;
-                    next += 1;
-                    continue;
-                }
-                let (now, later) = part.split_at(part.len().min(room.len as usize));
-                self.scatter(room, spec.pd, now, delivery)?;
-                (room.address, room.len) =
-                    (room.address + now.len() as u64, room.len - now.len() as u64);
-                part = later;
-            }
-        }
-        Ok(())
-    }
-
     /// Checks a thread's store of a receive counter.
-    pub(super) fn check_posting(&mut self, site: Site, id: RqId) {
-        let spec = self.nic.rqs[id].spec;
+    pub(super) fn check_posting(&mut self, ringer: &Ringer<'_>, id: RqId) {
+        let Rq {
+            spec: RqSpec {
+                receives: spec, cq, ..
+            },
+            ring,
+            ..
+        } = self.nic.rqs[id];
+        let site = ringer.site;
         let mut stored = [0; 4];
-        self.processes[spec.process]
-            .memory
+        self.board.memories[spec.process]
             .peek(spec.record, &mut stored)
             .expect("the record was just stored");
         let counter = u32::from_be_bytes(stored) as u16;
-        let posted = match self.posted(id, counter) {
+        let posted = match self.offered(ring, cq, counter) {
             Ok(posted) => posted,
             Err(report) => return self.report(report.at(site)),
         };
-        let view = &self.threads[site.thread].view;
         // Most postings follow no store to a frame or a ring, and need no look at each buffer.
-        let memory = &self.processes[spec.process].memory;
-        let mut dirty = view.dirty.iter().map(|&line| memory.line(line));
+        let memory = &self.board.memories[spec.process];
+        let mut dirty = ringer.stores.lines().iter().map(|&line| memory.line(line));
         let matters = |line: &Line| line.holds_frame || spec.ring.overlaps_line(line.address());
-        if !dirty.any(matters) && view.windows.first_dirty().is_none() {
+        if !dirty.any(matters) && !ringer.stores.any_to_host() {
             return;
         }
         let before = self.read_record(spec.process, spec.record) as u16;
@@ -261,32 +184,32 @@ impl Machine {
             (1..=counter.wrapping_sub(before).min(posted)).map(|back| counter.wrapping_sub(back));
         if let Some(store) = new
             .into_iter()
-            .find_map(|wqe| self.unpublished_in_wqe(site, &spec, wqe))
+            .find_map(|wqe| self.unpublished_in_wqe(ringer, &spec, wqe))
         {
-            let stored_at = self.describe_pc(spec.process, store.site.pc);
             let message = format!(
-                "a buffer is posted while the store to {:#x} in it or its WQE, from {stored_at}, is not published",
+                "a buffer is posted while the store to {:#x} in it or its WQE, from {OTHER}, is not published",
                 store.address
             );
-            self.report(self.rq_report(id, Code::UnfencedRecord, message).at(site));
+            self.report(
+                self.rq_report(id, Code::UnfencedRecord, message)
+                    .naming(store.site)
+                    .at(site),
+            );
         }
     }
 
     /// A thread's unpublished store to a WQE, or to its first buffer.
     fn unpublished_in_wqe(
         &mut self,
-        site: Site,
-        spec: &RqSpec,
+        ringer: &Ringer<'_>,
+        spec: &ReceiveSpec,
         counter: u16,
     ) -> Option<Unpublished> {
         let buffer = self.buffer(spec, counter, 0)?;
-        let (view, memory) = (
-            &self.threads[site.thread].view,
-            &self.processes[spec.process].memory,
-        );
-        let len = buffer.len.min(self.config.max_frame as u64) as usize;
+        let memory = &self.board.memories[spec.process];
+        let len = buffer.len.min(self.board.config.max_frame as u64) as usize;
         (memory.unpublished_in(spec.ring.entry(counter.into()), 1 << spec.ring.log_stride))
             .or_else(|| memory.unpublished_in(buffer.address, len))
-            .or_else(|| view.windows.dirty_in(buffer.address, len))
+            .or_else(|| ringer.stores.to_host(buffer.address, len))
     }
 }

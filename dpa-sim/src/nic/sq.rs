@@ -9,13 +9,13 @@ use std::ops::Range;
 use super::cqe::{Sent, Syndrome};
 use super::dma::Space;
 use super::frames::Frame;
-use super::{CqId, MAX_LOG_WQ_DEPTH, QueueName, Ring};
+use super::{CqId, MAX_LOG_WQ_DEPTH, QueueName, Ring, Ringer};
 use crate::finding::Code;
+use crate::ids::ProcessId;
 use crate::keys::Pd;
-use crate::machine::Machine;
+use crate::nic::Pipeline;
 use crate::refusal::Result;
 use crate::report::{Report, Site};
-use crate::rtos::ProcessId;
 
 /// A full ring may describe gigabytes. Past this much, its sends complete at once.
 const MAX_IN_FLIGHT: usize = 16 << 20;
@@ -89,7 +89,7 @@ impl Sq {
     }
 }
 
-impl Machine {
+impl Pipeline<'_> {
     pub(crate) fn create_sq(&mut self, spec: SqSpec) -> Result<SqId> {
         self.check_ring(spec.process, spec.ring, MAX_LOG_WQ_DEPTH)?;
         let number = self.take_work_queue_number(spec.pd.device);
@@ -120,17 +120,17 @@ impl Machine {
         self.nic.sending.retain(|&sending| sending != id);
     }
 
-    pub(super) fn post_sends(&mut self, site: Site, id: SqId, producer: u16) {
-        self.read_sends(site, id, producer);
+    pub(super) fn post_sends(&mut self, ringer: &Ringer<'_>, id: SqId, producer: u16) {
+        self.read_sends(ringer, id, producer);
         while self.nic.sqs[id].in_flight.bytes.len() > MAX_IN_FLIGHT {
             self.drain_sq(id);
-            if self.threads[site.thread].is_running() {
-                self.read_sends(site, id, producer);
+            if !self.board.memories[ringer.process].is_dead {
+                self.read_sends(ringer, id, producer);
             }
         }
     }
 
-    fn read_sends(&mut self, site: Site, id: SqId, producer: u16) {
+    fn read_sends(&mut self, ringer: &Ringer<'_>, id: SqId, producer: u16) {
         let sq = &mut self.nic.sqs[id];
         let (spec, number, mut counter) = (sq.spec, sq.number, sq.rung);
         let (outstanding, depth) = (producer.wrapping_sub(sq.completed), spec.ring.depth());
@@ -142,18 +142,15 @@ impl Machine {
                 "the doorbell says {producer}, after one that said {counter}; the NIC has completed {} blocks, and the ring holds {depth}",
                 sq.completed
             );
-            return self.report(
-                Report::new(Code::SqOverrun, message)
-                    .queue(QueueName::Sq(number))
-                    .at(site),
-            );
+            return self.report(ringer.report(Code::SqOverrun, QueueName::Sq(number), message));
         }
 
         let mut in_flight = std::mem::take(&mut sq.in_flight);
         let (was_idle, frames_before) = (in_flight.works.is_empty(), in_flight.frames.len());
         let (mut has_failed, mut is_watched) = (false, sq.is_watched);
         while counter != producer && !has_failed && in_flight.bytes.len() <= MAX_IN_FLIGHT {
-            let Some(work) = self.read_wqe(site, &spec, number, counter..producer, &mut in_flight)
+            let Some(work) =
+                self.read_wqe(ringer, &spec, number, counter..producer, &mut in_flight)
             else {
                 break;
             };
@@ -162,9 +159,8 @@ impl Machine {
             is_watched |= work.is_signalled;
             in_flight.works.push_back(work);
         }
-        self.stats
-            .work(self.threads[site.thread].account)
-            .frames_sent += (in_flight.frames.len() - frames_before) as u64;
+        self.board.stats.work(ringer.account).frames_sent +=
+            (in_flight.frames.len() - frames_before) as u64;
         if was_idle && !in_flight.works.is_empty() {
             self.nic.sending.push(id);
         }
@@ -185,7 +181,7 @@ impl Machine {
     }
 
     /// Completes some of each queue's sends, or all.
-    pub(super) fn complete_some_sends(&mut self) {
+    pub(crate) fn complete_some_sends(&mut self) {
         self.advance_sends(|rng, sq| {
             if rng.one_in(2) {
                 usize::MAX
@@ -204,12 +200,10 @@ impl Machine {
             let count = if is_held {
                 0
             } else {
-                how_many(&mut self.rng, sq)
+                how_many(&mut self.board.rng, sq)
             };
             !self.complete_sends(id, count)
         });
-        // An error handler may have rung a doorbell in the meantime.
-        sending.append(&mut self.nic.sending);
         self.nic.sending = sending;
     }
 
@@ -236,7 +230,7 @@ impl Machine {
             }
             self.nic.sqs[id].completed = work.counter.wrapping_add(work.blocks);
             if (work.is_signalled || work.error.is_some())
-                && !self.processes[spec.process].is_dead()
+                && !self.board.memories[spec.process].is_dead
                 && let Some(arrival) = self.claim_slot(spec.cq)
             {
                 let sent = Sent {
@@ -245,7 +239,7 @@ impl Machine {
                     wqe_counter: work.counter,
                     wqe_opcode: work.opcode,
                 };
-                self.complete(spec.cq, sent.cqe(self.now, work.error), arrival);
+                self.complete(spec.cq, sent.cqe(self.board.now, work.error), arrival);
             }
         }
         let is_done = works.is_empty();

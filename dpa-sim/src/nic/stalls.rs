@@ -4,38 +4,35 @@ use rustc_hash::FxHashSet;
 
 use super::{Arming, CqId};
 use crate::finding::Code;
-use crate::machine::Machine;
-use crate::rtos::State;
+use crate::ids::ThreadId;
+use crate::nic::Pipeline;
 
-impl Machine {
-    /// Reports the sleeping threads that have completions waiting and no armed CQ at all.
+impl Pipeline<'_> {
+    /// Reports those of `sleepers` that have completions waiting and no armed CQ at all.
     ///
     /// One unarmed CQ is no mistake while another can wake the thread: a send CQ is often left so.
-    pub(crate) fn report_lost_wakeups(&mut self) {
+    pub(crate) fn report_lost_wakeups(&mut self, mut sleepers: FxHashSet<ThreadId>) {
         let armed = self
             .nic
             .cqs
             .values()
             .filter(|cq| cq.arming != Arming::Unarmed);
-        let wakeable: FxHashSet<_> = armed.filter_map(|cq| cq.spec.thread).collect();
-        let is_cut_off =
-            |thread| !wakeable.contains(&thread) && !self.threads[thread].is_activated_directly;
-        let cqs = self
-            .nic
-            .cqs
-            .iter()
-            .filter(|(_, cq)| cq.spec.thread.is_some_and(is_cut_off));
-        for id in cqs.map(|(id, _)| id).collect::<Vec<_>>() {
-            self.report_if_unarmed(id);
+        for thread in armed.filter_map(|cq| cq.spec.thread) {
+            sleepers.remove(&thread);
+        }
+        if !sleepers.is_empty() {
+            for id in Vec::from_iter(self.nic.cqs.keys()) {
+                self.report_if_unarmed(id, &sleepers);
+            }
         }
     }
 
     /// Reports the frames that wait on a wire or in a CQ, and drops the former.
-    pub(crate) fn report_stalls(&mut self) {
+    pub(crate) fn report_stalls(&mut self, sleepers: &FxHashSet<ThreadId>) {
         let receiving: Vec<_> = self.nic.rqs.values().map(|rq| rq.spec.cq).collect();
         let unarmed: Vec<_> = receiving
             .into_iter()
-            .filter(|&cq| self.report_if_unarmed(cq))
+            .filter(|&cq| self.report_if_unarmed(cq, sleepers))
             .collect();
         for device in 0..self.nic.devices.len() {
             let device = &mut self.nic.devices[device];
@@ -47,13 +44,13 @@ impl Machine {
                 continue;
             };
             let frames = std::mem::take(&mut device.wire).len() as u64;
-            self.stats.frames_in += frames;
-            self.stats.drops.no_buffer += frames;
-            let spec = self.nic.rqs[id].spec;
-            if !unarmed.contains(&spec.cq) && !self.processes[spec.process].is_dead() {
-                let unpublished = self.processes[spec.process]
-                    .memory
-                    .unpublished_in(spec.record, 4);
+            self.board.stats.frames_in += frames;
+            self.board.stats.drops.no_buffer += frames;
+            let super::RqSpec {
+                receives: spec, cq, ..
+            } = self.nic.rqs[id].spec;
+            if !unarmed.contains(&cq) && !self.board.memories[spec.process].is_dead {
+                let unpublished = self.board.memories[spec.process].unpublished_in(spec.record, 4);
                 let hint = if unpublished.is_some() {
                     "; a newer counter has been stored and not published"
                 } else {
@@ -67,13 +64,11 @@ impl Machine {
     }
 
     /// Reports a CQ that holds completions, is unarmed, and names a sleeping thread.
-    fn report_if_unarmed(&mut self, id: CqId) -> bool {
+    fn report_if_unarmed(&mut self, id: CqId, sleepers: &FxHashSet<ThreadId>) -> bool {
         let spec = self.nic.cqs[id].spec;
         let index = self.read_record(spec.process, spec.record);
         let cq = &self.nic.cqs[id];
-        let sleeps = spec
-            .thread
-            .is_some_and(|thread| self.threads[thread].state == State::Asleep);
+        let sleeps = spec.thread.is_some_and(|thread| sleepers.contains(&thread));
         let is_lost =
             sleeps && cq.arming == Arming::Unarmed && !cq.may_overrun() && cq.ahead_of(index) > 0;
         if is_lost && !cq.was_found_unarmed {

@@ -5,11 +5,11 @@ use std::ops::Range;
 use super::cqe::Syndrome;
 use super::dma::{self, Space};
 use super::sq::{InFlight, Offloads, Source, Work};
-use super::{QueueName, SqSpec};
+use super::{QueueName, Ringer, SqSpec};
 use crate::finding::Code;
-use crate::machine::Machine;
 use crate::memory::{LINE, Unpublished, pieces};
-use crate::report::{Report, Site};
+use crate::nic::Pipeline;
+use crate::report::{OTHER, Report};
 
 const NOP: u8 = 0x00;
 const SEND: u8 = 0x0a;
@@ -36,8 +36,9 @@ fn malformed(why: impl Into<String>) -> Failure {
     Failure::Refused(Syndrome::Malformed, why.into())
 }
 
-struct Reader<'a> {
-    machine: &'a mut Machine,
+struct Reader<'a, 'card> {
+    pipeline: &'a mut Pipeline<'card>,
+    ringer: &'a Ringer<'a>,
     out: &'a mut InFlight,
     spec: &'a SqSpec,
     number: u32,
@@ -52,12 +53,12 @@ struct Reader<'a> {
     derived: Option<u64>,
 }
 
-impl Machine {
+impl Pipeline<'_> {
     /// Reads the first WQE of the blocks `rung`. `None` if that ended the process.
     #[inline]
     pub(super) fn read_wqe(
         &mut self,
-        doorbell: Site,
+        ringer: &Ringer<'_>,
         spec: &SqSpec,
         number: u32,
         rung: Range<u16>,
@@ -70,14 +71,15 @@ impl Machine {
             opcode: NOP,
             is_signalled: false,
             error: None,
-            doorbell,
+            doorbell: ringer.site,
             sources: sources..sources,
             frames: frames..frames,
             offloads: Offloads::default(),
         };
         let wqe = out.bytes.len()..out.bytes.len();
         let mut reader = Reader {
-            machine: self,
+            pipeline: self,
+            ringer,
             out,
             spec,
             number,
@@ -106,8 +108,11 @@ impl Machine {
                 );
             }
             Err(Failure::Unfenced(what, Unpublished { address, site })) => {
-                let stored_at = reader.machine.describe_pc(spec.process, site.pc);
-                reader.report(Code::UnfencedDoorbell, format!("is rung while the store to {what} at {address:#x}, from {stored_at}, is not published"));
+                let what = format!(
+                    "is rung while the store to {what} at {address:#x}, from {OTHER}, is not published"
+                );
+                let report = reader.finding(Code::UnfencedDoorbell, &what);
+                reader.pipeline.report(report.naming(site));
                 return None;
             }
         }
@@ -115,15 +120,18 @@ impl Machine {
     }
 }
 
-impl Reader<'_> {
+impl Reader<'_, '_> {
+    fn finding(&self, code: Code, what: &str) -> Report {
+        self.ringer.report(
+            code,
+            QueueName::Sq(self.number),
+            format!("WQE {} {what}", self.work.counter),
+        )
+    }
+
     #[cold]
     fn report(&mut self, code: Code, what: String) {
-        let report = Report::new(code, format!("WQE {} {what}", self.work.counter));
-        self.machine.report(
-            report
-                .queue(QueueName::Sq(self.number))
-                .at(self.work.doorbell),
-        );
+        self.pipeline.report(self.finding(code, &what));
     }
 
     #[inline]
@@ -136,9 +144,8 @@ impl Reader<'_> {
     #[inline]
     fn read(&mut self, blocks_rung: u16) -> Result<(), Failure> {
         let first = self.spec.ring.entry(self.work.counter.into());
-        let control: [u8; SEGMENT] = self.machine.processes[self.spec.process]
-            .memory
-            .read_entry(first);
+        let control: [u8; SEGMENT] =
+            self.pipeline.board.memories[self.spec.process].read_entry(first);
         let size = usize::from(control[7] & 0x3f) * SEGMENT;
         let blocks = size.div_ceil(BLOCK) as u16;
         (self.work.opcode, self.work.is_signalled) =
@@ -187,7 +194,7 @@ impl Reader<'_> {
                 .ring
                 .entry(u32::from(self.work.counter) + block as u32);
             let bytes = start..self.wqe.end.min(start + BLOCK);
-            let memory = &mut self.machine.processes[self.spec.process].memory;
+            let memory = &mut self.pipeline.board.memories[self.spec.process];
             let observed = memory
                 .read(address, &mut self.out.bytes[bytes.clone()])
                 .expect("a ring is not freed before its queue");
@@ -213,7 +220,7 @@ impl Reader<'_> {
 
     #[cold]
     fn report_gap(&mut self, offset: usize, len: usize, what: &str) {
-        let memory = &self.machine.processes[self.spec.process].memory;
+        let memory = &self.pipeline.board.memories[self.spec.process];
         let gap = pieces(offset as u64, len).find_map(|piece| {
             let block = u32::from(self.work.counter) + (piece.address / LINE) as u32;
             let address = self.spec.ring.entry(block) + piece.address % LINE;
@@ -302,16 +309,16 @@ impl Reader<'_> {
             return Err(Failure::Refused(Syndrome::LocalLength, why));
         }
         let gathered = self
-            .machine
+            .pipeline
             .gather(buffer, self.spec.pd, &mut self.out.bytes);
         let (space, observed) =
             gathered.map_err(|denial| Failure::Refused(Syndrome::Protection, denial))?;
         let unpublished = match space {
             Space::Heap(_) => observed.unpublished,
-            Space::Host(_) => self.machine.threads[self.work.doorbell.thread]
-                .view
-                .windows
-                .dirty_in(buffer.address, buffer.len as usize),
+            Space::Host(_) => self
+                .ringer
+                .stores
+                .to_host(buffer.address, buffer.len as usize),
         };
         if let Some(store) = unpublished {
             return Err(Failure::Unfenced("its frame", store));
@@ -347,10 +354,10 @@ impl Reader<'_> {
             ));
         }
         let stamp = self.received.take().or(self.derived.take());
-        let stamp = stamp.or_else(|| self.machine.threads[self.work.doorbell.thread].view.stamp);
+        let stamp = stamp.or(self.ringer.stamp);
         self.out
             .frames
-            .push((frame, stamp.unwrap_or(self.machine.now)));
+            .push((frame, stamp.unwrap_or(self.pipeline.board.now)));
         Ok(())
     }
 }

@@ -1,11 +1,13 @@
 //! One run of a handler: how it starts, is executed and ends.
 
+use super::Kernel;
 use super::{Role, State, ThreadId};
-use crate::bus::{Counters, Event, Outbox, Stop, ThreadBus, Tracing};
+use crate::bus::{Counters, Outbox, Stop, ThreadBus, Tracing};
 use crate::clock;
 use crate::cpu::{self, Exit, Hart, Operands};
+use crate::event::{Doorbell, Event};
 use crate::finding::Code;
-use crate::machine::Machine;
+use crate::ids::ProcessId;
 use crate::memory::Unpublished;
 use crate::report::{Report, Site};
 
@@ -15,32 +17,40 @@ const RETURN_ADDRESS: u64 = 0x0dea_d000;
 const OLD_AGE: u64 = 1_000_000;
 /// A thread that polls may put a fence off. After this many activations, none is coming.
 const OVERDUE: u32 = 1000;
-const ERROR_HANDLER_BUDGET: u64 = 10_000_000;
 
 /// How a handler ends an activation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Ending {
+pub(crate) enum Ending {
     Reschedule,
     Finish,
     Retrigger,
 }
 
-impl Machine {
+/// One thread's share of a round.
+#[derive(Clone, Copy)]
+pub(crate) struct Turn {
+    pub(crate) thread: ThreadId,
+    pub(crate) budget: u64,
+    slice: u64,
+    age: u64,
+}
+
+impl Kernel<'_> {
     pub(super) fn begin_activation(&mut self, id: ThreadId, unit: u32) {
         let garbage = self.garbage();
-        let thread = &mut self.threads[id];
-        let process = &mut self.processes[thread.process];
-        self.stats.count_activation(thread.account, unit);
+        let thread = &mut self.rtos.threads[id];
+        let process = &mut self.rtos.processes[thread.process];
+        self.board.stats.count_activation(thread.account, unit);
         (thread.state, thread.age, thread.taint) = (State::Running { unit }, 0, None);
-        thread.began = self.now;
+        thread.began = self.board.now;
 
         let view = &mut thread.view;
-        process.memory.forget(view.stack_reached..view.stack.end);
+        self.board.memories[thread.process].forget(view.stack_reached..view.stack.end);
         view.stack_reached = view.stack.end;
         view.lock = 0;
         view.outbox = Outbox::new(process.device);
         view.windows.reset(process.windows[0]);
-        view.flaws = self.config.flaws(unit);
+        view.flaws = self.board.config.flaws(unit);
 
         let mut regs = [garbage; 32];
         regs[0] = 0;
@@ -55,47 +65,67 @@ impl Machine {
         };
     }
 
-    /// Runs the thread whose turn it is for a slice, but for no more than `allowed` instructions.
-    pub(crate) fn take_turn(&mut self, slice: u64, allowed: u64) {
-        let id = self.scheduler.running()[0];
-        let thread = &mut self.threads[id];
+    fn watchdog_limit(&self) -> u64 {
+        clock::nanoseconds(self.board.config.watchdog).div_ceil(clock::INSTRUCTION)
+    }
+
+    /// Gives the next thread a slice, but no more than `allowed` instructions.
+    pub(crate) fn begin_turn(&mut self, slice: u64, allowed: u64) -> Turn {
+        let limit = self.watchdog_limit();
+        let id = self.rtos.scheduler.running()[0];
+        let thread = &mut self.rtos.threads[id];
         let is_favoured =
-            self.scheduler.elder == Some(id) || matches!(thread.spec.role, Role::Call(_));
+            self.rtos.scheduler.elder == Some(id) || matches!(thread.spec.role, Role::Call(_));
         let share = if is_favoured {
-            self.scheduler.running().len() as u64
+            self.rtos.scheduler.running().len() as u64
         } else {
             1
         };
         let slice = self
+            .rtos
             .scheduler
             .unfinished_slice
             .take()
             .unwrap_or(slice * share);
-        let limit = clock::nanoseconds(self.config.watchdog).div_ceil(clock::INSTRUCTION);
-        let (budget, age) = (slice.min(allowed).min(limit - thread.age), thread.age);
-        if !self.execute(id, budget) {
-            return;
+        Turn {
+            thread: id,
+            budget: slice.min(allowed).min(limit - thread.age),
+            slice,
+            age: thread.age,
         }
+    }
 
-        let thread = &mut self.threads[id];
+    /// Follows a turn whose budget was spent.
+    pub(crate) fn end_turn(
+        &mut self,
+        Turn {
+            thread: id,
+            slice,
+            age,
+            ..
+        }: Turn,
+    ) {
+        let limit = self.watchdog_limit();
+
+        let thread = &mut self.rtos.threads[id];
         if thread.age == limit {
             return self.report_watchdog(id);
         } else if thread.age - age < slice {
-            self.scheduler.unfinished_slice = Some(slice - (thread.age - age));
+            self.rtos.scheduler.unfinished_slice = Some(slice - (thread.age - age));
             return;
         } else if thread.age >= OLD_AGE {
-            self.scheduler.elder.get_or_insert(id);
+            self.rtos.scheduler.elder.get_or_insert(id);
         }
-        if self.scheduler.running().len() > 1 {
+        if self.rtos.scheduler.running().len() > 1 {
             thread.hart.reservation = None;
         }
         self.tidy_dirty_lines(id);
-        self.scheduler.end_turn();
+        self.rtos.scheduler.end_turn();
     }
 
     /// Threads that take turns at a line list it each time, so one that never fences needs this.
     fn tidy_dirty_lines(&mut self, id: ThreadId) {
-        let dirty = &mut self.threads[id].view.dirty;
+        let dirty = &mut self.rtos.threads[id].view.dirty;
         if dirty.len() > 1024 && dirty.len() > dirty.capacity() / 4 * 3 {
             dirty.sort_unstable();
             dirty.dedup();
@@ -104,84 +134,53 @@ impl Machine {
     }
 
     fn report_watchdog(&mut self, id: ThreadId) {
-        let thread = &self.threads[id];
+        let thread = &self.rtos.threads[id];
         let mut message = format!(
             "one activation has run for {:?}, or {} instructions",
-            self.config.watchdog, thread.age
+            self.board.config.watchdog, thread.age
         );
-        if self.scheduler.waiting() > 0 {
+        if self.rtos.scheduler.waiting() > 0 {
             message += &format!(
                 ", while {} other threads wait for an execution unit",
-                self.scheduler.waiting()
+                self.rtos.scheduler.waiting()
             );
         }
-        self.report(Report::new(Code::Watchdog, message).at(Site {
-            thread: id,
-            pc: thread.hart.pc,
-        }));
+        self.board
+            .report(Report::new(Code::Watchdog, message).at(Site {
+                thread: id,
+                pc: thread.hart.pc,
+            }));
     }
 
-    /// What the handler is passed and how it must end are not published, so any ending will do.
-    pub(super) fn run_error_handler(&mut self, id: ThreadId) {
-        self.begin_activation(id, 0);
-        self.execute(id, ERROR_HANDLER_BUDGET);
-        self.threads[id].state = State::Finished;
-    }
-
-    /// Retires `budget` instructions. Returns `false` if the activation ended first.
-    fn execute(&mut self, id: ThreadId, budget: u64) -> bool {
-        let end = self.threads[id].age + budget;
-        loop {
-            let left = end - self.threads[id].age;
-            if left == 0 {
-                return true;
-            }
-            let left = self.debug_thread(id, left);
-            if left == 0 {
-                return false;
-            }
-            let (exit, event) = match self.threads[id].taint {
-                None => self.run_hart(id, left).0,
-                Some(_) => self.step_tracing(id),
-            };
-            match event {
-                Some((pc, Event::Outbox(register, value))) => {
-                    self.ring(Site { thread: id, pc }, register, value)
-                }
-                Some((pc, Event::Record(address))) => {
-                    self.check_record_store(Site { thread: id, pc }, address)
-                }
-                None => {}
-            }
-            if let Some(ending) = self.handle_exit(id, exit) {
-                self.end_activation(id, ending);
-                return false;
-            } else if !self.threads[id].is_running() {
-                return false;
-            }
-        }
+    /// Runs at most `budget` instructions, until the thread does something that others must know of.
+    pub(crate) fn run(&mut self, id: ThreadId, budget: u64) -> Option<Ending> {
+        let exit = match self.rtos.threads[id].taint {
+            None => self.run_hart(id, budget).0,
+            Some(_) => self.step_tracing(id),
+        };
+        self.handle_exit(id, exit)
     }
 
     /// Also gives the address of the unwritten bytes that a step loaded.
-    fn run_hart(&mut self, id: ThreadId, budget: u64) -> (Stopped, Option<u64>) {
-        let thread = &mut self.threads[id];
-        let process = &mut self.processes[thread.process];
-        let work = self.stats.work(thread.account);
+    fn run_hart(&mut self, id: ThreadId, budget: u64) -> (Exit<Stop>, Option<u64>) {
+        let thread = &mut self.rtos.threads[id];
+        let process = &mut self.rtos.processes[thread.process];
+        let work = self.board.stats.work(thread.account);
         let mut bus = ThreadBus {
             thread: id,
             view: &mut thread.view,
-            memory: &mut process.memory,
-            keys: &mut self.keys,
+            memory: &mut self.board.memories[thread.process],
+            keys: &mut self.board.keys,
             layout: process.layout,
             reported: &process.reported,
-            rng: self.temper.is_some().then_some(&mut self.rng),
+            rng: self.board.temper.is_some().then_some(&mut self.board.rng),
             counters: Counters {
-                now: self.now,
+                now: self.board.now,
                 retired: work.instructions,
-                origin: self.counter_origin,
+                origin: self.board.counter_origin,
             },
             tracing: Tracing::new(&mut process.traces_started, thread.taint.is_some()),
-            event: None,
+            doorbell: None,
             window_accesses: 0,
         };
         let cpu::Outcome { counts, exit } =
@@ -192,16 +191,21 @@ impl Machine {
         work.fences += counts.fences;
         work.window_accesses += bus.window_accesses;
         thread.age += counts.instructions;
-        self.now += counts.instructions * clock::INSTRUCTION;
-        ((exit, bus.event), bus.tracing.loaded)
+        self.board.now += counts.instructions * clock::INSTRUCTION;
+        if let Some((pc, doorbell)) = bus.doorbell {
+            self.board
+                .events
+                .push_back(Event::Doorbell(Site { thread: id, pc }, doorbell));
+        }
+        (exit, bus.tracing.loaded)
     }
 
     /// Runs one instruction while unwritten bytes are in registers.
     #[cold]
-    fn step_tracing(&mut self, id: ThreadId) -> Stopped {
-        let thread = &self.threads[id];
+    fn step_tracing(&mut self, id: ThreadId) -> Exit<Stop> {
+        let thread = &self.rtos.threads[id];
         let (process, pc, age) = (thread.process, thread.hart.pc, thread.age);
-        let text = &self.processes[process].text;
+        let text = &self.rtos.processes[process].text;
         let operands = text
             .bytes
             .get(pc.wrapping_sub(text.base) as usize..)
@@ -214,19 +218,20 @@ impl Machine {
         {
             let (address, place) = (
                 origin.address,
-                self.processes[process].memory.describe(origin.address),
+                self.board.memories[process].describe(origin.address),
             );
             let message = format!(
                 "a branch or an address depends on {address:#x}, {place}, which nothing has written"
             );
-            self.report(Report::new(Code::Uninitialised, message).at(Site { thread: id, pc }));
-            self.threads[id].taint = Some(Box::default());
+            self.board
+                .report(Report::new(Code::Uninitialised, message).at(Site { thread: id, pc }));
+            self.rtos.threads[id].taint = Some(Box::default());
+            return Exit::Paused;
         }
-
         let (stopped, loaded) = self.run_hart(id, 1);
-        let thread = &mut self.threads[id];
+        let thread = &mut self.rtos.threads[id];
         if let Some(done) = operands.filter(|_| thread.age > age) {
-            let memory = &mut self.processes[process].memory;
+            let memory = &mut self.board.memories[process];
             thread
                 .taint
                 .take_if(|taint| !taint.follow(done, loaded, &thread.hart, memory));
@@ -235,7 +240,7 @@ impl Machine {
     }
 
     fn handle_exit(&mut self, id: ThreadId, exit: Exit<Stop>) -> Option<Ending> {
-        let thread = &mut self.threads[id];
+        let thread = &mut self.rtos.threads[id];
         let pc = thread.hart.pc;
         let at = |pc| Site { thread: id, pc };
         let report = match exit {
@@ -246,7 +251,7 @@ impl Machine {
                 return None;
             }
             Exit::Bus(Stop::Finding(report)) => {
-                self.processes[thread.process]
+                self.rtos.processes[thread.process]
                     .reported
                     .insert((report.code, pc));
                 *report
@@ -273,12 +278,12 @@ impl Machine {
                 Report::new(Code::BadJump, message).at(at(from.unwrap_or(pc)))
             }
         };
-        self.report(report);
+        self.board.report(report);
         None
     }
 
-    fn end_activation(&mut self, id: ThreadId, ending: Ending) {
-        let thread = &mut self.threads[id];
+    pub(crate) fn end_activation(&mut self, id: ThreadId, ending: Ending) {
+        let thread = &mut self.rtos.threads[id];
         let reply_key = match &thread.spec.role {
             Role::Handler => None,
             Role::Call(call) => Some(call.reply_key),
@@ -289,7 +294,7 @@ impl Machine {
             thread
                 .view
                 .windows
-                .write_back(&mut self.keys, reply_key, false);
+                .write_back(&mut self.board.keys, reply_key, false);
         }
         let is_due = |activations: &mut u32| {
             *activations = (*activations + 1) % OVERDUE;
@@ -304,12 +309,17 @@ impl Machine {
             let message = format!(
                 "the activation ends, and its store to host address {address:#x} is not written back"
             );
-            self.report(Report::new(Code::WindowDirty, message).after(site));
+            self.board
+                .report(Report::new(Code::WindowDirty, message).after(site));
         }
         if must_publish {
-            self.check_records_published(id);
-            if let Some(store) = self.threads[id].view.missed_by_host.take() {
-                self.report_missed_store(self.threads[id].process, store);
+            let site = Site { thread: id, pc: 0 };
+            let records = self.rtos.threads[id].view.dirty_records.drain(..).rev();
+            self.board
+                .events
+                .extend(records.map(|record| Event::Doorbell(site, Doorbell::RecordLeft(record))));
+            if let Some(store) = self.rtos.threads[id].view.missed_by_host.take() {
+                self.report_missed_store(self.rtos.threads[id].process, store);
             }
         }
         self.tidy_dirty_lines(id);
@@ -322,14 +332,27 @@ impl Machine {
                 State::Asleep
             },
         );
-        let thread = &mut self.threads[id];
+        let thread = &mut self.rtos.threads[id];
         if ending == Ending::Retrigger
             || (ending == Ending::Reschedule && std::mem::take(&mut thread.has_event))
         {
             self.request_unit(id);
         }
     }
-}
 
-/// Why a hart stopped, and what its last store asks for.
-type Stopped = (Exit<Stop>, Option<(u64, Event)>);
+    pub(crate) fn report_missed_store(
+        &mut self,
+        process: ProcessId,
+        Unpublished { address, site }: Unpublished,
+    ) {
+        let place = self.board.memories[process].describe(address);
+        let message = format!(
+            "a copy by the host misses the store to {address:#x}, {place}, which was never published"
+        );
+        self.board.report(
+            Report::new(Code::UnpublishedStore, message)
+                .process(process)
+                .after(site),
+        );
+    }
+}

@@ -5,10 +5,10 @@ use std::io::{self, Write};
 
 use goblin::elf::{header, note, program_header};
 
+use super::Kernel;
 use super::{ProcessId, ThreadId};
 use crate::cpu::Hart;
 use crate::finding::Location;
-use crate::machine::Machine;
 use crate::memory::{Kind, LINE};
 use crate::report::Site;
 
@@ -55,16 +55,20 @@ impl fmt::Display for Crash {
     }
 }
 
-impl Machine {
+impl Kernel<'_> {
     pub(super) fn describe_crash(&self, status: u8, cause: String, site: Option<Site>) -> Crash {
         let culprit = site.map(|Site { thread: id, pc }| Culprit {
             id,
-            name: self.threads[id].to_string(),
+            name: self.rtos.threads[id].to_string(),
             hart: Hart {
                 pc,
-                ..self.threads[id].hart.clone()
+                ..self.rtos.threads[id].hart.clone()
             },
-            backtrace: self.backtrace(id, pc),
+            backtrace: self.rtos.backtrace(
+                id,
+                pc,
+                &self.board.memories[self.rtos.threads[id].process],
+            ),
         });
         Crash {
             status,
@@ -75,7 +79,7 @@ impl Machine {
 
     /// Writes an ELF core with every thread, the one at fault first, and all writable memory.
     pub(crate) fn write_core(&self, id: ProcessId, out: &mut impl Write) -> io::Result<()> {
-        let memory = &self.processes[id].memory;
+        let memory = &self.board.memories[id];
         let notes = self.thread_notes(id);
         let segments: Vec<_> = memory
             .allocations()
@@ -146,17 +150,17 @@ impl Machine {
     }
 
     fn thread_notes(&self, process: ProcessId) -> Vec<u8> {
-        let culprit = self.processes[process]
+        let culprit = self.rtos.processes[process]
             .crash
             .as_ref()
             .and_then(|crash| crash.culprit.as_ref());
-        let mut threads = self.threads_of(process);
+        let mut threads = self.rtos.threads_of(process);
         threads.sort_by_key(|&id| culprit.is_none_or(|culprit| culprit.id != id));
         let (size, signal_at, id_at, registers_at) = PRSTATUS;
         let mut notes = Vec::new();
         for id in threads {
             let at_fault = culprit.filter(|culprit| culprit.id == id);
-            let hart = at_fault.map_or(&self.threads[id].hart, |culprit| &culprit.hart);
+            let hart = at_fault.map_or(&self.rtos.threads[id].hart, |culprit| &culprit.hart);
             // The program counter takes the place of `x0`.
             let mut registers = hart.regs;
             registers[0] = hart.pc;
@@ -166,7 +170,7 @@ impl Machine {
             } else {
                 0
             };
-            status[id_at..][..4].copy_from_slice(&self.threads[id].number.to_le_bytes());
+            status[id_at..][..4].copy_from_slice(&self.rtos.threads[id].number.to_le_bytes());
             status[registers_at..][..size_of_val(&registers)]
                 .copy_from_slice(registers.map(u64::to_le_bytes).as_flattened());
             notes.extend(

@@ -7,17 +7,17 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::Kernel;
 use super::crash::Crash;
 use super::image::{App, Text};
-use super::{Role, State, ThreadId};
+use super::{ProcessId, Role, State, ThreadId};
 use crate::bus::Layout;
 use crate::cpu::Code;
 use crate::finding;
 use crate::keys::Pd;
-use crate::machine::Machine;
 use crate::memory::{Memory, Owner};
 use crate::refusal::{Refusal, Result, require};
-use crate::report::{Report, Site};
+use crate::report::Site;
 use crate::source::Source;
 
 /// The OS API versions that the firmware takes: from the first, to the major and minor of the second.
@@ -25,22 +25,23 @@ const API_VERSIONS: (u64, u64) = (0x0300_0000, 0x0301_ffff);
 /// The status of `flexio_dev_process_finish`.
 pub(super) const STATUS_FINISHED: u8 = 0x40;
 
-slotmap::new_key_type! {
-    pub(crate) struct ProcessId;
+pub(crate) struct Uar {
+    pub(crate) id: u32,
+    pub(super) device: usize,
+    /// What a system call names that device.
+    pub(super) device_id: u16,
 }
 
 pub(crate) struct Process {
     pub(crate) app: Arc<App>,
     pub(crate) device: usize,
-    pub(crate) memory: Memory,
     pub(crate) code: Code,
     pub(crate) text: Text,
     pub(crate) layout: Layout,
     /// The ids of its outboxes and windows. The first of each is the default.
     pub(crate) outboxes: Vec<u16>,
     pub(crate) windows: Vec<(u16, Pd)>,
-    /// The ids of its UARs, with the device that each is on.
-    pub(crate) uars: Vec<(u32, usize)>,
+    pub(crate) uars: Vec<Uar>,
     pub(crate) threads_created: u32,
     pub(crate) debug_token: u64,
     /// Which places for a stack and a context have been used, and which of them are free again.
@@ -75,7 +76,7 @@ impl Process {
         Ok(fd)
     }
 
-    fn sound_alarm(&mut self) {
+    pub(crate) fn sound_alarm(&mut self) {
         if let (Some((_, writer)), Some(crash)) = (&mut self.alarm, &self.crash) {
             // This is the pipe's only byte, and we hold its other end.
             let _ = writer.write(&[crash.status]);
@@ -83,7 +84,7 @@ impl Process {
     }
 }
 
-impl Machine {
+impl Kernel<'_> {
     pub(crate) fn create_process(&mut self, app: Arc<App>, pd: Pd) -> Result<ProcessId> {
         let ((oldest, current), version) = (API_VERSIONS, app.api_version);
         require!(
@@ -91,29 +92,28 @@ impl Machine {
             "Application OS version {version:#x} is outside the firmware's range, {oldest:#x} to {current:#x}"
         );
         require!(
-            self.config.parent_of(pd.device).is_none(),
+            self.board.config.parent_of(pd.device).is_none(),
             "the firmware refuses a process on a function without execution units: syndrome 0x775dd0"
         );
-        let chip = self.config.chip;
+        let chip = self.board.config.chip;
         require!(
             app.marked_model().is_none_or(|model| model == chip.model()),
             "the image is marked for other hardware than {chip}"
         );
         let mut memory = Memory::new(self.garbage());
         let mut text = app.load(&mut memory)?;
-        self.config.spoil(&app, &mut text.bytes, &mut memory)?;
-        let process = self.processes.insert(Process {
+        super::spoil::spoil(&self.board.config, &app, &mut text.bytes, &mut memory)?;
+        let process = self.rtos.processes.insert(Process {
             app,
             device: pd.device,
-            memory,
             code: Code::new(text.base, &text.bytes).with_zba(chip.has_zba()),
             text,
-            layout: Layout::new(&self.config),
+            layout: Layout::new(&self.board.config),
             outboxes: Vec::new(),
             windows: Vec::new(),
             uars: Vec::new(),
             threads_created: 0,
-            debug_token: self.rng.next() | 1,
+            debug_token: self.board.rng.next() | 1,
             thread_areas: 0,
             spare_thread_areas: Vec::new(),
             error_handler: None,
@@ -124,7 +124,8 @@ impl Machine {
             reported: FxHashSet::default(),
             traces_started: FxHashMap::default(),
         });
-        self.include_in_profile(process);
+        self.board.memories.insert(process, memory);
+        self.rtos.include_in_profile(process);
         self.create_outbox(process)?;
         self.create_window(process, pd)?;
         Ok(process)
@@ -133,20 +134,21 @@ impl Machine {
     /// What is in memory and registers that nothing has written. It is never a valid pointer.
     pub(super) fn garbage(&mut self) -> u64 {
         const GENTLE: u64 = 0xa5a5_a5a5_a5a5_a5a5;
-        if self.temper.is_some() {
-            self.rng.next() | 3 << 62
+        if self.board.temper.is_some() {
+            self.board.rng.next() | 3 << 62
         } else {
             GENTLE
         }
     }
 
     pub(crate) fn create_outbox(&mut self, process: ProcessId) -> Result<u16> {
-        let outboxes = &mut self.processes[process].outboxes;
+        let outboxes = &mut self.rtos.processes[process].outboxes;
         require!(
             outboxes.len() < 1024,
             "the process has all the outboxes that it may have"
         );
         let id = self
+            .board
             .identifiers
             .outboxes
             .take(|id| outboxes.contains(&(id as u16))) as u16;
@@ -157,7 +159,7 @@ impl Machine {
     pub(crate) fn create_window(&mut self, process: ProcessId, pd: Pd) -> Result<u16> {
         let Process {
             windows, device, ..
-        } = &mut self.processes[process];
+        } = &mut self.rtos.processes[process];
         require!(
             pd.device == *device,
             "a window's protection domain must be on the process's own device"
@@ -167,6 +169,7 @@ impl Machine {
             "the process has all the windows that it may have"
         );
         let id = self
+            .board
             .identifiers
             .windows
             .take(|id| windows.iter().any(|window| window.0 == id as u16)) as u16;
@@ -175,82 +178,93 @@ impl Machine {
     }
 
     pub(crate) fn destroy_window(&mut self, process: ProcessId, id: u16) {
-        self.processes[process]
+        self.rtos.processes[process]
             .windows
             .retain(|window| window.0 != id);
-        for thread in self.threads_of(process) {
-            self.threads[thread].view.windows.note_destroyed(id);
+        for thread in self.rtos.threads_of(process) {
+            self.rtos.threads[thread].view.windows.note_destroyed(id);
         }
     }
 
-    pub(crate) fn create_uar(&mut self, process: ProcessId, device: usize) -> u32 {
-        let uars = &mut self.processes[process].uars;
+    pub(crate) fn create_uar(&mut self, process: ProcessId, device: usize, device_id: u16) -> u32 {
+        let uars = &mut self.rtos.processes[process].uars;
         let id = self
+            .board
             .identifiers
             .uars
-            .take(|id| uars.iter().any(|uar| uar.0 == id));
-        uars.push((id, device));
+            .take(|id| uars.iter().any(|uar| uar.id == id));
+        uars.push(Uar {
+            id,
+            device,
+            device_id,
+        });
         id
-    }
-
-    pub(crate) fn threads_of(&self, process: ProcessId) -> Vec<ThreadId> {
-        self.threads
-            .iter()
-            .filter(|(_, thread)| thread.process == process)
-            .map(|(id, _)| id)
-            .collect()
     }
 
     /// Returns how many heap blocks the host program had not freed.
     pub(crate) fn destroy_process(&mut self, process: ProcessId) -> usize {
-        self.debug_exit(process);
-        self.keep_profile_of(process);
-        self.threads_of(process)
+        self.rtos.keep_profile_of(process);
+        self.rtos
+            .threads_of(process)
             .into_iter()
             .for_each(|thread| self.destroy_thread(thread));
-        self.processes
+        self.rtos.processes.remove(process);
+        self.board
+            .memories
             .remove(process)
-            .map_or(0, |process| process.memory.caller_blocks().count())
+            .map_or(0, |memory| memory.caller_blocks().count())
     }
 
-    /// Ends a process. Its threads stay as they are, for a core dump.
-    pub(crate) fn kill(&mut self, id: ProcessId, status: u8, cause: String, culprit: Option<Site>) {
-        let was_dead = self.processes[id].is_dead();
-        let threads = self.threads_of(id);
-        if !was_dead {
-            let crash = self.describe_crash(status, cause.clone(), culprit);
-            self.processes[id].crash = Some(crash);
-            self.deaths += 1;
-            self.debug_death(id, &cause, culprit);
+    /// Returns `false` if the process was dead already.
+    pub(crate) fn record_death(
+        &mut self,
+        id: ProcessId,
+        status: u8,
+        cause: &str,
+        culprit: Option<Site>,
+    ) -> bool {
+        if self.rtos.processes[id].is_dead() {
+            return false;
         }
+        self.rtos.processes[id].crash =
+            Some(self.describe_crash(status, cause.to_owned(), culprit));
+        self.board.memories[id].is_dead = true;
+        self.rtos.deaths += 1;
+        true
+    }
+
+    pub(crate) fn stop_threads(&mut self, id: ProcessId) {
+        let threads = self.rtos.threads_of(id);
         // Stopping one thread must not hand its unit to another of them.
-        self.scheduler
+        self.rtos
+            .scheduler
             .stop_waiting(|thread| threads.contains(&thread));
         threads
             .into_iter()
             .for_each(|thread| self.stop_thread(thread, State::Finished));
-        if !was_dead {
-            if let Some(handler) = self.processes[id]
-                .error_handler
-                .filter(|_| status != STATUS_FINISHED)
-            {
-                self.run_error_handler(handler);
-            }
-            self.processes[id].sound_alarm();
-        }
+    }
+
+    /// Readies a dead process's error handler, if it is to run. It runs outside the scheduler.
+    pub(crate) fn begin_error_handler(&mut self, id: ProcessId) -> Option<ThreadId> {
+        let process = &self.rtos.processes[id];
+        let handler = process
+            .error_handler
+            .filter(|_| process.status() != STATUS_FINISHED)?;
+        self.begin_activation(handler, 0);
+        Some(handler)
     }
 
     pub(crate) fn set_error_handler(&mut self, process: ProcessId, key: usize) -> Result {
         require!(
-            self.processes[process].threads_created == 0,
+            self.rtos.processes[process].threads_created == 0,
             "the error handler must be set before any thread exists"
         );
-        let function = self.processes[process].app.function(key)?;
+        let function = self.rtos.processes[process].app.function(key)?;
         let thread = self.create_thread(
             process,
             super::ThreadSpec::new(Role::ErrorHandler, &function),
         )?;
-        self.processes[process].error_handler = Some(thread);
+        self.rtos.processes[process].error_handler = Some(thread);
         Ok(())
     }
 
@@ -261,32 +275,7 @@ impl Machine {
         owner: Owner,
     ) -> Result<u64> {
         require!(size > 0, "cannot allocate 0 bytes");
-        let address = self.processes[process].memory.allocate(size as u64, owner);
+        let address = self.board.memories[process].allocate(size as u64, owner);
         address.ok_or_else(|| Refusal::new(format!("the heap has no room for {size} bytes")))
-    }
-
-    pub(crate) fn free(&mut self, process: ProcessId, address: u64) -> Result {
-        let memory = &self.processes[process].memory;
-        let Some(block) = memory.block(address) else {
-            let message = format!(
-                "the host frees {address:#x}, which is {}",
-                memory.describe(address)
-            );
-            return Err(self.refuse(finding::Code::BadHandle, message));
-        };
-        if let Some(queue) = self.nic.queue_in(process, block) {
-            let message = format!(
-                "the host frees the block at {address:#x}, which holds the ring or the record of {queue}"
-            );
-            return Err(self.refuse(finding::Code::StillInUse, message));
-        }
-        self.processes[process].memory.free(address);
-        Ok(())
-    }
-
-    /// Fails a call that is also a mistake of the host program.
-    pub(crate) fn refuse(&mut self, code: finding::Code, message: String) -> Refusal {
-        self.report(Report::new(code, &message));
-        Refusal::new(message)
     }
 }

@@ -1,10 +1,11 @@
 //! System calls.
 
+use super::Kernel;
 use super::activation::Ending;
 use super::process::STATUS_FINISHED;
 use crate::cpu::Hart;
+use crate::event::{Doorbell, Event, Register};
 use crate::finding::Code;
-use crate::machine::Machine;
 use crate::report::{Report, Site};
 
 const HANDLER_RETURN: u64 = 0;
@@ -23,9 +24,9 @@ const SUCCESS: u64 = 1;
 /// What is wrong with a call's arguments.
 type Complaint = String;
 
-impl Machine {
+impl Kernel<'_> {
     pub(super) fn system_call(&mut self, site: Site) -> Option<Ending> {
-        let thread = &self.threads[site.thread];
+        let thread = &self.rtos.threads[site.thread];
         let regs = &thread.hart.regs;
         let (number, a0, a1, a2) = (
             regs[Hart::A7],
@@ -36,21 +37,20 @@ impl Machine {
         let result = match (number, a0) {
             (HANDLER_RETURN, 0) => return Some(Ending::Reschedule),
             (HANDLER_RETURN, 1) => return Some(Ending::Finish),
-            (HANDLER_RETURN, 2) if self.config.has(crate::Defect::NoRetrigger) => {
+            (HANDLER_RETURN, 2) if self.board.config.has(crate::Defect::NoRetrigger) => {
                 return Some(Ending::Reschedule);
             }
             (HANDLER_RETURN, 2) => return Some(Ending::Retrigger),
             (EXIT_PROCESS, _) => {
                 // The host could not tell a status of zero from a live process.
                 let status = Some(a0 as u8)
-                    .filter(|&status| status != 0 && !self.config.has(crate::Defect::LostStatus))
+                    .filter(|&status| {
+                        status != 0 && !self.board.config.has(crate::Defect::LostStatus)
+                    })
                     .unwrap_or(STATUS_FINISHED);
-                self.kill(
-                    thread.process,
-                    status,
-                    "the program ended the process".to_owned(),
-                    Some(site),
-                );
+                self.board
+                    .events
+                    .push_back(Event::Exit(site, thread.process, status));
                 return None;
             }
             (OUTBOX_SET_CFG, _) => self.choose_outbox(site, a0 as u16),
@@ -58,34 +58,41 @@ impl Machine {
             (SECOND_WINDOW_SET_CFG, _) => self.choose_window(site, 1, a0 as u16),
             (OUTBOX_SET_GVMI, _) => self.point_outbox(site, a0 as u16, a1),
             (ACTIVATE_THREAD, 1) => self.activate(site, a1 as u32),
-            (CROSS_DEVICE_DOORBELL, _) => self
-                .extended_device(site, a0 as u16)
-                .map(|device| self.ring_send(site, device, a1 as u32, a2 as u16)),
+            (CROSS_DEVICE_DOORBELL, _) => self.extended_device(site, a0 as u16).map(|device| {
+                let (register, value) = (Register::Send, a1 << 32 | u64::from(a2 as u16));
+                self.board.events.push_back(Event::Doorbell(
+                    site,
+                    Doorbell::Outbox {
+                        device,
+                        register,
+                        value,
+                    },
+                ));
+            }),
             _ => Err(format!("with {a0:#x} in a0 is none that the simulator has")),
         };
         if let Err(complaint) = result {
-            self.report(
+            self.board.report(
                 Report::new(
                     Code::BadSyscall,
                     format!("system call {number} {complaint}"),
                 )
                 .at(site),
             );
+            return None;
         }
         let garbage = self.garbage();
-        let thread = &mut self.threads[site.thread];
-        if thread.is_running() {
-            CLOBBERED
-                .iter()
-                .for_each(|&register| thread.hart.regs[register] = garbage);
-            thread.hart.regs[Hart::A0] = SUCCESS;
-        }
+        let regs = &mut self.rtos.threads[site.thread].hart.regs;
+        CLOBBERED
+            .iter()
+            .for_each(|&register| regs[register] = garbage);
+        regs[Hart::A0] = SUCCESS;
         None
     }
 
     fn choose_outbox(&mut self, site: Site, id: u16) -> Result<(), Complaint> {
-        let thread = &mut self.threads[site.thread];
-        let process = &self.processes[thread.process];
+        let thread = &mut self.rtos.threads[site.thread];
+        let process = &self.rtos.processes[thread.process];
         if !process.outboxes.contains(&id) {
             return Err(format!(
                 "names outbox {id:#x}, which the process does not have"
@@ -96,8 +103,8 @@ impl Machine {
     }
 
     fn choose_window(&mut self, site: Site, entity: usize, id: u16) -> Result<(), Complaint> {
-        let thread = &mut self.threads[site.thread];
-        let window = self.processes[thread.process]
+        let thread = &mut self.rtos.threads[site.thread];
+        let window = self.rtos.processes[thread.process]
             .windows
             .iter()
             .find(|window| window.0 == id);
@@ -109,14 +116,15 @@ impl Machine {
                 "entity {entity} gets a new window while its store to {:#x} is not written back",
                 store.address
             );
-            self.report(Report::new(Code::WindowUnfenced, message).at(site));
+            self.board
+                .report(Report::new(Code::WindowUnfenced, message).at(site));
         }
         Ok(())
     }
 
     fn point_outbox(&mut self, site: Site, device_id: u16, outbox: u64) -> Result<(), Complaint> {
         if outbox
-            != self.processes[self.threads[site.thread].process]
+            != self.rtos.processes[self.rtos.threads[site.thread].process]
                 .layout
                 .outbox
         {
@@ -124,37 +132,39 @@ impl Machine {
                 "is given {outbox:#x} in place of the outbox's address"
             ));
         }
-        self.threads[site.thread].view.outbox.device = self.extended_device(site, device_id)?;
+        self.rtos.threads[site.thread].view.outbox.device =
+            self.extended_device(site, device_id)?;
         Ok(())
     }
 
     /// The device with this id, if the process has a UAR there.
     fn extended_device(&self, site: Site, id: u16) -> Result<usize, Complaint> {
-        let uars = &self.processes[self.threads[site.thread].process].uars;
+        let uars = &self.rtos.processes[self.rtos.threads[site.thread].process].uars;
         let device = uars
             .iter()
-            .map(|uar| uar.1)
-            .find(|&device| self.nic.devices[device].id == id);
+            .find(|uar| uar.device_id == id)
+            .map(|uar| uar.device);
         device.ok_or_else(|| {
             format!("names device {id:#x}, to which the process has extended no UAR")
         })
     }
 
     fn activate(&mut self, site: Site, activation_id: u32) -> Result<(), Complaint> {
-        let process = self.threads[site.thread].process;
-        let mut threads = self.threads.iter();
+        let process = self.rtos.threads[site.thread].process;
+        let mut threads = self.rtos.threads.iter();
         let target = threads
             .find(|(_, thread)| thread.process == process && thread.activation_id == activation_id);
         let (target, _) = target.ok_or_else(|| {
             format!("names activation id {activation_id:#x}, which no thread of the process has")
         })?;
-        self.threads[target].is_activated_directly = true;
+        self.rtos.threads[target].is_activated_directly = true;
         if !self.wake(target) {
             let message = format!(
                 "{} is activated before it was made runnable",
-                self.threads[target]
+                self.rtos.threads[target]
             );
-            self.report(Report::new(Code::EventBeforeRun, message).at(site));
+            self.board
+                .report(Report::new(Code::EventBeforeRun, message).at(site));
         }
         Ok(())
     }

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
+use super::Kernel;
 use super::call::Call;
-use super::{Function, ProcessId, Units};
+use super::{Function, ProcessId, ThreadId, Units};
 use crate::bus::{Taint, View};
 use crate::cpu::Hart;
-use crate::machine::Machine;
 use crate::memory::{self, Kind, Owner};
 use crate::refusal::{Result, require};
 use crate::stats::Account;
@@ -19,10 +19,6 @@ const CONTEXT: u64 = 0x7000;
 /// A stack is 8,192 bytes, of which one account says that 8 are taken; and it is 16-aligned.
 const USABLE_STACK: u64 = 8176;
 const METADATA_SIZE: usize = 72;
-
-slotmap::new_key_type! {
-    pub(crate) struct ThreadId;
-}
 
 pub(crate) enum Role {
     Handler,
@@ -85,7 +81,7 @@ pub(crate) struct Thread {
     pub(crate) is_activated_directly: bool,
     /// When this activation began, and how many instructions it has retired.
     pub(crate) began: u64,
-    pub(super) age: u64,
+    pub(crate) age: u64,
     area: u64,
     metadata: u64,
 }
@@ -111,29 +107,30 @@ impl fmt::Display for Thread {
     }
 }
 
-impl Machine {
+impl Kernel<'_> {
     pub(crate) fn create_thread(
         &mut self,
         process_id: ProcessId,
         spec: ThreadSpec,
     ) -> Result<ThreadId> {
-        let process = &self.processes[process_id];
+        let process = &self.rtos.processes[process_id];
         let has_area = !process.spare_thread_areas.is_empty() || process.thread_areas < MAX_THREADS;
         require!(has_area, "a process has at most {MAX_THREADS} threads");
-        let has_units = !self.config.has(crate::Defect::NoPartition);
+        let has_units = !self.board.config.has(crate::Defect::NoPartition);
         require!(has_units, "the firmware refuses the thread: error 121");
         let metadata = self.allocate(process_id, METADATA_SIZE, Owner::System)?;
-        let process = &mut self.processes[process_id];
+        let process = &mut self.rtos.processes[process_id];
         let area = process.spare_thread_areas.pop().unwrap_or_else(|| {
             process.thread_areas += 1;
             memory::THREADS.start + (process.thread_areas - 1) * AREA
         });
         process.threads_created += 1;
         let number = process.threads_created;
-        let usable = USABLE_STACK - 4096 * u64::from(self.config.has(crate::Defect::SmallStack));
+        let usable =
+            USABLE_STACK - 4096 * u64::from(self.board.config.has(crate::Defect::SmallStack));
         let stack = area + STACK_TOP - usable..area + STACK_TOP;
-        process.memory.map(stack.clone(), Kind::Private, None);
-        process.memory.map(
+        self.board.memories[process_id].map(stack.clone(), Kind::Private, None);
+        self.board.memories[process_id].map(
             area + CONTEXT..area + CONTEXT + memory::LINE,
             Kind::Context,
             Some(0),
@@ -142,14 +139,14 @@ impl Machine {
         let mut view = View::default();
         (view.stack_reached, view.stack) = (stack.end, stack);
         if let Some(units) = spec.affinity {
-            self.scheduler.note_affinity(units);
+            self.rtos.scheduler.note_affinity(units);
         }
-        let thread = self.threads.insert(Thread {
+        let thread = self.rtos.threads.insert(Thread {
             process: process_id,
             number,
-            activation_id: self.identifiers.activations.take(|_| false),
+            activation_id: self.board.identifiers.activations.take(|_| false),
             account: match spec.role {
-                Role::Handler => self.stats.open_account(number, &spec.name),
+                Role::Handler => self.board.stats.open_account(number, &spec.name),
                 Role::Call(_) | Role::ErrorHandler => Account::default(),
             },
             spec,
@@ -170,8 +167,8 @@ impl Machine {
 
     /// Fills the context, as the RTOS does, and the metadata, as the library does.
     fn write_context(&mut self, thread: ThreadId) {
-        let thread = &self.threads[thread];
-        let process = &mut self.processes[thread.process];
+        let thread = &self.rtos.threads[thread];
+        let process = &mut self.rtos.processes[thread.process];
         let (layout, window) = (process.layout, process.windows[0].0.to_le_bytes());
         let name = thread.spec.name.as_bytes();
         let (context, metadata) = (thread.context(), thread.metadata);
@@ -194,8 +191,7 @@ impl Machine {
             (metadata + 56, &thread.spec.local_storage.to_le_bytes()),
         ];
         for (address, bytes) in fields {
-            process
-                .memory
+            self.board.memories[thread.process]
                 .write(address, bytes)
                 .expect("both blocks were just mapped");
         }
@@ -203,28 +199,28 @@ impl Machine {
 
     pub(crate) fn destroy_thread(&mut self, id: ThreadId) {
         self.stop_thread(id, State::Finished);
-        let Some(thread) = self.threads.remove(id) else {
+        let Some(thread) = self.rtos.threads.remove(id) else {
             return;
         };
-        let process = &mut self.processes[thread.process];
-        process
-            .memory
-            .unmap(thread.view.stack.start & !(memory::LINE - 1));
-        process.memory.unmap(thread.context());
-        process.memory.free(thread.metadata);
+        let (process, memory) = (
+            &mut self.rtos.processes[thread.process],
+            &mut self.board.memories[thread.process],
+        );
+        memory.unmap(thread.view.stack.start & !(memory::LINE - 1));
+        memory.unmap(thread.context());
+        memory.free(thread.metadata);
         process.spare_thread_areas.push(thread.area);
         if let Role::Call(call) = thread.spec.role {
-            call.request
-                .inspect(|&request| process.memory.free(request));
-            self.keys.remove(call.reply_key);
+            call.request.inspect(|&request| memory.free(request));
+            self.board.keys.remove(call.reply_key);
         }
     }
 
     /// Makes a thread runnable. It first runs on its next event.
     pub(crate) fn enable_thread(&mut self, id: ThreadId, argument: u64) -> Result {
-        let thread = &mut self.threads[id];
+        let thread = &mut self.rtos.threads[id];
         require!(
-            !self.processes[thread.process].is_dead(),
+            !self.rtos.processes[thread.process].is_dead(),
             "the process has died"
         );
         require!(
@@ -241,7 +237,7 @@ impl Machine {
     /// Gives a thread an event. Returns `false` if it is lost, as the thread is not yet runnable.
     #[must_use]
     pub(crate) fn wake(&mut self, id: ThreadId) -> bool {
-        let thread = &mut self.threads[id];
+        let thread = &mut self.rtos.threads[id];
         match thread.state {
             State::Created => return false,
             State::Asleep => self.request_unit(id),
@@ -252,22 +248,22 @@ impl Machine {
     }
 
     pub(super) fn request_unit(&mut self, id: ThreadId) {
-        let thread = &mut self.threads[id];
+        let thread = &mut self.rtos.threads[id];
         thread.state = State::Waiting;
-        if let Some(unit) = self.scheduler.request(id, thread.spec.affinity) {
+        if let Some(unit) = self.rtos.scheduler.request(id, thread.spec.affinity) {
             self.begin_activation(id, unit);
         }
     }
 
     /// Takes a thread off its unit, or out of the queue for one.
     pub(super) fn stop_thread(&mut self, id: ThreadId, state: State) {
-        match std::mem::replace(&mut self.threads[id].state, state) {
+        match std::mem::replace(&mut self.rtos.threads[id].state, state) {
             State::Running { unit } => {
-                if let Some(next) = self.scheduler.release(id, unit) {
+                if let Some(next) = self.rtos.scheduler.release(id, unit) {
                     self.begin_activation(next, unit);
                 }
             }
-            State::Waiting => self.scheduler.stop_waiting(|thread| thread == id),
+            State::Waiting => self.rtos.scheduler.stop_waiting(|thread| thread == id),
             State::Created | State::Asleep | State::Finished => {}
         }
     }

@@ -5,6 +5,7 @@
 mod findings;
 mod harshness;
 mod image;
+mod layers;
 mod library;
 mod packets;
 mod random;

@@ -11,13 +11,13 @@ const WRITE_BACK: u32 = 0x0110_000f; // fence w, w
 const ECALL: u32 = 0x0000_0073;
 
 /// A hart at the start of a program, with `a1` pointing at 64 bytes of zeroes.
-struct Machine {
+struct Bench {
     code: Code,
     hart: Hart,
     ram: Ram,
 }
 
-impl Machine {
+impl Bench {
     fn new(words: &[u32]) -> Self {
         let bytes = |&word: &u32| {
             word.to_le_bytes()
@@ -72,7 +72,7 @@ fn edge_cases_follow_the_specification() {
         ("rev8", 0x6b85_5513, 0x0102, 0, 0x0201 << 48),
         ("bset", 0x28b5_1533, 0, 127, MIN),
     ] {
-        let mut machine = Machine::new(&[word, ECALL]);
+        let mut machine = Bench::new(&[word, ECALL]);
         machine.hart.regs[Hart::A0..=Hart::A1].copy_from_slice(&[a0, a1]);
         assert_eq!(
             machine.run(9),
@@ -99,7 +99,7 @@ fn what_the_dpa_lacks_is_illegal() {
         0xffff_ffff,
     ] {
         assert_eq!(
-            Machine::new(&[INCREMENT, word]).run(9),
+            Bench::new(&[INCREMENT, word]).run(9),
             (Exit::Illegal { word }, 1, 2)
         );
     }
@@ -109,7 +109,7 @@ fn what_the_dpa_lacks_is_illegal() {
 fn ebreak_does_not_retire() {
     for ebreak in [0x9002, 0x0010_0073] {
         assert_eq!(
-            Machine::new(&[INCREMENT, ebreak]).run(9),
+            Bench::new(&[INCREMENT, ebreak]).run(9),
             (Exit::Ebreak, 1, 2)
         );
     }
@@ -126,11 +126,11 @@ fn counts_are_exact_wherever_the_budget_ends() {
         0xb7fd, /* c.j -18 */
     ];
     for budget in 0..20 {
-        let Machine {
+        let Bench {
             mut code,
             mut hart,
             mut ram,
-        } = Machine::new(&words);
+        } = Bench::new(&words);
         let retired = |index| (budget + 5 - index) / 6;
         let counts = Counts {
             instructions: budget,
@@ -151,11 +151,11 @@ fn counts_are_exact_wherever_the_budget_ends() {
 
 #[test]
 fn a_long_straight_run_is_counted() {
-    let Machine {
+    let Bench {
         mut code,
         mut hart,
         mut ram,
-    } = Machine::new(&[LOAD; 1000]);
+    } = Bench::new(&[LOAD; 1000]);
     assert_eq!(
         run(&mut code, &mut hart, &mut ram, u64::MAX).counts.loads,
         1000
@@ -165,7 +165,7 @@ fn a_long_straight_run_is_counted() {
 #[test]
 fn a_refused_access_changes_nothing() {
     for access in [LOAD, STORE, ADD_ATOMICALLY] {
-        let mut machine = Machine::new(&[INCREMENT, access]);
+        let mut machine = Bench::new(&[INCREMENT, access]);
         machine.hart.regs[Hart::A1] = DATA + 1;
         let outcome = run(&mut machine.code, &mut machine.hart, &mut machine.ram, 9);
         assert_eq!(
@@ -188,7 +188,7 @@ fn a_refused_access_changes_nothing() {
 
 #[test]
 fn a_store_can_pause_after_it_retires() {
-    let mut machine = Machine::new(&[INCREMENT, STORE, INCREMENT]);
+    let mut machine = Bench::new(&[INCREMENT, STORE, INCREMENT]);
     machine.ram.doorbell = Some(DATA);
     assert_eq!(machine.run(9), (Exit::Paused, 2, 6));
     assert_eq!((machine.ram.bytes[0], machine.a0()), (1, 1));
@@ -196,7 +196,7 @@ fn a_store_can_pause_after_it_retires() {
 
 #[test]
 fn a_fence_names_its_sets() {
-    let mut machine = Machine::new(&[INCREMENT, 0x05a0_000f /* fence ow, ir */]);
+    let mut machine = Bench::new(&[INCREMENT, 0x05a0_000f /* fence ow, ir */]);
     machine.run(2);
     let [(pc, Fence { pred, succ })] = machine.ram.fences[..] else {
         panic!("not one fence")
@@ -216,7 +216,7 @@ fn a_fence_names_its_sets() {
 #[test]
 fn counters_see_the_instructions_before_them() {
     for (read, expected) in [(0xc000_2573, 1002), (0xc010_2573, 2002), (0xc020_2573, 2)] {
-        let mut machine = Machine::new(&[0xa009 /* c.j 2 */, INCREMENT, read]);
+        let mut machine = Bench::new(&[0xa009 /* c.j 2 */, INCREMENT, read]);
         machine.run(3);
         assert_eq!(machine.a0(), expected);
     }
@@ -232,7 +232,7 @@ fn every_write_of_sp_needs_approval() {
         (0x0005_b103, 0),         // ld sp, 0(a1)
         (0x0040_016f, TEXT + 6),  // jal sp, 4
     ] {
-        let mut machine = Machine::new(&[INCREMENT, word, 0x850a /* c.mv a0, sp */]);
+        let mut machine = Bench::new(&[INCREMENT, word, 0x850a /* c.mv a0, sp */]);
         machine.hart.regs[Hart::SP] = DATA + 64;
         machine.ram.lowest_sp = sp + 1;
         assert_eq!(
@@ -265,7 +265,7 @@ fn sc_needs_its_own_reservation() {
         (&[LR, SC_WORD], 1),
         (&[LR, SC, SC], 1),
     ] {
-        let mut machine = Machine::new(words);
+        let mut machine = Bench::new(words);
         for _ in words {
             machine.run(1);
         }
@@ -275,7 +275,7 @@ fn sc_needs_its_own_reservation() {
 
 #[test]
 fn a_bad_pc_says_where_it_came_from() {
-    let mut machine = Machine::new(&[INCREMENT, 0x8582 /* c.jr a1 */]);
+    let mut machine = Bench::new(&[INCREMENT, 0x8582 /* c.jr a1 */]);
     assert_eq!(
         machine.run(9),
         (
@@ -298,7 +298,7 @@ fn a_bad_pc_says_where_it_came_from() {
 
 #[test]
 fn a_breakpoint_holds_until_it_is_stepped_over() {
-    let mut machine = Machine::new(&[INCREMENT, INCREMENT, 0xbff5 /* c.j -4 */]);
+    let mut machine = Bench::new(&[INCREMENT, INCREMENT, 0xbff5 /* c.j -4 */]);
     assert_eq!(machine.run(6), (Exit::Budget, 6, 0));
     assert!(machine.code.insert_breakpoint(TEXT + 2));
     assert_eq!(machine.run(9), (Exit::Breakpoint, 1, 2));
@@ -317,7 +317,7 @@ fn a_breakpoint_holds_until_it_is_stepped_over() {
 
 #[test]
 fn the_profile_counts_what_retired() {
-    let mut machine = Machine::new(&[
+    let mut machine = Bench::new(&[
         STORE, 0x05a1, /* c.addi a1, 8 */
         0xfded, /* c.bnez a1, -6 */
     ]);
@@ -344,7 +344,7 @@ fn code_outlives_its_cache() {
     // Each single step decodes a whole block, so this fills the cache several times.
     let mut words = vec![INCREMENT; 20_000];
     words.push(ECALL);
-    let mut machine = Machine::new(&words);
+    let mut machine = Bench::new(&words);
     while machine.run(1).0 == Exit::Budget {}
     machine.hart.pc = TEXT;
     assert_eq!(machine.run(u64::MAX).1, 20_001);

@@ -3,7 +3,7 @@
 use flexio_sys::{IBV_GID_TYPE_IB, IBV_GID_TYPE_ROCE_V1, IBV_GID_TYPE_ROCE_V2};
 
 use crate::config::LinkLayer;
-use crate::machine::Machine;
+use crate::nic::Pipeline;
 
 pub(crate) const GID_TABLE_LEN: u32 = 4;
 
@@ -23,61 +23,61 @@ pub(crate) fn lid(device: usize) -> u16 {
     0x11 + device as u16
 }
 
-/// An entry of a port's table, with its type. As under Linux, an Ethernet port has its link-local
-/// address and then its IPv4 address, each for RoCE v1 and then for v2. In switchdev mode a physical
-/// function has none.
-pub(crate) fn gid_entry(machine: &Machine, device: usize, index: u32) -> Option<([u8; 16], u32)> {
-    if machine.config.is_switchdev() && machine.config.parent_of(device).is_none() {
-        return None;
+impl Pipeline<'_> {
+    /// An entry of a port's table, with its type. As under Linux, an Ethernet port has its link-local
+    /// address and then its IPv4 address, each for RoCE v1 and then for v2. In switchdev mode a physical
+    /// function has none.
+    pub(crate) fn gid_entry(&self, device: usize, index: u32) -> Option<([u8; 16], u32)> {
+        if self.board.config.is_switchdev() && self.board.config.parent_of(device).is_none() {
+            return None;
+        }
+        let [a, b, c, d, e, f] = self.nic.devices[device].mac;
+        let link_local = [
+            0xfe,
+            0x80,
+            0,
+            0,
+            0,
+            0,
+            0,
+            0,
+            a ^ 2,
+            b,
+            c,
+            0xff,
+            0xfe,
+            d,
+            e,
+            f,
+        ];
+        let ipv4 = std::net::Ipv4Addr::new(192, 0, 2, 1 + f)
+            .to_ipv6_mapped()
+            .octets();
+        match (self.board.config.link_layer, index) {
+            (LinkLayer::InfiniBand, 0) => Some((link_local, IBV_GID_TYPE_IB)),
+            (LinkLayer::Ethernet, 0) => Some((link_local, IBV_GID_TYPE_ROCE_V1)),
+            (LinkLayer::Ethernet, 1) => Some((link_local, IBV_GID_TYPE_ROCE_V2)),
+            (LinkLayer::Ethernet, 2) => Some((ipv4, IBV_GID_TYPE_ROCE_V1)),
+            (LinkLayer::Ethernet, 3) => Some((ipv4, IBV_GID_TYPE_ROCE_V2)),
+            _ => None,
+        }
     }
-    let [a, b, c, d, e, f] = machine.nic.devices[device].mac;
-    let link_local = [
-        0xfe,
-        0x80,
-        0,
-        0,
-        0,
-        0,
-        0,
-        0,
-        a ^ 2,
-        b,
-        c,
-        0xff,
-        0xfe,
-        d,
-        e,
-        f,
-    ];
-    let ipv4 = std::net::Ipv4Addr::new(192, 0, 2, 1 + f)
-        .to_ipv6_mapped()
-        .octets();
-    match (machine.config.link_layer, index) {
-        (LinkLayer::InfiniBand, 0) => Some((link_local, IBV_GID_TYPE_IB)),
-        (LinkLayer::Ethernet, 0) => Some((link_local, IBV_GID_TYPE_ROCE_V1)),
-        (LinkLayer::Ethernet, 1) => Some((link_local, IBV_GID_TYPE_ROCE_V2)),
-        (LinkLayer::Ethernet, 2) => Some((ipv4, IBV_GID_TYPE_ROCE_V1)),
-        (LinkLayer::Ethernet, 3) => Some((ipv4, IBV_GID_TYPE_ROCE_V2)),
-        _ => None,
-    }
-}
 
-impl Machine {
     /// The device that takes a packet which `from` sends along `route`.
     pub(super) fn destination(&self, from: usize, route: &Route) -> Option<usize> {
-        if route.loopback && !self.config.has(crate::Defect::NoForcedLoopback) {
+        if route.loopback && !self.board.config.has(crate::Defect::NoForcedLoopback) {
             return Some(from);
         }
-        let source = gid_entry(self, from, route.gid_index.into());
+        let source = self.gid_entry(from, route.gid_index.into());
         let has_gid = |device| {
             // The source decides the version of RoCE and of IP.
             source.is_some_and(|(source, kind)| {
                 let mut table =
-                    (0..GID_TABLE_LEN).filter_map(|index| gid_entry(self, device, index));
+                    (0..GID_TABLE_LEN).filter_map(|index| self.gid_entry(device, index));
                 source[..8] == route.gid[..8] && table.any(|entry| entry == (route.gid, kind))
             })
         };
-        (0..self.nic.devices.len()).find(|&device| match self.config.link_layer {
+        (0..self.nic.devices.len()).find(|&device| match self.board.config.link_layer {
             LinkLayer::Ethernet => self.nic.devices[device].mac == route.mac && has_gid(device),
             LinkLayer::InfiniBand => {
                 lid(device) == route.lid && (!route.is_routed || has_gid(device))

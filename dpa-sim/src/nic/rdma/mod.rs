@@ -6,7 +6,6 @@
 mod completion;
 mod fabric;
 mod qp;
-mod receive_ring;
 mod requester;
 mod responder;
 mod wqe;
@@ -16,21 +15,19 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
 
-pub(crate) use fabric::{GID_TABLE_LEN, Route, gid_entry, lid};
+pub(crate) use fabric::{GID_TABLE_LEN, Route, lid};
 pub(crate) use qp::{Change, Qp, QpId, QpSpec, QpState, Receives, Transport};
-pub(crate) use receive_ring::{ReceiveRing, ReceiveRingId, ReceiveSpec};
 
-use super::QueueName;
-use crate::rtos::ProcessId;
+use super::{QueueName, ReceiveRingId, ReceiveSpec};
+use crate::ids::ProcessId;
 
 #[derive(Default)]
 pub(crate) struct Rdma {
     pub(crate) qps: SlotMap<QpId, Qp>,
-    pub(crate) receive_rings: SlotMap<ReceiveRingId, ReceiveRing>,
     /// By device and number.
     numbers: FxHashMap<(usize, u32), QpId>,
     /// The queue pairs that have requests to run, or are in error and so flush what is posted.
-    busy: Vec<QpId>,
+    pub(super) busy: Vec<QpId>,
 }
 
 impl Rdma {
@@ -51,32 +48,14 @@ impl Rdma {
             .min()
     }
 
-    /// A queue whose ring or record is in `block`.
+    /// A queue pair whose send ring is in `block`.
     pub(super) fn queue_in(&self, process: ProcessId, block: &Range<u64>) -> Option<QueueName> {
-        let sends = self.qps.values().map(|qp| {
-            (
-                qp.name(),
-                qp.spec.process,
-                [qp.spec.send_ring.map(|ring| ring.address), qp.spec.record],
-            )
-        });
-        let receives = self.receive_rings.values().map(|ring| {
-            (
-                ring.name,
-                ring.spec.process,
-                [ring.spec.ring.address, ring.spec.record].map(Some),
-            )
-        });
-        let mut queues = sends
-            .chain(receives)
-            .filter(|&(_, owner, _)| owner == process);
-        queues
-            .find(|(.., addresses)| {
-                addresses
-                    .iter()
-                    .flatten()
-                    .any(|address| block.contains(address))
-            })
-            .map(|(name, ..)| name)
+        let mut own = self.qps.values().filter(|qp| qp.spec.process == process);
+        own.find(|qp| {
+            qp.spec
+                .send_ring
+                .is_some_and(|ring| block.contains(&ring.address))
+        })
+        .map(Qp::name)
     }
 }

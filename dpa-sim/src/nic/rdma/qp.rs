@@ -7,12 +7,12 @@ use super::requester::Wait;
 use super::wqe::Work;
 use super::{ReceiveRingId, ReceiveSpec, Route};
 use crate::finding::Code;
+use crate::ids::ProcessId;
 use crate::keys::Pd;
-use crate::machine::Machine;
+use crate::nic::Pipeline;
 use crate::nic::{CqId, MAX_LOG_WQ_DEPTH, QueueName, Recorded, Ring};
 use crate::refusal::{Result, require};
 use crate::report::Report;
-use crate::rtos::ProcessId;
 
 /// Where a record holds the send counter.
 pub(super) const SEND_COUNTER: u64 = 4;
@@ -128,7 +128,7 @@ impl Qp {
     }
 }
 
-impl Machine {
+impl Pipeline<'_> {
     pub(crate) fn create_qp(&mut self, spec: QpSpec) -> Result<QpId> {
         let QpSpec { process, pd, .. } = spec;
         if let Some(ring) = spec.send_ring {
@@ -148,11 +148,11 @@ impl Machine {
                     },
                     name,
                 )?;
-                self.watch_record(process, record + SEND_COUNTER, Recorded::Rdma(name));
+                self.watch_record(process, record + SEND_COUNTER, Recorded::Other(name));
                 Some(id)
             }
             (Receives::Shared(id), _) => {
-                let shared = self.nic.rdma.receive_rings[id].spec;
+                let shared = self.nic.receive_rings[id].spec;
                 require!(
                     shared.process == process && shared.pd.device == pd.device,
                     "the RMP belongs to another process or device"
@@ -233,7 +233,7 @@ impl Machine {
                 (qp.state, qp.rung, qp.completed, qp.wait) = (QpState::Reset, 0, 0, Wait::None);
                 qp.works.clear();
                 if let Some(ring) = qp.own_ring() {
-                    self.nic.rdma.receive_rings[ring].rewind();
+                    self.nic.receive_rings[ring].rewind();
                 }
             }
             _ => require!(

@@ -7,10 +7,10 @@ use super::wqe::{Operation, Work};
 use super::{QpId, QpState, Transport};
 use crate::clock;
 use crate::finding::Code;
-use crate::machine::Machine;
 use crate::memory::Arrival;
+use crate::nic::Pipeline;
+use crate::nic::Ringer;
 use crate::nic::dma::Delivery;
-use crate::report::Site;
 
 /// libflexio always asks for the timeout code 20, which is 4.096 µs times 2^20.
 const ACK_TIMEOUT: u64 = 4096 << 20;
@@ -49,8 +49,9 @@ fn rnr_delay(code: u32) -> u64 {
     (base << (code / 2)) * clock::MICROSECOND
 }
 
-impl Machine {
-    pub(in crate::nic) fn post_requests(&mut self, site: Site, id: QpId, producer: u16) {
+impl Pipeline<'_> {
+    pub(in crate::nic) fn post_requests(&mut self, ringer: &Ringer<'_>, id: QpId, producer: u16) {
+        let site = ringer.site;
         let qp = &self.nic.rdma.qps[id];
         let (spec, state, mut counter) = (qp.spec, qp.state, qp.rung);
         let Some(ring) = spec
@@ -84,7 +85,7 @@ impl Machine {
         }
 
         while counter != producer {
-            let Some(work) = self.read_request(site, id, ring, counter..producer) else {
+            let Some(work) = self.read_request(ringer, id, ring, counter..producer) else {
                 return;
             };
             counter = counter.wrapping_add(work.blocks);
@@ -95,20 +96,15 @@ impl Machine {
         self.mark_busy(id);
     }
 
-    /// The queue pairs' part of a round. Returns whether they did anything.
-    pub(crate) fn rdma_round(&mut self) -> bool {
-        let before = (
-            self.stats.rdma.requests,
-            self.stats.completions,
-            self.nic.rdma.busy.len(),
-        );
+    /// Runs the requests that have been rung. On harsh hardware they linger while threads are busy.
+    pub(crate) fn run_requests(&mut self, threads_are_busy: bool) {
         let mut index = 0;
         // The list grows when a request fails its responder.
         while let Some(&id) = self.nic.rdma.busy.get(index) {
             let waiting = self.nic.rdma.qps[id].works.len() as u64;
-            let count = match self.temper.filter(|_| !self.scheduler.is_idle()) {
-                Some(temper) if self.rng.one_in(temper.completion_odds) => {
-                    self.rng.below(waiting + 1)
+            let count = match self.board.temper.filter(|_| threads_are_busy) {
+                Some(temper) if self.board.rng.one_in(temper.completion_odds) => {
+                    self.board.rng.below(waiting + 1)
                 }
                 Some(_) => 0,
                 None => waiting,
@@ -124,22 +120,16 @@ impl Machine {
             .rdma
             .busy
             .retain(|&id| !qps[id].works.is_empty() || qps[id].state == QpState::Error);
-        before
-            != (
-                self.stats.rdma.requests,
-                self.stats.completions,
-                self.nic.rdma.busy.len(),
-            )
     }
 
     /// Tries the oldest request. Returns whether it is over.
     fn run_request(&mut self, id: QpId) -> bool {
         let qp = &mut self.nic.rdma.qps[id];
-        if self.processes[qp.spec.process].is_dead() {
+        if self.board.memories[qp.spec.process].is_dead {
             qp.works.clear();
         }
         if qp.state != QpState::ReadyToSend
-            || matches!(qp.wait, Wait::Ack { due, .. } if due > self.now)
+            || matches!(qp.wait, Wait::Ack { due, .. } if due > self.board.now)
         {
             return false;
         }
@@ -157,11 +147,11 @@ impl Machine {
             self.nic.rdma.qps[id].works.push_front(work);
             return false;
         };
-        self.stats.rdma.requests += 1;
+        self.board.stats.rdma.requests += 1;
 
         let qp = &mut self.nic.rdma.qps[id];
         let depth = qp.spec.send_ring.map_or(1, |ring| ring.depth() as u16);
-        self.stats.rdma.wrapped += u64::from(work.counter % depth + work.blocks > depth);
+        self.board.stats.rdma.wrapped += u64::from(work.counter % depth + work.blocks > depth);
         qp.wait = Wait::None;
         let wants_slot = qp.spec.send_cq.filter(|_| work.is_signalled);
         let arrival = wants_slot.and_then(|cq| self.claim_slot(cq));
@@ -189,12 +179,12 @@ impl Machine {
             self.respond(responder, id, work)
         });
         if let (Answer::Done(_), Some(responder)) = (&answer, responder) {
-            self.stats.rdma.bytes += work.len;
+            self.board.stats.rdma.bytes += work.len;
             let psn = (self.nic.rdma.qps[id].send_psn + packets) & PSN_MASK;
             self.nic.rdma.qps[id].send_psn = psn;
             self.nic.rdma.qps[responder].receive_psn = psn;
         } else if transport != Transport::Reliable {
-            self.stats.rdma.lost += 1;
+            self.board.stats.rdma.lost += 1;
             return Answer::Done(Vec::new());
         }
         answer
@@ -202,7 +192,7 @@ impl Machine {
 
     /// What an answer makes of the oldest request: its response or its fault, or `None` to wait.
     fn settle(&mut self, id: QpId, answer: Answer) -> Option<Result<Vec<u8>, Fault>> {
-        let (qp, now) = (&mut self.nic.rdma.qps[id], self.now);
+        let (qp, now) = (&mut self.nic.rdma.qps[id], self.board.now);
         qp.wait = match (answer, qp.wait) {
             (Answer::Done(response), _) => return Some(Ok(response)),
             (Answer::Refused(fault), _) => return Some(Err(fault)),
@@ -211,8 +201,8 @@ impl Machine {
             }
             (Answer::NotReady { .. }, wait @ Wait::Receiver { .. }) => wait,
             (Answer::NotReady { timer }, _) => {
-                self.stats.rdma.receiver_not_ready += 1;
-                let retries = self.config.rnr_retries;
+                self.board.stats.rdma.receiver_not_ready += 1;
+                let retries = self.board.config.rnr_retries;
                 Wait::Receiver {
                     due: (retries != FOR_EVER).then(|| now + u64::from(retries) * rnr_delay(timer)),
                 }
@@ -257,7 +247,7 @@ impl Machine {
                         process: spec.process,
                         queue,
                         arrival,
-                        stamp: self.now,
+                        stamp: self.board.now,
                     },
                 ),
                 None => self.store_unannounced(*buffer, spec.pd, bytes, queue),
@@ -291,9 +281,9 @@ impl Machine {
         qp.completed = work.counter.wrapping_add(work.blocks);
         let cqe = qp
             .owner()
-            .send_cqe(work.counter, work.opcode, outcome, self.now);
+            .send_cqe(work.counter, work.opcode, outcome, self.board.now);
         if let Some(cq) = qp.spec.send_cq
-            && !self.processes[qp.spec.process].is_dead()
+            && !self.board.memories[qp.spec.process].is_dead
             && let Some(arrival) =
                 arrival.or_else(|| outcome.is_err().then(|| self.claim_slot(cq)).flatten())
         {

@@ -3,15 +3,17 @@
 use flexio_sys::{IBV_ACCESS_REMOTE_ATOMIC, IBV_ACCESS_REMOTE_READ, IBV_ACCESS_REMOTE_WRITE};
 
 use super::completion::{Arrived, Fault};
-use super::receive_ring::Posted;
 use super::wqe::{Operation, Remote, Work};
 use super::{QpId, QpState, Transport, lid};
 use crate::finding::Code;
 use crate::keys::{Access, Backing, Buffer, Pd};
-use crate::machine::Machine;
 use crate::memory::Unmapped;
+use crate::nic::Pipeline;
 use crate::nic::QueueName;
+use crate::nic::ReceiveRingId;
 use crate::nic::dma::{Delivery, Denial};
+use crate::nic::receive_ring::Posted;
+use crate::report::Report;
 
 const WRITE_RECEIVED: u8 = 1;
 const RECEIVED: u8 = 2;
@@ -30,7 +32,7 @@ pub(super) enum Answer {
     Silence,
 }
 
-impl Machine {
+impl Pipeline<'_> {
     pub(super) fn respond(&mut self, id: QpId, from: QpId, work: &Work) -> Answer {
         let (qp, requester) = (&self.nic.rdma.qps[id], &self.nic.rdma.qps[from]);
         let transport = qp.spec.transport;
@@ -43,7 +45,7 @@ impl Machine {
             }
         };
         let listens = matches!(qp.state, QpState::ReadyToReceive | QpState::ReadyToSend)
-            && !self.processes[qp.spec.process].is_dead();
+            && !self.board.memories[qp.spec.process].is_dead;
         if !listens || transport != requester.spec.transport || !is_expected {
             return Answer::Silence;
         }
@@ -152,7 +154,7 @@ impl Machine {
             address: remote.address,
             len: work.len,
         };
-        let denial = match self.keys.check(buffer, qp.spec.pd, Access::Read) {
+        let denial = match self.board.keys.check(buffer, qp.spec.pd, Access::Read) {
             _ if qp.access & right == 0 => format!("{} does not grant that right", qp.name()),
             _ if work.len == 0 => return Ok(None),
             Ok(key) if key.access & right != 0 => return Ok(Some(buffer)),
@@ -168,6 +170,42 @@ impl Machine {
         Err(Answer::Refused(Fault::REMOTE_ACCESS))
     }
 
+    /// Takes the next WQE for `qp`; `None` if none is posted, or the process is dead.
+    pub(super) fn take_receive(&mut self, qp: QpId, ring: ReceiveRingId) -> Option<Posted> {
+        let posted = self
+            .take_posted(ring, self.nic.rdma.qps[qp].spec.receive_cq?)
+            .ok()?;
+        let Posted { spec, counter, .. } = posted;
+        let memory = &self.board.memories[spec.process];
+        if let Some(store) =
+            memory.unpublished_in(spec.ring.entry(counter.into()), 1 << spec.ring.log_stride)
+        {
+            let message = format!(
+                "receive WQE {counter} is posted while the store to {:#x} in it is not published",
+                store.address
+            );
+            self.report(
+                Report::new(Code::UnfencedRecord, message)
+                    .queue(self.nic.receive_rings[ring].name)
+                    .after(store.site),
+            );
+        }
+        Some(posted)
+    }
+
+    pub(super) fn complete_posted(
+        &mut self,
+        qp: QpId,
+        posted: &Posted,
+        outcome: Result<Arrived, Fault>,
+    ) {
+        let cqe =
+            self.nic.rdma.qps[qp]
+                .owner()
+                .receive_cqe(posted.counter, outcome, self.board.now);
+        self.complete(posted.cq, cqe, posted.arrival);
+    }
+
     fn next_posted(&mut self, id: QpId) -> Result<Posted, Answer> {
         let qp = &self.nic.rdma.qps[id];
         let (ring, timer) = (
@@ -181,40 +219,32 @@ impl Machine {
 
     fn receive_message(&mut self, id: QpId, bytes: &[u8], arrived: Arrived) -> Result<(), Answer> {
         let posted = self.next_posted(id)?;
-        let (own, requesters) =
-            if posted.buffers.iter().map(|buffer| buffer.len).sum::<u64>() < bytes.len() as u64 {
-                (Fault::LENGTH, Fault::INVALID_REQUEST)
-            } else if let Err(denial) = self.fill_posted(id, &posted, bytes) {
-                self.report(self.nic.rdma.qps[id].report(
-                    Code::BadKey,
-                    format!("receive WQE {} fails: {denial}", posted.counter),
-                ));
-                (Fault::RECEIVE_KEY, Fault::REMOTE_OPERATION)
-            } else {
-                self.complete_posted(id, &posted, Ok(arrived));
-                return Ok(());
-            };
+        let (own, requesters) = if self.capacity(&posted) < bytes.len() as u64 {
+            (Fault::LENGTH, Fault::INVALID_REQUEST)
+        } else if let Err(denial) = self.fill_posted(id, &posted, bytes) {
+            self.report(self.nic.rdma.qps[id].report(
+                Code::BadKey,
+                format!("receive WQE {} fails: {denial}", posted.counter),
+            ));
+            (Fault::RECEIVE_KEY, Fault::REMOTE_OPERATION)
+        } else {
+            self.complete_posted(id, &posted, Ok(arrived));
+            return Ok(());
+        };
         self.complete_posted(id, &posted, Err(own));
         self.fail_qp(id);
         Err(Answer::Refused(requesters))
     }
 
-    fn fill_posted(&mut self, id: QpId, posted: &Posted, mut bytes: &[u8]) -> Result<(), Denial> {
+    fn fill_posted(&mut self, id: QpId, posted: &Posted, bytes: &[u8]) -> Result<(), Denial> {
         let qp = &self.nic.rdma.qps[id];
         let delivery = Delivery {
             process: qp.spec.process,
             queue: qp.name(),
             arrival: posted.arrival,
-            stamp: self.now,
+            stamp: self.board.now,
         };
-        for &buffer in &posted.buffers {
-            let (now, later) = bytes.split_at(bytes.len().min(buffer.len as usize));
-            if !now.is_empty() {
-                self.scatter(buffer, posted.pd, now, delivery)?;
-            }
-            bytes = later;
-        }
-        Ok(())
+        self.fill(posted, [bytes, &[]], delivery)
     }
 
     /// Writes bytes that no CQE announces, so that a thread may read them at any time.
@@ -225,13 +255,12 @@ impl Machine {
         bytes: &[u8],
         queue: QueueName,
     ) -> Result<(), Denial> {
-        let key = self.keys.check(buffer, pd, Access::Write)?;
+        let key = self.board.keys.check(buffer, pd, Access::Write)?;
         match &mut key.backing {
             Backing::Host(region) => region
                 .memory
                 .write((buffer.address - key.start) as usize, bytes),
-            &mut Backing::Heap(process) => match self.processes[process]
-                .memory
+            &mut Backing::Heap(process) => match self.board.memories[process]
                 .write(buffer.address, bytes)
             {
                 Ok(None) => {}

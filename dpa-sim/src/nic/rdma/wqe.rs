@@ -6,11 +6,11 @@ use super::completion::Fault;
 use super::{QpId, Route, Transport};
 use crate::finding::Code;
 use crate::keys::{Access, Buffer, KeyNumber};
-use crate::machine::Machine;
 use crate::memory::Unpublished;
-use crate::nic::Ring;
+use crate::nic::Pipeline;
 use crate::nic::dma::{self, Space};
-use crate::report::Site;
+use crate::nic::{Ring, Ringer};
+use crate::report::{OTHER, Site};
 
 const SEGMENT: usize = 16;
 const BLOCK: usize = 64;
@@ -83,20 +83,19 @@ fn malformed(why: impl Into<String>) -> Failure {
     Failure::Refused(Fault::MALFORMED, why.into())
 }
 
-impl Machine {
+impl Pipeline<'_> {
     /// Reads the first WQE of the blocks `rung`. `None` if that ended the process.
     pub(super) fn read_request(
         &mut self,
-        doorbell: Site,
+        ringer: &Ringer<'_>,
         id: QpId,
         ring: Ring,
         rung: Range<u16>,
     ) -> Option<Work> {
         let qp = &self.nic.rdma.qps[id];
         let process = qp.spec.process;
-        let control: [u8; SEGMENT] = self.processes[process]
-            .memory
-            .read_entry(ring.entry(rung.start.into()));
+        let control: [u8; SEGMENT] =
+            self.board.memories[process].read_entry(ring.entry(rung.start.into()));
         let mut work = Work {
             counter: rung.start,
             blocks: 1,
@@ -108,7 +107,7 @@ impl Machine {
             is_fenced: control[11] >> 5 != 0
                 || qp.works.back().is_some_and(|earlier| earlier.is_fenced),
             fault: None,
-            doorbell,
+            doorbell: ringer.site,
             wqe: Vec::new(),
             data: Vec::new(),
             buffers: Vec::new(),
@@ -117,7 +116,7 @@ impl Machine {
         let size = usize::from(control[7] & 0x3f) * SEGMENT;
         let read = self.copy_request(id, ring, size, rung.end.wrapping_sub(rung.start), &mut work);
         let read = read.and_then(|()| self.read_operation(id, &mut work));
-        match read.and_then(|data| self.read_data(id, data, &mut work)) {
+        match read.and_then(|data| self.read_data(ringer, id, data, &mut work)) {
             Ok(()) => {}
             Err(Failure::Refused(fault, why)) => {
                 work.fault = Some(fault);
@@ -129,11 +128,12 @@ impl Machine {
                 self.report_request(id, &work, code, &format!("fails: {why}"));
             }
             Err(Failure::Unfenced(what, Unpublished { address, site })) => {
-                let stored_at = self.describe_pc(process, site.pc);
-                let what = format!(
-                    "is rung while the store to {what} at {address:#x}, from {stored_at}, is not published"
+                let message = format!(
+                    "WQE {} is rung while the store to {what} at {address:#x}, from {OTHER}, is not published",
+                    work.counter
                 );
-                self.report_request(id, &work, Code::UnfencedDoorbell, &what);
+                let report = self.nic.rdma.qps[id].report(Code::UnfencedDoorbell, message);
+                self.report(report.naming(site).after(work.doorbell));
                 return None;
             }
         }
@@ -159,9 +159,7 @@ impl Machine {
         work.wqe
             .resize(size.clamp(SEGMENT, usize::from(blocks_rung) * BLOCK), 0);
         for (block, bytes) in (u32::from(work.counter)..).zip(work.wqe.chunks_mut(BLOCK)) {
-            let observed = self.processes[qp.spec.process]
-                .memory
-                .read(ring.entry(block), bytes);
+            let observed = self.board.memories[qp.spec.process].read(ring.entry(block), bytes);
             if let Some(store) = observed
                 .expect("a ring is not freed before its queue")
                 .unpublished
@@ -265,7 +263,13 @@ impl Machine {
         Ok(segments * SEGMENT)
     }
 
-    fn read_data(&mut self, id: QpId, mut offset: usize, work: &mut Work) -> Result<(), Failure> {
+    fn read_data(
+        &mut self,
+        ringer: &Ringer<'_>,
+        id: QpId,
+        mut offset: usize,
+        work: &mut Work,
+    ) -> Result<(), Failure> {
         while let Some(segment) = work.wqe[offset..].first_chunk() {
             let buffer = dma::data_segment(segment);
             let len = buffer.len & !INLINE_DATA;
@@ -285,7 +289,7 @@ impl Machine {
                 return Err(Failure::Refused(Fault::LENGTH, why));
             } else {
                 if !work.operation.has_response() {
-                    self.read_source(id, buffer, work)?;
+                    self.read_source(ringer, id, buffer, work)?;
                 }
                 work.buffers
                     .push((buffer, work.len as usize..(work.len + len) as usize));
@@ -307,16 +311,19 @@ impl Machine {
         }
     }
 
-    fn read_source(&mut self, id: QpId, buffer: Buffer, work: &mut Work) -> Result<(), Failure> {
+    fn read_source(
+        &mut self,
+        ringer: &Ringer<'_>,
+        id: QpId,
+        buffer: Buffer,
+        work: &mut Work,
+    ) -> Result<(), Failure> {
         let gathered = self.gather(buffer, self.nic.rdma.qps[id].spec.pd, &mut work.data);
         let (space, observed) =
             gathered.map_err(|denial| Failure::Refused(Fault::SOURCE_KEY, denial))?;
         let unpublished = match space {
             Space::Heap(_) => observed.unpublished,
-            Space::Host(_) => self.threads[work.doorbell.thread]
-                .view
-                .windows
-                .dirty_in(buffer.address, buffer.len as usize),
+            Space::Host(_) => ringer.stores.to_host(buffer.address, buffer.len as usize),
         };
         if let Some(store) = unpublished {
             return Err(Failure::Unfenced("its data", store));
@@ -345,6 +352,7 @@ impl Machine {
             .filter(|_| !work.operation.has_response())
         {
             let key = self
+                .board
                 .keys
                 .check(*buffer, spec.pd, Access::Read)
                 .map_err(|_| Fault::SOURCE_KEY)?;

@@ -1,0 +1,101 @@
+//! What the NIC and the RTOS share: memory and its keys, the time, chance, and the counts.
+
+use std::collections::VecDeque;
+
+use slotmap::SecondaryMap;
+
+use crate::config::Config;
+use crate::event::Event;
+use crate::finding::{Code, Finding};
+use crate::ids::ProcessId;
+use crate::keys::{Key, KeyNumber, Keys, Pd};
+use crate::memory::Memory;
+use crate::numbers::Identifiers;
+use crate::refusal::Refusal;
+use crate::report::Report;
+use crate::rng::Rng;
+use crate::stats::Stats;
+
+/// The instructions in a slice, when the hardware is gentle.
+pub(crate) const SLICE: u64 = 10_000;
+
+pub(crate) struct Board {
+    pub(crate) config: Config,
+    /// Present when the hardware is harsh.
+    pub(crate) temper: Option<Temper>,
+    pub(crate) rng: Rng,
+    /// Virtual time.
+    pub(crate) now: u64,
+    /// What the threads' counters read at time zero.
+    pub(crate) counter_origin: u64,
+    pub(crate) identifiers: Identifiers,
+    pub(crate) memories: SecondaryMap<ProcessId, Memory>,
+    pub(crate) keys: Keys,
+    pds_created: u32,
+    pub(crate) stats: Stats,
+    pub(crate) findings: Vec<Finding>,
+    /// What the current step has led to.
+    pub(crate) events: VecDeque<Event>,
+}
+
+/// The ways in which one seed is harsh.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Temper {
+    pub(crate) longest_slice: u64,
+    /// Frames arrive in one round of this many while threads run.
+    pub(crate) arrival_odds: u64,
+    /// Sends complete in one round of this many while threads run.
+    pub(crate) completion_odds: u64,
+}
+
+impl Board {
+    pub(crate) fn new(config: Config) -> Self {
+        let (mut rng, harsh) = (Rng::new(config.seed), config.is_harsh());
+        let temper = harsh.then(|| Temper {
+            longest_slice: rng.pick(&[30, 200, 1500, SLICE]),
+            arrival_odds: rng.pick(&[1, 4, 32]),
+            completion_odds: rng.pick(&[1, 4, 32]),
+        });
+        Self {
+            temper,
+            now: 0,
+            identifiers: Identifiers::new(harsh, &mut rng),
+            counter_origin: if harsh {
+                (1 << 32) - rng.below(100_000)
+            } else {
+                0
+            },
+            memories: SecondaryMap::new(),
+            keys: Keys::default(),
+            pds_created: 0,
+            stats: Stats::default(),
+            findings: Vec::new(),
+            events: VecDeque::new(),
+            rng,
+            config,
+        }
+    }
+
+    #[cold]
+    pub(crate) fn report(&mut self, report: Report) {
+        self.events.push_back(Event::Finding(Box::new(report)));
+    }
+
+    /// Fails a call that is also a mistake of the host program.
+    pub(crate) fn refuse(&mut self, code: Code, message: String) -> Refusal {
+        self.report(Report::new(code, &message));
+        Refusal::new(message)
+    }
+
+    pub(crate) fn create_pd(&mut self, device: usize) -> Pd {
+        self.pds_created += 1;
+        Pd {
+            device,
+            number: self.pds_created,
+        }
+    }
+
+    pub(crate) fn create_key(&mut self, key: Key) -> KeyNumber {
+        self.keys.insert(key, &mut self.identifiers.keys)
+    }
+}

@@ -1,0 +1,31 @@
+//! The names by which the parts of the card speak of each other's objects.
+
+use std::fmt;
+
+slotmap::new_key_type! {
+    pub(crate) struct ProcessId;
+    pub(crate) struct ThreadId;
+    pub(crate) struct CqId;
+}
+
+/// A queue as programs name it. Numbers are unique only within a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum QueueName {
+    Cq(u32),
+    Sq(u32),
+    Rq(u32),
+    Qp(u32),
+    Rmp(u32),
+}
+
+impl fmt::Display for QueueName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cq(number) => write!(f, "CQ {number:#x}"),
+            Self::Sq(number) => write!(f, "SQ {number:#x}"),
+            Self::Rq(number) => write!(f, "RQ {number:#x}"),
+            Self::Qp(number) => write!(f, "QP {number:#x}"),
+            Self::Rmp(number) => write!(f, "RMP {number:#x}"),
+        }
+    }
+}

@@ -1,0 +1,289 @@
+//! The NIC alone: the test writes queue entries and rings doorbells in a thread's place.
+
+use flexio_sys::IBV_ACCESS_LOCAL_WRITE;
+use slotmap::SlotMap;
+
+use super::*;
+use crate::config::Side;
+use crate::event::{Doorbell, Event, Register};
+use crate::keys::{Backing, Key, KeyNumber, Pd};
+use crate::memory::{LineId, Memory, Owner, Stores, Unpublished};
+use crate::report::Site;
+
+struct NoStores;
+
+impl Stores for NoStores {
+    fn lines(&self) -> &[LineId] {
+        &[]
+    }
+    fn any_to_host(&self) -> bool {
+        false
+    }
+    fn to_host(&self, _: u64, _: usize) -> Option<Unpublished> {
+        None
+    }
+}
+
+/// One CQ of eight entries, and 4 KiB of buffers under a key.
+struct Bench {
+    nic: Nic,
+    board: Board,
+    process: ProcessId,
+    pd: Pd,
+    cq: CqId,
+    buffers: u64,
+    key: KeyNumber,
+}
+
+impl Bench {
+    fn new(moderation: Moderation) -> Self {
+        let mut board = Board::new(Config {
+            side: Side::Host,
+            ..Config::default()
+        });
+        let (nic, process) = (
+            Nic::new(&board.config, &mut board.identifiers),
+            SlotMap::with_key().insert(()),
+        );
+        board.memories.insert(process, Memory::new(0));
+        let pd = board.create_pd(0);
+        let mut bench = Self {
+            nic,
+            board,
+            process,
+            pd,
+            cq: CqId::default(),
+            buffers: 0,
+            key: KeyNumber(0),
+        };
+        bench.buffers = bench.block(&[0; 4096]);
+        bench.key = bench.board.create_key(Key {
+            pd,
+            start: bench.buffers,
+            len: 4096,
+            access: IBV_ACCESS_LOCAL_WRITE,
+            backing: Backing::Heap(process),
+        });
+        let ring = Ring {
+            address: bench.block(&[0xff; 512]),
+            log_depth: 3,
+            log_stride: 6,
+        };
+        let spec = CqSpec {
+            process,
+            device: 0,
+            ring,
+            record: bench.block(&[0; 8]),
+            thread: None,
+            account: Default::default(),
+            compression: None,
+            is_collapsed: false,
+            ignores_overrun: false,
+        };
+        bench.cq = bench
+            .at_work()
+            .create_cq(spec, Arming::Armed, moderation)
+            .unwrap();
+        bench
+    }
+
+    fn at_work(&mut self) -> Pipeline<'_> {
+        Pipeline::new(&mut self.nic, &mut self.board)
+    }
+
+    fn block(&mut self, bytes: &[u8]) -> u64 {
+        let memory = &mut self.board.memories[self.process];
+        let address = memory.allocate(bytes.len() as u64, Owner::Caller).unwrap();
+        memory.write(address, bytes).unwrap();
+        address
+    }
+
+    fn segment(&self, offset: u64, len: u32) -> Vec<u8> {
+        [
+            &len.to_be_bytes()[..],
+            &self.key.0.to_be_bytes(),
+            &(self.buffers + offset).to_be_bytes(),
+        ]
+        .concat()
+    }
+
+    fn read<const N: usize>(&mut self, address: u64) -> [u8; N] {
+        self.board.memories[self.process].read_entry(address)
+    }
+
+    /// The opcode and the byte count of a completion.
+    fn completion(&mut self, index: u32) -> (u8, u32) {
+        let cqe: [u8; 64] = self.read(self.nic.cqs[self.cq].spec.ring.entry(index));
+        (
+            cqe[63] >> 4,
+            u32::from_be_bytes(*cqe[44..].first_chunk().unwrap()),
+        )
+    }
+
+    /// Makes a receive queue of sixteen 128-byte buffers that gets every frame.
+    fn listen(&mut self, posted: u32) {
+        let entries: Vec<u8> = (0..16)
+            .flat_map(|index| self.segment(128 * index, 128))
+            .collect();
+        let ring = Ring {
+            address: self.block(&entries),
+            log_depth: 4,
+            log_stride: 4,
+        };
+        let receives = ReceiveSpec {
+            process: self.process,
+            pd: self.pd,
+            ring,
+            record: self.block(&posted.to_be_bytes()),
+            is_linked: false,
+        };
+        let spec = RqSpec {
+            receives,
+            cq: self.cq,
+            strips_vlan: false,
+        };
+        let (destination, all) = (
+            Destination::Queue(self.at_work().create_rq(spec).unwrap()),
+            Fields::parse(&[], 0).unwrap(),
+        );
+        let matcher = Matcher {
+            table: Steering::root(0, DomainKind::NicRx),
+            is_root: true,
+            priority: 0,
+            mask: all,
+        };
+        self.nic
+            .steering
+            .add(
+                &matcher,
+                &Rule {
+                    value: all,
+                    destination,
+                    tag: None,
+                },
+                false,
+            )
+            .unwrap();
+    }
+
+    fn offer(&mut self, lens: &[usize]) {
+        lens.iter()
+            .for_each(|&len| self.nic.devices[0].wire.push(&vec![len as u8; len], 0, 0));
+        self.at_work().offer_bursts();
+    }
+
+    /// Rings a signalled send of `segment`.
+    fn send(&mut self, segment: &[u8]) {
+        let ring = Ring {
+            address: self.block(&[0; 64]),
+            log_depth: 0,
+            log_stride: 6,
+        };
+        let spec = SqSpec {
+            process: self.process,
+            pd: self.pd,
+            cq: self.cq,
+            ring,
+            user_index: 0,
+            allows_multi_packet: false,
+        };
+        let id = self.at_work().create_sq(spec).unwrap();
+        let number = self.nic.sqs[id].number;
+        let wqe = [
+            [0x0a, number << 8 | 3, 8, 0]
+                .map(u32::to_be_bytes)
+                .as_flattened(),
+            &[0; 16],
+            segment,
+        ]
+        .concat();
+        self.board.memories[self.process]
+            .write(ring.address, &wqe)
+            .unwrap();
+        let ringer = Ringer {
+            site: Site::default(),
+            process: self.process,
+            account: Default::default(),
+            stamp: None,
+            stores: &NoStores,
+        };
+        self.at_work().ring(
+            &ringer,
+            Doorbell::Outbox {
+                device: 0,
+                register: Register::Send,
+                value: u64::from(number) << 32 | 1,
+            },
+        );
+    }
+
+    fn events(&mut self) -> Vec<&'static str> {
+        let name = |event| match event {
+            Event::Finding(report) => Some(report.code.name()),
+            Event::Wake(_) => Some("wake"),
+            _ => None,
+        };
+        self.board.events.drain(..).filter_map(name).collect()
+    }
+}
+
+#[test]
+fn frames_fill_the_posted_buffers_and_raise_one_event() {
+    let mut bench = Bench::new(Moderation::default());
+    bench.listen(3);
+    bench.offer(&[60, 200, 70, 80]);
+    assert_eq!(
+        [0, 1, 2].map(|index| bench.completion(index)),
+        [(2, 60), (14, 200), (2, 70)]
+    );
+    assert_eq!(bench.read(bench.buffers + 256), [70; 64]);
+    assert_eq!(
+        (bench.nic.devices[0].wire.len(), bench.events()),
+        (1, vec!["wake"])
+    );
+}
+
+#[test]
+fn a_fatal_finding_is_one_event_and_ends_the_service_at_once() {
+    for (posted, code, delivered) in [(17, "rq-overposted", 0), (16, "cq-overrun", 8)] {
+        let mut bench = Bench::new(Moderation::default());
+        bench.listen(posted);
+        bench.offer(&[60; 12]);
+        assert_eq!(
+            Vec::from_iter(bench.events().into_iter().filter(|&it| it != "wake")),
+            [code]
+        );
+        assert_eq!(bench.board.stats.drops.queue_error, 12 - delivered);
+    }
+}
+
+#[test]
+fn moderation_holds_the_event_back_until_its_count() {
+    let mut bench = Bench::new(Moderation {
+        max_count: 3,
+        period: 100,
+        mode: 1,
+    });
+    bench.listen(8);
+    bench.offer(&[60; 2]);
+    assert_eq!((bench.completion(1), bench.events()), ((2, 60), vec![]));
+    bench.offer(&[60]);
+    assert_eq!(bench.events(), ["wake"]);
+}
+
+#[test]
+fn a_send_leaves_when_it_completes_unless_its_key_is_wrong() {
+    let mut bench = Bench::new(Moderation::default());
+    bench.send(&bench.segment(0, 60));
+    assert!(bench.nic.sent.is_empty());
+    bench.at_work().complete_all_sends();
+    assert_eq!(bench.nic.sent.front().unwrap().bytes, [0; 60]);
+    assert_eq!((bench.completion(0).0, bench.events()), (0, vec!["wake"]));
+
+    bench.send(&bench.segment(4090, 60));
+    bench.at_work().complete_all_sends();
+    assert_eq!(
+        (bench.completion(1).0, bench.events(), bench.nic.sent.len()),
+        (13, vec!["bad-key"], 1)
+    );
+}
