@@ -146,7 +146,7 @@ pub mod __private {
     pub use crate::entry::manifest::{handler, parameter, rpc};
     pub use crate::entry::rpc::{RpcBlock, serve};
     pub use crate::entry::slot::{Exclusive, Pair, Shared, Value, body};
-    pub use crate::entry::state::{FirstValue, State, zeroed};
+    pub use crate::entry::state::{FirstValue, State, ZeroedState};
 
     pub mod log {
         pub use crate::log::site::*;

@@ -12,13 +12,15 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// A function of libflexio failed. It has printed its reason on standard error.
-    #[error("{function} failed with status {status}{}", mention(&self.causes()))]
+    #[error("{function} failed with status {status}{detail}{}", mention(&self.causes()))]
     #[non_exhaustive]
     Flexio {
         /// The C function.
         function: &'static str,
         /// What it returned.
         status: i32,
+        /// What else is known, as the end of a sentence; often nothing.
+        detail: String,
     },
     /// A function of rdma-core or of the C library failed.
     #[error("{function} failed: {cause}{}", mention(&self.causes()))]
@@ -97,6 +99,14 @@ impl Error {
                 ..
             } if known.is_empty() => vec![Cause::NoDriver],
             _ => Vec::new(),
+        }
+    }
+
+    pub(crate) fn flexio(function: &'static str, status: i32) -> Self {
+        Self::Flexio {
+            function,
+            status,
+            detail: String::new(),
         }
     }
 

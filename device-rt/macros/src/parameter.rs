@@ -95,20 +95,17 @@ impl Parameter {
             Passing::Value => quote_spanned!(span=> #rt::Value<#ty>),
             Passing::Shared => quote_spanned!(span=> <#ty as #rt::Shared>::Slot),
             Passing::Exclusive => quote_spanned!(span=> <#ty as #rt::Exclusive>::Slot),
-            Passing::State(_) => quote_spanned!(span=> #rt::State<#marker>),
+            Passing::State(None) => quote_spanned!(span=> #rt::ZeroedState<#ty>),
+            Passing::State(Some(_)) => quote_spanned!(span=> #rt::State<#marker>),
         }
     }
 
-    /// For state, the definition of `marker`.
+    /// For state with a first value, the definition of `marker`.
     pub(crate) fn marker(&self, marker: &syn::Ident) -> Option<TokenStream> {
-        let Passing::State(first) = &self.passing else {
+        let Passing::State(Some(first)) = &self.passing else {
             return None;
         };
         let ty = &self.ty;
-        let first = match first {
-            Some(value) => quote!(#value),
-            None => quote_spanned!(ty.span()=> ::device_rt::__private::zeroed::<#ty>()),
-        };
         Some(quote! {
             struct #marker;
             impl ::device_rt::__private::FirstValue for #marker {

@@ -45,6 +45,11 @@ pub const fn handler<S: Slot>(name: &'static str, parameters: &'static [Paramete
         align_of::<S>() <= 64,
         "the heap cannot align state to more than 64 bytes"
     );
+    assert!(
+        S::FIRST_VALUE_BYTES <= 512 << 20,
+        "a thread writes first values in one activation, so they take at most 512 MiB; \
+         the host clears a plain `#[state]` of any size"
+    );
     Entry {
         kind: "handler",
         name,

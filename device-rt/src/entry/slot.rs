@@ -24,6 +24,8 @@ pub(crate) trait Slot {
     const WINDOWS: usize = 0;
     /// Whether its steps bind the first entity, while the handler is not running.
     const BINDS_WINDOW: bool = false;
+    /// How much state `start` writes.
+    const FIRST_VALUE_BYTES: usize = 0;
 
     /// Once, before the handler first runs.
     fn start(&mut self, _thread: &Thread) {}
@@ -126,6 +128,7 @@ impl<A: Slot, B: Slot> Slot for Pair<A, B> {
     const IN_RPC: bool = A::IN_RPC && B::IN_RPC;
     const WINDOWS: usize = A::WINDOWS + B::WINDOWS;
     const BINDS_WINDOW: bool = A::BINDS_WINDOW || B::BINDS_WINDOW;
+    const FIRST_VALUE_BYTES: usize = A::FIRST_VALUE_BYTES + B::FIRST_VALUE_BYTES;
 
     #[inline(always)]
     fn start(&mut self, thread: &Thread) {

@@ -17,13 +17,25 @@ pub trait FirstValue {
     const VALUE: Self::Type;
 }
 
-/// The first value of a `#[state]` that names none.
-pub const fn zeroed<T: FromZeros>() -> T {
-    // SAFETY: that is what `FromZeros` promises.
-    unsafe { core::mem::zeroed() }
+/// The slot of a `#[state]` that names no first value. The host has cleared it, which a thread
+/// could not do for a large one before the watchdog ended it.
+#[repr(transparent)]
+pub struct ZeroedState<T>(T);
+
+impl<T> ZeroedState<T> {
+    /// The argument.
+    #[inline(always)]
+    pub fn lend(&mut self) -> &mut T {
+        &mut self.0
+    }
 }
 
-/// The slot of a `#[state]` parameter.
+// `Send` and `'static` for the reasons that `FirstValue` gives.
+impl<T: FromZeros + Send + 'static> Slot for ZeroedState<T> {
+    const NEED: Need = Need::of(Kind::STATE);
+}
+
+/// The slot of a `#[state(FIRST)]` parameter.
 #[repr(transparent)]
 pub struct State<F: FirstValue>(MaybeUninit<F::Type>);
 
@@ -38,6 +50,7 @@ impl<F: FirstValue> State<F> {
 
 impl<F: FirstValue> Slot for State<F> {
     const NEED: Need = Need::of(Kind::STATE);
+    const FIRST_VALUE_BYTES: usize = size_of::<Self>();
 
     #[inline(always)]
     fn start(&mut self, _thread: &Thread) {

@@ -37,7 +37,7 @@ macro_rules! flexio {
         let _turn = calls.turn();
         match (calls.api.$function)($($argument),*) {
             0 => Ok(()),
-            status => Err($crate::Error::Flexio { function: stringify!($function), status }),
+            status => Err($crate::Error::flexio(stringify!($function), status)),
         }
     }};
 }
@@ -60,7 +60,7 @@ macro_rules! owned {
     ($calls:expr, $create:ident($($argument:expr),*; out), $destroy:ident) => {{
         let mut object = std::ptr::null_mut();
         $crate::objects::flexio!($calls, $create($($argument,)* &raw mut object)).and_then(|()| {
-            std::ptr::NonNull::new(object).ok_or($crate::Error::Flexio { function: stringify!($create), status: 0 })
+            std::ptr::NonNull::new(object).ok_or_else(|| $crate::Error::flexio(stringify!($create), 0))
         })
         .map(|object| $crate::objects::Handle::new(&$calls, object, $calls.api.$destroy, stringify!($destroy)))
     }};
@@ -74,12 +74,8 @@ pub(crate) use owned;
 /// Calls one of libflexio's getters on a [`Handle`]. They fail with `UINT32_MAX` or null.
 macro_rules! ask {
     ($object:expr, $getter:ident) => {
-        $crate::objects::handle::Answer::checked($object.get(|api| api.$getter)).ok_or(
-            $crate::Error::Flexio {
-                function: stringify!($getter),
-                status: -1,
-            },
-        )
+        $crate::objects::handle::Answer::checked($object.get(|api| api.$getter))
+            .ok_or_else(|| $crate::Error::flexio(stringify!($getter), -1))
     };
 }
 pub(crate) use ask;

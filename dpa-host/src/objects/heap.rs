@@ -46,6 +46,19 @@ impl Process {
             allocated: info.allocated,
         })
     }
+
+    /// Adds the numbers to the failure to allocate `size` bytes.
+    fn explain_full_heap(&self, mut error: Error, size: usize) -> Error {
+        if let (Error::Flexio { detail, .. }, Ok(heap)) = (&mut error, self.heap_info()) {
+            *detail = format!(
+                " for {size} bytes aligned to {}, in a heap of {} that holds {}",
+                size.next_power_of_two(),
+                heap.limit,
+                heap.requested
+            );
+        }
+        error
+    }
 }
 
 pub(crate) struct Block {
@@ -114,7 +127,8 @@ impl<T: Plain> HeapBuffer<T> {
                 process.calls(),
                 flexio_buf_dev_alloc(process.as_ptr(), size, &raw mut address)
             )
-        }?;
+        }
+        .map_err(|error| process.explain_full_heap(error, size))?;
         let block = Block {
             address: DeviceAddress(address),
             process: process.raw().clone(),
@@ -129,18 +143,23 @@ impl<T: Plain> HeapBuffer<T> {
 
     /// Allocates `len` elements of all zeros.
     pub fn zeroed(process: &Process, len: usize) -> Result<Self> {
-        let buffer = Self::uninitialised(process, len)?;
-        let (size, address) = (line_rounded::<T>(len)?, buffer.address().0);
+        Self::uninitialised(process, len)?.cleared()
+    }
+
+    /// Sets every element to all zeros.
+    pub(crate) fn cleared(self) -> Result<Self> {
+        let (process, address) = (self.process(), self.address().0);
+        let size = line_rounded::<T>(self.len)?;
         // No copy has a time-out, and one to a dead process may never return.
         process.require_alive()?;
-        // SAFETY: the range is the block just allocated.
+        // SAFETY: the range is the whole block.
         unsafe {
             flexio!(
                 process.calls(),
                 flexio_buf_dev_memset(process.as_ptr(), 0, size, address)
             )
         }?;
-        Ok(buffer)
+        Ok(self)
     }
 
     /// Allocates a copy of `values`.

@@ -185,7 +185,7 @@ impl Process {
             0 => Ok(path),
             status => {
                 let _ = std::fs::remove_file(path);
-                Err(Error::Flexio { function, status })
+                Err(Error::flexio(function, status))
             }
         }
     }

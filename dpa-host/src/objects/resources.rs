@@ -50,10 +50,7 @@ impl Resources {
             )
         };
         let object = std::ptr::NonNull::new(object).filter(|_| status == 0);
-        let object = object.ok_or(Error::Flexio {
-            function: "flexio_resources_create",
-            status,
-        })?;
+        let object = object.ok_or_else(|| Error::flexio("flexio_resources_create", status))?;
         // SAFETY: the object has just been made.
         let handle = unsafe {
             Handle::new(
@@ -107,9 +104,6 @@ fn list(
             // SAFETY: the list has that many numbers, and lives as long as the handle.
             Ok(unsafe { std::slice::from_raw_parts(items, count) }.to_vec())
         }
-        _ => Err(Error::Flexio {
-            function,
-            status: -1,
-        }),
+        _ => Err(Error::flexio(function, -1)),
     }
 }

@@ -71,20 +71,15 @@ impl Uar {
             .checked()
             .zip(id.checked())
             .map(|(object, id)| Self { object, id });
-        uar.ok_or(Error::Flexio {
-            function: "flexio_uar_get_id",
-            status: -1,
-        })
+        uar.ok_or_else(|| Error::flexio("flexio_uar_get_id", -1))
     }
 
     /// The number by which a thread points its outbox at this page's device.
     fn device_id(&self, api: &Api) -> Result<u32> {
         // SAFETY: `new` was promised that the UAR is live.
         let id = unsafe { (api.flexio_uar_get_extended_id)(self.object.as_ptr()) };
-        id.checked().ok_or(Error::Flexio {
-            function: "flexio_uar_get_extended_id",
-            status: -1,
-        })
+        id.checked()
+            .ok_or_else(|| Error::flexio("flexio_uar_get_extended_id", -1))
     }
 }
 

@@ -76,7 +76,7 @@ impl ThreadBuilder {
         program.require_windows(entry, false)?;
         let process = program.process();
         let index = program.0.next_thread.fetch_add(1, Ordering::Relaxed);
-        let memory = HeapBuffer::zeroed(process, entry.size)?;
+        let memory = program.0.reserve.block(process, entry.size)?;
         let handler = EventHandler::new(process, &entry.name, config.affinity)?;
         let outlet = Outlet::open(program, Some(index), &entry.name)?;
         handler.keep(outlet.keep().chain([memory.keep()]));

@@ -8,6 +8,7 @@ mod function;
 mod mailbox;
 mod outlet;
 mod ports;
+mod reserve;
 mod ring;
 mod shared;
 mod thread;
@@ -50,6 +51,7 @@ struct Inner {
     mailboxes: mailbox::Mailboxes,
     collector: Arc<Collector>,
     next_thread: AtomicU32,
+    reserve: reserve::Reserve,
     strays: Mutex<Vec<outlet::Stray>>,
     second_window: OnceLock<bool>,
     rdma_route: Mutex<Option<Route>>,
@@ -80,7 +82,9 @@ impl Program {
         if process.app().image().symbol(ERROR_HANDLER).is_some() {
             process.set_error_handler(ERROR_HANDLER)?;
         }
-        Self::without_error_handler(process)
+        let this = Self::without_error_handler(process)?;
+        this.0.reserve.make(this.process(), this.manifest());
+        Ok(this)
     }
 
     fn without_error_handler(process: Process) -> Result<Self> {
@@ -90,6 +94,7 @@ impl Program {
             mailboxes: mailbox::Mailboxes::default(),
             collector: Collector::new(process.app())?,
             next_thread: AtomicU32::new(0),
+            reserve: reserve::Reserve::default(),
             strays: Mutex::default(),
             second_window: OnceLock::new(),
             rdma_route: Mutex::default(),

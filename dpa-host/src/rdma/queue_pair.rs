@@ -116,10 +116,7 @@ impl<T: Transport, S> QueuePair<T, S> {
             FLEXIO_QP_STATE_RTR => Ok(State::ReadyToReceive),
             FLEXIO_QP_STATE_RTS => Ok(State::ReadyToSend),
             FLEXIO_QP_STATE_ERR => Ok(State::Failed),
-            status => Err(Error::Flexio {
-                function: "flexio_qp_state_get",
-                status: status as i32,
-            }),
+            status => Err(Error::flexio("flexio_qp_state_get", status as i32)),
         }
     }
 

@@ -54,8 +54,7 @@ impl Memory {
     /// As libflexio does, it aligns a block to its size, rounded up to a power of two.
     fn find_gap(&self, from: u64, len: u64, red_zone: u64) -> Option<u64> {
         let aligned = |address: u64| address.next_multiple_of(len.next_power_of_two());
-        // The library's own blocks take the first line.
-        let from = from.max(HEAP.start + LINE + red_zone);
+        let from = from.max(HEAP.start + red_zone);
         let around = self.spans.range(HEAP.start..from).next_back();
         let mut start = aligned(from);
         for (&next, span) in around

@@ -304,7 +304,10 @@ fn a_process_checks_versions_names_and_ranges() {
     );
     assert_refused(
         &host,
-        c!(host, flexio_buf_dev_alloc(host.process, 1 << 30, &mut 0)) == -1,
+        c!(
+            host,
+            flexio_buf_dev_alloc(host.process, (1 << 30) + 1, &mut 0)
+        ) == -1,
         "no room",
     );
 
