@@ -31,7 +31,8 @@ impl<'f> Frame<'f> {
     /// # Safety
     ///
     /// `cqe` is a scanned entry of `ring` and `data` its buffer, which has not been lent before and
-    /// is not reposted during `'f`.
+    /// is not reposted during `'f`. A pool passes its copy of the entry, and lends a buffer again
+    /// only where that cannot race.
     #[inline(always)]
     pub(crate) unsafe fn new(ring: &'f ReceiveRing, cqe: *const Cqe, data: *mut u8) -> Self {
         // SAFETY: the entry is freed no earlier than its buffer.
@@ -44,6 +45,28 @@ impl<'f> Frame<'f> {
             checksums: Checksums::Keep,
             lender: Lender { ring, cqe },
             brand: PhantomData,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn edits(&self) -> Edits {
+        Edits {
+            len: self.len as u32,
+            start: self.start as i32,
+            checksums: self.checksums,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `edits` are the latest of the frame that is in this buffer.
+    #[inline(always)]
+    pub(crate) unsafe fn with(self, edits: Edits) -> Self {
+        Self {
+            len: edits.len as usize,
+            start: edits.start as isize,
+            checksums: edits.checksums,
+            ..self
         }
     }
 
@@ -219,6 +242,14 @@ impl<'f> Frame<'f> {
             self.lender,
         )
     }
+}
+
+/// What a handler can change about a frame, besides its bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct Edits {
+    len: u32,
+    start: i32,
+    checksums: Checksums,
 }
 
 /// The queue that a frame belongs to, and the frame's place in it.

@@ -58,7 +58,8 @@ pub use frame::{Frame, Verdict};
 pub use metadata::Metadata;
 pub use port::Port;
 pub use queue::{
-    Checksums, Completion, CompletionQueue, Part, Payload, ReceiveQueue, SendError, SendQueue,
+    Checksums, Completion, CompletionQueue, Held, Part, Payload, Pool, ReceiveQueue, SendError,
+    SendQueue,
 };
 pub use ring::{FromHost, RingFull, ToHost};
 pub use wake::Waker;
@@ -74,6 +75,7 @@ pub use window::{Binding, HostSlice, Window};
 /// |---|---|
 /// | `&mut Port`, `&mut [Port]` | [ports](Port) that receive and send |
 /// | `&mut ReceiveQueue`, `&mut SendQueue` | a [receive-only](ReceiveQueue) or [send-only](SendQueue) port |
+/// | `&mut Pool` | a receive-only port whose frames can be [held](Pool) across activations |
 /// | `&mut CompletionQueue` | [completions](CompletionQueue) of queues that are driven through [`raw`] |
 /// | `&mut QueuePair`, `&mut [QueuePair]`, `&Region<T>` | [RDMA](rdma) |
 /// | `#[state] x: &mut T` | this thread's own `T`, starting as all zeros |

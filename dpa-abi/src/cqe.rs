@@ -106,6 +106,13 @@ impl Cqe {
         self.be16(field::WQE_COUNTER)
     }
 
+    /// Replaces the [WQE counter](Self::wqe_counter).
+    #[inline]
+    pub fn set_wqe_counter(&mut self, counter: u16) {
+        let words: &mut [u16; 32] = zerocopy::transmute_mut!(self);
+        words[field::WQE_COUNTER / 2] = counter.to_be();
+    }
+
     /// The length of what was received, or read by RDMA.
     #[inline]
     pub fn byte_count(&self) -> u32 {

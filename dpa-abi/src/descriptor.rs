@@ -97,6 +97,15 @@ descriptors! {
         pub depth: u32,
     }
 
+    /// A [`ReceiveQueue`] follows. It has a buffer and scratch for each record, which is more than
+    /// its depth, and its entries start with the first buffers.
+    pub struct Pool {
+        /// The receive queue's entries.
+        pub ring: DeviceAddress,
+        /// Zeros, at the manifest's stride; at most [`MAX_POOL_BUFFERS`].
+        pub records: Slice,
+    }
+
     /// Elements in the heap.
     pub struct Slice {
         pub address: DeviceAddress,
@@ -167,6 +176,8 @@ pub const CONTROL_FUNCTION: &str = "__dpa_control";
 pub const ERROR_HANDLER: &str = "__dpa_error_handler";
 pub const RECEIVE_SCRATCH: usize = 1;
 pub const SEND_SCRATCH: usize = 64;
+/// Of a [`Pool`] and its ring together. A buffer's number takes the place of a WQE counter.
+pub const MAX_POOL_BUFFERS: usize = 1 << 16;
 /// Where a port's slot holds its [`SendQueue`]. Its [`ReceiveQueue`] comes first.
 pub const PORT_SEND_OFFSET: usize = 256;
 /// The most blocks that one Ethernet WQE takes, and so the least depth of a send queue.

@@ -31,6 +31,8 @@ impl Kind {
     /// A `Slice` of the slots of ports.
     pub const PORTS: Self = Self("ports");
     pub const RECEIVE_QUEUE: Self = Self("receive_queue");
+    /// A `Pool` and then a `ReceiveQueue`.
+    pub const POOL: Self = Self("pool");
     pub const SEND_QUEUE: Self = Self("send_queue");
     pub const COMPLETION_QUEUE: Self = Self("completion_queue");
     /// A `Slice`, as the next two are.

@@ -1,5 +1,5 @@
 //! A cyclic receive queue with its own CQ. Entry `i` always names buffer `i`, so buffers go back
-//! to the NIC in order, by raising one counter.
+//! to the NIC in order, by raising one counter. Only a [`Pool`](super::Pool) rewrites entries.
 
 use core::cell::Cell;
 
@@ -33,6 +33,8 @@ pub struct ReceiveRing {
     /// Buffers before this one are back with the NIC.
     reposted: u64,
     mask: u64,
+    /// From a WQE counter to its mark in the scratch area.
+    mark_mask: u64,
     oversized: u64,
     /// Frames at the head that have been scanned and fenced, but not yet taken.
     scanned: usize,
@@ -40,7 +42,6 @@ pub struct ReceiveRing {
     /// What each activation starts with.
     quota: Allowance,
     allowance: Allowance,
-    compressed: bool,
     /// Some buffer may be marked in the scratch area as lent to a send queue.
     lending: Cell<bool>,
 }
@@ -54,6 +55,16 @@ impl ReceiveRing {
     #[inline(always)]
     pub(crate) fn taken(&self) -> u64 {
         self.completions.consumed()
+    }
+
+    #[inline(always)]
+    pub(super) fn depth(&self) -> u64 {
+        self.descriptor.depth
+    }
+
+    #[inline(always)]
+    fn is_compressed(&self) -> bool {
+        self.descriptor.cq.compressed != 0
     }
 
     #[inline(always)]
@@ -96,7 +107,7 @@ impl ReceiveRing {
     /// frames, where it would cost every activation a spill of its registers.
     #[inline(always)]
     pub(crate) fn prepare(&mut self) {
-        if self.compressed {
+        if self.is_compressed() {
             self.spread_arrays();
         }
     }
@@ -131,7 +142,7 @@ impl ReceiveRing {
         fence::acquire();
         // SAFETY: the entry is ready.
         let cqe = unsafe { &*self.completions.head() };
-        if cqe.mini_array().is_some() && self.compressed
+        if cqe.mini_array().is_some() && self.is_compressed()
             || cqe.opcode() == Opcode::RECEIVED && cqe.format() % 2 == 0
         {
             return;
@@ -180,13 +191,25 @@ impl ReceiveRing {
     pub(crate) fn lend(&self, cqe: &Cqe) -> *mut bool {
         let mark = self.mark(cqe.wqe_counter().into());
         self.lending.set(true);
-        // SAFETY: the scratch area has a byte for each slot, and only this thread reaches it.
+        // SAFETY: the scratch area has a byte for each buffer, and only this thread reaches it.
         unsafe { mark.write(true) };
         mark
     }
 
     fn mark(&self, counter: u64) -> *mut bool {
-        self.descriptor.scratch.offset(self.slot_of(counter)).0 as *mut bool
+        let index = (counter & self.mark_mask) as usize;
+        self.descriptor.scratch.offset(index).0 as *mut bool
+    }
+
+    #[inline(always)]
+    pub(super) fn is_lent(&self, counter: u64) -> bool {
+        // SAFETY: as in `lend`.
+        unsafe { self.mark(counter).read() }
+    }
+
+    /// For a pool, whose frames have the number of their buffer in place of a WQE counter.
+    pub(super) fn mark_by_buffer(&mut self) {
+        self.mark_mask = u16::MAX.into();
     }
 
     /// Gives the NIC the buffers before `until`, stopping at the first that is marked as lent.
@@ -196,6 +219,12 @@ impl ReceiveRing {
         if self.lending.get() {
             until = self.first_lent(until);
         }
+        self.post_before(until)
+    }
+
+    /// As [`repost`](Self::repost), whatever the marks say.
+    #[inline(always)]
+    pub(super) fn post_before(&mut self, until: u64) -> bool {
         self.reposted = until;
         let (posted, taken, depth) = (
             until + self.descriptor.depth,
@@ -211,8 +240,7 @@ impl ReceiveRing {
 
     #[inline(never)]
     fn first_lent(&self, until: u64) -> u64 {
-        // SAFETY: as in `lend`.
-        let first = (self.reposted..until).find(|&counter| unsafe { self.mark(counter).read() });
+        let first = (self.reposted..until).find(|&counter| self.is_lent(counter));
         self.lending.set(first.unwrap_or(until) != self.taken());
         first.unwrap_or(until)
     }
@@ -226,7 +254,7 @@ impl Slot for ReceiveRing {
         self.budget = thread.descriptor().budget;
         self.quota.frames = self.budget;
         self.mask = self.descriptor.depth - 1;
-        self.compressed = self.descriptor.cq.compressed != 0;
+        self.mark_mask = self.mask;
     }
 
     fn map_buffers(&mut self, entity: Entity) {

@@ -22,7 +22,7 @@ impl Placement {
     }
 }
 
-/// One buffer for each entry of a queue.
+/// One buffer for each entry of a queue. A pool has more, and changes which entry names which.
 pub struct PacketBuffers {
     pub(crate) descriptor: descriptor::Buffers,
     _memory: Memory,
@@ -32,11 +32,12 @@ impl PacketBuffers {
     pub(super) fn new(
         cq: &CompletionQueue,
         config: &PortConfig,
+        spare: usize,
         placement: &mut Placement,
     ) -> Result<Self> {
         config.validate()?;
         cq.require_open()?;
-        let (route, size) = (cq.route(), config.buffer_bytes());
+        let (route, size) = (cq.route(), config.buffer_bytes(spare));
         let (start, key, memory): (u64, MemoryKey, Memory) = if config.in_host_memory {
             require!(
                 route.is_on_own_device(),
@@ -59,7 +60,7 @@ impl PacketBuffers {
             address: start + config.headroom as u64,
             key,
             domain: route.domain(),
-            stride: (size / config.depth) as u32,
+            stride: config.stride() as u32,
             headroom: config.headroom as u32,
             capacity: config.capacity() as u32,
             in_host_memory: config.in_host_memory.into(),

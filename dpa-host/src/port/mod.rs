@@ -5,7 +5,7 @@ mod receive;
 mod send;
 
 use dpa_abi::cqe::MiniFormat;
-use dpa_abi::descriptor::MAX_WQE_BLOCKS;
+use dpa_abi::descriptor::{MAX_POOL_BUFFERS, MAX_WQE_BLOCKS};
 
 pub use buffers::PacketBuffers;
 pub(crate) use buffers::Placement;
@@ -87,12 +87,27 @@ impl PortConfig {
         Ok(())
     }
 
+    /// As [`validate`](Self::validate), for a [pool](crate::ThreadBuilder::pool) of `len` frames.
+    pub fn validate_pool(&self, len: usize) -> Result<()> {
+        self.validate()?;
+        let (depth, most) = (self.depth, MAX_POOL_BUFFERS - self.depth);
+        require!(
+            (1..=most).contains(&len),
+            "a pool with a ring of {depth} holds from 1 to {most} frames, not {len}"
+        );
+        Ok(())
+    }
+
     fn capacity(&self) -> usize {
         self.max_frame.next_multiple_of(64)
     }
 
-    /// The memory that the buffers of one queue take.
-    pub(crate) fn buffer_bytes(&self) -> usize {
-        self.depth * (self.headroom + self.capacity())
+    fn stride(&self) -> usize {
+        self.headroom + self.capacity()
+    }
+
+    /// The memory that the buffers of one queue take, with `spare` more than it has entries.
+    pub(crate) fn buffer_bytes(&self, spare: usize) -> usize {
+        (self.depth + spare) * self.stride()
     }
 }

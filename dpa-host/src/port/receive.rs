@@ -25,6 +25,7 @@ struct Inner {
     rules: Arc<Rules>,
     queue: Arc<Rq>,
     buffers: PacketBuffers,
+    buffer_count: usize,
     cq: CompletionQueue,
 }
 
@@ -38,15 +39,17 @@ impl Drop for Inner {
 impl ReceiveQueue {
     /// Makes a queue that completes into `cq`, whose compression and route it takes.
     pub fn new(cq: &CompletionQueue, config: &PortConfig) -> Result<Self> {
-        Self::placed(cq, config, &mut Placement::default())
+        Self::placed(cq, config, 0, &mut Placement::default())
     }
 
+    /// The queue gets `spare` more buffers than it has entries.
     pub(crate) fn placed(
         cq: &CompletionQueue,
         config: &PortConfig,
+        spare: usize,
         placement: &mut Placement,
     ) -> Result<Self> {
-        let buffers = PacketBuffers::new(cq, config, placement)?;
+        let buffers = PacketBuffers::new(cq, config, spare, placement)?;
         require!(
             cq.depth() >= config.depth,
             "{} frames could overrun a CQ of {}",
@@ -64,6 +67,7 @@ impl ReceiveQueue {
             rules: Arc::default(),
             queue,
             buffers,
+            buffer_count: config.depth + spare,
             cq: cq.clone(),
         })))
     }
@@ -130,11 +134,29 @@ impl ReceiveQueue {
         (&self.0.queue, &self.0.rules)
     }
 
+    /// Describes the queue's buffers to a pool, which keeps `record_size` bytes about each.
+    pub(crate) fn claim_pool(
+        &self,
+        driver: &EventHandler,
+        record_size: usize,
+    ) -> Result<descriptor::Pool> {
+        let count = self.0.buffer_count;
+        let records = HeapBuffer::<u8>::zeroed(driver.process(), count * record_size)?;
+        driver.keep([records.keep()]);
+        Ok(descriptor::Pool {
+            ring: self.ring(),
+            records: descriptor::Slice {
+                address: records.address(),
+                len: count as u64,
+            },
+        })
+    }
+
     /// Describes the queue to the slot that drives it.
     pub(crate) fn claim(&self, driver: &EventHandler) -> Result<descriptor::ReceiveQueue> {
         let scratch = HeapBuffer::<[u8; descriptor::RECEIVE_SCRATCH]>::zeroed(
             driver.process(),
-            self.depth(),
+            self.0.buffer_count,
         )?;
         driver.keep([scratch.keep()]);
         self.completion_queue().close();

@@ -35,7 +35,7 @@ impl SendQueue {
         config: &PortConfig,
         placement: &mut Placement,
     ) -> Result<Self> {
-        let buffers = PacketBuffers::new(cq, config, placement)?;
+        let buffers = PacketBuffers::new(cq, config, 0, placement)?;
         let queue = Arc::new(Sq::new(cq, config.depth)?);
         let to_wire = switch::pass_to_wire(cq.route().device(), queue.number(), config)?;
         Ok(Self(Arc::new(Inner {

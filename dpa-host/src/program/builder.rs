@@ -191,15 +191,29 @@ impl ThreadBuilder {
             name,
             &[Kind::PORT, Kind::RECEIVE_QUEUE, Kind::SEND_QUEUE],
             std::slice::from_ref(config),
+            0,
         )
     }
 
     /// Supplies a `[Port]`, with one port for each of `configs`.
     pub fn ports(self, name: &str, configs: &[PortConfig]) -> Result<Self> {
-        self.request(name, &[Kind::PORTS], configs)
+        self.request(name, &[Kind::PORTS], configs, 0)
     }
 
-    fn request(mut self, name: &str, kinds: &[Kind], configs: &[PortConfig]) -> Result<Self> {
+    /// Supplies a `Pool` that can hold `len` frames, besides those in its ring. Steer traffic to it
+    /// as to any [receive queue](Thread::receive_queue).
+    pub fn pool(self, name: &str, config: &PortConfig, len: usize) -> Result<Self> {
+        config.validate_pool(len)?;
+        self.request(name, &[Kind::POOL], std::slice::from_ref(config), len)
+    }
+
+    fn request(
+        mut self,
+        name: &str,
+        kinds: &[Kind],
+        configs: &[PortConfig],
+        held: usize,
+    ) -> Result<Self> {
         let fits = |parameter: &Parameter| kinds.iter().any(|&kind| parameter.is(kind));
         let parameter = self.take(name, &name_of(&Need::of(kinds[0])), fits)?;
         configs.iter().try_for_each(PortConfig::validate)?;
@@ -210,6 +224,7 @@ impl ThreadBuilder {
         self.ports.push(Request {
             parameter,
             configs: configs.to_vec(),
+            held,
         });
         Ok(self)
     }

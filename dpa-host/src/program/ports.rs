@@ -17,6 +17,8 @@ use crate::{
 pub(super) struct Request {
     pub(super) parameter: Parameter,
     pub(super) configs: Vec<PortConfig>,
+    /// How many frames a pool holds; 0 for any other port.
+    pub(super) held: usize,
 }
 
 impl Request {
@@ -25,13 +27,14 @@ impl Request {
     }
 
     fn sends(&self) -> bool {
-        !self.parameter.is(Kind::RECEIVE_QUEUE)
+        !self.parameter.is(Kind::RECEIVE_QUEUE) && !self.parameter.is(Kind::POOL)
     }
 
     fn host_bytes(&self) -> usize {
         let queues = usize::from(self.receives()) + usize::from(self.sends());
         let in_host = self.configs.iter().filter(|config| config.in_host_memory);
-        queues * in_host.map(PortConfig::buffer_bytes).sum::<usize>()
+        let bytes = in_host.map(|config| config.buffer_bytes(self.held));
+        queues * bytes.sum::<usize>()
     }
 }
 
@@ -161,7 +164,12 @@ impl Ports {
         let name = &request.parameter.name;
         let mut slot = Vec::new();
         if request.receives() {
-            let queue = ReceiveQueue::placed(&cq(config.compression)?, config, placement)?;
+            let cq = cq(config.compression)?;
+            let queue = ReceiveQueue::placed(&cq, config, request.held, placement)?;
+            if request.parameter.is(Kind::POOL) {
+                let pool = queue.claim_pool(handler, request.parameter.stride)?;
+                slot.extend(pool.as_bytes());
+            }
             slot.extend(queue.claim(handler)?.as_bytes());
             self.receive.push((name.clone(), queue));
         }

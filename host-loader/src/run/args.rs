@@ -29,7 +29,7 @@ pub(crate) struct Args {
     /// The event handler to run, if the program has several
     #[arg(long, value_name = "NAME")]
     pub(super) handler: Option<String>,
-    /// Give a value to a parameter of the handler; the others are zero. NAME.len sizes a slice or a ring
+    /// Give a value to a parameter of the handler; the others are zero. NAME.len sizes a slice, a ring or a pool
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
     pub(super) set: Vec<(String, String)>,
     /// Run on this card, such as mlx5_0, instead of the simulator

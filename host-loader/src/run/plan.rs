@@ -10,9 +10,9 @@ use super::memory::Memory;
 use crate::app::App;
 use crate::text::count;
 
-/// Of a slice or a ring.
+/// Of a slice, a ring or a pool.
 const DEFAULT_LEN: usize = 1024;
-const RECEIVERS: [Kind; 3] = [Kind::PORT, Kind::PORTS, Kind::RECEIVE_QUEUE];
+const RECEIVERS: [Kind; 4] = [Kind::PORT, Kind::PORTS, Kind::RECEIVE_QUEUE, Kind::POOL];
 const SLICES: [Kind; 3] = [Kind::SLICE, Kind::ATOMICS, Kind::LOCKED];
 const RINGS: [Kind; 2] = [Kind::FROM_HOST, Kind::TO_HOST];
 
@@ -30,6 +30,7 @@ pub(super) struct Plan<'a> {
 enum Supply {
     Port,
     Ports,
+    Pool { len: usize },
     Value(Vec<u8>),
     Slice { len: usize },
     Ring { len: usize },
@@ -69,6 +70,12 @@ impl<'a> Plan<'a> {
         config
             .validate()
             .context("bad --ring, --mtu or other port setting")?;
+        for (input, supply) in &supplies {
+            if let Supply::Pool { len } = supply {
+                let context = || format!("--set {}.len", input.name);
+                config.validate_pool(*len).with_context(context)?;
+            }
+        }
         let receives = handler.inputs().any(|input| is_among(input, &RECEIVERS));
         Ok(Self {
             app,
@@ -108,6 +115,7 @@ impl<'a> Plan<'a> {
                     name,
                     &vec![self.config.clone(); self.ports.per_slice.into()],
                 )?,
+                Supply::Pool { len } => thread.pool(name, &self.config, *len)?,
                 Supply::Value(bytes) => thread.bind_bytes(name, bytes)?,
                 Supply::Slice { len } => memory.bind_slice(program, thread, input, *len)?,
                 Supply::Ring { len } => memory.bind_ring(program, thread, input, *len)?,
@@ -149,7 +157,7 @@ fn is_among(input: &Parameter, kinds: &[Kind]) -> bool {
 
 /// The name by which `--set` reaches a parameter, if it does.
 fn setting(input: &Parameter) -> Option<String> {
-    if is_among(input, &SLICES) || is_among(input, &RINGS) {
+    if is_among(input, &SLICES) || is_among(input, &RINGS) || input.is(Kind::POOL) {
         return Some(format!("{}.len", input.name));
     }
     input.is(Kind::VALUE).then(|| input.name.clone())
@@ -160,7 +168,7 @@ fn supply(input: &Parameter, assignments: &[(String, String)]) -> Result<Option<
     if is_among(input, &[Kind::PORT, Kind::RECEIVE_QUEUE, Kind::SEND_QUEUE]) {
         return Ok(Some(Supply::Port));
     }
-    let (Some(key), Some(layout)) = (setting(input), &input.layout) else {
+    let Some(key) = setting(input) else {
         return Ok(input.is(Kind::PORTS).then_some(Supply::Ports));
     };
     let text = assignments
@@ -168,7 +176,7 @@ fn supply(input: &Parameter, assignments: &[(String, String)]) -> Result<Option<
         .find(|(name, _)| *name == key)
         .map(|(_, text)| text);
     let context = || format!("--set {key}");
-    if input.is(Kind::VALUE) {
+    if let Some(layout) = input.layout.as_ref().filter(|_| input.is(Kind::VALUE)) {
         let bytes = text.map_or_else(|| Ok(vec![0; layout.size()]), |text| layout.encode(text));
         return Ok(Some(Supply::Value(bytes.with_context(context)?)));
     }
@@ -177,6 +185,8 @@ fn supply(input: &Parameter, assignments: &[(String, String)]) -> Result<Option<
         .with_context(context)?;
     Ok(Some(if is_among(input, &RINGS) {
         Supply::Ring { len }
+    } else if input.is(Kind::POOL) {
+        Supply::Pool { len }
     } else {
         Supply::Slice { len }
     }))

@@ -1,6 +1,7 @@
 //! State that takes most of the heap.
 
 use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
 use dpa_host::{PortConfig, SharedSlice};
 use dpa_tests::{Rig, seeded};
@@ -40,9 +41,10 @@ fn first_values_are_written_fast_enough_for_their_limit() {
     let last = SharedSlice::<AtomicU64>::zeroed(&rig.program, 1).unwrap();
     let thread = rig.program.thread("filled").unwrap();
     let _thread = thread.bind("last", &last).unwrap().start().unwrap();
-    rig.exchange([[0; 60]; 0]);
+    rig.program.wait(Duration::from_secs(1)).unwrap();
     assert_eq!(last.to_vec().unwrap(), [u64::MAX]);
     // These were 8 MiB of the 512 allowed. The watchdog allows 12 s, at 50 ns an instruction.
     let instructions = rig.sim.stats().total.instructions;
+    println!("{instructions} instructions for 8 MiB");
     assert!(instructions * 64 < 240_000_000, "{instructions}");
 }

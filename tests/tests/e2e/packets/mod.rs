@@ -4,6 +4,7 @@ mod compression;
 mod examples;
 mod frames;
 mod metadata;
+mod pools;
 mod ports;
 mod sends;
 mod steering;

@@ -1,0 +1,262 @@
+//! A receive queue whose frames can outlast the activation.
+//!
+//! It has more buffers than its ring has entries. A frame keeps its buffer, and the entry gets
+//! another. Each buffer is posted, spare, queued, or named by exactly one [`Held`].
+
+mod shelf;
+mod slot;
+
+use core::cell::Cell;
+use core::num::NonZeroU64;
+use core::ops::Deref;
+
+use dpa_abi::descriptor;
+
+use self::shelf::{List, Record, Shelf};
+use super::{ReceiveRing, SendQueue};
+use crate::Frame;
+
+/// A frame in a [`Pool`]. It can be kept in `#[state]` for as long as the thread runs.
+///
+/// Give it back with [`take`](Pool::take), [`discard`](Pool::discard) or [`push`](Pool::push). One
+/// that is only dropped costs the pool room for one frame, for good.
+#[derive(Debug)]
+#[must_use = "a handle that is dropped keeps its buffer for good; give it to `Pool::discard`"]
+pub struct Held(
+    /// The pool's id, and then 16 bits for the buffer.
+    NonZeroU64,
+);
+
+/// A receive queue whose frames can be held across activations, without a copy.
+///
+/// The host chooses how many. Held frames take nothing from the receive ring. While the pool is
+/// full, new frames wait in the ring and do not wake the thread.
+///
+/// Keep each [`Held`] in state, or in the pool's own first-in first-out queue, which has room for
+/// all of them:
+///
+/// ```
+/// use device_rt::{Next, Pool, SendQueue, event_handler};
+///
+/// /// Sends each frame once eight more have come.
+/// #[event_handler]
+/// fn lag(pool: &mut Pool, tx: &mut SendQueue) -> Next {
+///     while let Some(held) = pool.receive() {
+///         pool.push(held);
+///     }
+///     while pool.len() > 8 && let Some(frame) = pool.pop_for(tx) {
+///         // There is room, so this fails only for a frame that can never be sent.
+///         let _ = tx.forward(frame);
+///     }
+///     Next::Sleep
+/// }
+/// ```
+///
+/// # Panics
+///
+/// A method that takes a [`Held`] panics unless this pool [owns](Self::owns) it.
+#[repr(C)]
+pub struct Pool {
+    descriptor: descriptor::Pool,
+    /// It starts with its own descriptor.
+    ring: ReceiveRing,
+    /// Not 0, and no other pool of the process has had it.
+    id: u64,
+    room: Cell<usize>,
+    /// The counter of the entry that names the first buffer of `posted`.
+    followed: u64,
+    /// In the order of the ring's entries.
+    posted: List,
+    /// Free, or lent as a [`Frame`] or to a send. None is reused before the handler has returned.
+    spare: List,
+    queued: List,
+}
+
+impl Pool {
+    /// Holds the next frame, if there is one, the pool has [room](Self::room) and the activation's
+    /// budget is not spent.
+    #[inline]
+    pub fn receive(&mut self) -> Option<Held> {
+        let room = self.room().checked_sub(1)?;
+        let frame = self.ring.take()?;
+        let (cqe, edits) = (core::ptr::from_ref(frame.metadata().cqe()), frame.edits());
+        self.pass_errors(self.ring.taken() - 1);
+        let buffer = self.follow();
+        let record = self.shelf().record(buffer);
+        // SAFETY: the entry is ours until the handler returns. Only a frame borrows the copy, and
+        // every frame borrows `self`.
+        unsafe {
+            let copy = &mut *record.cqe.get();
+            *copy = *cqe;
+            copy.set_wqe_counter(buffer);
+        }
+        record.edits.set(edits);
+        self.room.set(room);
+        Some(self.handle(buffer))
+    }
+
+    /// The frame, to read. It has its metadata still.
+    #[inline]
+    pub fn get<'a>(&'a self, held: &'a Held) -> impl Deref<Target = Frame<'a>> {
+        // SAFETY: the one handle is borrowed, and the frame can only be read.
+        ReadOnly(unsafe { self.frame(self.buffer_of(held)) })
+    }
+
+    /// Lends the frame to `edit`. Its length, pushes, pops and checksums are kept too.
+    #[inline]
+    pub fn edit<R>(&self, held: &mut Held, edit: impl for<'f> FnOnce(&mut Frame<'f>) -> R) -> R {
+        let buffer = self.buffer_of(held);
+        // SAFETY: the one handle is borrowed exclusively. The frame's brand keeps `edit` from
+        // exchanging it for another, so it cannot be moved out and sent.
+        let mut frame = unsafe { self.frame(buffer) };
+        let result = edit(&mut frame);
+        self.shelf().record(buffer).edits.set(frame.edits());
+        result
+    }
+
+    /// Stops holding the frame, so that any of the thread's queues can
+    /// [forward](SendQueue::forward) or [gather](SendQueue::gather) it. Otherwise it is dropped.
+    ///
+    /// A send that is refused drops it too, so first ask whether the queue
+    /// [has room](SendQueue::has_room).
+    #[inline]
+    pub fn take(&self, held: Held) -> Frame<'_> {
+        let buffer = self.buffer_of(&held);
+        self.spare.push(self.shelf(), buffer);
+        self.room.set(self.room() + 1);
+        // SAFETY: the one handle is gone. The frame borrows `self`, so it ends before the ring is
+        // refilled, and that passes over a buffer which is on loan to a send.
+        unsafe { self.frame(buffer) }
+    }
+
+    /// Drops the frame.
+    #[inline]
+    pub fn discard(&self, held: Held) {
+        self.take(held);
+    }
+
+    /// Whether `held` came from this pool.
+    #[inline]
+    pub fn owns(&self, held: &Held) -> bool {
+        held.0.get() >> u16::BITS == self.id
+    }
+
+    /// Puts a frame at the back of the pool's queue.
+    #[inline]
+    pub fn push(&mut self, held: Held) {
+        self.queued.push(self.shelf(), self.buffer_of(&held));
+    }
+
+    /// Removes the frame at the front of the queue. It is still held.
+    #[inline]
+    pub fn pop(&mut self) -> Option<Held> {
+        let buffer = self.queued.pop(self.shelf())?;
+        Some(self.handle(buffer))
+    }
+
+    /// [Takes](Self::take) the frame at the front of the queue, but only if `output`
+    /// [has room](SendQueue::has_room). If it has none, the thread is woken when it does.
+    #[inline]
+    pub fn pop_for(&mut self, output: &mut SendQueue) -> Option<Frame<'_>> {
+        if self.is_empty() || !output.has_room() {
+            return None;
+        }
+        self.pop().map(|held| self.take(held))
+    }
+
+    /// The frame at the front of the queue, to read.
+    #[inline]
+    pub fn front(&self) -> Option<impl Deref<Target = Frame<'_>>> {
+        let buffer = self.queued.first()?;
+        // SAFETY: a queued frame has no handle and gets none while `self` is borrowed, and the
+        // frame can only be read.
+        Some(ReadOnly(unsafe { self.frame(buffer) }))
+    }
+
+    /// How many frames are in the queue.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.queued.len() as usize
+    }
+
+    /// Whether the queue has none.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// How many frames can be held, in the queue and outside it.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        (self.descriptor.records.len - self.ring.depth()) as usize
+    }
+
+    /// How many more can be held now.
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.room.get()
+    }
+
+    /// While paused, the pool receives no frames and they do not wake the thread. They wait in the
+    /// ring, and the NIC drops those that do not fit.
+    pub fn set_paused(&mut self, paused: bool) {
+        self.ring.set_paused(paused);
+    }
+
+    /// Whether the pool is [paused](Self::set_paused).
+    pub fn is_paused(&self) -> bool {
+        self.ring.is_paused()
+    }
+
+    /// How many frames the NIC has reported as too long for a buffer.
+    pub fn oversized(&self) -> u64 {
+        self.ring.oversized()
+    }
+
+    #[inline(always)]
+    fn handle(&self, buffer: u16) -> Held {
+        let bits = NonZeroU64::new(self.id << u16::BITS | u64::from(buffer));
+        Held(bits.expect("a started pool has an id"))
+    }
+
+    #[inline(always)]
+    fn buffer_of(&self, held: &Held) -> u16 {
+        assert!(self.owns(held), "the frame is held by another pool");
+        held.0.get() as u16
+    }
+
+    #[inline(always)]
+    fn shelf(&self) -> Shelf<'_> {
+        let descriptor::Slice { address, len } = self.descriptor.records;
+        // SAFETY: the host cleared that many records, of the manifest's stride, for this pool alone.
+        Shelf(unsafe { core::slice::from_raw_parts(address.0 as *const Record, len as usize) })
+    }
+
+    #[inline(always)]
+    fn data(&self, buffer: u16) -> *mut u8 {
+        self.ring.view.buffer(self.ring.buffers(), buffer.into())
+    }
+
+    /// # Safety
+    ///
+    /// `buffer` has a frame. While the result lives, no other reaches it, or none of them writes.
+    #[inline(always)]
+    unsafe fn frame(&self, buffer: u16) -> Frame<'_> {
+        let record = self.shelf().record(buffer);
+        // SAFETY: passed on from the caller. The edits are those that this frame was left with.
+        unsafe {
+            Frame::new(&self.ring, record.cqe.get(), self.data(buffer)).with(record.edits.get())
+        }
+    }
+}
+
+struct ReadOnly<'f>(Frame<'f>);
+
+impl<'f> Deref for ReadOnly<'f> {
+    type Target = Frame<'f>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Frame<'f> {
+        &self.0
+    }
+}
