@@ -2,6 +2,7 @@
 //! activation, or on a thread that is pinned to a unit.
 #![cfg_attr(not(target_os = "none"), allow(unused_mut, unused_unsafe))]
 
+pub use dpa_abi::Instant;
 pub use dpa_abi::rtos::CYCLES_PER_SECOND;
 
 use crate::raw::dpa_asm;

@@ -18,6 +18,7 @@ pub mod cqe;
 #[doc(hidden)]
 pub mod descriptor;
 mod ids;
+mod instant;
 mod lock;
 #[doc(hidden)]
 pub mod log;
@@ -49,6 +50,7 @@ pub use chip::{Chip, UnknownChip};
 /// ```
 pub use device_rt_macros::plain;
 pub use ids::{CqNumber, DeviceAddress, MemoryKey, QueueNumber};
+pub use instant::Instant;
 pub use lock::SpinLock;
 pub use plain::{Element, Plain};
 #[doc(hidden)]
