@@ -16,13 +16,16 @@ const KIND_ELF: u32 = 0;
 const KIND_SIGNATURE: u32 = 3;
 
 pub(crate) struct Payload<'a> {
-    chip: Chip,
+    pub(crate) chip: Chip,
     pub(crate) elf: &'a [u8],
     pub(crate) signature: Option<&'a [u8]>,
 }
 
+/// A program's images, one for each chip, and never none.
+type App<'a> = Vec<Payload<'a>>;
+
 /// Returns `None` if `file` is nothing that `dpacc` wrote.
-pub(crate) fn extract(file: &[u8]) -> Result<Option<Payload<'_>>, Error> {
+pub(crate) fn extract(file: &[u8]) -> Result<Option<App<'_>>, Error> {
     if file.starts_with(MAGIC) {
         return from_container(file).map(Some);
     }
@@ -43,7 +46,7 @@ pub(crate) fn extract(file: &[u8]) -> Result<Option<Payload<'_>>, Error> {
     }
 }
 
-fn apps_in_archive(file: &[u8]) -> Result<Vec<Payload<'_>>, Error> {
+fn apps_in_archive(file: &[u8]) -> Result<Vec<App<'_>>, Error> {
     let mut apps = Vec::new();
     for member in ArchiveFile::parse(file).map_err(Error::damaged)?.members() {
         let data = member
@@ -54,7 +57,7 @@ fn apps_in_archive(file: &[u8]) -> Result<Vec<Payload<'_>>, Error> {
     Ok(apps)
 }
 
-fn apps_in_object(file: &[u8]) -> Result<Vec<Payload<'_>>, Error> {
+fn apps_in_object(file: &[u8]) -> Result<Vec<App<'_>>, Error> {
     let is_host = crate::elf::header(file).is_ok_and(|h| h.e_machine.get(LE) != elf::EM_RISCV);
     let Some(Ok(tables)) = is_host.then(|| Tables::parse(file)) else {
         return Ok(Vec::new());
@@ -66,44 +69,47 @@ fn apps_in_object(file: &[u8]) -> Result<Vec<Payload<'_>>, Error> {
         let Some(app) = name.strip_prefix(".dpa_bin_") else {
             continue;
         };
-        let mut payload = match data(index) {
+        let mut payloads = match data(index) {
             container if container.starts_with(MAGIC) => from_container(container)?,
-            elf => Payload {
+            elf => vec![Payload {
                 chip: Chip::default(),
                 elf,
                 signature: None,
-            },
+            }],
         };
-        let signature = match tables.section_index(&format!(".dpa_sig_{app}")).map(data) {
-            Some(container) if container.starts_with(MAGIC) => {
-                entry(container, payload.chip, KIND_SIGNATURE)?
-            }
-            bare => bare,
-        };
-        payload.signature = signature.filter(is_filled).or(payload.signature);
-        apps.push(payload);
+        for payload in &mut payloads {
+            let signature = match tables.section_index(&format!(".dpa_sig_{app}")).map(data) {
+                Some(container) if container.starts_with(MAGIC) => {
+                    entry(container, payload.chip, KIND_SIGNATURE)?
+                }
+                bare => bare,
+            };
+            payload.signature = signature.filter(is_filled).or(payload.signature);
+        }
+        apps.push(payloads);
     }
     Ok(apps)
 }
 
-fn from_container(container: &[u8]) -> Result<Payload<'_>, Error> {
+fn from_container(container: &[u8]) -> Result<App<'_>, Error> {
+    let mut app = Vec::new();
     // In this order, an image that runs on every chip comes before one that may not.
-    let chips = [Chip::BlueField3, Chip::ConnectX7, Chip::ConnectX8];
-    let image = |chip| {
-        Some(
-            entry(container, chip, KIND_ELF)
-                .transpose()?
-                .map(|elf| (chip, elf)),
-        )
-    };
-    let (chip, elf) = chips.into_iter().find_map(image).ok_or_else(|| {
-        Error::foreign("dpacc's container has no image for BlueField-3, ConnectX-7 or ConnectX-8")
-    })??;
-    Ok(Payload {
-        chip,
-        elf,
-        signature: entry(container, chip, KIND_SIGNATURE)?.filter(is_filled),
-    })
+    for chip in [Chip::BlueField3, Chip::ConnectX7, Chip::ConnectX8] {
+        if let Some(elf) = entry(container, chip, KIND_ELF)? {
+            let signature = entry(container, chip, KIND_SIGNATURE)?.filter(is_filled);
+            app.push(Payload {
+                chip,
+                elf,
+                signature,
+            });
+        }
+    }
+    if app.is_empty() {
+        return Err(Error::foreign(
+            "dpacc's container has no image for BlueField-3, ConnectX-7 or ConnectX-8",
+        ));
+    }
+    Ok(app)
 }
 
 /// Room for a signature is all zeros until something signs.

@@ -27,6 +27,8 @@ pub struct Image {
     pub(crate) tables: Tables,
     symbols: Vec<Symbol>,
     signature: Option<Vec<u8>>,
+    /// What `dpacc` built for other chips.
+    siblings: Vec<(crate::Chip, Self)>,
 }
 
 /// A part of the image that the firmware loads.
@@ -107,17 +109,35 @@ impl Image {
     }
 
     /// Parses an ELF image, or takes one out of what NVIDIA's `dpacc` writes: its container, or a
-    /// host object, program or archive that holds one. Of several, it takes the BlueField-3's.
+    /// host object, program or archive that holds one. Of several, it is the BlueField-3's, and
+    /// [`for_chip`](Self::for_chip) gives the others.
     pub fn parse(bytes: impl Into<Vec<u8>>) -> Result<Self, Error> {
-        let mut bytes = bytes.into();
+        let bytes = bytes.into();
         if bytes.len() as u64 > Self::MAX_FILE_BYTES {
             return Err(Error::TooLarge);
         }
-        let mut signature = None;
-        if let Some(payload) = dpacc::extract(&bytes)? {
-            signature = payload.signature.map(<[u8]>::to_vec);
-            bytes = payload.elf.to_vec();
-        }
+        let Some(payloads) = dpacc::extract(&bytes)? else {
+            return Self::of_elf(bytes, None);
+        };
+        let parse =
+            |payload: &dpacc::Payload<'_>| Self::of_elf(payload.elf.to_vec(), payload.signature);
+        // An entry that cannot be used is no reason to refuse the one that can.
+        let siblings = payloads[1..]
+            .iter()
+            .filter_map(|payload| Some((payload.chip, parse(payload).ok()?)));
+        Ok(Self {
+            siblings: siblings.collect(),
+            ..parse(&payloads[0])?
+        })
+    }
+
+    /// The image that `dpacc` built for `chip` beside this one, or else this one.
+    pub fn for_chip(&self, chip: crate::Chip) -> &Self {
+        let sibling = self.siblings.iter().find(|sibling| sibling.0 == chip);
+        sibling.map_or(self, |sibling| &sibling.1)
+    }
+
+    fn of_elf(bytes: Vec<u8>, signature: Option<&[u8]>) -> Result<Self, Error> {
         require_dpa_abi(&crate::elf::header(&bytes)?)?;
         let tables = Tables::parse(&bytes)?;
         let symbols = tables
@@ -129,7 +149,8 @@ impl Image {
             bytes,
             tables,
             symbols,
-            signature,
+            signature: signature.map(<[u8]>::to_vec),
+            siblings: Vec::new(),
         })
     }
 

@@ -67,6 +67,7 @@ unsafe fn copy(request: &Control) {
     // its memory alone during the call.
     unsafe {
         raw::bind_window(Entity::First, request.host.key);
+        fence::invalidate_clean();
         let values = raw::window_pointer(Entity::First, request.host.address);
         for index in 0..request.host.len {
             let element = (request.target.0 + index * request.stride) as *mut u8;

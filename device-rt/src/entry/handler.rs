@@ -82,7 +82,7 @@ fn conclude<S: Slot>(thread: &Thread, slots: &mut S, next: Next, short_of_buffer
 fn publish<S: Slot>(thread: &Thread, slots: &mut S) -> bool {
     slots.release();
     if thread.descriptor().packet_key.0 != 0 {
-        fence::window_write_back();
+        fence::window_release();
     }
     // WQEs and frames before their doorbell. CQ records before the RQ records too, or a reposted
     // buffer could complete into a CQ that still looks full. And the handler's loads of a frame

@@ -133,6 +133,7 @@ impl Counts {
             raw::bind_window(Entity::First, rings.key);
             let header = raw::window_pointer(Entity::First, rings.host).cast::<Header>();
             let records = header.add(1).cast::<Record>();
+            fence::invalidate_clean();
             let end = (&raw const (*header).taken).read_volatile() + rings.host_depth - kept_free;
             let lossless = (&raw const (*header).lossless).read_volatile() != 0;
 

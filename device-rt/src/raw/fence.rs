@@ -56,3 +56,11 @@ pub fn release() {
     // SAFETY: a fence changes no value. Without `nomem` it orders the compiler as well.
     unsafe { dpa_asm!("fence rw, w", options(nostack, preserves_flags)) }
 }
+
+/// `fence o, o` and `fence i, w`: what [`release`] does, for a frame in host memory.
+#[inline(always)]
+pub(crate) fn window_release() {
+    window_write_back();
+    // SAFETY: should it invalidate too, every store has just been written back.
+    unsafe { dpa_asm!("fence i, w", options(nostack, preserves_flags)) }
+}

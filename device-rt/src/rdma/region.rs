@@ -237,11 +237,11 @@ impl<T: Plain> HostRegion<T> {
     #[track_caller]
     pub fn write(&self, window: &mut Window, start: usize, values: &[T]) -> Result<(), InFlight> {
         self.usage.may_write()?;
-        // Binding drops any line that was cached before a read completed, and that would otherwise be
-        // written back over its data.
-        window
-            .bind(&HostSlice::new(self.slice))
-            .write(start, values);
+        let mut region = window.bind(&HostSlice::new(self.slice));
+        // A line that is cached from before a read completed would be written back over its data.
+        // SAFETY: binding has written every store back.
+        unsafe { crate::raw::fence::invalidate_clean() };
+        region.write(start, values);
         Ok(())
     }
 }

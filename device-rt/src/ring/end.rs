@@ -140,7 +140,10 @@ pub(super) struct Opened(*mut Header);
 impl Opened {
     #[inline]
     fn limit(&self) -> u64 {
-        // SAFETY: the header has just been bound, which also emptied the window's cache.
-        unsafe { (&raw const (*self.0).limit).read_volatile() }
+        // SAFETY: the header has just been bound, and nothing has been stored since.
+        unsafe {
+            fence::invalidate_clean();
+            (&raw const (*self.0).limit).read_volatile()
+        }
     }
 }

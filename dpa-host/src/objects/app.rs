@@ -138,7 +138,9 @@ impl App {
         config: &AppConfig,
         model: u8,
     ) -> Result<Self> {
-        let report = image.check_for(Chip::from_model(model.into()).unwrap_or_default(), &[]);
+        let chip = Chip::from_model(model.into()).unwrap_or_default();
+        let (whole, image) = (image, image.for_chip(chip));
+        let report = image.check_for(chip, &[]);
         if !report.passed() {
             let failures: Vec<String> = report
                 .errors()
@@ -197,7 +199,7 @@ impl App {
             handle,
             _device_versions: device_versions,
             keys: Mutex::default(),
-            image: image.clone(),
+            image: whole.clone(),
             config: config.clone(),
             model,
         }));
@@ -255,7 +257,9 @@ impl App {
 
     /// The image as it was given, debug information included.
     pub fn image(&self) -> &Image {
-        &self.0.image
+        self.0
+            .image
+            .for_chip(Chip::from_model(self.0.model.into()).unwrap_or_default())
     }
 
     /// libflexio's copy of the ELF file: what a card gets.

@@ -260,7 +260,7 @@ impl ThreadBuilder {
         self.waker.program().prepare_logs()?;
         self.handler.run(self.memory.address().0)?;
         self.queues.extend(ports.keep());
-        let thread = Thread {
+        let mut thread = Thread {
             index: self.descriptor.index,
             running: true,
             ports,
@@ -273,9 +273,10 @@ impl ThreadBuilder {
             outlet: self.outlet,
         };
         thread.outlet.records.wake_with(&thread.waker);
-        // After a failure the thread may have started all the same, so it is dropped as one that runs.
-        thread.waker.signal(Control::START)?;
-        Ok(thread)
+        let started = thread.waker.signal(Control::START);
+        // After a time-out the thread may start all the same, so it is dropped as one that runs.
+        thread.running = matches!(started, Ok(()) | Err(Error::Timeout(_)));
+        started.map(|()| thread)
     }
 }
 

@@ -55,7 +55,8 @@ impl Thread {
     }
 
     /// How many frames it has received and sent. The thread itself answers, between two
-    /// activations, so this costs a call on the device and runs its handler once more.
+    /// activations, so this costs a call on the device and runs its handler once more. A thread
+    /// that is in one activation for over a second is given the counts of its last answer.
     pub fn frames(&self) -> Result<FrameCounts> {
         let (program, mailbox) = (self.waker.program(), &self.outlet.mailbox);
         if program.manifest().format == 1 {
@@ -65,9 +66,12 @@ impl Thread {
             let seen = mailbox.contents().reports;
             self.waker.signal(Control::COUNT_FRAMES)?;
             let what = format!("thread {} to count its frames", self.index);
-            program.wait_for(&what, STOP_LIMIT, || {
+            let answer = program.wait_for(&what, STOP_LIMIT, || {
                 Ok((mailbox.contents().reports != seen || self.is_finished()).then_some(()))
-            })?;
+            });
+            if !matches!(answer, Err(Error::Timeout(_))) {
+                answer?;
+            }
         }
         program.check()?;
         let report = mailbox.contents();

@@ -1,5 +1,9 @@
 //! Which function of the card a program's queue pairs and regions are on.
 
+use dpa_abi::manifest::Kind;
+use dpa_abi::rdma::descriptor::{HOST_REGION, QUEUE_PAIRS};
+use dpa_image::manifest::EntryPoint;
+
 use crate::error::require;
 use crate::{Device, Program, Result, Route, lock};
 
@@ -58,10 +62,24 @@ impl Program {
 
     fn default_rdma_route(&self) -> Result<Route> {
         let own = self.process().device();
-        match own.default_rdma_function()? {
+        match own
+            .default_rdma_function()?
+            .filter(|_| !self.needs_one_function())
+        {
             Some(name) => self.route_to(&Device::open(own.api(), &name)?),
             None => Ok(Route::home(self.process())),
         }
+    }
+
+    /// Format 1 has one key for memory that a queue pair shares with a window or a port.
+    fn needs_one_function(&self) -> bool {
+        let shares = |entry: &EntryPoint| {
+            let has = |kinds: &[Kind]| entry.count(kinds) != 0;
+            has(&QUEUE_PAIRS)
+                && (has(&[HOST_REGION]) && has(&[Kind::WINDOW])
+                    || has(&[Kind::PAYLOAD]) && has(&[Kind::PORT, Kind::PORTS, Kind::SEND_QUEUE]))
+        };
+        self.manifest().format == 1 && self.manifest().handlers.iter().any(shares)
     }
 
     fn route_to(&self, device: &Device) -> Result<Route> {
@@ -76,6 +94,6 @@ impl Program {
 pub(super) fn no_gids(device: &Device) -> Result<String> {
     let advice = match &device.scalable_functions()?[..] {
         [] => "On the Arm cores RoCE needs a scalable function: make one with `devlink port add` and the flavour `pcisf`. On a host, turn RoCE on".into(),
-        names => format!("RoCE needs one of its scalable functions: choose among {} with `Program::set_rdma_device`", names.join(", ")), };
+        names => format!("RoCE needs one of its scalable functions: choose among {} with `Program::set_rdma_device`, before the first region or queue pair", names.join(", ")), };
     Ok(format!("`{}` has no GIDs. {advice}", device.name()))
 }

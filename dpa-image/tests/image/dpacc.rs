@@ -103,3 +103,22 @@ fn an_unusable_wrapping_gets_its_cause() {
         assert!(error.contains(cause), "{error:?} lacks {cause:?}");
     }
 }
+
+#[test]
+fn each_chip_gets_its_own_image_and_signature() {
+    let (ours, theirs) = (good(), faulty());
+    let file = container(&[
+        (CX7, ELF, theirs.bytes()),
+        (CX7, SIGNATURE, b"seal"),
+        (BF3, ELF, ours.bytes()),
+    ]);
+    let image = Image::parse(file).unwrap();
+    let of = |chip| {
+        (
+            image.for_chip(chip).bytes(),
+            image.for_chip(chip).signature(),
+        )
+    };
+    assert!(of(dpa_image::Chip::ConnectX7) == (theirs.bytes(), Some(b"seal")));
+    assert!(of(dpa_image::Chip::BlueField3) == (ours.bytes(), None));
+}

@@ -34,6 +34,10 @@ const RING_EXCUSES: Excuses = &[
         "the first of two. It writes back what went through the entity before, and every write has been",
     ),
     (
+        "fence i,i in limit",
+        "binding has just emptied the cache. That it does so under the same key is only inferred",
+    ),
+    (
         "fence i,i in begin",
         "binding has just emptied the cache, and no message is read before the limit. A card that \
          prefetches needs it",
@@ -64,6 +68,10 @@ const REFLECTOR_EXCUSES: Excuses = &[
         "fence o,o in report_counts",
         "the first keeps the counts before the word that announces them, and the simulator's host cannot \
          look in between. A later fence of the same activation does the second's work",
+    ),
+    (
+        "fence i,w in window_release",
+        "it keeps loads of a frame before the record that frees it. The simulator never delays a load",
     ),
     (
         "fence i,i in scan",
@@ -325,6 +333,21 @@ fn each_fence_doorbell_and_arm_of_the_reflector_is_needed_or_excused() {
         excuses: REFLECTOR_EXCUSES,
     });
     assert!(caught >= 20, "only {caught} sites were found and caught");
+}
+
+/// No run can show this, since the simulator never delays a load.
+#[test]
+fn loads_of_a_frame_are_ordered_before_the_record_that_frees_it() {
+    let sites = sites(&image("reflector"));
+    for fence in [
+        "fence rw,w in publish < activate",
+        "fence i,w in *publish < activate",
+    ] {
+        assert!(
+            sites.iter().any(|site| matches(fence, &site.name)),
+            "{fence}"
+        );
+    }
 }
 
 #[test]
