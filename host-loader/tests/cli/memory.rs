@@ -1,10 +1,11 @@
-//! `run` on handlers that take shared slices and rings.
+//! `run` on handlers that take shared slices, rings, pools and large state.
 
 use std::time::Duration;
 
 use serde_json::json;
 
 use crate::frames::{Frame, pcap};
+use crate::images::test_program;
 use crate::support::{Dir, assert_includes};
 
 #[test]
@@ -55,4 +56,31 @@ fn a_bad_length_is_refused() {
     ] {
         Dir::new().run(&format!("run {args}")).refused(cause);
     }
+}
+
+#[test]
+fn a_pool_has_the_size_that_is_asked_for() {
+    let dir = Dir::new();
+    dir.write("pools.elf", test_program("packet_pools"));
+    // `gate` is allowed to send nothing, so what it holds is all that it takes from its ring.
+    let gate = "run pools.elf --handler gate --ring 4 --generate";
+    dir.run(&format!("{gate} 1024")).ok();
+    dir.run(&format!("{gate} 1100")).exits(1);
+    dir.run(&format!("{gate} 1100 --set pool.len=1100")).ok();
+    dir.run(&format!("{gate} 1 --set pool.len=0"))
+        .refused("--set pool.len");
+
+    let report = dir.run("run pools.elf --handler lose --generate 500 --threads 2 --json");
+    assert_includes(&report.ok().json(), &json!({"packets_out": 500}));
+}
+
+#[test]
+fn state_of_768_mib_runs_beside_logs() {
+    let dir = Dir::new();
+    dir.write("large.elf", test_program("large_state"));
+    let tally = "run large.elf --handler tally --generate 100";
+    let report = dir.run(&format!("{tally} --log debug --json")).ok().json();
+    assert_includes(&report, &json!({"packets_out": 100}));
+    dir.run(&format!("{tally} --threads 2"))
+        .says("in a heap of 1073741824");
 }
