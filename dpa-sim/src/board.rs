@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 
 use slotmap::SecondaryMap;
 
+use crate::agenda::Agenda;
+use crate::clock::{self, NicClock};
 use crate::config::Config;
 use crate::event::Event;
 use crate::finding::{Code, Finding};
@@ -24,10 +26,14 @@ pub(crate) struct Board {
     /// Present when the hardware is harsh.
     pub(crate) temper: Option<Temper>,
     pub(crate) rng: Rng,
-    /// Virtual time.
+    /// The virtual time of the current step: a thread's, an alarm's or the host's.
     pub(crate) now: u64,
-    /// What the threads' counters read at time zero.
-    pub(crate) counter_origin: u64,
+    pub(crate) agenda: Agenda,
+    /// What each execution unit's counters read at time zero.
+    pub(crate) counter_origins: Vec<u64>,
+    pub(crate) nic_clock: NicClock,
+    /// Whether moderation delays a CQ's event.
+    pub(crate) moderates: bool,
     pub(crate) identifiers: Identifiers,
     pub(crate) memories: SecondaryMap<ProcessId, Memory>,
     pub(crate) keys: Keys,
@@ -56,15 +62,26 @@ impl Board {
             arrival_odds: rng.pick(&[1, 4, 32]),
             completion_odds: rng.pick(&[1, 4, 32]),
         });
+        let (units, mut nic_clock) = (config.execution_units as usize, NicClock::NANOSECONDS);
+        let mut counter_origins = vec![0; units];
+        if harsh {
+            // All are about to outgrow 32 bits.
+            counter_origins.fill_with(|| (1 << 32) - rng.below(100_000));
+            (nic_clock.khz, nic_clock.is_real_time) =
+                rng.pick(&[(156_250, false), (1_000_000, false), (1_000_000, true)]);
+            nic_clock.origin = rng.below(2_000_000_000) * clock::SECOND + clock::SECOND
+                - rng.below(clock::MILLISECOND);
+        }
         Self {
             temper,
             now: 0,
+            agenda: Agenda::default(),
+            counter_origins,
+            nic_clock,
+            moderates: config
+                .moderation
+                .unwrap_or_else(|| !(harsh && rng.one_in(4))),
             identifiers: Identifiers::new(harsh, &mut rng),
-            counter_origin: if harsh {
-                (1 << 32) - rng.below(100_000)
-            } else {
-                0
-            },
             memories: SecondaryMap::new(),
             keys: Keys::default(),
             pds_created: 0,

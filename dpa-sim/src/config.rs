@@ -56,6 +56,11 @@ pub struct Config {
     pub device_prefix: Option<String>,
     /// How long one activation may run, in virtual time. Default: 12 s, or 240 million instructions.
     pub watchdog: Duration,
+    /// How long threads that never rest are given to send the frames that they still have, in
+    /// virtual time, before the card counts as [drained](crate::Progress::Drained). Default: 2 s.
+    pub linger: Duration,
+    /// Whether moderation delays a CQ's event. By default it does, but for one harsh seed in four.
+    pub moderation: Option<bool>,
     /// How many threads can run at once. Default: 190.
     pub execution_units: u32,
     /// The groups of execution units that have been made, by their id. Default: none.
@@ -84,6 +89,8 @@ impl Default for Config {
             devices: 1,
             device_prefix: None,
             watchdog: Duration::from_secs(12),
+            linger: Duration::from_secs(2),
+            moderation: None,
             execution_units: 190,
             unit_groups: BTreeMap::new(),
             library_version: flexio_sys::FLEXIO_CURRENT_VERSION,
@@ -99,10 +106,10 @@ pub enum Harshness {
     /// Gentle with seed 0, and harsh with any other.
     #[default]
     BySeed,
-    /// Each burst meets sleeping threads, and sends complete when the activation is over.
+    /// Each burst meets sleeping threads, and a send completes 5 µs after its doorbell.
     Gentle,
     /// Threads interleave finely, frames arrive at any moment, sends linger, the outbox is busy,
-    /// and identifiers and counters start near the ends of their ranges.
+    /// identifiers and counters start near the ends of their ranges, and no two clocks agree.
     Harsh,
 }
 

@@ -55,6 +55,10 @@ defects! {
     Incoherent "incoherent"
     /// The host does not get the status that a program ends with.
     LostStatus "lost-status"
+    /// Send completions have no timestamp.
+    NoTimestamps "no-timestamps"
+    /// Moderation holds an event back for a tenth of a second too long.
+    SlowModeration "slow-moderation"
     /// The FDB takes no rules, although frames need them.
     NoSwitchRules "no-switch-rules"
     /// A frame that is received into host memory arrives as zeros.

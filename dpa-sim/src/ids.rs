@@ -6,7 +6,12 @@ slotmap::new_key_type! {
     pub(crate) struct ProcessId;
     pub(crate) struct ThreadId;
     pub(crate) struct CqId;
+    pub(crate) struct SqId;
 }
+
+/// Marks the bytes of one received frame, wherever they go. The default marks no frame.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Stamp(pub(crate) u64);
 
 /// A queue as programs name it. Numbers are unique only within a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::host_memory::HostMemory;
 use crate::ids::ProcessId;
+use crate::ids::Stamp;
 use crate::numbers::Numbers;
 
 /// A protection domain.
@@ -48,8 +49,8 @@ pub(crate) enum Backing {
 #[derive(Debug)]
 pub(crate) struct HostRegion {
     pub(crate) memory: HostMemory,
-    /// The timestamp of the frame that the NIC last wrote to each line, by the line's address.
-    pub(crate) stamps: FxHashMap<u64, u64>,
+    /// The stamp of the frame that the NIC last wrote to each line, by the line's address.
+    pub(crate) stamps: FxHashMap<u64, Stamp>,
 }
 
 impl Backing {

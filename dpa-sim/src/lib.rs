@@ -24,6 +24,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod agenda;
 mod board;
 mod bus;
 mod capi;
@@ -58,7 +59,7 @@ pub use dpa_abi::Chip;
 pub use finding::{Code, Finding, Location};
 pub use profile::{Cost, FunctionCost, LineCost, Profile, StackCost};
 pub use simulator::{Progress, SentFrame, Simulator, WireFull};
-pub use stats::{Drops, Live, RdmaStats, Stats, ThreadStats, Work};
+pub use stats::{Drops, Latency, Live, RdmaStats, Stats, ThreadStats, Timing, Work};
 
 /// The `log` target of the messages that the real libflexio prints on standard output.
 #[doc(hidden)]

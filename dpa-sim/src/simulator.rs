@@ -12,8 +12,9 @@ use crate::config::{Config, ConfigError};
 use crate::finding::Finding;
 use crate::library::{Instance, Sabotage};
 use crate::machine::{Halt, Machine};
+use crate::nic::Frame;
 use crate::profile::Profile;
-use crate::stats::{Live, Stats};
+use crate::stats::{Live, Stats, Timing};
 
 /// What a wire holds. It is a multiple of every usual burst, so that none is cut short.
 const WIRE_FRAMES: usize = 4096;
@@ -21,7 +22,7 @@ const WIRE_BYTES: usize = 8 << 20;
 /// How long a wire waits for a buffer while threads run.
 const STALL_TIME: u64 = clock::SECOND;
 /// The steps in which [`Simulator::settle`] runs.
-const QUANTUM: Duration = Duration::from_millis(10);
+const QUANTUM: Duration = Duration::from_millis(1);
 
 /// One simulated card, and the libraries that drive it.
 ///
@@ -50,7 +51,8 @@ pub struct Simulator {
 pub enum Progress {
     /// Frames are still on a wire or being worked on, or sent frames must be collected.
     Working,
-    /// The wires are empty and every frame has been dealt with, but threads still run.
+    /// The wires are empty, and threads that poll or wait for timers have had their time: a moment
+    /// if they have sent as many frames as they took, and otherwise [`Config::linger`].
     Drained,
     /// The wires are empty and nothing runs.
     Idle,
@@ -66,8 +68,11 @@ pub enum Progress {
 pub struct SentFrame<'a> {
     /// The frame, without its FCS.
     pub bytes: &'a [u8],
-    /// That of the received frame that it came from, or else the virtual time of its doorbell.
+    /// A frame that is sent from its receive buffer, by the activation that took it, keeps its
+    /// timestamp. Any other has the time at which it left, counted on from the first frame's.
     pub timestamp: Duration,
+    /// The virtual time at which it left.
+    pub left: Duration,
     /// The index of the device that sent it.
     pub device: usize,
 }
@@ -159,64 +164,93 @@ impl Simulator {
         self.with(|machine| machine.rtos.profile())
     }
 
-    /// Puts a frame on the wire to a device. A CQE reports `timestamp` in nanoseconds.
+    /// Puts a frame on the wire to a device, to arrive with the next burst. A CQE reports
+    /// `timestamp` in nanoseconds.
     ///
     /// # Panics
     /// If there is no such device.
     pub fn offer(&self, device: usize, frame: &[u8], timestamp: Duration) -> Result<(), WireFull> {
+        self.enqueue(device, frame, timestamp, false)
+    }
+
+    /// As [`offer`](Self::offer), but the frame arrives when it is due: the first that is replayed
+    /// at once, and each other as long after that as its timestamp says. A wire keeps its order.
+    ///
+    /// # Panics
+    /// If there is no such device.
+    pub fn replay(&self, device: usize, frame: &[u8], timestamp: Duration) -> Result<(), WireFull> {
+        self.enqueue(device, frame, timestamp, true)
+    }
+
+    fn enqueue(
+        &self,
+        device: usize,
+        bytes: &[u8],
+        timestamp: Duration,
+        is_timed: bool,
+    ) -> Result<(), WireFull> {
         self.with(|machine| {
+            let (now, timestamp) = (machine.board.now, clock::nanoseconds(timestamp));
             if machine.nic.wires_are_empty() {
-                machine.nic.last_arrival = machine.board.now;
+                machine.nic.ledger.last_arrival = now;
             }
-            let wire = &mut machine.nic.devices[..self.devices][device].wire;
+            let wire = &machine.nic.devices[..self.devices][device].wire;
             if wire.len() >= WIRE_FRAMES || wire.size() >= WIRE_BYTES {
                 return Err(WireFull);
             }
-            wire.push(frame, clock::nanoseconds(timestamp), device);
+            let time = if is_timed {
+                machine.nic.ledger.due(timestamp, now)
+            } else {
+                0
+            };
+            machine.pipeline().enqueue(Frame {
+                bytes,
+                timestamp,
+                time,
+                device,
+            });
             Ok(())
         })
     }
 
-    /// Runs for at most `quantum` of virtual time, in which an instruction takes 50 ns.
+    /// Lets `quantum` of virtual time pass, in which an instruction takes 50 ns on each execution
+    /// unit. Time in which nothing runs costs nothing.
     ///
-    /// It returns early when there is news: the wires have drained, nothing runs, a process has
+    /// It returns early when there is news: threads that poll have drained the wires, a process has
     /// died, or there is much to [`collect`](Self::collect).
     pub fn run(&self, quantum: Duration) -> Progress {
         self.with(|machine| {
-            let is_drained =
-                |machine: &Machine| machine.nic.wires_are_empty() && machine.threads_are_through();
-            let (was_drained, deaths) = (is_drained(machine), machine.rtos.deaths);
-            let halt = machine.run_until(clock::nanoseconds(quantum), |machine| {
-                let has_drained = !was_drained && is_drained(machine);
-                has_drained || machine.rtos.deaths != deaths || machine.nic.needs_collecting()
+            let (start, time) = (machine.board.now, clock::nanoseconds(quantum));
+            let was_drained = is_drained(machine);
+            let (halt, progress) = run_until(machine, time, |machine| {
+                !was_drained && machine.pollers_had_grace() && is_drained(machine)
             });
             if halt == Halt::Idle {
-                machine.report_lost_wakeups();
+                machine.rest(start, time);
             }
-            let has_waited = machine.board.now - machine.nic.last_arrival > STALL_TIME;
-            if machine
-                .rtos
-                .processes
-                .values()
-                .any(|process| process.is_dead())
-            {
-                Progress::Died
-            } else if !machine.nic.wires_are_empty() {
-                let is_stuck = halt == Halt::Idle || has_waited && machine.threads_are_through();
-                if is_stuck && !machine.nic.needs_collecting() {
-                    Progress::Stalled
-                } else {
-                    Progress::Working
-                }
-            } else if halt == Halt::Idle {
-                Progress::Idle
-            } else if is_drained(machine) {
-                machine.complete_all_sends();
-                Progress::Drained
-            } else {
-                Progress::Working
-            }
+            progress
         })
+    }
+
+    /// For a caller that feeds the wires: skips to the next thing that happens, and runs for at most
+    /// `quantum` from there. It also returns as soon as the wires are empty or nothing runs, so
+    /// that the next frames are not late.
+    pub fn step(&self, quantum: Duration) -> Progress {
+        self.with(|machine| {
+            let (was_empty, retired) = (machine.nic.wires_are_empty(), machine.rtos.retired);
+            let has_news = |machine: &Machine| {
+                !was_empty && machine.nic.wires_are_empty()
+                    || machine.is_resting() && machine.rtos.retired != retired
+            };
+            let time = clock::nanoseconds(quantum).saturating_add(machine.rests_for().unwrap_or(0));
+            run_until(machine, time, has_news).1
+        })
+    }
+
+    /// For how long nothing will happen unless the host acts: zero while there is work, and `None`
+    /// if the card waits for no timer and no frame.
+    pub fn rests_for(&self) -> Option<Duration> {
+        self.with(Machine::rests_for).map(Duration::from_nanos)
     }
 
     /// Hands over the frames that have been sent since the last time, in order.
@@ -226,7 +260,8 @@ impl Simulator {
         while let Some(frame) = sent.front() {
             each(SentFrame {
                 bytes: frame.bytes,
-                timestamp: Duration::from_nanos(frame.stamp),
+                timestamp: Duration::from_nanos(frame.timestamp),
+                left: Duration::from_nanos(frame.time),
                 device: frame.device,
             });
             sent.pop();
@@ -244,7 +279,7 @@ impl Simulator {
     /// never [`Progress::Working`].
     pub fn settle(&self, mut each: impl FnMut(SentFrame<'_>)) -> Progress {
         loop {
-            let progress = self.run(QUANTUM);
+            let progress = self.step(QUANTUM);
             self.collect(&mut each);
             match progress {
                 Progress::Working => continue,
@@ -269,7 +304,7 @@ impl Simulator {
     ) -> Progress {
         for frame in frames {
             while self.offer(device, frame.as_ref(), Duration::ZERO).is_err() {
-                let progress = self.run(QUANTUM);
+                let progress = self.step(QUANTUM);
                 self.collect(&mut each);
                 if matches!(progress, Progress::Stalled | Progress::Died) {
                     return self.settle(each);
@@ -311,6 +346,11 @@ impl Simulator {
         self.with(|machine| machine.board.stats.summed())
     }
 
+    /// How long the traffic so far has taken.
+    pub fn timing(&self) -> Timing {
+        self.with(|machine| machine.nic.ledger.timing())
+    }
+
     /// The rules that have been broken so far. Each instruction is reported once for each rule.
     pub fn findings(&self) -> Vec<Finding> {
         self.with(|machine| machine.board.findings.clone())
@@ -349,6 +389,50 @@ impl Simulator {
     fn with<R>(&self, action: impl FnOnce(&mut Machine) -> R) -> R {
         action(&mut self.instance.lock().machine)
     }
+}
+
+fn is_drained(machine: &Machine) -> bool {
+    machine.nic.wires_are_empty() && machine.threads_are_through()
+}
+
+/// Runs for `time` or until there is news, and says how things then stand.
+fn run_until(
+    machine: &mut Machine,
+    time: u64,
+    has_news: impl Fn(&Machine) -> bool,
+) -> (Halt, Progress) {
+    let deaths = machine.rtos.deaths;
+    let halt = machine.run_until(time, |machine| {
+        has_news(machine) || machine.rtos.deaths != deaths || machine.nic.needs_collecting()
+    });
+    if halt == Halt::Idle {
+        machine.report_lost_wakeups();
+    }
+    let has_waited = machine.board.now > machine.nic.ledger.last_arrival + STALL_TIME;
+    let progress = if machine
+        .rtos
+        .processes
+        .values()
+        .any(|process| process.is_dead())
+    {
+        Progress::Died
+    } else if !machine.nic.wires_are_empty() {
+        let is_stuck = halt == Halt::Idle
+            || has_waited && machine.nic.is_blocked() && machine.threads_are_through();
+        if is_stuck && !machine.nic.needs_collecting() {
+            Progress::Stalled
+        } else {
+            Progress::Working
+        }
+    } else if halt == Halt::Idle {
+        Progress::Idle
+    } else if is_drained(machine) {
+        machine.complete_all_sends();
+        Progress::Drained
+    } else {
+        Progress::Working
+    };
+    (halt, progress)
 }
 
 impl Default for Simulator {

@@ -24,6 +24,32 @@ pub struct Stats {
     pub threads: Vec<ThreadStats>,
 }
 
+/// How long the traffic took in virtual time, which says nothing of a card's speed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Timing {
+    /// From the first frame in to the last frame out; from the first out, if none came in before.
+    pub elapsed_ns: u64,
+    /// Each sent frame's time in the card; `None` if none could be traced to a received one.
+    pub virtual_latency_ns: Option<Latency>,
+}
+
+/// Percentiles of a time, in nanoseconds and to within 1%.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Latency {
+    /// How many frames they are of.
+    pub frames: u64,
+    /// The median.
+    pub p50: u64,
+    /// The 90th percentile.
+    pub p90: u64,
+    /// The 99th percentile.
+    pub p99: u64,
+    /// The longest.
+    pub max: u64,
+}
+
 /// What queue pairs did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]

@@ -6,7 +6,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use crate::{ETHERNET_HEADER, Frame};
+use crate::{ETHERNET_HEADER, Frame, Precision};
 
 /// The router in front of the clients. Both addresses are locally administered.
 pub(crate) const CLIENT_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
@@ -23,10 +23,12 @@ const FILLER: usize = SEQUENCE + 8;
 
 /// Frame sizes that hold the headers and both numbers, and fit IPv4's length field.
 pub const SIZES: RangeInclusive<i64> = FILLER as i64..=u16::MAX as i64;
+/// Rates in frames a second, up to one a nanosecond.
+pub const RATES: RangeInclusive<f64> = 0.001..=1e9;
 /// Each flow has an address of its own in 10.0.0.0/8.
 pub const MAX_FLOWS: u32 = (1 << 24) - 1;
 
-/// Makes the same frames on every run, a microsecond apart.
+/// Makes the same frames on every run, by default a microsecond apart.
 pub struct Generator {
     frame: Vec<u8>,
     /// The checksums' sums over the bytes that all frames share.
@@ -36,6 +38,7 @@ pub struct Generator {
     flow: u32,
     made: u64,
     count: u64,
+    frames_per_second: Option<f64>,
 }
 
 impl Generator {
@@ -65,7 +68,22 @@ impl Generator {
             flow: 0,
             made: 0,
             count,
+            frames_per_second: None,
         }
+    }
+
+    /// Stamps the frames at this rate, which is within [`RATES`].
+    pub fn at_rate(self, frames_per_second: Option<f64>) -> Self {
+        Self {
+            frames_per_second,
+            ..self
+        }
+    }
+
+    /// The unit of the frames' timestamps.
+    pub fn precision(&self) -> Precision {
+        self.frames_per_second
+            .map_or(Precision::Micro, |_| Precision::Nano)
     }
 
     fn put<const N: usize>(&mut self, at: usize, bytes: [u8; N]) {
@@ -101,7 +119,11 @@ impl Generator {
         self.put(FLOW, flow.to_be_bytes());
         self.put(SEQUENCE, sequence.to_be_bytes());
         Some(Frame {
-            time: Duration::from_micros(sequence),
+            time: self
+                .frames_per_second
+                .map_or(Duration::from_micros(sequence), |rate| {
+                    Duration::from_nanos((sequence as f64 * 1e9 / rate).round() as u64)
+                }),
             bytes: &self.frame,
         })
     }

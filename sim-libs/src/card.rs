@@ -97,7 +97,7 @@ fn start() -> Result<Shared> {
         ));
     }
     let (arrivals, sink) = wire::open(settings.feed, settings.output)?;
-    let runner = Runner::new(arrivals, settings.end_signal);
+    let runner = Runner::new(arrivals, settings.pacing, settings.end_signal);
     let run = move || {
         if catch_unwind(AssertUnwindSafe(|| runner.run())).is_err() {
             process::fail("the simulator panicked, and its card has stopped");

@@ -8,6 +8,7 @@ use dpa_sim::{Progress, Simulator};
 
 use crate::card::{self, Card};
 use crate::process;
+use crate::settings::Pacing;
 use crate::wire::Arrival;
 
 /// The virtual time for which a call may have to wait: 20,000 instructions.
@@ -22,6 +23,8 @@ pub(crate) struct Runner {
     arrivals: Option<Receiver<Arrival>>,
     /// A frame that the wire had no room for.
     held: Option<Arrival>,
+    pacing: Pacing,
+    last_turn: Instant,
     stalled_since: Option<Instant>,
     end_signal: Option<libc::c_int>,
 }
@@ -29,11 +32,14 @@ pub(crate) struct Runner {
 impl Runner {
     pub(crate) fn new(
         arrivals: Option<Receiver<Arrival>>,
+        pacing: Pacing,
         end_signal: Option<libc::c_int>,
     ) -> Self {
         Self {
             arrivals,
             held: None,
+            pacing,
+            last_turn: Instant::now(),
             stalled_since: None,
             end_signal,
         }
@@ -51,8 +57,16 @@ impl Runner {
     fn turn(&mut self, card: &mut Card) -> bool {
         let has_ended = card.start.has_come() && self.feed(&card.simulator);
         let simulator = &card.simulator;
-        let before = simulator.now();
-        let progress = simulator.run(QUANTUM);
+        let has_work = || simulator.rests_for().is_some_and(|rest| rest.is_zero());
+        // Idle time is skipped for a recorded feed. Otherwise it passes as the program's own does.
+        let skips = self.pacing != Pacing::Live && self.arrivals.is_some() && card.start.has_come();
+        let (before, waited) = (simulator.now(), self.last_turn.elapsed());
+        let progress = if skips || has_work() {
+            simulator.step(QUANTUM)
+        } else {
+            simulator.run(waited)
+        };
+        self.last_turn = Instant::now();
 
         if progress != Progress::Stalled {
             self.stalled_since = None;
@@ -68,7 +82,7 @@ impl Runner {
         if is_over {
             simulator.report_stalls();
         }
-        let is_busy = simulator.now() != before;
+        let is_busy = (skips || has_work()) && simulator.now() != before;
         card.publish();
         if is_over || progress == Progress::Died {
             self.end();
@@ -81,12 +95,17 @@ impl Runner {
         let Some(arrivals) = &self.arrivals else {
             return false;
         };
+        let offer = if self.pacing == Pacing::Replay {
+            Simulator::replay
+        } else {
+            Simulator::offer
+        };
         loop {
             let (bytes, time) = match self.held.take().map_or_else(|| arrivals.try_recv(), Ok) {
                 Ok(arrival) => arrival,
                 Err(error) => return error == TryRecvError::Disconnected,
             };
-            if simulator.offer(0, &bytes, time).is_err() {
+            if offer(simulator, 0, &bytes, time).is_err() {
                 self.held = Some((bytes, time));
                 return false;
             }

@@ -3,14 +3,16 @@
 use std::env;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use dpa_sim::{Config, Side};
-use dpa_wire::generator::{Generator, MAX_FLOWS, SIZES};
+use dpa_wire::generator::{Generator, MAX_FLOWS, RATES, SIZES};
 
 pub(crate) struct Settings {
     pub(crate) config: Config,
     pub(crate) feed: Option<Feed>,
+    pub(crate) pacing: Pacing,
     pub(crate) output: Option<PathBuf>,
     /// Sent to the process once the feed has ended and every frame has been dealt with.
     pub(crate) end_signal: Option<libc::c_int>,
@@ -23,6 +25,16 @@ pub(crate) enum Feed {
     Capture(PathBuf),
     Generator(Generator),
     Tap(String),
+}
+
+/// When the feed's frames arrive.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Pacing {
+    Bursts,
+    /// When their timestamps say.
+    Replay,
+    /// As they come, in real time.
+    Live,
 }
 
 impl Settings {
@@ -41,10 +53,14 @@ impl Settings {
         let sizes = *SIZES.start() as u16..=*SIZES.end() as u16;
         let size = number("DPA_SIM_SIZE", sizes)?.unwrap_or(64);
         let flows = number("DPA_SIM_FLOWS", 1..=MAX_FLOWS)?.unwrap_or(1);
+        let rate = number("DPA_SIM_RATE", RATES)?;
+        let replay = choice("DPA_SIM_REPLAY", [("0", false), ("1", true)])?.unwrap_or_default();
+        let linger = number("DPA_SIM_LINGER", 0.001..=1e6)?;
+        config.linger = linger.map_or(config.linger, Duration::from_secs_f64);
         let feeds = [
             path("DPA_SIM_INPUT").map(Feed::Capture),
             number("DPA_SIM_GENERATE", 0..=u64::MAX)?
-                .map(|count| Feed::Generator(Generator::new(count, size, flows))),
+                .map(|count| Feed::Generator(Generator::new(count, size, flows).at_rate(rate))),
             text("DPA_SIM_TAP").map(Feed::Tap),
         ];
         let mut feeds = feeds.into_iter().flatten();
@@ -53,10 +69,24 @@ impl Settings {
             feeds.next().is_none(),
             "set only one of DPA_SIM_INPUT, DPA_SIM_GENERATE and DPA_SIM_TAP"
         );
+        ensure!(
+            rate.is_none() || matches!(feed, Some(Feed::Generator(_))),
+            "DPA_SIM_RATE needs DPA_SIM_GENERATE"
+        );
+        ensure!(
+            !replay || matches!(feed, Some(Feed::Capture(_))),
+            "DPA_SIM_REPLAY needs DPA_SIM_INPUT"
+        );
+        let pacing = match feed {
+            None | Some(Feed::Tap(_)) => Pacing::Live,
+            Some(_) if replay || rate.is_some() => Pacing::Replay,
+            Some(_) => Pacing::Bursts,
+        };
         let signals = [("INT", libc::SIGINT), ("TERM", libc::SIGTERM)];
         Ok(Self {
             config,
             feed,
+            pacing,
             output: path("DPA_SIM_OUTPUT"),
             end_signal: choice("DPA_SIM_END_SIGNAL", signals)?,
             debug_info: path("DPA_SIM_DEBUG_INFO"),

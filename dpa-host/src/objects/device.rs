@@ -86,11 +86,11 @@ impl Device {
     pub fn scalable_functions(&self) -> Result<Vec<String>> {
         with_list(self.api(), |list| {
             let parent = list.iter().find(|(name, _)| name == self.name());
-            // SAFETY: both are entries of the list, which is live.
             let is_child = |device| {
-                parent.is_some_and(
-                    |parent| unsafe { (self.api().is_scalable_function_of)(device, parent.1) } == 1,
-                )
+                // SAFETY: both are entries of the list, which is live.
+                parent.is_some_and(|parent| {
+                    1 == unsafe { (self.api().is_scalable_function_of)(device, parent.1) }
+                })
             };
             let children = list.iter().filter(|&&(_, device)| is_child(device));
             Ok(children.map(|(name, _)| name.clone()).collect())

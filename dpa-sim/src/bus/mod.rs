@@ -22,6 +22,7 @@ use crate::cpu::{self, AfterStore, Counter, Fence, FenceSet};
 use crate::defects::Defect;
 use crate::event::Doorbell;
 use crate::finding::Code;
+use crate::ids::Stamp;
 use crate::ids::ThreadId;
 use crate::keys::Keys;
 use crate::memory::{self, Arrival, Kind, LINE, LineId, Memory, byte_mask};
@@ -82,8 +83,8 @@ pub(crate) struct View {
     pub(crate) lock: u64,
     /// For each CQ, the last completion whose ownership was loaded since the last `fence r,r`.
     seen: Vec<Arrival>,
-    /// The timestamp of the frame that the thread is working on.
-    pub(crate) stamp: Option<u64>,
+    /// The stamp of the frame that the thread is working on.
+    pub(crate) stamp: Option<Stamp>,
     /// The part of the stack that may be used.
     pub(crate) stack: Range<u64>,
     /// The lowest stack pointer of this activation.
@@ -113,12 +114,18 @@ pub(crate) enum Stop {
     Finding(Box<Report>),
     /// The instruction loads bytes that nothing has written.
     Undefined,
+    /// The instruction reads the time, and another unit has not got as far.
+    Early,
 }
 
 /// The values of the three counters when a run starts.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Counters {
     pub(crate) now: u64,
+    /// What an instruction takes.
+    pub(crate) pace: u64,
+    /// The clock of the unit that is furthest behind, of the others.
+    pub(crate) others: u64,
     pub(crate) retired: u64,
     /// What each counter read at time zero.
     pub(crate) origin: u64,
@@ -320,7 +327,11 @@ impl cpu::Bus for ThreadBus<'_> {
     }
 
     fn counter(&mut self, _: u64, counter: Counter, retired: u64) -> Result<u64, Stop> {
-        let now = self.counters.now + retired * clock::INSTRUCTION;
+        let now = self.counters.now + retired * self.counters.pace;
+        // Or a thread could hear from another of a time that its own unit has not reached.
+        if now > self.counters.others && counter != Counter::Instret {
+            return Err(Stop::Early);
+        }
         Ok(self.counters.origin.wrapping_add(match counter {
             Counter::Cycle => clock::cycles(now),
             Counter::Time => now / clock::MICROSECOND,

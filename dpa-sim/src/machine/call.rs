@@ -35,6 +35,7 @@ impl Machine {
         // The library notices the reply only at its next look.
         self.run_until(POLL, |machine| has_ended(machine));
         self.complete_all_sends();
+        self.pace.last_call = self.board.now;
         let reply = self.kernel().reply(reply_key);
         if reply.is_none() && !self.rtos.processes[process].is_dead() {
             self.board.now = self.board.now.max(start + TIMEOUT);

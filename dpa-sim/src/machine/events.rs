@@ -47,6 +47,7 @@ impl Machine {
             process: thread.process,
             account: thread.account,
             stamp: thread.view.stamp,
+            began: thread.began,
             stores: &thread.view,
         };
         Pipeline::new(&mut self.nic, &mut self.board).ring(&ringer, doorbell);
@@ -119,7 +120,9 @@ impl Machine {
         if is_new {
             if let Some(handler) = self.kernel().begin_error_handler(id) {
                 // What it is passed and how it must end are not published, so any ending will do.
-                self.execute(handler, ERROR_HANDLER_BUDGET);
+                while let left @ 1.. = ERROR_HANDLER_BUDGET - self.rtos.threads[handler].age
+                    && self.execute(handler, left)
+                {}
                 self.rtos.threads[handler].state = crate::rtos::State::Finished;
             }
             self.rtos.processes[id].sound_alarm();

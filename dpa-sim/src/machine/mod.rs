@@ -1,19 +1,18 @@
 //! The whole card: it owns the parts, moves each on in turn, and applies what that yields.
-//!
-//! Time passes in rounds. In each, the NIC does its work, and then every running thread gets one
-//! slice of instructions.
 
 mod call;
 mod copy;
 mod events;
 mod pace;
+mod time;
 
-use crate::board::{Board, SLICE};
-use crate::clock;
+pub(crate) use time::Halt;
+
+use crate::board::Board;
 use crate::config::Config;
 use crate::debugger::{Debugger, Killed};
 use crate::finding::Code;
-use crate::ids::{ProcessId, ThreadId};
+use crate::ids::ProcessId;
 use crate::nic::{Nic, Pipeline};
 use crate::refusal::Result;
 use crate::rtos::{Kernel, Rtos};
@@ -27,16 +26,6 @@ pub(crate) struct Machine {
     pub(crate) nic: Nic,
     pub(crate) debugger: Debugger,
     pace: pace::Pace,
-}
-
-/// Why [`Machine::run_until`] returned.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Halt {
-    /// The caller's condition holds.
-    Done,
-    Deadline,
-    /// Nothing more will happen unless the host acts.
-    Idle,
 }
 
 impl Machine {
@@ -82,79 +71,6 @@ impl Machine {
             && let Some(Killed(process)) = hook(&mut self.debugger, &mut card)
         {
             self.kill(process, STATUS_KILLED, "gdb killed it".to_owned(), None);
-        }
-    }
-
-    /// Runs for at most `time`, or until `done`, which is asked between slices.
-    ///
-    /// A slice that the deadline cuts goes on in the next call, so what threads do does not depend
-    /// on how the host divides its waiting.
-    pub(crate) fn run_until(&mut self, time: u64, mut done: impl FnMut(&mut Self) -> bool) -> Halt {
-        // Far enough from the end of the range that no sum with the clock overflows.
-        let deadline = self.board.now + time.min(1_000_000 * clock::SECOND);
-        loop {
-            self.apply_events();
-            self.debug(Debugger::catch_up);
-            if done(self) {
-                return Halt::Done;
-            }
-            let allowed = deadline.saturating_sub(self.board.now) / clock::INSTRUCTION;
-            if allowed == 0 {
-                self.board.now = self.board.now.max(deadline);
-                return Halt::Deadline;
-            }
-            if self.rtos.scheduler.round_is_over() {
-                let nic_acted = self.nic_round();
-                self.rtos.scheduler.start_round();
-                if self.rtos.scheduler.is_idle() {
-                    match self.nic.next_timer() {
-                        // Charging for it bounds a wait in which only the NIC works.
-                        _ if nic_acted => self.board.now += clock::INSTRUCTION,
-                        Some(time) => self.board.now = time.clamp(self.board.now, deadline),
-                        None => return Halt::Idle,
-                    }
-                    continue;
-                }
-            }
-            let slice = self.board.temper.map_or(SLICE, |temper| {
-                1 + self.board.rng.below(temper.longest_slice)
-            });
-            let turn = self.kernel().begin_turn(slice, allowed);
-            if self.execute(turn.thread, turn.budget) {
-                self.kernel().end_turn(turn);
-            }
-        }
-    }
-
-    /// Retires `budget` instructions. Returns `false` if the activation ended first.
-    fn execute(&mut self, id: ThreadId, budget: u64) -> bool {
-        let end = self.rtos.threads[id].age + budget;
-        loop {
-            let mut left = end - self.rtos.threads[id].age;
-            if left == 0 {
-                return true;
-            }
-            self.debug(|debugger, card| debugger.admit(card, id, &mut left));
-            if !self.rtos.threads[id].is_running() {
-                return false;
-            }
-            let ending = self.kernel().run(id, left);
-            self.apply_events();
-            if let Some(ending) = ending {
-                self.kernel().end_activation(id, ending);
-                return false;
-            } else if !self.rtos.threads[id].is_running() {
-                return false;
-            }
-        }
-    }
-
-    /// Lets `time` pass, or less if `process` dies.
-    pub(crate) fn wait(&mut self, process: ProcessId, time: u64) {
-        let start = self.board.now;
-        if self.run_until(time, |machine| machine.rtos.processes[process].is_dead()) == Halt::Idle {
-            self.board.now = start + time.min(1000 * clock::SECOND).max(self.board.now - start);
-            self.report_lost_wakeups();
         }
     }
 

@@ -1,14 +1,20 @@
 //! When the wires offer frames and sends complete, which depends on what the threads are doing.
 
 use super::Machine;
+use crate::agenda::Alarm;
 use crate::clock;
 use crate::ids::ThreadId;
 use crate::rtos::State;
 
 /// How long the wire waits for a busy thread that takes no completion.
 const PATIENCE: u64 = 50 * clock::MILLISECOND;
-/// What each busy thread gets after the last frame is consumed, to send or pass on what it took.
+/// What busy threads that owe no frame get after the last is consumed, to pass on what they took.
 const GRACE: u64 = 20_000 * clock::INSTRUCTION;
+/// The least time between rounds while threads poll.
+const SHORTEST_ROUND: u64 = 200 * clock::INSTRUCTION;
+/// A handler that drops frames and sends others of its own pays its debt slowly. After this many
+/// lingers it is waited for no longer.
+const MOST_LINGERS: u64 = 1000;
 
 /// What is known of the threads' progress with the frames that they were given.
 #[derive(Default)]
@@ -21,37 +27,86 @@ pub(super) struct Pace {
     /// For how many rounds there has been no backlog, and since when.
     calm_rounds: u32,
     calm_since: u64,
+    pub(super) next_round: Option<u64>,
+    last_round: u64,
+    /// Since when some thread has always been running.
+    pub(super) busy_since: u64,
+    /// Nothing runs, and the next step skips to an alarm.
+    pub(super) is_resting: bool,
+    pub(super) last_call: u64,
+    /// The time of the [last news](Machine::last_news), and the instructions retired by then.
+    news: (u64, u64),
 }
 
 impl Machine {
     /// Whether the threads have consumed every frame that they were given, or will not.
     fn is_calm(&self) -> bool {
-        self.pace.calm_rounds >= 2 && self.pace.received == self.nic.received
+        self.pace.calm_rounds >= 2 && self.pace.received == self.nic.ledger.received
     }
 
-    /// Whether threads still run, and yet have had time to finish with every frame that they took.
+    /// When a frame last came in or was paid back, or the host last made a call.
+    fn last_news(&self) -> u64 {
+        let ledger = &self.nic.ledger;
+        self.pace
+            .last_call
+            .max(ledger.last_arrival)
+            .max(ledger.last_repayment)
+    }
+
+    /// Whether threads that poll or wait for a timer have had their time with the frames that they took.
     pub(crate) fn threads_are_through(&self) -> bool {
-        let (running, since) = (self.rtos.scheduler.running(), self.pace.calm_since);
-        let calm_for = self.board.now - since;
-        let began_since = |&thread| self.rtos.threads[thread].began >= since;
-        !running.is_empty()
-            && self.is_calm()
-            && calm_for >= GRACE * running.len() as u64
-            && (calm_for > PATIENCE || running.iter().all(began_since))
+        let (now, ledger) = (self.board.now, &self.nic.ledger);
+        let linger = clock::nanoseconds(self.board.config.linger);
+        let has_lingered = || {
+            let (news, retired) = self.pace.news;
+            now.saturating_sub(self.last_news()) >= linger
+                || now.saturating_sub(ledger.last_arrival.max(self.pace.last_call)) / MOST_LINGERS
+                    >= linger
+                || news == self.last_news()
+                    && self.rtos.retired - retired >= linger / clock::INSTRUCTION
+        };
+        self.is_calm()
+            && (ledger.debt == 0 && self.pollers_had_grace()
+                || has_lingered() && self.nic.rdma.retries().next().is_none())
+    }
+
+    pub(crate) fn pollers_had_grace(&self) -> bool {
+        let (scheduler, since) = (
+            &self.rtos.scheduler,
+            self.pace.calm_since.max(self.pace.busy_since),
+        );
+        let calm_for = self.board.now.saturating_sub(since);
+        let began_since = |thread| self.rtos.threads[thread].began >= since;
+        calm_for >= GRACE
+            && !scheduler.is_idle()
+            && (calm_for > PATIENCE || scheduler.running().all(began_since))
+    }
+
+    pub(super) fn set_round(&mut self, time: u64) {
+        self.pace.next_round = Some(time);
+        self.board.agenda.set(time, Alarm::Round);
+    }
+
+    /// A thread that polls waits for what the next round brings.
+    pub(super) fn hasten_round(&mut self) {
+        let time = self.board.now.max(self.pace.last_round + SHORTEST_ROUND);
+        if self.pace.next_round.is_none_or(|next| time < next) {
+            self.set_round(time);
+        }
     }
 
     pub(crate) fn complete_all_sends(&mut self) {
         self.step_nic(|nic| nic.complete_all_sends());
     }
 
-    /// The NIC's part of a round. Returns whether it did anything.
+    /// The NIC's work that has no time of its own. Returns whether there was any.
     pub(super) fn nic_round(&mut self) -> bool {
         let progress = |machine: &Self| machine.nic.progress(&machine.board.stats);
         let is_idle = |machine: &Self| machine.rtos.scheduler.is_idle();
         let (before, is_busy) = (progress(self), !is_idle(self));
         self.step_nic(|nic| nic.run_requests(is_busy));
         let was_idle = is_idle(self);
-        self.step_nic(|nic| nic.run_timers());
+        self.pace.last_round = self.board.now;
         if let Some(temper) = self.board.temper {
             // Frames come first, to land on any buffer that was posted too early.
             if was_idle || self.board.rng.one_in(temper.arrival_odds) {
@@ -64,10 +119,16 @@ impl Machine {
             }
             self.watch_backlog();
         } else {
-            self.complete_all_sends();
+            if is_busy {
+                self.step_nic(|nic| nic.complete_due_sends());
+            } else {
+                self.complete_all_sends();
+            }
             self.watch_backlog();
             if is_idle(self) || self.is_calm() {
                 self.step_nic(|nic| nic.offer_bursts());
+            } else {
+                self.step_nic(|nic| nic.offer_overdue());
             }
         }
         before != progress(self)
@@ -93,15 +154,19 @@ impl Machine {
             backlog += u64::from(waiting);
             is_awaited
         });
+        let (news, ledger) = (self.last_news(), &self.nic.ledger);
         let (pace, now) = (&mut self.pace, self.board.now);
-        if std::mem::replace(&mut pace.received, self.nic.received) != self.nic.received {
+        if pace.news.0 != news {
+            pace.news = (news, self.rtos.retired);
+        }
+        if std::mem::replace(&mut pace.received, ledger.received) != ledger.received {
             pace.calm_rounds = 0;
         }
         if backlog != pace.backlog {
             (pace.backlog, pace.last_change) = (backlog, now);
         }
         let is_calm =
-            awaited.is_empty() || now - pace.last_change.max(self.nic.last_arrival) > PATIENCE;
+            awaited.is_empty() || now > pace.last_change.max(ledger.last_arrival) + PATIENCE;
         if pace.calm_rounds == 0 {
             pace.calm_since = now;
         }
@@ -132,6 +197,7 @@ impl Machine {
 
     /// Reports the frames that wait on a wire or in a CQ, and drops the former.
     pub(crate) fn report_stalls(&mut self) {
+        self.nic.ledger.debt = 0;
         let sleepers = self.sleepers(|_| true);
         self.step_nic(|nic| nic.report_stalls(&sleepers));
     }

@@ -1,6 +1,7 @@
 //! Accesses from outside the threads: by the NIC, the host and the loader.
 
 use super::{Arrival, Line, Memory, Unpublished, pieces};
+use crate::ids::Stamp;
 use crate::report::Site;
 
 /// The first address of an access that no allocation holds.
@@ -13,10 +14,10 @@ pub(crate) struct Observed {
     pub(crate) unpublished: Option<Unpublished>,
     /// The first byte that nothing has written.
     pub(crate) undefined: Option<u64>,
-    /// The timestamp of the received frame that the bytes are.
-    pub(crate) received: Option<u64>,
-    /// The timestamp of the frame that a thread was working on when it stored them.
-    pub(crate) derived: Option<u64>,
+    /// The stamp of the received frame that the bytes are.
+    pub(crate) received: Option<Stamp>,
+    /// The stamp of the frame that a thread was working on when it stored them.
+    pub(crate) derived: Option<Stamp>,
 }
 
 impl Memory {
@@ -93,7 +94,7 @@ impl Memory {
         address: u64,
         bytes: &[u8],
         arrival: Option<Arrival>,
-        stamp: u64,
+        stamp: Stamp,
     ) -> Result<Option<Unpublished>, Unmapped> {
         self.write_lines(address, bytes, |line| {
             (line.arrival, line.holds_cqe, line.holds_frame) = (arrival, false, true);

@@ -4,6 +4,7 @@ use std::num::NonZeroU32;
 use std::ops::Range;
 
 use super::Stream;
+use crate::ids::Stamp;
 use crate::ids::ThreadId;
 use crate::report::Site;
 
@@ -62,7 +63,7 @@ pub(crate) struct Line {
     pub(crate) defined: u64,
     /// The bytes that threads have stored and not published.
     pub(crate) dirty: u64,
-    stamp: u64,
+    stamp: Stamp,
     /// The write by the NIC that no thread has read yet.
     pub(crate) arrival: Option<Arrival>,
     /// The address, in lines.
@@ -89,7 +90,7 @@ impl Line {
             data: [0; LINE as usize],
             defined: 0,
             dirty: 0,
-            stamp: 0,
+            stamp: Stamp::default(),
             arrival: None,
             number: (address / LINE) as u32,
             writing_thread: ThreadId::default(),
@@ -115,15 +116,15 @@ impl Line {
         }
     }
 
-    /// The timestamp of the frame that these bytes came from.
+    /// The stamp of the frame that these bytes came from.
     #[inline]
-    pub(crate) fn stamp(&self) -> Option<u64> {
+    pub(crate) fn stamp(&self) -> Option<Stamp> {
         self.has_stamp.then_some(self.stamp)
     }
 
     #[inline]
-    pub(super) fn set_stamp(&mut self, stamp: Option<u64>) {
-        (self.has_stamp, self.stamp) = (stamp.is_some(), stamp.unwrap_or(0));
+    pub(super) fn set_stamp(&mut self, stamp: Option<Stamp>) {
+        (self.has_stamp, self.stamp) = (stamp.is_some(), stamp.unwrap_or_default());
     }
 
     /// The bytes of `arrival`.

@@ -7,6 +7,7 @@
 use std::num::NonZeroU32;
 
 use super::{Arrival, Kind, LINE, Line, LineId, Memory, byte_mask, pieces};
+use crate::ids::Stamp;
 use crate::report::Site;
 
 /// The completions of one CQ, which become readable in order.
@@ -70,7 +71,7 @@ impl Memory {
         offset: usize,
         value: u64,
         site: Site,
-        stamp: Option<u64>,
+        stamp: Option<Stamp>,
     ) -> bool {
         let line = &mut self.lines[id.index()];
         let is_new = line.published.is_none() || line.writing_thread != site.thread;

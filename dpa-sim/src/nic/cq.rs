@@ -1,13 +1,14 @@
 //! Completion queues: writing entries, compressing them, and raising events.
 
-use std::cmp::Reverse;
+use std::collections::VecDeque;
 
 use super::cqe::{self, Cqe, MiniFormat, Received};
 use super::{CqId, MAX_LOG_DEPTH, QueueName, Recorded, Ring};
+use crate::agenda::Alarm;
 use crate::clock;
 use crate::event::Event;
 use crate::finding::Code;
-use crate::ids::{ProcessId, ThreadId};
+use crate::ids::{ProcessId, Stamp, ThreadId};
 use crate::memory::{Arrival, Stream};
 use crate::nic::Pipeline;
 use crate::refusal::{Result, require};
@@ -32,7 +33,7 @@ pub(crate) struct Moderation {
     pub(crate) max_count: u16,
     /// In microseconds.
     pub(crate) period: u16,
-    /// Whether the period runs from the first completion (1) or from the last event (0).
+    /// Whether the period runs from the latest completion (1) or from the last event (0).
     pub(crate) mode: u16,
 }
 
@@ -61,7 +62,9 @@ pub(crate) struct Cq {
     /// Completions since the last event or arm.
     unannounced: u32,
     last_event: u64,
-    due: Option<u64>,
+    pub(super) due: Option<u64>,
+    /// The frames whose completions have not been consumed, each with its index.
+    frames: VecDeque<(u32, Stamp)>,
     /// The last completion, if a mini may follow it.
     previous: Option<Received>,
     array: Array,
@@ -96,6 +99,18 @@ impl Cq {
     /// How many completions lie beyond a consumer index.
     pub(super) fn ahead_of(&self, index: u32) -> u32 {
         self.produced.wrapping_sub(index) & INDEX_MASK
+    }
+
+    /// Notes that the next completion is that of this frame.
+    #[inline]
+    pub(super) fn announce(&mut self, stamp: Stamp) {
+        if self.frames.len() > self.spec.ring.depth() as usize {
+            self.frames.pop_front();
+        }
+        self.frames.push_back((
+            self.produced.wrapping_add(self.array.minis.len() as u32),
+            stamp,
+        ));
     }
 
     pub(crate) fn has_timer(&self) -> bool {
@@ -150,6 +165,7 @@ impl Pipeline<'_> {
             unannounced: 0,
             last_event: self.board.now,
             due: None,
+            frames: VecDeque::new(),
             previous: None,
             array: Array::default(),
             is_awaited: false,
@@ -181,6 +197,25 @@ impl Pipeline<'_> {
         } = self.nic.cqs[id].spec;
         let index = self.read_record(process, record);
         self.nic.cqs[id].ahead_of(index)
+    }
+
+    /// Tells the ledger of the frames that a thread's store to the record has consumed.
+    pub(super) fn note_consumed(&mut self, id: CqId) {
+        let (cq, mut stored) = (&mut self.nic.cqs[id], [0; 4]);
+        if cq.frames.is_empty()
+            || self.board.memories[cq.spec.process]
+                .peek(cq.spec.record, &mut stored)
+                .is_err()
+        {
+            return;
+        }
+        let (index, depth) = (u32::from_be_bytes(stored), cq.spec.ring.depth());
+        while let Some(&(at, stamp)) = cq.frames.front()
+            && (1..=depth).contains(&(index.wrapping_sub(at) & INDEX_MASK))
+        {
+            self.nic.ledger.consume(stamp, self.board.now);
+            cq.frames.pop_front();
+        }
     }
 
     /// Claims a slot for the next completion. Without one, the process is dead.
@@ -298,6 +333,7 @@ impl Pipeline<'_> {
         let address = ring.entry(if is_collapsed { 0 } else { cq.produced });
         cq.produced = cq.produced.wrapping_add(completions);
         cq.unannounced = cq.unannounced.saturating_add(completions);
+        cq.due.take_if(|_| cq.moderation.mode == 1);
         self.board.stats.completions += u64::from(completions);
         let (name, is_armed) = (cq.name(), cq.arming != Arming::Unarmed);
         if let Some(store) = self.board.memories[process].write_cqe(address, entry, arrival) {
@@ -324,7 +360,7 @@ impl Pipeline<'_> {
     }
 
     /// Raises the event now, or sets the time at which it is due.
-    fn consider_event(&mut self, id: CqId) {
+    pub(super) fn consider_event(&mut self, id: CqId) {
         let cq = &mut self.nic.cqs[id];
         if cq.arming == Arming::Unarmed || cq.unannounced == 0 {
             cq.due = None;
@@ -343,9 +379,14 @@ impl Pipeline<'_> {
         let due = cq
             .due
             .unwrap_or(start + u64::from(period) * clock::MICROSECOND);
-        if due > self.board.now && (max_count == 0 || cq.unannounced < max_count.into()) {
+        let is_held = self.board.moderates && (max_count == 0 || cq.unannounced < max_count.into());
+        if due > self.board.now && is_held {
             if cq.due.replace(due).is_none() {
-                self.nic.timers.push(Reverse((due, id)));
+                let stuck = 100
+                    * clock::MILLISECOND
+                    * u64::from(self.board.config.has(crate::Defect::SlowModeration));
+                cq.due = Some(due + stuck);
+                self.board.agenda.set(due + stuck, Alarm::Moderation(id));
             }
             return;
         }
@@ -354,19 +395,5 @@ impl Pipeline<'_> {
             cq.arming = Arming::Unarmed;
         }
         self.board.events.push_back(Event::Wake(id));
-    }
-
-    /// Raises the events that are due, and forgets the timers that have become void.
-    pub(crate) fn run_timers(&mut self) {
-        while let Some(&Reverse((time, id))) = self.nic.timers.peek() {
-            let is_live = self.nic.cqs.get(id).is_some_and(|cq| cq.due == Some(time));
-            if is_live && time > self.board.now {
-                break;
-            }
-            self.nic.timers.pop();
-            if is_live {
-                self.consider_event(id);
-            }
-        }
     }
 }

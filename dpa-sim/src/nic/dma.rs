@@ -3,6 +3,7 @@
 use super::QueueName;
 use crate::finding::Code;
 use crate::ids::ProcessId;
+use crate::ids::Stamp;
 use crate::keys::{Access, Backing, Buffer, Key, KeyNumber, Pd};
 use crate::memory::{Arrival, Observed, Unmapped, Unpublished, pieces};
 use crate::nic::Pipeline;
@@ -21,7 +22,7 @@ pub(super) struct Delivery {
     pub(super) process: ProcessId,
     pub(super) queue: QueueName,
     pub(super) arrival: Arrival,
-    pub(super) stamp: u64,
+    pub(super) stamp: Stamp,
 }
 
 /// Why a key does not allow an access.

@@ -4,6 +4,7 @@ use super::{Pipeline, QueueName, Recorded};
 use crate::event::{Doorbell, Register};
 use crate::finding::Code;
 use crate::ids::ProcessId;
+use crate::ids::Stamp;
 use crate::memory::Stores;
 use crate::report::{Report, Site};
 use crate::stats::Account;
@@ -15,8 +16,10 @@ pub(crate) struct Ringer<'a> {
     pub(crate) site: Site,
     pub(crate) process: ProcessId,
     pub(crate) account: Account,
-    /// The timestamp of the frame that it is working on.
-    pub(crate) stamp: Option<u64>,
+    /// The stamp of the frame that it is working on.
+    pub(crate) stamp: Option<Stamp>,
+    /// When its activation began.
+    pub(crate) began: u64,
     pub(crate) stores: &'a dyn Stores,
 }
 
@@ -58,11 +61,11 @@ impl Pipeline<'_> {
                     }
                 }
             }
-            Doorbell::Record(address) => {
-                if let Some(&Recorded::Rq(rq)) = self.nic.records.get(&(ringer.process, address)) {
-                    self.check_posting(ringer, rq);
-                }
-            }
+            Doorbell::Record(address) => match self.nic.records.get(&(ringer.process, address)) {
+                Some(&Recorded::Rq(rq)) => self.check_posting(ringer, rq),
+                Some(&Recorded::Cq(cq)) => self.note_consumed(cq),
+                Some(Recorded::Other(_)) | None => {}
+            },
             Doorbell::RecordLeft(address) => self.check_published(ringer.process, address),
         }
     }

@@ -5,7 +5,9 @@ use std::collections::VecDeque;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Frame<'a> {
     pub(crate) bytes: &'a [u8],
-    pub(crate) stamp: u64,
+    pub(crate) timestamp: u64,
+    /// The virtual time at which it is due in, or at which it left. 0 comes with the next burst.
+    pub(crate) time: u64,
     pub(crate) device: usize,
 }
 
@@ -14,8 +16,8 @@ pub(crate) struct FrameQueue {
     bytes: Vec<u8>,
     /// Where the first frame starts in `bytes`.
     start: usize,
-    /// Each frame's length, timestamp and device.
-    frames: VecDeque<(usize, u64, usize)>,
+    /// Each frame's length, and all of it but its bytes.
+    frames: VecDeque<(usize, Frame<'static>)>,
 }
 
 impl FrameQueue {
@@ -32,20 +34,26 @@ impl FrameQueue {
         self.bytes.len() - self.start
     }
 
-    pub(crate) fn push(&mut self, bytes: &[u8], stamp: u64, device: usize) {
+    #[inline]
+    pub(crate) fn push(&mut self, frame: Frame<'_>) {
         if self.start >= self.size() {
             self.bytes.drain(..std::mem::take(&mut self.start));
         }
-        self.bytes.extend_from_slice(bytes);
-        self.frames.push_back((bytes.len(), stamp, device));
+        self.bytes.extend_from_slice(frame.bytes);
+        self.frames.push_back((
+            frame.bytes.len(),
+            Frame {
+                bytes: &[],
+                ..frame
+            },
+        ));
     }
 
     pub(crate) fn front(&self) -> Option<Frame<'_>> {
-        let &(len, stamp, device) = self.frames.front()?;
+        let &(len, frame) = self.frames.front()?;
         Some(Frame {
             bytes: &self.bytes[self.start..self.start + len],
-            stamp,
-            device,
+            ..frame
         })
     }
 

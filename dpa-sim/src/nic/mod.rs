@@ -1,5 +1,6 @@
 //! The NIC: queues, steering and the wires.
 
+mod alarms;
 mod checksum;
 mod cq;
 mod cqe;
@@ -7,6 +8,7 @@ mod dma;
 mod doorbell;
 mod frames;
 mod headers;
+mod ledger;
 mod matching;
 pub(crate) mod rdma;
 mod receive_ring;
@@ -19,8 +21,6 @@ mod tests;
 mod wire;
 mod wqe;
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
@@ -29,18 +29,18 @@ use slotmap::SlotMap;
 pub(crate) use cq::{Arming, Cq, CqSpec, Moderation};
 pub(crate) use cqe::MiniFormat;
 pub(crate) use doorbell::Ringer;
-pub(crate) use frames::FrameQueue;
+pub(crate) use frames::{Frame, FrameQueue};
 pub(crate) use matching::Fields;
 pub(crate) use receive_ring::{ReceiveRing, ReceiveRingId, ReceiveSpec};
 pub(crate) use rq::{Rq, RqId, RqSpec};
-pub(crate) use sq::{Sq, SqId, SqSpec};
+pub(crate) use sq::{Sq, SqSpec};
 pub(crate) use steering::{Destination, DomainKind, Matcher, Rule, Steering, TableId};
 
 use crate::board::Board;
 use crate::config::Config;
 use crate::finding::Code;
-pub(crate) use crate::ids::CqId;
 use crate::ids::QueueName;
+pub(crate) use crate::ids::{CqId, SqId};
 use crate::report::Report;
 use crate::stats::Stats;
 
@@ -102,6 +102,8 @@ pub(crate) struct Device {
     rqs: FxHashMap<u32, RqId>,
     /// The queue for whose buffers the wire waits.
     blocked_on: Option<RqId>,
+    /// The alarm that is set for the first frame on the wire.
+    next_arrival: Option<u64>,
 }
 
 pub(crate) struct Nic {
@@ -119,13 +121,9 @@ pub(crate) struct Nic {
     sending: Vec<SqId>,
     /// The CQs that hold minis not yet written.
     compressing: Vec<CqId>,
-    /// When moderated CQs are due. An entry that its CQ no longer agrees with is void.
-    timers: BinaryHeap<Reverse<(u64, CqId)>>,
     /// The CQs with receives that may not have been consumed.
     pub(crate) awaited: Vec<CqId>,
-    /// How many frames have been given to a queue, and when the last came off a wire.
-    pub(crate) received: u64,
-    pub(crate) last_arrival: u64,
+    pub(crate) ledger: ledger::Ledger,
     /// Room for a frame that offloads change.
     scratch: Vec<u8>,
 }
@@ -150,6 +148,7 @@ impl Nic {
             sqs: FxHashMap::default(),
             rqs: FxHashMap::default(),
             blocked_on: None,
+            next_arrival: None,
         };
         Self {
             devices: (0..devices).map(device).collect(),
@@ -163,10 +162,8 @@ impl Nic {
             records: FxHashMap::default(),
             sending: Vec::new(),
             compressing: Vec::new(),
-            timers: BinaryHeap::new(),
             awaited: Vec::new(),
-            received: 0,
-            last_arrival: 0,
+            ledger: ledger::Ledger::new(),
             scratch: Vec::new(),
         }
     }
@@ -177,11 +174,6 @@ impl Nic {
             [stats.frames_in, stats.completions, stats.rdma.requests],
             [self.sent.len(), self.sending.len(), self.rdma.busy.len()],
         )
-    }
-
-    pub(crate) fn next_timer(&self) -> Option<u64> {
-        let moderation = self.timers.peek().map(|&Reverse((time, _))| time);
-        moderation.into_iter().chain(self.rdma.next_timer()).min()
     }
 
     /// A queue whose ring or record is in `block`.

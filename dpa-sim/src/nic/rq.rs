@@ -103,7 +103,8 @@ impl Pipeline<'_> {
             }
         };
         let (used, arrival) = (posted.counter, posted.arrival);
-        self.nic.received += 1;
+        let stamp = self.nic.ledger.receive(frame.timestamp, self.board.now);
+        self.nic.cqs[spec.cq].announce(stamp);
         if !std::mem::replace(&mut self.nic.cqs[spec.cq].is_awaited, true) {
             self.nic.awaited.push(spec.cq);
         }
@@ -114,12 +115,12 @@ impl Pipeline<'_> {
             .map(|(_, tci)| tci);
         let mut received = Received::describe(frame.bytes, headers, stripped);
         (received.rq_number, received.wqe_counter) = (number, used);
-        (received.flow_tag, received.stamp) = (flow_tag, frame.stamp);
+        (received.flow_tag, received.stamp) = (flow_tag, frame.timestamp);
         let delivery = Delivery {
             process: spec.receives.process,
             queue: QueueName::Rq(number),
             arrival,
-            stamp: frame.stamp,
+            stamp,
         };
         let parts = match stripped {
             Some(_) => [&frame.bytes[..MACS], &frame.bytes[MACS + VLAN_TAG..]],

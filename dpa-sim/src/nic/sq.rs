@@ -6,10 +6,13 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use super::alarms::SEND_TIME;
 use super::cqe::{Sent, Syndrome};
 use super::dma::Space;
 use super::frames::Frame;
-use super::{CqId, MAX_LOG_WQ_DEPTH, QueueName, Ring, Ringer};
+use super::ledger::Lineage;
+use super::{CqId, MAX_LOG_WQ_DEPTH, QueueName, Ring, Ringer, SqId};
+use crate::agenda::Alarm;
 use crate::finding::Code;
 use crate::ids::ProcessId;
 use crate::keys::Pd;
@@ -19,10 +22,6 @@ use crate::report::{Report, Site};
 
 /// A full ring may describe gigabytes. Past this much, its sends complete at once.
 const MAX_IN_FLIGHT: usize = 16 << 20;
-
-slotmap::new_key_type! {
-    pub(crate) struct SqId;
-}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct SqSpec {
@@ -54,7 +53,7 @@ pub(super) struct InFlight {
     /// The bytes of those WQEs and their frames, which the ranges here index.
     pub(super) bytes: Vec<u8>,
     pub(super) sources: Vec<Source>,
-    pub(super) frames: Vec<(Range<usize>, u64)>,
+    pub(super) frames: Vec<(Range<usize>, Lineage)>,
 }
 
 pub(super) struct Work {
@@ -64,6 +63,8 @@ pub(super) struct Work {
     pub(super) is_signalled: bool,
     pub(super) error: Option<Syndrome>,
     pub(super) doorbell: Site,
+    /// When it completes at the latest.
+    pub(super) due: u64,
     pub(super) sources: Range<usize>,
     pub(super) frames: Range<usize>,
     pub(super) offloads: Offloads,
@@ -86,6 +87,18 @@ pub(super) struct Source {
 impl Sq {
     pub(super) fn name(&self) -> QueueName {
         QueueName::Sq(self.number)
+    }
+
+    /// How many of its WQEs must have completed by `time`.
+    #[inline]
+    pub(super) fn due_by(&self, time: u64) -> usize {
+        let works = &self.in_flight.works;
+        match works.front() {
+            Some(first) if first.due <= time => {
+                works.iter().take_while(|work| work.due <= time).count()
+            }
+            _ => 0,
+        }
     }
 }
 
@@ -147,7 +160,8 @@ impl Pipeline<'_> {
 
         let mut in_flight = std::mem::take(&mut sq.in_flight);
         let (was_idle, frames_before) = (in_flight.works.is_empty(), in_flight.frames.len());
-        let (mut has_failed, mut is_watched) = (false, sq.is_watched);
+        let (mut has_failed, mut is_watched, works_before) =
+            (false, sq.is_watched, in_flight.works.len());
         while counter != producer && !has_failed && in_flight.bytes.len() <= MAX_IN_FLIGHT {
             let Some(work) =
                 self.read_wqe(ringer, &spec, number, counter..producer, &mut in_flight)
@@ -161,6 +175,29 @@ impl Pipeline<'_> {
         }
         self.board.stats.work(ringer.account).frames_sent +=
             (in_flight.frames.len() - frames_before) as u64;
+        // On harsh hardware frames linger for as long as threads are busy. A NOP has none to wait for.
+        let delay = match self.board.temper {
+            None => Some(SEND_TIME),
+            Some(_) => in_flight
+                .frames
+                .is_empty()
+                .then(|| self.board.rng.below(4 * SEND_TIME)),
+        };
+        if let Some(due) = delay.map(|delay| self.board.now + delay) {
+            let due = due.max(
+                in_flight
+                    .works
+                    .iter()
+                    .take(works_before)
+                    .next_back()
+                    .map_or(0, |work| work.due),
+            );
+            in_flight
+                .works
+                .range_mut(works_before..)
+                .for_each(|work| work.due = due);
+            self.board.agenda.set(due, Alarm::Sends(id));
+        }
         if was_idle && !in_flight.works.is_empty() {
             self.nic.sending.push(id);
         }
@@ -171,6 +208,11 @@ impl Pipeline<'_> {
 
     pub(crate) fn complete_all_sends(&mut self) {
         self.advance_sends(|_, _| usize::MAX);
+    }
+
+    pub(crate) fn complete_due_sends(&mut self) {
+        let now = self.board.now;
+        self.advance_sends(|_, sq| sq.due_by(now));
     }
 
     /// Completes the sends of programs that cannot know when those are done.
@@ -202,9 +244,17 @@ impl Pipeline<'_> {
             } else {
                 how_many(&mut self.board.rng, sq)
             };
-            !self.complete_sends(id, count)
+            count == 0 && !sq.in_flight.works.is_empty() || !self.complete_sends(id, count)
         });
         self.nic.sending = sending;
+    }
+
+    /// What the NIC's clock reads, as a CQE has it.
+    pub(super) fn timestamp(&self) -> u64 {
+        match self.board.config.has(crate::Defect::NoTimestamps) {
+            true => 0,
+            false => self.board.nic_clock.timestamp(self.board.now),
+        }
     }
 
     /// Completes up to `count` WQEs. Returns whether none is left.
@@ -220,10 +270,11 @@ impl Pipeline<'_> {
         } = &mut in_flight;
         for work in works.drain(..count.min(works.len())) {
             self.check_unchanged(&spec, number, &work, &sources[work.sources.clone()], bytes);
-            for (range, stamp) in &frames[work.frames.clone()] {
+            for (range, lineage) in &frames[work.frames.clone()] {
                 let frame = Frame {
                     bytes: &bytes[range.clone()],
-                    stamp: *stamp,
+                    timestamp: self.nic.ledger.depart(*lineage, self.board.now),
+                    time: self.board.now,
                     device: spec.pd.device,
                 };
                 self.transmit(frame, number, work.offloads);
@@ -239,7 +290,7 @@ impl Pipeline<'_> {
                     wqe_counter: work.counter,
                     wqe_opcode: work.opcode,
                 };
-                self.complete(spec.cq, sent.cqe(self.board.now, work.error), arrival);
+                self.complete(spec.cq, sent.cqe(self.timestamp(), work.error), arrival);
             }
         }
         let is_done = works.is_empty();

@@ -167,8 +167,14 @@ impl Bench {
     }
 
     fn offer(&mut self, lens: &[usize]) {
-        lens.iter()
-            .for_each(|&len| self.nic.devices[0].wire.push(&vec![len as u8; len], 0, 0));
+        lens.iter().for_each(|&len| {
+            self.nic.devices[0].wire.push(Frame {
+                bytes: &vec![len as u8; len],
+                timestamp: 0,
+                time: 0,
+                device: 0,
+            })
+        });
         self.at_work().offer_bursts();
     }
 
@@ -205,6 +211,7 @@ impl Bench {
             process: self.process,
             account: Default::default(),
             stamp: None,
+            began: 0,
             stores: &NoStores,
         };
         self.at_work().ring(

@@ -8,6 +8,7 @@ use super::matching::Origin;
 use super::rq::NoBuffer;
 use super::sq::Offloads;
 use super::{Destination, DomainKind, Fields, Nic, RqId, checksum};
+use crate::agenda::Alarm;
 use crate::nic::Pipeline;
 /// With this much sent and not collected, nothing more comes in; with eight times as much, sends
 /// wait; and with sixteen times, those that cannot wait are dropped.
@@ -27,46 +28,103 @@ impl Nic {
         self.sent.len() >= times * SENT_FRAMES || self.sent.size() >= times * SENT_BYTES
     }
 
+    /// Whether a frame is ready to come in or to go out.
+    pub(crate) fn has_frames_ready(&self) -> bool {
+        let is_ready = |device: &super::Device| {
+            !device.wire.is_empty() && device.blocked_on.is_none() && device.next_arrival.is_none()
+        };
+        !self.sending.is_empty() || self.devices.iter().any(is_ready)
+    }
+
+    /// Whether a wire waits for a buffer.
+    pub(crate) fn is_blocked(&self) -> bool {
+        self.devices
+            .iter()
+            .any(|device| device.blocked_on.is_some())
+    }
+
     pub(crate) fn wires_are_empty(&self) -> bool {
         self.devices.iter().all(|device| device.wire.is_empty())
     }
 }
 
 impl Pipeline<'_> {
+    /// Puts a frame on the wire to its device.
+    pub(crate) fn enqueue(&mut self, frame: Frame<'_>) {
+        self.nic.devices[frame.device].wire.push(frame);
+        if frame.time != 0 {
+            self.await_arrival(frame.device);
+        }
+    }
+
+    fn await_arrival(&mut self, index: usize) {
+        let device = &mut self.nic.devices[index];
+        let due = device
+            .wire
+            .front()
+            .map(|frame| frame.time)
+            .filter(|&due| due > self.board.now);
+        if let Some(due) = due
+            && device.next_arrival.replace(due) != Some(due)
+        {
+            self.board.agenda.set(due, Alarm::Arrival(index));
+        }
+    }
+
     /// Lets each wire offer one burst.
     pub(crate) fn offer_bursts(&mut self) {
+        for device in 0..self.board.config.devices {
+            let burst = self.board.config.burst as u64;
+            let burst = match self.board.temper {
+                Some(_) => 1 + self.board.rng.below(burst),
+                None => burst,
+            };
+            self.offer(device, burst);
+        }
+    }
+
+    /// Lets each wire offer again the frames whose time has come, and that had to wait.
+    pub(crate) fn offer_overdue(&mut self) {
+        (0..self.board.config.devices).for_each(|device| self.offer(device, 0));
+    }
+
+    /// Takes in the frames that are due, and up to `burst` that have no time.
+    pub(super) fn offer(&mut self, device: usize, mut burst: u64) {
+        let now = self.board.now;
+        let mut may_come = move |frame: &Frame<'_>| match frame.time {
+            0 => burst.checked_sub(1).map(|left| burst = left).is_some(),
+            due => due <= now,
+        };
+        // It is a copy, so this look spends none of the burst.
+        let mut look = may_come;
+        let Some(Frame { timestamp, .. }) = self.nic.devices[device].wire.front().filter(&mut look)
+        else {
+            return;
+        };
         if self.nic.needs_collecting() {
             return;
         }
         let before = self.board.stats.frames_in;
-        for device in 0..self.board.config.devices {
-            let burst = self.board.config.burst as u64;
-            let burst = if self.board.temper.is_some() {
-                1 + self.board.rng.below(burst)
-            } else {
-                burst
-            };
-            let mut wire = std::mem::take(&mut self.nic.devices[device].wire);
-            let mut blocked_on = None;
-            for _ in 0..burst {
-                let Some(frame) = wire.front() else { break };
-                match self.take_in(frame) {
-                    Ok(()) => {}
-                    Err(_) if self.board.config.lossy => self.board.stats.drops.no_buffer += 1,
-                    Err(rq) => {
-                        blocked_on = Some(rq);
-                        break;
-                    }
+        let mut wire = std::mem::take(&mut self.nic.devices[device].wire);
+        let mut blocked_on = None;
+        while let Some(frame) = wire.front().filter(&mut may_come) {
+            match self.take_in(Frame { time: now, ..frame }) {
+                Ok(()) => {}
+                Err(_) if self.board.config.lossy => self.board.stats.drops.no_buffer += 1,
+                Err(rq) => {
+                    blocked_on = Some(rq);
+                    break;
                 }
-                self.board.stats.frames_in += 1;
-                wire.pop();
             }
-            let device = &mut self.nic.devices[device];
-            (device.wire, device.blocked_on) = (wire, blocked_on);
+            self.board.stats.frames_in += 1;
+            wire.pop();
         }
+        let port = &mut self.nic.devices[device];
+        (port.wire, port.blocked_on) = (wire, blocked_on);
+        self.await_arrival(device);
         self.write_arrays();
         if self.board.stats.frames_in != before {
-            self.nic.last_arrival = self.board.now;
+            self.nic.ledger.arrive(timestamp, now);
             if self.board.temper.is_some() {
                 self.complete_unwatched_sends();
             }
@@ -191,6 +249,9 @@ impl Pipeline<'_> {
             .config
             .parent_of(frame.device)
             .unwrap_or(frame.device);
-        self.nic.sent.push(frame.bytes, frame.stamp, port);
+        self.nic.sent.push(Frame {
+            device: port,
+            ..frame
+        });
     }
 }

@@ -4,9 +4,11 @@ use std::ops::Range;
 
 use super::cqe::Syndrome;
 use super::dma::{self, Space};
+use super::ledger::Lineage;
 use super::sq::{InFlight, Offloads, Source, Work};
 use super::{QueueName, Ringer, SqSpec};
 use crate::finding::Code;
+use crate::ids::Stamp;
 use crate::memory::{LINE, Unpublished, pieces};
 use crate::nic::Pipeline;
 use crate::report::{OTHER, Report};
@@ -47,10 +49,10 @@ struct Reader<'a, 'card> {
     wqe: Range<usize>,
     /// Whether it has bytes that nothing has written. Those that the NIC ignores may be.
     has_gaps: bool,
-    /// Where the frame being gathered starts there, and the timestamps seen in it.
+    /// Where the frame being gathered starts there, and the stamps seen in it.
     frame_start: usize,
-    received: Option<u64>,
-    derived: Option<u64>,
+    received: Option<Stamp>,
+    derived: Option<Stamp>,
 }
 
 impl Pipeline<'_> {
@@ -72,6 +74,7 @@ impl Pipeline<'_> {
             is_signalled: false,
             error: None,
             doorbell: ringer.site,
+            due: u64::MAX,
             sources: sources..sources,
             frames: frames..frames,
             offloads: Offloads::default(),
@@ -353,11 +356,15 @@ impl Reader<'_, '_> {
                 "its frame is empty".to_owned(),
             ));
         }
-        let stamp = self.received.take().or(self.derived.take());
-        let stamp = stamp.or(self.ringer.stamp);
-        self.out
-            .frames
-            .push((frame, stamp.unwrap_or(self.pipeline.board.now)));
+        let derived = self.derived.take().or(self.ringer.stamp);
+        let lineage = match self.received.take() {
+            Some(stamp) => self.pipeline.nic.ledger.in_place(stamp, self.ringer.began),
+            None => Lineage {
+                stamp: derived.unwrap_or_default(),
+                is_passed_on: false,
+            },
+        };
+        self.out.frames.push((frame, lineage));
         Ok(())
     }
 }

@@ -13,8 +13,8 @@ use crate::report::{Report, Site};
 
 /// A handler's return address. Nothing is there.
 const RETURN_ADDRESS: u64 = 0x0dea_d000;
-/// An activation of this many instructions may be one that never ends.
-const OLD_AGE: u64 = 1_000_000;
+/// Activations that have this many instructions between them may be ones that never end.
+const OLD_AGE: u64 = 64_000_000;
 /// A thread that polls may put a fence off. After this many activations, none is coming.
 const OVERDUE: u32 = 1000;
 
@@ -26,15 +26,6 @@ pub(crate) enum Ending {
     Retrigger,
 }
 
-/// One thread's share of a round.
-#[derive(Clone, Copy)]
-pub(crate) struct Turn {
-    pub(crate) thread: ThreadId,
-    pub(crate) budget: u64,
-    slice: u64,
-    age: u64,
-}
-
 impl Kernel<'_> {
     pub(super) fn begin_activation(&mut self, id: ThreadId, unit: u32) {
         let garbage = self.garbage();
@@ -42,12 +33,12 @@ impl Kernel<'_> {
         let process = &mut self.rtos.processes[thread.process];
         self.board.stats.count_activation(thread.account, unit);
         (thread.state, thread.age, thread.taint) = (State::Running { unit }, 0, None);
-        thread.began = self.board.now;
+        (thread.began, thread.clock, thread.ending) = (self.board.now, self.board.now, None);
 
         let view = &mut thread.view;
         self.board.memories[thread.process].forget(view.stack_reached..view.stack.end);
         view.stack_reached = view.stack.end;
-        view.lock = 0;
+        (view.lock, view.stamp) = (0, None);
         view.outbox = Outbox::new(process.device);
         view.windows.reset(process.windows[0]);
         view.flaws = self.board.config.flaws(unit);
@@ -69,58 +60,44 @@ impl Kernel<'_> {
         clock::nanoseconds(self.board.config.watchdog).div_ceil(clock::INSTRUCTION)
     }
 
-    /// Gives the next thread a slice, but no more than `allowed` instructions.
-    pub(crate) fn begin_turn(&mut self, slice: u64, allowed: u64) -> Turn {
-        let limit = self.watchdog_limit();
-        let id = self.rtos.scheduler.running()[0];
-        let thread = &mut self.rtos.threads[id];
-        let is_favoured =
-            self.rtos.scheduler.elder == Some(id) || matches!(thread.spec.role, Role::Call(_));
-        let share = if is_favoured {
-            self.rtos.scheduler.running().len() as u64
-        } else {
-            1
-        };
-        let slice = self
-            .rtos
-            .scheduler
-            .unfinished_slice
-            .take()
-            .unwrap_or(slice * share);
-        Turn {
-            thread: id,
-            budget: slice.min(allowed).min(limit - thread.age),
-            slice,
-            age: thread.age,
-        }
+    /// What one of the thread's instructions takes.
+    ///
+    /// Old activations share one unit's time, but for the first of them and for calls. So the
+    /// watchdog costs as much real time among many threads that are stuck as among two.
+    #[inline]
+    fn pace(&self, id: ThreadId) -> u64 {
+        let (thread, scheduler) = (&self.rtos.threads[id], &self.rtos.scheduler);
+        let units = scheduler.busy_units() as u64;
+        let is_slowed = scheduler.elder.is_some_and(|elder| elder != id)
+            && thread.age * units >= OLD_AGE
+            && !matches!(thread.spec.role, Role::Call(_));
+        clock::INSTRUCTION * if is_slowed { units } else { 1 }
     }
 
-    /// Follows a turn whose budget was spent.
-    pub(crate) fn end_turn(
-        &mut self,
-        Turn {
-            thread: id,
-            slice,
-            age,
-            ..
-        }: Turn,
-    ) {
-        let limit = self.watchdog_limit();
+    /// How many instructions take the thread to the time `until`, or to the watchdog's limit.
+    #[inline]
+    pub(crate) fn budget_until(&self, id: ThreadId, until: u64) -> u64 {
+        let thread = &self.rtos.threads[id];
+        let budget = until.saturating_sub(thread.clock).div_ceil(self.pace(id));
+        budget.min(self.watchdog_limit() - thread.age)
+    }
 
-        let thread = &mut self.rtos.threads[id];
-        if thread.age == limit {
-            return self.report_watchdog(id);
-        } else if thread.age - age < slice {
-            self.rtos.scheduler.unfinished_slice = Some(slice - (thread.age - age));
-            return;
-        } else if thread.age >= OLD_AGE {
-            self.rtos.scheduler.elder.get_or_insert(id);
+    /// Ends the turn of a thread that still has its unit.
+    pub(crate) fn end_turn(&mut self, id: ThreadId) {
+        let limit = self.watchdog_limit();
+        let (thread, scheduler) = (&mut self.rtos.threads[id], &mut self.rtos.scheduler);
+        if thread.age * scheduler.busy_units() as u64 >= OLD_AGE {
+            scheduler.elder.get_or_insert(id);
         }
-        if self.rtos.scheduler.running().len() > 1 {
+        if scheduler.busy_units() > 1 {
             thread.hart.reservation = None;
         }
+        scheduler.turn = None;
+        scheduler.line_up(id, thread.clock);
+        if thread.age == limit && thread.ending.is_none() {
+            self.report_watchdog(id);
+        }
         self.tidy_dirty_lines(id);
-        self.rtos.scheduler.end_turn();
     }
 
     /// Threads that take turns at a line list it each time, so one that never fences needs this.
@@ -153,17 +130,31 @@ impl Kernel<'_> {
     }
 
     /// Runs at most `budget` instructions, until the thread does something that others must know of.
-    pub(crate) fn run(&mut self, id: ThreadId, budget: u64) -> Option<Ending> {
+    /// Returns whether its turn may go on.
+    pub(crate) fn run(&mut self, id: ThreadId, budget: u64) -> bool {
         let exit = match self.rtos.threads[id].taint {
             None => self.run_hart(id, budget).0,
             Some(_) => self.step_tracing(id),
         };
-        self.handle_exit(id, exit)
+        let is_early = matches!(exit, Exit::Bus(Stop::Early));
+        let ending = self.handle_exit(id, exit);
+        self.rtos.threads[id].ending = ending;
+        !is_early && ending.is_none()
     }
 
     /// Also gives the address of the unwritten bytes that a step loaded.
     fn run_hart(&mut self, id: ThreadId, budget: u64) -> (Exit<Stop>, Option<u64>) {
+        let pace = self.pace(id);
         let thread = &mut self.rtos.threads[id];
+        let unit = match thread.state {
+            State::Running { unit } => unit as usize,
+            _ => 0,
+        };
+        let others = self
+            .rtos
+            .scheduler
+            .furthest_behind()
+            .filter(|_| !matches!(thread.spec.role, Role::ErrorHandler));
         let process = &mut self.rtos.processes[thread.process];
         let work = self.board.stats.work(thread.account);
         let mut bus = ThreadBus {
@@ -175,9 +166,11 @@ impl Kernel<'_> {
             reported: &process.reported,
             rng: self.board.temper.is_some().then_some(&mut self.board.rng),
             counters: Counters {
-                now: self.board.now,
+                now: thread.clock,
+                pace,
+                others: others.unwrap_or(u64::MAX),
                 retired: work.instructions,
-                origin: self.board.counter_origin,
+                origin: self.board.counter_origins[unit],
             },
             tracing: Tracing::new(&mut process.traces_started, thread.taint.is_some()),
             doorbell: None,
@@ -191,7 +184,9 @@ impl Kernel<'_> {
         work.fences += counts.fences;
         work.window_accesses += bus.window_accesses;
         thread.age += counts.instructions;
-        self.board.now += counts.instructions * clock::INSTRUCTION;
+        thread.clock += counts.instructions * pace;
+        self.board.now = thread.clock;
+        self.rtos.retired += counts.instructions;
         if let Some((pc, doorbell)) = bus.doorbell {
             self.board
                 .events
@@ -244,7 +239,7 @@ impl Kernel<'_> {
         let pc = thread.hart.pc;
         let at = |pc| Site { thread: id, pc };
         let report = match exit {
-            Exit::Budget | Exit::Paused | Exit::Breakpoint => return None,
+            Exit::Budget | Exit::Paused | Exit::Breakpoint | Exit::Bus(Stop::Early) => return None,
             Exit::Ecall { pc } => return self.system_call(at(pc)),
             Exit::Bus(Stop::Undefined) => {
                 thread.taint = Some(Box::default());

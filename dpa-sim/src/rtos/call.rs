@@ -137,8 +137,6 @@ impl Kernel<'_> {
             .rtos
             .scheduler
             .running()
-            .iter()
-            .copied()
             .max_by_key(|&thread| self.rtos.threads[thread].age);
         let report = match (call.state, holder) {
             (State::Waiting, Some(holder)) => {

@@ -14,6 +14,7 @@ mod thread;
 
 use slotmap::SlotMap;
 
+pub(crate) use activation::Ending;
 pub(crate) use image::{App, Function, Packing};
 pub(crate) use process::Process;
 pub(crate) use scheduler::{Scheduler, Units};
@@ -30,6 +31,8 @@ pub(crate) struct Rtos {
     pub(crate) scheduler: Scheduler,
     /// How many processes have died.
     pub(crate) deaths: u64,
+    /// The instructions of all threads together.
+    pub(crate) retired: u64,
     debug_images: Vec<Vec<u8>>,
     /// While profiling, the work of the processes that are gone.
     past_profile: Option<Profile>,
@@ -48,6 +51,7 @@ impl Rtos {
             threads: SlotMap::with_key(),
             scheduler: Scheduler::new(config.execution_units),
             deaths: 0,
+            retired: 0,
             debug_images: Vec::new(),
             past_profile: None,
         }

@@ -1,9 +1,10 @@
 //! Execution units, and whose turn it is.
 //!
 //! Scheduling is cooperative: a thread keeps its unit until its activation ends. The threads that
-//! have a unit run at the same time on a card, and in turns here.
+//! have a unit run at the same time. Each has a clock, and the turn is that of the one furthest behind.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
 
 use super::ThreadId;
 use crate::config::MAX_UNITS;
@@ -41,18 +42,24 @@ impl FromIterator<u32> for Units {
     }
 }
 
+/// The thread that is being run, and how many more instructions it gets before the next choice.
+#[derive(Clone, Copy)]
+pub(crate) struct Turn {
+    pub(crate) thread: ThreadId,
+    pub(crate) left: u64,
+}
+
 pub(crate) struct Scheduler {
     free: Units,
     /// The units that some thread has an affinity for. Others avoid them while they can.
     claimed: Units,
-    /// The threads that have a unit. It is the turn of the first.
-    running: VecDeque<ThreadId>,
+    /// It outlasts a deadline, so that what threads do does not depend on how the host waits.
+    pub(crate) turn: Option<Turn>,
+    /// The other threads that have a unit, by their clocks and then in the order of their coming.
+    running: BinaryHeap<Reverse<(u64, u64, ThreadId)>>,
+    turns: u64,
     waiting: VecDeque<(ThreadId, Option<Units>)>,
-    turns_left: usize,
-    /// What is left of a slice that a deadline cut.
-    pub(super) unfinished_slice: Option<u64>,
-    /// The first thread to have run for long. It gets larger slices, so that the watchdog takes as
-    /// long to fire among many busy threads as among two.
+    /// The first thread to have run for long. It alone keeps its pace.
     pub(super) elder: Option<ThreadId>,
 }
 
@@ -61,10 +68,10 @@ impl Scheduler {
         Self {
             free: (0..units).collect(),
             claimed: Units::default(),
-            running: VecDeque::new(),
+            turn: None,
+            running: BinaryHeap::new(),
+            turns: 0,
             waiting: VecDeque::new(),
-            turns_left: 0,
-            unfinished_slice: None,
             elder: None,
         }
     }
@@ -84,10 +91,7 @@ impl Scheduler {
                 .or(self.free.first()),
         };
         match unit {
-            Some(unit) => {
-                self.free.toggle(unit);
-                self.running.push_back(thread);
-            }
+            Some(unit) => self.free.toggle(unit),
             None => self.waiting.push_back((thread, affinity)),
         }
         unit
@@ -95,11 +99,14 @@ impl Scheduler {
 
     /// Takes a unit back. Returns the thread that gets it next.
     pub(super) fn release(&mut self, thread: ThreadId, unit: u32) -> Option<ThreadId> {
-        // The error handler runs outside the scheduler.
-        let place = self.running.iter().position(|&running| running == thread)?;
-        self.running.remove(place);
-        self.turns_left -= usize::from(place < self.turns_left);
-        self.unfinished_slice.take_if(|_| place == 0);
+        if self.turn.take_if(|turn| turn.thread == thread).is_none() {
+            let before = self.running.len();
+            self.running.retain(|&Reverse((.., other))| other != thread);
+            // The error handler runs outside the scheduler.
+            if self.running.len() == before {
+                return None;
+            }
+        }
         self.elder.take_if(|elder| *elder == thread);
         let next = self
             .waiting
@@ -108,9 +115,8 @@ impl Scheduler {
         let next = next
             .and_then(|place| self.waiting.remove(place))
             .map(|(next, _)| next);
-        match next {
-            Some(next) => self.running.push_back(next),
-            None => self.free.toggle(unit),
+        if next.is_none() {
+            self.free.toggle(unit);
         }
         next
     }
@@ -120,28 +126,39 @@ impl Scheduler {
     }
 
     pub(crate) fn is_idle(&self) -> bool {
-        self.running.is_empty()
+        self.busy_units() == 0
     }
 
-    pub(crate) fn running(&self) -> &VecDeque<ThreadId> {
-        &self.running
+    pub(crate) fn busy_units(&self) -> usize {
+        self.running.len() + usize::from(self.turn.is_some())
+    }
+
+    pub(crate) fn running(&self) -> impl Iterator<Item = ThreadId> {
+        let others = self.running.iter().map(|&Reverse((.., thread))| thread);
+        others.chain(self.turn.map(|turn| turn.thread))
     }
 
     pub(super) fn waiting(&self) -> usize {
         self.waiting.len()
     }
 
-    pub(crate) fn round_is_over(&self) -> bool {
-        self.turns_left == 0
+    /// Has a thread that holds a unit wait for its turn.
+    pub(super) fn line_up(&mut self, thread: ThreadId, clock: u64) {
+        self.turns += 1;
+        self.running.push(Reverse((clock, self.turns, thread)));
     }
 
-    pub(crate) fn start_round(&mut self) {
-        self.turns_left = self.running.len();
+    /// The earliest clock of the threads that wait for their turn.
+    #[inline]
+    pub(crate) fn furthest_behind(&self) -> Option<u64> {
+        self.running.peek().map(|&Reverse((clock, ..))| clock)
     }
 
-    /// Sends the thread whose turn it was to the back.
-    pub(super) fn end_turn(&mut self) {
-        self.running.rotate_left(1);
-        self.turns_left -= 1;
+    /// Gives that thread a turn of `slice` instructions.
+    pub(crate) fn begin_turn(&mut self, slice: u64) {
+        self.turn = self.running.pop().map(|Reverse((.., thread))| Turn {
+            thread,
+            left: slice,
+        });
     }
 }

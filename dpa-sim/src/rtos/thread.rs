@@ -82,6 +82,10 @@ pub(crate) struct Thread {
     /// When this activation began, and how many instructions it has retired.
     pub(crate) began: u64,
     pub(crate) age: u64,
+    /// How far its execution unit has got.
+    pub(crate) clock: u64,
+    /// How its activation ends, once the other units have got as far.
+    pub(crate) ending: Option<super::Ending>,
     area: u64,
     metadata: u64,
 }
@@ -158,6 +162,8 @@ impl Kernel<'_> {
             is_activated_directly: false,
             began: 0,
             age: 0,
+            clock: 0,
+            ending: None,
             area,
             metadata,
         });
@@ -251,8 +257,13 @@ impl Kernel<'_> {
         let thread = &mut self.rtos.threads[id];
         thread.state = State::Waiting;
         if let Some(unit) = self.rtos.scheduler.request(id, thread.spec.affinity) {
-            self.begin_activation(id, unit);
+            self.dispatch(id, unit);
         }
+    }
+
+    fn dispatch(&mut self, id: ThreadId, unit: u32) {
+        self.begin_activation(id, unit);
+        self.rtos.scheduler.line_up(id, self.board.now);
     }
 
     /// Takes a thread off its unit, or out of the queue for one.
@@ -260,7 +271,7 @@ impl Kernel<'_> {
         match std::mem::replace(&mut self.rtos.threads[id].state, state) {
             State::Running { unit } => {
                 if let Some(next) = self.rtos.scheduler.release(id, unit) {
-                    self.begin_activation(next, unit);
+                    self.dispatch(next, unit);
                 }
             }
             State::Waiting => self.rtos.scheduler.stop_waiting(|thread| thread == id),

@@ -11,7 +11,7 @@ use crate::loading::{LoadArgs, ResourcesArgs};
 use crate::logs::LogArgs;
 use crate::simulated::CardArgs;
 use crate::trace::TraceArgs;
-use crate::wire::generator::{MAX_FLOWS, SIZES};
+use crate::wire::generator::{MAX_FLOWS, RATES, SIZES};
 
 /// The most threads that any chip can run at once.
 const MAX_THREADS: i64 = 256;
@@ -110,6 +110,14 @@ pub(super) struct Simulation {
     /// Feed a pcap or pcapng capture, gzipped or not; - for standard input
     #[arg(long, value_name = "FILE", conflicts_with_all = ["generate", "size", "flows", "tap"])]
     pub(super) input: Option<PathBuf>,
+    /// Have each frame of the capture arrive when its timestamp says, instead of in bursts
+    #[arg(long, requires = "input")]
+    pub(super) replay: bool,
+
+    /// Have the generated frames arrive at this rate, instead of in bursts
+    #[arg(long, value_name = "FRAMES_PER_SECOND", conflicts_with_all = ["input", "tap"], value_parser = rate)]
+    pub(super) rate: Option<f64>,
+
     /// Feed N UDP frames for 192.0.2.1, port 7 [default without --input or --tap: 1000]
     #[arg(long, value_name = "N")]
     pub(super) generate: Option<u64>,
@@ -131,6 +139,10 @@ pub(super) struct Simulation {
     /// Drop frames that find no free buffer, as a card does, instead of waiting for one
     #[arg(long)]
     pub(super) lossy: bool,
+    /// How long, in virtual time, threads that never rest get to send the frames that they still have
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "2")]
+    pub(super) linger: Duration,
+
     /// 0 is gentle hardware; any other seed is a harsh and repeatable choice of timings
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub(super) seed: u64,
@@ -209,6 +221,17 @@ impl Ports {
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
     Ok((name.to_owned(), value.to_owned()))
+}
+
+fn rate(text: &str) -> Result<f64, String> {
+    let rate = text.parse().ok().filter(|rate| RATES.contains(rate));
+    rate.ok_or_else(|| {
+        format!(
+            "expected a number from {} to {}",
+            RATES.start(),
+            RATES.end()
+        )
+    })
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

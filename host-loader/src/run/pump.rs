@@ -1,10 +1,11 @@
 //! Moves frames from a source onto the simulated wire, and from there to the output.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use dpa_sim::{Progress, Simulator};
 
+use super::args::Simulation;
 use super::console::{Console, Direction};
 use super::running::Running;
 use crate::stop;
@@ -23,6 +24,11 @@ pub(super) struct Pump<'a> {
     held: Option<Duration>,
     held_bytes: Vec<u8>,
     offered: u64,
+    /// Whether frames arrive when their timestamps say.
+    is_timed: bool,
+    linger: Duration,
+    /// Whether the run ended with threads that had not come to rest.
+    pub(super) gave_up: bool,
 }
 
 /// Why feeding paused.
@@ -36,6 +42,7 @@ enum Fed {
 impl<'a> Pump<'a> {
     pub(super) fn new(
         simulator: &'a Simulator,
+        wire: &Simulation,
         source: &'a mut dyn Source,
         output: Option<&'a mut Output>,
         console: &'a mut Console,
@@ -48,19 +55,35 @@ impl<'a> Pump<'a> {
             held: None,
             held_bytes: Vec::new(),
             offered: 0,
+            is_timed: wire.replay || wire.rate.is_some(),
+            linger: wire.linger,
+            gave_up: false,
         }
     }
 
     /// Runs a program that receives, until the source has ended and every frame has been dealt with.
     pub(super) fn serve(&mut self, running: &mut Running) -> Result<()> {
-        let mut fed = Fed::SourceIdle;
+        let (mut fed, mut stopped_at) = (Fed::SourceIdle, None);
         loop {
             if self.should_stop() {
                 fed = Fed::SourceEnded;
+                let now = self.simulator.now();
+                // Frames that are due later, or that a handler holds, could take any time.
+                if now - *stopped_at.get_or_insert(now) > self.linger {
+                    self.gave_up = true;
+                    return self
+                        .outlast_activation(running, Progress::Working)
+                        .map(drop);
+                }
             } else if fed != Fed::SourceEnded {
                 fed = self.feed()?;
             }
-            let mut progress = self.step(running)?;
+            let mut progress = match self.simulator.rests_for().unwrap_or(stop::TICK) {
+                rest if fed == Fed::SourceIdle && self.source.is_live() && !rest.is_zero() => {
+                    self.doze(running, rest)?
+                }
+                _ => self.step(running)?,
+            };
             if progress == Progress::Stalled
                 || progress == Progress::Drained && fed == Fed::SourceEnded
             {
@@ -69,6 +92,7 @@ impl<'a> Pump<'a> {
             match (progress, &fed) {
                 (Progress::Died, _) => return Ok(()),
                 (Progress::Idle | Progress::Drained | Progress::Stalled, Fed::SourceEnded) => {
+                    self.gave_up = progress == Progress::Drained;
                     self.simulator.report_stalls();
                     return Ok(());
                 }
@@ -78,14 +102,7 @@ impl<'a> Pump<'a> {
                         return Ok(());
                     }
                 }
-                (Progress::Idle | Progress::Drained, Fed::SourceIdle) => {
-                    self.output
-                        .as_mut()
-                        .map_or(Ok(()), |output| output.flush())?;
-                    if progress == Progress::Idle {
-                        self.source.wait(stop::TICK)?;
-                    }
-                }
+                (_, Fed::SourceIdle) => self.flush()?,
                 _ => {}
             }
             self.console
@@ -125,9 +142,18 @@ impl<'a> Pump<'a> {
                 .is_some_and(|output| output.reader_left())
     }
 
+    fn flush(&mut self) -> Result<()> {
+        self.output.as_mut().map_or(Ok(()), |output| output.flush())
+    }
+
     fn feed(&mut self) -> Result<Fed> {
+        let offer = if self.is_timed {
+            Simulator::replay
+        } else {
+            Simulator::offer
+        };
         if let Some(time) = self.held {
-            if self.simulator.offer(0, &self.held_bytes, time).is_err() {
+            if offer(self.simulator, 0, &self.held_bytes, time).is_err() {
                 return Ok(Fed::WireFull);
             }
             self.held = None;
@@ -140,7 +166,7 @@ impl<'a> Pump<'a> {
             };
             self.offered += 1;
             self.console.frame(Direction::In, bytes)?;
-            if self.simulator.offer(0, bytes, time).is_err() {
+            if offer(self.simulator, 0, bytes, time).is_err() {
                 self.held = Some(time);
                 bytes.clone_into(&mut self.held_bytes);
                 return Ok(Fed::WireFull);
@@ -149,7 +175,17 @@ impl<'a> Pump<'a> {
     }
 
     fn step(&mut self, running: &mut Running) -> Result<Progress> {
-        let progress = self.simulator.run(QUANTUM);
+        self.tend(running, self.simulator.step(QUANTUM))
+    }
+
+    /// Waits for a live source, and lets as much virtual time pass, so that timers keep real time.
+    fn doze(&mut self, running: &mut Running, rest: Duration) -> Result<Progress> {
+        let began = Instant::now();
+        self.source.wait(rest.min(stop::TICK))?;
+        self.tend(running, self.simulator.run(began.elapsed()))
+    }
+
+    fn tend(&mut self, running: &mut Running, progress: Progress) -> Result<Progress> {
         let ran_until = self.simulator.now();
         running.tend(Duration::ZERO)?;
         self.collect()?;

@@ -1,6 +1,6 @@
 //! What a run did. This is the object that `--json` prints, so scripts depend on its names.
 
-use dpa_sim::{Finding, Simulator, ThreadStats, Work};
+use dpa_sim::{Finding, Simulator, ThreadStats, Timing, Work};
 use serde::Serialize;
 
 use super::plan::Plan;
@@ -63,6 +63,10 @@ pub(super) struct Simulated {
     pub(super) drops: Drops,
     #[serde(flatten)]
     pub(super) total: Work,
+    #[serde(flatten)]
+    pub(super) timing: Timing,
+    /// Whether the run ended while threads still polled or waited for timers.
+    pub(super) ended_by_linger: bool,
     pub(super) completions: u64,
     pub(super) mini_cqes: u64,
     pub(super) findings: Vec<Finding>,
@@ -84,6 +88,7 @@ impl Report {
         seed: u64,
         simulator: &Simulator,
         error: Option<String>,
+        ended_by_linger: bool,
     ) -> Self {
         let stats = simulator.stats();
         let by_handler = stats
@@ -101,6 +106,8 @@ impl Report {
                 by_handler,
             },
             total: stats.total,
+            timing: simulator.timing(),
+            ended_by_linger,
             completions: stats.completions,
             mini_cqes: stats.mini_cqes,
             findings: simulator.findings(),

@@ -111,6 +111,7 @@ fn once(
     let mut config = args.card.config(seed);
     config.burst = args.simulation.burst as usize;
     config.lossy = args.simulation.lossy;
+    config.linger = args.simulation.linger;
     // Only --mtu limits what comes in, and a frame with headers pushed onto it can still go out.
     config.max_frame =
         (args.ports.mtu + args.ports.headroom).clamp(config.max_frame, LONGEST_FRAME);
@@ -126,7 +127,13 @@ fn once(
         diagnostics,
         ..
     } = files;
-    let mut pump = Pump::new(&simulator, source, output.as_mut(), console);
+    let mut pump = Pump::new(
+        &simulator,
+        &args.simulation,
+        source,
+        output.as_mut(),
+        console,
+    );
     let mut recorded = Recorded::default();
     let outcome = (|| {
         let device = Device::open(simulator.api(), simulator.device_name())?;
@@ -141,7 +148,7 @@ fn once(
     })();
     let failure = super::device_failure(outcome)?;
     pump.collect()?;
-    let mut report = Report::of_simulator(plan, seed, &simulator, failure);
+    let mut report = Report::of_simulator(plan, seed, &simulator, failure, pump.gave_up);
     report.recorded = recorded;
     if let Some((path, file)) = (args.simulation.profile.as_ref()).zip(diagnostics.profile.take()) {
         let counts = profile::without_plumbing(simulator.profile());
@@ -184,7 +191,7 @@ impl Traffic {
             false => String::new(),
         };
         Ok(Self {
-            source: Box::new(Generator::new(frames, wire.size, wire.flows)),
+            source: Box::new(Generator::new(frames, wire.size, wire.flows).at_rate(wire.rate)),
             description,
             file: None,
         })

@@ -1,8 +1,9 @@
 //! A report in words.
 
 use std::fmt;
+use std::time::Duration;
 
-use dpa_sim::{ThreadStats, Work};
+use dpa_sim::{ThreadStats, Timing, Work};
 
 use super::args::Args;
 use super::report::{Drops, Frames, Report, Simulated};
@@ -22,10 +23,12 @@ pub(super) fn summary(report: &Report, args: &Args) -> String {
     let mut lines = vec![format!("\n{BOLD}{totals}{BOLD:#}{interrupted}")];
     if let Some(run) = &report.simulated {
         lines.extend(drops(&run.drops, args));
+        lines.extend(run.ended_by_linger.then(|| lingered(&run.drops, args)));
     }
     lines.extend(report.recorded.lines());
     if let Some(run) = &report.simulated {
         lines.extend(costs(run));
+        lines.extend(timing(&run.timing));
         lines.extend(threads(&run.threads));
         lines.extend(report.profile.iter().flat_map(|profile| profile.table()));
         if report.passed() {
@@ -159,6 +162,32 @@ fn costs(run: &Simulated) -> Vec<String> {
         ));
     }
     lines
+}
+
+fn lingered(drops: &Drops, args: &Args) -> String {
+    let advice = match drops.by_handler {
+        0 => String::new(),
+        _ => format!(
+            ". If they still had frames to send, raise --linger from {}",
+            args.simulation.linger.as_secs_f64()
+        ),
+    };
+    format!("  the wait for threads that never rest ran out, and ended the run{advice}")
+}
+
+fn timing(timing: &Timing) -> Option<String> {
+    let time = |nanos: u64| format!("{:.1?}", Duration::from_nanos(nanos));
+    let in_card = timing.virtual_latency_ns.map(|latency| {
+        let [p50, p99, max] = [latency.p50, latency.p99, latency.max].map(time);
+        format!("; a frame was in the card for {p50} (median), {p99} (99%) and {max} at most")
+    });
+    (timing.elapsed_ns > 0).then(|| {
+        format!(
+            "{} of virtual time{}",
+            time(timing.elapsed_ns),
+            in_card.unwrap_or_default()
+        )
+    })
 }
 
 fn threads(threads: &[ThreadStats]) -> Vec<String> {

@@ -22,7 +22,12 @@ pub(crate) trait Source {
     /// The next frame.
     fn next(&mut self) -> Result<Next<'_>>;
 
-    /// Blocks for at most `timeout`, until a source that was idle has a frame.
+    /// Whether its frames come in real time, which idle virtual time should then follow.
+    fn is_live(&self) -> bool {
+        false
+    }
+
+    /// Blocks for at most `timeout`, until a live source has a frame.
     fn wait(&mut self, _timeout: Duration) -> Result<()> {
         Ok(())
     }
@@ -55,5 +60,9 @@ impl Source for generator::Generator {
 
     fn progress(&self) -> Option<f64> {
         Some(self.share_made())
+    }
+
+    fn precision(&self) -> Precision {
+        self.precision()
     }
 }

@@ -31,6 +31,10 @@ impl Source for Tap {
         Ok(frame.map_or(Next::Idle, Next::Frame))
     }
 
+    fn is_live(&self) -> bool {
+        true
+    }
+
     fn wait(&mut self, timeout: Duration) -> Result<()> {
         stop::wait_readable(&self.device, timeout)
             .with_context(|| format!("cannot wait for {}", self.device.name()))?;

@@ -40,12 +40,15 @@ impl Rdma {
         self.numbers.get(&(device, number)).copied()
     }
 
-    /// When a requester next gives up waiting.
-    pub(super) fn next_timer(&self) -> Option<u64> {
-        self.busy
-            .iter()
-            .filter_map(|&id| self.qps[id].wait.due())
-            .min()
+    /// When each requester that waits gives that up.
+    pub(crate) fn retries(&self) -> impl Iterator<Item = u64> {
+        self.busy.iter().filter_map(|&id| self.qps[id].wait.due())
+    }
+
+    /// Whether any request has been rung, and waits for nothing.
+    pub(super) fn has_fresh_requests(&self) -> bool {
+        let mut busy = self.busy.iter().map(|&id| &self.qps[id]);
+        busy.any(|qp| !qp.works.is_empty() && qp.wait == requester::Wait::None)
     }
 
     /// A queue pair whose send ring is in `block`.

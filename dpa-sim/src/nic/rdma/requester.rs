@@ -5,11 +5,14 @@ use super::qp::{PSN_MASK, SEND_COUNTER};
 use super::responder::Answer;
 use super::wqe::{Operation, Work};
 use super::{QpId, QpState, Transport};
+use crate::agenda::Alarm;
 use crate::clock;
 use crate::finding::Code;
+use crate::ids::Stamp;
 use crate::memory::Arrival;
 use crate::nic::Pipeline;
 use crate::nic::Ringer;
+use crate::nic::alarms::SEND_TIME;
 use crate::nic::dma::Delivery;
 
 /// libflexio always asks for the timeout code 20, which is 4.096 µs times 2^20.
@@ -94,6 +97,11 @@ impl Pipeline<'_> {
             qp.rung = counter;
         }
         self.mark_busy(id);
+        if self.board.temper.is_none() {
+            self.board
+                .agenda
+                .set(self.board.now + SEND_TIME, Alarm::Requests);
+        }
     }
 
     /// Runs the requests that have been rung. On harsh hardware they linger while threads are busy.
@@ -193,6 +201,7 @@ impl Pipeline<'_> {
     /// What an answer makes of the oldest request: its response or its fault, or `None` to wait.
     fn settle(&mut self, id: QpId, answer: Answer) -> Option<Result<Vec<u8>, Fault>> {
         let (qp, now) = (&mut self.nic.rdma.qps[id], self.board.now);
+        let before = qp.wait.due();
         qp.wait = match (answer, qp.wait) {
             (Answer::Done(response), _) => return Some(Ok(response)),
             (Answer::Refused(fault), _) => return Some(Err(fault)),
@@ -219,6 +228,9 @@ impl Pipeline<'_> {
                 timeouts: 0,
             },
         };
+        if let Some(due) = qp.wait.due().filter(|&due| Some(due) != before) {
+            self.board.agenda.set(due, Alarm::Retry);
+        }
         None
     }
 
@@ -247,7 +259,7 @@ impl Pipeline<'_> {
                         process: spec.process,
                         queue,
                         arrival,
-                        stamp: self.board.now,
+                        stamp: Stamp::default(),
                     },
                 ),
                 None => self.store_unannounced(*buffer, spec.pd, bytes, queue),
@@ -277,11 +289,12 @@ impl Pipeline<'_> {
         outcome: Result<u32, Fault>,
         arrival: Option<Arrival>,
     ) {
+        let timestamp = self.timestamp();
         let qp = &mut self.nic.rdma.qps[id];
         qp.completed = work.counter.wrapping_add(work.blocks);
         let cqe = qp
             .owner()
-            .send_cqe(work.counter, work.opcode, outcome, self.board.now);
+            .send_cqe(work.counter, work.opcode, outcome, timestamp);
         if let Some(cq) = qp.spec.send_cq
             && !self.board.memories[qp.spec.process].is_dead
             && let Some(arrival) =

@@ -6,6 +6,7 @@ use super::completion::{Arrived, Fault};
 use super::wqe::{Operation, Remote, Work};
 use super::{QpId, QpState, Transport, lid};
 use crate::finding::Code;
+use crate::ids::Stamp;
 use crate::keys::{Access, Backing, Buffer, Pd};
 use crate::memory::Unmapped;
 use crate::nic::Pipeline;
@@ -202,7 +203,7 @@ impl Pipeline<'_> {
         let cqe =
             self.nic.rdma.qps[qp]
                 .owner()
-                .receive_cqe(posted.counter, outcome, self.board.now);
+                .receive_cqe(posted.counter, outcome, self.timestamp());
         self.complete(posted.cq, cqe, posted.arrival);
     }
 
@@ -242,7 +243,7 @@ impl Pipeline<'_> {
             process: qp.spec.process,
             queue: qp.name(),
             arrival: posted.arrival,
-            stamp: self.board.now,
+            stamp: Stamp::default(),
         };
         self.fill(posted, [bytes, &[]], delivery)
     }
