@@ -252,6 +252,17 @@ pub(crate) struct Edits {
     checksums: Checksums,
 }
 
+impl Edits {
+    #[inline(always)]
+    pub(crate) fn none(cqe: &Cqe) -> Self {
+        Self {
+            len: cqe.byte_count(),
+            start: 0,
+            checksums: Checksums::Keep,
+        }
+    }
+}
+
 /// The queue that a frame belongs to, and the frame's place in it.
 #[derive(Clone, Copy)]
 pub(crate) struct Lender<'f> {
@@ -261,8 +272,8 @@ pub(crate) struct Lender<'f> {
 
 impl Lender<'_> {
     #[inline(always)]
-    pub(crate) fn domain(self) -> u32 {
-        self.ring.buffers().domain
+    pub(crate) fn key_for(self, sender: &dpa_abi::descriptor::Buffers) -> dpa_abi::MemoryKey {
+        self.ring.key_for(sender)
     }
 
     /// Keeps the buffer from the NIC until the returned mark is cleared.

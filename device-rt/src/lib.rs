@@ -62,6 +62,7 @@ pub use queue::{
     SendQueue,
 };
 pub use ring::{FromHost, RingFull, ToHost};
+pub use time::{Clock, Timer};
 pub use wake::Waker;
 pub use window::{Binding, HostSlice, Window};
 
@@ -86,6 +87,7 @@ pub use window::{Binding, HostSlice, Window};
 /// | `&HostSlice<T>`, `&mut Window` | [host memory](HostSlice), and up to two [windows](Window) on it |
 /// | `&mut FromHost<T>`, `&mut ToHost<T>` | rings of messages [from](FromHost) and [to](ToHost) the host |
 /// | `&Waker`, `&[Waker]` | [other threads](Waker) |
+/// | `&mut Clock`, `&mut Timer` | the [time](Clock) that all threads share, and [wake-ups](Timer) at a time |
 /// | `&Activation` | the thread's [index and work budget](Activation) |
 ///
 /// State lives in the heap and is built there, so it may be far larger than the 8 KiB stack.

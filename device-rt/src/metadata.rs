@@ -50,7 +50,7 @@ impl<'q> Metadata<'q> {
         self.field(Cqe::headers, Mini::headers)
     }
 
-    /// The RSS hash. libflexio gives a queue no hash function, so expect 0.
+    /// The RSS hash. It is 0 unless the frame was steered by RSS.
     #[inline]
     pub fn hash(&self) -> Option<u32> {
         self.field(Cqe::hash, Mini::hash)

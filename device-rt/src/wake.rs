@@ -5,11 +5,10 @@ use core::sync::atomic::{AtomicU32, Ordering};
 
 use dpa_abi::descriptor;
 use dpa_abi::manifest::{Kind, Need};
-use dpa_abi::wqe::{self, Control, Opcode, Segment};
 
 use crate::entry::slot::{Shared, Slot};
-use crate::queue::CompletionRing;
-use crate::raw::{self, fence};
+use crate::queue::{CompletionRing, post_nop};
+use crate::raw::fence;
 use crate::shared::SliceSlot;
 
 /// Bits of [`Bell::attention`].
@@ -60,27 +59,9 @@ impl Bell {
     ///
     /// The caller has cleared `WAKEABLE`, or is the one that starts the thread.
     pub(crate) unsafe fn post_nop(&self) {
-        let descriptor::Thread {
-            wake_ring,
-            wake_queue,
-            wake_depth,
-            ..
-        } = self.descriptor;
-        let index = self.posted.fetch_add(1, Ordering::Relaxed);
-        let nop = Control::new(Opcode::NOP, wake_queue, index as u16, 1);
-        let block = wake_ring.offset((index & (wake_depth - 1)) as usize * wqe::BLOCK_BYTES);
-        // SAFETY: every earlier NOP has completed, so the block is free; the fence publishes it.
-        unsafe {
-            (block.0 as *mut Segment).write(
-                Control {
-                    flags: Control::SIGNALLED,
-                    ..nop
-                }
-                .encode(),
-            );
-            fence::publish();
-            raw::ring_send(wake_queue, (index as u16).wrapping_add(1));
-        }
+        let index = self.posted.fetch_add(1, Ordering::Relaxed) as u16;
+        // SAFETY: the caller owns the queue, and the last NOP has completed.
+        unsafe { post_nop(self.descriptor.wake_ring, self.descriptor.wake_queue, index) }
     }
 }
 

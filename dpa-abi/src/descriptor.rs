@@ -62,7 +62,7 @@ descriptors! {
         /// Where the NIC finds the first frame. Its headroom lies before it.
         pub address: u64,
         pub key: MemoryKey,
-        /// Keys serve only queues of the same protection domain; 0 is the process's.
+        /// Keys serve only queues of the same protection domain. A thread's count from 0, the process's.
         pub domain: u32,
         /// A multiple of 64, as `address` and `headroom` are.
         pub stride: u32,
@@ -79,7 +79,8 @@ descriptors! {
         pub cq: CompletionQueue,
         pub buffers: Buffers,
         pub record: DeviceAddress,
-        /// [`RECEIVE_SCRATCH`] zero bytes for each entry.
+        /// [`RECEIVE_SCRATCH`] zero bytes for each entry. Before them, going down, lies the
+        /// buffers' key in each of the thread's domains.
         pub scratch: DeviceAddress,
         pub depth: u64,
     }
@@ -104,6 +105,28 @@ descriptors! {
         pub ring: DeviceAddress,
         /// Zeros, at the manifest's stride; at most [`MAX_POOL_BUFFERS`].
         pub records: Slice,
+    }
+
+    /// A send queue for NOPs alone, of [`NOP_QUEUE_DEPTH`] blocks.
+    pub struct NopQueue {
+        /// Used by no other queue.
+        pub cq: CompletionQueue,
+        pub ring: DeviceAddress,
+        pub number: QueueNumber,
+        pub reserved: u32,
+    }
+
+    pub struct Clock {
+        pub queue: NopQueue,
+        /// The nanoseconds in 2^32 ticks, or 0 if a timestamp is seconds and nanoseconds.
+        pub scale: u64,
+    }
+
+    pub struct Timer {
+        /// Each one's event comes twice as long after a completion as that of the one before,
+        /// starting from [`SHORTEST_HOP`].
+        pub hops: [NopQueue; HOPS],
+        pub clock: Clock,
     }
 
     /// Elements in the heap.
@@ -167,6 +190,13 @@ impl Control {
 unsafe impl crate::Plain for Control {
     const SHAPE: crate::Shape = <[u64; size_of::<Self>() / 8]>::SHAPE;
 }
+
+/// One NOP is outstanding at most. The rest is margin, since no card has shown a smaller ring.
+pub const NOP_QUEUE_DEPTH: usize = 4;
+/// In microseconds.
+pub const SHORTEST_HOP: u64 = 16;
+/// The last is as long as moderation can be.
+pub const HOPS: usize = 9;
 
 /// The most bytes of arguments that a call copies to its stack.
 pub const LARGEST_INLINE_CALL: usize = 512;

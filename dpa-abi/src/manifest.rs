@@ -35,6 +35,10 @@ impl Kind {
     pub const POOL: Self = Self("pool");
     pub const SEND_QUEUE: Self = Self("send_queue");
     pub const COMPLETION_QUEUE: Self = Self("completion_queue");
+    /// A `Clock`, which the host library makes unasked.
+    pub const CLOCK: Self = Self("clock");
+    /// A `Timer`, likewise.
+    pub const TIMER: Self = Self("timer");
     /// A `Slice`, as the next two are.
     pub const SLICE: Self = Self("slice");
     pub const ATOMICS: Self = Self("atomics");

@@ -60,7 +60,9 @@ pub use program::{
     ThreadBuilder, ThreadConfig, Waker, Wakers,
 };
 pub use program::{CommandQueue, CommandQueueConfig, FromDevice, RingConfig, ToDevice, Untyped};
-pub use steering::{Dump, Match, Rule, Spread, SwitchRules, spread};
+pub use steering::{
+    Dump, KernelRule, Match, Rss, RssConfig, Rule, RuleCounts, Spread, SwitchRules, spread,
+};
 
 /// Locks a mutex. Nothing that the library guards is left half changed by a panic.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

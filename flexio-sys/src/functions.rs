@@ -296,6 +296,29 @@ macro_rules! with_functions {
                 ) -> *mut mlx5dv_devx_uar;
                 /// Frees a DevX UAR.
                 [Mlx5 "MLX5_1.7"] fn mlx5dv_devx_free_uar(uar: *mut mlx5dv_devx_uar) -> ();
+                /// Runs a firmware command that makes no object. Like the next four, it leaves the firmware's
+                /// status in byte 0 of the output, and its syndrome in bytes 4 to 7.
+                [Mlx5 "MLX5_1.7"] fn mlx5dv_devx_general_cmd(
+                    context: *mut ibv_context, input: *const c_void, input_len: usize,
+                    output: *mut c_void, output_len: usize
+                ) -> c_int;
+                /// Runs a firmware command that makes an object.
+                [Mlx5 "MLX5_1.7"] fn mlx5dv_devx_obj_create(
+                    context: *mut ibv_context, input: *const c_void, input_len: usize,
+                    output: *mut c_void, output_len: usize
+                ) -> *mut mlx5dv_devx_obj;
+                /// Changes an object. The command must hold the object's own number.
+                [Mlx5 "MLX5_1.7"] fn mlx5dv_devx_obj_modify(
+                    object: *mut mlx5dv_devx_obj, input: *const c_void, input_len: usize,
+                    output: *mut c_void, output_len: usize
+                ) -> c_int;
+                /// Reads an object, likewise.
+                [Mlx5 "MLX5_1.7"] fn mlx5dv_devx_obj_query(
+                    object: *mut mlx5dv_devx_obj, input: *const c_void, input_len: usize,
+                    output: *mut c_void, output_len: usize
+                ) -> c_int;
+                /// Destroys an object, after those that name it.
+                [Mlx5 "MLX5_1.7"] fn mlx5dv_devx_obj_destroy(object: *mut mlx5dv_devx_obj) -> c_int;
                 /// Makes a steering domain, on an Ethernet port.
                 [Mlx5 "MLX5_1.10"] fn mlx5dv_dr_domain_create(
                     context: *mut ibv_context, kind: mlx5dv_dr_domain_type
@@ -339,6 +362,12 @@ macro_rules! with_functions {
                 [Mlx5 "MLX5_1.10"] fn mlx5dv_dr_action_create_drop() -> *mut mlx5dv_dr_action;
                 /// Sets the 24-bit flow tag. List it before the destination.
                 [Mlx5 "MLX5_1.10"] fn mlx5dv_dr_action_create_tag(tag: u32) -> *mut mlx5dv_dr_action;
+                /// Counts frames in a DevX flow counter. List it before the destination.
+                [Mlx5 "MLX5_1.10"] fn mlx5dv_dr_action_create_flow_counter(
+                    counter: *mut mlx5dv_devx_obj, index: u32
+                ) -> *mut mlx5dv_dr_action;
+                /// Ends the search, and does what the domain does when no rule matches.
+                [Mlx5 "MLX5_1.14"] fn mlx5dv_dr_action_create_default_miss() -> *mut mlx5dv_dr_action;
                 /// Destroys an action, after its rules.
                 [Mlx5 "MLX5_1.10"] fn mlx5dv_dr_action_destroy(action: *mut mlx5dv_dr_action) -> c_int;
                 /// Writes a domain as text. The errno may come back negated.

@@ -3,6 +3,7 @@
 mod buffers;
 mod completion;
 mod completion_ring;
+mod nop;
 mod payload;
 mod pool;
 mod receive;
@@ -12,6 +13,7 @@ mod send_ring;
 
 pub use completion::{Completion, CompletionQueue};
 pub(crate) use completion_ring::CompletionRing;
+pub(crate) use nop::post_nop;
 pub use payload::Payload;
 pub use pool::{Held, Pool};
 pub use receive::ReceiveQueue;

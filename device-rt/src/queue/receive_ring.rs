@@ -173,21 +173,36 @@ impl ReceiveRing {
         self.completions.consume(count);
     }
 
-    /// Takes the next frame by itself.
+    /// Takes up to `most` frames that lie side by side. Gives the first one's entry, and how many.
     #[inline(always)]
-    pub(super) fn take(&mut self) -> Option<Frame<'_>> {
+    pub(super) fn take_run(&mut self, most: usize) -> (*const Cqe, usize) {
         if self.scanned == 0 && self.allowance.frames != 0 {
             self.prepare();
             self.scanned = self.scan(self.run_limit());
         }
-        self.scanned = self.scanned.checked_sub(1)?;
-        let (cqe, buffer) = self.head();
-        self.consume(1);
+        let (first, count) = (self.completions.head(), self.scanned.min(most));
+        if count != 0 {
+            self.scanned -= count;
+            self.consume(count);
+        }
+        (first, count)
+    }
+
+    /// Takes the next frame by itself.
+    #[inline(always)]
+    pub(super) fn take(&mut self) -> Option<Frame<'_>> {
+        let (cqe, 1) = self.take_run(1) else {
+            return None;
+        };
+        let buffer = self
+            .view
+            .buffer(self.buffers(), self.slot_of(self.taken() - 1));
         // SAFETY: scanned, and taken only now. The frame borrows `self`, so it ends before `post`.
         Some(unsafe { Frame::new(self, cqe, buffer) })
     }
 
     /// Keeps the buffer that `cqe` announced from the NIC, until the returned mark is cleared.
+    #[inline(always)]
     pub(crate) fn lend(&self, cqe: &Cqe) -> *mut bool {
         let mark = self.mark(cqe.wqe_counter().into());
         self.lending.set(true);
@@ -196,6 +211,15 @@ impl ReceiveRing {
         mark
     }
 
+    /// The key with which a send queue of this thread, whose buffers are `sender`, reaches these.
+    #[inline(always)]
+    pub(crate) fn key_for(&self, sender: &descriptor::Buffers) -> dpa_abi::MemoryKey {
+        let keys = self.descriptor.scratch.0 as *const dpa_abi::MemoryKey;
+        // SAFETY: the host put a key there for the domain of each of the thread's queues.
+        unsafe { keys.sub(1 + sender.domain as usize).read() }
+    }
+
+    #[inline(always)]
     fn mark(&self, counter: u64) -> *mut bool {
         let index = (counter & self.mark_mask) as usize;
         self.descriptor.scratch.offset(index).0 as *mut bool

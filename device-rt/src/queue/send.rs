@@ -58,8 +58,7 @@ pub struct Part<'a> {
 
 struct Registered<'a> {
     data: Data,
-    domain: u32,
-    /// Set for a received frame.
+    /// Set for a received frame, which has a key in every domain.
     lender: Option<Lender<'a>>,
 }
 
@@ -75,13 +74,12 @@ impl<'a> Part<'a> {
 
     /// A received frame, with its pushes and pops, sent from where it is.
     ///
-    /// It is copied instead if it came from another device, or if it is not the first such part.
+    /// It is copied instead if it is not the first such part.
     #[inline]
     pub fn frame<'f: 'a>(frame: Frame<'f>) -> Self {
         let (bytes, data, lender) = frame.into_outgoing();
         let registered = Registered {
             data,
-            domain: lender.domain(),
             lender: Some(lender),
         };
         Self {
@@ -94,11 +92,7 @@ impl<'a> Part<'a> {
     pub(super) fn constant(bytes: &'a [u8], data: Data) -> Self {
         Self {
             bytes,
-            registered: Some(Registered {
-                data,
-                domain: 0,
-                lender: None,
-            }),
+            registered: Some(Registered { data, lender: None }),
         }
     }
 }
@@ -158,10 +152,18 @@ impl SendQueue {
     }
 
     /// Sends a frame that any of this thread's queues received, without a copy.
-    #[inline]
+    #[inline(always)]
     pub fn forward(&mut self, frame: Frame<'_>) -> Result<(), SendError> {
         let checksums = frame.checksums();
-        self.gather(&[], [Part::frame(frame)], checksums)
+        let (_, data, lender) = frame.into_outgoing();
+        self.admit(data.len as usize, 0, 1)?;
+        let data = Data {
+            key: lender.key_for(self.ring.buffers()),
+            ..data
+        };
+        // SAFETY: there is room, and the frame is not empty. It has been given up and is now on loan.
+        unsafe { self.ring.push(&[], &[data], checksums as u8, lender.lend()) };
+        Ok(())
     }
 
     /// Sends a new frame of `len` bytes, which `fill` gets as zeros.
@@ -212,9 +214,10 @@ impl SendQueue {
         }
         let (mut total, mut to_copy, mut has_loan) = (inline.len(), 0, false);
         for part in &mut parts {
-            // A key is good only in its own domain, and a WQE remembers one loan.
-            let usable = |r: &Registered| {
-                r.domain == self.ring.buffers().domain && !(has_loan && r.lender.is_some())
+            // A constant's key is good only in the process's domain, and a WQE remembers one loan.
+            let usable = |r: &Registered| match r.lender {
+                Some(_) => !has_loan,
+                None => self.ring.buffers().domain == 0,
             };
             part.registered = part.registered.take().filter(usable);
             match &part.registered {
@@ -238,9 +241,16 @@ impl SendQueue {
         let mut loan = core::ptr::null_mut();
         for Part { bytes, registered } in parts.into_iter().filter(|part| !part.bytes.is_empty()) {
             segments[count] = match registered {
-                Some(Registered { data, lender, .. }) => {
-                    loan = lender.map_or(loan, Lender::lend);
-                    data
+                Some(Registered { data, lender: None }) => data,
+                Some(Registered {
+                    data,
+                    lender: Some(lender),
+                }) => {
+                    loan = lender.lend();
+                    Data {
+                        key: lender.key_for(self.ring.buffers()),
+                        ..data
+                    }
                 }
                 None => {
                     let data = Data {

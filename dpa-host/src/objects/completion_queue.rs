@@ -55,7 +55,7 @@ pub struct Moderation {
     pub count: u16,
     /// or after this long: at most 4095 whole microseconds.
     pub period: Duration,
-    /// Whether the period counts from a completion, rather than from the previous event.
+    /// Whether the period counts from the latest completion, rather than from the previous event.
     pub from_completion: bool,
 }
 

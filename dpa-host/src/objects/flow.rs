@@ -11,6 +11,7 @@ use flexio_sys::{
     mlx5dv_dr_rule, mlx5dv_dr_table,
 };
 
+use super::devx::{Counter, Tir};
 use super::handle::{errno, last_error};
 use super::work_queue::Rq;
 use super::{Calls, Handle, owned};
@@ -263,72 +264,73 @@ pub(crate) struct Action {
 #[expect(dead_code, reason = "each is held only to keep it alive")]
 enum Target {
     Queue(Arc<Rq>),
+    Hashed(Arc<Tir>),
+    Counter(Arc<Counter>),
     Table(Arc<Table>),
     Switch(Arc<Domain>),
 }
 
+/// Makes an [`Action`] by a call whose one object, if it has any, `target` keeps alive.
+macro_rules! action {
+    ($calls:expr, $create:ident($($argument:expr),*), $target:expr) => {{
+        // SAFETY: the action borrows only what it keeps.
+        let handle = unsafe { owned!($calls, $create($($argument),*), mlx5dv_dr_action_destroy) }?;
+        Ok(Action { handle, _target: $target })
+    }};
+}
+
 impl Action {
     pub(crate) fn to_queue(queue: &Arc<Rq>) -> Result<Self> {
-        let calls = queue.device().calls();
-        // SAFETY: the action borrows the TIR of a queue that it keeps.
-        let handle = unsafe {
-            owned!(
-                calls,
-                mlx5dv_dr_action_create_dest_devx_tir(queue.tir()),
-                mlx5dv_dr_action_destroy
-            )
-        }?;
-        Ok(Self {
-            handle,
-            _target: Some(Target::Queue(queue.clone())),
-        })
+        let target = Some(Target::Queue(queue.clone()));
+        action!(
+            queue.device().calls(),
+            mlx5dv_dr_action_create_dest_devx_tir(queue.tir()),
+            target
+        )
+    }
+
+    pub(crate) fn to_hash(tir: &Arc<Tir>) -> Result<Self> {
+        let target = Some(Target::Hashed(tir.clone()));
+        action!(
+            tir.device().calls(),
+            mlx5dv_dr_action_create_dest_devx_tir(tir.as_ptr()),
+            target
+        )
     }
 
     pub(crate) fn to_table(table: &Arc<Table>) -> Result<Self> {
-        let calls = &table.handle.calls;
-        // SAFETY: the table is live and is kept.
-        let handle = unsafe {
-            owned!(
-                calls,
-                mlx5dv_dr_action_create_dest_table(table.handle.as_ptr()),
-                mlx5dv_dr_action_destroy
-            )
-        }?;
-        Ok(Self {
-            handle,
-            _target: Some(Target::Table(table.clone())),
-        })
+        let target = Some(Target::Table(table.clone()));
+        action!(
+            table.handle.calls,
+            mlx5dv_dr_action_create_dest_table(table.handle.as_ptr()),
+            target
+        )
     }
 
     pub(crate) fn to_vport(domain: &Arc<Domain>, vport: u16) -> Result<Self> {
-        let (calls, pointer) = (&domain.handle.calls, domain.handle.as_ptr());
-        // SAFETY: the domain is live and is kept.
-        let handle = unsafe {
-            owned!(
-                calls,
-                mlx5dv_dr_action_create_dest_vport(pointer, vport.into()),
-                mlx5dv_dr_action_destroy
-            )
-        }?;
-        Ok(Self {
-            handle,
-            _target: Some(Target::Switch(domain.clone())),
-        })
+        let (pointer, target) = (domain.handle.as_ptr(), Some(Target::Switch(domain.clone())));
+        action!(
+            domain.handle.calls,
+            mlx5dv_dr_action_create_dest_vport(pointer, vport.into()),
+            target
+        )
+    }
+
+    pub(crate) fn to_kernel(device: &Device) -> Result<Self> {
+        action!(device.calls(), mlx5dv_dr_action_create_default_miss(), None)
     }
 
     pub(crate) fn tag(device: &Device, tag: u32) -> Result<Self> {
-        // SAFETY: the call takes only a number.
-        let handle = unsafe {
-            owned!(
-                device.calls(),
-                mlx5dv_dr_action_create_tag(tag),
-                mlx5dv_dr_action_destroy
-            )
-        }?;
-        Ok(Self {
-            handle,
-            _target: None,
-        })
+        action!(device.calls(), mlx5dv_dr_action_create_tag(tag), None)
+    }
+
+    pub(crate) fn count(counter: &Arc<Counter>) -> Result<Self> {
+        let target = Some(Target::Counter(counter.clone()));
+        action!(
+            counter.device().calls(),
+            mlx5dv_dr_action_create_flow_counter(counter.as_ptr(), 0),
+            target
+        )
     }
 }
 

@@ -38,6 +38,13 @@ pub(crate) struct Registration {
     memory: Lines,
 }
 
+/// A key with which another function may read a buffer.
+pub(crate) struct Alias {
+    _region: Handle<ibv_mr>,
+    _way: Arc<Way>,
+    _buffer: Arc<Registration>,
+}
+
 impl Drop for Registration {
     fn drop(&mut self) {
         for (region, _) in &mut self.regions {
@@ -131,6 +138,28 @@ impl<T: Plain> HostBuffer<T> {
             size / size_of::<T>().max(1),
             IBV_ACCESS_LOCAL_WRITE,
         )
+    }
+
+    /// Lets the queues of `route` send from this buffer.
+    pub(crate) fn alias_on(&self, route: &Route) -> Result<(MemoryKey, Memory)> {
+        let words = self.inner.memory.words;
+        let (start, size) = (words.as_ptr().cast(), words.len() * WORD);
+        // SAFETY: the alias keeps the memory and the protection domain, and allows only reads.
+        let region = unsafe {
+            owned!(
+                self.process.calls(),
+                ibv_reg_mr(route.protection_domain(), start, size, 0),
+                ibv_dereg_mr
+            )
+        }?;
+        // SAFETY: the region is live, and its keys never change.
+        let key = MemoryKey(unsafe { (*region.as_ptr()).lkey });
+        let alias = Alias {
+            _region: region,
+            _way: route.way(),
+            _buffer: self.inner.clone(),
+        };
+        Ok((key, Memory::Alias(Arc::new(alias))))
     }
 
     fn register(route: &Route, memory: Lines, len: usize, access: i32) -> Result<Self> {

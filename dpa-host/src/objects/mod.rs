@@ -6,6 +6,7 @@
 mod app;
 mod completion_queue;
 mod device;
+pub(crate) mod devx;
 mod export;
 pub(crate) mod flow;
 mod handle;

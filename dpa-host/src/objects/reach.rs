@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::completion_queue::Cq;
 use super::heap::{Block, Key};
-use super::host_buffer::Registration;
+use super::host_buffer::{Alias, Registration};
 use super::queue_pair::Qp;
 use super::work_queue::{Rq, Sq};
 
@@ -20,6 +20,7 @@ pub(crate) enum Memory {
     Heap(Arc<Block>),
     Key(Arc<Key>),
     Host(Arc<Registration>),
+    Alias(Arc<Alias>),
 }
 
 /// Each keeps the thread that it wakes, and so that thread's memory.

@@ -114,8 +114,7 @@ impl Route {
         ))
     }
 
-    /// Queues on another function of the card, such as its second port. A frame that crosses
-    /// between routes with different devices is copied, since a key serves one device.
+    /// Queues on another function of the card, such as its second port.
     pub fn other_device(process: &Process, device: &Device) -> Result<Self> {
         static NEXT_DOMAIN: AtomicU32 = AtomicU32::new(1);
         require!(

@@ -6,7 +6,7 @@ use dpa_abi::{MemoryKey, descriptor};
 
 use crate::error::require;
 use crate::objects::Memory;
-use crate::{CompletionQueue, HeapBuffer, HostBuffer, PortConfig, Result};
+use crate::{CompletionQueue, HeapBuffer, HostBuffer, PortConfig, Result, Route};
 
 /// Host memory that queues share, and how much of it is taken. A thread reaches all its packet
 /// buffers through one window, and so under one key.
@@ -25,7 +25,13 @@ impl Placement {
 /// One buffer for each entry of a queue. A pool has more, and changes which entry names which.
 pub struct PacketBuffers {
     pub(crate) descriptor: descriptor::Buffers,
+    store: Store,
     _memory: Memory,
+}
+
+enum Store {
+    Heap(HeapBuffer<u8>),
+    Host(HostBuffer<u8>),
 }
 
 impl PacketBuffers {
@@ -38,7 +44,7 @@ impl PacketBuffers {
         config.validate()?;
         cq.require_open()?;
         let (route, size) = (cq.route(), config.buffer_bytes(spare));
-        let (start, key, memory): (u64, MemoryKey, Memory) = if config.in_host_memory {
+        let (start, key, memory, store) = if config.in_host_memory {
             require!(
                 route.is_on_own_device(),
                 "a window cannot reach buffers that are registered with another device"
@@ -49,11 +55,11 @@ impl PacketBuffers {
             };
             let start = host.address() + placement.used as u64;
             placement.used += size;
-            (start, host.key(), host.keep())
+            (start, host.key(), host.keep(), Store::Host(host))
         } else {
             let heap = HeapBuffer::<u8>::uninitialised(route.process(), size)?;
             let key = heap.register_on(route, flexio_sys::IBV_ACCESS_LOCAL_WRITE)?;
-            (heap.address().0, key.id(), key.keep())
+            (heap.address().0, key.id(), key.keep(), Store::Heap(heap))
         };
         cq.keep_for_thread([memory.clone()]);
         let descriptor = descriptor::Buffers {
@@ -67,8 +73,22 @@ impl PacketBuffers {
         };
         Ok(Self {
             descriptor,
+            store,
             _memory: memory,
         })
+    }
+
+    /// A key with which the queues of `route` can send from these buffers, and what keeps it.
+    pub(super) fn key_on(&self, route: &Route) -> Result<(MemoryKey, Option<Memory>)> {
+        let (key, memory) = match &self.store {
+            _ if route.domain() == self.descriptor.domain => return Ok((self.key(), None)),
+            Store::Host(host) => host.alias_on(route)?,
+            Store::Heap(heap) => {
+                let key = heap.register_on(route, flexio_sys::IBV_ACCESS_LOCAL_WRITE)?;
+                (key.id(), key.keep())
+            }
+        };
+        Ok((key, Some(memory)))
     }
 
     /// Where the frame of entry `index` starts: a heap address, or a host address if the buffers

@@ -16,6 +16,37 @@ use crate::error::require;
 use crate::objects::work_queue::{MAX_DEPTH, log_depth};
 use crate::{Result, Route, SwitchRules};
 
+/// The protection domains of one thread's ports, each by one of its routes. The first is the
+/// process's. The device knows a domain by its place here.
+pub(crate) struct Domains(Vec<Route>);
+
+impl Domains {
+    pub(crate) fn of<'a>(
+        process: &crate::Process,
+        ports: impl Iterator<Item = &'a PortConfig>,
+    ) -> Self {
+        let mut routes = vec![Route::home(process)];
+        for route in ports.flat_map(|config| &config.route) {
+            if routes.iter().all(|known| known.domain() != route.domain()) {
+                routes.push(route.clone());
+            }
+        }
+        Self(routes)
+    }
+
+    fn describe(&self, buffers: &PacketBuffers) -> dpa_abi::descriptor::Buffers {
+        let place = self
+            .0
+            .iter()
+            .position(|route| route.domain() == buffers.descriptor.domain);
+        let domain = place.expect("every port's route is listed") as u32;
+        dpa_abi::descriptor::Buffers {
+            domain,
+            ..buffers.descriptor
+        }
+    }
+}
+
 /// How to make a port, or either half of one.
 ///
 /// ```

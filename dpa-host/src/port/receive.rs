@@ -7,7 +7,9 @@ use dpa_abi::wqe::Data;
 use dpa_abi::{DeviceAddress, QueueNumber, descriptor};
 use flexio_sys::flexio_rq;
 
-use super::Placement;
+use zerocopy::IntoBytes;
+
+use super::{Domains, Placement};
 use crate::error::require;
 use crate::objects::Queue;
 use crate::objects::work_queue::Rq;
@@ -153,18 +155,30 @@ impl ReceiveQueue {
     }
 
     /// Describes the queue to the slot that drives it.
-    pub(crate) fn claim(&self, driver: &EventHandler) -> Result<descriptor::ReceiveQueue> {
-        let scratch = HeapBuffer::<[u8; descriptor::RECEIVE_SCRATCH]>::zeroed(
-            driver.process(),
-            self.0.buffer_count,
-        )?;
+    pub(crate) fn claim(
+        &self,
+        driver: &EventHandler,
+        domains: &Domains,
+    ) -> Result<descriptor::ReceiveQueue> {
+        let mut keys = Vec::new();
+        for route in domains.0.iter().rev() {
+            let (key, memory) = self.buffers().key_on(route)?;
+            keys.push(key);
+            driver.keep(memory);
+        }
+        let (keys, marks) = (
+            keys.as_bytes(),
+            self.0.buffer_count * descriptor::RECEIVE_SCRATCH,
+        );
+        let mut scratch = HeapBuffer::<u8>::zeroed(driver.process(), keys.len() + marks)?;
+        scratch.write(0, keys)?;
         driver.keep([scratch.keep()]);
         self.completion_queue().close();
         Ok(descriptor::ReceiveQueue {
             cq: self.completion_queue().claim(driver)?,
-            buffers: self.buffers().descriptor,
+            buffers: domains.describe(self.buffers()),
             record: self.record(),
-            scratch: scratch.address(),
+            scratch: scratch.address().offset(keys.len()),
             depth: self.depth() as u64,
         })
     }

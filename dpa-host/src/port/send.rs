@@ -6,7 +6,7 @@ use std::sync::Arc;
 use dpa_abi::{DeviceAddress, QueueNumber, descriptor};
 use flexio_sys::flexio_sq;
 
-use super::Placement;
+use super::{Domains, Placement};
 use crate::objects::work_queue::Sq;
 use crate::objects::{Queue, flow};
 use crate::steering::switch;
@@ -81,14 +81,18 @@ impl SendQueue {
     }
 
     /// Describes the queue to the slot that drives it.
-    pub(crate) fn claim(&self, driver: &EventHandler) -> Result<descriptor::SendQueue> {
+    pub(crate) fn claim(
+        &self,
+        driver: &EventHandler,
+        domains: &Domains,
+    ) -> Result<descriptor::SendQueue> {
         let scratch =
             HeapBuffer::<[u8; descriptor::SEND_SCRATCH]>::zeroed(driver.process(), self.depth())?;
         driver.keep([scratch.keep()]);
         self.completion_queue().close();
         Ok(descriptor::SendQueue {
             cq: self.completion_queue().claim(driver)?,
-            buffers: self.buffers().descriptor,
+            buffers: domains.describe(self.buffers()),
             ring: self.ring(),
             scratch: scratch.address(),
             number: self.number(),

@@ -254,6 +254,11 @@ impl ThreadBuilder {
             &mut self.block,
             self.memory.address(),
         )?;
+        self.queues.extend(super::time::supply(
+            &self.entry,
+            &self.handler,
+            &mut self.block,
+        )?);
         self.descriptor.packet_key = packet_key.unwrap_or_default();
         self.block.put(0, self.descriptor.as_bytes())?;
         self.block.write_to(&mut self.memory)?;

@@ -12,6 +12,7 @@ mod reserve;
 mod ring;
 mod shared;
 mod thread;
+mod time;
 mod untyped;
 mod waker;
 mod watch;

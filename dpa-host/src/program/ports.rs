@@ -7,7 +7,7 @@ use zerocopy::IntoBytes;
 
 use super::block::Block;
 use crate::objects::Queue;
-use crate::port::Placement;
+use crate::port::{Domains, Placement};
 use crate::{
     CompletionQueue, CqConfig, DeviceAddress, EventHandler, HeapBuffer, HostBuffer, MemoryKey,
     PortConfig, ReceiveQueue, Result, SendQueue,
@@ -105,12 +105,16 @@ impl Ports {
             .transpose()?;
         let mut placement = Placement::within(host);
         let mut ports = Self::default();
+        let domains = Domains::of(
+            process,
+            requests.iter().flat_map(|request| &request.configs),
+        );
         for request in requests {
             let parameter = &request.parameter;
             let mut slots = request
                 .configs
                 .iter()
-                .map(|config| ports.add(handler, request, config, &mut placement));
+                .map(|config| ports.add(handler, request, config, &mut placement, &domains));
             let mut first = block_address.offset(parameter.offset);
             if parameter.is(Kind::PORTS) {
                 let mut array = Block::bare(request.configs.len() * parameter.stride);
@@ -151,6 +155,7 @@ impl Ports {
         request: &Request,
         config: &PortConfig,
         placement: &mut Placement,
+        domains: &Domains,
     ) -> Result<Vec<u8>> {
         // Twice the ring's depth, so that no order of freeing entries and reposting overruns it.
         let cq = |compression| {
@@ -170,7 +175,7 @@ impl Ports {
                 let pool = queue.claim_pool(handler, request.parameter.stride)?;
                 slot.extend(pool.as_bytes());
             }
-            slot.extend(queue.claim(handler)?.as_bytes());
+            slot.extend(queue.claim(handler, domains)?.as_bytes());
             self.receive.push((name.clone(), queue));
         }
         if request.sends() {
@@ -183,7 +188,7 @@ impl Ports {
                 },
                 0,
             );
-            slot.extend(queue.claim(handler)?.as_bytes());
+            slot.extend(queue.claim(handler, domains)?.as_bytes());
             self.send.push((name.clone(), queue));
         }
         Ok(slot)

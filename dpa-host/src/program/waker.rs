@@ -12,10 +12,7 @@ use super::argument::{Sealed, Supply};
 use crate::error::require;
 use crate::objects::Queue;
 use crate::objects::work_queue::Sq;
-use crate::{CompletionQueue, CqConfig, DeviceAddress, EventHandler, HeapBuffer, Result};
-
-/// One NOP is outstanding at most. The rest is margin, since no card has shown a smaller ring.
-const WAKE_DEPTH: usize = 4;
+use crate::{DeviceAddress, EventHandler, HeapBuffer, Result};
 
 /// Wakes one thread. The host can use it, or give it to other threads and to calls.
 #[derive(Clone)]
@@ -35,14 +32,11 @@ impl Waker {
         block: &HeapBuffer<u8>,
         thread: &mut descriptor::Thread,
     ) -> Result<Self> {
-        let cq =
-            CompletionQueue::new(program.process(), &CqConfig::new(WAKE_DEPTH, Some(handler)))?;
-        let queue = Sq::new(&cq, WAKE_DEPTH)?;
-        thread.wake_cq = cq.claim(handler)?;
-        (thread.wake_ring, thread.wake_queue, thread.wake_depth) =
-            (queue.ring, queue.number(), WAKE_DEPTH as u32);
+        let (queue, nops) = super::time::nop_queue(handler, None)?;
+        (thread.wake_cq, thread.wake_ring, thread.wake_queue) = (nops.cq, nops.ring, nops.number);
+        thread.wake_depth = descriptor::NOP_QUEUE_DEPTH as u32;
         Ok(Self {
-            queue: Arc::new(queue),
+            queue,
             block: block.address(),
             started: Arc::default(),
             program: program.clone(),

@@ -47,7 +47,7 @@ impl FromStr for Match {
 fn narrow(frames: Match, key: &str, value: &str) -> Result<Match> {
     const MAC: &str = "a MAC address such as 02:00:00:00:00:01";
     const IP: &str = "an IP address, or a network such as 192.0.2.0/24";
-    const PORT: &str = "a port from 0 to 65535";
+    const PORT: &str = "a port from 0 to 65535, which a mask such as /0xff00 may follow";
     let (narrowed, expected) = match key {
         "src-mac" => (parse_mac(value).map(|mac| frames.src_mac(mac)), MAC),
         "dst-mac" => (parse_mac(value).map(|mac| frames.dst_mac(mac)), MAC),
@@ -75,10 +75,22 @@ fn narrow(frames: Match, key: &str, value: &str) -> Result<Match> {
             named(value, &PROTOCOLS).map(|n| frames.protocol(n)),
             "tcp, udp, icmp, icmpv6 or a number from 0 to 255",
         ),
-        "udp-sport" => (number(value).map(|port| frames.udp_sport(port)), PORT),
-        "udp-dport" => (number(value).map(|port| frames.udp_dport(port)), PORT),
-        "tcp-sport" => (number(value).map(|port| frames.tcp_sport(port)), PORT),
-        "tcp-dport" => (number(value).map(|port| frames.tcp_dport(port)), PORT),
+        "udp-sport" => (
+            port(value).map(|(port, mask)| frames.udp_sport_masked(port, mask)),
+            PORT,
+        ),
+        "udp-dport" => (
+            port(value).map(|(port, mask)| frames.udp_dport_masked(port, mask)),
+            PORT,
+        ),
+        "tcp-sport" => (
+            port(value).map(|(port, mask)| frames.tcp_sport_masked(port, mask)),
+            PORT,
+        ),
+        "tcp-dport" => (
+            port(value).map(|(port, mask)| frames.tcp_dport_masked(port, mask)),
+            PORT,
+        ),
         "priority" => (
             number(value).map(|priority| frames.priority(priority)),
             "a number from 0 to 14",
@@ -109,6 +121,14 @@ fn named<T: TryFrom<u32> + Copy>(text: &str, names: &[(&str, T)]) -> Option<T> {
         .find(|(name, _)| *name == text)
         .map(|&(_, value)| value)
         .or_else(|| number(text))
+}
+
+/// A mask is in hexadecimal, so that nobody takes it for the length of a prefix.
+fn port(text: &str) -> Option<(u16, u16)> {
+    let (port, mask) = text.split_once('/').unwrap_or((text, "0xffff"));
+    number(port)
+        .zip(number(mask))
+        .filter(|_| mask.starts_with("0x"))
 }
 
 fn network(text: &str) -> Option<(IpAddr, u8)> {

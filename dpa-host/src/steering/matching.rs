@@ -15,7 +15,8 @@ const IPV6: u128 = 0x86dd;
 /// The frames that have all of some header fields.
 ///
 /// It is built by methods, or parsed from a list such as `dst-ip=192.0.2.0/24,udp-dport=7`. The
-/// keys are the methods' names with dashes; `all` takes everything.
+/// keys are the methods' names with dashes; `all` takes everything, and a port may have a mask, as in
+/// `tcp-dport=0x8000/0xc000`.
 ///
 /// ```
 /// use dpa_host::Match;
@@ -27,7 +28,8 @@ const IPV6: u128 = 0x86dd;
 #[must_use]
 pub struct Match {
     conditions: Vec<Condition>,
-    priority: Option<u8>,
+    pub(super) priority: Option<u8>,
+    pub(super) is_counted: bool,
     pub(super) tag: Option<u32>,
     /// An argument that was out of range, kept so that the methods can be chained.
     mistake: Option<String>,
@@ -140,22 +142,52 @@ impl Match {
 
     /// UDP from this port. Fragments after the first have no ports, here and below.
     pub fn udp_sport(self, port: u16) -> Self {
-        self.protocol(UDP).exactly(MatchField::UDP_SPORT, port)
+        self.udp_sport_masked(port, u16::MAX)
     }
 
     /// UDP to this port.
     pub fn udp_dport(self, port: u16) -> Self {
-        self.protocol(UDP).exactly(MatchField::UDP_DPORT, port)
+        self.udp_dport_masked(port, u16::MAX)
     }
 
     /// TCP from this port.
     pub fn tcp_sport(self, port: u16) -> Self {
-        self.protocol(TCP).exactly(MatchField::TCP_SPORT, port)
+        self.tcp_sport_masked(port, u16::MAX)
     }
 
     /// TCP to this port.
     pub fn tcp_dport(self, port: u16) -> Self {
-        self.protocol(TCP).exactly(MatchField::TCP_DPORT, port)
+        self.tcp_dport_masked(port, u16::MAX)
+    }
+
+    /// UDP from a port that agrees with `port` in the bits of `mask`.
+    pub fn udp_sport_masked(self, port: u16, mask: u16) -> Self {
+        self.protocol(UDP)
+            .masked(MatchField::UDP_SPORT, port.into(), mask.into())
+    }
+
+    /// UDP to such a port.
+    pub fn udp_dport_masked(self, port: u16, mask: u16) -> Self {
+        self.protocol(UDP)
+            .masked(MatchField::UDP_DPORT, port.into(), mask.into())
+    }
+
+    /// TCP from such a port.
+    pub fn tcp_sport_masked(self, port: u16, mask: u16) -> Self {
+        self.protocol(TCP)
+            .masked(MatchField::TCP_SPORT, port.into(), mask.into())
+    }
+
+    /// TCP to such a port.
+    pub fn tcp_dport_masked(self, port: u16, mask: u16) -> Self {
+        self.protocol(TCP)
+            .masked(MatchField::TCP_DPORT, port.into(), mask.into())
+    }
+
+    /// Has the NIC [count](crate::Rule::counts) the frames. This has no key.
+    pub fn counted(mut self) -> Self {
+        self.is_counted = true;
+        self
     }
 
     /// Where rules overlap, the lowest priority wins; among equals, any may. It is at most 14, and

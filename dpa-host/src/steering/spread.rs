@@ -1,16 +1,15 @@
-//! Sharing traffic among queues. libflexio gives a queue no RSS, so masked rules on a few header
-//! bits stand in for a hash.
+//! Sharing traffic among queues: by a hash, or by masked rules on a few bits of one field.
 
 use flexio_sys::MatchField;
 
 use super::matching::{Pattern, TCP, UDP};
 use crate::error::require;
-use crate::{Match, ReceiveQueue, Result, Rule};
+use crate::{Match, ReceiveQueue, Result, Rss, RssConfig, Rule};
 
 /// At most 1024 rules for each kind of frame.
 const MAX_BITS: u32 = 10;
 
-/// The field whose low bits choose a frame's queue.
+/// What chooses a frame's queue: the low bits of one field, or a hash.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Spread {
@@ -22,6 +21,12 @@ pub enum Spread {
     /// The TCP or UDP source port, for many flows between few hosts. Fragments after the first
     /// have no port, so they can pass the rest of their flow.
     SourcePort,
+    /// The TCP or UDP destination port, likewise.
+    DestinationPort,
+    /// The [hash](Rss) of the addresses and the ports.
+    Rss,
+    /// The same, with one hash for both directions of a flow.
+    SymmetricRss,
 }
 
 /// Steers the frames that match to `queues`, each flow to one of them. Frames that lack the field,
@@ -32,6 +37,13 @@ pub fn spread<'a>(
     queues: impl IntoIterator<Item = &'a ReceiveQueue>,
 ) -> Result<Rule> {
     let queues: Vec<&ReceiveQueue> = queues.into_iter().collect();
+    if let Spread::Rss | Spread::SymmetricRss = by {
+        let config = RssConfig {
+            symmetric: by == Spread::SymmetricRss,
+            ..RssConfig::default()
+        };
+        return Rss::new(frames, &config, queues).map(Rss::into_rule);
+    }
     let count = queues.len();
     require!(
         (1..=1 << MAX_BITS).contains(&count),
@@ -54,7 +66,7 @@ pub fn spread<'a>(
         for (narrowed, field) in keyed(pattern, by) {
             buckets.extend(split(&narrowed, field, bits).enumerate());
         }
-        if by == Spread::SourcePort || !pattern.needs_ip() {
+        if matches!(by, Spread::SourcePort | Spread::DestinationPort) || !pattern.needs_ip() {
             leftovers.push(pattern);
         }
     }
@@ -71,12 +83,16 @@ pub fn spread<'a>(
 /// The kinds of frame within `pattern` that have the field, each with the field's place.
 fn keyed(pattern: &Pattern, by: Spread) -> Vec<(Pattern, MatchField)> {
     let protocol = MatchField::IP_PROTOCOL;
+    let ports = match by {
+        Spread::SourcePort => [(TCP, MatchField::TCP_SPORT), (UDP, MatchField::UDP_SPORT)],
+        _ => [(TCP, MatchField::TCP_DPORT), (UDP, MatchField::UDP_DPORT)],
+    };
     let of_version = |(version, pattern): (u8, Pattern)| match (by, version) {
         (Spread::SourceAddress, 4) => vec![(pattern, MatchField::SRC_IPV4)],
         (Spread::SourceAddress, _) => vec![(pattern, MatchField::SRC_IPV6)],
         (Spread::DestinationAddress, 4) => vec![(pattern, MatchField::DST_IPV4)],
         (Spread::DestinationAddress, _) => vec![(pattern, MatchField::DST_IPV6)],
-        (Spread::SourcePort, _) => [(TCP, MatchField::TCP_SPORT), (UDP, MatchField::UDP_SPORT)]
+        _ => ports
             .into_iter()
             .filter(|&(number, _)| pattern.allows(protocol, number.into()))
             .map(|(number, field)| {
@@ -92,8 +108,11 @@ fn keyed(pattern: &Pattern, by: Spread) -> Vec<(Pattern, MatchField)> {
 
 /// `pattern` once for each value of the lowest `bits` bits of `field` that it leaves free.
 fn split(pattern: &Pattern, field: MatchField, bits: u32) -> impl Iterator<Item = Pattern> {
-    // A match fixes a prefix of a field or all of it, so the free bits are the low ones.
-    let free = pattern.mask.get(field).trailing_zeros().min(bits);
-    let mask = (1 << free) - 1;
-    (0..=mask).map(move |value| pattern.with(field, value, mask))
+    let free = (0..field.bits())
+        .map(|place| 1 << place)
+        .filter(|bit| pattern.mask.get(field) & bit == 0);
+    let mask: u128 = free.take(bits as usize).sum();
+    // Subtracting the mask counts up within its bits.
+    let next = move |value: &u128| Some(value.wrapping_sub(mask) & mask).filter(|&next| next != 0);
+    std::iter::successors(Some(0), next).map(move |value| pattern.with(field, value, mask))
 }

@@ -214,9 +214,15 @@ impl EntryPoint {
         self.parameters.iter().filter(is_among).count()
     }
 
-    /// The parameters that the host has to supply: all but state, windows and the activation.
+    /// The parameters that the host has to supply: all but state, windows, clocks, timers and the activation.
     pub fn inputs(&self) -> impl Iterator<Item = &Parameter> {
-        let own = [Kind::STATE, Kind::ACTIVATION, Kind::WINDOW];
+        let own = [
+            Kind::STATE,
+            Kind::ACTIVATION,
+            Kind::WINDOW,
+            Kind::CLOCK,
+            Kind::TIMER,
+        ];
         self.parameters
             .iter()
             .filter(move |parameter| !own.iter().any(|&kind| parameter.is(kind)))

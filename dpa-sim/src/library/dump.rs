@@ -75,6 +75,8 @@ impl Library {
                     Destination::Table(_) => "next table".to_owned(),
                     Destination::Vport(vport) => format!("vport {vport:#x}"),
                     Destination::Drop => "drop".to_owned(),
+                    Destination::Hashed(_) => "RSS".to_owned(),
+                    Destination::Miss => "default miss".to_owned(),
                 };
                 let value = object.rule.value.under(&object.matcher.mask);
                 is_left_out = object.matcher.is_root;

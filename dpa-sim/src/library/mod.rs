@@ -3,6 +3,7 @@
 //! Each C function is a method of [`Library`] with the same name and arguments.
 
 mod app;
+mod devx;
 mod dump;
 mod handler;
 mod heap;
@@ -48,6 +49,7 @@ pub(crate) struct Library {
     pub(crate) messages: VecDeque<String>,
     pub(crate) sabotage: Sabotage,
     leaked_blocks: usize,
+    devx_objects: u32,
 }
 
 /// A call that is to fail on purpose.
@@ -76,6 +78,7 @@ impl Library {
             messages: VecDeque::new(),
             sabotage: Sabotage::default(),
             leaked_blocks: 0,
+            devx_objects: 0,
         }
     }
 

@@ -122,7 +122,7 @@ objects! {
     Rq: flexio_rq => (RqId, Handle),
     Qp: flexio_qp => crate::nic::rdma::QpId,
     Rmp: flexio_rmp => (crate::nic::ReceiveRingId, u32),
-    Tir: mlx5dv_devx_obj => RqId,
+    Devx: mlx5dv_devx_obj => super::devx::Devx,
     Domain: mlx5dv_dr_domain => Domain,
     Table: mlx5dv_dr_table => Table,
     Matcher: mlx5dv_dr_matcher => MatcherObject,
@@ -204,6 +204,21 @@ impl Objects {
         children
     }
 
+    /// The first object of one type that `child` depends on.
+    pub(super) fn parent<T: CObject>(&self, child: Handle) -> Option<Handle> {
+        let is_one = |parent: &Handle| {
+            self.entries
+                .get(parent)
+                .is_some_and(|entry| T::unwrap(&entry.object).is_some())
+        };
+        self.entries
+            .get(&child)?
+            .parents
+            .iter()
+            .copied()
+            .find(is_one)
+    }
+
     /// Lets the objects of one type outlive `parent`.
     pub(super) fn orphan<T: CObject>(&mut self, parent: Handle) {
         for child in self.children::<T>(parent) {
@@ -238,6 +253,18 @@ impl Objects {
         };
         self.entries.insert(handle, entry);
         handle
+    }
+
+    pub(super) fn reparent(&mut self, child: Handle, parents: Vec<Handle>) {
+        parents.iter().for_each(|&parent| self.hold(parent));
+        let before = self
+            .entries
+            .get_mut(&child)
+            .map(|entry| std::mem::replace(&mut entry.parents, parents));
+        before
+            .into_iter()
+            .flatten()
+            .for_each(|parent| self.release(parent));
     }
 
     /// Makes `part` something that only goes when `whole` does.

@@ -243,7 +243,7 @@ impl Library {
             cq,
             strips_vlan: options.vlan_strip_disable == 0,
         })?;
-        let tir = self.create::<mlx5dv_devx_obj>(id, &[]);
+        let tir = self.create::<mlx5dv_devx_obj>(super::devx::Devx::of_queue(id, self), &[]);
         let rq = self.create::<flexio_rq>((id, tir), &parents);
         self.objects.adopt(rq, tir);
         out.give(rq)

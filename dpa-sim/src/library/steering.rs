@@ -3,6 +3,7 @@
 use flexio_sys::*;
 
 use super::Ptr;
+use super::devx::Kind;
 use super::shared::{self, Shared};
 use super::{Handle, Library};
 use crate::defects::Defect;
@@ -41,7 +42,9 @@ pub(super) struct RuleObject {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Action {
     Tag(u32),
+    Counter(Handle),
     Drop,
+    Miss,
     Tir(Handle),
     Table(Handle),
     /// With its domain.
@@ -51,8 +54,11 @@ pub(super) enum Action {
 impl Action {
     fn parent(self) -> Option<Handle> {
         match self {
-            Self::Tir(parent) | Self::Table(parent) | Self::Vport(parent, _) => Some(parent),
-            Self::Tag(_) | Self::Drop => None,
+            Self::Counter(parent)
+            | Self::Tir(parent)
+            | Self::Table(parent)
+            | Self::Vport(parent, _) => Some(parent),
+            Self::Tag(_) | Self::Drop | Self::Miss => None,
         }
     }
 }
@@ -181,7 +187,7 @@ impl Library {
         } = self.get(parent)?;
         let value = Fields::parse(value.match_bytes()?, criteria)?;
         let mut parents = vec![parent.into()];
-        let (mut tag, mut destination) = (None, None);
+        let (mut tag, mut counter, mut destination) = (None, None, None);
         for &action in actions.elements(count)? {
             require!(
                 destination.is_none(),
@@ -195,12 +201,25 @@ impl Library {
                     return Err(Refusal::new("only a receive rule sets a tag"));
                 }
                 Action::Tag(value) => tag = Some(value),
+                Action::Counter(object) => {
+                    let object = self.lookup::<mlx5dv_devx_obj>(object)?;
+                    require!(
+                        object.device == table.domain.device,
+                        "the counter is another device's"
+                    );
+                    require!(
+                        counter.replace(object.counter()?).is_none(),
+                        EOPNOTSUPP,
+                        "a rule has one counter"
+                    );
+                }
                 action => destination = Some(self.destination(action, table)?),
             }
         }
         let rule = Rule {
             value,
             tag,
+            counter,
             destination: destination.ok_or_else(|| Refusal::new("the rule has no destination"))?,
         };
         let goes_first = self.machine.board.temper.is_some() && self.machine.board.rng.one_in(2);
@@ -218,16 +237,20 @@ impl Library {
     fn destination(&mut self, action: Action, from: Table) -> Result<Destination> {
         Ok(match action {
             Action::Tir(tir) => {
-                let rq = self.lookup::<mlx5dv_devx_obj>(tir)?;
+                let tir = self.lookup::<mlx5dv_devx_obj>(tir)?;
                 let domain = Domain {
-                    device: self.machine.nic.rqs[rq].spec.receives.pd.device,
+                    device: tir.device,
                     kind: DomainKind::NicRx,
                 };
                 require!(
                     from.domain == domain,
                     "a TIR is a destination only in the receive domain of its own device"
                 );
-                Destination::Queue(rq)
+                match tir.kind {
+                    Kind::QueueTir(rq) => Destination::Queue(rq),
+                    Kind::Tir(tir) => Destination::Hashed(tir),
+                    _ => return Err(Refusal::new("the destination is no TIR")),
+                }
             }
             Action::Table(table) => {
                 let table = self.lookup::<mlx5dv_dr_table>(table)?;
@@ -253,7 +276,8 @@ impl Library {
                 );
                 Destination::Vport(vport)
             }
-            Action::Drop | Action::Tag(_) => Destination::Drop,
+            Action::Miss => Destination::Miss,
+            Action::Drop | Action::Tag(_) | Action::Counter(_) => Destination::Drop,
         })
     }
 
@@ -283,7 +307,10 @@ impl Library {
         &mut self,
         tir: Ptr<mlx5dv_devx_obj>,
     ) -> Result<Handle> {
-        self.get(tir)?;
+        require!(
+            matches!(self.get(tir)?.kind, Kind::QueueTir(_) | Kind::Tir(_)),
+            "the object is no TIR"
+        );
         self.create_action(Action::Tir(tir.into()))
     }
 
@@ -327,6 +354,20 @@ impl Library {
 
     pub(crate) fn mlx5dv_dr_action_create_drop(&mut self) -> Result<Handle> {
         self.create_action(Action::Drop)
+    }
+
+    pub(crate) fn mlx5dv_dr_action_create_default_miss(&mut self) -> Result<Handle> {
+        self.create_action(Action::Miss)
+    }
+
+    pub(crate) fn mlx5dv_dr_action_create_flow_counter(
+        &mut self,
+        counter: Ptr<mlx5dv_devx_obj>,
+        index: u32,
+    ) -> Result<Handle> {
+        self.get(counter)?.counter()?;
+        require!(index == 0, "the object holds one counter");
+        self.create_action(Action::Counter(counter.into()))
     }
 
     pub(crate) fn mlx5dv_dr_action_create_tag(&mut self, tag: u32) -> Result<Handle> {

@@ -8,7 +8,7 @@ use crate::rtos::State;
 
 /// How long the wire waits for a busy thread that takes no completion.
 const PATIENCE: u64 = 50 * clock::MILLISECOND;
-/// What busy threads that owe no frame get after the last is consumed, to pass on what they took.
+/// What busy threads that owe no frame get after the last is consumed or sent, to pass on what they took.
 const GRACE: u64 = 20_000 * clock::INSTRUCTION;
 /// The least time between rounds while threads poll.
 const SHORTEST_ROUND: u64 = 200 * clock::INSTRUCTION;
@@ -73,7 +73,10 @@ impl Machine {
     pub(crate) fn pollers_had_grace(&self) -> bool {
         let (scheduler, since) = (
             &self.rtos.scheduler,
-            self.pace.calm_since.max(self.pace.busy_since),
+            self.pace
+                .calm_since
+                .max(self.pace.busy_since)
+                .max(self.nic.ledger.last_departure),
         );
         let calm_for = self.board.now.saturating_sub(since);
         let began_since = |thread| self.rtos.threads[thread].began >= since;
@@ -96,7 +99,16 @@ impl Machine {
     }
 
     pub(crate) fn complete_all_sends(&mut self) {
+        // The host's time may be ahead of some threads', to which the NIC's clock must not go back.
+        let now = self.board.now;
+        let clocks = self
+            .rtos
+            .scheduler
+            .running()
+            .map(|thread| self.rtos.threads[thread].clock);
+        self.board.now = clocks.fold(now, u64::min);
         self.step_nic(|nic| nic.complete_all_sends());
+        self.board.now = now;
     }
 
     /// The NIC's work that has no time of its own. Returns whether there was any.
@@ -197,7 +209,10 @@ impl Machine {
 
     /// Reports the frames that wait on a wire or in a CQ, and drops the former.
     pub(crate) fn report_stalls(&mut self) {
-        self.nic.ledger.debt = 0;
+        // Threads that have outlasted the wait dropped what they owe.
+        if self.rests_for().is_some() && self.threads_are_through() {
+            self.nic.ledger.debt = 0;
+        }
         let sleepers = self.sleepers(|_| true);
         self.step_nic(|nic| nic.report_stalls(&sleepers));
     }

@@ -152,7 +152,6 @@ impl Machine {
             return None;
         }
         let Some(alarm) = self.next_alarm() else {
-            self.nic.ledger.debt = 0;
             return Some(Halt::Idle);
         };
         self.pace.busy_since = alarm.max(now);

@@ -43,13 +43,14 @@ impl MiniFormat {
     }
 }
 
-/// What the NIC reports of a received frame. An RQ has no hash function, so there is no hash.
+/// What the NIC reports of a received frame.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Received {
     pub(super) rq_number: u32,
     pub(super) wqe_counter: u16,
     pub(super) len: u32,
     pub(super) flow_tag: u32,
+    pub(super) hash: u32,
     pub(super) stamp: u64,
     raw_checksum: u16,
     checks: u8,
@@ -95,6 +96,7 @@ impl Received {
     #[inline]
     pub(super) fn cqe(&self, error: Option<Syndrome>) -> Cqe {
         let mut cqe = [0; 64];
+        cqe[12..16].copy_from_slice(&self.hash.to_be_bytes());
         cqe[20..22].copy_from_slice(&self.raw_checksum.to_be_bytes());
         (cqe[28], cqe[29]) = (self.checks, self.header_types);
         cqe[30..32].copy_from_slice(&self.vlan.to_be_bytes());
@@ -111,7 +113,7 @@ impl Received {
 
     /// The mini of this completion, if it agrees with `previous` in what a mini leaves out.
     ///
-    /// The raw checksum and the timestamp need not agree: a mini without them loses them.
+    /// The hash, the raw checksum and the timestamp need not agree: a mini without them loses them.
     pub(super) fn mini(&self, previous: &Self, format: MiniFormat) -> Option<[u8; 8]> {
         let agrees = (self.rq_number, self.checks, self.vlan)
             == (previous.rq_number, previous.checks, previous.vlan)
@@ -119,7 +121,10 @@ impl Received {
             && (format == MiniFormat::FlowTag || self.flow_tag == previous.flow_tag)
             && (format == MiniFormat::HeaderTypes || self.header_types == previous.header_types);
         let (first, second) = match format {
-            MiniFormat::Hash => (0, self.len),
+            MiniFormat::Hash => {
+                return agrees
+                    .then_some((u64::from(self.hash) << 32 | u64::from(self.len)).to_be_bytes());
+            }
             MiniFormat::Checksum | MiniFormat::ChecksumAndStride => (self.raw_checksum, self.len),
             MiniFormat::FlowTag => (self.flow_tag as u16, self.flow_tag >> 16 << 24 | self.len),
             MiniFormat::HeaderTypes => (u16::from(self.header_types) << 8, self.len),

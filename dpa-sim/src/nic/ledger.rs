@@ -33,7 +33,7 @@ pub(crate) struct Ledger {
     epoch: Option<(u64, u64)>,
     /// The same of the first frame that was replayed.
     replay_epoch: Option<(u64, u64)>,
-    last_departure: u64,
+    pub(crate) last_departure: u64,
     latencies: Histogram<u64>,
     /// How many more frames threads were given than they have sent.
     pub(crate) debt: u64,

@@ -13,6 +13,7 @@ mod matching;
 pub(crate) mod rdma;
 mod receive_ring;
 mod rq;
+pub(crate) mod rss;
 mod sq;
 mod stalls;
 mod steering;
@@ -34,7 +35,7 @@ pub(crate) use matching::Fields;
 pub(crate) use receive_ring::{ReceiveRing, ReceiveRingId, ReceiveSpec};
 pub(crate) use rq::{Rq, RqId, RqSpec};
 pub(crate) use sq::{Sq, SqSpec};
-pub(crate) use steering::{Destination, DomainKind, Matcher, Rule, Steering, TableId};
+pub(crate) use steering::{CounterId, Destination, DomainKind, Matcher, Rule, Steering, TableId};
 
 use crate::board::Board;
 use crate::config::Config;
@@ -203,6 +204,10 @@ impl Nic {
         found
             .map(|(name, ..)| name)
             .or_else(|| self.rdma.queue_in(process, &block))
+    }
+
+    pub(crate) fn rq_by_number(&self, device: usize, number: u32) -> Option<RqId> {
+        self.devices[device].rqs.get(&number).copied()
     }
 
     pub(crate) fn cq_by_number(

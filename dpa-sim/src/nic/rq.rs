@@ -87,6 +87,7 @@ impl Pipeline<'_> {
         frame: Frame<'_>,
         headers: &Headers,
         flow_tag: u32,
+        hash: u32,
     ) -> std::result::Result<(), NoBuffer> {
         let Rq {
             spec,
@@ -115,7 +116,7 @@ impl Pipeline<'_> {
             .map(|(_, tci)| tci);
         let mut received = Received::describe(frame.bytes, headers, stripped);
         (received.rq_number, received.wqe_counter) = (number, used);
-        (received.flow_tag, received.stamp) = (flow_tag, frame.timestamp);
+        (received.flow_tag, received.hash, received.stamp) = (flow_tag, hash, frame.timestamp);
         let delivery = Delivery {
             process: spec.receives.process,
             queue: QueueName::Rq(number),

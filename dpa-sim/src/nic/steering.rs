@@ -2,7 +2,11 @@
 
 use rustc_hash::FxHashMap;
 
+use slotmap::SlotMap;
+
+use super::headers::Headers;
 use super::matching::Origin;
+use super::rss::{RqtId, Tir, TirId};
 use super::{Fields, RqId};
 use crate::refusal::{Result, require};
 
@@ -22,6 +26,9 @@ pub(crate) struct TableId(usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Destination {
     Queue(RqId),
+    Hashed(TirId),
+    /// As if no rule had matched.
+    Miss,
     Table(TableId),
     Vport(u16),
     Drop,
@@ -40,13 +47,18 @@ pub(crate) struct Rule {
     pub(crate) value: Fields,
     pub(crate) destination: Destination,
     pub(crate) tag: Option<u32>,
+    pub(crate) counter: Option<CounterId>,
+}
+
+slotmap::new_key_type! {
+    pub(crate) struct CounterId;
 }
 
 /// The rules of one priority and mask. One lookup serves them all, however many matchers made them.
 struct Group {
     priority: u32,
     mask: Fields,
-    rules: FxHashMap<Fields, (Destination, Option<u32>)>,
+    rules: FxHashMap<Fields, Rule>,
 }
 
 /// Where a frame ends up, and its flow tag. `None` if it misses in some table.
@@ -58,6 +70,12 @@ pub(crate) struct Steering {
     spare_tables: Vec<TableId>,
     /// The routes that hold for every frame from one origin, until the rules change.
     by_origin: FxHashMap<(TableId, Origin), Route>,
+    pub(crate) queue_tables: SlotMap<RqtId, Vec<RqId>>,
+    pub(crate) tirs: SlotMap<TirId, Tir>,
+    /// Frames and bytes.
+    pub(crate) counters: SlotMap<CounterId, [u64; 2]>,
+    /// The counters of the rules that the current frame has matched.
+    hits: Vec<CounterId>,
 }
 
 impl Matcher {
@@ -79,6 +97,10 @@ impl Steering {
                 .collect(),
             spare_tables: Vec::new(),
             by_origin: FxHashMap::default(),
+            queue_tables: SlotMap::with_key(),
+            tirs: SlotMap::with_key(),
+            counters: SlotMap::with_key(),
+            hits: Vec::new(),
         }
     }
 
@@ -134,7 +156,7 @@ impl Steering {
             "a rule of the same priority, mask and value exists"
         );
         self.by_origin.clear();
-        rules.insert(rule.value, (rule.destination, rule.tag));
+        rules.insert(rule.value, *rule);
         Ok(())
     }
 
@@ -165,14 +187,32 @@ impl Steering {
             return route;
         }
         let (route, depends_on_headers) = self.walk(root, &fields());
-        if !depends_on_headers {
+        if !depends_on_headers && self.hits.is_empty() {
             self.by_origin.insert((root, origin), route);
         }
         route
     }
 
+    /// The queue that a TIR chooses, and the frame's hash.
+    pub(super) fn spread(&self, tir: TirId, frame: &[u8], headers: &Headers) -> (RqId, u32) {
+        let tir = &self.tirs[tir];
+        let (queues, hash) = (&self.queue_tables[tir.table], tir.hash(frame, headers));
+        (queues[hash as usize % queues.len()], hash)
+    }
+
+    /// Counts the frame that has been routed, unless it waits on the wire and so has no `len` yet.
+    #[inline]
+    pub(super) fn count(&mut self, len: Option<usize>) {
+        while let Some(counter) = self.hits.pop() {
+            if let Some(len) = len {
+                let [frames, bytes] = &mut self.counters[counter];
+                (*frames, *bytes) = (*frames + 1, *bytes + len as u64);
+            }
+        }
+    }
+
     /// A rule leads only to a table of a higher level, so this ends.
-    fn walk(&self, root: TableId, fields: &Fields) -> (Route, bool) {
+    fn walk(&mut self, root: TableId, fields: &Fields) -> (Route, bool) {
         let (mut destination, mut flow_tag) = (Destination::Table(root), 0);
         let mut depends_on_headers = false;
         while let Destination::Table(table) = destination {
@@ -180,10 +220,11 @@ impl Steering {
                 depends_on_headers |= group.mask.has_headers();
                 group.rules.get(&fields.and(&group.mask))
             });
-            let Some(&(next, tag)) = hit else {
+            self.hits.extend(hit.and_then(|rule| rule.counter));
+            let Some(rule) = hit.filter(|rule| rule.destination != Destination::Miss) else {
                 return (None, depends_on_headers);
             };
-            (destination, flow_tag) = (next, tag.unwrap_or(flow_tag));
+            (destination, flow_tag) = (rule.destination, rule.tag.unwrap_or(flow_tag));
         }
         (Some((destination, flow_tag)), depends_on_headers)
     }

@@ -160,6 +160,7 @@ impl Bench {
                     value: all,
                     destination,
                     tag: None,
+                    counter: None,
                 },
                 false,
             )

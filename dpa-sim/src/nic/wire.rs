@@ -108,7 +108,12 @@ impl Pipeline<'_> {
         let mut wire = std::mem::take(&mut self.nic.devices[device].wire);
         let mut blocked_on = None;
         while let Some(frame) = wire.front().filter(&mut may_come) {
-            match self.take_in(Frame { time: now, ..frame }) {
+            let outcome = self.take_in(Frame { time: now, ..frame });
+            let is_gone = outcome.is_ok() || self.board.config.lossy;
+            self.nic
+                .steering
+                .count(is_gone.then_some(frame.bytes.len()));
+            match outcome {
                 Ok(()) => {}
                 Err(_) if self.board.config.lossy => self.board.stats.drops.no_buffer += 1,
                 Err(rq) => {
@@ -164,18 +169,24 @@ impl Pipeline<'_> {
     fn steer_to_queue(&mut self, frame: Frame<'_>, origin: Origin) -> Result<(), RqId> {
         let headers = &Headers::parse(frame.bytes);
         let fields = || Fields::of_frame(frame.bytes, headers, origin);
-        match self
-            .nic
-            .steering
-            .route(DomainKind::NicRx, frame.device, origin, fields)
-        {
-            Some((Destination::Queue(rq), tag)) => self
-                .receive(rq, frame, headers, tag)
-                .map_err(|NoBuffer| rq)?,
-            Some(_) => self.board.stats.drops.by_rule += 1,
-            None => self.board.stats.drops.no_rule += 1,
-        }
-        Ok(())
+        let ((rq, hash), tag) =
+            match self
+                .nic
+                .steering
+                .route(DomainKind::NicRx, frame.device, origin, fields)
+            {
+                Some((Destination::Queue(rq), tag)) => ((rq, 0), tag),
+                Some((Destination::Hashed(tir), tag)) => {
+                    (self.nic.steering.spread(tir, frame.bytes, headers), tag)
+                }
+                route => {
+                    let drops = &mut self.board.stats.drops;
+                    *route.map_or(&mut drops.no_rule, |_| &mut drops.by_rule) += 1;
+                    return Ok(());
+                }
+            };
+        self.receive(rq, frame, headers, tag, hash)
+            .map_err(|NoBuffer| rq)
     }
 
     /// Sends a frame from the SQ with this number.
@@ -235,6 +246,7 @@ impl Pipeline<'_> {
             Some(_) => self.board.stats.drops.by_rule += 1,
             None => self.board.stats.drops.no_fdb_rule += 1,
         }
+        self.nic.steering.count(Some(frame.bytes.len()));
     }
 
     #[inline]

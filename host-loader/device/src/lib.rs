@@ -5,7 +5,7 @@
 
 #![no_std]
 
-use dpa_abi::plain;
+use dpa_abi::{Instant, plain};
 
 /// The words of stack that one call fills.
 pub const STACK_WORDS: usize = 768;
@@ -52,6 +52,39 @@ pub struct Elapsed {
     pub micros: u64,
     /// `rdinstret`.
     pub instructions: u64,
+}
+
+/// What threads saw that read the clock and `rdtime` in turn, under one lock.
+#[plain]
+pub struct Readings {
+    /// The latest of the clock.
+    pub clock: Instant,
+    /// The latest of `rdtime`.
+    pub counter: u64,
+    /// How often the clock was behind the reading before.
+    pub clock_reversals: u64,
+    /// The most that `rdtime` was.
+    pub counter_skew: u64,
+    /// How far the clock moved within the threads' activations.
+    pub nanos: u64,
+    /// How far `rdtime` moved over the same time.
+    pub micros: u64,
+}
+
+/// What a timer is set to, one after the other.
+pub const WAITS_MICROS: [u64; 3] = [50, 1000, 20_000];
+
+/// How a thread's timer has done.
+#[plain]
+pub struct Waits {
+    /// How many are over.
+    pub done: u64,
+    /// The most that one ended late.
+    pub late_nanos: u64,
+    /// How often the handler has run.
+    pub activations: u64,
+    /// The end of the current one.
+    pub deadline: Instant,
 }
 
 /// What came back of the frames that a thread sent.

@@ -69,10 +69,14 @@ pub(super) struct Ports {
     /// The frames to steer to the program, such as udp-dport=7, dst-mac=02:00:00:00:00:01 or all; required on a card
     #[arg(long = "match", value_name = "EXPR")]
     pub(super) frames: Option<Match>,
+    /// Leave these frames to the kernel whatever --match says, such as ether-type=arp; may be repeated
+    #[arg(long, value_name = "EXPR")]
+    pub(super) leave: Vec<Match>,
+
     /// How many threads share the traffic
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=MAX_THREADS))]
     pub(super) threads: u16,
-    /// The field that decides a frame's thread
+    /// The field, or the hash, that decides a frame's thread
     #[arg(long, value_name = "FIELD", default_value = "src-ip")]
     spread: Field,
     /// How many ports each thread gets for a `[Port]` parameter
@@ -176,6 +180,9 @@ enum Field {
     SrcIp,
     DstIp,
     SrcPort,
+    DstPort,
+    Rss,
+    SymmetricRss,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -214,6 +221,9 @@ impl Ports {
             Field::SrcIp => Spread::SourceAddress,
             Field::DstIp => Spread::DestinationAddress,
             Field::SrcPort => Spread::SourcePort,
+            Field::DstPort => Spread::DestinationPort,
+            Field::Rss => Spread::Rss,
+            Field::SymmetricRss => Spread::SymmetricRss,
         }
     }
 }

@@ -18,6 +18,7 @@ pub(super) struct Running {
     /// After the threads, so that it is dropped after they have recorded their last.
     trace: Option<Trace>,
     memory: Memory,
+    _left_to_kernel: Vec<dpa_host::KernelRule>,
     pub(super) program: Program,
 }
 
@@ -51,6 +52,12 @@ impl Running {
             trace,
             memory,
             program,
+            _left_to_kernel: args
+                .ports
+                .leave
+                .iter()
+                .map(|frames| device.leave_to_kernel(frames))
+                .collect::<Result<_, _>>()?,
         };
         if plan.receives {
             dpa_host::spread(

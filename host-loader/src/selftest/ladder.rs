@@ -3,7 +3,7 @@
 use anyhow::Result;
 use dpa_host::Program;
 
-use super::{cores, network, threads};
+use super::{cores, network, threads, time};
 
 pub(super) struct Step {
     pub(super) name: &'static str,
@@ -44,6 +44,8 @@ ladder! {
     "again" after ["wake"] => threads::again, ["retrigger"];
     "polling" after ["again", "window", "counters"] => threads::polling, ["window-fences"];
     "threads" after ["again"] => threads::contention, ["coherent", "teardown"];
+    "clock" after ["threads", "counters"] => time::clock, ["nic-clock", "unit-counters"];
+    "timer" after ["clock", "window"] => time::timer, ["moderation"];
     "switch-rules" after ["heap"] => network::switch_rules, ["switch-manager", "switch-rules"];
     "packets" after ["again", "switch-rules"] => network::packets, ["publish", "send-wqe", "cqe", "receive-ring", "steering", "loopback"];
     "host-buffers" after ["packets", "log"] => network::host_buffers, ["host-frames"];

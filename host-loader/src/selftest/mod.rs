@@ -4,6 +4,7 @@ mod cores;
 mod ladder;
 mod network;
 mod threads;
+mod time;
 
 use std::io::Write;
 use std::path::PathBuf;

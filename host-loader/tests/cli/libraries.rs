@@ -89,7 +89,7 @@ fn the_selftest_passes_as_on_a_card() {
     let dir = with_libraries();
     let command = dir.command("selftest --device mlx5_0");
     let outcome = finish(&mut over(&dir, command, "")).ok();
-    outcome.prints("on the card").prints("22 steps passed.\n");
+    outcome.prints("on the card").prints("24 steps passed.\n");
 }
 
 #[test]

@@ -25,6 +25,8 @@ const DEFECTS: &[(&str, &str, &str)] = &[
     ("no-retrigger", "again", "run again"),
     ("no-invalidation", "polling", "did not see it change"),
     ("incoherent", "threads", "by atomics"),
+    ("no-timestamps", "clock", "moves 0 ns"),
+    ("slow-moderation", "timer", "late"),
     (
         "no-switch-rules",
         "switch-rules",
@@ -68,7 +70,7 @@ fn every_step_passes_on_the_simulator_and_has_a_defect_that_fails_it() {
         "--side host",
     ] {
         let report = Dir::new()
-            .run(&format!("selftest --json {flags}"))
+            .run(&format!("selftest --json --moderation yes {flags}"))
             .ok()
             .json();
         assert_eq!(
@@ -122,7 +124,7 @@ fn a_failure_names_its_assumptions_and_the_remedy_that_the_syndrome_points_to() 
         .prints("syndrome 0x8f333")
         .prints("--signature FILE");
     assert_eq!(outcome.text().matches("help:").count(), 1);
-    outcome.prints("0 steps passed, 1 failed, 21 skipped");
+    outcome.prints("0 steps passed, 1 failed, 23 skipped");
 }
 
 #[test]
@@ -187,11 +189,12 @@ fn bad_files_are_refused_and_never_overwritten() {
 }
 
 #[test]
-fn a_card_with_one_window_or_another_layout_passes_with_a_warning() {
-    for (flags, name) in ["--defect moved-outbox", "--windows 1"]
-        .into_iter()
-        .zip(WARNINGS)
-    {
+fn a_card_with_one_window_another_layout_or_no_moderation_passes_with_a_warning() {
+    for (flags, name) in [
+        ("--defect moved-outbox", "context"),
+        ("--windows 1", "second-window"),
+        ("--moderation no", "timer"),
+    ] {
         let report = Dir::new()
             .run(&format!("selftest --json {flags}"))
             .ok()

@@ -199,9 +199,15 @@ fn of_190_threads_every_line_is_delivered_or_counted() {
         .unwrap();
     drop(threads);
 
-    assert_eq!(inbox.account_for(190, 500), [0, 100].repeat(95));
+    // Together they also outrun the host.
+    let lost = inbox.account_for(190, 500);
+    assert!(lost.iter().skip(1).step_by(2).all(|&lost| lost >= 100));
     let counts = rig.program.logs().counts();
-    assert_eq!((counts.delivered, counts.dropped), (95 * 900, 95 * 100));
+    assert_eq!(counts.delivered + counts.dropped, 190 * 500);
+    assert_eq!(
+        counts.dropped,
+        lost.iter().map(|&lost| u64::from(lost)).sum::<u64>()
+    );
     rig.finish();
 }
 

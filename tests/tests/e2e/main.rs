@@ -18,4 +18,5 @@ mod rings;
 mod setup;
 mod stored;
 mod strays;
+mod time;
 mod trace;

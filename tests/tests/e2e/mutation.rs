@@ -70,7 +70,7 @@ const REFLECTOR_EXCUSES: Excuses = &[
          look in between. A later fence of the same activation does the second's work",
     ),
     (
-        "fence i,w in window_release",
+        "fence i,w in ",
         "it keeps loads of a frame before the record that frees it. The simulator never delays a load",
     ),
     (

@@ -13,7 +13,7 @@ use core::ops::Deref;
 use dpa_abi::descriptor;
 
 use self::shelf::{List, Record, Shelf};
-use super::{ReceiveRing, SendQueue};
+use super::{ReceiveRing, SendError, SendQueue};
 use crate::Frame;
 
 /// A frame in a [`Pool`]. It can be kept in `#[state]` for as long as the thread runs.
@@ -41,13 +41,8 @@ pub struct Held(
 /// /// Sends each frame once eight more have come.
 /// #[event_handler]
 /// fn lag(pool: &mut Pool, tx: &mut SendQueue) -> Next {
-///     while let Some(held) = pool.receive() {
-///         pool.push(held);
-///     }
-///     while pool.len() > 8 && let Some(frame) = pool.pop_for(tx) {
-///         // There is room, so this fails only for a frame that can never be sent.
-///         let _ = tx.forward(frame);
-///     }
+///     pool.queue_arrivals();
+///     pool.forward_queued(tx, pool.len().saturating_sub(8));
 ///     Next::Sleep
 /// }
 /// ```
@@ -78,21 +73,50 @@ impl Pool {
     #[inline]
     pub fn receive(&mut self) -> Option<Held> {
         let room = self.room().checked_sub(1)?;
-        let frame = self.ring.take()?;
-        let (cqe, edits) = (core::ptr::from_ref(frame.metadata().cqe()), frame.edits());
+        let (cqe, 1) = self.ring.take_run(1) else {
+            return None;
+        };
         self.pass_errors(self.ring.taken() - 1);
         let buffer = self.follow();
-        let record = self.shelf().record(buffer);
-        // SAFETY: the entry is ours until the handler returns. Only a frame borrows the copy, and
-        // every frame borrows `self`.
-        unsafe {
-            let copy = &mut *record.cqe.get();
-            *copy = *cqe;
-            copy.set_wqe_counter(buffer);
-        }
-        record.edits.set(edits);
+        // SAFETY: the entry is ours until the handler returns, and every frame borrows `self`.
+        unsafe { self.shelf().record(buffer).fill(buffer, &*cqe) };
         self.room.set(room);
         Some(self.handle(buffer))
+    }
+
+    /// [Receives](Self::receive) all the frames that it can, and [pushes](Self::push) them. That
+    /// costs far less than one by one. Returns how many.
+    #[inline]
+    pub fn queue_arrivals(&mut self) -> usize {
+        let before = self.room();
+        while let (mut cqe, count @ 1..) = self.ring.take_run(self.room()) {
+            self.pass_errors(self.ring.taken() - count as u64);
+            self.posted
+                .move_to(&self.queued, self.shelf(), count, |buffer, record| {
+                    // SAFETY: as in `receive`, for each entry of the run.
+                    unsafe { record.fill(buffer, &*cqe) };
+                    cqe = cqe.wrapping_add(1);
+                    true
+                });
+            self.followed += count as u64;
+            self.room.set(self.room() - count);
+        }
+        before - self.room()
+    }
+
+    /// Forwards up to `most` frames from the front of the queue, and returns how many. If `output`
+    /// has too little room, the thread is woken when it has more.
+    #[inline]
+    pub fn forward_queued(&mut self, output: &mut SendQueue, most: usize) -> usize {
+        let moved = self
+            .queued
+            .move_to(&self.spare, self.shelf(), most, |buffer, _| {
+                // SAFETY: a queued frame has no handle. It becomes spare unless the send is refused, and
+                // the ring is not refilled with a buffer that is on loan.
+                output.forward(unsafe { self.frame(buffer) }) != Err(SendError::Full)
+            });
+        self.room.set(self.room() + moved);
+        moved
     }
 
     /// The frame, to read. It has its metadata still.

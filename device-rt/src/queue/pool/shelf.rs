@@ -18,6 +18,22 @@ pub(super) struct Record {
     skip: Cell<u16>,
 }
 
+impl Record {
+    /// Notes the frame that `cqe` announces in `buffer`, whose record this is.
+    ///
+    /// # Safety
+    ///
+    /// No frame borrows this record.
+    #[inline(always)]
+    pub(super) unsafe fn fill(&self, buffer: u16, cqe: &Cqe) {
+        // SAFETY: passed on from the caller.
+        let copy = unsafe { &mut *self.cqe.get() };
+        *copy = *cqe;
+        copy.set_wqe_counter(buffer);
+        self.edits.set(Edits::none(cqe));
+    }
+}
+
 /// One record for each buffer.
 #[derive(Clone, Copy)]
 pub(super) struct Shelf<'a>(pub(super) &'a [Record]);
@@ -58,13 +74,53 @@ impl List {
 
     #[inline]
     pub(super) fn push(&self, shelf: Shelf<'_>, buffer: u16) {
-        let last = self.last.replace(buffer);
-        if self.len.replace(self.len() + 1) == 0 {
-            self.first.set(buffer);
+        self.append(shelf, buffer, buffer, 1);
+    }
+
+    /// Adds `len` buffers that are already linked.
+    #[inline(always)]
+    fn append(&self, shelf: Shelf<'_>, first: u16, last: u16, len: u32) {
+        let before = self.last.replace(last);
+        if self.len.replace(self.len() + len) == 0 {
+            self.first.set(first);
         } else {
-            let skip = buffer.wrapping_sub(last).wrapping_sub(1);
-            shelf.record(last).skip.set(skip);
+            shelf
+                .record(before)
+                .skip
+                .set(first.wrapping_sub(before).wrapping_sub(1));
         }
+    }
+
+    /// Moves up to `most` buffers to the back of `to`, as long as `accept` does. Returns how many.
+    ///
+    /// They keep their links, so each costs no store.
+    #[inline(always)]
+    pub(super) fn move_to<'a>(
+        &self,
+        to: &Self,
+        shelf: Shelf<'a>,
+        most: usize,
+        mut accept: impl FnMut(u16, &'a Record) -> bool,
+    ) -> usize {
+        let (first, most) = (self.first.get(), most.min(self.len() as usize));
+        let (mut next, mut last, mut moved) = (first, first, 0);
+        while moved < most {
+            let record = shelf.record(next);
+            if !accept(next, record) {
+                break;
+            }
+            (last, next, moved) = (
+                next,
+                next.wrapping_add(record.skip.get()).wrapping_add(1),
+                moved + 1,
+            );
+        }
+        if moved != 0 {
+            self.first.set(next);
+            self.len.set(self.len() - moved as u32);
+            to.append(shelf, first, last, moved as u32);
+        }
+        moved
     }
 
     #[inline]

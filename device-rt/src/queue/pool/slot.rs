@@ -2,6 +2,7 @@
 
 use core::sync::atomic::{AtomicU64, Ordering};
 
+use dpa_abi::descriptor::Buffers;
 use dpa_abi::manifest::{Kind, Need};
 use dpa_abi::wqe::Segment;
 
@@ -39,29 +40,29 @@ impl Pool {
         self.followed + u64::from(self.posted.len())
     }
 
-    /// Gives each used entry a spare buffer. Only those still being sent can leave it short.
+    /// Gives each used entry a spare buffer, stopping at the first that is still being sent.
     #[inline]
     fn refill(&self) {
-        let (shelf, depth) = (self.shelf(), self.ring.depth());
-        for _ in 0..self.spare.len() {
-            if u64::from(self.posted.len()) == depth {
-                break;
-            }
-            let Some(buffer) = self.spare.pop(shelf) else {
-                break;
-            };
-            if self.ring.is_lent(buffer.into()) {
-                self.spare.push(shelf, buffer);
-                continue;
-            }
-            let address = self.ring.view.nic_address(self.data(buffer));
-            let entries = self.descriptor.ring.0 as *mut Segment;
-            let slot = (self.filled() & (depth - 1)) as usize;
-            // SAFETY: the entry is in the ring, and is not posted: the NIC has completed it. Its
-            // length and its key, which come before the address, suit every buffer.
-            unsafe { (*entries.add(slot)).0[1] = address.to_be() };
-            self.posted.push(shelf, buffer);
-        }
+        let (depth, mut counter) = (self.ring.depth(), self.filled());
+        let (
+            entries,
+            &Buffers {
+                address, stride, ..
+            },
+        ) = (self.descriptor.ring.0 as *mut Segment, self.ring.buffers());
+        let used = depth as usize - self.posted.len() as usize;
+        self.spare
+            .move_to(&self.posted, self.shelf(), used, |buffer, _| {
+                if self.ring.is_lent(buffer.into()) {
+                    return false;
+                }
+                let address = address + u64::from(buffer) * u64::from(stride);
+                // SAFETY: the entry is in the ring, and is not posted: the NIC has completed it. Its
+                // length and its key, which come before the address, suit every buffer.
+                unsafe { (*entries.add((counter & (depth - 1)) as usize)).0[1] = address.to_be() };
+                counter += 1;
+                true
+            });
     }
 }
 

@@ -9,8 +9,10 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use device_rt::rdma::{QueuePair, RemoteRegion, State};
+use device_rt::time::Duration;
 use device_rt::{
-    Activation, Checksums, HostSlice, Next, Port, SpinLock, Window, event_handler, info, rpc, time,
+    Activation, Checksums, Clock, HostSlice, Next, Port, SpinLock, Timer, Window, event_handler,
+    info, rpc, time,
 };
 use dpa_selftest::*;
 
@@ -297,5 +299,53 @@ fn transfer(
         } += 1;
     }
     window.bind(result).set(0, *transfers);
+    Next::Sleep
+}
+
+/// Polls until all its kind are running, so that they are on different execution units.
+#[event_handler]
+fn timekeeper(clock: &mut Clock, go: &[AtomicU32], readings: &[SpinLock<Readings>]) -> Next {
+    if go[0].load(Acquire) == 0 {
+        return Next::Again;
+    }
+    let first = (clock.now(), time::micros());
+    for _ in 0..ROUNDS {
+        readings[0].with(|seen| {
+            let (now, counter) = (clock.now(), time::micros());
+            seen.clock_reversals += u64::from(now < seen.clock);
+            seen.counter_skew = seen.counter_skew.max(seen.counter.saturating_sub(counter));
+            (seen.clock, seen.counter) = (now, counter);
+        });
+    }
+    let last = (clock.now(), time::micros());
+    readings[0].with(|seen| {
+        seen.nanos += (last.0 - first.0).as_nanos() as u64;
+        seen.micros += last.1 - first.1;
+    });
+    Next::Finish
+}
+
+#[event_handler]
+fn waiter(
+    timer: &mut Timer,
+    window: &mut Window,
+    report: &HostSlice<Waits>,
+    #[state] waits: &mut Waits,
+) -> Next {
+    waits.activations += 1;
+    if timer.take_expirations() > 0 {
+        waits.late_nanos = waits
+            .late_nanos
+            .max((timer.recent() - waits.deadline).as_nanos() as u64);
+        waits.done += 1;
+    }
+    let Some(&wait) = WAITS_MICROS.get(waits.done as usize) else {
+        window.bind(report).set(0, *waits);
+        return Next::Finish;
+    };
+    if timer.deadline().is_none() {
+        waits.deadline = timer.now() + Duration::from_micros(wait);
+        timer.wake_at(waits.deadline);
+    }
     Next::Sleep
 }

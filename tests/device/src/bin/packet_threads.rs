@@ -104,3 +104,14 @@ fn measure(turns: u32) -> [u64; 3] {
     let after = read();
     core::array::from_fn(|counter| after[counter] - before[counter])
 }
+
+/// Sends each frame back with its RSS hash in place of its first four bytes.
+#[event_handler]
+fn show_hash(port: &mut Port) -> Next {
+    port.receive(|mut frame| {
+        let hash = frame.metadata().hash().unwrap();
+        frame.write(0, hash.to_be_bytes()).unwrap();
+        frame.send()
+    });
+    Next::Sleep
+}

@@ -6,6 +6,7 @@ mod frames;
 mod metadata;
 mod pools;
 mod ports;
+mod rss;
 mod sends;
 mod steering;
 mod threads;

@@ -44,6 +44,35 @@ fn frames_leave_by_the_next_port_across_outboxes_and_devices() {
 }
 
 #[test]
+fn forwarding_to_another_device_copies_nothing() {
+    for in_host_memory in [false, true] {
+        let mut config = seeded(0);
+        config.devices = 2;
+        let rig = Rig::with("packet_threads", config);
+        let second = Device::open(rig.device.api(), &rig.sim.device_names()[1]).unwrap();
+        let route = Route::other_device(rig.program.process(), &second).unwrap();
+        let configs = [
+            port(|p| p.in_host_memory = in_host_memory),
+            port(|p| p.route = Some(route)),
+        ];
+        let thread = take_everything(
+            rig.thread("rotate")
+                .ports("ports", &configs)
+                .unwrap()
+                .start()
+                .unwrap(),
+        );
+        let frames: Vec<_> = (0..3200).map(|number| numbered(number, 1500)).collect();
+        let before = rig.sim.stats().total.instructions;
+        assert_same(&rig.exchange(&frames), &frames);
+        let each = (rig.sim.stats().total.instructions - before) / 3200;
+        assert!(each < 120, "{each}");
+        drop((thread, configs, second));
+        rig.finish();
+    }
+}
+
+#[test]
 fn each_own_outbox_is_a_new_one_and_carries_traffic() {
     let rig = Rig::with("reflector", seeded(2));
     let routes = [(); 2].map(|()| Route::own_outbox(rig.program.process()).unwrap());
@@ -101,7 +130,12 @@ fn moderation_is_set_and_queried_while_the_thread_runs() {
     };
     assert_eq!(cq.moderation().unwrap(), Moderation::default());
     assert_eq!(activations(after(8, 4000)), 8);
-    assert_eq!(activations(after(1000, 1550)), 4);
+    // Each completion starts the period again.
+    assert_eq!(activations(after(1000, 1550)), 1);
+    assert_eq!(
+        activations(Moderation::new(1000, Duration::from_micros(1550))),
+        5
+    );
     assert_eq!(activations(Moderation::default()), 64);
     assert!(cq.set_moderation(after(1, 4096)).is_err());
 }

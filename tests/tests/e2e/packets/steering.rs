@@ -8,7 +8,7 @@ use super::frames::*;
 use super::*;
 
 /// Threads that stamp frames with their index, and as yet get none.
-fn stampers(rig: &Rig, count: usize) -> Vec<Thread> {
+pub(super) fn stampers(rig: &Rig, count: usize) -> Vec<Thread> {
     let config = ring(16);
     let start = |_| {
         rig.thread("stamp")
@@ -20,12 +20,12 @@ fn stampers(rig: &Rig, count: usize) -> Vec<Thread> {
     (0..count).map(start).collect()
 }
 
-fn queue(thread: &Thread) -> &ReceiveQueue {
+pub(super) fn queue(thread: &Thread) -> &ReceiveQueue {
     thread.receive_queue("port").unwrap()
 }
 
 /// The thread that each of `frames`, which all differ, reached.
-fn takers(rig: &Rig, frames: &[Vec<u8>]) -> Vec<Option<usize>> {
+pub(super) fn takers(rig: &Rig, frames: &[Vec<u8>]) -> Vec<Option<usize>> {
     let sent = rig.exchange(frames);
     let takers: HashMap<_, _> = sent
         .iter()

@@ -1,9 +1,18 @@
-//! Counters. They belong to the execution unit, so two readings compare only within one
-//! activation, or on a thread that is pinned to a unit.
+//! Time: a [`Clock`] that all threads share, a [`Timer`] that wakes one, and counters.
+//!
+//! The counters cost one instruction. They belong to the execution unit, so two readings compare
+//! only within one activation, or on a thread that is pinned to a unit.
 #![cfg_attr(not(target_os = "none"), allow(unused_mut, unused_unsafe))]
 
+mod clock;
+mod timer;
+
+pub use core::time::Duration;
+
+pub use clock::Clock;
 pub use dpa_abi::Instant;
 pub use dpa_abi::rtos::CYCLES_PER_SECOND;
+pub use timer::Timer;
 
 use crate::raw::dpa_asm;
 

@@ -1,0 +1,43 @@
+//! Sends what it receives, unchanged and in order, at a steady rate.
+//!
+//! | Parameter | What it is | If left as zeros |
+//! |---|---|---|
+//! | `frames_per_second` | the rate of each thread | 1000 |
+//!
+//! Frames wait in the pool. When that is full they wait in the receive ring, and a card drops those
+//! that find the ring full too.
+
+#![no_std]
+#![no_main]
+#![forbid(unsafe_code)]
+
+use device_examples::or_default;
+use device_rt::time::Duration;
+use device_rt::{Next, Pool, SendQueue, Timer, event_handler};
+
+#[event_handler]
+fn pacer(
+    pool: &mut Pool,
+    tx: &mut SendQueue,
+    timer: &mut Timer,
+    frames_per_second: u32,
+    #[state] credit: &mut u64,
+) -> Next {
+    // Each expiry allows one frame, so a late wake-up is made up for.
+    *credit += timer.take_expirations();
+    *credit -= pool.forward_queued(tx, *credit as usize) as u64;
+    pool.queue_arrivals();
+
+    if pool.is_empty() && *credit > 0 {
+        // A quiet time earns no burst.
+        timer.cancel();
+        *credit = 0;
+    } else if !pool.is_empty() && timer.deadline().is_none() {
+        let now = timer.now();
+        timer.wake_from(
+            now,
+            Duration::from_secs(1) / or_default(frames_per_second, 1000),
+        );
+    }
+    Next::Sleep
+}

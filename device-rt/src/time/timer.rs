@@ -1,0 +1,220 @@
+//! Waking at a time, by a chain of hops.
+//!
+//! A hop is one NOP on a queue whose event moderation holds back for a fixed time. Hops only
+//! choose when the thread looks again. The clock alone decides that a deadline has passed, so the
+//! timer is right whether an event comes early, late or at once.
+
+use core::time::Duration;
+
+use dpa_abi::Instant;
+use dpa_abi::descriptor::{HOPS, NopQueue, SHORTEST_HOP};
+use dpa_abi::manifest::{Kind, Need};
+
+use super::{Clock, micros};
+use crate::entry::slot::{Exclusive, Slot};
+use crate::queue::CompletionRing;
+use crate::thread::Thread;
+
+const SHORTEST_HOP_NANOS: u64 = SHORTEST_HOP * 1000;
+/// A wait may end late by this share of itself, and by this many nanoseconds at most. That saves
+/// its last few hops.
+const SLACK: (u64, u64) = (64, 64_000);
+
+/// Wakes its thread at an instant, after a time, or periodically.
+///
+/// It is never early, and the thread holds no execution unit while it waits. The handler also runs
+/// with nothing due, about every 4 ms of a long wait, so it asks for the
+/// [expirations](Self::take_expirations). The host library supplies a timer unasked.
+///
+/// ```
+/// use device_rt::time::Duration;
+/// use device_rt::{Next, SendQueue, Timer, event_handler};
+///
+/// #[event_handler]
+/// fn heartbeat(tx: &mut SendQueue, timer: &mut Timer) -> Next {
+///     if timer.deadline().is_none() {
+///         timer.wake_every(Duration::from_secs(1));
+///     }
+///     if timer.take_expirations() > 0 {
+///         let _ = tx.send(&[0xff; 60]);
+///     }
+///     Next::Sleep
+/// }
+/// ```
+#[repr(C)]
+pub struct Timer {
+    /// With the clock's own descriptor, these are the timer's.
+    queues: [NopQueue; HOPS],
+    clock: Clock,
+    completions: [CompletionRing; HOPS],
+    deadline: Option<Instant>,
+    /// In nanoseconds; 0 if the timer does not repeat.
+    period: u64,
+    expirations: u64,
+    /// How late the wait for this deadline may end, once it has begun.
+    slack: Option<u64>,
+    /// The queue whose NOP has not been awaited.
+    hop: Option<u8>,
+    /// When the last hop was to end, and this unit's counter at the start of the activation.
+    guess: Option<(Instant, u64)>,
+    is_due: bool,
+}
+
+impl Timer {
+    /// [Reads the clock](Clock::now).
+    #[inline]
+    pub fn now(&mut self) -> Instant {
+        self.clock.now()
+    }
+
+    /// The clock's [latest reading](Clock::recent) in this activation.
+    #[inline]
+    pub fn recent(&mut self) -> Instant {
+        self.clock.recent()
+    }
+
+    /// Expires once, at `deadline`. Like each way to set the timer, this replaces the last, and
+    /// forgets expirations that were not taken.
+    #[inline]
+    pub fn wake_at(&mut self, deadline: Instant) {
+        self.set(
+            Some(deadline).filter(|&deadline| deadline != Instant::NEVER),
+            0,
+        );
+    }
+
+    /// Expires once, `delay` from now.
+    #[inline]
+    pub fn wake_after(&mut self, delay: Duration) {
+        let deadline = self.now() + delay;
+        self.wake_at(deadline);
+    }
+
+    /// Expires at each multiple of `period` from now. A late wake-up does not move the later ones.
+    #[inline]
+    pub fn wake_every(&mut self, period: Duration) {
+        let first = self.now() + period;
+        self.wake_from(first, period);
+    }
+
+    /// Expires at `first`, and at each multiple of `period` after it.
+    #[inline]
+    pub fn wake_from(&mut self, first: Instant, period: Duration) {
+        self.set(Some(first), (Instant::ZERO + period).as_nanos().max(1));
+    }
+
+    /// Stops the timer.
+    #[inline]
+    pub fn cancel(&mut self) {
+        self.set(None, 0);
+    }
+
+    /// When it next expires; `None` if it is not set, or has expired for the last time.
+    #[inline]
+    pub fn deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
+    /// How often it has expired since this was last asked, as of the start of the activation.
+    #[inline]
+    pub fn take_expirations(&mut self) -> u64 {
+        core::mem::take(&mut self.expirations)
+    }
+
+    #[inline]
+    fn set(&mut self, deadline: Option<Instant>, period: u64) {
+        (self.deadline, self.period, self.expirations, self.slack) = (deadline, period, 0, None);
+    }
+
+    fn expire(&mut self, deadline: Instant) {
+        let now = self.clock.now();
+        let overdue = now.as_nanos().checked_sub(deadline.as_nanos());
+        self.guess = Some((now, micros()));
+        let Some(overdue) = overdue else { return };
+        let missed = overdue.checked_div(self.period);
+        let count = missed.unwrap_or(0) + 1;
+        self.expirations = self.expirations.saturating_add(count);
+        self.slack = None;
+        self.deadline = missed.map(|_| {
+            Instant::from_nanos(
+                deadline
+                    .as_nanos()
+                    .saturating_add(count.saturating_mul(self.period)),
+            )
+        });
+    }
+
+    /// Never much before the true time, and after it only if the thread woke before its hop ended.
+    #[inline]
+    fn estimate(&mut self) -> u64 {
+        match self.guess {
+            Some((then, counter)) => then.as_nanos() + micros().wrapping_sub(counter) * 1000,
+            None => self.clock.now().as_nanos(),
+        }
+    }
+}
+
+impl Slot for Timer {
+    const NEED: Need = Need::of(Kind::TIMER);
+
+    fn start(&mut self, thread: &Thread) {
+        self.clock.start(thread);
+        for (completions, queue) in self.completions.iter_mut().zip(&self.queues) {
+            *completions = CompletionRing::new(&queue.cq);
+        }
+        (self.deadline, self.hop) = (None, None);
+    }
+
+    #[inline(always)]
+    fn begin(&mut self) {
+        self.clock.begin();
+        // The last hop's timestamp gives the time nearly enough, and spares most activations a reading.
+        self.guess = self.hop.take().map(|hop| {
+            let timestamp = self.completions[usize::from(hop)].await_nop();
+            let end = self.clock.instant_of(timestamp).as_nanos() + (SHORTEST_HOP_NANOS << hop);
+            (Instant::from_nanos(end), micros())
+        });
+        if let Some(deadline) = self.deadline
+            && self.guess.is_none_or(|(guess, _)| guess >= deadline)
+        {
+            self.expire(deadline);
+        }
+    }
+
+    #[inline(always)]
+    fn arm(&mut self, _short_of_buffers: bool) {
+        self.is_due = false;
+        let Some(deadline) = self.deadline else {
+            return;
+        };
+        let left = deadline.as_nanos().saturating_sub(self.estimate());
+        if left == 0 {
+            self.is_due = true;
+            return;
+        }
+        let slack = *self.slack.get_or_insert((left / SLACK.0).min(SLACK.1));
+        let hop = ((left.saturating_add(slack) / SHORTEST_HOP_NANOS) | 1)
+            .ilog2()
+            .min(HOPS as u32 - 1);
+        let completions = &self.completions[hop as usize];
+        // The CQ is empty, so this arm is sure to meet the NOP's completion.
+        completions.arm();
+        // SAFETY: the ring is that queue's, and `begin` has awaited the last NOP.
+        unsafe { completions.post_nop(&self.queues[hop as usize]) };
+        self.hop = Some(hop as u8);
+    }
+
+    #[inline(always)]
+    fn has_work(&self) -> bool {
+        self.is_due
+    }
+}
+
+impl Exclusive for Timer {
+    type Slot = Self;
+
+    #[inline(always)]
+    fn lend(slot: &mut Self) -> &mut Self {
+        slot
+    }
+}

@@ -1,0 +1,80 @@
+//! The steps for the clock, the counters of different execution units, and the timer.
+
+use std::sync::atomic::AtomicU32;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use dpa_host::{HostBuffer, Program, SharedSlice, SpinLock};
+use dpa_selftest::{Readings, Waits};
+
+use super::threads::PATIENCE;
+use crate::checks::Warning;
+
+pub(super) fn clock(program: &Program) -> Result<String> {
+    const THREADS: usize = 4;
+    let go = SharedSlice::<AtomicU32>::zeroed(program, 1)?;
+    let readings = SharedSlice::<SpinLock<Readings>>::zeroed(program, 1)?;
+    let start = |_| {
+        program
+            .thread("timekeeper")?
+            .bind("go", &go)?
+            .bind("readings", &readings)?
+            .start()
+    };
+    let threads = (0..THREADS).map(start).collect::<Result<Vec<_>, _>>()?;
+    go.set(0, 1)?;
+    threads
+        .iter()
+        .try_for_each(|thread| thread.join(PATIENCE))?;
+
+    let seen = readings.get(0)?;
+    let rate = seen.nanos.checked_div(seen.micros).unwrap_or_default();
+    ensure!(
+        (950..=1050).contains(&rate),
+        "the NIC's clock moves {rate} ns for each step of rdtime, and not 1000"
+    );
+    ensure!(
+        seen.clock_reversals == 0,
+        "the NIC's clock went back {} times",
+        seen.clock_reversals
+    );
+    let counters = match seen.counter_skew {
+        0 => "agree".to_owned(),
+        skew => format!("differ by up to {skew} µs"),
+    };
+    Ok(format!(
+        "{THREADS} threads read one clock; their units' counters {counters}"
+    ))
+}
+
+pub(super) fn timer(program: &Program) -> Result<String> {
+    /// Several times the hops that the waits take.
+    const MOST_ACTIVATIONS: u64 = 100;
+    let report = HostBuffer::<Waits>::zeroed(program.process(), 1)?;
+    program
+        .thread("waiter")?
+        .bind("report", &report)?
+        .start()?
+        .join(PATIENCE)?;
+
+    let Waits {
+        done,
+        late_nanos,
+        activations,
+        ..
+    } = report.get(0)?;
+    let late = Duration::from_nanos(late_nanos);
+    ensure!(
+        late < Duration::from_millis(10),
+        "a timer was {late:.1?} late"
+    );
+    ensure!(
+        activations <= MOST_ACTIVATIONS,
+        Warning(format!(
+            "moderation delays little or nothing, so timers poll: {done} waits took {activations} activations"
+        ))
+    );
+    Ok(format!(
+        "{done} waits took {activations} activations, and ended at most {late:.1?} late"
+    ))
+}
