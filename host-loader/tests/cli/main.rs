@@ -19,3 +19,4 @@ mod profile;
 mod run;
 mod selftest;
 mod support;
+mod time;
