@@ -5,9 +5,10 @@ use core::marker::PhantomData;
 use dpa_abi::Plain;
 use dpa_abi::cqe::Cqe;
 use dpa_abi::wqe::Data;
+use zerocopy::{Immutable, IntoBytes};
 
 use crate::queue::ReceiveRing;
-use crate::{Checksums, Metadata};
+use crate::{Checksums, Metadata, packet};
 
 /// Ties a verdict to its own frame: a lifetime that can be neither shortened nor lengthened.
 type Brand<'f> = PhantomData<fn(&'f ()) -> &'f ()>;
@@ -159,18 +160,34 @@ impl<'f> Frame<'f> {
     #[inline]
     #[must_use = "nothing is pushed if the headroom is too small"]
     pub fn push(&mut self, header: &[u8]) -> Option<()> {
-        let start = self.start - header.len() as isize;
+        let place = self.make_room(header.len())?;
+        // SAFETY: there is that much room.
+        unsafe { place.copy_from_nonoverlapping(header.as_ptr(), header.len()) };
+        Some(())
+    }
+
+    /// As [`push`](Self::push), [in whole words](crate::packet::put).
+    #[inline(always)]
+    #[must_use = "nothing is pushed if the headroom is too small"]
+    pub fn push_header<H: IntoBytes + Immutable>(&mut self, header: &H) -> Option<()> {
+        let place = self.make_room(size_of::<H>())?;
+        // SAFETY: there is that much room, in buffers that the host cleared.
+        packet::put(
+            unsafe { core::slice::from_raw_parts_mut(place, size_of::<H>()) },
+            header,
+        )
+    }
+
+    /// Moves the start back by `len` bytes, all of them this frame's own, and gives it.
+    #[inline(always)]
+    fn make_room(&mut self, len: usize) -> Option<*mut u8> {
+        let start = self.start - len as isize;
         if start < -(self.lender.ring.buffers().headroom as isize) {
             return None;
         }
-        // SAFETY: between the headroom's start and the frame's end, all of it this frame's own.
-        unsafe {
-            self.aligned()
-                .offset(start)
-                .copy_from_nonoverlapping(header.as_ptr(), header.len())
-        };
         self.start = start;
-        Some(())
+        // SAFETY: between the headroom's start and the frame's end.
+        Some(unsafe { self.aligned().offset(start) })
     }
 
     /// Leaves the first `count` bytes out of what will be sent; `None` if there are fewer.
@@ -199,8 +216,8 @@ impl<'f> Frame<'f> {
         Metadata::new(cqe, ring.completions.mini_of(cqe))
     }
 
-    /// The verdict that sends the frame out of the port that it came from. An empty frame cannot
-    /// be sent, and is discarded.
+    /// The verdict that sends the frame out of the port that it came from, or by the output of
+    /// [`forward_to`](crate::Port::forward_to). An empty frame cannot be sent, and is discarded.
     #[inline(always)]
     pub fn send(self) -> Verdict<'f> {
         Verdict {

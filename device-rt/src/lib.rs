@@ -36,6 +36,7 @@ mod activation;
 mod command;
 mod crash;
 mod entry;
+mod flow_table;
 mod frame;
 pub mod log;
 mod metadata;
@@ -53,7 +54,10 @@ mod window;
 pub use activation::{Activation, Next};
 pub use crash::exit;
 pub use dpa_abi as abi;
+#[doc(inline)]
+pub use dpa_abi::packet;
 pub use dpa_abi::{Plain, SpinLock};
+pub use flow_table::{FlowEntry, FlowTable, Flows, TableFull};
 pub use frame::{Frame, Verdict};
 pub use metadata::Metadata;
 pub use port::Port;
@@ -83,6 +87,7 @@ pub use window::{Binding, HostSlice, Window};
 /// | `#[state(FIRST)] x: &mut T` | the same, starting as the constant `FIRST` |
 /// | `T` | a [`Plain`] value that the host chose for this thread |
 /// | `&[T]` | a shared slice of `Plain` values, atomics or [`SpinLock`]s |
+/// | `&FlowTable<K, V>` | a [hash table](FlowTable) whose entries expire |
 /// | `&Payload` | [bytes](Payload) that can be sent without a copy |
 /// | `&HostSlice<T>`, `&mut Window` | [host memory](HostSlice), and up to two [windows](Window) on it |
 /// | `&mut FromHost<T>`, `&mut ToHost<T>` | rings of messages [from](FromHost) and [to](ToHost) the host |

@@ -1,10 +1,11 @@
 //! A receive queue and a send queue that work as one.
 
+use dpa_abi::MemoryKey;
 use dpa_abi::descriptor::{MAX_WQE_BLOCKS, PORT_SEND_OFFSET};
 use dpa_abi::manifest::{Kind, Need};
 
 use crate::entry::slot::{Exclusive, FrameCounts, Slot};
-use crate::queue::{ReceiveRing, SendRing};
+use crate::queue::{Batch, ReceiveRing, SendRing};
 use crate::raw::{self, Entity};
 use crate::shared::SliceSlot;
 use crate::thread::Thread;
@@ -50,20 +51,19 @@ impl Port {
     /// while that too has room for one.
     ///
     /// ```
-    /// use device_rt::{Next, Port, Verdict, event_handler};
+    /// use device_rt::{Next, Port, SendQueue, Verdict, event_handler};
     ///
+    /// /// Sends long frames on, and short ones back.
     /// #[event_handler]
-    /// fn wire(left: &mut Port, right: &mut Port) -> Next {
-    ///     pass(left, right);
-    ///     pass(right, left);
-    ///     Next::Sleep
-    /// }
-    ///
-    /// fn pass(from: &mut Port, to: &mut Port) {
-    ///     from.receive_for(to.sender(), |frame, to| {
-    ///         let _ = to.forward(frame);
+    /// fn sort(port: &mut Port, long: &mut SendQueue) -> Next {
+    ///     port.receive_for(long, |frame, long| {
+    ///         if frame.len() < 1000 {
+    ///             return frame.send();
+    ///         }
+    ///         let _ = long.forward(frame);
     ///         Verdict::DONE
     ///     });
+    ///     Next::Sleep
     /// }
     /// ```
     #[inline(always)]
@@ -81,6 +81,59 @@ impl Port {
         self.rx.ignore_arrivals();
     }
 
+    /// As [`receive`](Self::receive), but [`Frame::send`] sends by `output`. `handle` also gets this
+    /// port's own send queue, for replies. It costs about half of what
+    /// [`receive_for`](Self::receive_for) and [`forward`](SendQueue::forward) do.
+    ///
+    /// ```
+    /// use device_rt::{Next, Port, event_handler};
+    ///
+    /// #[event_handler]
+    /// fn wire(left: &mut Port, right: &mut Port) -> Next {
+    ///     left.forward_to(right, |frame, _| frame.send());
+    ///     right.forward_to(left, |frame, _| frame.send());
+    ///     Next::Sleep
+    /// }
+    /// ```
+    #[inline(always)]
+    pub fn forward_to(
+        &mut self,
+        output: &mut Port,
+        mut handle: impl for<'f> FnMut(Frame<'f>, &mut SendQueue) -> Verdict<'f>,
+    ) {
+        let (rx, back, tx) = (&mut self.rx, SendQueue::lend(&mut self.tx), &mut output.tx);
+        loop {
+            let Some((count, limit)) = Self::scan(rx, tx, usize::MAX) else {
+                return;
+            };
+            let key = rx.key_for(tx.buffers());
+            let is_sending = tx.batch(
+                #[inline(always)]
+                |batch| {
+                    // SAFETY: `scan` found the frames and the room. The loan below keeps their buffers.
+                    unsafe {
+                        Self::fill(
+                            rx,
+                            count,
+                            batch,
+                            Some(key),
+                            #[inline(always)]
+                            |frame| handle(frame, back),
+                        )
+                    }
+                },
+            );
+            if is_sending {
+                // SAFETY: the batch's last WQE is the latest, and the mark is of this thread's queue.
+                unsafe { tx.end_foreign_batch(rx.lend_run(count)) };
+            }
+            rx.consume(count);
+            if count != limit {
+                return;
+            }
+        }
+    }
+
     /// Handles frames that lie side by side in every ring, so that the loop only steps pointers.
     /// Returns whether more may be waiting.
     #[inline(always)]
@@ -89,52 +142,74 @@ impl Port {
         limit: usize,
         handle: &mut impl for<'f> FnMut(Frame<'f>) -> Verdict<'f>,
     ) -> bool {
-        self.rx.prepare();
-        let limit = limit.min(self.rx.run_limit()).min(self.tx.batch_limit());
+        let Some((count, limit)) = Self::scan(&mut self.rx, &mut self.tx, limit) else {
+            return false;
+        };
+        self.tx.batch(
+            // SAFETY: `scan` found the frames and the room. `post` keeps the buffers.
+            #[inline(always)]
+            |batch| unsafe { Self::fill(&self.rx, count, batch, None, handle) },
+        );
+        self.rx.consume(count);
+        count == limit
+    }
+
+    /// How many frames wait in `rx` for one batch of `tx`, if any, and how many it could have taken.
+    #[inline(always)]
+    fn scan(rx: &mut ReceiveRing, tx: &mut SendRing, most: usize) -> Option<(usize, usize)> {
+        rx.prepare();
+        let limit = most.min(rx.run_limit()).min(tx.batch_limit());
         if limit == 0 {
-            if !self.tx.reserve(1) {
-                self.rx.ignore_arrivals();
+            if !tx.reserve(1) {
+                rx.ignore_arrivals();
             }
-            return false;
+            return None;
         }
-        let count = self.rx.scan(limit);
-        if count == 0 {
-            return false;
-        }
-        let rx = &self.rx;
+        let count = rx.scan(limit);
+        (count != 0).then_some((count, limit))
+    }
+
+    /// Lends the next `count` frames to `handle`, and adds those that it sends to `batch`.
+    ///
+    /// # Safety
+    ///
+    /// They have been scanned and not lent, and the batch has room for as many. `key`, or else the
+    /// batch's own, covers them. The caller keeps their buffers until the sends have completed.
+    #[inline(always)]
+    unsafe fn fill(
+        rx: &ReceiveRing,
+        count: usize,
+        batch: &mut Batch,
+        key: Option<MemoryKey>,
+        mut handle: impl for<'f> FnMut(Frame<'f>) -> Verdict<'f>,
+    ) {
         let stride = rx.buffers().stride as usize;
         let (mut cqe, mut buffer) = rx.head();
         let mut address = rx.view.nic_address(buffer);
         let end = raw::opaque(cqe.wrapping_add(count));
-        self.tx.batch(
-            #[inline(always)]
-            |batch| loop {
-                // SAFETY: `count` frames were scanned and the batch has room for as many. Each is
-                // lent once, and its brand proves that the verdict is about that frame, which the
-                // handler has given up. `post` keeps the buffer until the send has completed.
-                unsafe {
-                    let Verdict {
-                        start,
-                        len,
-                        checksums,
-                        ..
-                    } = handle(Frame::new(rx, cqe, buffer));
-                    if len != 0 {
-                        let pushed = buffer.addr().wrapping_sub(start.addr()) as u64;
-                        batch.push(address.wrapping_sub(pushed), len, checksums as u8);
-                    } else {
-                        raw::out_of_line();
-                    }
+        loop {
+            // SAFETY: each frame is lent once, and its brand proves that the verdict is about that
+            // frame, which the handler has given up.
+            unsafe {
+                let Verdict {
+                    start,
+                    len,
+                    checksums,
+                    ..
+                } = handle(Frame::new(rx, cqe, buffer));
+                if len != 0 {
+                    let pushed = buffer.addr().wrapping_sub(start.addr()) as u64;
+                    batch.push(address.wrapping_sub(pushed), len, key, checksums as u8);
+                } else {
+                    raw::out_of_line();
                 }
-                cqe = raw::opaque(cqe.wrapping_add(1));
-                (buffer, address) = (buffer.wrapping_add(stride), address + stride as u64);
-                if cqe == end {
-                    break;
-                }
-            },
-        );
-        self.rx.consume(count);
-        count == limit
+            }
+            cqe = raw::opaque(cqe.wrapping_add(1));
+            (buffer, address) = (buffer.wrapping_add(stride), address + stride as u64);
+            if cqe == end {
+                break;
+            }
+        }
     }
 
     /// The port's send queue, for new frames and for frames from other ports.

@@ -184,6 +184,8 @@ impl Control {
     /// XORs a word of `host`, through the first window, into that at the host address `target`,
     /// through the second and under the key `stride`. Both are bound before either is used.
     pub const PROBE_WINDOWS: u64 = 8;
+    /// Puts the time into `host`. The target is a [`Clock`] that has never been used.
+    pub const READ_CLOCK: u64 = 16;
 }
 
 // SAFETY: it is aligned to 8 and has no padding, so it is a whole number of words.

@@ -1,7 +1,7 @@
 //! Layouts that a DPA program and its host agree on.
 //!
 //! A crate of types shared by both sides depends on this one and marks them [`#[plain]`](plain).
-//! [`cqe`], [`wqe`] and [`rtos`] are the hardware's own formats, for code that works below the safe
+//! [`packet`] has the headers of network protocols. [`cqe`], [`wqe`] and [`rtos`] are the hardware's own formats, for code that works below the safe
 //! queues.
 
 #![no_std]
@@ -17,6 +17,8 @@ pub mod command;
 pub mod cqe;
 #[doc(hidden)]
 pub mod descriptor;
+#[doc(hidden)]
+pub mod flow_table;
 mod ids;
 mod instant;
 mod lock;
@@ -26,6 +28,7 @@ pub mod log;
 pub mod mailbox;
 #[doc(hidden)]
 pub mod manifest;
+pub mod packet;
 mod plain;
 pub mod rdma;
 #[doc(hidden)]

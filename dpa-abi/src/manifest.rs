@@ -43,6 +43,8 @@ impl Kind {
     pub const SLICE: Self = Self("slice");
     pub const ATOMICS: Self = Self("atomics");
     pub const LOCKED: Self = Self("locked");
+    /// A `Slice` of [buckets](crate::flow_table::Bucket).
+    pub const FLOW_TABLE: Self = Self("flow_table");
     /// A `KeyedSlice` of bytes in the heap.
     pub const PAYLOAD: Self = Self("payload");
     /// A `KeyedSlice` in host memory.

@@ -46,6 +46,7 @@ pub use dpa_abi::cqe::MiniFormat;
 pub use dpa_abi::{
     Chip, CqNumber, DeviceAddress, Element, MemoryKey, Plain, QueueNumber, SpinLock,
 };
+pub use dpa_abi::{Instant, packet};
 pub use dpa_image::Image;
 pub use error::{Error, Result};
 pub use flexio_sys::Api;
@@ -60,6 +61,7 @@ pub use program::{
     ThreadBuilder, ThreadConfig, Waker, Wakers,
 };
 pub use program::{CommandQueue, CommandQueueConfig, FromDevice, RingConfig, ToDevice, Untyped};
+pub use program::{FlowEntry, FlowTable};
 pub use steering::{
     Dump, KernelRule, Match, Rss, RssConfig, Rule, RuleCounts, Spread, SwitchRules, spread,
 };

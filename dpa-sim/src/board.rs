@@ -34,6 +34,10 @@ pub(crate) struct Board {
     pub(crate) nic_clock: NicClock,
     /// Whether moderation delays a CQ's event.
     pub(crate) moderates: bool,
+    /// When a thread last read a counter, or had a NOP stamped.
+    pub(crate) time_was_read: Option<u64>,
+    /// When a NOP last completed into a moderated CQ, which is how threads wait for a time.
+    pub(crate) timer_was_set: Option<u64>,
     pub(crate) identifiers: Identifiers,
     pub(crate) memories: SecondaryMap<ProcessId, Memory>,
     pub(crate) keys: Keys,
@@ -76,6 +80,8 @@ impl Board {
             temper,
             now: 0,
             agenda: Agenda::default(),
+            time_was_read: None,
+            timer_was_set: None,
             counter_origins,
             nic_clock,
             moderates: config

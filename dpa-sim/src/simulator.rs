@@ -348,7 +348,7 @@ impl Simulator {
 
     /// How long the traffic so far has taken.
     pub fn timing(&self) -> Timing {
-        self.with(|machine| machine.nic.ledger.timing())
+        self.with(|machine| machine.timing())
     }
 
     /// The rules that have been broken so far. Each instruction is reported once for each rule.

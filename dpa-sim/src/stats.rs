@@ -32,6 +32,8 @@ pub struct Timing {
     pub elapsed_ns: u64,
     /// Each sent frame's time in the card; `None` if none could be traced to a received one.
     pub virtual_latency_ns: Option<Latency>,
+    /// What threads that never rest retired after their last frame, while the simulator waited for more.
+    pub linger_instructions: u64,
 }
 
 /// Percentiles of a time, in nanoseconds and to within 1%.

@@ -10,7 +10,8 @@ use device_examples::firewall::{
     COUNTERS, Entry, FIRST_RULE_COUNTER, Prefix, Table, UNMATCHED, UNREADABLE,
 };
 use device_examples::flow::address;
-pub use device_examples::packet::protocol::{TCP, UDP};
+use dpa_host::packet::protocol::{AH, ESP};
+pub use dpa_host::packet::protocol::{TCP, UDP};
 use dpa_host::{Match, PortConfig, Program, SharedSlice, SpinLock, Spread, Thread};
 
 /// The device half.
@@ -51,7 +52,7 @@ pub struct Counters {
     pub rules: Vec<u64>,
     /// Those that no rule matched, with all that are not IP.
     pub unmatched: u64,
-    /// Those dropped as malformed or as fragments.
+    /// Those dropped as [opaque](dpa_host::packet::Opaque), fragments among them.
     pub unreadable: u64,
 }
 
@@ -175,6 +176,10 @@ impl Rule {
         ensure!(
             self.ports.is_none() || matches!(self.protocol, Some(TCP | UDP)),
             "only TCP and UDP have ports"
+        );
+        ensure!(
+            !matches!(self.protocol, Some(AH | ESP)),
+            "no rule can match IPsec: an authenticated packet is judged by what it carries, and an encrypted one is dropped"
         );
         let ports = self.ports.clone().unwrap_or(0..=u16::MAX);
         ensure!(!ports.is_empty(), "there are no ports in {ports:?}");

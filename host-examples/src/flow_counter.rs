@@ -3,9 +3,11 @@
 use std::cmp::Reverse;
 use std::sync::atomic::AtomicU64;
 
-use device_examples::flow::uncounted;
 pub use device_examples::flow::{Flow, FlowCount};
-use dpa_host::{Match, PortConfig, Program, Result, SharedSlice, SpinLock, Spread, Thread};
+use device_examples::flow::{Volume, uncounted};
+use dpa_host::{
+    FlowEntry, FlowTable, Match, PortConfig, Program, Result, SharedSlice, Spread, Thread,
+};
 
 /// The device half.
 pub const ELF: &[u8] = elf!("flow-counter");
@@ -13,7 +15,7 @@ pub const ELF: &[u8] = elf!("flow-counter");
 /// The frames that are in no flow's count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Uncounted {
-    /// Those that are not IP, are malformed or are fragments.
+    /// Those that are not IP, or are [opaque](dpa_host::packet::Opaque).
     pub no_flow: u64,
     /// Those whose flow found no room in the table.
     pub no_room: u64,
@@ -23,7 +25,7 @@ pub struct Uncounted {
 #[derive(Debug)]
 pub struct FlowCounter {
     _threads: Vec<Thread>,
-    table: SharedSlice<SpinLock<FlowCount>>,
+    table: FlowTable<Flow, Volume>,
     uncounted: SharedSlice<AtomicU64>,
 }
 
@@ -35,7 +37,7 @@ impl FlowCounter {
         threads: usize,
         entries: usize,
     ) -> Result<Self> {
-        let table = SharedSlice::zeroed(program, entries)?;
+        let table = FlowTable::new(program, entries)?;
         let uncounted = SharedSlice::zeroed(program, uncounted::LEN)?;
         let start = |_| {
             program
@@ -57,8 +59,12 @@ impl FlowCounter {
 
     /// Up to `most` flows, from that with the most bytes down. Counting goes on meanwhile.
     pub fn heaviest(&self, most: usize) -> Result<Vec<FlowCount>> {
-        let mut flows = self.table.to_vec()?;
-        flows.retain(|count| count.frames != 0);
+        let count = |FlowEntry::<Flow, Volume> { key, value, .. }| FlowCount {
+            flow: key,
+            frames: value.frames,
+            bytes: value.bytes,
+        };
+        let mut flows = Vec::from_iter(self.table.entries()?.into_iter().map(count));
         flows.sort_by_key(|count| (Reverse(count.bytes), count.flow));
         flows.truncate(most);
         Ok(flows)

@@ -22,6 +22,7 @@ pub mod firewall;
 pub mod flow_counter;
 pub mod hello;
 pub mod kv_cache;
+pub mod nat;
 pub mod rdma_allreduce;
 pub mod rdma_link;
 pub mod rdma_pingpong;

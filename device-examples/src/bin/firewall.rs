@@ -2,7 +2,7 @@
 //! addresses swapped.
 //!
 //! The host may replace the rules at any time, and each frame is judged by one whole table. Frames
-//! whose flow cannot be read, fragments among them, are dropped.
+//! that the parser cannot see through, fragments among them, are dropped.
 
 #![no_std]
 #![no_main]
@@ -11,7 +11,7 @@
 use core::sync::atomic::{AtomicU64, Ordering};
 
 use device_examples::firewall::{Table, UNMATCHED, UNREADABLE};
-use device_examples::flow::{Flow, NoFlow};
+use device_rt::packet::{Flow, NoFlow};
 use device_rt::{Next, Port, SpinLock, event_handler};
 
 #[event_handler]

@@ -16,8 +16,9 @@
 #![forbid(unsafe_code)]
 
 use device_examples::or_default;
-use device_examples::packet::{Be16, Be32, Ipv4Address, Mac, UdpHeaders, split};
+use device_rt::packet::{Be16, Be32, Ipv4Address, Mac, UdpHeaders, put};
 use device_rt::{Activation, Checksums, Next, SendError, SendQueue, event_handler};
+use zerocopy::{Immutable, IntoBytes};
 
 const SOURCE_MAC: Mac = Mac::new([2, 0, 0, 0, 0, 2]);
 const SOURCE: Ipv4Address = Ipv4Address::new([192, 0, 2, 2]);
@@ -25,6 +26,13 @@ const FIRST_PORT: u16 = 49152;
 const ECHO_PORT: u16 = 7;
 
 type Stamp = [Be32; 3];
+
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+struct Start {
+    headers: UdpHeaders,
+    stamp: Stamp,
+}
 
 #[event_handler]
 fn generator(
@@ -54,14 +62,10 @@ fn generator(
     let next = cx.work(|| {
         let number = *sent;
         let queued = port.build(size, Checksums::L3AndL4, |frame| {
-            let Some((start, payload)) = split::<UdpHeaders>(frame) else {
-                return;
-            };
-            *start = headers;
-            start.udp.source = Be16::new(FIRST_PORT + (number % flows) as u16);
-            if let Some((stamp, _zeros)) = split::<Stamp>(payload) {
-                *stamp = [(number >> 32) as u32, number as u32, thread].map(Be32::new);
-            }
+            let mut headers = headers;
+            headers.udp.source = Be16::new(FIRST_PORT + (number % flows) as u16);
+            let stamp = [(number >> 32) as u32, number as u32, thread].map(Be32::new);
+            put(frame, &Start { headers, stamp }).expect("the size was checked");
         });
         match queued {
             Ok(()) => *sent += 1,

@@ -9,7 +9,7 @@
 #![forbid(unsafe_code)]
 
 use device_examples::kv::{CAPACITY, Key, PORT, Update, Value};
-use device_examples::packet::{Ethernet, Ipv4, Udp, UdpHeaders, ether_type, protocol};
+use device_rt::packet::{Ethernet, Ipv4, Udp, UdpHeaders, ether_type, protocol};
 use device_rt::{Frame, FromHost, Next, Port, ToHost, event_handler, warn};
 use heapless::index_map::FnvIndexMap;
 use zerocopy::IntoBytes;

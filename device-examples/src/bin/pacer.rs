@@ -4,6 +4,8 @@
 //! |---|---|---|
 //! | `frames_per_second` | the rate of each thread | 1000 |
 //!
+//! The mean rate is exact. Where the gaps are shorter than a wake-up, frames leave in small bursts.
+//!
 //! Frames wait in the pool. When that is full they wait in the receive ring, and a card drops those
 //! that find the ring full too.
 
@@ -25,8 +27,13 @@ fn pacer(
 ) -> Next {
     // Each expiry allows one frame, so a late wake-up is made up for.
     *credit += timer.take_expirations();
-    *credit -= pool.forward_queued(tx, *credit as usize) as u64;
-    pool.queue_arrivals();
+    loop {
+        *credit -= pool.forward_queued(tx, *credit as usize) as u64;
+        // Sending makes room for more, which a small pool needs to spend its credit.
+        if pool.queue_arrivals() == 0 || *credit == 0 {
+            break;
+        }
+    }
 
     if pool.is_empty() && *credit > 0 {
         // A quiet time earns no burst.

@@ -16,7 +16,7 @@ use core::mem::swap;
 use core::ops::Range;
 
 use device_examples::or_default;
-use device_examples::packet::{
+use device_rt::packet::{
     Arp, Be16, Ethernet, IcmpHeader, Ipv4, Ipv4Address, Ipv4Header, Mac, Sum, Udp, ether_type,
     protocol, split,
 };
@@ -60,8 +60,14 @@ impl Station {
                 self.echo(ethernet.payload, verified)?
             }
             ether_type::ARP if to_us || to_group => {
-                (header.destination, header.source) = (header.source, self.mac);
-                self.resolve(ethernet.payload)?
+                let (arp, _padding) = split::<Arp>(ethernet.payload)?;
+                if (arp.kind, arp.operation, arp.target)
+                    != (Arp::IPV4_OVER_ETHERNET, Arp::REQUEST, self.address)
+                {
+                    return None;
+                }
+                arp.answer(header, self.mac);
+                0..size_of::<Arp>()
             }
             _ => return None,
         };
@@ -71,20 +77,6 @@ impl Station {
         }
         frame.resize(start + reply.end)?;
         frame.pop(reply.start)
-    }
-
-    fn resolve(&self, message: &mut [u8]) -> Option<Range<usize>> {
-        let (arp, _padding) = split::<Arp>(message)?;
-        if arp.kind != Arp::IPV4_OVER_ETHERNET
-            || arp.operation != Arp::REQUEST
-            || arp.target != self.address
-        {
-            return None;
-        }
-        arp.operation = Arp::REPLY;
-        (arp.target_mac, arp.target) = (arp.sender_mac, arp.sender);
-        (arp.sender_mac, arp.sender) = (self.mac, self.address);
-        Some(0..size_of::<Arp>())
     }
 
     /// Gives the reply's place in `packet`, once its header has been moved up over the options.

@@ -8,7 +8,8 @@
 //! | `vni` | 1 |
 //!
 //! A datagram for this end's VXLAN port is dropped if it is damaged or names another network, and
-//! so is a frame without an Ethernet header. The port needs 50 bytes of headroom.
+//! so is a frame without an Ethernet header. So is a fragment or any other opaque packet for this
+//! end's address, since it may be the tunnel's own. The port needs 50 bytes of headroom.
 
 #![no_std]
 #![no_main]
@@ -17,18 +18,11 @@
 use core::ops::Range;
 
 use device_examples::or_default;
-use device_examples::packet::{
-    Be32, Ethernet, EthernetHeader, Ipv4, Ipv4Address, Ipv4Header, Ipv6, Mac, Sum, Udp, UdpHeader,
-    UdpHeaders, ether_type, protocol, split,
+use device_rt::packet::{
+    Ethernet, EthernetHeader, Ipv4, Ipv4Address, Ipv4Header, Ipv6Header, Mac, Packet, Sum,
+    Transport, Udp, UdpHeader, UdpHeaders, VxlanHeader, VxlanHeaders, ether_type, protocol, split,
 };
 use device_rt::{Frame, Next, Port, event_handler};
-use zerocopy::IntoBytes;
-
-const VXLAN_PORT: u16 = 4789;
-const HAS_VNI: u32 = 0x0800_0000;
-
-/// The flags, and the network's identifier in the top 24 bits.
-type VxlanHeader = [Be32; 2];
 
 struct Tunnel {
     local: (Mac, Ipv4Address),
@@ -75,23 +69,14 @@ impl Tunnel {
     fn pass(&self, frame: &mut Frame) -> Option<()> {
         match self.classify(frame.bytes_mut())? {
             Action::Wrap(source_port) => {
-                let headers = UdpHeaders::new(
+                let outer = UdpHeaders::new(
                     (self.local.0, self.local.1, source_port),
-                    (self.remote.0, self.remote.1, VXLAN_PORT),
+                    (self.remote.0, self.remote.1, VxlanHeader::PORT.get()),
                     size_of::<VxlanHeader>() + frame.len(),
                 )?;
-                let vxlan: VxlanHeader = [HAS_VNI, self.vni << 8].map(Be32::new);
-                // Pieces this small are stored straight from registers, with no `memcpy`.
-                let mut push = |header| {
-                    assert!(
-                        frame.push(header).is_some(),
-                        "the port needs 50 bytes of headroom"
-                    )
-                };
-                push(vxlan.as_bytes());
-                push(headers.udp.as_bytes());
-                push(headers.ip.as_bytes());
-                push(headers.ethernet.as_bytes());
+                let vxlan = VxlanHeader::new(self.vni);
+                let pushed = frame.push_header(&VxlanHeaders { outer, vxlan });
+                assert!(pushed.is_some(), "the port needs 50 bytes of headroom");
                 Some(())
             }
             Action::Unwrap(inner) => {
@@ -105,39 +90,38 @@ impl Tunnel {
         let ethernet = Ethernet::parse(frame)?;
         let mut flow = Sum::default().field(ethernet.header);
         if ethernet.ether_type == ether_type::IPV4
-            && let Some(ip) = Ipv4::parse(ethernet.payload)
+            && let Some((ip, _)) = split::<Ipv4Header>(ethernet.payload)
         {
-            if self.ends_here(&ip) {
-                return self.open(ethernet.header_len, ip).map(Action::Unwrap);
+            flow = flow.field(&ip.source).field(&ip.destination);
+            if ip.destination == self.local.1
+                && let Some(Transport::Udp(udp)) = Packet::parse(frame).ok()?.transport
+                && udp.header.destination == VxlanHeader::PORT
+            {
+                return self.open(frame).map(Action::Unwrap);
             }
-            flow = flow.field(&ip.header.source).field(&ip.header.destination);
         } else if ethernet.ether_type == ether_type::IPV6
-            && let Some(ip) = Ipv6::parse(ethernet.payload)
+            && let Some((ip, _)) = split::<Ipv6Header>(ethernet.payload)
         {
-            flow = flow.field(&ip.header.source).field(&ip.header.destination);
+            flow = flow.field(&ip.source).field(&ip.destination);
         }
         // Routers spread tunnels over their paths by this port, so each pair of hosts keeps one.
         Some(Action::Wrap(0xc000 | flow.checksum().get()))
     }
 
-    fn ends_here(&self, ip: &Ipv4) -> bool {
-        ip.header.destination == self.local.1
-            && ip.header.protocol == protocol::UDP
-            && !ip.header.is_fragment()
-            && matches!(*ip.payload, [_, _, high, low, ..] if [high, low] == VXLAN_PORT.to_be_bytes())
-    }
-
-    /// Finds the inner frame of the packet at `offset`.
-    fn open(&self, offset: usize, ip: Ipv4) -> Option<Range<usize>> {
-        if !ip.is_intact() {
+    /// Finds the inner frame.
+    fn open(&self, frame: &mut [u8]) -> Option<Range<usize>> {
+        let ethernet = Ethernet::parse(frame)?;
+        let ip = Ipv4::parse(ethernet.payload)?;
+        // An authentication header cannot be checked here.
+        if ip.header.protocol != protocol::UDP || !ip.is_intact() {
             return None;
         }
         let udp = Udp::parse(ip.payload).filter(|udp| udp.is_intact(ip.header))?;
-        let ([flags, vni], inner) = split::<VxlanHeader>(udp.payload)?;
-        let valid = flags.get() & HAS_VNI != 0
-            && vni.get() >> 8 == self.vni
-            && inner.len() >= size_of::<EthernetHeader>();
-        let start = offset + ip.options.len() + size_of::<(Ipv4Header, UdpHeader, VxlanHeader)>();
+        let (vxlan, inner) = split::<VxlanHeader>(udp.payload)?;
+        let valid = vxlan.vni() == Some(self.vni) && inner.len() >= size_of::<EthernetHeader>();
+        let start = ethernet.header_len
+            + ip.options.len()
+            + size_of::<(Ipv4Header, UdpHeader, VxlanHeader)>();
         valid.then(|| start..start + inner.len())
     }
 }

@@ -18,6 +18,7 @@ fn __dpa_control(request: Control) {
                 signal(&request)
             }
             Control::PROBE_WINDOWS => probe_windows(&request),
+            Control::READ_CLOCK => read_clock(&request),
             _ => copy(&request),
         }
     }
@@ -39,6 +40,21 @@ unsafe fn signal(request: &Control) {
         _ => {}
     }
     bell.wake();
+}
+
+/// # Safety
+///
+/// The target describes a new clock, and the request names a word of host memory.
+unsafe fn read_clock(request: &Control) {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        let now = crate::Clock::new(*(request.target.0 as *const _)).now();
+        raw::bind_window(Entity::First, request.host.key);
+        raw::window_pointer(Entity::First, request.host.address)
+            .cast::<u64>()
+            .write_volatile(now.as_nanos());
+    }
+    fence::window_write_back();
 }
 
 /// # Safety

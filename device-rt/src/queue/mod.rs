@@ -19,4 +19,4 @@ pub use pool::{Held, Pool};
 pub use receive::ReceiveQueue;
 pub(crate) use receive_ring::ReceiveRing;
 pub use send::{Checksums, Part, SendError, SendQueue};
-pub(crate) use send_ring::SendRing;
+pub(crate) use send_ring::{Batch, SendRing};

@@ -204,7 +204,21 @@ impl ReceiveRing {
     /// Keeps the buffer that `cqe` announced from the NIC, until the returned mark is cleared.
     #[inline(always)]
     pub(crate) fn lend(&self, cqe: &Cqe) -> *mut bool {
-        let mark = self.mark(cqe.wqe_counter().into());
+        self.lend_at(cqe.wqe_counter().into())
+    }
+
+    /// As [`lend`](Self::lend), for all of the next `count` buffers that are not yet lent, of which there
+    /// is one at least. Buffers go back in order, so it is enough to mark the first.
+    #[inline(always)]
+    pub(crate) fn lend_run(&self, count: usize) -> *mut bool {
+        let last = self.taken() + count as u64 - 1;
+        let first = (self.taken()..last).find(|&counter| !self.is_lent(counter));
+        self.lend_at(first.unwrap_or(last))
+    }
+
+    #[inline(always)]
+    fn lend_at(&self, counter: u64) -> *mut bool {
+        let mark = self.mark(counter);
         self.lending.set(true);
         // SAFETY: the scratch area has a byte for each buffer, and only this thread reaches it.
         unsafe { mark.write(true) };
@@ -227,7 +241,7 @@ impl ReceiveRing {
 
     #[inline(always)]
     pub(super) fn is_lent(&self, counter: u64) -> bool {
-        // SAFETY: as in `lend`.
+        // SAFETY: as in `lend_at`.
         unsafe { self.mark(counter).read() }
     }
 

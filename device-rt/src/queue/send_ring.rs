@@ -59,6 +59,8 @@ pub struct SendRing {
     doorbell: u64,
     /// Blocks before this may hold a loan, or differ from what a [`Batch`] expects to find.
     irregular_until: u64,
+    /// Those from this on differ in their key at most.
+    reshaped_until: u64,
     /// Where the latest WQE starts; null once the NIC has been told of it.
     last: *mut Block,
     /// Set if batches are used: the key that they send under.
@@ -172,14 +174,16 @@ impl SendRing {
         unsafe { (*self.note(self.last)).loan = loan };
         self.produced += control.blocks() as u64;
         self.continued += control.blocks() as u64 - 1;
-        if !loan.is_null() || self.batch_key.is_some() {
+        if self.batch_key.is_some() {
+            (self.irregular_until, self.reshaped_until) = (self.produced, self.produced);
+        } else if !loan.is_null() {
             self.irregular_until = self.produced;
         }
     }
 
     /// Prepares every block for batches of frames under `key`, before anything is sent.
     pub(crate) fn allow_batches(&mut self, key: MemoryKey) {
-        self.batch_key = Some(key);
+        (self.batch_key, self.reshaped_until) = (Some(key), 1);
         self.restore(0..self.depth);
     }
 
@@ -190,9 +194,9 @@ impl SendRing {
             .min(self.depth as usize - self.slot_of(self.produced))
     }
 
-    /// Lends `fill` a batch of up to [`batch_limit`](Self::batch_limit) frames.
+    /// Lends `fill` a batch of up to [`batch_limit`](Self::batch_limit) frames. Returns whether it took any.
     #[inline(always)]
-    pub(crate) fn batch(&mut self, fill: impl FnOnce(&mut Batch)) {
+    pub(crate) fn batch(&mut self, fill: impl FnOnce(&mut Batch)) -> bool {
         let first = self.block(self.produced);
         let mut batch = Batch {
             block: first,
@@ -205,9 +209,22 @@ impl SendRing {
             self.produced += ((batch.block.addr() - first.addr()) / size_of::<Block>()) as u64;
             self.last = batch.block.wrapping_sub(1);
             if batch.offloaded {
-                self.irregular_until = self.produced;
+                (self.irregular_until, self.reshaped_until) = (self.produced, self.produced);
             }
         }
+        batch.block != first
+    }
+
+    /// Follows a batch of another queue's frames, whose `loan` ends when the last has been sent.
+    ///
+    /// # Safety
+    ///
+    /// The batch took a frame, and `loan` is a mark from this thread's receive queues.
+    #[inline(always)]
+    pub(crate) unsafe fn end_foreign_batch(&mut self, loan: *mut bool) {
+        // SAFETY: there is a note for each block, and only this thread reaches them.
+        unsafe { (*self.note(self.last)).loan = loan };
+        self.irregular_until = self.produced;
     }
 
     /// Takes the completions that have come, and passes on the tag of each.
@@ -235,25 +252,43 @@ impl SendRing {
     /// Returns the loans of free blocks, and writes the words that a batch leaves alone.
     #[inline(never)]
     fn restore(&mut self, counters: Range<u64>) {
-        for block in counters.map(|counter| self.block(counter)) {
-            // SAFETY: the block is free; a note is this thread's alone, and a mark outlasts it.
-            unsafe {
-                let loan = (&raw mut (*self.note(block)).loan).replace(core::ptr::null_mut());
-                if !loan.is_null() {
-                    loan.write(false);
-                }
-                if let Some(key) = self.batch_key {
-                    let [control, ethernet, data, _] = &mut *block;
-                    (control.0[1], *ethernet) = (0, Segment::default());
-                    data.0[0] = Data {
-                        len: 0,
-                        key,
-                        address: 0,
+        let (key, is_reshaped) = (self.batch_key, counters.start < self.reshaped_until);
+        let mut from = counters.start;
+        while from < counters.end {
+            // As far as the ring's end, so that the loops only step a pointer.
+            let len = (counters.end - from).min(self.depth - (from & self.mask)) as usize;
+            // SAFETY: the blocks are free.
+            let blocks = unsafe { core::slice::from_raw_parts_mut(self.block(from), len) };
+            let to_note = self.to_note;
+            let return_loan = |block: &mut Block| {
+                let note = core::ptr::from_mut(block).addr().wrapping_add(to_note) as *mut Note;
+                // SAFETY: a note is this thread's alone, and a mark outlasts it.
+                unsafe {
+                    if let Some(mark) = (*note).loan.as_mut() {
+                        (*mark, (*note).loan) = (false, core::ptr::null_mut());
                     }
-                    .encode()
-                    .0[0];
                 }
+            };
+            match key.map(|key| {
+                Data {
+                    len: 0,
+                    key,
+                    address: 0,
+                }
+                .encode()
+                .0[0]
+            }) {
+                None => blocks.iter_mut().for_each(return_loan),
+                Some(keyed) => blocks.iter_mut().for_each(|block| {
+                    return_loan(block);
+                    let [control, ethernet, data, _] = block;
+                    data.0[0] = keyed;
+                    if is_reshaped {
+                        (control.0[1], *ethernet) = (0, Segment::default());
+                    }
+                }),
             }
+            from += len as u64;
         }
     }
 
@@ -318,10 +353,16 @@ pub(crate) struct Batch {
 impl Batch {
     /// # Safety
     ///
-    /// Batches are [allowed](SendRing::allow_batches) under the memory's key, this one is not full,
-    /// `len` is not 0, and the memory stays as it is until it has been sent.
+    /// Batches are [allowed](SendRing::allow_batches), under the memory's key unless that is given.
+    /// This one is not full, `len` is not 0, and the memory stays as it is until it has been sent.
     #[inline(always)]
-    pub(crate) unsafe fn push(&mut self, address: u64, len: u32, checksums: u8) {
+    pub(crate) unsafe fn push(
+        &mut self,
+        address: u64,
+        len: u32,
+        key: Option<MemoryKey>,
+        checksums: u8,
+    ) {
         // SAFETY: the batch is not full, so the block is free.
         let [control, ethernet, data, _] = unsafe { &mut *self.block };
         control.0[0] = self.control.to_be();
@@ -333,8 +374,11 @@ impl Batch {
             .encode();
             self.offloaded = true;
         }
-        // SAFETY: the length is the segment's first word. The key after it is already there.
-        unsafe { core::ptr::from_mut(data).cast::<u32>().write(len.to_be()) };
+        match key {
+            Some(key) => data.0[0] = Data { len, key, address }.encode().0[0],
+            // SAFETY: the length is the segment's first word. The key after it is already there.
+            None => unsafe { core::ptr::from_mut(data).cast::<u32>().write(len.to_be()) },
+        }
         data.0[1] = address.to_be();
         // The index cannot carry into the next field: it wraps only where the ring ends.
         self.control = self.control.wrapping_add(self.step);

@@ -37,6 +37,17 @@ pub struct Clock {
 }
 
 impl Clock {
+    /// # Safety
+    ///
+    /// The descriptor's queue has never been used, and is this clock's alone.
+    pub(crate) unsafe fn new(descriptor: descriptor::Clock) -> Self {
+        Self {
+            descriptor,
+            completions: CompletionRing::new(&descriptor.queue.cq),
+            reading: None,
+        }
+    }
+
     /// Reads the clock. That asks the NIC and waits for its answer, which takes microseconds.
     pub fn now(&mut self) -> Instant {
         // SAFETY: the ring is that queue's, and each NOP is awaited here.

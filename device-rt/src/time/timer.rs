@@ -77,10 +77,7 @@ impl Timer {
     /// forgets expirations that were not taken.
     #[inline]
     pub fn wake_at(&mut self, deadline: Instant) {
-        self.set(
-            Some(deadline).filter(|&deadline| deadline != Instant::NEVER),
-            0,
-        );
+        self.set(deadline, 0);
     }
 
     /// Expires once, `delay` from now.
@@ -100,13 +97,13 @@ impl Timer {
     /// Expires at `first`, and at each multiple of `period` after it.
     #[inline]
     pub fn wake_from(&mut self, first: Instant, period: Duration) {
-        self.set(Some(first), (Instant::ZERO + period).as_nanos().max(1));
+        self.set(first, (Instant::ZERO + period).as_nanos().max(1));
     }
 
     /// Stops the timer.
     #[inline]
     pub fn cancel(&mut self) {
-        self.set(None, 0);
+        self.set(Instant::NEVER, 0);
     }
 
     /// When it next expires; `None` if it is not set, or has expired for the last time.
@@ -115,14 +112,16 @@ impl Timer {
         self.deadline
     }
 
-    /// How often it has expired since this was last asked, as of the start of the activation.
+    /// How often it has expired since this was last asked. The runtime counts before each activation,
+    /// up to the time for which the thread was due to wake.
     #[inline]
     pub fn take_expirations(&mut self) -> u64 {
         core::mem::take(&mut self.expirations)
     }
 
     #[inline]
-    fn set(&mut self, deadline: Option<Instant>, period: u64) {
+    fn set(&mut self, deadline: Instant, period: u64) {
+        let deadline = Some(deadline).filter(|&deadline| deadline != Instant::NEVER);
         (self.deadline, self.period, self.expirations, self.slack) = (deadline, period, 0, None);
     }
 
@@ -135,20 +134,23 @@ impl Timer {
         let count = missed.unwrap_or(0) + 1;
         self.expirations = self.expirations.saturating_add(count);
         self.slack = None;
-        self.deadline = missed.map(|_| {
-            Instant::from_nanos(
-                deadline
-                    .as_nanos()
-                    .saturating_add(count.saturating_mul(self.period)),
-            )
-        });
+        let next = deadline
+            .as_nanos()
+            .saturating_add(count.saturating_mul(self.period));
+        self.deadline = missed
+            .and(Some(Instant::from_nanos(next)))
+            .filter(|&next| next != Instant::NEVER);
     }
 
-    /// Never much before the true time, and after it only if the thread woke before its hop ended.
+    /// Behind the true time by as long as the thread took to wake, and ahead of it only if the thread
+    /// woke before its hop ended.
     #[inline]
     fn estimate(&mut self) -> u64 {
         match self.guess {
-            Some((then, counter)) => then.as_nanos() + micros().wrapping_sub(counter) * 1000,
+            Some((then, counter)) => {
+                let read = self.clock.reading.unwrap_or(Instant::ZERO).as_nanos();
+                read.max(then.as_nanos() + micros().wrapping_sub(counter) * 1000)
+            }
             None => self.clock.now().as_nanos(),
         }
     }

@@ -264,15 +264,20 @@ impl CompletionQueue {
             !self.0.claimed.swap(true, Ordering::Relaxed),
             "CQ {number} already has a reader"
         );
-        Ok(descriptor::CompletionQueue {
+        Ok(self.descriptor())
+    }
+
+    pub(crate) fn descriptor(&self) -> descriptor::CompletionQueue {
+        let config = &self.0.config;
+        descriptor::CompletionQueue {
             ring: self.ring(),
             record: self.record(),
             route: self.route().descriptor(),
-            number,
+            number: self.number(),
             log_depth: config.depth.ilog2() as u16,
             compressed: config.compression.is_some().into(),
             mini_format: config.compression.map_or(0, |format| format as u8),
-        })
+        }
     }
 }
 

@@ -18,7 +18,7 @@ use crate::objects::byte_range;
 use crate::{HeapBuffer, HeapKey, HostBuffer, Result, lock};
 
 /// What one call copies, so that no call comes near its time limit.
-const BYTES_PER_CALL: usize = 256 << 10;
+pub(super) const BYTES_PER_CALL: usize = 256 << 10;
 
 /// Elements in the heap that entry points take as `&[E]`. Clones share them.
 ///

@@ -1,18 +1,22 @@
-//! The queues behind a handler's clocks and timers.
+//! The queues behind clocks and timers.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use dpa_abi::descriptor::{self, NOP_QUEUE_DEPTH, SHORTEST_HOP};
+use dpa_abi::Instant;
+use dpa_abi::descriptor::{self, Control, NOP_QUEUE_DEPTH, SHORTEST_HOP};
 use dpa_abi::manifest::Kind;
 use dpa_image::manifest::EntryPoint;
 use zerocopy::IntoBytes;
 
 use super::block::Block;
 use crate::error::require;
-use crate::objects::Queue;
 use crate::objects::work_queue::Sq;
-use crate::{CompletionQueue, CqConfig, EventHandler, Moderation, Result};
+use crate::objects::{Queue, Reach};
+use crate::{
+    CompletionQueue, CqConfig, EventHandler, HeapBuffer, HostBuffer, Moderation, Process, Program,
+    Result,
+};
 
 const LONGEST_MODERATION: Duration = Duration::from_micros(4095);
 
@@ -26,14 +30,74 @@ pub(super) fn nop_queue(
         &CqConfig::new(NOP_QUEUE_DEPTH, Some(handler)),
     )?;
     moderation.map_or(Ok(()), |moderation| cq.set_moderation(moderation))?;
-    let queue = Sq::new(&cq, NOP_QUEUE_DEPTH)?;
+    nops_on(&cq, cq.claim(handler)?)
+}
+
+fn nops_on(
+    cq: &CompletionQueue,
+    completions: descriptor::CompletionQueue,
+) -> Result<(Arc<Sq>, descriptor::NopQueue)> {
+    let queue = Sq::new(cq, NOP_QUEUE_DEPTH)?;
     let descriptor = descriptor::NopQueue {
-        cq: cq.claim(handler)?,
+        cq: completions,
         ring: queue.ring,
         number: queue.number(),
         reserved: 0,
     };
     Ok((Arc::new(queue), descriptor))
+}
+
+/// As [`descriptor::Clock`] has it.
+fn scale(process: &Process) -> Result<u64> {
+    let nic = process.device().capabilities()?;
+    if nic.stamps_real_time {
+        return Ok(0);
+    }
+    require!(
+        nic.frequency_khz != 0,
+        "the device does not tell its clock's frequency, which clocks and timers need"
+    );
+    Ok((1_000_000 << 32) / u64::from(nic.frequency_khz))
+}
+
+impl Program {
+    /// Reads the clock that handlers read. This is a call on the device, so it takes as long as one.
+    pub fn now(&self) -> Result<Instant> {
+        require!(
+            self.manifest().format > 1,
+            "reading the clock needs the image to be built again with this release"
+        );
+        // A queue for each reading, since one that times out may go on using its own.
+        let process = self.process();
+        let cq = self.explain(CompletionQueue::new(
+            process,
+            &CqConfig::new(NOP_QUEUE_DEPTH, None),
+        ))?;
+        let (nops, queue) = nops_on(&cq, cq.descriptor())?;
+        let clock = HeapBuffer::from_slice(
+            process,
+            descriptor::Clock {
+                queue,
+                scale: scale(process)?,
+            }
+            .as_bytes(),
+        )?;
+        let reading = HostBuffer::<Instant>::zeroed(process, 1)?;
+        let request = Control {
+            operation: Control::READ_CLOCK,
+            target: clock.address(),
+            host: reading.descriptor(),
+            ..Control::default()
+        };
+        self.control(
+            request,
+            Reach {
+                queues: vec![Queue::Send(nops)],
+                memory: vec![clock.keep(), reading.keep()],
+            },
+        )?;
+        reading.get(0)
+    }
 }
 
 /// Fills the slot of each clock and timer, and gives their queues.
@@ -55,20 +119,9 @@ pub(super) fn supply(
         .filter(|it| it.is(Kind::CLOCK) || it.is(Kind::TIMER))
     {
         let nic = handler.process().device().capabilities()?;
-        let is_real_time = nic.stamps_real_time;
-        require!(
-            is_real_time || nic.frequency_khz != 0,
-            "the device does not tell its clock's frequency, which `{}` needs",
-            parameter.name
-        );
-        let scale = if is_real_time {
-            0
-        } else {
-            (1_000_000 << 32) / u64::from(nic.frequency_khz)
-        };
         let clock = descriptor::Clock {
             queue: make(None)?,
-            scale,
+            scale: scale(handler.process())?,
         };
         if parameter.is(Kind::CLOCK) {
             block.fill(parameter, clock.as_bytes())?;

@@ -27,8 +27,15 @@ enum Memory {
 }
 
 impl Untyped {
-    /// Makes `len` elements of all zeros, which many threads can share.
+    /// Makes `len` elements of all zeros, or an empty flow table, which many threads can share.
     pub fn slice(program: &Program, parameter: &Parameter, len: usize) -> Result<Self> {
+        if parameter.is(Kind::FLOW_TABLE) {
+            let (bytes, len) = super::flow_table::allocate(program, len, parameter.stride)?;
+            return Ok(Self {
+                parameter: parameter.clone(),
+                memory: Memory::Slice(bytes, len),
+            });
+        }
         let size = element_size(parameter);
         let stride = if parameter.is(Kind::LOCKED) {
             size + LOCK_BYTES

@@ -258,6 +258,15 @@ pub(crate) struct Pattern {
 }
 
 impl Pattern {
+    /// Whether Linux takes it for a multicast rule, which it ranks last whatever its priority.
+    pub(super) fn is_multicast(&self) -> bool {
+        let is_class_d = |fields: &MatchParameters| fields.get(MatchField::DST_IPV4) >> 28 == 0xe;
+        let is_ipv4 = self.value.get(MatchField::IP_VERSION) == 4
+            || self.value.get(MatchField::ETHERTYPE) == 0x0800;
+        self.value.get(MatchField::DST_MAC) >> 40 & 1 == 1
+            || is_ipv4 && is_class_d(&self.value) && is_class_d(&self.mask)
+    }
+
     /// Adds the bits of `mask` to what is matched.
     pub(super) fn with(&self, field: MatchField, value: u128, mask: u128) -> Self {
         let mut pattern = self.clone();

@@ -206,10 +206,17 @@ impl fmt::Debug for Rule {
 
 impl Device {
     /// Leaves the frames that match to the kernel, although a rule of worse priority would take
-    /// them: ARP and SSH, say, beside [`Match::all`]. Its priority is by default 1.
+    /// them: ARP and SSH, say, beside [`Match::all`]. Its priority is by default 1. A match on a
+    /// multicast or broadcast destination is refused, since the NIC would ignore that priority.
     pub fn leave_to_kernel(&self, frames: &Match) -> Result<KernelRule> {
         let (mut rule, owner) = (Rule::new(), Arc::default());
         for pattern in frames.patterns()? {
+            if pattern.is_multicast() {
+                return Err(Error::Invalid(
+                    "the NIC ranks a rule for a multicast or broadcast destination last, so it would leave nothing \
+                     to the kernel: match the protocol instead, as in ether-type=arp or udp-dport=67".into(),
+                ));
+            }
             let priority = frames.priority.unwrap_or(1).into();
             let entry = rule.make(self, frames, &pattern, priority, Action::to_kernel(self)?)?;
             rule.give(&owner, Entry::Own(entry));

@@ -129,6 +129,8 @@ pub(crate) struct Counters {
     pub(crate) retired: u64,
     /// What each counter read at time zero.
     pub(crate) origin: u64,
+    /// Whether the thread has asked for the time.
+    pub(crate) was_read: bool,
 }
 
 pub(crate) struct ThreadBus<'a> {
@@ -332,6 +334,7 @@ impl cpu::Bus for ThreadBus<'_> {
         if now > self.counters.others && counter != Counter::Instret {
             return Err(Stop::Early);
         }
+        self.counters.was_read = true;
         Ok(self.counters.origin.wrapping_add(match counter {
             Counter::Cycle => clock::cycles(now),
             Counter::Time => now / clock::MICROSECOND,

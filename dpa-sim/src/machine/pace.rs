@@ -5,6 +5,7 @@ use crate::agenda::Alarm;
 use crate::clock;
 use crate::ids::ThreadId;
 use crate::rtos::State;
+use crate::stats::Timing;
 
 /// How long the wire waits for a busy thread that takes no completion.
 const PATIENCE: u64 = 50 * clock::MILLISECOND;
@@ -15,6 +16,12 @@ const SHORTEST_ROUND: u64 = 200 * clock::INSTRUCTION;
 /// A handler that drops frames and sends others of its own pays its debt slowly. After this many
 /// lingers it is waited for no longer.
 const MOST_LINGERS: u64 = 1000;
+
+/// Threads that have not asked for the time in this long are not waiting for one. It is over the
+/// longest moderation.
+const ATTENTION: u64 = 10 * clock::MILLISECOND;
+/// Such threads, all together, get this share of the instructions of one linger.
+const BLIND_SHARE: u64 = 20;
 
 /// What is known of the threads' progress with the frames that they were given.
 #[derive(Default)]
@@ -36,6 +43,8 @@ pub(super) struct Pace {
     pub(super) last_call: u64,
     /// The time of the [last news](Machine::last_news), and the instructions retired by then.
     news: (u64, u64),
+    /// The instructions that were retired in waits that came to nothing.
+    lingered: u64,
 }
 
 impl Machine {
@@ -63,11 +72,26 @@ impl Machine {
                 || now.saturating_sub(ledger.last_arrival.max(self.pace.last_call)) / MOST_LINGERS
                     >= linger
                 || news == self.last_news()
-                    && self.rtos.retired - retired >= linger / clock::INSTRUCTION
+                    && !self.is_recent(self.board.time_was_read)
+                    && self.rtos.retired - retired >= linger / clock::INSTRUCTION / BLIND_SHARE
         };
         self.is_calm()
-            && (ledger.debt == 0 && self.pollers_had_grace()
+            && (ledger.debt == 0
+                && !self.is_recent(self.board.timer_was_set)
+                && self.pollers_had_grace()
                 || has_lingered() && self.nic.rdma.retries().next().is_none())
+    }
+
+    fn is_recent(&self, time: Option<u64>) -> bool {
+        time.is_some_and(|time| self.board.now < time + ATTENTION)
+    }
+
+    /// The times of the frames, and what the waits for more have cost.
+    pub(crate) fn timing(&self) -> Timing {
+        Timing {
+            linger_instructions: self.pace.lingered,
+            ..self.nic.ledger.timing()
+        }
     }
 
     pub(crate) fn pollers_had_grace(&self) -> bool {
@@ -212,6 +236,8 @@ impl Machine {
         // Threads that have outlasted the wait dropped what they owe.
         if self.rests_for().is_some() && self.threads_are_through() {
             self.nic.ledger.debt = 0;
+            let since = std::mem::replace(&mut self.pace.news.1, self.rtos.retired);
+            self.pace.lingered += self.rtos.retired - since;
         }
         let sleepers = self.sleepers(|_| true);
         self.step_nic(|nic| nic.report_stalls(&sleepers));

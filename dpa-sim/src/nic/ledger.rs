@@ -33,6 +33,7 @@ pub(crate) struct Ledger {
     epoch: Option<(u64, u64)>,
     /// The same of the first frame that was replayed.
     replay_epoch: Option<(u64, u64)>,
+    last_due: u64,
     pub(crate) last_departure: u64,
     latencies: Histogram<u64>,
     /// How many more frames threads were given than they have sent.
@@ -49,6 +50,7 @@ impl Ledger {
             received: 0,
             epoch: None,
             replay_epoch: None,
+            last_due: 0,
             last_departure: 0,
             latencies: Histogram::new(2).expect("two digits are allowed"),
             debt: 0,
@@ -59,8 +61,13 @@ impl Ledger {
 
     /// When a replayed frame is due. That is never 0, and within a century.
     pub(crate) fn due(&mut self, timestamp: u64, now: u64) -> u64 {
+        // The same capture again, after the first time through has ended.
+        let has_ended = self.last_due <= self.last_arrival;
+        self.replay_epoch
+            .take_if(|&mut (_, first)| first == timestamp && has_ended);
         let (start, first) = *self.replay_epoch.get_or_insert((now + 1, timestamp));
-        start + timestamp.saturating_sub(first).min(1 << 62)
+        self.last_due = start + timestamp.saturating_sub(first).min(1 << 62);
+        self.last_due
     }
 
     /// Notes that frames came off a wire, the first of them with `timestamp`.
@@ -150,6 +157,7 @@ impl Ledger {
                 p99: latencies.value_at_percentile(99.0),
                 max: latencies.max(),
             }),
+            linger_instructions: 0,
         }
     }
 }

@@ -291,6 +291,12 @@ impl Pipeline<'_> {
                     wqe_opcode: work.opcode,
                 };
                 self.complete(spec.cq, sent.cqe(self.timestamp(), work.error), arrival);
+                if work.frames.is_empty() {
+                    self.board.time_was_read = Some(self.board.now);
+                    if self.nic.cqs[spec.cq].moderation.period != 0 {
+                        self.board.timer_was_set = Some(self.board.now);
+                    }
+                }
             }
         }
         let is_done = works.is_empty();

@@ -171,6 +171,7 @@ impl Kernel<'_> {
                 others: others.unwrap_or(u64::MAX),
                 retired: work.instructions,
                 origin: self.board.counter_origins[unit],
+                was_read: false,
             },
             tracing: Tracing::new(&mut process.traces_started, thread.taint.is_some()),
             doorbell: None,
@@ -187,6 +188,9 @@ impl Kernel<'_> {
         thread.clock += counts.instructions * pace;
         self.board.now = thread.clock;
         self.rtos.retired += counts.instructions;
+        if bus.counters.was_read {
+            self.board.time_was_read = Some(thread.clock);
+        }
         if let Some((pc, doorbell)) = bus.doorbell {
             self.board
                 .events

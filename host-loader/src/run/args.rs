@@ -29,7 +29,7 @@ pub(crate) struct Args {
     /// The event handler to run, if the program has several
     #[arg(long, value_name = "NAME")]
     pub(super) handler: Option<String>,
-    /// Give a value to a parameter of the handler; the others are zero. NAME.len sizes a slice, a ring or a pool
+    /// Give a value to a parameter of the handler; the others are zero. NAME.len sizes a slice, a flow table, a ring or a pool
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
     pub(super) set: Vec<(String, String)>,
     /// Run on this card, such as mlx5_0, instead of the simulator
@@ -69,7 +69,7 @@ pub(super) struct Ports {
     /// The frames to steer to the program, such as udp-dport=7, dst-mac=02:00:00:00:00:01 or all; required on a card
     #[arg(long = "match", value_name = "EXPR")]
     pub(super) frames: Option<Match>,
-    /// Leave these frames to the kernel whatever --match says, such as ether-type=arp; may be repeated
+    /// Leave these frames to the kernel, ahead of any --match of priority 2 or worse, such as ether-type=arp; may be repeated
     #[arg(long, value_name = "EXPR")]
     pub(super) leave: Vec<Match>,
 

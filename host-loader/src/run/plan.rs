@@ -13,7 +13,7 @@ use crate::text::count;
 /// Of a slice, a ring or a pool.
 const DEFAULT_LEN: usize = 1024;
 const RECEIVERS: [Kind; 4] = [Kind::PORT, Kind::PORTS, Kind::RECEIVE_QUEUE, Kind::POOL];
-const SLICES: [Kind; 3] = [Kind::SLICE, Kind::ATOMICS, Kind::LOCKED];
+const SLICES: [Kind; 4] = [Kind::SLICE, Kind::ATOMICS, Kind::LOCKED, Kind::FLOW_TABLE];
 const RINGS: [Kind; 2] = [Kind::FROM_HOST, Kind::TO_HOST];
 
 pub(super) struct Plan<'a> {
@@ -61,7 +61,7 @@ impl<'a> Plan<'a> {
         }
         ensure!(
             beyond.is_empty(),
-            "{} needs {}, and `run` supplies only ports, plain values, shared slices and rings: give it a host program, with dpa-host",
+            "{} needs {}, and `run` supplies only ports, plain values, shared slices, flow tables and rings: give it a host program, with dpa-host",
             handler.name,
             beyond.join(", ")
         );

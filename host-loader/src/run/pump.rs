@@ -70,7 +70,8 @@ impl<'a> Pump<'a> {
                 let now = self.simulator.now();
                 // Frames that are due later, or that a handler holds, could take any time.
                 if now - *stopped_at.get_or_insert(now) > self.linger {
-                    self.gave_up = true;
+                    self.gave_up = self.simulator.rests_for().is_some()
+                        && self.simulator.stats().frames_in == self.offered;
                     return self
                         .outlast_activation(running, Progress::Working)
                         .map(drop);
@@ -81,6 +82,13 @@ impl<'a> Pump<'a> {
             let mut progress = match self.simulator.rests_for().unwrap_or(stop::TICK) {
                 rest if fed == Fed::SourceIdle && self.source.is_live() && !rest.is_zero() => {
                     self.doze(running, rest)?
+                }
+                // Or a slow pipe would make its next frame late.
+                _ if fed == Fed::SourceIdle
+                    && self.is_timed
+                    && self.simulator.stats().frames_in == self.offered =>
+                {
+                    Progress::Working
                 }
                 _ => self.step(running)?,
             };

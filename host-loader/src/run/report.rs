@@ -137,6 +137,13 @@ impl Report {
         }
     }
 
+    /// Whether threads may have held frames when the wait for them ran out.
+    pub(super) fn may_have_lost_frames(&self) -> bool {
+        self.simulated
+            .iter()
+            .any(|run| run.ended_by_linger && run.drops.by_handler != 0)
+    }
+
     pub(super) fn passed(&self) -> bool {
         self.error.is_none() && self.simulated.iter().all(|run| run.findings.is_empty())
     }

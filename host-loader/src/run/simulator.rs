@@ -75,8 +75,11 @@ pub(super) fn run(args: &Args, plan: &Plan<'_>) -> Result<Status> {
         &mut files,
         &mut console,
     )?;
-    let mut tried = 1;
+    let (mut tried, mut cut_short) = (1, None);
     while tried < wire.seeds.unwrap_or(1) && report.passed() && !stop::is_due() {
+        if report.may_have_lost_frames() {
+            cut_short.get_or_insert(wire.seed.wrapping_add(tried - 1));
+        }
         console.progress(
             wire.seeds.map(|seeds| tried as f64 / seeds as f64),
             tried,
@@ -95,6 +98,9 @@ pub(super) fn run(args: &Args, plan: &Plan<'_>) -> Result<Status> {
     }
     report.seeds_tried = wire.seeds.map(|_| tried);
     report.notices = traffic.source.notices();
+    report.notices.extend(cut_short.map(|seed| {
+        format!("with seed {seed}, --linger ended the run while the handler had sent fewer frames than it took")
+    }));
     console.end_progress();
     super::conclude(&report, files, args, &console)
 }

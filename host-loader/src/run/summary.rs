@@ -96,7 +96,11 @@ fn drops(Drops { by_nic, by_handler }: &Drops, args: &Args) -> impl Iterator<Ite
         (
             by_nic.no_rule,
             "not steered to the program".to_owned(),
-            "see --match",
+            if args.ports.leave.is_empty() {
+                "see --match"
+            } else {
+                "see --match and --leave"
+            },
         ),
         (
             by_nic.no_buffer,
@@ -148,12 +152,20 @@ fn costs(run: &Simulated) -> Vec<String> {
     if frames == 0 {
         return vec![count(instructions, "instruction")];
     }
+    let lingered = run.timing.linger_instructions;
     let [each, loads, stores, fences, doorbells] =
-        [instructions, loads, stores, fences, doorbells].map(|total| total as f64 / frames as f64);
-    let mut lines = vec![format!(
-        "{BOLD}{each:.1} instructions{BOLD:#} a frame, with {loads:.1} loads, {stores:.1} stores, {fences:.2} fences \
-         and {doorbells:.2} doorbells {DIM}(start and stop included){DIM:#}"
-    )];
+        [instructions - lingered, loads, stores, fences, doorbells]
+            .map(|total| total as f64 / frames as f64);
+    let mut lines = vec![match lingered {
+        0 => format!(
+            "{BOLD}{each:.1} instructions{BOLD:#} a frame, with {loads:.1} loads, {stores:.1} stores, {fences:.2} fences \
+             and {doorbells:.2} doorbells {DIM}(start and stop included){DIM:#}"
+        ),
+        _ => format!(
+            "{BOLD}{each:.1} instructions{BOLD:#} a frame {DIM}(start, stop and polling included, but not the {} after the last frame){DIM:#}",
+            grouped(lingered)
+        ),
+    }];
     if run.mini_cqes > 0 {
         lines.push(format!(
             "{} of {} were compressed",

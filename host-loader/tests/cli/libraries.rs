@@ -116,8 +116,16 @@ fn a_signal_in_the_midst_of_traffic_tears_down_cleanly() {
 fn a_capture_is_replayed_at_its_own_pace() {
     let dir = with_libraries();
     dir.write("in.pcap", pcap(&crate::time::slow_capture()));
-    run(&dir, "pacer", "INPUT=in.pcap REPLAY=1 OUTPUT=out.pcap END_SIGNAL=INT").ok();
-    assert_eq!(crate::time::offsets(&dir.read("out.pcap")), [0, 100, 200, 300, 400]);
+    run(
+        &dir,
+        "pacer",
+        "INPUT=in.pcap REPLAY=1 OUTPUT=out.pcap END_SIGNAL=INT",
+    )
+    .ok();
+    assert_eq!(
+        crate::time::offsets(&dir.read("out.pcap")),
+        [0, 100, 200, 300, 400]
+    );
 }
 
 #[test]
@@ -139,7 +147,8 @@ fn a_bad_setting_is_named_and_spares_the_files() {
     for (settings, cause) in [
         ("SEED=x", "DPA_SIM_SEED is \"x\""),
         ("GENERATE=1 SIZE=10", "from 54 to 65535"),
-        ("RATE=5", "needs DPA_SIM_GENERATE"), ("SIDE=left", "not arm or host"),
+        ("RATE=5", "needs DPA_SIM_GENERATE"),
+        ("SIDE=left", "not arm or host"),
         ("GENERATE=1 INPUT=in.pcap", "only one of"),
         ("INPUT=absent OUTPUT=text", "DPA_SIM_INPUT: absent"),
         ("INPUT=text OUTPUT=in.pcap", "not a pcap"),

@@ -6,6 +6,7 @@ mod cards;
 mod command_queue;
 mod crashes;
 mod faults;
+mod flow_table;
 mod hosted;
 mod large_state;
 mod libraries;

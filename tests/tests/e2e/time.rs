@@ -115,6 +115,44 @@ fn the_wait_for_a_poller_is_bounded() {
 }
 
 #[test]
+fn a_timer_is_waited_for_even_if_it_polls_and_no_frame_is_owed() {
+    for moderation in [true, false] {
+        let rig = Rig::with("timers", moderating(0, moderation));
+        let _thread = rig.serve("follow_up", &ring(16));
+        assert_eq!(rig.exchange([[1; 60]]), [[1; 60], [2; 60]]);
+    }
+}
+
+#[test]
+fn a_poller_that_never_reads_the_time_gets_a_short_wait_that_is_counted_apart() {
+    let rig = Rig::new("timers");
+    let _thread = rig.serve("sink", &ring(16));
+    rig.exchange([[1; 60]]);
+    let (lingered, all) = (
+        rig.sim.timing().linger_instructions,
+        rig.sim.stats().total.instructions,
+    );
+    assert!(
+        (2_000_000..2_100_000).contains(&lingered) && all - lingered < 50_000,
+        "{lingered} of {all}"
+    );
+}
+
+#[test]
+fn a_capture_keeps_its_pace_when_it_is_replayed_again() {
+    let rig = Rig::new("reflector");
+    let _thread = rig.serve("reflector", &ring(16));
+    for _ in 0..2 {
+        let start = rig.sim.now();
+        for seconds in [7, 7, 8, 9] {
+            rig.sim.replay(0, &[1; 60], seconds * SECOND).unwrap();
+        }
+        rig.sim.settle(|_| ());
+        assert_eq!((rig.sim.now() - start).as_millis(), 2000);
+    }
+}
+
+#[test]
 fn a_handler_that_sends_more_than_it_took_is_waited_for() {
     let rig = Rig::new("timers");
     let _thread = rig.serve("amplify", &ring(16));

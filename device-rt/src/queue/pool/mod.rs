@@ -105,7 +105,8 @@ impl Pool {
     }
 
     /// Forwards up to `most` frames from the front of the queue, and returns how many. If `output`
-    /// has too little room, the thread is woken when it has more.
+    /// has too little room, the thread is woken when it has more. A frame that has been cut to nothing
+    /// is dropped, and counts.
     #[inline]
     pub fn forward_queued(&mut self, output: &mut SendQueue, most: usize) -> usize {
         let moved = self

@@ -115,3 +115,24 @@ fn show_hash(port: &mut Port) -> Next {
     });
     Next::Sleep
 }
+
+/// By its first byte, a frame from the left goes on, goes back, is dropped, or goes on with a header.
+/// The right reflects, so that its send queue takes batches under both keys.
+#[event_handler]
+fn triage(left: &mut Port, right: &mut Port) -> Next {
+    left.forward_to(right, |mut frame, back| match frame.bytes()[0] % 4 {
+        0 => frame.send(),
+        1 => {
+            let _ = back.forward(frame);
+            Verdict::DONE
+        }
+        2 => frame.discard(),
+        _ => {
+            frame.push_header(&[7u8; 6]).unwrap();
+            frame.set_checksums(device_rt::Checksums::L3);
+            frame.send()
+        }
+    });
+    right.receive(|frame| frame.send());
+    Next::Sleep
+}

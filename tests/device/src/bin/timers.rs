@@ -99,3 +99,23 @@ fn amplify(port: &mut Port, #[state] left: &mut u32) -> Next {
     }
     Next::Sleep
 }
+
+/// Reflects a frame, and sends another ten milliseconds later.
+#[event_handler]
+fn follow_up(port: &mut Port, timer: &mut Timer) -> Next {
+    if timer.take_expirations() > 0 {
+        port.sender().send(&[2; 60]).unwrap();
+    }
+    port.receive(|frame| {
+        timer.wake_after(Duration::from_millis(10));
+        frame.send()
+    });
+    Next::Sleep
+}
+
+/// Polls, and drops every frame.
+#[event_handler]
+fn sink(port: &mut Port) -> Next {
+    port.receive(|frame| frame.discard());
+    Next::Again
+}

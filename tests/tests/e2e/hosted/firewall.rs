@@ -8,6 +8,7 @@ use dpa_tests::{Rig, reflected, seeded};
 use host_examples::firewall::{Action, Counters, Firewall, MAX_RULES, Network, Rule};
 
 use super::packets::{Dice, GRE, Packet, TCP, UDP, arp, unreadable};
+use crate::packets::frames::{behind, captured};
 
 fn contains(network: Option<Network>, address: IpAddr) -> bool {
     let bits = |address| match address {
@@ -155,6 +156,35 @@ fn what_cannot_be_read_is_dropped_even_if_all_else_passes() {
 }
 
 #[test]
+fn an_authentication_header_hides_nothing_from_a_rule() {
+    let rig = Rig::new("firewall");
+    let mut firewall = Firewall::start(&rig.program, &Match::all(), 1).unwrap();
+    firewall
+        .set_rules(&[to_port(Action::Drop, 23)], Action::Pass)
+        .unwrap();
+    let case =
+        captured(concat!(env!("CARGO_MANIFEST_DIR"), "/cases/ipv6-auth-header.pcap").as_ref());
+    assert_eq!((case.len(), rig.exchange(&case).len()), (2, 0));
+    for (from, to) in [("192.0.2.2:9", "192.0.2.1"), ("[::2]:9", "[::1]")] {
+        let [telnet, dns] = [23, 53].map(|port| {
+            behind(
+                &behind(&Packet::udp(from, &format!("{to}:{port}"), "").frame(), 51),
+                51,
+            )
+        });
+        assert_eq!(rig.exchange([&telnet, &dns]), [reflected(&dns).unwrap()]);
+    }
+    assert_eq!(
+        firewall.counters().unwrap(),
+        Counters {
+            rules: vec![3],
+            unmatched: 2,
+            unreadable: 1
+        }
+    );
+}
+
+#[test]
 fn a_senseless_rule_is_refused_and_changes_nothing() {
     let rig = Rig::new("firewall");
     let mut firewall = Firewall::start(&rig.program, &Match::all(), 1).unwrap();
@@ -179,6 +209,10 @@ fn a_senseless_rule_is_refused_and_changes_nothing() {
             "both",
         ),
         (vec![good.clone(); MAX_RULES + 1], "not 65"),
+        (
+            with(|rule| (rule.protocol, rule.ports) = (Some(50), None)),
+            "IPsec",
+        ),
     ] {
         let error = format!(
             "{:#}",

@@ -3,6 +3,7 @@
 mod firewall;
 mod flow_counter;
 mod kv_cache;
+mod nat;
 mod packets;
 
 use dpa_tests::Rig;

@@ -7,6 +7,8 @@ use etherparse::{
     VlanId,
 };
 
+use crate::packets::frames::behind;
+
 pub(super) const CLIENT_MAC: [u8; 6] = [2, 0, 0, 0, 0, 0xc1];
 pub(super) const SERVER_MAC: [u8; 6] = [2, 0, 0, 0, 0, 0x5e];
 pub(super) const TCP: u8 = 6;
@@ -150,7 +152,7 @@ pub(super) fn broken_ipv4(good: &[u8]) -> Vec<Vec<u8>> {
     runts.chain(damaged).collect()
 }
 
-/// Frames that are cut short, contradict themselves, are fragments, or hide behind two tags.
+/// Frames that are cut short, contradict themselves, are fragments, are encrypted, or hide behind a header.
 pub(super) fn unreadable() -> Vec<Vec<u8>> {
     let ipv4 = Packet::udp("10.0.0.1:1", "10.0.0.2:53", "four").frame();
     let mut ipv6 = Packet::udp("[::1]:1", "[::2]:53", "four");
@@ -162,6 +164,21 @@ pub(super) fn unreadable() -> Vec<Vec<u8>> {
     // The version, a fragment header, the extension's length, and TCP's both too short and too long.
     for (offset, byte) in [(14, 0x40), (54, 44), (55, 200), (82, 0x40), (82, 0xf0)] {
         frames.push(edited(&ipv6, offset, &[byte]));
+    }
+    let udp = Packet::udp("[::1]:1", "[::2]:53", "four").frame();
+    frames.extend([
+        behind(&ipv4, 50),
+        behind(&udp, 50),
+        behind(&udp, 135),
+        behind(&behind(&udp, 44), 51),
+    ]);
+    // MPLS, PPPoE and SNAP.
+    for header in [
+        &[0x88, 0x47, 0, 0, 1, 9][..],
+        &[0x88, 0x64, 0x11, 0, 0, 1, 0, 34, 0, 0x21],
+        &[0, 40, 0xaa, 0xaa, 3, 0, 0, 0, 8, 0],
+    ] {
+        frames.push([&ipv4[..12], header, &ipv4[14..]].concat());
     }
     for outer in [[0x81, 0], [0x88, 0xa8]] {
         frames.push([&ipv4[..12], &outer, &[0, 1, 0x81, 0, 0, 2], &ipv4[12..]].concat());

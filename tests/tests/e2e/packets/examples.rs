@@ -171,6 +171,7 @@ fn the_responder_ignores_what_is_damaged_or_not_for_it() {
             packet.between("192.0.2.2", "192.0.2.9").carrying(&data),
             packet.with(|p| p.to.mac = [0xff; 6]).carrying(&data),
             fragment(frame.clone(), 0),
+            behind(&frame, 51),
             with_ipv4(fragment(frame.clone(), 5), |ip| ip.more_fragments = false),
         ]);
         frames.extend((12..frame.len()).map(|offset| flipped(frame.clone(), offset)));
@@ -269,6 +270,10 @@ fn vxlan_wraps_all_that_is_not_its_own() {
         outer.between("192.0.2.2", "192.0.2.9").carrying(&payload),
         outer.with(|p| p.to.port = 4790).carrying(&payload),
         outer.over_ipv6().carrying(&payload),
+        fragment(
+            outer.between("192.0.2.2", "192.0.2.9").carrying(&payload),
+            0,
+        ),
         who_has([192, 0, 2, 1]),
         numbered(1, 2048),
         numbered(2, 60)[..14].to_vec(),
@@ -313,6 +318,12 @@ fn vxlan_unwraps_its_own_network_alone() {
         without_flag.0.carrying(&without_flag.1),
         flipped(plain.clone(), 24),
         flipped(plain.clone(), 70),
+        // Each may be the tunnel's own, and must not go back into it.
+        fragment(plain.clone(), 0),
+        fragment(plain.clone(), 9),
+        behind(&plain, 51),
+        behind(&plain, 50),
+        plain[..80].to_vec(),
         plain,
         wrap(42, &inner[1], |p| p.vlan = Some(5)),
         wrap(42, &inner[2], |p| p.options = ROUTER_ALERT),

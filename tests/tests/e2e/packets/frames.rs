@@ -180,3 +180,37 @@ pub(super) fn assert_interleaves(found: &[Vec<u8>], streams: &[Vec<Vec<u8>>]) {
         "missing: {missing:?}"
     );
 }
+
+/// Puts an extension header of this kind after the IP header of an untagged frame.
+pub(crate) fn behind(frame: &[u8], kind: u8) -> Vec<u8> {
+    let is_ipv6 = frame[14] >> 4 == 6;
+    let (protocol, length, end) = match is_ipv6 {
+        true => (20, 18, 54),
+        false => (23, 16, 14 + 4 * usize::from(frame[14] & 15)),
+    };
+    // An authentication header counts its length in other units.
+    let mut header = vec![0; if kind == 44 { 8 } else { 16 }];
+    (header[0], header[1]) = (
+        frame[protocol],
+        if kind == 51 {
+            2
+        } else {
+            header.len() as u8 / 8 - 1
+        },
+    );
+    let mut frame = [&frame[..end], &header, &frame[end..]].concat();
+    frame[protocol] = kind;
+    let len = u16::from_be_bytes([frame[length], frame[length + 1]]) + header.len() as u16;
+    frame[length..][..2].copy_from_slice(&len.to_be_bytes());
+    if is_ipv6 {
+        frame
+    } else {
+        with_ipv4(frame, |_| ())
+    }
+}
+
+/// The frames of a capture.
+pub(crate) fn captured(path: &std::path::Path) -> Vec<Vec<u8>> {
+    let mut reader = dpa_wire::capture::Reader::new(std::fs::File::open(path).unwrap()).unwrap();
+    std::iter::from_fn(|| Some(reader.next_frame().unwrap()?.bytes.to_vec())).collect()
+}

@@ -2,8 +2,9 @@
 
 mod compression;
 mod examples;
-mod frames;
+pub(crate) mod frames;
 mod metadata;
+mod parser;
 mod pools;
 mod ports;
 mod rss;

@@ -73,6 +73,52 @@ fn forwarding_to_another_device_copies_nothing() {
 }
 
 #[test]
+fn a_forwarded_batch_keeps_its_buffers_beside_replies_and_the_outputs_own_frames() {
+    for seed in 0..24 {
+        let mut config = seeded(seed);
+        config.devices = 2;
+        let rig = Rig::with("packet_threads", config);
+        let second = Device::open(rig.device.api(), &rig.sim.device_names()[1]).unwrap();
+        let route = Route::other_device(rig.program.process(), &second).unwrap();
+        let left = port(|p| {
+            (p.depth, p.in_host_memory, p.compression) = (
+                16,
+                seed % 2 == 1,
+                (seed % 3 == 1).then_some(MiniFormat::Hash),
+            )
+        });
+        let right = port(|p| (p.depth, p.route) = (4 << (seed % 4), Some(route)));
+        let thread = rig
+            .thread("triage")
+            .port("left", &left)
+            .unwrap()
+            .port("right", &right);
+        let _thread = take_everything(thread.unwrap().start().unwrap());
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (mut back, mut on, mut reflected) = (Vec::new(), Vec::new(), Vec::new());
+        for mut frame in traffic(1500) {
+            frame[0] = rng.u8(..5);
+            rig.sim
+                .offer(usize::from(frame[0] == 4), &frame, Duration::ZERO)
+                .unwrap();
+            match frame[0] {
+                0 => on.push(frame),
+                1 => back.push(frame),
+                3 => on.push([&[7; 6], &frame[..]].concat()),
+                4 => reflected.push(frame),
+                _ => {}
+            }
+        }
+        let mut sent = [Vec::new(), Vec::new()];
+        rig.pass(NOTHING, |frame| {
+            sent[frame.device].push(frame.bytes.to_vec())
+        });
+        assert_same(&sent[0], &back);
+        assert_interleaves(&sent[1], &[on, reflected]);
+    }
+}
+
+#[test]
 fn each_own_outbox_is_a_new_one_and_carries_traffic() {
     let rig = Rig::with("reflector", seeded(2));
     let routes = [(); 2].map(|()| Route::own_outbox(rig.program.process()).unwrap());

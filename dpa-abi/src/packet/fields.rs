@@ -2,6 +2,8 @@
 
 use zerocopy::transmute;
 
+use crate::{Plain, Shape};
+
 macro_rules! fields {
     ($($(#[$doc:meta])* $name:ident: $value:ty, $to_wire:expr, $from_wire:expr;)*) => {$(
         wire_types! {
@@ -22,6 +24,11 @@ macro_rules! fields {
                 $from_wire(transmute!(self.0))
             }
         }
+
+        // SAFETY: it is so many bytes, in the order of the wire.
+        unsafe impl Plain for $name {
+            const SHAPE: Shape = <[u8; size_of::<$value>()]>::SHAPE;
+        }
     )*};
 }
 
@@ -36,6 +43,19 @@ fields! {
     Ipv4Address: [u8; 4], core::convert::identity, core::convert::identity;
     /// An IPv6 address.
     Ipv6Address: [u8; 16], core::convert::identity, core::convert::identity;
+}
+
+impl Be16 {
+    /// The two bytes as the machine loads them, which is all that a checksum needs.
+    #[inline(always)]
+    pub(super) const fn native(self) -> u16 {
+        self.0[0]
+    }
+
+    #[inline(always)]
+    pub(super) const fn from_native(bytes: u16) -> Self {
+        Self([bytes])
+    }
 }
 
 impl Mac {

@@ -1,13 +1,10 @@
-//! The parsers and checksums, against etherparse.
-
-extern crate std;
-
-use std::vec::Vec;
+//! Each layer's parser and checksum.
 
 use etherparse::checksum::Sum16BitWords;
 use etherparse::{IpHeaders, IpNumber, Ipv6Extensions, Ipv6RawExtHeader, PacketBuilder, VlanId};
 
-use super::*;
+use dpa_abi::packet::*;
+use zerocopy::IntoBytes;
 
 const NEAR: ([u8; 6], [u8; 4]) = ([2, 0, 0, 0, 0, 1], [192, 0, 2, 1]);
 const FAR: ([u8; 6], [u8; 4]) = ([2, 0, 0, 0, 0, 2], [198, 51, 100, 7]);

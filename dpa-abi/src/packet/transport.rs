@@ -1,4 +1,4 @@
-//! UDP, TCP and ICMP.
+//! UDP, TCP, ICMP and VXLAN.
 
 use super::{
     Be16, Be32, EthernetHeader, Ipv4Address, Ipv4Header, Mac, Sum, ether_type, protocol, split,
@@ -58,6 +58,54 @@ wire_types! {
         /// Without a checksum.
         pub udp: UdpHeader,
     }
+
+    /// What comes before the inner frame in a datagram to [`VxlanHeader::PORT`] (RFC 7348).
+    pub struct VxlanHeader {
+        /// Only one is defined, which says that there is an identifier.
+        pub flags: Be32,
+        /// The network's identifier, in the top 24 bits.
+        pub vni: Be32,
+    }
+
+    /// All that a VXLAN tunnel over IPv4 puts before a frame.
+    pub struct VxlanHeaders {
+        /// The way to the far end.
+        pub outer: UdpHeaders,
+        /// The network.
+        pub vxlan: VxlanHeader,
+    }
+}
+
+impl VxlanHeader {
+    /// The tunnel's UDP port.
+    pub const PORT: Be16 = Be16::new(4789);
+    const HAS_VNI: u32 = 0x0800_0000;
+
+    /// The header for the network whose identifier is the low 24 bits of `vni`.
+    #[inline(always)]
+    pub const fn new(vni: u32) -> Self {
+        Self {
+            flags: Be32::new(Self::HAS_VNI),
+            vni: Be32::new(vni << 8),
+        }
+    }
+
+    /// The network's identifier; `None` if the flags say that there is none.
+    #[inline(always)]
+    pub fn vni(&self) -> Option<u32> {
+        (self.flags.get() & Self::HAS_VNI != 0).then_some(self.vni.get() >> 8)
+    }
+}
+
+impl TcpHeader {
+    /// The flag that ends one direction.
+    pub const FIN: u8 = 1;
+    /// The flag that opens one.
+    pub const SYN: u8 = 2;
+    /// The flag that aborts the connection.
+    pub const RST: u8 = 4;
+    /// The flag that says that `acknowledgement` is set.
+    pub const ACK: u8 = 0x10;
 }
 
 impl IcmpHeader {
@@ -65,6 +113,10 @@ impl IcmpHeader {
     pub const ECHO_REQUEST: Be16 = Be16::new(0x0800);
     /// Its answer.
     pub const ECHO_REPLY: Be16 = Be16::new(0);
+    /// A ping over IPv6.
+    pub const ECHO_REQUEST_V6: Be16 = Be16::new(0x8000);
+    /// Its answer.
+    pub const ECHO_REPLY_V6: Be16 = Be16::new(0x8100);
 }
 
 impl UdpHeaders {
@@ -159,5 +211,22 @@ impl<'a> Tcp<'a> {
             options,
             payload,
         })
+    }
+}
+
+/// An ICMP message, of either IP version.
+#[derive(Debug)]
+pub struct Icmp<'a> {
+    /// The first eight bytes.
+    pub header: &'a mut IcmpHeader,
+    /// The rest.
+    pub payload: &'a mut [u8],
+}
+
+impl<'a> Icmp<'a> {
+    /// Splits a message. It does not look at the checksum.
+    #[inline(always)]
+    pub fn parse(bytes: &'a mut [u8]) -> Option<Self> {
+        split(bytes).map(|(header, payload)| Self { header, payload })
     }
 }

@@ -27,6 +27,14 @@ wire_types! {
         pub ether_type: Be16,
     }
 
+    /// What follows an Ethernet header whose type is [`ether_type::VLAN`].
+    pub struct VlanTag {
+        /// Three bits of priority, one that allows dropping, and the identifier.
+        pub control: Be16,
+        /// What follows.
+        pub ether_type: Be16,
+    }
+
     /// An ARP message about an IPv4 address.
     pub struct Arp {
         /// The kinds and lengths of the addresses: [`Arp::IPV4_OVER_ETHERNET`].
@@ -44,6 +52,14 @@ wire_types! {
     }
 }
 
+impl VlanTag {
+    /// The VLAN's identifier.
+    #[inline(always)]
+    pub fn id(&self) -> u16 {
+        self.control.get() & 0xfff
+    }
+}
+
 impl Arp {
     /// The only `kind` that has this layout.
     pub const IPV4_OVER_ETHERNET: [Be16; 3] = [Be16::new(1), ether_type::IPV4, Be16::new(0x0604)];
@@ -51,6 +67,20 @@ impl Arp {
     pub const REQUEST: Be16 = Be16::new(1);
     /// `sender` is at `sender_mac`.
     pub const REPLY: Be16 = Be16::new(2);
+
+    /// Turns a request, and the header that it came under, into the reply that its `target` is at `mac`.
+    #[inline(always)]
+    pub fn answer(&mut self, ethernet: &mut EthernetHeader, mac: Mac) {
+        (ethernet.destination, ethernet.source) = (ethernet.source, mac);
+        *self = Self {
+            operation: Self::REPLY,
+            sender_mac: mac,
+            sender: self.target,
+            target_mac: self.sender_mac,
+            target: self.sender,
+            ..*self
+        };
+    }
 }
 
 /// A frame with at most one VLAN tag.
@@ -73,7 +103,7 @@ impl<'a> Ethernet<'a> {
         let frame_len = frame.len();
         let (header, rest) = split::<EthernetHeader>(frame)?;
         let (ether_type, payload) = if header.ether_type == ether_type::VLAN {
-            split::<[Be16; 2]>(rest).map(|([_tag, inner], payload)| (*inner, payload))?
+            split::<VlanTag>(rest).map(|(tag, payload)| (tag.ether_type, payload))?
         } else {
             (header.ether_type, rest)
         };

@@ -1,6 +1,6 @@
 //! IPv4 and IPv6.
 
-use super::{Be16, Be32, Ipv4Address, Ipv6Address, Sum, split};
+use super::{Be16, Be32, Change, Ipv4Address, Ipv6Address, Sum, split};
 
 /// What an IP packet carries.
 pub mod protocol {
@@ -10,6 +10,12 @@ pub mod protocol {
     pub const TCP: u8 = 6;
     /// UDP.
     pub const UDP: u8 = 17;
+    /// IPsec's encrypted payload.
+    pub const ESP: u8 = 50;
+    /// IPsec's authentication header, which another protocol follows.
+    pub const AH: u8 = 51;
+    /// ICMP for IPv6.
+    pub const ICMPV6: u8 = 58;
 }
 
 wire_types! {
@@ -84,7 +90,20 @@ impl Ipv4Header {
     /// Whether the packet is one of several pieces. Only the first has the transport header.
     #[inline(always)]
     pub fn is_fragment(&self) -> bool {
-        self.fragment.get() & 0x3fff != 0
+        self.fragment.native() & 0x3fffu16.to_be() != 0
+    }
+
+    /// Counts a hop, and updates the checksum; `None` if the packet may go no further.
+    #[inline(always)]
+    #[must_use = "a packet that has run out of hops must be dropped"]
+    pub fn count_hop(&mut self) -> Option<()> {
+        if self.time_to_live <= 1 {
+            return None;
+        }
+        self.time_to_live -= 1;
+        // The checksum depends only on the difference.
+        Change::replace(&mut Be16::new(0x100), Be16::new(0)).apply(&mut self.checksum);
+        Some(())
     }
 
     /// What the checksum of a UDP or TCP packet of `len` bytes covers of this header.
@@ -158,16 +177,18 @@ impl<'a> Ipv4<'a> {
 pub struct Ipv6<'a> {
     /// The fixed header.
     pub header: &'a mut Ipv6Header,
-    /// What the payload is: one of [`protocol`], or [`Ipv6::FRAGMENT`].
+    /// What the payload is: one of [`protocol`], [`Ipv6::FRAGMENT`], or a rarer extension header.
     pub protocol: u8,
-    /// What follows the hop-by-hop, routing and destination options, without the frame's padding.
+    /// What follows the hop-by-hop, routing, destination and authentication headers, without the
+    /// frame's padding.
     pub payload: &'a mut [u8],
 }
 
 impl<'a> Ipv6<'a> {
     /// The `protocol` of one of several pieces of a packet.
     pub const FRAGMENT: u8 = 44;
-    const OPTION_HEADERS: [u8; 3] = [0, 43, 60];
+    /// Hop-by-hop options, routing, destination options, and authentication.
+    const SKIPPED: [u8; 4] = [0, 43, 60, protocol::AH];
 
     /// Splits a packet.
     #[inline(always)]
@@ -178,10 +199,8 @@ impl<'a> Ipv6<'a> {
         }
         let mut payload = rest.get_mut(..header.payload_len.get().into())?;
         let mut protocol = header.next_header;
-        while Self::OPTION_HEADERS.contains(&protocol) {
-            let &[next, more_blocks] = payload.first_chunk()?;
-            payload = payload.get_mut((1 + usize::from(more_blocks)) * 8..)?;
-            protocol = next;
+        while Self::SKIPPED.contains(&protocol) {
+            (protocol, payload) = skip_header(protocol, payload)?;
         }
         Some(Self {
             header,
@@ -189,4 +208,12 @@ impl<'a> Ipv6<'a> {
             payload,
         })
     }
+}
+
+/// What follows the extension header of this `kind`, and its protocol.
+#[inline(always)]
+pub(super) fn skip_header(kind: u8, bytes: &mut [u8]) -> Option<(u8, &mut [u8])> {
+    let &[next, units] = bytes.first_chunk()?;
+    let unit = if kind == protocol::AH { 4 } else { 8 };
+    Some((next, bytes.get_mut(8 + usize::from(units) * unit..)?))
 }

@@ -1,0 +1,298 @@
+//! A hash table whose entries expire when they are idle.
+
+use core::fmt;
+use core::sync::atomic::Ordering;
+use core::time::Duration;
+
+use dpa_abi::flow_table::{Aligned, Bucket, Record};
+use dpa_abi::manifest::Need;
+use dpa_abi::{Instant, Plain};
+
+use crate::entry::slot::{Shared, Slot};
+use crate::shared::SliceSlot;
+
+/// The most buckets that a key may try, which bounds the work for a frame.
+const PROBES: u32 = 64;
+
+/// Values by key, which expire when they are idle. No thread has to sweep it.
+///
+/// The host chooses its size, can list it, and gives it to one thread or to many. Each entry has a
+/// lock of its own. Keys are compared by their bytes.
+///
+/// ```
+/// use device_rt::packet::Flow;
+/// use device_rt::time::Duration;
+/// use device_rt::{Clock, FlowTable, Next, Port, event_handler};
+///
+/// /// Passes ten frames of a flow, and more once it has been silent for a minute.
+/// #[event_handler]
+/// fn first_ten(port: &mut Port, clock: &mut Clock, seen: &FlowTable<Flow, u64>) -> Next {
+///     let seen = seen.at(clock.recent(), Duration::from_secs(60));
+///     port.receive(|mut frame| {
+///         let Ok(flow) = Flow::of(frame.bytes_mut()) else {
+///             return frame.discard();
+///         };
+///         let count = seen.find_or_insert(&flow, || 0, |entry| {
+///             *entry.value += 1;
+///             *entry.value
+///         });
+///         match count {
+///             Ok(..=10) => frame.send(),
+///             _ => frame.discard(),
+///         }
+///     });
+///     Next::Sleep
+/// }
+/// ```
+#[repr(transparent)]
+pub struct FlowTable<K, V>(SliceSlot<Bucket<K, V>>);
+
+/// A [`FlowTable`] at one instant. Its closures run with an entry locked, so they must not use the table.
+#[derive(Clone, Copy)]
+pub struct Flows<'t, K, V> {
+    /// A power of two of them.
+    buckets: &'t [Bucket<K, V>],
+    now: Instant,
+    /// When an entry that is used now expires.
+    until: Instant,
+}
+
+/// An entry of a [`FlowTable`], locked.
+#[non_exhaustive]
+pub struct FlowEntry<'e, K, V> {
+    /// Its key.
+    pub key: &'e K,
+    /// Its value.
+    pub value: &'e mut V,
+    /// When it expires. Set it to give this entry another time, or to [`Instant::ZERO`] to remove it.
+    pub expires: &'e mut Instant,
+    /// Its place, below the table's capacity. No other entry has it, and it lasts as long as this one.
+    pub index: usize,
+    /// Whether this call made it.
+    pub is_new: bool,
+}
+
+/// A key found no free place. That is very rare until three quarters of the table are in use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TableFull;
+
+impl fmt::Display for TableFull {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the flow table is full")
+    }
+}
+
+impl core::error::Error for TableFull {}
+
+impl<K: Plain, V: Plain> FlowTable<K, V> {
+    /// How many places it has: a power of two.
+    #[inline(always)]
+    pub fn capacity(&self) -> usize {
+        self.0.elements().len()
+    }
+
+    /// The table as it is `now`. An entry that is used through the result lasts for `idle` more.
+    #[inline(always)]
+    pub fn at(&self, now: Instant, idle: Duration) -> Flows<'_, K, V> {
+        let buckets = self.0.elements();
+        // Lets the compiler drop the test of each masked index.
+        assert!(!buckets.is_empty());
+        // A new entry must outlast the call that makes it.
+        let now = now.min(Instant::NEVER - Duration::from_nanos(1));
+        Flows {
+            buckets,
+            now,
+            until: now + idle.max(Duration::from_nanos(1)),
+        }
+    }
+
+    /// The table for entries that stay until they are removed, which needs no clock.
+    #[inline(always)]
+    pub fn without_expiry(&self) -> Flows<'_, K, V> {
+        self.at(Instant::ZERO, Duration::MAX)
+    }
+}
+
+impl<K: Plain, V: Plain> Flows<'_, K, V> {
+    /// Renews the entry for `key`, and lends it to `use_entry`; `None` if there is none.
+    #[inline(always)]
+    pub fn find<R>(
+        &self,
+        key: &K,
+        mut use_entry: impl FnMut(FlowEntry<'_, K, V>) -> R,
+    ) -> Option<R> {
+        self.search(Aligned(*key), false, &mut use_entry)
+    }
+
+    /// As [`find`](Self::find), after adding an entry with the value `first()` if there is none.
+    ///
+    /// # Errors
+    ///
+    /// If there is none, and no place for one.
+    #[inline(always)]
+    pub fn find_or_insert<R>(
+        &self,
+        key: &K,
+        mut first: impl FnMut() -> V,
+        mut use_entry: impl FnMut(FlowEntry<'_, K, V>) -> R,
+    ) -> Result<R, TableFull> {
+        let (key, mut is_new) = (Aligned(*key), false);
+        loop {
+            if let Some(result) = self.search(key, is_new, &mut use_entry) {
+                return Ok(result);
+            }
+            is_new = insert(self.buckets, key, first(), self.now, self.until)?;
+        }
+    }
+
+    /// Lends the entry with this [`index`](FlowEntry::index), without renewing it; `None` if there is none.
+    #[inline(always)]
+    pub fn at_index<R>(
+        &self,
+        index: usize,
+        use_entry: impl FnOnce(FlowEntry<'_, K, V>) -> R,
+    ) -> Option<R> {
+        let lend = |record: &mut Record<K, V>| {
+            (record.expires > self.now).then(|| use_entry(entry(record, index, false)))
+        };
+        self.buckets.get(index)?.record.with(lend)
+    }
+
+    #[inline(always)]
+    fn search<R>(
+        &self,
+        key: Aligned<K>,
+        is_new: bool,
+        use_entry: &mut impl FnMut(FlowEntry<'_, K, V>) -> R,
+    ) -> Option<R> {
+        let mask = self.buckets.len() - 1;
+        let home = hash(key) & mask;
+        let (mut index, mut step) = (home, 0);
+        loop {
+            let found = self.buckets[index & mask].record.with(
+                #[inline(always)]
+                |record| {
+                    if !is_same(record.key, key) || record.expires <= self.now {
+                        return None;
+                    }
+                    record.expires = self.until;
+                    Some(use_entry(entry(record, index & mask, is_new)))
+                },
+            );
+            if found.is_some() || step >= self.buckets[home].reach.load(Ordering::Relaxed) {
+                return found;
+            }
+            step += 1;
+            index += step as usize;
+        }
+    }
+}
+
+#[inline(always)]
+fn entry<K, V>(record: &mut Record<K, V>, index: usize, is_new: bool) -> FlowEntry<'_, K, V> {
+    FlowEntry {
+        key: &record.key.0,
+        value: &mut record.value.0,
+        expires: &mut record.expires,
+        index,
+        is_new,
+    }
+}
+
+/// Returns false if another thread has added the key meanwhile.
+#[cold]
+#[inline(never)]
+fn insert<K: Plain, V: Plain>(
+    buckets: &[Bucket<K, V>],
+    key: Aligned<K>,
+    value: V,
+    now: Instant,
+    expires: Instant,
+) -> Result<bool, TableFull> {
+    let mask = buckets.len() - 1;
+    let home = hash(key) & mask;
+    // Steps that grow by one reach every bucket of a power of two, and form no long runs.
+    let record_at = |step: u32| &buckets[(home + (step * (step + 1) / 2) as usize) & mask].record;
+    let Bucket {
+        inserting, reach, ..
+    } = &buckets[home];
+    inserting.with(|()| {
+        let mut farthest = 0;
+        for step in 0..=reach.load(Ordering::Relaxed) {
+            let is_there = record_at(step).with(|record| {
+                if record.expires == Instant::ZERO || hash(record.key) & mask != home {
+                    return false;
+                }
+                if record.expires <= now {
+                    // Or a thread whose reading of the clock is older could renew it beside the new one.
+                    record.expires = Instant::ZERO;
+                    return false;
+                }
+                farthest = step;
+                is_same(record.key, key)
+            });
+            if is_there {
+                return Ok(false);
+            }
+        }
+        let claim = |record: &mut Record<K, V>| {
+            let is_free = record.expires <= now;
+            if is_free {
+                *record = Record {
+                    expires,
+                    key,
+                    value: Aligned(value),
+                };
+            }
+            is_free
+        };
+        let step = (0..PROBES)
+            .take(buckets.len())
+            .find(|&step| record_at(step).with(claim));
+        reach.store(farthest.max(step.ok_or(TableFull)?), Ordering::Relaxed);
+        Ok(true)
+    })
+}
+
+#[inline(always)]
+fn words<K: Plain>(key: &Aligned<K>) -> impl Iterator<Item = u64> {
+    let (whole, rest) = key.0.as_bytes().as_chunks();
+    let last = (!rest.is_empty()).then(|| {
+        rest.iter()
+            .fold(0, |word, &byte| word << 8 | u64::from(byte))
+    });
+    whole
+        .iter()
+        .map(|&word| u64::from_ne_bytes(word))
+        .chain(last)
+}
+
+#[inline(always)]
+fn is_same<K: Plain>(one: Aligned<K>, other: Aligned<K>) -> bool {
+    words(&one).eq(words(&other))
+}
+
+/// The two halves of a product, XORed, depend on every bit of the word.
+#[inline(always)]
+fn hash<K: Plain>(key: Aligned<K>) -> usize {
+    let mix = |hash: u64, word: u64| {
+        let product = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
+        product as u64 ^ (product >> 64) as u64
+    };
+    words(&key).fold(0, mix) as usize
+}
+
+impl<K: Plain, V: Plain> Slot for FlowTable<K, V> {
+    const NEED: Need = Bucket::<K, V>::NEED;
+    const IN_RPC: bool = true;
+}
+
+impl<K: Plain, V: Plain> Shared for FlowTable<K, V> {
+    type Slot = Self;
+
+    #[inline(always)]
+    fn lend(slot: &Self) -> &Self {
+        slot
+    }
+}

@@ -1,0 +1,209 @@
+//! All the headers of a frame at once.
+
+use core::fmt;
+
+use super::network::skip_header;
+use super::{
+    Arp, Be16, EthernetHeader, Icmp, Ipv4, Ipv4Header, Ipv6, Ipv6Header, Tcp, Udp, VlanTag,
+    ether_type, protocol, split,
+};
+
+/// Why the parser cannot tell what a frame carries. It may be anything, such as the very traffic that
+/// a filter is there to drop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Opaque {
+    /// It is cut short, or its lengths or versions disagree.
+    Malformed,
+    /// It is one of several pieces of an IP packet.
+    Fragment,
+    /// It is IPsec's ESP, or MACsec.
+    Encrypted,
+    /// It lies behind a header that the parser does not follow: a second VLAN tag, MPLS, PPPoE, SNAP,
+    /// or one of the rarer IPv6 extension headers.
+    Encapsulated,
+}
+
+impl fmt::Display for Opaque {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Malformed => "the packet is malformed",
+            Self::Fragment => "the packet is a fragment",
+            Self::Encrypted => "the packet is encrypted",
+            Self::Encapsulated => "the packet is behind a header that is not followed",
+        })
+    }
+}
+
+impl core::error::Error for Opaque {}
+
+/// The headers of a frame, to read and edit in place.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Packet<'a> {
+    /// The MAC addresses.
+    pub ethernet: &'a mut EthernetHeader,
+    /// The 802.1Q tag, if there is one.
+    pub vlan: Option<&'a mut VlanTag>,
+    /// What the frame carries.
+    pub network: Network<'a>,
+    /// For IP, what follows its options, extension headers and authentication headers.
+    pub transport: Option<Transport<'a>>,
+}
+
+/// What an Ethernet frame carries.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Network<'a> {
+    /// A whole IPv4 packet.
+    Ipv4(&'a mut Ipv4Header),
+    /// A whole IPv6 packet.
+    Ipv6(&'a mut Ipv6Header),
+    /// ARP about an IPv4 address.
+    Arp(&'a mut Arp),
+    /// Something of this type, which is not IP.
+    Other(Be16),
+}
+
+/// What an IP packet carries.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Transport<'a> {
+    /// TCP.
+    Tcp(Tcp<'a>),
+    /// UDP.
+    Udp(Udp<'a>),
+    /// ICMP over IPv4.
+    Icmp(Icmp<'a>),
+    /// ICMP over IPv6.
+    Icmpv6(Icmp<'a>),
+    /// Another protocol, by its number, and its bytes. Tunnels such as GRE are among them.
+    Other(u8, &'a mut [u8]),
+}
+
+impl<'a> Packet<'a> {
+    /// Finds the headers of an Ethernet frame. It does not look at checksums.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot see what the frame carries.
+    #[inline(always)]
+    pub fn parse(frame: &'a mut [u8]) -> Result<Self, Opaque> {
+        let (ethernet, rest) = split::<EthernetHeader>(frame).ok_or(Opaque::Malformed)?;
+        let (vlan, kind, payload) = if ethernet.ether_type == ether_type::VLAN {
+            let (tag, rest) = split::<VlanTag>(rest).ok_or(Opaque::Malformed)?;
+            let kind = tag.ether_type;
+            (Some(tag), kind, rest)
+        } else {
+            (None, ethernet.ether_type, rest)
+        };
+        let (network, transport) = if kind == ether_type::IPV4 {
+            let ip = Ipv4::parse(payload).ok_or(Opaque::Malformed)?;
+            let transport = over_ipv4(ip.header, ip.payload)?;
+            (Network::Ipv4(ip.header), Some(transport))
+        } else if kind == ether_type::IPV6 {
+            let ip = Ipv6::parse(payload).ok_or(Opaque::Malformed)?;
+            (
+                Network::Ipv6(ip.header),
+                Some(over_ipv6(ip.protocol, ip.payload)?),
+            )
+        } else {
+            (not_ip(kind, payload)?, None)
+        };
+        Ok(Self {
+            ethernet,
+            vlan,
+            network,
+            transport,
+        })
+    }
+}
+
+#[inline(always)]
+fn over_ipv4<'a>(ip: &Ipv4Header, mut payload: &'a mut [u8]) -> Result<Transport<'a>, Opaque> {
+    if ip.is_fragment() {
+        return Err(Opaque::Fragment);
+    }
+    let mut protocol = ip.protocol;
+    while protocol == protocol::AH {
+        core::hint::cold_path();
+        (protocol, payload) = skip_header(protocol, payload).ok_or(Opaque::Malformed)?;
+    }
+    match protocol {
+        protocol::ICMP => Icmp::parse(payload)
+            .map(Transport::Icmp)
+            .ok_or(Opaque::Malformed),
+        _ => over_either(protocol, payload),
+    }
+}
+
+#[inline(always)]
+fn over_ipv6(protocol: u8, payload: &mut [u8]) -> Result<Transport<'_>, Opaque> {
+    match protocol {
+        protocol::ICMPV6 => Icmp::parse(payload)
+            .map(Transport::Icmpv6)
+            .ok_or(Opaque::Malformed),
+        Ipv6::FRAGMENT => Err(Opaque::Fragment),
+        // Mobility, HIP, Shim6 and two for experiments: the rest of IANA's extension headers.
+        135 | 139 | 140 | 253 | 254 => Err(Opaque::Encapsulated),
+        _ => over_either(protocol, payload),
+    }
+}
+
+#[inline(always)]
+fn over_either(protocol: u8, payload: &mut [u8]) -> Result<Transport<'_>, Opaque> {
+    match protocol {
+        protocol::TCP => Tcp::parse(payload).map(Transport::Tcp),
+        protocol::UDP => Udp::parse(payload).map(Transport::Udp),
+        protocol::ESP => return Err(Opaque::Encrypted),
+        _ => Some(Transport::Other(protocol, payload)),
+    }
+    .ok_or(Opaque::Malformed)
+}
+
+#[inline(always)]
+fn not_ip(kind: Be16, payload: &mut [u8]) -> Result<Network<'_>, Opaque> {
+    if kind == ether_type::ARP {
+        let arp = split::<Arp>(payload).filter(|(arp, _)| arp.kind == Arp::IPV4_OVER_ETHERNET);
+        return Ok(arp.map_or(Network::Other(kind), |(arp, _padding)| Network::Arp(arp)));
+    }
+    hides_ip(kind, payload).map_or(Ok(Network::Other(kind)), Err)
+}
+
+#[cold]
+fn hides_ip(kind: Be16, payload: &[u8]) -> Option<Opaque> {
+    match (kind.get(), payload) {
+        (0x88e5, _) => Some(Opaque::Encrypted),
+        // VLAN tags of four kinds, provider backbone bridging, MPLS, and a PPPoE session.
+        (0x8100 | 0x88a8 | 0x9100 | 0x9200 | 0x88e7 | 0x8847 | 0x8848 | 0x8864, _) => {
+            Some(Opaque::Encapsulated)
+        }
+        // A length in place of a type, or the type for long LLC frames, and then SNAP with a type.
+        (..=1500 | 0x8870, [0xaa, 0xaa, 3, 0, 0, 0 | 0xf8, ..]) => Some(Opaque::Encapsulated),
+        _ => None,
+    }
+}
+
+impl Transport<'_> {
+    /// The protocol's number.
+    #[inline(always)]
+    pub fn protocol(&self) -> u8 {
+        match *self {
+            Self::Tcp(_) => protocol::TCP,
+            Self::Udp(_) => protocol::UDP,
+            Self::Icmp(_) => protocol::ICMP,
+            Self::Icmpv6(_) => protocol::ICMPV6,
+            Self::Other(protocol, _) => protocol,
+        }
+    }
+
+    /// The source and destination ports of TCP or UDP.
+    #[inline(always)]
+    pub fn ports(&self) -> Option<(Be16, Be16)> {
+        match self {
+            Self::Tcp(Tcp { header, .. }) => Some((header.source, header.destination)),
+            Self::Udp(Udp { header, .. }) => Some((header.source, header.destination)),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Writing headers with few stores.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+/// Writes `header` at the start of `bytes`, in the widest aligned pieces; `None` if it does not fit.
+///
+/// An assignment would store each field by itself. Use this at a constant offset of a frame, where
+/// the compiler knows the alignment: elsewhere it adds code for each alignment, and a test.
+///
+/// ```
+/// use dpa_abi::packet::{Mac, put};
+///
+/// fn address(frame: &mut [u8], to: Mac, from: Mac) -> Option<()> {
+///     put(frame, &[to, from]) // Two stores, in place of six.
+/// }
+/// ```
+#[inline(always)]
+#[must_use = "nothing is written if the header does not fit"]
+pub fn put<H: IntoBytes + Immutable>(bytes: &mut [u8], header: &H) -> Option<()> {
+    let (to, from) = (bytes.get_mut(..size_of::<H>())?, header.as_bytes());
+    match to.as_ptr().addr() % 8 {
+        0 => pieces(to, from, 0),
+        2 => pieces(to, from, 6),
+        4 => pieces(to, from, 4),
+        6 => pieces(to, from, 2),
+        _ => to.copy_from_slice(from),
+    }
+    Some(())
+}
+
+/// `head` is the distance to the first whole word.
+#[inline(always)]
+fn pieces(to: &mut [u8], from: &[u8], head: usize) {
+    let mut rest = (to, from);
+    if head & 2 != 0 {
+        rest = piece::<u16>(rest);
+    }
+    if head & 4 != 0 {
+        rest = piece::<u32>(rest);
+    }
+    for _ in 0..rest.1.len() / 8 {
+        rest = piece::<u64>(rest);
+    }
+    piece::<u8>(piece::<u16>(piece::<u32>(rest)));
+}
+
+/// Copies one `W`, if there is that much left.
+#[inline(always)]
+fn piece<'a, W: FromBytes + IntoBytes + KnownLayout + 'a>(
+    (to, from): (&'a mut [u8], &'a [u8]),
+) -> (&'a mut [u8], &'a [u8]) {
+    let Ok((word, rest)) = W::read_from_prefix(from) else {
+        return (to, from);
+    };
+    let (place, after) = W::mut_from_prefix(to).ok().expect("the place is aligned");
+    *place = word;
+    (after, rest)
+}

@@ -1,0 +1,4 @@
+//! The packet module, against etherparse.
+
+mod layers;
+mod rewriting;
