@@ -72,7 +72,9 @@ fn generated_frames_come_at_their_rate_and_overrun_a_lossy_ring() {
         millis(&report) == 25 && report["drops"]["no_buffer"].as_u64() > Some(30_000),
         "{report}"
     );
-    dir.run("run reflector --rate 0").refused("from 0.001");
+    dir.run("run reflector --rate 0")
+        .exits(2)
+        .says("from 0.001");
     dir.run("run reflector --replay").refused("--input");
 }
 
@@ -148,7 +150,7 @@ fn rss_divides_flows_and_chosen_frames_are_left() {
         .ok()
         .json();
     assert_eq!(report["drops"]["no_rule"], 1000);
-    for destination in ["dst-mac=ff:ff:ff:ff:ff:ff", "dst-ip=224.0.0.0/4"] {
+    for destination in ["dst-mac=ff:ff:ff:ff:ff:ff", "dst-ip=224.0.0.0/3"] {
         dir.run(&format!("run reflector --leave {destination}"))
             .refused("match the protocol instead");
     }

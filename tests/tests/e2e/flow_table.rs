@@ -127,11 +127,7 @@ fn a_senseless_table_is_refused() {
     let rig = Rig::new("flows");
     let refusal = |capacity| Table::new(&rig.program, capacity).unwrap_err().to_string();
     assert!(refusal(0).contains("one entry at least"));
-    assert!(
-        refusal(usize::MAX).contains("heap"),
-        "{}",
-        refusal(usize::MAX)
-    );
+    assert!(refusal(usize::MAX).contains("more than any memory holds"));
     let other = rig
         .program
         .function::<(FlowTable<u64, u8>, u64, u64), u64>("fill");

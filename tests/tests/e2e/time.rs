@@ -171,16 +171,13 @@ fn a_timer_is_never_early_and_little_late_whatever_moderation_does() {
             .unwrap()
             .port("tx", &ring(16))
             .unwrap();
-        let thread = thread.bind("waits", &slice).unwrap().start().unwrap();
-        thread.join(SECOND).unwrap();
+        let (thread, start) = (thread.bind("waits", &slice).unwrap(), rig.sim.now());
+        thread.start().unwrap().join(SECOND).unwrap();
         let mut times = Vec::new();
         rig.sim.collect(|frame| times.push(frame.left));
         assert_eq!(times.len(), waits.len() + 1);
         // Harsh hardware may keep a frame for a while, so only the sum is sure there.
-        assert!(
-            times[waits.len()] - times[0] + 100 * MICROSECOND
-                >= Duration::from_micros(waits.iter().sum())
-        );
+        assert!(times[waits.len()] - start >= Duration::from_micros(waits.iter().sum()));
         for (pair, wait) in times.windows(2).zip(waits).filter(|_| seed == 0) {
             let took = (pair[1] - pair[0]).as_micros() as u64;
             assert!((wait..wait + 120).contains(&took), "{wait} µs took {took}");

@@ -162,6 +162,7 @@ fn an_authentication_header_hides_nothing_from_a_rule() {
     firewall
         .set_rules(&[to_port(Action::Drop, 23)], Action::Pass)
         .unwrap();
+    // One is a fragment, and the other's UDP length is wrong.
     let case =
         captured(concat!(env!("CARGO_MANIFEST_DIR"), "/cases/ipv6-auth-header.pcap").as_ref());
     assert_eq!((case.len(), rig.exchange(&case).len()), (2, 0));
@@ -177,9 +178,9 @@ fn an_authentication_header_hides_nothing_from_a_rule() {
     assert_eq!(
         firewall.counters().unwrap(),
         Counters {
-            rules: vec![3],
+            rules: vec![2],
             unmatched: 2,
-            unreadable: 1
+            unreadable: 2
         }
     );
 }

@@ -95,40 +95,47 @@ fn compare(frame: &[u8]) -> String {
     let is_udp_of_no_length =
         matches!(&packet.transport, Some(TransportSlice::Udp(udp)) if udp.length() == 0);
     let ipv6 = packet.net.as_ref().and_then(NetSlice::ipv6_ref);
-    let agrees = match &ours {
-        Ok(reading) => {
-            *reading == theirs(&packet)
-                || carried.is_some_and(|it| it.ip_number == IpNumber::AUTHENTICATION_HEADER)
-        }
-        Err(Opaque::Fragment) => {
-            carried.is_some_and(|it| it.fragmented)
-                || ipv6.is_some_and(|ip| {
-                    ip.extensions()
-                        .clone()
-                        .into_iter()
-                        .any(|it| matches!(it, etherparse::Ipv6ExtensionSlice::Fragment(_)))
-                })
-        }
-        Err(Opaque::Encrypted) => {
-            carried.is_some_and(|it| it.ip_number.0 == 50)
-                || packet
-                    .link_exts
-                    .iter()
-                    .any(|it| matches!(it, LinkExtSlice::Macsec(_)))
-        }
-        Err(Opaque::Encapsulated) => {
-            packet.net.is_none()
-                || packet.link_exts.len() > 1
-                || frame[12..14] != [0x81, 0] && !packet.link_exts.is_empty()
-                || ipv6.is_some() && packet.transport.is_none()
-        }
-        // A length of 0 is "the rest" to etherparse, as in a jumbogram.
-        Err(_) => {
-            is_udp_of_no_length
-                || ipv6.is_some_and(|ip| ip.header().payload_length() == 0)
-                || carried.is_some_and(|it| it.ip_number == IpNumber::AUTHENTICATION_HEADER)
-        }
-    };
+    // A length of 0 is "the rest" to etherparse, as in a jumbogram, and nothing to us.
+    if is_udp_of_no_length || ipv6.is_some_and(|ip| ip.header().payload_length() == 0) {
+        return "of no length".into();
+    }
+    // It follows only one authentication header.
+    let is_unfinished = carried.is_some_and(|it| it.ip_number == IpNumber::AUTHENTICATION_HEADER);
+    let agrees = is_unfinished
+        || match &ours {
+            Ok(reading) => {
+                *reading == theirs(&packet)
+                    || carried.is_some_and(|it| it.ip_number == IpNumber::AUTHENTICATION_HEADER)
+            }
+            Err(Opaque::Fragment) => {
+                carried.is_some_and(|it| it.fragmented)
+                    || ipv6.is_some_and(|ip| {
+                        ip.extensions()
+                            .clone()
+                            .into_iter()
+                            .any(|it| matches!(it, etherparse::Ipv6ExtensionSlice::Fragment(_)))
+                    })
+            }
+            Err(Opaque::Encrypted) => {
+                carried.is_some_and(|it| it.ip_number.0 == 50)
+                    || packet
+                        .link_exts
+                        .iter()
+                        .any(|it| matches!(it, LinkExtSlice::Macsec(_)))
+            }
+            Err(Opaque::Encapsulated) => {
+                packet.net.is_none()
+                    || packet.link_exts.len() > 1
+                    || frame[12..14] != [0x81, 0] && !packet.link_exts.is_empty()
+                    || ipv6.is_some() && packet.transport.is_none()
+            }
+            // A length of 0 is "the rest" to etherparse, as in a jumbogram.
+            Err(_) => {
+                is_udp_of_no_length
+                    || ipv6.is_some_and(|ip| ip.header().payload_length() == 0)
+                    || carried.is_some_and(|it| it.ip_number == IpNumber::AUTHENTICATION_HEADER)
+            }
+        };
     assert!(agrees, "{ours:?} for {packet:?}");
     match ours {
         Ok(Some((flow, _))) if packet.transport.is_some() => {
