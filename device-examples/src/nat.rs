@@ -69,6 +69,12 @@ impl Settings {
         )
     }
 
+    /// Whether a table of this capacity has mappings at `address`.
+    pub fn is_public(&self, address: Ipv4Address, capacity: usize) -> bool {
+        self.index_of(address, self.public_end(0).1)
+            .is_some_and(|first| first < capacity)
+    }
+
     /// The inverse of [`public_end`](Self::public_end). The index may be past the table's end.
     #[inline(always)]
     pub fn index_of(&self, address: Ipv4Address, port: Be16) -> Option<usize> {
@@ -95,7 +101,7 @@ pub enum Counter {
     Unmapped,
     /// Frames dropped as [opaque](dpa_abi::packet::Opaque), fragments among them.
     Opaque,
-    /// Frames dropped as of another protocol, tagged, multicast, or out of hops.
+    /// Frames dropped as of another protocol, tagged, multicast, with IP options, or out of hops.
     Other,
 }
 

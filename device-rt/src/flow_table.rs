@@ -1,7 +1,7 @@
 //! A hash table whose entries expire when they are idle.
 
 use core::fmt;
-use core::sync::atomic::Ordering;
+
 use core::time::Duration;
 
 use dpa_abi::flow_table::{Aligned, Bucket, Record};
@@ -134,7 +134,7 @@ impl<K: Plain, V: Plain> Flows<'_, K, V> {
     pub fn find_or_insert<R>(
         &self,
         key: &K,
-        mut first: impl FnMut() -> V,
+        first: impl Fn() -> V,
         mut use_entry: impl FnMut(FlowEntry<'_, K, V>) -> R,
     ) -> Result<R, TableFull> {
         let (key, mut is_new) = (Aligned(*key), false);
@@ -142,7 +142,8 @@ impl<K: Plain, V: Plain> Flows<'_, K, V> {
             if let Some(result) = self.search(key, is_new, &mut use_entry) {
                 return Ok(result);
             }
-            is_new = insert(self.buckets, key, first(), self.now, self.until)?;
+            core::hint::cold_path();
+            is_new = insert(self.buckets, key, &first, self.now, self.until)?;
         }
     }
 
@@ -156,7 +157,7 @@ impl<K: Plain, V: Plain> Flows<'_, K, V> {
         let lend = |record: &mut Record<K, V>| {
             (record.expires > self.now).then(|| use_entry(entry(record, index, false)))
         };
-        self.buckets.get(index)?.record.with(lend)
+        self.buckets.get(index)?.with_record(lend)
     }
 
     #[inline(always)]
@@ -167,10 +168,9 @@ impl<K: Plain, V: Plain> Flows<'_, K, V> {
         use_entry: &mut impl FnMut(FlowEntry<'_, K, V>) -> R,
     ) -> Option<R> {
         let mask = self.buckets.len() - 1;
-        let home = hash(key) & mask;
-        let (mut index, mut step) = (home, 0);
+        let (mut index, mut step) = (hash(key) & mask, 0);
         loop {
-            let found = self.buckets[index & mask].record.with(
+            let found = self.buckets[index & mask].with_record(
                 #[inline(always)]
                 |record| {
                     if !is_same(record.key, key) || record.expires <= self.now {
@@ -180,13 +180,22 @@ impl<K: Plain, V: Plain> Flows<'_, K, V> {
                     Some(use_entry(entry(record, index & mask, is_new)))
                 },
             );
-            if found.is_some() || step >= self.buckets[home].reach.load(Ordering::Relaxed) {
+            // Worked out from the step, so that a hit at the first try does not pay for it.
+            let home = index.wrapping_sub(distance(step)) & mask;
+            if found.is_some() || step >= self.buckets[home].reach() {
                 return found;
             }
             step += 1;
-            index += step as usize;
+            index = (home + distance(step)) & mask;
         }
     }
+}
+
+/// From a key's home to a bucket that it may try. Strides that grow by one reach every bucket of a power
+/// of two, and form no long runs.
+#[inline(always)]
+fn distance(step: u32) -> usize {
+    (step * (step + 1) / 2) as usize
 }
 
 #[inline(always)]
@@ -206,21 +215,19 @@ fn entry<K, V>(record: &mut Record<K, V>, index: usize, is_new: bool) -> FlowEnt
 fn insert<K: Plain, V: Plain>(
     buckets: &[Bucket<K, V>],
     key: Aligned<K>,
-    value: V,
+    first: &impl Fn() -> V,
     now: Instant,
     expires: Instant,
 ) -> Result<bool, TableFull> {
     let mask = buckets.len() - 1;
     let home = hash(key) & mask;
-    // Steps that grow by one reach every bucket of a power of two, and form no long runs.
-    let record_at = |step: u32| &buckets[(home + (step * (step + 1) / 2) as usize) & mask].record;
-    let Bucket {
-        inserting, reach, ..
-    } = &buckets[home];
-    inserting.with(|()| {
+
+    let bucket_at = |step: u32| &buckets[(home + distance(step)) & mask];
+    let value = Aligned(first());
+    buckets[home].with_reach(|reach| {
         let mut farthest = 0;
-        for step in 0..=reach.load(Ordering::Relaxed) {
-            let is_there = record_at(step).with(|record| {
+        for step in 0..=*reach {
+            let is_there = bucket_at(step).with_record(|record| {
                 if record.expires == Instant::ZERO || hash(record.key) & mask != home {
                     return false;
                 }
@@ -242,15 +249,15 @@ fn insert<K: Plain, V: Plain>(
                 *record = Record {
                     expires,
                     key,
-                    value: Aligned(value),
+                    value,
                 };
             }
             is_free
         };
         let step = (0..PROBES)
             .take(buckets.len())
-            .find(|&step| record_at(step).with(claim));
-        reach.store(farthest.max(step.ok_or(TableFull)?), Ordering::Relaxed);
+            .find(|&step| bucket_at(step).with_record(claim));
+        *reach = farthest.max(step.ok_or(TableFull)?);
         Ok(true)
     })
 }

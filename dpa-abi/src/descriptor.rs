@@ -79,7 +79,7 @@ descriptors! {
         pub cq: CompletionQueue,
         pub buffers: Buffers,
         pub record: DeviceAddress,
-        /// [`RECEIVE_SCRATCH`] zero bytes for each entry. Before them, going down, lies the
+        /// [`RECEIVE_SCRATCH`] zero bytes for each entry, aligned to 8. Before them, going down, lies the
         /// buffers' key in each of the thread's domains.
         pub scratch: DeviceAddress,
         pub depth: u64,

@@ -1,8 +1,9 @@
 //! The memory of a flow table. All zeros is an empty one.
 
+use core::cell::UnsafeCell;
 use core::mem::offset_of;
 use core::ops::Range;
-use core::sync::atomic::AtomicU32;
+use core::sync::atomic::{AtomicU32, Ordering};
 
 use crate::manifest::{Kind, Need};
 use crate::{Instant, Plain, Shape, SpinLock};
@@ -25,11 +26,12 @@ pub struct Record<K, V> {
 #[derive(Debug)]
 #[repr(C)]
 pub struct Bucket<K, V> {
-    pub record: SpinLock<Record<K, V>>,
-    /// Held to add a key whose home this is, so that two threads cannot add it twice.
-    pub inserting: SpinLock<()>,
-    /// How many further buckets a search from this home has to try.
-    pub reach: AtomicU32,
+    /// Guards the record.
+    lock: SpinLock<()>,
+    /// Twice the [reach](Self::reach), and one more while a key of this home is being added. One word
+    /// for both keeps a bucket of two-word entries to half a cache line.
+    home: AtomicU32,
+    record: UnsafeCell<Record<K, V>>,
 }
 
 impl<K: Plain, V: Plain> Bucket<K, V> {
@@ -41,7 +43,31 @@ impl<K: Plain, V: Plain> Bucket<K, V> {
         )
     };
 
-    /// The bytes that the first lock guards.
-    pub const RECORD: Range<usize> =
-        SpinLock::<Record<K, V>>::VALUE_OFFSET..offset_of!(Self, inserting);
+    /// The bytes that the lock at the bucket's start guards.
+    pub const RECORD: Range<usize> = offset_of!(Self, record)..size_of::<Self>();
+
+    #[inline(always)]
+    pub fn with_record<R>(&self, use_record: impl FnOnce(&mut Record<K, V>) -> R) -> R {
+        // SAFETY: the record is reached only under this lock.
+        self.lock.with(
+            #[inline(always)]
+            |()| use_record(unsafe { &mut *self.record.get() }),
+        )
+    }
+
+    /// How many further buckets a search from this home has to try.
+    #[inline(always)]
+    pub fn reach(&self) -> u32 {
+        self.home.load(Ordering::Relaxed) / 2
+    }
+
+    /// Lends the reach to one thread at a time, so that two cannot both add a key of this home.
+    #[inline(always)]
+    pub fn with_reach<R>(&self, add_key: impl FnOnce(&mut u32) -> R) -> R {
+        while self.home.fetch_or(1, Ordering::Acquire) & 1 != 0 {}
+        let mut reach = self.reach();
+        let result = add_key(&mut reach);
+        self.home.store(2 * reach, Ordering::Release);
+        result
+    }
 }

@@ -35,7 +35,7 @@ impl Card {
             });
         }
         let mut config = Config::default();
-        config.seed = options.seed;
+        (config.seed, config.devices) = (options.seed, 2);
         let simulator = Simulator::new(config)?;
         Ok(Self {
             device: Device::open(simulator.api(), simulator.device_name())?,

@@ -58,7 +58,8 @@ fn each_passes_200_seeds_and_says_the_same() {
             env!("CARGO_BIN_EXE_flow-counter"),
             "--threads 2 --entries 512",
         ),
-        (PINGPONG, "--rounds 20"),
+        (env!("CARGO_BIN_EXE_nat"), "--threads 2 --entries 512"),
+(PINGPONG, "--rounds 20"),
         (ALLREDUCE, "--elements 2000"),
     ] {
         let gentle = run(program, arguments);

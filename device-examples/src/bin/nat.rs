@@ -1,20 +1,20 @@
 //! A NAT44 router between two ports, for TCP, UDP and ICMP echo. Any thread can take any frame.
 //!
 //! An inside endpoint keeps one public address and port, whoever it talks to, and anyone may answer
-//! there. Only its own frames keep the mapping alive. Fragments and ICMP errors are dropped.
+//! there. Only its own frames keep the mapping alive. Fragments, IP options and ICMP errors are dropped.
 #![no_std]
 #![no_main]
 #![forbid(unsafe_code)]
 
+use core::hint::cold_path;
 use core::sync::atomic::{AtomicU64, Ordering};
 
-use device_examples::nat::{Counter, Mapping, PORTS, Settings};
-use device_rt::packet::{
-    Arp, Endpoint, EndpointMut, Ipv4Address, Ipv4Header, Mac, Network, Packet, TcpHeader,
-    Transport, put,
-};
+use device_examples::nat::{Counter, Mapping, Settings};
+use device_rt::packet::*;
 use device_rt::time::{Duration, Instant};
 use device_rt::{Clock, FlowTable, Flows, Next, Port, Verdict, event_handler};
+
+const ENDS: u8 = TcpHeader::FIN | TcpHeader::RST;
 
 struct Nat<'a> {
     settings: Settings,
@@ -39,15 +39,23 @@ fn nat(
         tcp_expiry: now + Duration::from_secs(settings.tcp_idle.into()),
         counters,
     };
-    let is_public = |address| {
-        let first = settings.index_of(address, settings.public_end(0).1);
-        first.is_some_and(|first| first < mappings.capacity().max(PORTS))
-    };
+    let is_public = |address| settings.is_public(address, mappings.capacity());
     let sent = nat.route(inside, outside, |it| it == settings.gateway, Nat::outbound);
     nat.count(Counter::Outbound, sent);
     let sent = nat.route(outside, inside, is_public, Nat::inbound);
     nat.count(Counter::Inbound, sent);
     Next::Sleep
+}
+
+/// The sender and the packet, if the frame is untagged unicast IPv4 without options.
+#[inline(always)]
+fn routable(frame: &mut [u8]) -> Option<(&Mac, Ipv4<'_>)> {
+    let (ethernet, rest) = split::<EthernetHeader>(frame)?;
+    let is_plain = ethernet.ether_type == ether_type::IPV4 && rest.first() == Some(&0x45);
+    if !is_plain || ethernet.destination.is_multicast() {
+        return None;
+    }
+    Some((&ethernet.source, Ipv4::parse(rest)?))
 }
 
 impl Nat<'_> {
@@ -57,82 +65,80 @@ impl Nat<'_> {
         from: &mut Port,
         to: &mut Port,
         is_ours: impl Fn(Ipv4Address) -> bool,
-        translate: impl Fn(&Self, Mac, &mut Ipv4Header, Transport) -> Result<Mac, Counter>,
+        translate: impl Fn(&Self, &Mac, Ipv4) -> Result<Mac, Counter>,
     ) -> u64 {
         let mut sent = 0;
         from.forward_to(to, |mut frame, back| {
-            let receiver = match Packet::parse(frame.bytes_mut()) {
-                Err(_) => Err(Counter::Opaque),
-                Ok(packet) if packet.vlan.is_some() => Err(Counter::Other),
-                Ok(Packet {
-                    ethernet,
-                    network,
-                    transport,
-                    ..
-                }) => match (network, transport) {
-                    (Network::Ipv4(ip), Some(transport))
-                        if !ethernet.destination.is_multicast() =>
-                    {
-                        let alive = ip.count_hop().ok_or(Counter::Other);
-                        alive.and_then(|()| translate(self, ethernet.source, ip, transport))
-                    }
-                    (Network::Arp(arp), _)
-                        if arp.operation == Arp::REQUEST && is_ours(arp.target) =>
-                    {
-                        arp.answer(ethernet, self.settings.mac);
-                        self.count(Counter::Resolved, back.forward(frame).is_ok().into());
-                        return Verdict::DONE;
-                    }
-                    _ => Err(Counter::Other),
-                },
-            };
-            match receiver.map(|mac| put(frame.bytes_mut(), &[mac, self.settings.mac])) {
-                Ok(_) => sent += 1,
-                Err(reason) => {
-                    self.count(reason, 1);
-                    return frame.discard();
+            let receiver = routable(frame.bytes_mut()).ok_or(Counter::Other);
+            match receiver.and_then(|(sender, ip)| translate(self, sender, ip)) {
+                Ok(mac) if put(frame.bytes_mut(), &[mac, self.settings.mac]).is_some() => {
+                    sent += 1;
+                    return frame.send();
                 }
+                Err(reason @ (Counter::Full | Counter::Unmapped)) => self.count(reason, 1),
+                _ => match self.answer(frame.bytes_mut(), &is_ours) {
+                    Ok(()) => self.count(Counter::Resolved, back.forward(frame).is_ok().into()),
+                    Err(reason) => self.count(reason, 1),
+                },
             }
-            frame.send()
+            Verdict::DONE
         });
         sent
     }
 
-    fn outbound(
+    /// Turns an ARP request into its reply, or says why any other frame was not translated.
+    #[cold]
+    #[inline(never)]
+    fn answer(
         &self,
-        mac: Mac,
-        ip: &mut Ipv4Header,
-        transport: Transport,
-    ) -> Result<Mac, Counter> {
-        let tcp_flags = match &transport {
-            Transport::Tcp(tcp) => Some(tcp.header.flags),
-            _ => None,
+        frame: &mut [u8],
+        is_ours: impl Fn(Ipv4Address) -> bool,
+    ) -> Result<(), Counter> {
+        let packet = Packet::parse(frame).or(Err(Counter::Opaque))?;
+        match packet.network {
+            Network::Arp(arp) if arp.operation == Arp::REQUEST && is_ours(arp.target) => {
+                arp.answer(packet.ethernet, self.settings.mac);
+                Ok(())
+            }
+            _ => Err(Counter::Other),
+        }
+    }
+
+    fn outbound(&self, mac: &Mac, ip: Ipv4) -> Result<Mac, Counter> {
+        let source = EndpointMut::source(ip).ok_or(Counter::Other)?;
+        let first = || Mapping {
+            mac: *mac,
+            closing: 0,
         };
-        let source = EndpointMut::source(ip, transport).ok_or(Counter::Other)?;
-        let first = || Mapping { mac, closing: 0 };
         let index = self.mappings.find_or_insert(&source.get(), first, |entry| {
-            self.count(Counter::Created, entry.is_new.into());
-            match tcp_flags.map(|flags| flags & (TcpHeader::SYN | TcpHeader::FIN | TcpHeader::RST))
-            {
-                Some(0) if entry.value.closing == 0 => *entry.expires = self.tcp_expiry,
-                Some(0) | None => {}
-                Some(flags) => entry.value.closing = (flags & !TcpHeader::SYN).into(),
+            let flags = source.tcp_flags();
+            if flags & (TcpHeader::SYN | ENDS) != 0 {
+                cold_path();
+                entry.value.closing = (flags & ENDS).into();
+            } else if flags != 0 && entry.value.closing == 0 {
+                *entry.expires = self.tcp_expiry;
+            }
+            if entry.is_new {
+                cold_path();
+                self.count(Counter::Created, 1);
             }
             entry.index
         });
         let (address, port) = self.settings.public_end(index.or(Err(Counter::Full))?);
-        source.set(address, port);
+        source.route(address, port).ok_or(Counter::Other)?;
         Ok(self.settings.next_hop)
     }
 
-    fn inbound(&self, _: Mac, ip: &mut Ipv4Header, transport: Transport) -> Result<Mac, Counter> {
-        let destination = EndpointMut::destination(ip, transport).ok_or(Counter::Other)?;
+    fn inbound(&self, _: &Mac, ip: Ipv4) -> Result<Mac, Counter> {
+        let destination = EndpointMut::destination(ip).ok_or(Counter::Other)?;
         let public = destination.get();
         let (host, mac) = (self.settings.index_of(public.address, public.port))
             .and_then(|index| self.mappings.at_index(index, |it| (*it.key, it.value.mac)))
             .filter(|(host, _)| host.protocol == public.protocol)
             .ok_or(Counter::Unmapped)?;
-        destination.set(host.address, host.port);
+        destination
+            .route(host.address, host.port)
+            .ok_or(Counter::Other)?;
         Ok(mac)
     }
 

@@ -278,9 +278,20 @@ impl ReceiveRing {
 
     #[inline(never)]
     fn first_lent(&self, until: u64) -> u64 {
-        let first = (self.reposted..until).find(|&counter| self.is_lent(counter));
-        self.lending.set(first.unwrap_or(until) != self.taken());
-        first.unwrap_or(until)
+        let mut first = self.reposted;
+        while first < until {
+            let word = self.mark(first).cast::<u64>();
+            // SAFETY: as in `lend_at`. A ring that has eight buffers away has whole words of marks.
+            if first.is_multiple_of(8) && until - first >= 8 && unsafe { word.read() } == 0 {
+                first += 8;
+            } else if self.is_lent(first) {
+                break;
+            } else {
+                first += 1;
+            }
+        }
+        self.lending.set(first != self.taken());
+        first
     }
 }
 

@@ -97,9 +97,8 @@ impl Change {
             pairs.map(|&pair| u32::from(u16::from_ne_bytes(pair))).sum()
         };
         // A multiple of 0xffff changes no checksum, and keeps the difference positive.
-        let change = sum(field) + 0xffff * (size_of::<T>() / 2) as u32 - sum(&value);
-        *field = value;
-        Self(change)
+        let added = 0xffff * (size_of::<T>() / 2) as u32 - sum(&value);
+        Self(sum(&core::mem::replace(field, value)) + added)
     }
 
     /// Updates the checksum of IPv4, TCP or ICMP.

@@ -3,9 +3,8 @@
 use core::fmt;
 use core::net::SocketAddrV4;
 
-use super::{
-    Be16, Change, Icmp, IcmpHeader, Ipv4Address, Ipv4Header, Tcp, Transport, Udp, protocol,
-};
+use super::network::count_hop;
+use super::{Be16, Change, Icmp, IcmpHeader, Ipv4, Ipv4Address, Tcp, Udp, protocol};
 
 /// One end of a conversation over IPv4. It is one word, so it makes a cheap key.
 #[crate::plain]
@@ -32,49 +31,82 @@ impl fmt::Display for Endpoint {
 pub struct EndpointMut<'a> {
     address: &'a mut Ipv4Address,
     port: &'a mut Be16,
+    time_to_live: &'a mut u8,
     ip_checksum: &'a mut Be16,
     checksum: &'a mut Be16,
     protocol: u8,
+    tcp_flags: u8,
 }
 
 impl<'a> EndpointMut<'a> {
-    /// The sender of TCP, UDP or an echo request. `None` for anything else, and for an authenticated
-    /// packet, which no change would leave valid.
+    /// The sender of TCP, UDP or an echo request. `None` for anything else: also for a fragment, and
+    /// for an authenticated packet, which no change would leave valid.
     #[inline(always)]
-    pub fn source(ip: &'a mut Ipv4Header, transport: Transport<'a>) -> Option<Self> {
-        let (port, checksum) = match transport {
-            _ if ip.protocol == protocol::AH => return None,
-            Transport::Tcp(Tcp { header, .. }) => (&mut header.source, &mut header.checksum),
-            Transport::Udp(Udp { header, .. }) => (&mut header.source, &mut header.checksum),
-            Transport::Icmp(icmp) => echo(icmp, IcmpHeader::ECHO_REQUEST)?,
-            _ => return None,
-        };
-        Some(Self {
-            address: &mut ip.source,
-            port,
-            ip_checksum: &mut ip.checksum,
-            checksum,
-            protocol: ip.protocol,
-        })
+    pub fn source(ip: Ipv4<'a>) -> Option<Self> {
+        Self::of(ip, 0, IcmpHeader::ECHO_REQUEST)
     }
 
     /// The receiver of TCP, UDP or an echo reply, likewise.
     #[inline(always)]
-    pub fn destination(ip: &'a mut Ipv4Header, transport: Transport<'a>) -> Option<Self> {
-        let (port, checksum) = match transport {
-            _ if ip.protocol == protocol::AH => return None,
-            Transport::Tcp(Tcp { header, .. }) => (&mut header.destination, &mut header.checksum),
-            Transport::Udp(Udp { header, .. }) => (&mut header.destination, &mut header.checksum),
-            Transport::Icmp(icmp) => echo(icmp, IcmpHeader::ECHO_REPLY)?,
-            _ => return None,
+    pub fn destination(ip: Ipv4<'a>) -> Option<Self> {
+        Self::of(ip, 1, IcmpHeader::ECHO_REPLY)
+    }
+
+    /// `end` is 0 for the source and 1 for the destination.
+    #[inline(always)]
+    fn of(
+        Ipv4 {
+            header: ip,
+            payload,
+            ..
+        }: Ipv4<'a>,
+        end: usize,
+        echo: Be16,
+    ) -> Option<Self> {
+        if ip.is_fragment() {
+            return None;
+        }
+        let choose = |ports: [&'a mut Be16; 2]| ports.into_iter().nth(end);
+        let (port, checksum, tcp_flags) = if ip.protocol == protocol::TCP {
+            let tcp = Tcp::parse(payload)?.header;
+            (
+                choose([&mut tcp.source, &mut tcp.destination])?,
+                &mut tcp.checksum,
+                tcp.flags,
+            )
+        } else if ip.protocol == protocol::UDP {
+            let udp = Udp::parse(payload)?.header;
+            (
+                choose([&mut udp.source, &mut udp.destination])?,
+                &mut udp.checksum,
+                0,
+            )
+        } else {
+            let icmp = Icmp::parse(payload)
+                .filter(|icmp| ip.protocol == protocol::ICMP && icmp.header.kind == echo)?
+                .header;
+            (&mut icmp.rest[0], &mut icmp.checksum, 0)
+        };
+        let address = if end == 0 {
+            &mut ip.source
+        } else {
+            &mut ip.destination
         };
         Some(Self {
-            address: &mut ip.destination,
+            address,
             port,
+            time_to_live: &mut ip.time_to_live,
             ip_checksum: &mut ip.checksum,
             checksum,
             protocol: ip.protocol,
+            tcp_flags,
         })
+    }
+
+    /// The segment's [flags](super::TcpHeader::flags), by which a mapping's time is chosen; 0 unless it is TCP.
+    #[inline(always)]
+    pub fn tcp_flags(&self) -> u8 {
+        self.tcp_flags
     }
 
     /// Who it is.
@@ -90,9 +122,23 @@ impl<'a> EndpointMut<'a> {
     /// Makes it another, and updates the checksums.
     #[inline(always)]
     pub fn set(self, address: Ipv4Address, port: Be16) {
+        self.rewrite(address, port, Change::default());
+    }
+
+    /// As [`set`](Self::set), and counts a hop; `None`, with nothing changed, if the packet may go no further.
+    #[inline(always)]
+    #[must_use = "a packet that has run out of hops must be dropped"]
+    pub fn route(self, address: Ipv4Address, port: Be16) -> Option<()> {
+        let hop = count_hop(self.time_to_live)?;
+        self.rewrite(address, port, hop);
+        Some(())
+    }
+
+    #[inline(always)]
+    fn rewrite(self, address: Ipv4Address, port: Be16, hop: Change) {
         let address = Change::replace(self.address, address);
         let port = Change::replace(self.port, port);
-        address.apply(self.ip_checksum);
+        (address + hop).apply(self.ip_checksum);
         match self.protocol {
             protocol::UDP => (address + port).apply_to_udp(self.checksum),
             protocol::TCP => (address + port).apply(self.checksum),
@@ -100,9 +146,4 @@ impl<'a> EndpointMut<'a> {
             _ => port.apply(self.checksum),
         }
     }
-}
-
-#[inline(always)]
-fn echo(Icmp { header, .. }: Icmp<'_>, kind: Be16) -> Option<(&mut Be16, &mut Be16)> {
-    (header.kind == kind).then_some((&mut header.rest[0], &mut header.checksum))
 }

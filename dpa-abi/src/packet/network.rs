@@ -97,13 +97,7 @@ impl Ipv4Header {
     #[inline(always)]
     #[must_use = "a packet that has run out of hops must be dropped"]
     pub fn count_hop(&mut self) -> Option<()> {
-        if self.time_to_live <= 1 {
-            return None;
-        }
-        self.time_to_live -= 1;
-        // The checksum depends only on the difference.
-        Change::replace(&mut Be16::new(0x100), Be16::new(0)).apply(&mut self.checksum);
-        Some(())
+        count_hop(&mut self.time_to_live).map(|hop| hop.apply(&mut self.checksum))
     }
 
     /// What the checksum of a UDP or TCP packet of `len` bytes covers of this header.
@@ -123,6 +117,13 @@ impl Ipv6Header {
             .field(&self.source)
             .field(&self.destination)
     }
+}
+
+#[inline(always)]
+pub(super) fn count_hop(time_to_live: &mut u8) -> Option<Change> {
+    *time_to_live = Some(*time_to_live).filter(|&hops| hops > 1)? - 1;
+    // The checksum depends only on the difference.
+    Some(Change::replace(&mut Be16::new(0x100), Be16::new(0)))
 }
 
 #[inline(always)]
@@ -146,11 +147,12 @@ impl<'a> Ipv4<'a> {
     #[inline(always)]
     pub fn parse(bytes: &'a mut [u8]) -> Option<Self> {
         let (header, rest) = split::<Ipv4Header>(bytes)?;
-        let rest_len = usize::from(header.total_len.get()).checked_sub(size_of::<Ipv4Header>())?;
-        let option_words = match header.version_and_len {
-            first @ 0x45..=0x4f => usize::from(first - 0x45),
-            _ => return None,
-        };
+        // A length that is too short wraps to one that is too long.
+        let rest_len = usize::from(header.total_len.get()).wrapping_sub(size_of::<Ipv4Header>());
+        let option_words = usize::from(header.version_and_len).wrapping_sub(0x45);
+        if option_words > 10 {
+            return None;
+        }
         let (options, payload) = rest
             .get_mut(..rest_len)?
             .split_at_mut_checked(option_words * 4)?;

@@ -160,7 +160,8 @@ impl<'a> Udp<'a> {
     #[inline(always)]
     pub fn parse(bytes: &'a mut [u8]) -> Option<Self> {
         let (header, rest) = split::<UdpHeader>(bytes)?;
-        let len = usize::from(header.len.get()).checked_sub(size_of::<UdpHeader>())?;
+        // A length that is too short wraps to one that is too long.
+        let len = usize::from(header.len.get()).wrapping_sub(size_of::<UdpHeader>());
         Some(Self {
             header,
             payload: rest.get_mut(..len)?,
@@ -205,7 +206,7 @@ impl<'a> Tcp<'a> {
         let (header, rest) = split::<TcpHeader>(bytes)?;
         let header_len = usize::from(header.data_offset >> 4) * 4;
         let (options, payload) =
-            rest.split_at_mut_checked(header_len.checked_sub(size_of::<TcpHeader>())?)?;
+            rest.split_at_mut_checked(header_len.wrapping_sub(size_of::<TcpHeader>()))?;
         Some(Self {
             header,
             options,

@@ -56,19 +56,14 @@ fn a_rewritten_packet_is_the_one_that_etherparse_builds() {
                 [255; 4]
             };
             let mut bytes = frame(protocol, [low, high, 0, 0], port.rotate_left(3), 9);
-            let Packet {
-                network: Network::Ipv4(ip),
-                transport: Some(transport),
-                ..
-            } = Packet::parse(&mut bytes).unwrap()
-            else {
-                panic!("it is IPv4");
-            };
-            ip.count_hop().unwrap();
-            EndpointMut::source(ip, transport)
-                .unwrap()
-                .set(Ipv4Address::new(address), Be16::new(port));
-            assert_eq!(bytes, frame(protocol, address, port, 8));
+            let ip = Ipv4::parse(&mut bytes[14..]).unwrap();
+            ip.header.count_hop().unwrap();
+            assert!(ip.is_intact() && ip.header.checksum.get() != 0xffff);
+            let source = EndpointMut::source(ip).unwrap();
+            source
+                .route(Ipv4Address::new(address), Be16::new(port))
+                .unwrap();
+            assert_eq!(bytes, frame(protocol, address, port, 7));
         }
     }
 }

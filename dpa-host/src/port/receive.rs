@@ -160,7 +160,8 @@ impl ReceiveQueue {
         driver: &EventHandler,
         domains: &Domains,
     ) -> Result<descriptor::ReceiveQueue> {
-        let mut keys = Vec::new();
+        // The marks that follow the keys start at a whole word.
+        let mut keys = vec![dpa_abi::MemoryKey::default(); domains.0.len() % 2];
         for route in domains.0.iter().rev() {
             let (key, memory) = self.buffers().key_on(route)?;
             keys.push(key);

@@ -13,7 +13,7 @@ use dpa_abi::{Instant, Plain};
 use super::Program;
 use super::argument::{Sealed, Supply};
 use super::shared::BYTES_PER_CALL;
-use crate::error::require;
+
 use crate::{HeapBuffer, HostBuffer, Result};
 
 /// A hash table in the heap, which entry points take as `&FlowTable<K, V>`. Clones share it.
@@ -58,10 +58,7 @@ pub(super) fn allocate(
     capacity: usize,
     stride: usize,
 ) -> Result<(HeapBuffer<u8>, usize)> {
-    require!(
-        capacity != 0,
-        "a flow table needs room for one entry at least"
-    );
+    
     let capacity = capacity.checked_next_power_of_two().unwrap_or(usize::MAX);
     let memory = HeapBuffer::zeroed(program.process(), capacity.saturating_mul(stride));
     Ok((program.explain(memory)?, capacity))

@@ -126,7 +126,7 @@ fn the_host_lists_what_has_not_expired_by_the_cards_clock() {
 fn a_senseless_table_is_refused() {
     let rig = Rig::new("flows");
     let refusal = |capacity| Table::new(&rig.program, capacity).unwrap_err().to_string();
-    assert!(refusal(0).contains("one entry at least"));
+    assert_eq!(Table::new(&rig.program, 0).unwrap().capacity(), 1);
     assert!(refusal(usize::MAX).contains("more than any memory holds"));
     let other = rig
         .program

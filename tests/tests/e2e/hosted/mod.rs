@@ -4,6 +4,7 @@ mod firewall;
 mod flow_counter;
 mod kv_cache;
 mod nat;
+mod nat_linux;
 mod packets;
 
 use dpa_tests::Rig;

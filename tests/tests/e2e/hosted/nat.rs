@@ -11,6 +11,7 @@ use etherparse::{PacketBuilder, SlicedPacket, TransportSlice};
 use host_examples::nat::{Counter, Nat, Settings};
 
 use super::packets::{arp, edited, unreadable};
+use crate::packets::frames::behind;
 
 const INSIDE: usize = 0;
 const OUTSIDE: usize = 1;
@@ -292,6 +293,7 @@ fn what_cannot_be_translated_is_dropped_and_counted() {
         arp(),
         edited(&good, 0, &[0xff; 6]),
         edited(&good, 22, &[1]),
+        behind(&good, 51),
         edited(&good, 23, &[47]),
         [&good[..12], &[0x81, 0, 0, 5], &good[12..]].concat(),
         edited(&frame(Kind::Echo, client(0), INSIDE, false, b""), 34, &[3]),
@@ -352,7 +354,7 @@ fn an_established_flow_costs_at_most_200_instructions_a_frame() {
             );
             println!("{kind:?} from side {side}: {each} instructions and {stores} stores a frame");
             assert_eq!(sent[1 - side].len(), 3200);
-            assert!(each <= 2000);
+            assert!(each <= 200);
         }
     }
 }

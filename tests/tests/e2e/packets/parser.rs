@@ -103,10 +103,7 @@ fn compare(frame: &[u8]) -> String {
     let is_unfinished = carried.is_some_and(|it| it.ip_number == IpNumber::AUTHENTICATION_HEADER);
     let agrees = is_unfinished
         || match &ours {
-            Ok(reading) => {
-                *reading == theirs(&packet)
-                    || carried.is_some_and(|it| it.ip_number == IpNumber::AUTHENTICATION_HEADER)
-            }
+            Ok(reading) => *reading == theirs(&packet),
             Err(Opaque::Fragment) => {
                 carried.is_some_and(|it| it.fragmented)
                     || ipv6.is_some_and(|ip| {
@@ -129,12 +126,7 @@ fn compare(frame: &[u8]) -> String {
                     || frame[12..14] != [0x81, 0] && !packet.link_exts.is_empty()
                     || ipv6.is_some() && packet.transport.is_none()
             }
-            // A length of 0 is "the rest" to etherparse, as in a jumbogram.
-            Err(_) => {
-                is_udp_of_no_length
-                    || ipv6.is_some_and(|ip| ip.header().payload_length() == 0)
-                    || carried.is_some_and(|it| it.ip_number == IpNumber::AUTHENTICATION_HEADER)
-            }
+            Err(_) => false,
         };
     assert!(agrees, "{ours:?} for {packet:?}");
     match ours {
