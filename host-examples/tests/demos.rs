@@ -59,7 +59,7 @@ fn each_passes_200_seeds_and_says_the_same() {
             "--threads 2 --entries 512",
         ),
         (env!("CARGO_BIN_EXE_nat"), "--threads 2 --entries 512"),
-(PINGPONG, "--rounds 20"),
+        (PINGPONG, "--rounds 20"),
         (ALLREDUCE, "--elements 2000"),
     ] {
         let gentle = run(program, arguments);

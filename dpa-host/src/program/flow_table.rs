@@ -58,7 +58,6 @@ pub(super) fn allocate(
     capacity: usize,
     stride: usize,
 ) -> Result<(HeapBuffer<u8>, usize)> {
-    
     let capacity = capacity.checked_next_power_of_two().unwrap_or(usize::MAX);
     let memory = HeapBuffer::zeroed(program.process(), capacity.saturating_mul(stride));
     Ok((program.explain(memory)?, capacity))

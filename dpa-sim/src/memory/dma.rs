@@ -1,6 +1,8 @@
 //! Accesses from outside the threads: by the NIC, the host and the loader.
 
-use super::{Arrival, Line, Memory, Unpublished, pieces};
+use std::ops::Range;
+
+use super::{Arrival, Line, Memory, Piece, Unpublished, pieces};
 use crate::ids::Stamp;
 use crate::report::Site;
 
@@ -23,14 +25,41 @@ pub(crate) struct Observed {
 impl Memory {
     /// Reads what has been published.
     pub(crate) fn read(&mut self, address: u64, out: &mut [u8]) -> Result<Observed, Unmapped> {
+        self.read_lines(address, out.len(), |piece, line| {
+            copy(&mut out[piece.in_buffer()], &line[piece.in_line()]);
+        })
+    }
+
+    /// As [`read`](Self::read), onto the end of `out`.
+    #[inline]
+    pub(crate) fn append(
+        &mut self,
+        address: u64,
+        len: usize,
+        out: &mut Vec<u8>,
+    ) -> Result<Observed, Unmapped> {
+        self.read_lines(address, len, |piece, line| match piece.in_line() {
+            // A whole line needs no call, so it is cheaper to copy one and cut it.
+            Range { start: 0, end } => {
+                out.extend_from_slice(line);
+                out.truncate(out.len() - (line.len() - end));
+            }
+            part => out.extend_from_slice(&line[part]),
+        })
+    }
+
+    #[inline(always)]
+    fn read_lines(
+        &mut self,
+        address: u64,
+        len: usize,
+        mut take: impl FnMut(&Piece, &[u8; super::LINE as usize]),
+    ) -> Result<Observed, Unmapped> {
         let mut observed = Observed::default();
-        for piece in pieces(address, out.len()) {
+        for piece in pieces(address, len) {
             let id = self.touch(piece.address).ok_or(Unmapped(piece.address))?;
             let line = self.line(id);
-            copy(
-                &mut out[piece.in_buffer()],
-                &self.visibility.published(line)[piece.in_line()],
-            );
+            take(&piece, self.visibility.published(line));
             let (dirty, undefined) = (line.dirty & piece.mask(), !line.defined & piece.mask());
             if dirty != 0 {
                 let store = Unpublished {

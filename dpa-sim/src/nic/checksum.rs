@@ -13,22 +13,29 @@ const VXLAN_PORT: u16 = 4789;
 const VXLAN_OVERHEAD: usize = 16;
 
 /// The ones'-complement sum of `bytes`, as big-endian words.
+#[inline]
 pub(super) fn sum(bytes: &[u8]) -> u16 {
-    // The sum of swapped words is the swapped sum, and these need no swapping on most hosts.
+    // Whole words in one chain of carries: most inputs are too short to gain from vectors.
     let (words, rest) = bytes.as_chunks();
-    let total: u64 = words
+    let (pairs, odd) = rest.as_chunks();
+    let words: u128 = words
         .iter()
-        .map(|&word| u64::from(u32::from_le_bytes(word)))
+        .map(|&word| u128::from(u64::from_le_bytes(word)))
         .sum();
-    fold(rest.iter().enumerate().fold(total, |total, (at, &byte)| {
-        total + (u64::from(byte) << (8 * at))
-    }))
-    .swap_bytes()
+    let pair = |index| {
+        pairs
+            .get(index)
+            .map_or(0, |&pair| u64::from(u16::from_le_bytes(pair)))
+    };
+    let tail = pair(0) + pair(1) + pair(2) + odd.first().map_or(0, |&byte| u64::from(byte));
+    let (low, carries) = (words as u64, (words >> 64) as u64);
+    fold((low >> 32) + (low & 0xffff_ffff) + carries + tail).swap_bytes()
 }
 
 fn fold(total: u64) -> u16 {
-    let total = (total >> 32) + (total & 0xffff_ffff);
-    (0..3).fold(total, |total, _| (total >> 16) + (total & 0xffff)) as u16
+    // A number plus itself with its halves exchanged has their sum, with the carry, on top.
+    let half = (total.wrapping_add(total.rotate_left(32)) >> 32) as u32;
+    (half.wrapping_add(half.rotate_left(16)) >> 16) as u16
 }
 
 /// The segment, if its checksum can be worked out, and where in the frame that checksum is.

@@ -38,17 +38,19 @@ impl Pipeline<'_> {
         out: &mut Vec<u8>,
     ) -> Result<(Space, Observed), Denial> {
         let key = self.board.keys.check(buffer, pd, Access::Read)?;
-        let start = out.len();
-        out.resize(start + buffer.len as usize, 0);
-        let out = &mut out[start..];
+
         match &key.backing {
             &Backing::Heap(process) => {
-                match self.board.memories[process].read(buffer.address, out) {
+                match self.board.memories[process].append(buffer.address, buffer.len as usize, out)
+                {
                     Ok(observed) => Ok((Space::Heap(process), observed)),
                     Err(unmapped) => Err(self.outside_allocations(process, unmapped)),
                 }
             }
             Backing::Host(region) => {
+                let start = out.len();
+                out.resize(start + buffer.len as usize, 0);
+                let out = &mut out[start..];
                 region
                     .memory
                     .read((buffer.address - key.start) as usize, out);

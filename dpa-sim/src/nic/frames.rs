@@ -16,8 +16,16 @@ pub(crate) struct FrameQueue {
     bytes: Vec<u8>,
     /// Where the first frame starts in `bytes`.
     start: usize,
-    /// Each frame's length, and all of it but its bytes.
-    frames: VecDeque<(usize, Frame<'static>)>,
+    frames: VecDeque<Label>,
+}
+
+/// All of a frame but its bytes.
+#[derive(Clone, Copy)]
+struct Label {
+    timestamp: u64,
+    time: u64,
+    len: usize,
+    device: usize,
 }
 
 impl FrameQueue {
@@ -36,28 +44,40 @@ impl FrameQueue {
 
     #[inline]
     pub(crate) fn push(&mut self, frame: Frame<'_>) {
-        if self.start >= self.size() {
+        if self.start > self.size() {
             self.bytes.drain(..std::mem::take(&mut self.start));
         }
         self.bytes.extend_from_slice(frame.bytes);
-        self.frames.push_back((
-            frame.bytes.len(),
-            Frame {
-                bytes: &[],
-                ..frame
-            },
-        ));
+        let Frame {
+            bytes,
+            timestamp,
+            time,
+            device,
+        } = frame;
+        self.frames.push_back(Label {
+            timestamp,
+            time,
+            len: bytes.len(),
+            device,
+        });
     }
 
     pub(crate) fn front(&self) -> Option<Frame<'_>> {
-        let &(len, frame) = self.frames.front()?;
+        let &Label {
+            timestamp,
+            time,
+            len,
+            device,
+        } = self.frames.front()?;
         Some(Frame {
             bytes: &self.bytes[self.start..self.start + len],
-            ..frame
+            timestamp,
+            time,
+            device,
         })
     }
 
     pub(crate) fn pop(&mut self) {
-        self.start += self.frames.pop_front().map_or(0, |(len, ..)| len);
+        self.start += self.frames.pop_front().map_or(0, |label| label.len);
     }
 }

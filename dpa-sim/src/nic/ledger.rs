@@ -10,11 +10,15 @@ use crate::stats::{Latency, Timing};
 /// A frame that is sent after this many more have arrived counts as built.
 const REMEMBERED: usize = 1 << 18;
 
+/// So does a second copy after this many, which keeps the ledger in the processor's cache.
+const REMEMBERED_IF_SENT: usize = 1 << 10;
+
 struct Receipt {
     timestamp: u64,
     arrived: u64,
     /// When a thread freed its completion.
     consumed: u64,
+    is_sent: bool,
 }
 
 /// What a frame that is being sent was made of.
@@ -79,13 +83,19 @@ impl Ledger {
     /// Notes that a queue is given a frame.
     #[inline]
     pub(super) fn receive(&mut self, timestamp: u64, now: u64) -> Stamp {
-        if self.receipts.len() == REMEMBERED {
-            self.receipts.pop_front();
-        }
+        let len = self.receipts.len();
+        self.receipts.pop_front_if(|oldest| {
+            len >= if oldest.is_sent {
+                REMEMBERED_IF_SENT
+            } else {
+                REMEMBERED
+            }
+        });
         self.receipts.push_back(Receipt {
             timestamp,
             arrived: now,
             consumed: u64::MAX,
+            is_sent: false,
         });
         self.received += 1;
         self.debt += 1;
@@ -129,12 +139,13 @@ impl Ledger {
         if self.debt > 0 {
             (self.debt, self.last_repayment) = (self.debt - 1, now);
         }
-        let Some(&mut Receipt {
-            timestamp, arrived, ..
-        }) = self.receipt(lineage.stamp)
-        else {
+        let Some(receipt) = self.receipt(lineage.stamp) else {
             return left;
         };
+        receipt.is_sent = true;
+        let Receipt {
+            timestamp, arrived, ..
+        } = *receipt;
         // It grows to hold any value, so this cannot fail.
         let _ = self.latencies.record(now.saturating_sub(arrived));
         if lineage.is_passed_on {

@@ -70,6 +70,8 @@ pub(crate) struct Steering {
     spare_tables: Vec<TableId>,
     /// The routes that hold for every frame from one origin, until the rules change.
     by_origin: FxHashMap<(TableId, Origin), Route>,
+    /// For each root, the entry of `by_origin` that was used last. Frames come in runs.
+    latest: Vec<Option<(Origin, Route)>>,
     pub(crate) queue_tables: SlotMap<RqtId, Vec<RqId>>,
     pub(crate) tirs: SlotMap<TirId, Tir>,
     /// Frames and bytes.
@@ -97,6 +99,7 @@ impl Steering {
                 .collect(),
             spare_tables: Vec::new(),
             by_origin: FxHashMap::default(),
+            latest: vec![None; Self::root(devices, DomainKind::NicRx).0],
             queue_tables: SlotMap::with_key(),
             tirs: SlotMap::with_key(),
             counters: SlotMap::with_key(),
@@ -155,13 +158,13 @@ impl Steering {
             EEXIST,
             "a rule of the same priority, mask and value exists"
         );
-        self.by_origin.clear();
         rules.insert(rule.value, *rule);
+        self.forget_routes();
         Ok(())
     }
 
     pub(crate) fn remove(&mut self, matcher: &Matcher, rule: &Rule) {
-        self.by_origin.clear();
+        self.forget_routes();
         let priority = matcher.priority_of(&rule.value);
         self.tables[matcher.table.0].retain_mut(|group| {
             if (group.priority, group.mask) == (priority, matcher.mask) {
@@ -171,8 +174,13 @@ impl Steering {
         });
     }
 
+    fn forget_routes(&mut self) {
+        self.by_origin.clear();
+        self.latest.fill(None);
+    }
+
     /// Steers a frame through one domain. Its `fields` are worked out only if a rule needs them.
-    #[inline]
+    #[inline(always)]
     pub(super) fn route(
         &mut self,
         kind: DomainKind,
@@ -181,9 +189,17 @@ impl Steering {
         fields: impl FnOnce() -> Fields,
     ) -> Route {
         let root = Self::root(device, kind);
-        if self.tables[root.0].is_empty() {
-            return None;
-        } else if let Some(&route) = self.by_origin.get(&(root, origin)) {
+        match self.latest[root.0] {
+            Some((latest, route)) if latest == origin => route,
+            _ if self.tables[root.0].is_empty() => None,
+            _ => self.look_up(root, origin, fields),
+        }
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, root: TableId, origin: Origin, fields: impl FnOnce() -> Fields) -> Route {
+        if let Some(&route) = self.by_origin.get(&(root, origin)) {
+            self.latest[root.0] = Some((origin, route));
             return route;
         }
         let (route, depends_on_headers) = self.walk(root, &fields());

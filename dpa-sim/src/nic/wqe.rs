@@ -190,7 +190,7 @@ impl Reader<'_, '_> {
     #[inline]
     fn copy_wqe(&mut self, size: usize) -> Result<(), Failure> {
         self.wqe.end += size;
-        self.out.bytes.resize(self.wqe.end, 0);
+
         for (block, start) in self.wqe.clone().step_by(BLOCK).enumerate() {
             let address = self
                 .spec
@@ -199,7 +199,7 @@ impl Reader<'_, '_> {
             let bytes = start..self.wqe.end.min(start + BLOCK);
             let memory = &mut self.pipeline.board.memories[self.spec.process];
             let observed = memory
-                .read(address, &mut self.out.bytes[bytes.clone()])
+                .append(address, bytes.len(), &mut self.out.bytes)
                 .expect("a ring is not freed before its queue");
             if let Some(store) = observed.unpublished {
                 return Err(Failure::Unfenced("it", store));

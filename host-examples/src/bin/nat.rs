@@ -59,10 +59,23 @@ fn main() -> Result<()> {
         ..Settings::DEFAULT
     };
     let (program, steered) = (card.load(ELF)?, cli.traffic.frames(&card)?);
-    let nat = Nat::start(&program, &outside, &steered, settings, cli.threads.into(), cli.entries)?;
+    let nat = Nat::start(
+        &program,
+        &outside,
+        &steered,
+        settings,
+        cli.threads.into(),
+        cli.entries,
+    )?;
 
     // Each of five clients asks twenty servers.
-    let request = |n: u32| udp(&format!("10.0.0.{}:4000", 2 + n % 5), &format!("198.51.100.{n}:53"), b"?");
+    let request = |n: u32| {
+        udp(
+            &format!("10.0.0.{}:4000", 2 + n % 5),
+            &format!("198.51.100.{n}:53"),
+            b"?",
+        )
+    };
     let frames: Vec<_> = (0..100).map(request).collect::<Result<_>>()?;
     cli.traffic.run(&card, &program, &frames)?;
 

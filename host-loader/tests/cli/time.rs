@@ -75,7 +75,7 @@ fn generated_frames_come_at_their_rate_and_overrun_a_lossy_ring() {
     dir.run("run reflector --rate 0")
         .exits(2)
         .says("from 0.001");
-    dir.run("run reflector --replay").refused("--input");
+    dir.run("run reflector --replay").exits(2).says("--input");
 }
 
 #[test]

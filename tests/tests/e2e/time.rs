@@ -172,7 +172,8 @@ fn a_timer_is_never_early_and_little_late_whatever_moderation_does() {
             .port("tx", &ring(16))
             .unwrap();
         let (thread, start) = (thread.bind("waits", &slice).unwrap(), rig.sim.now());
-        thread.start().unwrap().join(SECOND).unwrap();
+        let thread = thread.start().unwrap();
+        thread.join(SECOND).unwrap();
         let mut times = Vec::new();
         rig.sim.collect(|frame| times.push(frame.left));
         assert_eq!(times.len(), waits.len() + 1);

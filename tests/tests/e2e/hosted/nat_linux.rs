@@ -21,7 +21,10 @@ const SERVER: &str = "203.0.113.254:7";
 
 fn run(command: &str) -> String {
     let mut words = command.split(' ');
-    let output = Command::new(words.next().unwrap()).args(words).output().unwrap();
+    let output = Command::new(words.next().unwrap())
+        .args(words)
+        .output()
+        .unwrap();
     assert!(output.status.success(), "{command}: {output:?}");
     String::from_utf8(output.stdout).unwrap()
 }
@@ -29,7 +32,11 @@ fn run(command: &str) -> String {
 /// Gives this thread, and its sockets and children, a network with one device, `tap0`.
 fn enter_network(commands: &[&str], tap: Sender<Tap>) {
     // SAFETY: only the network is unshared.
-    assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWNET) }, 0, "it needs root");
+    assert_eq!(
+        unsafe { libc::unshare(libc::CLONE_NEWNET) },
+        0,
+        "it needs root"
+    );
     let device = Tap::open("tap0").unwrap();
     commands.iter().for_each(|command| drop(run(command)));
     tap.send(device).unwrap();
@@ -37,8 +44,17 @@ fn enter_network(commands: &[&str], tap: Sender<Tap>) {
 
 /// Echoes one datagram and one stream. Gives who they seemed to come from.
 fn serve(tap: Sender<Tap>, ready: Sender<()>) -> [IpAddr; 2] {
-    enter_network(&["ip link set tap0 address 02:00:00:00:00:03", "ip address add 203.0.113.254/24 dev tap0"], tap);
-    let (socket, listener) = (UdpSocket::bind(SERVER).unwrap(), TcpListener::bind(SERVER).unwrap());
+    enter_network(
+        &[
+            "ip link set tap0 address 02:00:00:00:00:03",
+            "ip address add 203.0.113.254/24 dev tap0",
+        ],
+        tap,
+    );
+    let (socket, listener) = (
+        UdpSocket::bind(SERVER).unwrap(),
+        TcpListener::bind(SERVER).unwrap(),
+    );
     ready.send(()).unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
     let mut datagram = [0; 5];
@@ -82,7 +98,13 @@ fn linux_moves_ten_megabytes_each_way_and_every_checksum_is_good() {
     let (inside, outside, ready) = (channel(), channel(), channel());
     let server = thread::spawn(|| serve(outside.0, ready.0));
     let client = thread::spawn(move || {
-        enter_network(&["ip address add 10.0.0.2/24 dev tap0", "ip route add default via 10.0.0.1"], inside.0);
+        enter_network(
+            &[
+                "ip address add 10.0.0.2/24 dev tap0",
+                "ip route add default via 10.0.0.1",
+            ],
+            inside.0,
+        );
         ready.1.recv().unwrap();
         ask();
     });
@@ -91,12 +113,19 @@ fn linux_moves_ten_megabytes_each_way_and_every_checksum_is_good() {
     while !client.is_finished() {
         for (device, tap) in taps.iter().enumerate() {
             for _ in 0..256 {
-                let Some(frame) = tap.receive(&mut buffer).unwrap() else { break };
+                let Some(frame) = tap.receive(&mut buffer).unwrap() else {
+                    break;
+                };
                 sim.offer(device, frame.bytes, frame.time).unwrap();
             }
         }
         sim.settle(|sent| {
-            capture.write(Frame { time: sent.timestamp, bytes: sent.bytes }).unwrap();
+            capture
+                .write(Frame {
+                    time: sent.timestamp,
+                    bytes: sent.bytes,
+                })
+                .unwrap();
             taps[sent.device].send(sent.bytes).unwrap();
         });
         thread::sleep(Duration::from_micros(100));
@@ -106,10 +135,18 @@ fn linux_moves_ten_megabytes_each_way_and_every_checksum_is_good() {
     assert_no_findings(sim);
     drop(capture);
 
-    let checks = ["ip", "tcp", "udp"].map(|it| format!("-o {it}.check_checksum:TRUE")).join(" ");
-    let fields = ["ip", "tcp", "udp", "icmp"].map(|it| format!("-e {it}.checksum.status")).join(" ");
-    let rows = run(&format!("tshark -n -o tcp.desegment_tcp_streams:FALSE -Y ip -T fields -E separator=, {checks} {fields} -r {}", path.display()));
-    let [tcp, udp, icmp] = ["1,1,,", "1,,1,", "1,,,1"].map(|good| rows.lines().filter(|&row| row == good).count());
+    let checks = ["ip", "tcp", "udp"]
+        .map(|it| format!("-o {it}.check_checksum:TRUE"))
+        .join(" ");
+    let fields = ["ip", "tcp", "udp", "icmp"]
+        .map(|it| format!("-e {it}.checksum.status"))
+        .join(" ");
+    let rows = run(&format!(
+        "tshark -n -o tcp.desegment_tcp_streams:FALSE -Y ip -T fields -E separator=, {checks} {fields} -r {}",
+        path.display()
+    ));
+    let [tcp, udp, icmp] =
+        ["1,1,,", "1,,1,", "1,,,1"].map(|good| rows.lines().filter(|&row| row == good).count());
     println!("{tcp} segments, {udp} datagrams and {icmp} echoes");
     assert!(tcp > 2 * 10_000_000 / 1460 && udp == 2 && icmp >= 6);
     assert_eq!(tcp + udp + icmp, rows.lines().count());
