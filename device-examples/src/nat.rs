@@ -16,18 +16,18 @@ pub struct Settings {
     pub next_hop: Mac,
     /// For how many seconds a mapping outlasts the last frame from its inside host.
     pub idle: u16,
-    /// The same, for a TCP connection that is neither opening nor closing.
+    /// The same, while a TCP connection is open.
     pub tcp_idle: u16,
 }
 
 /// What a mapping remembers, besides the inside endpoint that is its key.
 #[dpa_abi::plain]
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Mapping {
     /// The inside host's.
     pub mac: Mac,
-    /// Not 0 from the host's FIN or RST until its next SYN.
-    pub closing: u16,
+    /// How many more SYNs the host has sent from this port than FINs and RSTs.
+    pub connections: u16,
 }
 
 /// Each public address has this many mappings, on the upper half of its ports.
@@ -101,7 +101,7 @@ pub enum Counter {
     Unmapped,
     /// Frames dropped as [opaque](dpa_abi::packet::Opaque), fragments among them.
     Opaque,
-    /// Frames dropped as of another protocol, tagged, multicast, with IP options, or out of hops.
+    /// Frames dropped as of another protocol, tagged, for another station, with IP options, or out of hops.
     Other,
 }
 

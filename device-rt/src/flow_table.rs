@@ -68,8 +68,6 @@ pub struct FlowEntry<'e, K, V> {
     pub expires: &'e mut Instant,
     /// Its place, below the table's capacity. No other entry has it, and it lasts as long as this one.
     pub index: usize,
-    /// Whether this call made it.
-    pub is_new: bool,
 }
 
 /// A key found no free place. That is very rare until three quarters of the table are in use.
@@ -107,7 +105,8 @@ impl<K: Plain, V: Plain> FlowTable<K, V> {
         }
     }
 
-    /// The table for entries that stay until they are removed, which needs no clock.
+    /// The table for entries that stay until they are removed, which needs no clock. Do not mix
+    /// it with [`at`](Self::at): an entry that had expired would be found, and stay.
     #[inline(always)]
     pub fn without_expiry(&self) -> Flows<'_, K, V> {
         self.at(Instant::ZERO, Duration::MAX)
@@ -122,10 +121,11 @@ impl<K: Plain, V: Plain> Flows<'_, K, V> {
         key: &K,
         mut use_entry: impl FnMut(FlowEntry<'_, K, V>) -> R,
     ) -> Option<R> {
-        self.search(Aligned(*key), false, &mut use_entry)
+        self.search(Aligned(*key), &mut use_entry)
     }
 
-    /// As [`find`](Self::find), after adding an entry with the value `first()` if there is none.
+    /// As [`find`](Self::find), after adding an entry if there is none. `first` gives its value,
+    /// and is called once for each entry that is added.
     ///
     /// # Errors
     ///
@@ -137,13 +137,13 @@ impl<K: Plain, V: Plain> Flows<'_, K, V> {
         first: impl Fn() -> V,
         mut use_entry: impl FnMut(FlowEntry<'_, K, V>) -> R,
     ) -> Result<R, TableFull> {
-        let (key, mut is_new) = (Aligned(*key), false);
+        let key = Aligned(*key);
         loop {
-            if let Some(result) = self.search(key, is_new, &mut use_entry) {
+            if let Some(result) = self.search(key, &mut use_entry) {
                 return Ok(result);
             }
             core::hint::cold_path();
-            is_new = insert(self.buckets, key, &first, self.now, self.until)?;
+            insert(self.buckets, key, &first, self.now, self.until)?;
         }
     }
 
@@ -155,7 +155,7 @@ impl<K: Plain, V: Plain> Flows<'_, K, V> {
         use_entry: impl FnOnce(FlowEntry<'_, K, V>) -> R,
     ) -> Option<R> {
         let lend = |record: &mut Record<K, V>| {
-            (record.expires > self.now).then(|| use_entry(entry(record, index, false)))
+            (record.expires > self.now).then(|| use_entry(entry(record, index)))
         };
         self.buckets.get(index)?.with_record(lend)
     }
@@ -164,7 +164,7 @@ impl<K: Plain, V: Plain> Flows<'_, K, V> {
     fn search<R>(
         &self,
         key: Aligned<K>,
-        is_new: bool,
+
         use_entry: &mut impl FnMut(FlowEntry<'_, K, V>) -> R,
     ) -> Option<R> {
         let mask = self.buckets.len() - 1;
@@ -177,7 +177,7 @@ impl<K: Plain, V: Plain> Flows<'_, K, V> {
                         return None;
                     }
                     record.expires = self.until;
-                    Some(use_entry(entry(record, index & mask, is_new)))
+                    Some(use_entry(entry(record, index & mask)))
                 },
             );
             // Worked out from the step, so that a hit at the first try does not pay for it.
@@ -199,17 +199,16 @@ fn distance(step: u32) -> usize {
 }
 
 #[inline(always)]
-fn entry<K, V>(record: &mut Record<K, V>, index: usize, is_new: bool) -> FlowEntry<'_, K, V> {
+fn entry<K, V>(record: &mut Record<K, V>, index: usize) -> FlowEntry<'_, K, V> {
     FlowEntry {
         key: &record.key.0,
         value: &mut record.value.0,
         expires: &mut record.expires,
         index,
-        is_new,
     }
 }
 
-/// Returns false if another thread has added the key meanwhile.
+/// Does nothing if another thread has added the key meanwhile.
 #[cold]
 #[inline(never)]
 fn insert<K: Plain, V: Plain>(
@@ -218,12 +217,12 @@ fn insert<K: Plain, V: Plain>(
     first: &impl Fn() -> V,
     now: Instant,
     expires: Instant,
-) -> Result<bool, TableFull> {
+) -> Result<(), TableFull> {
     let mask = buckets.len() - 1;
     let home = hash(key) & mask;
 
     let bucket_at = |step: u32| &buckets[(home + distance(step)) & mask];
-    let value = Aligned(first());
+
     buckets[home].with_reach(|reach| {
         let mut farthest = 0;
         for step in 0..=*reach {
@@ -240,7 +239,7 @@ fn insert<K: Plain, V: Plain>(
                 is_same(record.key, key)
             });
             if is_there {
-                return Ok(false);
+                return Ok(());
             }
         }
         let claim = |record: &mut Record<K, V>| {
@@ -249,7 +248,7 @@ fn insert<K: Plain, V: Plain>(
                 *record = Record {
                     expires,
                     key,
-                    value,
+                    value: Aligned(first()),
                 };
             }
             is_free
@@ -258,7 +257,7 @@ fn insert<K: Plain, V: Plain>(
             .take(buckets.len())
             .find(|&step| bucket_at(step).with_record(claim));
         *reach = farthest.max(step.ok_or(TableFull)?);
-        Ok(true)
+        Ok(())
     })
 }
 

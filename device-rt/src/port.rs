@@ -82,7 +82,7 @@ impl Port {
     }
 
     /// As [`receive`](Self::receive), but [`Frame::send`] sends by `output`. `handle` also gets this
-    /// port's own send queue, for replies. It costs about half of what
+    /// port's own send queue, for replies, which may be [full](crate::SendError::Full). It costs about half of what
     /// [`receive_for`](Self::receive_for) and [`forward`](SendQueue::forward) do.
     ///
     /// ```

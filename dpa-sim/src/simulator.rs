@@ -175,6 +175,7 @@ impl Simulator {
 
     /// As [`offer`](Self::offer), but the frame arrives when it is due: the first that is replayed
     /// at once, and each other as long after that as its timestamp says. A wire keeps its order.
+    /// After [`settle`](Self::settle), a timestamp that goes back starts a new capture.
     ///
     /// # Panics
     /// If there is no such device.
@@ -286,6 +287,7 @@ impl Simulator {
                 Progress::Died => {}
                 Progress::Drained | Progress::Idle | Progress::Stalled => self.report_stalls(),
             }
+            self.with(|machine| machine.nic.ledger.settle());
             return progress;
         }
     }

@@ -7,8 +7,8 @@ use device_examples::nat::Mapping;
 pub use device_examples::nat::{Counter, Settings};
 use dpa_host::packet::Endpoint;
 use dpa_host::{
-    Device, FlowEntry, FlowTable, Instant, Match, PortConfig, Program, Result, Route, SharedSlice,
-    Spread, Thread,
+    Device, FlowEntry, FlowTable, Instant, KernelRule, Match, PortConfig, Program, Result, Route,
+    SharedSlice, Spread, Thread,
 };
 
 /// The device half.
@@ -29,13 +29,15 @@ pub struct Translation {
 #[derive(Debug)]
 pub struct Nat {
     _threads: Vec<Thread>,
+    _gateway: KernelRule,
     settings: Settings,
     mappings: FlowTable<Endpoint, Mapping>,
     counters: SharedSlice<AtomicU64>,
 }
 
 impl Nat {
-    /// Starts threads that take `frames` on both sides. The inside is the program's own device.
+    /// Starts threads that take `frames` on both sides. The inside is the program's own device, whose
+    /// kernel keeps the packets for the gateway's address.
     pub fn start(
         program: &Program,
         outside: &Device,
@@ -44,6 +46,9 @@ impl Nat {
         threads: usize,
         capacity: usize,
     ) -> Result<Self> {
+        let settings = settings.or_default();
+        let for_gateway = Match::all().dst_ip(settings.gateway.get(), 32);
+        let gateway = program.process().device().leave_to_kernel(&for_gateway)?;
         let mappings = FlowTable::new(program, capacity)?;
         let counters = SharedSlice::zeroed(program, Counter::ALL.len())?;
         let mut outside_port = PortConfig::default();
@@ -65,7 +70,8 @@ impl Nat {
         }
         Ok(Self {
             _threads: threads,
-            settings: settings.or_default(),
+            _gateway: gateway,
+            settings,
             mappings,
             counters,
         })

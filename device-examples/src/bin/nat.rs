@@ -12,9 +12,7 @@ use core::sync::atomic::{AtomicU64, Ordering};
 use device_examples::nat::{Counter, Mapping, Settings};
 use device_rt::packet::*;
 use device_rt::time::{Duration, Instant};
-use device_rt::{Clock, FlowTable, Flows, Next, Port, Verdict, event_handler};
-
-const ENDS: u8 = TcpHeader::FIN | TcpHeader::RST;
+use device_rt::{Clock, FlowEntry, FlowTable, Flows, Next, Port, Verdict, event_handler};
 
 struct Nat<'a> {
     settings: Settings,
@@ -47,12 +45,14 @@ fn nat(
     Next::Sleep
 }
 
-/// The sender and the packet, if the frame is untagged unicast IPv4 without options.
+/// The sender and the packet, if the frame is for `mac`, untagged, and IPv4 without options.
 #[inline(always)]
-fn routable(frame: &mut [u8]) -> Option<(&Mac, Ipv4<'_>)> {
+fn routable(frame: &mut [u8], mac: Mac) -> Option<(&Mac, Ipv4<'_>)> {
+    // Long enough for both headers, which spares a test of each.
+    frame.get(size_of::<(EthernetHeader, Ipv4Header)>())?;
     let (ethernet, rest) = split::<EthernetHeader>(frame)?;
     let is_plain = ethernet.ether_type == ether_type::IPV4 && rest.first() == Some(&0x45);
-    if !is_plain || ethernet.destination.is_multicast() {
+    if !is_plain || ethernet.destination != mac {
         return None;
     }
     Some((&ethernet.source, Ipv4::parse(rest)?))
@@ -69,9 +69,10 @@ impl Nat<'_> {
     ) -> u64 {
         let mut sent = 0;
         from.forward_to(to, |mut frame, back| {
-            let receiver = routable(frame.bytes_mut()).ok_or(Counter::Other);
+            let receiver = routable(frame.bytes_mut(), self.settings.mac).ok_or(Counter::Other);
             match receiver.and_then(|(sender, ip)| translate(self, sender, ip)) {
-                Ok(mac) if put(frame.bytes_mut(), &[mac, self.settings.mac]).is_some() => {
+                Ok(mac) => {
+                    put(frame.bytes_mut(), &[mac, self.settings.mac]).expect("it was parsed");
                     sent += 1;
                     return frame.send();
                 }
@@ -106,22 +107,20 @@ impl Nat<'_> {
 
     fn outbound(&self, mac: &Mac, ip: Ipv4) -> Result<Mac, Counter> {
         let source = EndpointMut::source(ip).ok_or(Counter::Other)?;
-        let first = || Mapping {
-            mac: *mac,
-            closing: 0,
+        let first = || {
+            self.count(Counter::Created, 1);
+            Mapping::default()
         };
         let index = self.mappings.find_or_insert(&source.get(), first, |entry| {
-            let flags = source.tcp_flags();
-            if flags & (TcpHeader::SYN | ENDS) != 0 {
+            let (flags, open) = (source.tcp_flags(), &mut entry.value.connections);
+            if flags & (TcpHeader::SYN | TcpHeader::FIN | TcpHeader::RST) != 0 {
                 cold_path();
-                entry.value.closing = (flags & ENDS).into();
-            } else if flags != 0 && entry.value.closing == 0 {
+                let change = if flags & TcpHeader::SYN != 0 { 1 } else { -1 };
+                *open = open.saturating_add_signed(change);
+            } else if *open != 0 {
                 *entry.expires = self.tcp_expiry;
             }
-            if entry.is_new {
-                cold_path();
-                self.count(Counter::Created, 1);
-            }
+            entry.value.mac = *mac;
             entry.index
         });
         let (address, port) = self.settings.public_end(index.or(Err(Counter::Full))?);
@@ -132,13 +131,13 @@ impl Nat<'_> {
     fn inbound(&self, _: &Mac, ip: Ipv4) -> Result<Mac, Counter> {
         let destination = EndpointMut::destination(ip).ok_or(Counter::Other)?;
         let public = destination.get();
-        let (host, mac) = (self.settings.index_of(public.address, public.port))
-            .and_then(|index| self.mappings.at_index(index, |it| (*it.key, it.value.mac)))
-            .filter(|(host, _)| host.protocol == public.protocol)
-            .ok_or(Counter::Unmapped)?;
-        destination
-            .route(host.address, host.port)
-            .ok_or(Counter::Other)?;
+        let host = |FlowEntry { key, value, .. }: FlowEntry<Endpoint, Mapping>| {
+            (key.protocol == public.protocol).then_some((key.address, key.port, value.mac))
+        };
+        let index = self.settings.index_of(public.address, public.port);
+        let host = index.and_then(|index| self.mappings.at_index(index, host)?);
+        let (address, port, mac) = host.ok_or(Counter::Unmapped)?;
+        destination.route(address, port).ok_or(Counter::Other)?;
         Ok(mac)
     }
 

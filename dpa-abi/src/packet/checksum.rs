@@ -101,7 +101,7 @@ impl Change {
         Self(sum(&core::mem::replace(field, value)) + added)
     }
 
-    /// Updates the checksum of IPv4, TCP or ICMP.
+    /// Updates the checksum of IPv4 or TCP.
     #[inline(always)]
     pub fn apply(self, checksum: &mut Be16) {
         // These write zero as 0, which a fold never gives.
@@ -113,8 +113,14 @@ impl Change {
     #[inline(always)]
     pub fn apply_to_udp(self, checksum: &mut Be16) {
         if checksum.native() != 0 {
-            *checksum = Be16::from_native(fold(u32::from(checksum.native()) + self.0));
+            self.apply_to_icmp(checksum);
         }
+    }
+
+    /// Updates ICMP's checksum. It writes zero as 0xffff, the only form that suits a message of zeros.
+    #[inline(always)]
+    pub fn apply_to_icmp(self, checksum: &mut Be16) {
+        *checksum = Be16::from_native(fold(u32::from(checksum.native()) + self.0));
     }
 }
 

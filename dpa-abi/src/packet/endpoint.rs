@@ -38,21 +38,36 @@ pub struct EndpointMut<'a> {
     tcp_flags: u8,
 }
 
+#[derive(Clone, Copy)]
+enum End {
+    Source,
+    Destination,
+}
+
+impl End {
+    #[inline(always)]
+    fn choose<T>(self, source: T, destination: T) -> T {
+        match self {
+            Self::Source => source,
+            Self::Destination => destination,
+        }
+    }
+}
+
 impl<'a> EndpointMut<'a> {
     /// The sender of TCP, UDP or an echo request. `None` for anything else: also for a fragment, and
     /// for an authenticated packet, which no change would leave valid.
     #[inline(always)]
     pub fn source(ip: Ipv4<'a>) -> Option<Self> {
-        Self::of(ip, 0, IcmpHeader::ECHO_REQUEST)
+        Self::of(ip, End::Source, IcmpHeader::ECHO_REQUEST)
     }
 
     /// The receiver of TCP, UDP or an echo reply, likewise.
     #[inline(always)]
     pub fn destination(ip: Ipv4<'a>) -> Option<Self> {
-        Self::of(ip, 1, IcmpHeader::ECHO_REPLY)
+        Self::of(ip, End::Destination, IcmpHeader::ECHO_REPLY)
     }
 
-    /// `end` is 0 for the source and 1 for the destination.
     #[inline(always)]
     fn of(
         Ipv4 {
@@ -60,24 +75,24 @@ impl<'a> EndpointMut<'a> {
             payload,
             ..
         }: Ipv4<'a>,
-        end: usize,
+        end: End,
         echo: Be16,
     ) -> Option<Self> {
         if ip.is_fragment() {
             return None;
         }
-        let choose = |ports: [&'a mut Be16; 2]| ports.into_iter().nth(end);
+
         let (port, checksum, tcp_flags) = if ip.protocol == protocol::TCP {
             let tcp = Tcp::parse(payload)?.header;
             (
-                choose([&mut tcp.source, &mut tcp.destination])?,
+                end.choose(&mut tcp.source, &mut tcp.destination),
                 &mut tcp.checksum,
                 tcp.flags,
             )
         } else if ip.protocol == protocol::UDP {
             let udp = Udp::parse(payload)?.header;
             (
-                choose([&mut udp.source, &mut udp.destination])?,
+                end.choose(&mut udp.source, &mut udp.destination),
                 &mut udp.checksum,
                 0,
             )
@@ -87,11 +102,7 @@ impl<'a> EndpointMut<'a> {
                 .header;
             (&mut icmp.rest[0], &mut icmp.checksum, 0)
         };
-        let address = if end == 0 {
-            &mut ip.source
-        } else {
-            &mut ip.destination
-        };
+        let address = end.choose(&mut ip.source, &mut ip.destination);
         Some(Self {
             address,
             port,
@@ -143,7 +154,7 @@ impl<'a> EndpointMut<'a> {
             protocol::UDP => (address + port).apply_to_udp(self.checksum),
             protocol::TCP => (address + port).apply(self.checksum),
             // ICMP's checksum covers no address.
-            _ => port.apply(self.checksum),
+            _ => port.apply_to_icmp(self.checksum),
         }
     }
 }

@@ -189,19 +189,29 @@ pub struct Ipv6<'a> {
 impl<'a> Ipv6<'a> {
     /// The `protocol` of one of several pieces of a packet.
     pub const FRAGMENT: u8 = 44;
+    pub(super) const ROUTING: u8 = 43;
     /// Hop-by-hop options, routing, destination options, and authentication.
-    const SKIPPED: [u8; 4] = [0, 43, 60, protocol::AH];
+    const SKIPPED: [u8; 4] = [0, Self::ROUTING, 60, protocol::AH];
 
     /// Splits a packet.
     #[inline(always)]
     pub fn parse(bytes: &'a mut [u8]) -> Option<Self> {
+        Self::parse_until(bytes, |_, _| false)
+    }
+
+    /// As [`parse`](Self::parse), but an extension header for which `stops` holds starts the payload.
+    #[inline(always)]
+    pub(super) fn parse_until(
+        bytes: &'a mut [u8],
+        stops: impl Fn(u8, &[u8]) -> bool,
+    ) -> Option<Self> {
         let (header, rest) = split::<Ipv6Header>(bytes)?;
         if header.version_and_flow.get() >> 28 != 6 {
             return None;
         }
         let mut payload = rest.get_mut(..header.payload_len.get().into())?;
         let mut protocol = header.next_header;
-        while Self::SKIPPED.contains(&protocol) {
+        while Self::SKIPPED.contains(&protocol) && !stops(protocol, payload) {
             (protocol, payload) = skip_header(protocol, payload)?;
         }
         Some(Self {

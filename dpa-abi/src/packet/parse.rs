@@ -19,8 +19,8 @@ pub enum Opaque {
     Fragment,
     /// It is IPsec's ESP, or MACsec.
     Encrypted,
-    /// It lies behind a header that the parser does not follow: a second VLAN tag, MPLS, PPPoE, SNAP,
-    /// or one of the rarer IPv6 extension headers.
+    /// It lies behind a header that the parser does not follow, such as a second VLAN tag, MPLS, PPPoE,
+    /// SNAP, IPComp, an IPv6 route with segments left, or a rarer IPv6 extension header.
     Encapsulated,
 }
 
@@ -61,7 +61,7 @@ pub enum Network<'a> {
     Ipv6(&'a mut Ipv6Header),
     /// ARP about an IPv4 address.
     Arp(&'a mut Arp),
-    /// Something of this type, which is not IP.
+    /// Something of this type, which is not known to carry IP.
     Other(Be16),
 }
 
@@ -102,7 +102,11 @@ impl<'a> Packet<'a> {
             let transport = over_ipv4(ip.header, ip.payload)?;
             (Network::Ipv4(ip.header), Some(transport))
         } else if kind == ether_type::IPV6 {
-            let ip = Ipv6::parse(payload).ok_or(Opaque::Malformed)?;
+            // While a route has segments left, the header's destination is not the packet's.
+            let is_rerouted = |kind, header: &[u8]| {
+                kind == Ipv6::ROUTING && matches!(header, [_, _, _, 1..=255, ..])
+            };
+            let ip = Ipv6::parse_until(payload, is_rerouted).ok_or(Opaque::Malformed)?;
             (
                 Network::Ipv6(ip.header),
                 Some(over_ipv6(ip.protocol, ip.payload)?),
@@ -145,7 +149,7 @@ fn over_ipv6(protocol: u8, payload: &mut [u8]) -> Result<Transport<'_>, Opaque> 
             .ok_or(Opaque::Malformed),
         Ipv6::FRAGMENT => Err(Opaque::Fragment),
         // Mobility, HIP, Shim6 and two for experiments: the rest of IANA's extension headers.
-        135 | 139 | 140 | 253 | 254 => Err(Opaque::Encapsulated),
+        Ipv6::ROUTING | 135 | 139 | 140 | 253 | 254 => Err(Opaque::Encapsulated),
         _ => over_either(protocol, payload),
     }
 }
@@ -155,7 +159,10 @@ fn over_either(protocol: u8, payload: &mut [u8]) -> Result<Transport<'_>, Opaque
     match protocol {
         protocol::TCP => Tcp::parse(payload).map(Transport::Tcp),
         protocol::UDP => Udp::parse(payload).map(Transport::Udp),
-        protocol::ESP => return Err(Opaque::Encrypted),
+        // The second wraps it.
+        protocol::ESP | 141 => return Err(Opaque::Encrypted),
+        // IPComp.
+        108 => return Err(Opaque::Encapsulated),
         _ => Some(Transport::Other(protocol, payload)),
     }
     .ok_or(Opaque::Malformed)
@@ -164,8 +171,10 @@ fn over_either(protocol: u8, payload: &mut [u8]) -> Result<Transport<'_>, Opaque
 #[inline(always)]
 fn not_ip(kind: Be16, payload: &mut [u8]) -> Result<Network<'_>, Opaque> {
     if kind == ether_type::ARP {
-        let arp = split::<Arp>(payload).filter(|(arp, _)| arp.kind == Arp::IPV4_OVER_ETHERNET);
-        return Ok(arp.map_or(Network::Other(kind), |(arp, _padding)| Network::Arp(arp)));
+        let (&mut arp_kind, _) = split::<[Be16; 3]>(payload).ok_or(Opaque::Malformed)?;
+        if arp_kind == Arp::IPV4_OVER_ETHERNET {
+            return Ok(Network::Arp(split(payload).ok_or(Opaque::Malformed)?.0));
+        }
     }
     hides_ip(kind, payload).map_or(Ok(Network::Other(kind)), Err)
 }
@@ -174,10 +183,10 @@ fn not_ip(kind: Be16, payload: &mut [u8]) -> Result<Network<'_>, Opaque> {
 fn hides_ip(kind: Be16, payload: &[u8]) -> Option<Opaque> {
     match (kind.get(), payload) {
         (0x88e5, _) => Some(Opaque::Encrypted),
-        // VLAN tags of four kinds, provider backbone bridging, MPLS, and a PPPoE session.
-        (0x8100 | 0x88a8 | 0x9100 | 0x9200 | 0x88e7 | 0x8847 | 0x8848 | 0x8864, _) => {
-            Some(Opaque::Encapsulated)
-        }
+        // VLAN tags of five kinds, and the tags of VN, port extension, redundancy and HSR.
+        (0x8100 | 0x88a8 | 0x9100 | 0x9200 | 0x9300 | 0x8926 | 0x893f | 0xf1c1 | 0x892f, _)
+        // Provider backbone bridging, MPLS, a PPPoE session, NSH, TRILL, and plain bridging.
+        | (0x88e7 | 0x8847 | 0x8848 | 0x8864 | 0x894f | 0x22f3 | 0x6558, _) => Some(Opaque::Encapsulated),
         // A length in place of a type, or the type for long LLC frames, and then SNAP with a type.
         (..=1500 | 0x8870, [0xaa, 0xaa, 3, 0, 0, 0 | 0xf8, ..]) => Some(Opaque::Encapsulated),
         _ => None,

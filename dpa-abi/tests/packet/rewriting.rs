@@ -63,9 +63,42 @@ fn a_rewritten_packet_is_the_one_that_etherparse_builds() {
             source
                 .route(Ipv4Address::new(address), Be16::new(port))
                 .unwrap();
-            assert_eq!(bytes, frame(protocol, address, port, 7));
+            let mut expected = frame(protocol, address, port, 7);
+            if protocol == protocol::ICMP && expected[36..38] == [0, 0] {
+                expected[36..38].fill(0xff);
+            }
+            assert_eq!(bytes, expected);
         }
     }
+}
+
+#[test]
+fn an_echo_reply_that_becomes_all_zeros_is_valid() {
+    let ip = PacketBuilder::ethernet2([2; 6], [4; 6]).ipv4([1; 4], [2; 4], 9);
+    let mut bytes = Vec::new();
+    ip.icmpv4_echo_reply(40_000, 0)
+        .write(&mut bytes, &[])
+        .unwrap();
+    let receiver = EndpointMut::destination(Ipv4::parse(&mut bytes[14..]).unwrap());
+    receiver
+        .unwrap()
+        .set(Ipv4Address::new([3; 4]), Be16::new(0));
+    assert_eq!(bytes[30..], [3, 3, 3, 3, 0, 0, 0xff, 0xff, 0, 0, 0, 0]);
+}
+
+#[test]
+fn a_reply_has_the_reversed_flow() {
+    let flow = |from: u8, to: u8| {
+        let (ip, mut bytes) = (
+            PacketBuilder::ethernet2([2; 6], [4; 6]).ipv6([from; 16], [to; 16], 9),
+            Vec::new(),
+        );
+        ip.udp(from.into(), to.into())
+            .write(&mut bytes, &[])
+            .unwrap();
+        Flow::of(&mut bytes).unwrap()
+    };
+    assert_eq!(flow(1, 2).reversed(), flow(2, 1));
 }
 
 #[test]

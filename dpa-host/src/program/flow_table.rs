@@ -85,10 +85,9 @@ impl<K: Plain, V: Plain> FlowTable<K, V> {
     /// each entry is whole, but two are not of the same instant.
     pub fn entries(&self) -> Result<Vec<FlowEntry<K, V>>> {
         let (stride, record) = (size_of::<Bucket<K, V>>(), Bucket::<K, V>::RECORD);
-        let (now, step) = (
-            self.program.now()?,
-            (BYTES_PER_CALL / stride).clamp(1, self.capacity),
-        );
+        let step = (BYTES_PER_CALL / stride).clamp(1, self.capacity);
+        // Not read for a table whose entries never expire, so that it needs no clock.
+        let mut now = None;
         let staging = HostBuffer::<u8>::zeroed(self.program.process(), step * record.len())?;
         let mut entries = Vec::new();
         for first in (0..self.capacity).step_by(step) {
@@ -117,7 +116,12 @@ impl<K: Plain, V: Plain> FlowTable<K, V> {
                     expires: field(bytes, offset_of!(Record<K, V>, expires)),
                     index,
                 });
-            entries.extend(read.filter(|entry| entry.expires > now));
+            for entry in read.filter(|entry| entry.expires != Instant::ZERO) {
+                if now.is_none() && entry.expires != Instant::NEVER {
+                    now = Some(self.program.now()?);
+                }
+                entries.extend((Some(entry.expires) > now).then_some(entry));
+            }
         }
         Ok(entries)
     }

@@ -64,22 +64,21 @@ impl Machine {
 
     /// Whether threads that poll or wait for a timer have had their time with the frames that they took.
     pub(crate) fn threads_are_through(&self) -> bool {
+        let owes_nothing = self.nic.ledger.debt == 0 && !self.is_recent(self.board.timer_was_set);
+        let is_retrying = || self.nic.rdma.retries().next().is_some();
+        self.is_calm()
+            && (owes_nothing && self.pollers_had_grace() || self.has_lingered() && !is_retrying())
+    }
+
+    fn has_lingered(&self) -> bool {
         let (now, ledger) = (self.board.now, &self.nic.ledger);
         let linger = clock::nanoseconds(self.board.config.linger);
-        let has_lingered = || {
-            let (news, retired) = self.pace.news;
-            now.saturating_sub(self.last_news()) >= linger
-                || now.saturating_sub(ledger.last_arrival.max(self.pace.last_call)) / MOST_LINGERS
-                    >= linger
-                || news == self.last_news()
-                    && !self.is_recent(self.board.time_was_read)
-                    && self.rtos.retired - retired >= linger / clock::INSTRUCTION / BLIND_SHARE
-        };
-        self.is_calm()
-            && (ledger.debt == 0
-                && !self.is_recent(self.board.timer_was_set)
-                && self.pollers_had_grace()
-                || has_lingered() && self.nic.rdma.retries().next().is_none())
+        let since_news = now.saturating_sub(self.last_news());
+        let since_input = now.saturating_sub(ledger.last_arrival.max(self.pace.last_call));
+        let (news, retired) = self.pace.news;
+        let is_blind = news == self.last_news() && !self.is_recent(self.board.time_was_read);
+        let had_share = self.rtos.retired - retired >= linger / clock::INSTRUCTION / BLIND_SHARE;
+        since_news >= linger || since_input / MOST_LINGERS >= linger || is_blind && had_share
     }
 
     fn is_recent(&self, time: Option<u64>) -> bool {

@@ -37,7 +37,9 @@ pub(crate) struct Ledger {
     epoch: Option<(u64, u64)>,
     /// The same of the first frame that was replayed.
     replay_epoch: Option<(u64, u64)>,
-    last_due: u64,
+    /// The latest timestamp that was replayed, and the same if no frame has followed a settling.
+    last_replayed: u64,
+    settled_at: Option<u64>,
     pub(crate) last_departure: u64,
     latencies: Histogram<u64>,
     /// How many more frames threads were given than they have sent.
@@ -54,7 +56,8 @@ impl Ledger {
             received: 0,
             epoch: None,
             replay_epoch: None,
-            last_due: 0,
+            last_replayed: 0,
+            settled_at: None,
             last_departure: 0,
             latencies: Histogram::new(2).expect("two digits are allowed"),
             debt: 0,
@@ -65,13 +68,18 @@ impl Ledger {
 
     /// When a replayed frame is due. That is never 0, and within a century.
     pub(crate) fn due(&mut self, timestamp: u64, now: u64) -> u64 {
-        // The same capture again, after the first time through has ended.
-        let has_ended = self.last_due <= self.last_arrival;
+        // A capture that starts before the end of the one that has settled is a new one.
+        let settled_at = self.settled_at.take();
         self.replay_epoch
-            .take_if(|&mut (_, first)| first == timestamp && has_ended);
+            .take_if(|_| settled_at.is_some_and(|end| timestamp < end));
+        self.last_replayed = timestamp;
         let (start, first) = *self.replay_epoch.get_or_insert((now + 1, timestamp));
-        self.last_due = start + timestamp.saturating_sub(first).min(1 << 62);
-        self.last_due
+        start + timestamp.saturating_sub(first).min(1 << 62)
+    }
+
+    /// Notes that the caller has seen its frames through.
+    pub(crate) fn settle(&mut self) {
+        self.settled_at = Some(self.last_replayed);
     }
 
     /// Notes that frames came off a wire, the first of them with `timestamp`.

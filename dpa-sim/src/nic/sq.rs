@@ -291,7 +291,10 @@ impl Pipeline<'_> {
                     wqe_opcode: work.opcode,
                 };
                 self.complete(spec.cq, sent.cqe(self.timestamp(), work.error), arrival);
-                if work.frames.is_empty() {
+                // A NOP from another thread is a wake-up.
+                if work.frames.is_empty()
+                    && self.nic.cqs[spec.cq].spec.thread == Some(work.doorbell.thread)
+                {
                     self.board.time_was_read = Some(self.board.now);
                     if self.nic.cqs[spec.cq].moderation.period != 0 {
                         self.board.timer_was_set = Some(self.board.now);

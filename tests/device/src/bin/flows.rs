@@ -17,7 +17,7 @@ fn count(table: &Table, key: [u8; 11], now: Instant, idle: u64) -> u32 {
         &key,
         || 0,
         |entry| {
-            assert_eq!((entry.is_new, *entry.key), (*entry.value == 0, key));
+            assert_eq!(*entry.key, key);
             *entry.value += 1;
             *entry.value
         },

@@ -260,12 +260,14 @@ fn a_hundred_thousand_flows_get_distinct_mappings_and_expire_on_time() {
 fn only_an_open_tcp_connection_gets_the_long_time_out() {
     use Kind::*;
     let router = Router::new(1, 2, 16);
-    let histories: [&[Kind]; 5] = [
+    let histories: [&[Kind]; 7] = [
+        &[Syn, Syn, Fin, Data],
         &[Syn, Data],
         &[Syn, Fin, Syn, Data],
         &[Syn],
         &[Syn, Data, Fin, Data],
         &[Echo],
+        &[Data],
     ];
     let ends = Vec::from_iter(histories.iter().zip(0..).map(|(kinds, number)| {
         let publics = Vec::from_iter(kinds.iter().map(|&kind| router.send(kind, client(number))));
@@ -278,11 +280,11 @@ fn only_an_open_tcp_connection_gets_the_long_time_out() {
         )
     };
     router.wait(299);
-    assert_eq!(alive(), [true; 5]);
+    assert_eq!(alive(), [true; 7]);
     router.wait(2);
-    assert_eq!(alive(), [true, true, false, false, false]);
+    assert_eq!(alive(), [true, true, true, false, false, false, false]);
     router.wait(7140);
-    assert_eq!(alive(), [false; 5]);
+    assert_eq!(alive(), [false; 7]);
 }
 
 #[test]
@@ -292,6 +294,7 @@ fn what_cannot_be_translated_is_dropped_and_counted() {
     let others = [
         arp(),
         edited(&good, 0, &[0xff; 6]),
+        edited(&good, 5, &[0x99]),
         edited(&good, 22, &[1]),
         behind(&good, 51),
         edited(&good, 23, &[47]),
@@ -337,10 +340,55 @@ fn what_cannot_be_translated_is_dropped_and_counted() {
 }
 
 #[test]
+fn replies_follow_a_host_to_its_new_mac_and_the_gateways_packets_stay_inside() {
+    let router = Router::new(3, 2, 4);
+    let (public, request) = (
+        router.send(Kind::Udp, client(0)),
+        frame(Kind::Udp, client(0), INSIDE, false, b""),
+    );
+    let [_, out] = router.offer(
+        INSIDE,
+        [
+            edited(&request, 6, &[6; 6]),
+            edited(&request, 30, &[10, 0, 0, 1]),
+        ],
+    );
+    let [replies, _] = router.offer(OUTSIDE, [frame(Kind::Udp, public, OUTSIDE, true, b"")]);
+    assert_eq!((out.len(), &replies[0][..6]), (1, &[6; 6][..]));
+}
+
+#[test]
+fn each_side_answers_arp_for_its_own_addresses() {
+    let router = Router::new(4, 2, 1 << 16);
+    let asked = [
+        [10, 0, 0, 1],
+        [203, 0, 113, 0],
+        [203, 0, 113, 1],
+        [203, 0, 113, 2],
+        [203, 0, 113, 3],
+    ];
+    for (side, own) in [(INSIDE, &asked[..1]), (OUTSIDE, &asked[2..4])] {
+        let request =
+            |address: &[u8; 4]| edited(&edited(&arp(), 14, &[0, 1, 8, 0, 6, 4, 0, 1]), 38, address);
+        let sent = router.offer(side, asked.iter().map(request));
+        let expected = own
+            .iter()
+            .map(|address| [&[0, 2], &Settings::DEFAULT.mac.get()[..], address].concat());
+        assert!(
+            sent[side]
+                .iter()
+                .map(|reply| reply[20..32].to_vec())
+                .eq(expected)
+        );
+    }
+}
+
+#[test]
 fn an_established_flow_costs_at_most_200_instructions_a_frame() {
+    let mut dearest = 0;
     for kind in [Kind::Udp, Kind::Data, Kind::Echo] {
         let router = Router::new(0, 1, 1 << 16);
-        let public = router.send(kind, client(0));
+        let public = router.send(if kind == Kind::Data { Kind::Syn } else { kind }, client(0));
         for (side, end) in [(INSIDE, client(0)), (OUTSIDE, public)] {
             let before = router.rig.sim.stats().total;
             let sent = router.offer(
@@ -354,9 +402,10 @@ fn an_established_flow_costs_at_most_200_instructions_a_frame() {
             );
             println!("{kind:?} from side {side}: {each} instructions and {stores} stores a frame");
             assert_eq!(sent[1 - side].len(), 3200);
-            assert!(each <= 200);
+            dearest = dearest.max(each);
         }
     }
+    assert!(dearest <= 200);
 }
 
 #[test]

@@ -172,6 +172,12 @@ pub(super) fn unreadable() -> Vec<Vec<u8>> {
         behind(&udp, 135),
         behind(&behind(&udp, 44), 51),
     ]);
+    frames.extend([
+        behind(&ipv4, 108),
+        behind(&ipv4, 141),
+        edited(&behind(&udp, 43), 57, &[1]),
+    ]);
+    frames.push(edited(&arp(), 14, &[0, 1, 8, 0, 6, 4])[..41].to_vec());
     // MPLS, PPPoE and SNAP.
     for header in [
         &[0x88, 0x47, 0, 0, 1, 9][..],
@@ -180,7 +186,13 @@ pub(super) fn unreadable() -> Vec<Vec<u8>> {
     ] {
         frames.push([&ipv4[..12], header, &ipv4[14..]].concat());
     }
-    for outer in [[0x81, 0], [0x88, 0xa8]] {
+    for outer in [
+        [0x81, 0],
+        [0x88, 0xa8],
+        [0x93, 0],
+        [0x89, 0x26],
+        [0xf1, 0xc1],
+    ] {
         frames.push([&ipv4[..12], &outer, &[0, 1, 0x81, 0, 0, 2], &ipv4[12..]].concat());
     }
     frames

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use dpa_abi::packet::{Flow, Network, Opaque, Packet, Transport};
-use etherparse::{IpNumber, LinkExtSlice, NetSlice, SlicedPacket, TransportSlice};
+use etherparse::{
+    IpNumber, Ipv6ExtensionSlice, LinkExtSlice, NetSlice, SlicedPacket, TransportSlice,
+};
 use fastrand::Rng;
 
 use super::frames::{self, Kind};
@@ -99,35 +101,32 @@ fn compare(frame: &[u8]) -> String {
     if is_udp_of_no_length || ipv6.is_some_and(|ip| ip.header().payload_length() == 0) {
         return "of no length".into();
     }
+    let extensions = || ipv6.into_iter().flat_map(|ip| ip.extensions().clone());
     // It follows only one authentication header.
     let is_unfinished = carried.is_some_and(|it| it.ip_number == IpNumber::AUTHENTICATION_HEADER);
-    let agrees = is_unfinished
-        || match &ours {
-            Ok(reading) => *reading == theirs(&packet),
-            Err(Opaque::Fragment) => {
-                carried.is_some_and(|it| it.fragmented)
-                    || ipv6.is_some_and(|ip| {
-                        ip.extensions()
-                            .clone()
-                            .into_iter()
-                            .any(|it| matches!(it, etherparse::Ipv6ExtensionSlice::Fragment(_)))
-                    })
-            }
-            Err(Opaque::Encrypted) => {
-                carried.is_some_and(|it| it.ip_number.0 == 50)
-                    || packet
-                        .link_exts
-                        .iter()
-                        .any(|it| matches!(it, LinkExtSlice::Macsec(_)))
-            }
-            Err(Opaque::Encapsulated) => {
-                packet.net.is_none()
-                    || packet.link_exts.len() > 1
-                    || frame[12..14] != [0x81, 0] && !packet.link_exts.is_empty()
-                    || ipv6.is_some() && packet.transport.is_none()
-            }
-            Err(_) => false,
-        };
+    let agrees = is_unfinished || match &ours {
+        Ok(reading) => *reading == theirs(&packet),
+        Err(Opaque::Fragment) => {
+            carried.is_some_and(|it| it.fragmented)
+                || extensions().any(|it| matches!(it, Ipv6ExtensionSlice::Fragment(_)))
+        }
+        Err(Opaque::Encrypted) => {
+            carried.is_some_and(|it| [50, 141].contains(&it.ip_number.0))
+                || packet
+                    .link_exts
+                    .iter()
+                    .any(|it| matches!(it, LinkExtSlice::Macsec(_)))
+        }
+        Err(Opaque::Encapsulated) => packet.net.is_none()
+            || carried.is_some_and(|it| it.ip_number.0 == 108)
+            || extensions().any(
+                |it| matches!(it, Ipv6ExtensionSlice::Routing(header) if header.payload()[1] != 0),
+            )
+            || packet.link_exts.len() > 1
+            || frame[12..14] != [0x81, 0] && !packet.link_exts.is_empty()
+            || ipv6.is_some() && packet.transport.is_none(),
+        Err(_) => false,
+    };
     assert!(agrees, "{ours:?} for {packet:?}");
     match ours {
         Ok(Some((flow, _))) if packet.transport.is_some() => {
