@@ -134,7 +134,7 @@ impl<K: Plain, V: Plain> Flows<'_, K, V> {
     pub fn find_or_insert<R>(
         &self,
         key: &K,
-        first: impl Fn() -> V,
+        mut first: impl FnMut() -> V,
         mut use_entry: impl FnMut(FlowEntry<'_, K, V>) -> R,
     ) -> Result<R, TableFull> {
         let key = Aligned(*key);
@@ -143,7 +143,7 @@ impl<K: Plain, V: Plain> Flows<'_, K, V> {
                 return Ok(result);
             }
             core::hint::cold_path();
-            insert(self.buckets, key, &first, self.now, self.until)?;
+            first = insert(self.buckets, key, first, self.now, self.until)?;
         }
     }
 
@@ -208,16 +208,17 @@ fn entry<K, V>(record: &mut Record<K, V>, index: usize) -> FlowEntry<'_, K, V> {
     }
 }
 
-/// Does nothing if another thread has added the key meanwhile.
+/// Does nothing if another thread has added the key meanwhile. It gives `first` back, since lending it
+/// would cost every search a store.
 #[cold]
 #[inline(never)]
-fn insert<K: Plain, V: Plain>(
+fn insert<K: Plain, V: Plain, F: FnMut() -> V>(
     buckets: &[Bucket<K, V>],
     key: Aligned<K>,
-    first: &impl Fn() -> V,
+    mut first: F,
     now: Instant,
     expires: Instant,
-) -> Result<(), TableFull> {
+) -> Result<F, TableFull> {
     let mask = buckets.len() - 1;
     let home = hash(key) & mask;
 
@@ -242,7 +243,7 @@ fn insert<K: Plain, V: Plain>(
                 return Ok(());
             }
         }
-        let claim = |record: &mut Record<K, V>| {
+        let mut claim = |record: &mut Record<K, V>| {
             let is_free = record.expires <= now;
             if is_free {
                 *record = Record {
@@ -255,10 +256,11 @@ fn insert<K: Plain, V: Plain>(
         };
         let step = (0..PROBES)
             .take(buckets.len())
-            .find(|&step| bucket_at(step).with_record(claim));
+            .find(|&step| bucket_at(step).with_record(&mut claim));
         *reach = farthest.max(step.ok_or(TableFull)?);
         Ok(())
-    })
+    })?;
+    Ok(first)
 }
 
 #[inline(always)]

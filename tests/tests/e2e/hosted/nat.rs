@@ -55,6 +55,10 @@ fn frame(kind: Kind, client: SocketAddrV4, side: usize, is_reply: bool, payload:
         Kind::Echo => ip.icmpv4_echo_request(from, 3).write(&mut bytes, payload),
     }
     .unwrap();
+    // ICMP has two forms of zero, and an update writes the other.
+    if kind == Kind::Echo && bytes[36..38] == [0, 0] {
+        bytes[36..38].fill(0xff);
+    }
     bytes
 }
 

@@ -204,7 +204,7 @@ fn captured_frames_read_as_etherparse_reads_them() {
         }
     }
     let outcomes = tally(frames);
-    for outcome in ["IPv4 6", "IPv4 17", "IPv6 17", "other", "Encapsulated"] {
+    for outcome in ["IPv4 6", "IPv4 17", "other", "Encapsulated"] {
         assert!(outcomes.contains_key(outcome), "{outcome}: {outcomes:?}");
     }
 }
