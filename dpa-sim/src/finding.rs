@@ -29,8 +29,20 @@ pub struct Finding {
     pub queue: Option<String>,
     /// Where, innermost first. Empty if no instruction is to blame.
     pub backtrace: Vec<Location>,
+    /// The other instructions that have a part in it, such as the second thread's in a race.
+    pub notes: Vec<Note>,
     /// How to mend it.
     pub help: &'static str,
+}
+
+/// Something that a thread did, and that helps to explain a [`Finding`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Note {
+    /// Who did what, as in `thread 2 (allocate) replaced it`.
+    pub message: String,
+    /// Where, innermost first. Of an instruction in the past, only the inlined callers are known.
+    pub backtrace: Vec<Location>,
 }
 
 /// One frame of a backtrace. Its strings are safe to print.
@@ -109,6 +121,10 @@ codes! {
     /// An activation ran past the limit.
     Watchdog "watchdog" true
         "Bound the work of one activation, and retrigger to go on."
+    /// Threads spin on locks that each other holds, or one on its own.
+    Deadlock "deadlock" true "Take locks in the same order on every thread, and never one that the thread already holds."
+    /// A thread stores a value made from one that another thread has since replaced.
+    LostUpdate "lost-update" false "Make the change in one atomic operation, such as `fetch_add`, or hold one lock from the load to the store."
     /// A call from the host never got an execution unit.
     Starvation "starvation" false
         "Let the threads that hold the units reschedule or retrigger, or leave a unit free."
@@ -237,6 +253,12 @@ impl fmt::Display for Finding {
         }
         for location in &self.backtrace {
             write!(f, "\n  in {location}")?;
+        }
+        for note in &self.notes {
+            write!(f, "\n  note: {}", note.message)?;
+            for location in &note.backtrace {
+                write!(f, "\n    in {location}")?;
+            }
         }
         write!(f, "\n  help: {}", self.help)
     }

@@ -56,7 +56,7 @@ pub use config::{Config, ConfigError, Harshness, LinkLayer, Side};
 #[doc(hidden)]
 pub use defects::Defect;
 pub use dpa_abi::Chip;
-pub use finding::{Code, Finding, Location};
+pub use finding::{Code, Finding, Location, Note};
 pub use profile::{Cost, FunctionCost, LineCost, Profile, StackCost};
 pub use simulator::{Progress, SentFrame, Simulator, WireFull};
 pub use stats::{Drops, Latency, Live, RdmaStats, Stats, ThreadStats, Timing, Work};

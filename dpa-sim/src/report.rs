@@ -17,6 +17,8 @@ pub(crate) struct Report {
     pub(crate) queue: Option<QueueName>,
     pub(crate) place: Place,
     pub(crate) other: Option<Site>,
+    /// What threads did elsewhere that has a part in it, and where.
+    pub(crate) notes: Vec<(String, ThreadId, Place)>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -40,6 +42,7 @@ impl Report {
             queue: None,
             place: Place::Nowhere,
             other: None,
+            notes: Vec::new(),
         }
     }
 
@@ -67,6 +70,20 @@ impl Report {
             other: Some(other),
             ..self
         }
+    }
+
+    /// Adds what a thread did earlier, in words that follow its name.
+    pub(crate) fn note(mut self, what: impl Into<String>, site: Site) -> Self {
+        self.notes
+            .push((what.into(), site.thread, Place::Past(site.pc)));
+        self
+    }
+
+    /// Adds what a thread does at the instruction that it is at.
+    pub(crate) fn note_current(mut self, what: String, site: Site) -> Self {
+        self.notes
+            .push((what, site.thread, Place::Current(site.pc)));
+        self
     }
 
     /// Blames the instruction that a thread is at.

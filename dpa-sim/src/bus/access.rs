@@ -133,13 +133,20 @@ impl ThreadBus<'_> {
     }
 
     /// Notes an atomic that found a word zero and made it something else, if that takes a lock.
-    pub(super) fn note_lock(&mut self, pc: u64, address: u64) {
-        /// The bits that tell an `amoswap` with `aq`, and their values.
-        const SWAP_AND_ACQUIRE: (u32, u32) = (0b11_1111 << 26, 0b00_0011 << 26);
+    pub(super) fn note_lock(&mut self, pc: u64, address: u64, size: usize) {
+        const SWAP: u32 = 0x01;
+        const STORE_CONDITIONAL: u32 = 0x03;
+        const OR: u32 = 0x08;
+        const ACQUIRE: u32 = 1 << 26;
         let mut word = [0; 4];
-        if self.memory.peek(pc, &mut word).is_ok()
-            && u32::from_le_bytes(word) & SWAP_AND_ACQUIRE.0 == SWAP_AND_ACQUIRE.1
-        {
+        let word = self
+            .memory
+            .peek(pc, &mut word)
+            .map_or(0, |()| u32::from_le_bytes(word));
+        if matches!(word >> 27, SWAP | STORE_CONDITIONAL | OR) {
+            self.memory.note_hold(address, size, self.site(pc));
+        }
+        if word >> 27 == SWAP && word & ACQUIRE != 0 {
             self.view.lock = address;
         }
     }

@@ -5,7 +5,10 @@
 
 mod access;
 mod outbox;
+mod probe;
+mod racing;
 mod taint;
+mod trail;
 mod window;
 
 use std::ops::Range;
@@ -13,6 +16,8 @@ use std::ops::Range;
 use rustc_hash::FxHashSet;
 
 pub(crate) use outbox::Outbox;
+pub(crate) use probe::{Wait, waits_for};
+pub(crate) use racing::{Disorder, Racer, RacingBus};
 pub(crate) use taint::{Taint, Tracing};
 pub(crate) use window::Windows;
 
@@ -192,7 +197,7 @@ impl ThreadBus<'_> {
             self.store_checked::<N>(pc, address, new)?;
         }
         if old == 0 && new != 0 {
-            self.note_lock(pc, address);
+            self.note_lock(pc, address, N);
         }
         Ok(old)
     }

@@ -13,6 +13,12 @@ pub(crate) trait Bus {
     /// Why the bus ended a run. Keep it small: hooks return it on the hot path.
     type Stop;
 
+    /// Whether [`begin`](Self::begin) is called.
+    const FOLLOWS_VALUES: bool = false;
+
+    /// Announces an instruction. One that a hook refuses is announced again when it is retried.
+    fn begin(&mut self, _: super::Step) {}
+
     /// Reads `N` bytes.
     fn load<const N: usize>(&mut self, pc: u64, address: u64) -> Result<u64, Self::Stop>;
 

@@ -41,8 +41,8 @@ fn full_size(word: u32) -> Option<Op> {
 
     Some(match bits(word, 6, 0) {
         0x03 => Op::i(by_funct3(&[Lb, Lh, Lw, Ld, Lbu, Lhu, Lwu])?, rd, rs1, imm),
-        // The base ISA ignores a fence's other fields, which makes `fence.tso` a `fence rw,rw`.
-        0x0f if funct3 == 0 => Op::bare(Fence, imm & 0xff),
+        // The base ISA ignores a fence's registers.
+        0x0f if funct3 == 0 => Op::bare(Fence, imm & 0xfff),
         0x13 => {
             let (kind, imm) = immediate(funct3, imm)?;
             Op::i(kind, rd, rs1, imm)
@@ -56,7 +56,10 @@ fn full_size(word: u32) -> Option<Op> {
             let offset = signed(gather(word, &[(31, 25, 5), (11, 7, 0)]), 12);
             Op::s(by_funct3(&[Sb, Sh, Sw, Sd])?, rs1, rs2, offset)
         }
-        0x2f => Op::r(atomic(bits(word, 31, 27), funct3, rs2)?, rd, rs1, rs2),
+        0x2f => Op {
+            imm: bits(word, 26, 25) as i32,
+            ..Op::r(atomic(bits(word, 31, 27), funct3, rs2)?, rd, rs1, rs2)
+        },
         0x33 => Op::r(register(funct7, funct3)?, rd, rs1, rs2),
         0x37 => Op::i(Lui, rd, Reg::Zero, upper),
         0x3b => Op::r(register_word(funct7, funct3, rs2)?, rd, rs1, rs2),

@@ -35,6 +35,9 @@ impl<B: Bus> Core<'_, B> {
     ) -> Result<Flow> {
         let a = self.regs[op.rs1 as usize];
         let b = self.regs[op.rs2 as usize];
+        if B::FOLLOWS_VALUES {
+            self.bus.begin(super::Step::of(op, a, b));
+        }
         let imm = i64::from(op.imm) as u64;
         let address = || a.wrapping_add(imm);
         let branch = |taken| {

@@ -21,7 +21,7 @@ mod tests;
 pub(crate) use bus::{AfterStore, Bus, Counter, Fence, FenceSet};
 pub(crate) use code::Code;
 pub(crate) use op::Class;
-pub(crate) use operands::Operands;
+pub(crate) use operands::{Operands, Step};
 #[cfg(test)]
 pub(crate) use run::step;
 pub(crate) use run::{Counts, Exit, Outcome, run};

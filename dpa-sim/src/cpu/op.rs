@@ -7,7 +7,8 @@ pub(super) struct Op {
     pub(super) rd: Reg,
     pub(super) rs1: Reg,
     pub(super) rs2: Reg,
-    /// The immediate; the `pred` and `succ` bits of a fence; the word of an illegal instruction.
+    /// The immediate; the `fm`, `pred` and `succ` bits of a fence; the `aq` and `rl` bits of an
+    /// atomic; the word of an illegal instruction.
     pub(super) imm: i32,
 }
 

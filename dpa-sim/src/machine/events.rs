@@ -2,7 +2,7 @@
 
 use super::Machine;
 use crate::event::{Doorbell, Event};
-use crate::finding::{Code, Finding};
+use crate::finding::{Code, Finding, Note};
 use crate::ids::{CqId, ProcessId};
 use crate::nic::{Pipeline, Ringer};
 use crate::report::{OTHER, Place, Report, Site};
@@ -64,6 +64,7 @@ impl Machine {
             queue,
             place,
             other,
+            notes,
         } = report;
         let (rtos, findings) = (&self.rtos, &mut self.board.findings);
         let thread = thread.filter(|&id| rtos.threads.contains_key(id));
@@ -82,12 +83,19 @@ impl Machine {
         };
         let has_room = code.is_fatal() || findings.len() < MAX_FINDINGS;
         if has_room && !findings.iter().any(repeats) {
-            let backtrace = match (place, thread, process) {
+            let backtrace = |place, thread| match (place, thread, process) {
                 (Place::Current(pc), Some(thread), Some(process)) => {
                     rtos.backtrace(thread, pc, &self.board.memories[process])
                 }
                 (Place::Past(pc), _, Some(process)) => rtos.source(process).frames(pc),
                 _ => Vec::new(),
+            };
+            let note = |(what, id, place)| Note {
+                message: match rtos.threads.get(id) {
+                    Some(thread) => format!("{thread} {what}"),
+                    None => format!("a thread or a call that has ended {what}"),
+                },
+                backtrace: backtrace(place, Some(id)),
             };
             findings.push(Finding {
                 code,
@@ -95,12 +103,14 @@ impl Machine {
                 message: message.clone(),
                 thread: thread.map(|id| rtos.threads[id].to_string()),
                 queue: queue.map(|queue| queue.to_string()),
-                backtrace,
+                backtrace: backtrace(place, thread),
+                notes: notes.into_iter().map(note).collect(),
                 help: code.help(),
             });
         }
         if let Some(process) = process.filter(|_| code.is_fatal()) {
-            let status = if code == Code::Watchdog {
+            // On a card it is the watchdog that ends a deadlock.
+            let status = if matches!(code, Code::Watchdog | Code::Deadlock) {
                 STATUS_WATCHDOG
             } else {
                 STATUS_FAULT

@@ -141,6 +141,7 @@ impl Memory {
         let mut overwritten = None;
         for piece in pieces(address, bytes.len()) {
             let id = self.touch(piece.address).ok_or(Unmapped(piece.address))?;
+            self.supersede(id);
             let line = &mut self.lines[id.index()];
             let bytes = &bytes[piece.in_buffer()];
             copy(&mut line.data[piece.in_line()], bytes);

@@ -5,16 +5,22 @@
 //! allocation holds never gets one: the lookup is also the bounds check.
 
 mod dma;
+mod flow;
 mod heap;
+mod history;
 mod line;
+mod locks;
 mod visibility;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 pub(crate) use dma::{Observed, Unmapped};
+pub(crate) use flow::Flow;
 pub(crate) use heap::Owner;
+pub(crate) use history::{Cell, History, Moment, Reading, Serial, Store};
 pub(crate) use line::{Arrival, Kind, LINE, Line, LineId, Piece, byte_mask, pieces};
+pub(crate) use locks::Hold;
 pub(crate) use visibility::{Stores, Stream, Unpublished};
 
 /// Each gibibyte of the address space has its own table.
@@ -51,6 +57,9 @@ pub(crate) struct Memory {
     heap: heap::Heap,
     recently_freed: VecDeque<Range<u64>>,
     visibility: visibility::Visibility,
+    /// Empty unless threads race on harsh hardware.
+    pub(crate) history: History,
+    locks: locks::Locks,
 }
 
 impl Memory {
@@ -65,6 +74,8 @@ impl Memory {
             heap: heap::Heap::default(),
             recently_freed: VecDeque::new(),
             visibility: visibility::Visibility::default(),
+            history: History::default(),
+            locks: locks::Locks::default(),
         }
     }
 
@@ -172,10 +183,20 @@ impl Memory {
             let id = self.find(address);
             if id != LineId::ABSENT {
                 self.publish(id);
+                self.supersede(id);
                 let (region, index) = position(address);
                 self.tables[region][index] = LineId::ABSENT;
                 self.spare_lines.push(id);
             }
+        }
+    }
+
+    /// Lets no load of a line miss what is about to be done to it from outside the threads.
+    #[inline(always)]
+    fn supersede(&mut self, id: LineId) {
+        if !self.history.is_empty() {
+            std::hint::cold_path();
+            self.history.overwrite(id);
         }
     }
 

@@ -1,8 +1,8 @@
 //! One run of a handler: how it starts, is executed and ends.
 
-use super::Kernel;
+use super::{Kernel, deadlock};
 use super::{Role, State, ThreadId};
-use crate::bus::{Counters, Outbox, Stop, ThreadBus, Tracing};
+use crate::bus::{Counters, Outbox, Racer, RacingBus, Stop, ThreadBus, Tracing};
 use crate::clock;
 use crate::cpu::{self, Exit, Hart, Operands};
 use crate::event::{Doorbell, Event};
@@ -35,6 +35,10 @@ impl Kernel<'_> {
         (thread.state, thread.age, thread.taint) = (State::Running { unit }, 0, None);
         (thread.began, thread.clock, thread.ending) = (self.board.now, self.board.now, None);
 
+        thread.next_look = deadlock::PERIOD;
+        if let Some(racer) = &mut thread.racer {
+            racer.begin_activation(self.board.memories[thread.process].history.now());
+        }
         let view = &mut thread.view;
         self.board.memories[thread.process].forget(view.stack_reached..view.stack.end);
         view.stack_reached = view.stack.end;
@@ -96,6 +100,9 @@ impl Kernel<'_> {
         scheduler.line_up(id, thread.clock);
         if thread.age == limit && thread.ending.is_none() {
             self.report_watchdog(id);
+        } else if thread.age >= thread.next_look {
+            thread.next_look = thread.age + deadlock::PERIOD;
+            self.look_for_deadlock(id);
         }
         self.tidy_dirty_lines(id);
     }
@@ -122,11 +129,11 @@ impl Kernel<'_> {
                 self.rtos.scheduler.waiting()
             );
         }
-        self.board
-            .report(Report::new(Code::Watchdog, message).at(Site {
-                thread: id,
-                pc: thread.hart.pc,
-            }));
+        let watchdog = Report::new(Code::Watchdog, message).at(Site {
+            thread: id,
+            pc: thread.hart.pc,
+        });
+        self.board.report(self.explain_watchdog(id, watchdog));
     }
 
     /// Runs at most `budget` instructions, until the thread does something that others must know of.
@@ -156,6 +163,7 @@ impl Kernel<'_> {
             .furthest_behind()
             .filter(|_| !matches!(thread.spec.role, Role::ErrorHandler));
         let process = &mut self.rtos.processes[thread.process];
+        let can_race = process.disorder.is_some() && process.can_race();
         let work = self.board.stats.work(thread.account);
         let mut bus = ThreadBus {
             thread: id,
@@ -177,8 +185,22 @@ impl Kernel<'_> {
             doorbell: None,
             window_accesses: 0,
         };
-        let cpu::Outcome { counts, exit } =
-            cpu::run(&mut process.code, &mut thread.hart, &mut bus, budget);
+        let cpu::Outcome { counts, exit } = match &mut process.disorder {
+            Some(disorder) if can_race => {
+                let now = bus.memory.history.now();
+                let racer = thread.racer.get_or_insert_with(|| Racer::new(now));
+                let mut bus = RacingBus::new(&mut bus, racer, disorder);
+                cpu::run(&mut process.code, &mut thread.hart, &mut bus, budget)
+            }
+            disorder => {
+                if disorder.is_some() {
+                    // The plain bus keeps neither up to date.
+                    thread.racer = None;
+                    bus.memory.history.clear();
+                }
+                cpu::run(&mut process.code, &mut thread.hart, &mut bus, budget)
+            }
+        };
         work.instructions += counts.instructions;
         work.loads += counts.loads;
         work.stores += counts.stores;

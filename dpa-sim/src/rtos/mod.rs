@@ -3,6 +3,7 @@
 mod activation;
 mod call;
 mod crash;
+mod deadlock;
 mod image;
 mod process;
 mod profile;

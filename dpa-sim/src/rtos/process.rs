@@ -11,7 +11,7 @@ use super::Kernel;
 use super::crash::Crash;
 use super::image::{App, Text};
 use super::{ProcessId, Role, State, ThreadId};
-use crate::bus::Layout;
+use crate::bus::{Disorder, Layout};
 use crate::cpu::Code;
 use crate::finding;
 use crate::keys::Pd;
@@ -56,11 +56,19 @@ pub(crate) struct Process {
     pub(crate) source: OnceCell<Source>,
     pub(super) reported: FxHashSet<(finding::Code, u64)>,
     pub(super) traces_started: FxHashMap<u64, u32>,
+    /// Present when the hardware is harsh.
+    pub(super) disorder: Option<Disorder>,
 }
 
 impl Process {
     pub(crate) fn is_dead(&self) -> bool {
         self.crash.is_some()
+    }
+
+    /// Whether it has more than one thread or call, besides its error handler.
+    pub(super) fn can_race(&self) -> bool {
+        let threads = self.thread_areas as usize - self.spare_thread_areas.len();
+        threads > 1 + usize::from(self.error_handler.is_some())
     }
 
     pub(crate) fn status(&self) -> u8 {
@@ -123,6 +131,10 @@ impl Kernel<'_> {
             source: OnceCell::new(),
             reported: FxHashSet::default(),
             traces_started: FxHashMap::default(),
+            disorder: self
+                .board
+                .temper
+                .map(|_| Disorder::new(self.board.config.seed)),
         });
         self.board.memories.insert(process, memory);
         self.rtos.include_in_profile(process);

@@ -5,7 +5,7 @@ use std::fmt;
 use super::Kernel;
 use super::call::Call;
 use super::{Function, ProcessId, ThreadId, Units};
-use crate::bus::{Taint, View};
+use crate::bus::{Racer, Taint, View};
 use crate::cpu::Hart;
 use crate::memory::{self, Kind, Owner};
 use crate::refusal::{Result, require};
@@ -77,6 +77,11 @@ pub(crate) struct Thread {
     pub(crate) hart: Hart,
     pub(crate) view: View,
     pub(super) taint: Option<Box<Taint>>,
+    /// Present while it has company on harsh hardware.
+    pub(super) racer: Option<Box<Racer>>,
+    /// The age at which it is next looked at for a deadlock.
+    pub(super) next_look: u64,
+    pub(super) suspicion: super::deadlock::Suspicion,
     /// Whether another thread has ever activated it, so that it needs no CQ to wake.
     pub(crate) is_activated_directly: bool,
     /// When this activation began, and how many instructions it has retired.
@@ -159,6 +164,9 @@ impl Kernel<'_> {
             hart: Hart::default(),
             view,
             taint: None,
+            racer: None,
+            next_look: 0,
+            suspicion: Default::default(),
             is_activated_directly: false,
             began: 0,
             age: 0,
@@ -262,6 +270,12 @@ impl Kernel<'_> {
     }
 
     fn dispatch(&mut self, id: ThreadId, unit: u32) {
+        // A thread keeps its reservation between turns only for as long as it is alone.
+        if self.rtos.scheduler.busy_units() == 1 {
+            for other in self.rtos.scheduler.running() {
+                self.rtos.threads[other].hart.reservation = None;
+            }
+        }
         self.begin_activation(id, unit);
         self.rtos.scheduler.line_up(id, self.board.now);
     }

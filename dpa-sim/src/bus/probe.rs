@@ -1,0 +1,181 @@
+//! Running a copy of a thread ahead, with no effect, to learn whether it waits for a lock.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use crate::cpu::{self, AfterStore, Bus, Code, Counter, Exit, Fence, Hart};
+use crate::memory::{self, Hold, Memory};
+
+/// A thread keeps reading a word that is held, and would take it if it were free.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Wait {
+    pub(crate) lock: u64,
+    pub(crate) hold: Hold,
+    /// Whether nothing but a change of that word can end the loop: no count, and no other flag.
+    pub(crate) is_endless: bool,
+}
+
+#[derive(Clone)]
+struct Probe<'a> {
+    memory: &'a Memory,
+    stack: Range<u64>,
+    /// The bytes that differ from those in memory.
+    changed: BTreeMap<u64, u8>,
+    /// How often each address was read that others can write.
+    reads: BTreeMap<u64, u32>,
+    /// The last word that an atomic found zero, and set.
+    taken: Option<u64>,
+}
+
+/// What the thread at `hart` waits for, judged by its next `steps` instructions.
+pub(crate) fn waits_for(
+    code: &mut Code,
+    hart: &Hart,
+    memory: &Memory,
+    stack: Range<u64>,
+    steps: u64,
+) -> Option<Wait> {
+    let mut probe = Probe {
+        memory,
+        stack,
+        changed: BTreeMap::new(),
+        reads: BTreeMap::new(),
+        taken: None,
+    };
+    let mut run = |hart: &mut Hart, probe: &mut Probe<'_>, steps| {
+        cpu::run(code, hart, probe, steps).exit == Exit::Budget
+    };
+    // The first rounds of a loop may differ from the rest.
+    let mut hart = hart.clone();
+    run(&mut hart, &mut probe, steps).then_some(())?;
+    probe
+        .reads
+        .retain(|&address, &mut count| count > 1 && memory.hold(address).is_some());
+    if probe.reads.is_empty() {
+        return None;
+    }
+
+    probe.reads.clear();
+    let (start, changed, mut repeats) = (hart.clone(), probe.changed.clone(), false);
+    for _ in 0..steps {
+        run(&mut hart, &mut probe, 1).then_some(())?;
+        repeats |= hart == start && probe.changed == changed;
+    }
+    let is_endless = repeats && probe.reads.len() == 1;
+    probe.reads.keys().find_map(|&lock| {
+        let hold = memory.hold(lock).filter(|hold| {
+            probe
+                .changed
+                .range(lock..lock + hold.size as u64)
+                .all(|(_, &byte)| byte != 0)
+        })?;
+        let (mut hart, mut freed) = (hart.clone(), probe.clone());
+        freed.write(lock, hold.size, 0).ok()?;
+        freed.taken = None;
+        (0..steps)
+            .map_while(|_| run(&mut hart, &mut freed, 1).then_some(freed.taken))
+            .any(|taken| taken == Some(lock))
+            .then_some(Wait {
+                lock,
+                hold,
+                is_endless,
+            })
+    })
+}
+
+/// The thread reads the time, or reaches for what is not plain memory, so there is no telling what it does next.
+#[derive(PartialEq, Eq)]
+struct Unknown;
+
+impl Probe<'_> {
+    fn in_memory(&self, address: u64, size: usize) -> Result<[u8; 8], Unknown> {
+        let mut bytes = [0; 8];
+        self.memory
+            .peek(address, &mut bytes[..size])
+            .map_err(|_| Unknown)?;
+        Ok(bytes)
+    }
+
+    fn write(&mut self, address: u64, size: usize, value: u64) -> Result<(), Unknown> {
+        let bytes = self
+            .in_memory(address, size)?
+            .into_iter()
+            .zip(value.to_le_bytes());
+        for (address, (old, new)) in (address..).zip(bytes).take(size) {
+            if old == new {
+                self.changed.remove(&address);
+            } else {
+                self.changed.insert(address, new);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Bus for Probe<'_> {
+    type Stop = Unknown;
+
+    #[inline(never)]
+    fn load<const N: usize>(&mut self, _: u64, address: u64) -> Result<u64, Unknown> {
+        let mut bytes = self.in_memory(address, N)?;
+        for (at, &byte) in self.changed.range(address..address + N as u64) {
+            bytes[(at - address) as usize] = byte;
+        }
+        if !self.stack.contains(&address) && !memory::CODE.contains(&address) {
+            *self.reads.entry(address).or_default() += 1;
+        }
+        Ok(u64::from_le_bytes(bytes))
+    }
+
+    fn store<const N: usize>(
+        &mut self,
+        _: u64,
+        address: u64,
+        value: u64,
+    ) -> Result<AfterStore, Unknown> {
+        self.write(address, N, value).map(|()| AfterStore::Continue)
+    }
+
+    fn atomic<const N: usize>(
+        &mut self,
+        pc: u64,
+        address: u64,
+        update: impl Fn(u64) -> u64,
+    ) -> Result<u64, Unknown> {
+        let old = self.load::<N>(pc, address)?;
+        let new = update(old);
+        if old == 0 && new != 0 {
+            self.taken = Some(address);
+        }
+        self.write(address, N, new).map(|()| old)
+    }
+
+    fn load_reserved<const N: usize>(&mut self, pc: u64, address: u64) -> Result<u64, Unknown> {
+        self.load::<N>(pc, address)
+    }
+
+    fn store_conditional<const N: usize>(
+        &mut self,
+        pc: u64,
+        address: u64,
+        value: u64,
+        reserved: bool,
+    ) -> Result<bool, Unknown> {
+        if reserved {
+            self.atomic::<N>(pc, address, |_| value)?;
+        }
+        Ok(reserved)
+    }
+
+    fn fence(&mut self, _: u64, _: Fence) -> Result<(), Unknown> {
+        Ok(())
+    }
+
+    fn counter(&mut self, _: u64, _: Counter, _: u64) -> Result<u64, Unknown> {
+        Err(Unknown)
+    }
+
+    fn set_sp(&mut self, _: u64, _: u64) -> Result<(), Unknown> {
+        Ok(())
+    }
+}
