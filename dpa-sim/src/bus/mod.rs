@@ -8,7 +8,6 @@ mod outbox;
 mod probe;
 mod racing;
 mod taint;
-mod trail;
 mod window;
 
 use std::ops::Range;

@@ -17,7 +17,9 @@ pub(crate) trait Bus {
     const FOLLOWS_VALUES: bool = false;
 
     /// Announces an instruction. One that a hook refuses is announced again when it is retried.
-    fn begin(&mut self, _: super::Step) {}
+    ///
+    /// The bus may still change the result of a load that no instruction has used.
+    fn begin(&mut self, _: super::Step, _registers: &mut [u64; super::Step::REGISTERS]) {}
 
     /// Reads `N` bytes.
     fn load<const N: usize>(&mut self, pc: u64, address: u64) -> Result<u64, Self::Stop>;

@@ -33,11 +33,11 @@ impl<B: Bus> Core<'_, B> {
         place: &Place,
         retired: impl Fn() -> u64,
     ) -> Result<Flow> {
+        if B::FOLLOWS_VALUES {
+            self.bus.begin(super::Step(*op), &mut self.regs);
+        }
         let a = self.regs[op.rs1 as usize];
         let b = self.regs[op.rs2 as usize];
-        if B::FOLLOWS_VALUES {
-            self.bus.begin(super::Step::of(op, a, b));
-        }
         let imm = i64::from(op.imm) as u64;
         let address = || a.wrapping_add(imm);
         let branch = |taken| {

@@ -56,66 +56,76 @@ impl Operands {
 
 /// An instruction that is about to run, for a bus that follows values.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Step {
-    pub(crate) class: Class,
-    /// Never 0: a result for `x0` or `sp` may go to a number above 31.
-    pub(crate) rd: usize,
-    pub(crate) rs1: usize,
-    pub(crate) rs2: usize,
-    /// For a `min` or a `max`, whether the result is the first operand.
-    pub(crate) picks_first: Option<bool>,
-    pub(crate) is_swap: bool,
-    imm: i32,
+pub(crate) struct Step(pub(super) Op);
+
+impl Default for Step {
+    fn default() -> Self {
+        Self(Op::bare(Kind::Illegal, 0))
+    }
 }
 
 impl Step {
     pub(crate) const REGISTERS: usize = Reg::COUNT;
-    pub(crate) const NONE: Self = Self {
-        class: Class::Trap,
-        rd: Reg::Discard as usize,
-        rs1: 0,
-        rs2: 0,
-        picks_first: None,
-        is_swap: false,
-        imm: 0,
-    };
 
-    /// Of `op`, whose operands are `a` and `b`.
     #[inline(always)]
-    pub(super) fn of(op: &Op, a: u64, b: u64) -> Self {
-        Self {
-            class: op.kind.class(),
-            rd: op.rd as usize,
-            rs1: op.rs1 as usize,
-            rs2: op.rs2 as usize,
-            picks_first: match op.kind {
-                Kind::Min => Some((a as i64) < b as i64),
-                Kind::Max => Some(a as i64 > b as i64),
-                Kind::Minu => Some(a < b),
-                Kind::Maxu => Some(a > b),
-                _ => None,
-            },
-            is_swap: matches!(op.kind, Kind::AmoswapW | Kind::AmoswapD),
-            imm: op.imm,
+    pub(crate) fn class(self) -> Class {
+        self.0.kind.class()
+    }
+
+    /// It is never 0: a result for `x0` or `sp` may go to a number above 31.
+    #[inline(always)]
+    pub(crate) fn rd(self) -> usize {
+        self.0.rd as usize
+    }
+
+    #[inline(always)]
+    pub(crate) fn sources(self) -> [usize; 2] {
+        [self.0.rs1 as usize, self.0.rs2 as usize]
+    }
+
+    /// For a `min` or a `max`, whether the result is the first operand.
+    #[inline(always)]
+    pub(crate) fn picks_first(self, registers: &[u64; Self::REGISTERS]) -> Option<bool> {
+        let [a, b] = self.sources().map(|source| registers[source]);
+        match self.0.kind {
+            Kind::Min => Some((a as i64) < b as i64),
+            Kind::Max => Some(a as i64 > b as i64),
+            Kind::Minu => Some(a < b),
+            Kind::Maxu => Some(a > b),
+            _ => None,
         }
     }
 
+    /// What a load of these bytes puts in its register.
+    pub(crate) fn extend(self, bytes: u64) -> u64 {
+        match self.0.kind {
+            Kind::Lb => bytes as i8 as u64,
+            Kind::Lh => bytes as i16 as u64,
+            Kind::Lw => bytes as i32 as u64,
+            _ => bytes,
+        }
+    }
+
+    pub(crate) fn is_swap(self) -> bool {
+        matches!(self.0.kind, Kind::AmoswapW | Kind::AmoswapD)
+    }
+
     pub(crate) fn discards_result(self) -> bool {
-        self.rd == Reg::Discard as usize
+        self.0.rd == Reg::Discard
     }
 
     /// Whether an atomic has `aq`.
     pub(crate) fn acquires(self) -> bool {
-        self.imm & 2 != 0
+        self.0.imm & 2 != 0
     }
 
     /// Whether an atomic has `rl`.
     pub(crate) fn releases(self) -> bool {
-        self.imm & 1 != 0
+        self.0.imm & 1 != 0
     }
 
     /// Whether a fence is `fence.tso`, which lets a later load pass an earlier store.
     pub(crate) fn is_tso(self) -> bool {
-        self.imm == 0x833
+        self.0.imm == 0x833
     }
 }

@@ -337,12 +337,14 @@ fn correct_programs_get_no_finding_however_they_are_built() {
     }
 }
 
-/// The first has a test above. The others need queue pairs, and are tested with them.
-const TESTED_APART: [Code; 4] = [
+/// The first has a test above. The others need queue pairs or threads that share, and are tested with them.
+const TESTED_APART: [Code; 6] = [
     Code::DeadProcessCopy,
     Code::QpNotReady,
     Code::StaleSendCounter,
     Code::RemoteAccess,
+    Code::LostUpdate,
+    Code::Deadlock,
 ];
 
 #[test]

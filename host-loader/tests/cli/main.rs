@@ -16,6 +16,7 @@ mod network;
 mod new;
 mod output;
 mod profile;
+mod races;
 mod run;
 mod selftest;
 mod support;

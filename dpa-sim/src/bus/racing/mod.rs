@@ -4,87 +4,21 @@
 //! may share then gets an older value if [`History`](crate::memory::History) allows one. The hart
 //! is compiled once for each bus, so a run on the plain one pays nothing for this.
 
-use super::trail::{LostUpdate, Purpose, Trail};
+mod racer;
+mod trail;
+
+use racer::UnusedLoad;
+pub(crate) use racer::{Disorder, Racer};
+use trail::{LostUpdate, Purpose};
+
 use super::{Stop, ThreadBus};
 use crate::cpu::{AfterStore, Bus, Class, Counter, Fence, FenceSet, Step};
 use crate::finding::Code;
-use crate::memory::{self, Cell, Flow, Kind, LineId, Moment, Serial, Store};
+use crate::memory::{self, Cell, Flow, Kind, LineId, Serial, Store};
 use crate::report::Report;
-use crate::rng::Rng;
 
 /// Stores that have not taken effect, of one thread. At this many, all of them do.
 const BUFFERED: usize = 1024;
-const COHERENCE_SLOTS: usize = 128;
-
-/// How one seed reorders accesses.
-pub(crate) struct Disorder {
-    rng: Rng,
-    /// Of this many loads that may miss a store, one misses none.
-    fresh_odds: u64,
-}
-
-impl Disorder {
-    pub(crate) fn new(seed: u64) -> Self {
-        let mut rng = Rng::new(!seed);
-        Self {
-            fresh_odds: rng.pick(&[2, 4, 16]),
-            rng,
-        }
-    }
-
-    /// How many of the last `most` stores a load misses.
-    fn missed(&mut self, most: usize) -> usize {
-        if self.rng.one_in(self.fresh_odds) {
-            0
-        } else if self.rng.one_in(2) {
-            most
-        } else {
-            1 + self.rng.below(most as u64) as usize
-        }
-    }
-}
-
-/// What orders one thread's accesses.
-pub(crate) struct Racer {
-    /// No later load takes effect before this.
-    floor: Moment,
-    /// The latest moment of any load so far.
-    last_load: Moment,
-    /// The same for each four bytes. Addresses share the slots, which only orders more.
-    coherence: [Moment; COHERENCE_SLOTS],
-    /// Its stores since the last fence that had them take effect.
-    buffered: Vec<Serial>,
-    /// Whether one of them is an atomic, and so a load as well.
-    buffers_atomic: bool,
-    trail: Trail,
-}
-
-impl Racer {
-    pub(crate) fn new(now: Moment) -> Box<Self> {
-        Box::new(Self {
-            floor: now,
-            last_load: now,
-            coherence: [now; COHERENCE_SLOTS],
-            buffered: Vec::new(),
-            buffers_atomic: false,
-            trail: Trail::new(),
-        })
-    }
-
-    /// No load comes before the event that its activation is for.
-    pub(crate) fn begin_activation(&mut self, now: Moment) {
-        self.floor = now;
-        self.trail.begin_activation();
-    }
-
-    #[inline(always)]
-    fn coherence(&mut self, address: u64, size: usize) -> &mut [Moment] {
-        // Arrays that are aligned alike must not meet in the same slots.
-        let word = (address / 8).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
-        let slot = (2 * word + address / 4 % 2) as usize % COHERENCE_SLOTS;
-        &mut self.coherence[slot..slot + size.div_ceil(4)]
-    }
-}
 
 /// What an access reaches.
 enum Target {
@@ -118,7 +52,7 @@ impl<'a, 'b> RacingBus<'a, 'b> {
             bus,
             racer,
             disorder,
-            step: Step::NONE,
+            step: Step::default(),
         }
     }
 
@@ -147,13 +81,13 @@ impl<'a, 'b> RacingBus<'a, 'b> {
     #[inline(always)]
     fn operands(&self) -> (Flow, Flow) {
         let registers = &self.racer.trail.registers;
-        (registers[self.step.rs1], registers[self.step.rs2])
+        self.step.sources().map(|source| registers[source]).into()
     }
 
     #[inline(always)]
     fn finish_load(&mut self, flow: Flow) {
         self.racer.last_load = self.racer.last_load.max(flow.ready);
-        self.racer.trail.registers[self.step.rd] = flow;
+        self.racer.trail.registers[self.step.rd()] = flow;
     }
 
     /// The flow of a value that may tell of anything that has happened.
@@ -166,6 +100,7 @@ impl<'a, 'b> RacingBus<'a, 'b> {
     /// Such an access is too rare to follow, so nothing before it is left out of order.
     #[cold]
     fn give_up_disorder(&mut self) {
+        self.racer.unused = None;
         self.bus.memory.history.clear();
     }
 
@@ -192,7 +127,57 @@ impl<'a, 'b> RacingBus<'a, 'b> {
             self.racer.trail.load(pc, cell, &reading, Purpose::Value)
         };
         self.finish_load(flow.join(pointer));
+        let step = self.step;
+        if step.rd() < 32
+            && self
+                .racer
+                .unused
+                .is_none_or(|load| !load.is_passed || load.cell.overlaps(cell))
+        {
+            let up_to = reading.up_to;
+            self.racer.unused = Some(UnusedLoad {
+                step,
+                pc,
+                address,
+                size,
+                cell,
+                up_to,
+                is_passed: false,
+            });
+        } else {
+            self.racer.unused.take_if(|load| load.cell.overlaps(cell));
+        }
         (reading.word & cell.bits()) >> (address % 8 * 8)
+    }
+
+    /// Has a load take effect now instead, if another thread has changed its bytes since.
+    #[inline(never)]
+    fn load_late(&mut self, load: UnusedLoad, registers: &mut [u64; Step::REGISTERS]) {
+        let UnusedLoad {
+            step,
+            pc,
+            address,
+            size,
+            cell,
+            up_to,
+            ..
+        } = load;
+        let (word, thread) = (self.word(cell), self.bus.thread);
+        let is_mapped = self.bus.memory.find(address) == cell.line;
+        let history = &mut self.bus.memory.history;
+        if !is_mapped
+            || history.first_change(cell, up_to, thread).is_none()
+            || self.disorder.rng.one_in(4)
+        {
+            return;
+        }
+        let reading = history.read_latest(cell, word, thread);
+        let now = history.now();
+        self.racer.coherence(address, size).fill(now);
+        let flow = self.racer.trail.load(pc, cell, &reading, Purpose::Value);
+        self.step = step;
+        self.finish_load(flow.join(Flow::at(now)));
+        registers[step.rd()] = step.extend((word & cell.bits()) >> (address % 8 * 8));
     }
 
     #[inline(never)]
@@ -204,6 +189,14 @@ impl<'a, 'b> RacingBus<'a, 'b> {
         cell: Cell,
     ) -> Result<AfterStore, Stop> {
         let (old, thread) = (self.word(cell), self.bus.thread);
+        self.racer.unused = self
+            .racer
+            .unused
+            .filter(|load| !load.cell.overlaps(cell))
+            .map(|load| UnusedLoad {
+                is_passed: true,
+                ..load
+            });
         let mut is_overtaken = false;
         if self.bus.memory.history.is_contended(cell, thread) {
             self.check_update(pc, address, cell, value)?;
@@ -296,6 +289,7 @@ impl<'a, 'b> RacingBus<'a, 'b> {
         access: &mut dyn FnMut(&mut ThreadBus<'b>) -> Result<bool, Stop>,
     ) -> Result<(), Stop> {
         let step = self.step;
+        self.racer.unused = None;
         let cell = match self.target(address, size) {
             Target::Shared(cell) => cell,
             _ => {
@@ -312,7 +306,7 @@ impl<'a, 'b> RacingBus<'a, 'b> {
             self.drain();
         }
         let new = self.word(cell);
-        if step.class == Class::Atomic && step.discards_result() && !step.acquires() {
+        if step.class() == Class::Atomic && step.discards_result() && !step.acquires() {
             // Nothing waits for it, so it may take effect as late as a store.
             self.buffer(pc, cell, old, true);
             self.racer.buffers_atomic = true;
@@ -335,8 +329,8 @@ impl<'a, 'b> RacingBus<'a, 'b> {
             self.racer.floor = now;
         }
         let mut flow = Flow::at(now);
-        if step.class != Class::Store && !step.discards_result() {
-            let is_lock = step.is_swap && step.acquires() && new & cell.bits() != 0;
+        if step.class() != Class::Store && !step.discards_result() {
+            let is_lock = step.is_swap() && step.acquires() && new & cell.bits() != 0;
             let purpose = if is_lock {
                 Purpose::Lock
             } else {
@@ -355,11 +349,16 @@ impl Bus for RacingBus<'_, '_> {
     const FOLLOWS_VALUES: bool = true;
 
     #[inline(always)]
-    fn begin(&mut self, step: Step) {
-        match step.class {
+    fn begin(&mut self, step: Step, registers: &mut [u64; Step::REGISTERS]) {
+        if let Some(load) = self.racer.unused.take_if(|load| load.is_due(step))
+            && load.is_passed
+        {
+            self.load_late(load, registers);
+        }
+        match step.class() {
             Class::Load | Class::Store | Class::Atomic | Class::Fence => self.step = step,
             Class::Branch => {}
-            _ => self.racer.trail.compute(step),
+            _ => self.racer.trail.compute(step, registers),
         }
     }
 
@@ -407,7 +406,7 @@ impl Bus for RacingBus<'_, '_> {
         update: impl Fn(u64) -> u64,
     ) -> Result<u64, Stop> {
         // Some compilers make an atomic store of such a swap.
-        if self.step.is_swap
+        if self.step.is_swap()
             && self.step.discards_result()
             && let Target::Shared(cell) = self.target(address, N)
         {

@@ -71,11 +71,11 @@ impl Trail {
 
     /// Follows an instruction that does not reach memory.
     #[inline(always)]
-    pub(super) fn compute(&mut self, step: Step) {
-        let (first, second) = (self.registers[step.rs1], self.registers[step.rs2]);
-        self.registers[step.rd] = match step.class {
-            Class::Arithmetic if step.rs2 == 0 => first,
-            Class::Arithmetic => match step.picks_first {
+    pub(super) fn compute(&mut self, step: Step, values: &[u64; Step::REGISTERS]) {
+        let [first, second] = step.sources().map(|source| self.registers[source]);
+        self.registers[step.rd()] = match step.class() {
+            Class::Arithmetic if step.sources()[1] == 0 => first,
+            Class::Arithmetic => match step.picks_first(values) {
                 None => first.join(second),
                 Some(true) => first.join(Flow::at(second.ready)),
                 Some(false) => second.join(Flow::at(first.ready)),
