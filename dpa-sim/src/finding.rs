@@ -244,7 +244,10 @@ impl Serialize for Code {
     }
 }
 
-/// Several lines: what happened, to whom, the backtrace and the help.
+/// How many frames of a note are printed.
+const NOTE_FRAMES: usize = 3;
+
+/// Several lines: what happened, to whom, the backtrace, the notes and the help.
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "[{}] {}", self.code, self.message)?;
@@ -256,7 +259,15 @@ impl fmt::Display for Finding {
         }
         for note in &self.notes {
             write!(f, "\n  note: {}", note.message)?;
-            for location in &note.backtrace {
+            // The lines in Rust's own library say only that the access is an atomic.
+            let is_rusts = |at: &&Location| {
+                at.inlined
+                    && at
+                        .file
+                        .as_ref()
+                        .is_some_and(|file| file.contains("/library/core/"))
+            };
+            for location in note.backtrace.iter().skip_while(is_rusts).take(NOTE_FRAMES) {
                 write!(f, "\n    in {location}")?;
             }
         }

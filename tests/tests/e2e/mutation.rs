@@ -1,13 +1,15 @@
-//! Every fence, doorbell and arm of the reflector, of the queue pairs and of the message rings is
-//! replaced by a no-op, one at a time. Either the simulator objects, or the program never gets there,
+//! Every fence, doorbell and arm of the reflector, of the queue pairs, of the message rings and of
+//! calls is replaced by a no-op, one at a time. Either the run fails, or the program never gets there,
 //! or an excuse says why.
 
 use std::error::Error;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use dpa_host::{
-    Device, FromDevice, HostBuffer, Image, Match, MiniFormat, Program, RingConfig, Route, ToDevice,
+    Device, FromDevice, HostBuffer, Image, Match, MiniFormat, Program, RingConfig, Route,
+    SharedSlice, ToDevice,
 };
 use dpa_sim::Simulator;
 use dpa_tests::{Rig, image, numbered_frame, reflected, ring, seeded};
@@ -24,7 +26,8 @@ const QUEUE_PAIR_EXCUSES: Excuses = &[
     ),
     (
         "fence r,r in begin",
-        "it keeps reads of the rings after that of a new phase. The simulator never moves a load",
+        "it keeps reads of the CQ after that of a new phase. In the simulator no load misses a write \
+         by the NIC",
     ),
 ];
 
@@ -57,7 +60,7 @@ const REFLECTOR_EXCUSES: Excuses = &[
     ),
     (
         "fence iorw,iorw in conclude",
-        "it keeps the last look after the arm. The simulator never moves a load before a store, and \
+        "it keeps the last look after the arm. In the simulator no load misses a write by the NIC, and it \
          cannot ask for the fence, since NVIDIA's sample has neither it nor the look",
     ),
     (
@@ -71,7 +74,8 @@ const REFLECTOR_EXCUSES: Excuses = &[
     ),
     (
         "fence i,w in ",
-        "it keeps loads of a frame before the record that frees it. The simulator never delays a load",
+        "it keeps loads of a frame before the record that frees it. In the simulator no load waits for a \
+         write by the NIC",
     ),
     (
         "fence i,i in scan",
@@ -112,12 +116,8 @@ const REFLECTOR_EXCUSES: Excuses = &[
         "it publishes what the waker wrote. The host's waker writes nothing, and the NOP has its own",
     ),
     (
-        "fence w,w in serve",
-        "it publishes what a call stored. The runtime's own calls use atomics, or have fenced",
-    ),
-    (
-        "fence r*,rw in ",
-        "Rust's ordering of an atomic load. The simulator never moves a load",
+        "fence r*,rw in attend",
+        "Rust's ordering of the load of the attention word, which announces nothing but itself",
     ),
 ];
 
@@ -132,6 +132,22 @@ struct Site {
     name: String,
     /// The source files of those functions.
     files: Vec<String>,
+}
+
+impl Site {
+    fn is_in(&self, directory: &str) -> bool {
+        self.files.iter().any(|file| file.contains(directory))
+    }
+
+    /// Whether it is a fence between what a call does to the heap and what threads do.
+    fn orders_a_call(&self) -> bool {
+        let is_of_atomic = self
+            .files
+            .first()
+            .is_some_and(|file| file.ends_with("atomic.rs"));
+        self.name.starts_with("fence w,w in serve")
+            || is_of_atomic && self.is_in("device-rt/src/entry") && !self.is_in("entry/handler.rs")
+    }
 }
 
 fn sites(image: &Image) -> Vec<Site> {
@@ -289,6 +305,25 @@ fn reverse_messages(sim: &Simulator, image: &Image, variant: u64) -> Outcome {
     Ok(thread.stop()?)
 }
 
+/// The host and a running thread each count in two words, and watch the other's counts.
+fn count_with_host(sim: &Simulator, image: &Image, _: u64) -> Outcome {
+    let program = Program::load(&Device::open(sim.api(), sim.device_name())?, image)?;
+    let words = SharedSlice::<AtomicU32>::zeroed(&program, 6)?;
+    let thread = program
+        .thread("count_with_host")?
+        .bind("words", &words)?
+        .start()?;
+    for count in 1..=20 {
+        words.write(2, &[count, count, 0, count])?;
+        let seen = words.to_vec()?;
+        if seen[0] > seen[1] || seen[5] != count {
+            return Err("wrong output".into());
+        }
+    }
+    words.set(4, 1)?;
+    Ok(thread.join(PATIENCE)?)
+}
+
 type Outcome = Result<(), Box<dyn Error>>;
 
 const PATIENCE: Duration = Duration::from_millis(20);
@@ -296,7 +331,7 @@ const PATIENCE: Duration = Duration::from_millis(20);
 struct Subject {
     program: &'static str,
     /// The part of the runtime to mutate.
-    directory: &'static str,
+    part: fn(&Site) -> bool,
     run: fn(&Simulator, &Image, u64) -> Outcome,
     seeds: u64,
     variants: u64,
@@ -326,7 +361,7 @@ impl Subject {
 fn each_fence_doorbell_and_arm_of_the_reflector_is_needed_or_excused() {
     let caught = mutate(&Subject {
         program: "reflector",
-        directory: "device-rt/src",
+        part: |site| site.is_in("device-rt/src") && !site.orders_a_call(),
         run: reflect,
         seeds: 2,
         variants: 10,
@@ -335,7 +370,7 @@ fn each_fence_doorbell_and_arm_of_the_reflector_is_needed_or_excused() {
     assert!(caught >= 20, "only {caught} sites were found and caught");
 }
 
-/// No run can show this, since the simulator never delays a load.
+/// No run can show this, since the simulator delays a load only past the stores of other threads.
 #[test]
 fn loads_of_a_frame_are_ordered_before_the_record_that_frees_it() {
     let sites = sites(&image("reflector"));
@@ -354,7 +389,7 @@ fn loads_of_a_frame_are_ordered_before_the_record_that_frees_it() {
 fn so_is_each_of_the_queue_pairs() {
     let caught = mutate(&Subject {
         program: "rdma-stress",
-        directory: "device-rt/src/rdma",
+        part: |site| site.is_in("device-rt/src/rdma"),
         run: request_and_respond,
         seeds: 4,
         variants: 1,
@@ -367,13 +402,26 @@ fn so_is_each_of_the_queue_pairs() {
 fn so_is_each_of_the_message_rings() {
     let caught = mutate(&Subject {
         program: "messages",
-        directory: "device-rt/src/ring",
+        part: |site| site.is_in("device-rt/src/ring"),
         run: reverse_messages,
         seeds: 4,
         variants: 2,
         excuses: RING_EXCUSES,
     });
     assert!(caught >= 2, "only {caught} sites were found and caught");
+}
+
+#[test]
+fn each_fence_between_a_call_and_the_threads_is_needed() {
+    let caught = mutate(&Subject {
+        program: "litmus",
+        part: Site::orders_a_call,
+        run: count_with_host,
+        seeds: 8,
+        variants: 1,
+        excuses: &[],
+    });
+    assert!(caught >= 3, "only {caught} sites were found and caught");
 }
 
 /// Gives the number of mutants that failed.
@@ -383,12 +431,7 @@ fn mutate(subject: &Subject) -> usize {
     // Loading is much quicker without debug information, and the code is where it was.
     let stripped = original.for_card().into_owned();
     let (mut caught, mut unexplained, mut used) = (0, Vec::new(), vec![false; excuses.len()]);
-    let is_chosen = |site: &Site| {
-        site.files
-            .iter()
-            .any(|file| file.contains(subject.directory))
-    };
-    for Site { offset, name, .. } in sites(&original).into_iter().filter(is_chosen) {
+    for Site { offset, name, .. } in sites(&original).into_iter().filter(subject.part) {
         assert_eq!(stripped[offset..][..4], original.bytes()[offset..][..4]);
         let failure_with = |instruction: [u8; 4]| {
             let mut bytes = stripped.clone();

@@ -68,6 +68,12 @@ impl Shared {
         (threads, numbers)
     }
 
+    /// Lets `time` pass, unless the process dies first.
+    fn wait(&self, time: Duration) {
+        let outcome = self.rig.program.wait(time);
+        assert!(matches!(outcome, Ok(()) | Err(Error::Crashed(_))));
+    }
+
     #[track_caller]
     fn only_finding(&self, code: Code) -> Finding {
         let findings = self.rig.sim.findings();
@@ -130,7 +136,6 @@ fn a_lost_update_names_the_load_and_both_stores() {
             assert!(loaded.message.starts_with(&thread) && !replaced.message.starts_with(&thread));
             shared.rig.program.check().unwrap();
         }
-        println!("{handler}: {found}");
         assert!(found >= SEEDS / 4, "{handler} goes wrong on {found} seeds");
     }
 }
@@ -179,7 +184,7 @@ fn threads_that_hold_each_others_locks_are_a_deadlock() {
     let stuck = |seed| {
         let shared = Shared::new(seeded(seed));
         let (_threads, numbers) = shared.serve("lock_in_any_order", 4);
-        shared.rig.sim.run(LONG);
+        shared.wait(LONG);
         (numbers.len() < FRAMES).then(|| shared.only_finding(Code::Deadlock))
     };
     let (seed, finding) = (1..=SEEDS)
@@ -206,7 +211,7 @@ fn so_is_a_thread_that_takes_its_own_lock() {
     for (seed, threads) in [(0, 1), (1, 2)] {
         let shared = Shared::new(seeded(seed));
         let _threads = shared.serve("lock_twice", threads);
-        shared.rig.sim.run(LONG);
+        shared.wait(LONG);
         let finding = shared.only_finding(Code::Deadlock);
         assert!(finding.message.contains("holds itself"), "{finding}");
         assert_at(&finding.backtrace, "to.with");
@@ -225,9 +230,9 @@ fn a_loop_that_counts_its_tries_is_a_deadlock_only_at_the_watchdogs_limit() {
             .thread("exchange_twice")
             .bind("counts_tries", &counts_tries);
         let _thread = thread.unwrap().start().unwrap();
-        shared.rig.sim.run(Duration::from_millis(300));
+        shared.wait(Duration::from_millis(300));
         assert_eq!(shared.rig.sim.findings().is_empty(), counts_tries == 1);
-        shared.rig.sim.run(LONG);
+        shared.wait(LONG);
         shared.only_finding(Code::Deadlock);
     }
 }
@@ -238,9 +243,25 @@ fn a_long_wait_that_can_end_is_no_deadlock() {
         let shared = Shared::new(seeded(0));
         let start = |handler: &&str| shared.thread(handler).start().unwrap();
         let threads: Vec<_> = handlers.iter().map(start).collect();
-        shared.rig.sim.run(Duration::from_millis(300));
+        shared.wait(Duration::from_millis(300));
         shared.narrow.write(0, &[0, 1]).unwrap();
         threads.iter().for_each(|thread| thread.join(LONG).unwrap());
         assert_no_findings(&shared.rig.sim);
     }
+}
+
+#[test]
+fn the_watchdog_names_the_holder_of_a_lock_that_is_never_released() {
+    let mut config = seeded(0);
+    config.watchdog = Duration::from_millis(50);
+    let shared = Shared::new(config);
+    let waiter = shared.thread("keep_taking").start().unwrap();
+    let _holder = shared.thread("hold").start().unwrap();
+    assert!(waiter.join(LONG).is_err());
+    let finding = shared.only_finding(Code::Watchdog);
+    assert_at(&finding.notes[0].backtrace, "locks[0].with(|_| while");
+    assert!(
+        finding.notes[0].message.contains("(hold) took"),
+        "{finding}"
+    );
 }

@@ -148,15 +148,18 @@ litmus! {
     iriw_fenced: |x, _| set(x), |_, y| set(y), |x, y| receive(x, Acquire, y), |x, y| receive(y, Acquire, x);
 }
 
-/// Until the last word is set: counts in the second word and then the first, and panics if the
+/// Until the fifth word is set: counts in the second word and then the first, and panics if the
 /// host's count in the fourth is ever ahead of that in the third.
 #[event_handler]
-fn count_with_host(words: &[AtomicU32]) -> Next {
-    let mut count = 0;
-    while words[4].load(Relaxed) == 0 {
-        count += 1;
-        write_both(&words[1], Release, &words[0], [count; 2]);
+fn count_with_host(words: &[AtomicU32], #[state] count: &mut u32) -> Next {
+    for _ in 0..100 {
+        *count += 1;
+        write_both(&words[1], Release, &words[0], [*count; 2]);
         assert!(!receive(&words[3], Acquire, &words[2]));
     }
-    Next::Finish
+    if words[4].load(Relaxed) == 0 {
+        Next::Again
+    } else {
+        Next::Finish
+    }
 }

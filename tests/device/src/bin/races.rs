@@ -208,3 +208,11 @@ fn hold(locks: &[SpinLock<u32>], narrow: &[AtomicU32]) -> Next {
     locks[0].with(|_| while narrow[1].load(Acquire) == 0 {});
     Next::Finish
 }
+
+/// Takes that lock for a moment, again and again.
+#[event_handler]
+fn keep_taking(locks: &[SpinLock<u32>]) -> Next {
+    loop {
+        locks[0].with(|_| ());
+    }
+}
