@@ -204,7 +204,8 @@ impl<B: Bus> Core<'_, B> {
     #[cold]
     #[inline(never)]
     fn stop(&mut self, exit: Exit<B::Stop>) -> Stopped {
-        self.exit = exit;
+        // The old one is `Budget`, and code to drop any other would slow each stop.
+        std::mem::forget(std::mem::replace(&mut self.exit, exit));
         Stopped
     }
 

@@ -1,8 +1,8 @@
 //! When threads and the NIC see each other's writes.
 //!
-//! The NIC and the host see a thread's stores after `fence w,w`, and
-//! until then read the bytes that were there before. In the other direction, what the NIC writes
-//! may be read once a thread has loaded the ownership byte of its CQE and then run `fence r,r`.
+//! The NIC and the host see a thread's stores after `fence w,w`, and until then read the bytes that
+//! were there before. In the other direction, what the NIC writes may be read once a thread has
+//! loaded the ownership byte of its CQE and then run `fence r,r`.
 
 use std::num::NonZeroU32;
 

@@ -369,6 +369,9 @@ impl Bus for RacingBus<'_, '_> {
             Target::Shared(cell) => return Ok(self.load_shared(pc, address, N, cell)),
             Target::Stack(depth, bits) => self.racer.trail.reload(depth, bits),
             Target::Fixed => Flow::default(),
+            Target::Device if self.bus.outbox_offset(address).is_some() => {
+                Flow::at(self.bus.memory.history.now())
+            }
             Target::Device => self.read_unfollowed(),
             Target::Odd => {
                 self.give_up_disorder();
