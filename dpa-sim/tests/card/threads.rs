@@ -36,8 +36,17 @@ fn count_together(host: &Host, affinities: impl Iterator<Item = flexio_affinity>
         .unwrap();
     }
     host.wait(10_000_000);
-    host.assert_no_findings();
-    [8, 16].map(|offset| host.read(shared + offset).unwrap())
+    let [locked, unlocked] = [8, 16].map(|offset| host.read(shared + offset).unwrap());
+    // The second counter has no lock.
+    let findings = host.simulator.findings();
+    assert!(
+        findings
+            .iter()
+            .all(|finding| finding.code == dpa_sim::Code::LostUpdate),
+        "{findings:#?}"
+    );
+    assert_eq!(findings.len(), usize::from(unlocked < locked));
+    [locked, unlocked]
 }
 
 #[test]
