@@ -255,8 +255,11 @@ fn the_watchdog_names_the_holder_of_a_lock_that_is_never_released() {
     let mut config = seeded(0);
     config.watchdog = Duration::from_millis(50);
     let shared = Shared::new(config);
-    let waiter = shared.thread("keep_taking").start().unwrap();
+    let waiter = shared.thread("take_later").start().unwrap();
+    shared.wait(Duration::from_millis(1));
     let _holder = shared.thread("hold").start().unwrap();
+    shared.wait(Duration::from_millis(1));
+    shared.narrow.set(0, 1).unwrap();
     assert!(waiter.join(LONG).is_err());
     let finding = shared.only_finding(Code::Watchdog);
     assert_at(&finding.notes[0].backtrace, "locks[0].with(|_| while");

@@ -209,10 +209,9 @@ fn hold(locks: &[SpinLock<u32>], narrow: &[AtomicU32]) -> Next {
     Next::Finish
 }
 
-/// Takes that lock for a moment, again and again.
+/// Takes that lock once the host sets another word.
 #[event_handler]
-fn keep_taking(locks: &[SpinLock<u32>]) -> Next {
-    loop {
-        locks[0].with(|_| ());
-    }
+fn take_later(locks: &[SpinLock<u32>], narrow: &[AtomicU32]) -> Next {
+    while narrow[0].load(Acquire) == 0 {}
+    locks[0].with(|_| Next::Finish)
 }
