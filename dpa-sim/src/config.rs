@@ -99,7 +99,7 @@ impl Default for Config {
     }
 }
 
-/// How much of its freedom the hardware uses. Every check is on at every level.
+/// How much of its freedom the hardware uses. Every check but `lost-update` is on at every level.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Harshness {
@@ -108,8 +108,9 @@ pub enum Harshness {
     BySeed,
     /// Each burst meets sleeping threads, and a send completes 5 µs after its doorbell.
     Gentle,
-    /// Threads interleave finely, frames arrive at any moment, sends linger, the outbox is busy,
-    /// identifiers and counters start near the ends of their ranges, and no two clocks agree.
+    /// Threads interleave finely and see each other's stores out of order, frames arrive at any
+    /// moment, sends linger, the outbox is busy, identifiers and counters start near the ends of
+    /// their ranges, and no two clocks agree.
     Harsh,
 }
 
