@@ -52,7 +52,8 @@ fn piece<'a, W: FromBytes + IntoBytes + KnownLayout + 'a>(
     let Ok((word, rest)) = W::read_from_prefix(from) else {
         return (to, from);
     };
-    let (place, after) = W::mut_from_prefix(to).ok().expect("the place is aligned");
+    let (place, after) =
+        W::mut_from_prefix(to).unwrap_or_else(|_| unreachable!("the place is aligned"));
     *place = word;
     (after, rest)
 }

@@ -87,8 +87,8 @@ impl Device {
         with_list(self.api(), |list| {
             let parent = list.iter().find(|(name, _)| name == self.name());
             let is_child = |device| {
-                // SAFETY: both are entries of the list, which is live.
                 parent.is_some_and(|parent| {
+                    // SAFETY: both are entries of the list, which is live.
                     1 == unsafe { (self.api().is_scalable_function_of)(device, parent.1) }
                 })
             };

@@ -67,7 +67,7 @@ fn llvm_reads_the_copy_as_it_reads_the_image() {
     let (after, all) = view(&good().for_card());
     assert!(before.len() > 20);
     assert_eq!(before, after);
-    assert!(all.contains("There are 2 program headers") && !all.contains(".debug_"));
+    assert!(all.contains("There are 2 program headers") && !all.contains("] .debug_"));
     assert!(
         all.lines()
             .any(|l| l.contains(".dpa.attributes") && l.contains("RISCV_ATTRIBUTES"))

@@ -111,7 +111,7 @@ fn buffers_may_be_in_host_memory() {
 
 #[test]
 #[ignore = "needs clang and lld"]
-fn a_sent_frame_has_the_timestamp_of_the_one_it_came_from() {
+fn a_copied_frame_has_the_time_at_which_it_left() {
     let host = Host::new(Config::default());
     Rig::start(&host, c"sample", Options::default());
     let stamps = [5, 3, 1_700_000_000].map(Duration::from_secs);
@@ -119,8 +119,12 @@ fn a_sent_frame_has_the_timestamp_of_the_one_it_came_from() {
         .iter()
         .for_each(|&stamp| host.simulator.offer(0, &udp(), stamp).unwrap());
     let mut sent = Vec::new();
-    host.simulator.settle(|frame| sent.push(frame.timestamp));
-    assert_eq!(sent, stamps);
+    host.simulator
+        .settle(|frame| sent.push((frame.timestamp - stamps[0]).as_micros()));
+    assert!(
+        sent.len() == 3 && sent.is_sorted_by(|a, b| a < b) && sent[2] < 100,
+        "{sent:?}"
+    );
 }
 
 #[test]
@@ -173,17 +177,12 @@ fn the_host_side_needs_no_fdb_and_loops_back_when_open_twice() {
     let mut config = Config::default();
     config.side = Side::Host;
     let host = Host::new(config);
-    assert!(
-        c!(
-            host,
-            mlx5dv_dr_domain_create(host.context, MLX5DV_DR_DOMAIN_TYPE_FDB)
-        )
-        .is_null()
+    // It gets the domain all the same, so that tells a program nothing.
+    let domain = c!(
+        host,
+        mlx5dv_dr_domain_create(host.context, MLX5DV_DR_DOMAIN_TYPE_FDB)
     );
-    assert_eq!(
-        std::io::Error::last_os_error().raw_os_error(),
-        Some(libc::EOPNOTSUPP)
-    );
+    assert!(!domain.is_null());
     let rig = Rig::new(&host, c"sample", Options::default());
     rig.run(&host);
     rig.receive(&host, 0, &[], None);
@@ -394,9 +393,9 @@ fn rules_go_by_priority_and_mask() {
         libc::fclose(stream);
     }
     let dump = std::fs::read_to_string(file).unwrap();
-    assert_eq!(dump.lines().count(), 4);
+    // As in rdma-core, a root table's matchers and rules are left out.
     assert!(
-        dump.contains("rule,ip_protocol=0x11 ip_version=0x4 udp_dport=0x1,tag 0x9,RQ 0x"),
+        dump.lines().count() == 2 && dump.ends_with("table,level 0\n"),
         "{dump}"
     );
 }

@@ -32,11 +32,8 @@ fn run(command: &str) -> String {
 /// Gives this thread, and its sockets and children, a network with one device, `tap0`.
 fn enter_network(commands: &[&str], tap: Sender<Tap>) {
     // SAFETY: only the network is unshared.
-    assert_eq!(
-        unsafe { libc::unshare(libc::CLONE_NEWNET) },
-        0,
-        "it needs root"
-    );
+    let status = unsafe { libc::unshare(libc::CLONE_NEWNET) };
+    assert_eq!(status, 0, "it needs root");
     let device = Tap::open("tap0").unwrap();
     commands.iter().for_each(|command| drop(run(command)));
     tap.send(device).unwrap();

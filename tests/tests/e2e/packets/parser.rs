@@ -149,9 +149,11 @@ fn tally(frames: impl IntoIterator<Item = Vec<u8>>) -> BTreeMap<String, usize> {
 fn generated_and_damaged_frames_read_as_etherparse_reads_them() {
     let mut rng = Rng::with_seed(7);
     let generate = move || {
-        let mut packet = frames::Packet::default();
-        packet.kind = [Kind::Udp, Kind::Tcp, Kind::Ping][rng.usize(..3)];
-        packet.options = [&[][..], &[1; 8]][rng.usize(..2)];
+        let packet = frames::Packet {
+            kind: [Kind::Udp, Kind::Tcp, Kind::Ping][rng.usize(..3)],
+            options: [&[][..], &[1; 8]][rng.usize(..2)],
+            ..Default::default()
+        };
         let (len, is_ipv6) = (rng.usize(..40), rng.bool());
         let mut frame = if is_ipv6 { packet.over_ipv6() } else { packet }
             .carrying(&frames::noise(&mut rng, len));
