@@ -1,7 +1,7 @@
 //! The far end of the simulator's wire: captures, generated traffic and TAP devices.
 //!
-//! This crate exists only to serve `host-loader` and the simulator's shared libraries. Nothing in
-//! it is a stable interface: any release may change it.
+//! This crate exists only to serve `host-loader`, `dpa-harness` and the simulator's shared libraries.
+//! Nothing in it is a stable interface: any release may change it.
 
 pub mod capture;
 pub mod generator;

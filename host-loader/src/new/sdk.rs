@@ -9,9 +9,23 @@ use anyhow::{Context, Result, ensure};
 use super::layout;
 
 /// The crates that a project names.
-const DIRECT: [&str; 5] = ["device-rt", "dpa-abi", "dpa-build", "dpa-host", "dpa-sim"];
+const DIRECT: [&str; 5] = [
+    "device-rt",
+    "dpa-abi",
+    "dpa-build",
+    "dpa-harness",
+    "dpa-host",
+];
 /// The crates that those name.
-const INDIRECT: [&str; 4] = ["device-rt-macros", "dpa-abi", "dpa-image", "flexio-sys"];
+const INDIRECT: [&str; 7] = [
+    "device-rt-macros",
+    "dpa-abi",
+    "dpa-host",
+    "dpa-image",
+    "dpa-sim",
+    "dpa-wire",
+    "flexio-sys",
+];
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Sdk {

@@ -7,14 +7,16 @@ use serde_json::Value;
 
 use crate::support::{Dir, finish};
 
-const CRATES: [&str; 8] = [
+const CRATES: [&str; 10] = [
     "device-rt",
     "device-rt-macros",
     "dpa-abi",
     "dpa-build",
+    "dpa-harness",
     "dpa-host",
     "dpa-image",
     "dpa-sim",
+    "dpa-wire",
     "flexio-sys",
 ];
 

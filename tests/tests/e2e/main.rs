@@ -7,6 +7,7 @@ mod command_queue;
 mod crashes;
 mod faults;
 mod flow_table;
+mod harness;
 mod hosted;
 mod large_state;
 mod libraries;

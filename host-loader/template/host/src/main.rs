@@ -6,10 +6,10 @@ mod tests;
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Parser;
-use dpa_host::{Api, Device, Image, Match, Program, Thread};
-use dpa_sim::Simulator;
+use dpa_harness::Harness;
+use dpa_host::{Api, Device, Image, Match, Program};
 
 /// The device crate, as `build.rs` compiled it.
 const ELF: &[u8] = include_bytes!(concat!(
@@ -39,43 +39,18 @@ fn main() -> Result<()> {
     let cli = Cli::parse();
 
     if let Some((name, steer)) = cli.device.zip(cli.steer) {
-        let (program, thread) = serve(&Device::open(Api::load()?, &name)?, &steer)?;
+        let device = Device::open(Api::load()?, &name)?;
+        let program = Program::load(&device, &Image::parse(ELF)?)?;
+        let thread = service::start(&program)?;
+        thread.receive_queue("port")?.steer(&steer)?;
         program.wait(Duration::from_secs(cli.seconds))?;
         let frames = thread.frames()?;
         thread.stop()?;
         println!("{name}: {} frames in, {} out", frames.received, frames.sent);
     } else {
         let frames = vec![service::sample_frame(); 100];
-        let sent = simulate(&frames)?;
+        let sent = Harness::new(ELF)?.exchange(service::start, &frames)?;
         println!("simulator: {} frames in, {} out", frames.len(), sent.len());
     }
     Ok(())
-}
-
-/// Loads and starts the handler, and steers frames to it: the same on a card and on the simulator.
-fn serve(device: &Device, steer: &Match) -> Result<(Program, Thread)> {
-    let program = Program::load(device, &Image::parse(ELF)?)?;
-    let thread = service::start(&program)?;
-    thread.receive_queue("port")?.steer(steer)?;
-    Ok((program, thread))
-}
-
-/// Gives `frames` to the handler on a new simulator, and returns the frames that it sent.
-///
-/// It fails if the handler crashes, or if the simulator finds a rule of the hardware broken.
-fn simulate(frames: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<Vec<Vec<u8>>> {
-    let simulator = Simulator::default();
-    simulator.add_debug_info(ELF);
-    let device = Device::open(simulator.api(), simulator.device_name())?;
-    let (program, thread) = serve(&device, &Match::all())?;
-
-    let sent = simulator.exchange(frames);
-    let outcome = program.check().and_then(|()| thread.stop());
-    let findings = simulator.findings();
-    for finding in &findings {
-        eprintln!("{finding}");
-    }
-    outcome?;
-    ensure!(findings.is_empty(), "the simulator has findings");
-    Ok(sent)
 }
