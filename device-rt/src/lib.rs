@@ -41,6 +41,7 @@ mod frame;
 pub mod log;
 mod metadata;
 mod port;
+mod published;
 mod queue;
 pub mod raw;
 pub mod rdma;
@@ -61,6 +62,7 @@ pub use flow_table::{FlowEntry, FlowTable, Flows, TableFull};
 pub use frame::{Frame, Verdict};
 pub use metadata::Metadata;
 pub use port::Port;
+pub use published::Published;
 pub use queue::{
     Checksums, Completion, CompletionQueue, Held, Part, Payload, Pool, ReceiveQueue, SendError,
     SendQueue,
@@ -86,7 +88,8 @@ pub use window::{Binding, HostSlice, Window};
 /// | `#[state] x: &mut T` | this thread's own `T`, starting as all zeros |
 /// | `#[state(FIRST)] x: &mut T` | the same, starting as the constant `FIRST` |
 /// | `T` | a [`Plain`] value that the host chose for this thread |
-/// | `&[T]` | a shared slice of `Plain` values, atomics or [`SpinLock`]s |
+/// | `&[T]` | a shared slice of `Plain` values, atomics, [`#[shared]`](macro@shared) structs or [`SpinLock`]s |
+/// | `&Published<T>` | a [table](Published) that the host replaces while threads read it |
 /// | `&FlowTable<K, V>` | a [hash table](FlowTable) whose entries expire |
 /// | `&Payload` | [bytes](Payload) that can be sent without a copy |
 /// | `&HostSlice<T>`, `&mut Window` | [host memory](HostSlice), and up to two [windows](Window) on it |
@@ -144,6 +147,10 @@ pub use device_rt_macros::error_handler;
 
 /// Makes a struct [`Plain`]; [`dpa_abi::plain`] for a crate that depends on `device-rt` alone.
 pub use device_rt_macros::device_plain as plain;
+
+/// Lets threads share a struct of plain fields and atomics; [`dpa_abi::shared`] for a crate that
+/// depends on `device-rt` alone.
+pub use device_rt_macros::device_shared as shared;
 
 /// What the macros expand to. None of it is a promise.
 #[doc(hidden)]

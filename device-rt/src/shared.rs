@@ -3,7 +3,7 @@
 use core::marker::PhantomData;
 
 use dpa_abi::manifest::Need;
-use dpa_abi::{Element, Plain, descriptor};
+use dpa_abi::{Element, descriptor};
 
 use crate::entry::slot::{Shared, Slot};
 
@@ -26,7 +26,7 @@ impl<T> SliceSlot<T> {
 }
 
 impl<T: Element> Slot for SliceSlot<T> {
-    const NEED: Need = Need::shaped(T::KIND, <T::Value as Plain>::SHAPE);
+    const NEED: Need = Need::shaped(T::KIND, T::ELEMENT_SHAPE);
     const IN_RPC: bool = true;
 }
 

@@ -164,6 +164,19 @@ descriptors! {
         pub value_offset: u64,
         pub value_size: u64,
     }
+
+    /// One step of a [`Control::TRANSFER`]: a field of `count` elements. Its values follow it,
+    /// padded to eight bytes.
+    pub struct Transfer {
+        /// One of [`Control`]'s that read or write.
+        pub operation: u64,
+        /// The first element.
+        pub target: DeviceAddress,
+        pub count: u32,
+        pub stride: u32,
+        pub value_offset: u32,
+        pub value_size: u32,
+    }
 }
 
 impl Route {
@@ -184,8 +197,44 @@ impl Control {
     /// XORs a word of `host`, through the first window, into that at the host address `target`,
     /// through the second and under the key `stride`. Both are bound before either is used.
     pub const PROBE_WINDOWS: u64 = 8;
+    /// Makes the [`Transfer`]s in the bytes of `host`, in order.
+    pub const TRANSFER: u64 = 9;
+    /// Reads what never changes.
+    pub const READ_PLAIN: u64 = 10;
     /// Puts the time into `host`. The target is a [`Clock`] that has never been used.
     pub const READ_CLOCK: u64 = 16;
+}
+
+impl Transfer {
+    /// Of `count` atomic `u64`s in a row.
+    pub const fn words(operation: u64, target: DeviceAddress, count: u32) -> Self {
+        Self {
+            operation,
+            target,
+            count,
+            stride: 8,
+            value_offset: 0,
+            value_size: 8,
+        }
+    }
+
+    pub const fn size_of_values(&self) -> usize {
+        self.count as usize * self.value_size as usize
+    }
+
+    /// How far on the next one starts.
+    pub const fn size(&self) -> usize {
+        size_of::<Self>() + self.size_of_values().next_multiple_of(8)
+    }
+
+    pub const fn writes_one_locked(&self) -> bool {
+        self.operation == Control::WRITE_LOCKED && self.count == 1
+    }
+
+    /// Whether it is made under the lock that `first` took, if it comes straight after.
+    pub const fn continues(&self, first: &Self) -> bool {
+        self.writes_one_locked() && self.target.0 == first.target.0
+    }
 }
 
 // SAFETY: it is aligned to 8 and has no padding, so it is a whole number of words.

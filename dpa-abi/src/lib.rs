@@ -30,6 +30,8 @@ pub mod mailbox;
 pub mod manifest;
 pub mod packet;
 mod plain;
+#[doc(hidden)]
+pub mod published;
 pub mod rdma;
 #[doc(hidden)]
 pub mod ring;
@@ -52,11 +54,33 @@ pub use chip::{Chip, UnknownChip};
 /// }
 /// ```
 pub use device_rt_macros::plain;
+/// Makes a struct of plain fields and atomics an [`Element`] of shared slices.
+///
+/// Each field is [`Plain`], an `AtomicU32` or `AtomicU64`, an array of those, or another such
+/// struct, with no padding. Threads read the plain fields, which never change, and use the atomics.
+///
+/// The host fills and reads elements through a plain twin, named as the struct with `Value` added,
+/// which has an integer for each atomic. Any `derive` applies to the twin.
+///
+/// ```
+/// use core::sync::atomic::{AtomicU32, AtomicU64};
+///
+/// #[dpa_abi::shared]
+/// #[derive(Debug, PartialEq)]
+/// pub struct Backend {
+///     pub address: [u8; 4],
+///     pub weight: AtomicU32,
+///     pub packets: AtomicU64,
+/// }
+///
+/// let first = BackendValue { address: [192, 0, 2, 1], weight: 10, packets: 0 };
+/// ```
+pub use device_rt_macros::shared;
 pub use ids::{CqNumber, DeviceAddress, MemoryKey, QueueNumber};
 pub use instant::Instant;
 pub use lock::SpinLock;
 pub use plain::{Element, Plain};
 #[doc(hidden)]
-pub use plain::{Field, Shape};
+pub use plain::{Field, Member, SealedElement, Shape};
 #[doc(hidden)]
 pub use zerocopy;

@@ -41,7 +41,30 @@ impl<T> SpinLock<T> {
     pub fn with<R>(&self, use_value: impl FnOnce(&mut T) -> R) -> R {
         // Not compare-and-swap: that compiles to lr/sc, which NVIDIA's own code has given up.
         while self.held.swap(1, Ordering::AcqRel) != 0 {}
-        // SAFETY: this thread changed `held` from 0 to 1, so no other is between here and the store.
+        // SAFETY: this thread changed `held` from 0 to 1.
+        unsafe { self.lend_and_release(use_value) }
+    }
+
+    /// As [`with`](Self::with), but gives `None` at once if the lock is held, even by this thread.
+    ///
+    /// ```
+    /// let lock = dpa_abi::SpinLock::new(7);
+    /// assert_eq!(lock.try_with(|value| *value), Some(7));
+    /// assert_eq!(lock.with(|_| lock.try_with(|value| *value)), None);
+    /// ```
+    #[inline]
+    pub fn try_with<R>(&self, use_value: impl FnOnce(&mut T) -> R) -> Option<R> {
+        let is_ours = self.held.swap(1, Ordering::AcqRel) == 0;
+        // SAFETY: this thread changed `held` from 0 to 1.
+        is_ours.then(|| unsafe { self.lend_and_release(use_value) })
+    }
+
+    /// # Safety
+    ///
+    /// This thread has just taken the lock.
+    #[inline(always)]
+    unsafe fn lend_and_release<R>(&self, use_value: impl FnOnce(&mut T) -> R) -> R {
+        // SAFETY: no other thread is between here and the store.
         let result = use_value(unsafe { &mut *self.value.get() });
         self.held.store(0, Ordering::Release);
         result

@@ -43,6 +43,10 @@ impl Kind {
     pub const SLICE: Self = Self("slice");
     pub const ATOMICS: Self = Self("atomics");
     pub const LOCKED: Self = Self("locked");
+    /// A `Slice` of structs whose shape names their atomics.
+    pub const MIXED: Self = Self("mixed");
+    /// The address of a [`Head`](crate::published::Head).
+    pub const PUBLISHED: Self = Self("published");
     /// A `Slice` of [buckets](crate::flow_table::Bucket).
     pub const FLOW_TABLE: Self = Self("flow_table");
     /// A `KeyedSlice` of bytes in the heap.

@@ -53,49 +53,97 @@ scalars!((), u8, u16, u32, u64, i8, i16, i32, i64);
 
 // SAFETY: an array is its elements, with nothing between them.
 unsafe impl<T: Plain, const N: usize> Plain for [T; N] {
-    const SHAPE: Shape = Shape::Array(&T::SHAPE, N);
+    const SHAPE: Shape = Shape::Array(&<T as Plain>::SHAPE, N);
 }
 
 /// What a slice shared by many threads may hold: a [`Plain`] type (read-only), [`AtomicU32`],
-/// [`AtomicU64`], or a [`SpinLock`].
+/// [`AtomicU64`], a [`#[shared]`](crate::shared) struct of those, or a [`SpinLock`].
 #[diagnostic::on_unimplemented(
     message = "threads cannot share a slice of `{Self}`",
     note = "use a `#[plain]` type to read, `AtomicU32` or `AtomicU64` to count, or `SpinLock<T>` to change"
 )]
-pub trait Element: Sync + Sized + 'static + sealed::Sealed {
+pub trait Element: Sync + Sized + 'static + SealedElement {
     /// What the host puts into one element, and gets out of it.
     type Value: Plain;
     #[doc(hidden)]
     const KIND: Kind;
     #[doc(hidden)]
     const VALUE_OFFSET: usize = 0;
+    /// What the manifest records.
+    #[doc(hidden)]
+    const ELEMENT_SHAPE: Shape = <Self::Value as Plain>::SHAPE;
 }
 
-mod sealed {
-    pub trait Sealed {}
-}
+/// # Safety
+///
+/// The hidden items of the type's [`Element`] describe its layout.
+pub unsafe trait SealedElement {}
 
-impl<T: Plain> sealed::Sealed for T {}
+// SAFETY: the items below are its own.
+unsafe impl<T: Plain> SealedElement for T {}
 impl<T: Plain> Element for T {
     type Value = T;
     const KIND: Kind = Kind::SLICE;
 }
 
-impl sealed::Sealed for AtomicU32 {}
+// SAFETY: the items below are its own.
+unsafe impl SealedElement for AtomicU32 {}
 impl Element for AtomicU32 {
     type Value = u32;
     const KIND: Kind = Kind::ATOMICS;
 }
 
-impl sealed::Sealed for AtomicU64 {}
+// SAFETY: the items below are its own.
+unsafe impl SealedElement for AtomicU64 {}
 impl Element for AtomicU64 {
     type Value = u64;
     const KIND: Kind = Kind::ATOMICS;
 }
 
-impl<T: Plain> sealed::Sealed for SpinLock<T> {}
+// SAFETY: the items below are its own.
+unsafe impl<T: Plain> SealedElement for SpinLock<T> {}
 impl<T: Plain> Element for SpinLock<T> {
     type Value = T;
     const KIND: Kind = Kind::LOCKED;
     const VALUE_OFFSET: usize = Self::VALUE_OFFSET;
 }
+
+/// A field of a [`#[shared]`](crate::shared) struct.
+///
+/// # Safety
+///
+/// `Value` has the same layout, and the shape says which of its integers are atomic here.
+#[diagnostic::on_unimplemented(
+    message = "a `#[shared]` struct cannot have a field of `{Self}`",
+    note = "use `#[plain]` types, `AtomicU32`, `AtomicU64` or arrays of them, or another `#[shared]` struct"
+)]
+pub unsafe trait Member: Sync {
+    /// With an integer for each atomic.
+    type Value: Plain;
+    /// The layout.
+    const SHAPE: Shape;
+}
+
+// SAFETY: it is its own value.
+unsafe impl<T: Plain> Member for T {
+    type Value = T;
+    const SHAPE: Shape = <T as Plain>::SHAPE;
+}
+
+macro_rules! atomic_members {
+    ($($atomic:ident: $integer:ty),*) => {$(
+        // SAFETY: an atomic has the layout of its integer.
+        unsafe impl Member for $atomic {
+            type Value = $integer;
+            const SHAPE: Shape = Shape::Scalar(stringify!($atomic));
+        }
+
+        // SAFETY: likewise.
+        unsafe impl<const N: usize> Member for [$atomic; N] {
+            type Value = [$integer; N];
+            const SHAPE: Shape = Shape::Array(&<$atomic as Member>::SHAPE, N);
+        }
+    )*};
+}
+
+atomic_members!(AtomicU32: u32, AtomicU64: u64);

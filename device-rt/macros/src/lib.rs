@@ -5,6 +5,7 @@ mod error_handler;
 mod log;
 mod parameter;
 mod plain;
+mod shared;
 
 use proc_macro::TokenStream;
 use quote::quote;
@@ -40,6 +41,18 @@ pub fn plain(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn device_plain(options: TokenStream, item: TokenStream) -> TokenStream {
     plain::expand(&quote!(::device_rt::abi), options.into(), item.into()).into()
+}
+
+#[expect(missing_docs, reason = "documented where it is re-exported")]
+#[proc_macro_attribute]
+pub fn shared(options: TokenStream, item: TokenStream) -> TokenStream {
+    shared::expand(&quote!(::dpa_abi), options.into(), item.into()).into()
+}
+
+#[expect(missing_docs, reason = "documented where it is re-exported")]
+#[proc_macro_attribute]
+pub fn device_shared(options: TokenStream, item: TokenStream) -> TokenStream {
+    shared::expand(&quote!(::device_rt::abi), options.into(), item.into()).into()
 }
 
 #[doc(hidden)]

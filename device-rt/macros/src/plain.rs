@@ -18,30 +18,13 @@ pub(crate) fn expand(abi: &TokenStream, options: TokenStream, item: TokenStream)
         );
         return mistakes.or_else(item, TokenStream::new);
     };
-    if !record.generics.params.is_empty() {
-        mistakes.add(&record.generics, "a `#[plain]` struct cannot be generic");
-    }
-    for repr in record
-        .attrs
-        .iter()
-        .filter(|attribute| attribute.path().is_ident("repr"))
-    {
-        mistakes.add(repr, "`#[plain]` sets the representation itself");
-    }
-
-    let field_attributes = record.fields.iter().flat_map(|field| &field.attrs);
-    for cfg in field_attributes.filter(|attribute| attribute.path().is_ident("cfg")) {
-        mistakes.add(cfg, "host and device must see the same fields");
-    }
+    check("#[plain]", &record, &mut mistakes);
 
     mistakes.or_else(&record, || {
         let ident = &record.ident;
         let name = ident.unraw().to_string();
         let fields = record.fields.iter().enumerate().map(|(position, field)| {
-            let name = field
-                .ident
-                .as_ref()
-                .map_or(position.to_string(), |f| f.unraw().to_string());
+            let name = name_of(position, field);
             let ty = &field.ty;
             quote_spanned!(ty.span()=> (#name, <#ty as #abi::Plain>::SHAPE))
         });
@@ -65,4 +48,30 @@ pub(crate) fn expand(abi: &TokenStream, options: TokenStream, item: TokenStream)
             }
         }
     })
+}
+
+/// Refuses what would let the two sides lay the struct out differently.
+pub(crate) fn check(attribute: &str, record: &ItemStruct, mistakes: &mut Mistakes) {
+    if !record.generics.params.is_empty() {
+        mistakes.add(
+            &record.generics,
+            &format!("a `{attribute}` struct cannot be generic"),
+        );
+    }
+    for repr in record.attrs.iter().filter(|it| it.path().is_ident("repr")) {
+        mistakes.add(
+            repr,
+            &format!("`{attribute}` sets the representation itself"),
+        );
+    }
+
+    let field_attributes = record.fields.iter().flat_map(|field| &field.attrs);
+    for cfg in field_attributes.filter(|it| it.path().is_ident("cfg")) {
+        mistakes.add(cfg, "host and device must see the same fields");
+    }
+}
+
+pub(crate) fn name_of(position: usize, field: &syn::Field) -> String {
+    let named = |ident: &syn::Ident| ident.unraw().to_string();
+    field.ident.as_ref().map_or(position.to_string(), named)
 }

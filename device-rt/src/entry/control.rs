@@ -1,10 +1,10 @@
 //! The RPC through which the host library starts, wakes and stops threads, and reaches shared
 //! slices without tearing a value.
 
-use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use core::sync::atomic::Ordering;
 
+use dpa_abi::MemoryKey;
 use dpa_abi::descriptor::Control;
-use dpa_abi::{MemoryKey, SpinLock};
 
 use crate::raw::{self, Entity, fence};
 use crate::wake::{Bell, attention};
@@ -19,7 +19,7 @@ fn __dpa_control(request: Control) {
             }
             Control::PROBE_WINDOWS => probe_windows(&request),
             Control::READ_CLOCK => read_clock(&request),
-            _ => copy(&request),
+            _ => super::transfer::serve(&request),
         }
     }
 }
@@ -69,50 +69,6 @@ unsafe fn probe_windows(request: &Control) {
         let from = raw::window_pointer(Entity::First, request.host.address).cast::<u64>();
         let to = raw::window_pointer(Entity::Second, request.target.0).cast::<u64>();
         to.write_volatile(to.read_volatile() ^ from.read_volatile());
-    }
-    fence::window_write_back();
-}
-
-/// # Safety
-///
-/// The target holds as many elements as the host memory does values, of the kind that the
-/// operation names.
-unsafe fn copy(request: &Control) {
-    let size = request.value_size as usize;
-    // SAFETY: the elements are only reached by their own atomics and locks, and the host leaves
-    // its memory alone during the call.
-    unsafe {
-        raw::bind_window(Entity::First, request.host.key);
-        fence::invalidate_clean();
-        let values = raw::window_pointer(Entity::First, request.host.address);
-        for index in 0..request.host.len {
-            let element = (request.target.0 + index * request.stride) as *mut u8;
-            let (guarded, value) = (
-                element.add(request.value_offset as usize),
-                values.add(index as usize * size),
-            );
-            let lock = || &*element.cast::<SpinLock<()>>();
-            let (narrow, wide) = (
-                || AtomicU32::from_ptr(element.cast()),
-                || AtomicU64::from_ptr(element.cast()),
-            );
-            match (request.operation, size) {
-                (Control::READ_LOCKED, _) => {
-                    lock().with(|()| value.copy_from_nonoverlapping(guarded, size))
-                }
-                (Control::WRITE_LOCKED, _) => {
-                    lock().with(|()| guarded.copy_from_nonoverlapping(value, size))
-                }
-                (Control::READ_ATOMICS, 4) => {
-                    value.cast::<u32>().write(narrow().load(Ordering::Acquire))
-                }
-                (Control::READ_ATOMICS, _) => {
-                    value.cast::<u64>().write(wide().load(Ordering::Acquire))
-                }
-                (_, 4) => narrow().store(value.cast::<u32>().read(), Ordering::Release),
-                (_, _) => wide().store(value.cast::<u64>().read(), Ordering::Release),
-            }
-        }
     }
     fence::window_write_back();
 }

@@ -7,3 +7,4 @@ pub(crate) mod manifest;
 pub(crate) mod rpc;
 pub(crate) mod slot;
 pub(crate) mod state;
+mod transfer;

@@ -5,7 +5,7 @@
 //! The raw owner inside it, listed here, keeps only the C process, and so the `Process` can in turn
 //! [keep](crate::Process::strand) it for such code, with no cycle.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::completion_queue::Cq;
 use super::heap::{Block, Key};
@@ -21,6 +21,8 @@ pub(crate) enum Memory {
     Key(Arc<Key>),
     Host(Arc<Registration>),
     Alias(Arc<Alias>),
+    /// Whichever rows a published table has at the time.
+    Versions(Arc<Mutex<[Option<Memory>; 2]>>),
 }
 
 /// Each keeps the thread that it wakes, and so that thread's memory.

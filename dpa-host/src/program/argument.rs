@@ -18,6 +18,7 @@ use crate::{CompletionQueue, Error, EventHandler, HostBuffer, Process, Program, 
 /// | a [`Plain`] value | the same type |
 /// | [`SharedSlice<E>`](crate::SharedSlice) | `&[E]` |
 /// | [`FlowTable<K, V>`](crate::FlowTable) | `&FlowTable<K, V>` |
+/// | [`Published<T>`](crate::Published) | `&Published<T>` |
 /// | [`HostBuffer<T>`] | `&HostSlice<T>` |
 /// | [`ToDevice<T>`](crate::ToDevice), [`FromDevice<T>`](crate::FromDevice) | `&mut FromHost<T>`, `&mut ToHost<T>` |
 /// | [`Payload`](crate::Payload) | `&Payload` |

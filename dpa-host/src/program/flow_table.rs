@@ -12,8 +12,7 @@ use dpa_abi::{Instant, Plain};
 
 use super::Program;
 use super::argument::{Sealed, Supply};
-use super::shared::BYTES_PER_CALL;
-
+use super::transfer::BYTES_PER_CALL;
 use crate::{HeapBuffer, HostBuffer, Result};
 
 /// A hash table in the heap, which entry points take as `&FlowTable<K, V>`. Clones share it.

@@ -5,13 +5,14 @@ use dpa_abi::manifest::Kind;
 use dpa_image::manifest::{Layout, Parameter};
 
 use super::argument::Supply;
+use super::published::Versions;
 use super::ring::End;
 use crate::{Error, HeapBuffer, Program, Result, RingConfig};
 
 /// What a lock and its padding add to an element, at most.
 const LOCK_BYTES: usize = 8;
 
-/// A shared slice of zeros, or a ring, made for one [`Parameter`] and supplied with
+/// A shared slice or published table of zeros, or a ring, made for one [`Parameter`] and supplied with
 /// [`bind_untyped`](crate::ThreadBuilder::bind_untyped).
 #[derive(Debug)]
 pub struct Untyped {
@@ -22,6 +23,7 @@ pub struct Untyped {
 #[derive(Debug)]
 enum Memory {
     Slice(HeapBuffer<u8>, usize),
+    Published(Versions),
     ToDevice(End),
     FromDevice(End),
 }
@@ -39,15 +41,22 @@ impl Untyped {
         let size = element_size(parameter);
         let stride = if parameter.is(Kind::LOCKED) {
             size + LOCK_BYTES
-        } else if parameter.is(Kind::SLICE) || parameter.is(Kind::ATOMICS) {
+        } else if [Kind::SLICE, Kind::ATOMICS, Kind::MIXED, Kind::PUBLISHED]
+            .into_iter()
+            .any(|kind| parameter.is(kind))
+        {
             size
         } else {
             return Err(Error::Invalid(format!("`{parameter}` is no shared slice")));
         };
         let bytes = HeapBuffer::zeroed(program.process(), len.saturating_mul(stride));
+        let bytes = program.explain(bytes)?;
         Ok(Self {
             parameter: parameter.clone(),
-            memory: Memory::Slice(program.explain(bytes)?, len),
+            memory: match parameter.is(Kind::PUBLISHED) {
+                true => Memory::Published(Versions::new(program, bytes, len)?),
+                false => Memory::Slice(bytes, len),
+            },
         })
     }
 
@@ -83,6 +92,7 @@ impl Untyped {
     pub(super) fn supply(&self, to: &mut Supply<'_>) -> Result<()> {
         match &self.memory {
             Memory::ToDevice(end) | Memory::FromDevice(end) => end.supply(to),
+            Memory::Published(versions) => versions.supply(to),
             Memory::Slice(bytes, len) => {
                 let slice = descriptor::Slice {
                     address: bytes.address(),

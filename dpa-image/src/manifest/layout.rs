@@ -19,6 +19,7 @@ pub struct Layout {
 pub(super) enum Form {
     Unit,
     Integer { signed: bool },
+    Atomic,
     Array(Box<Layout>, usize),
     Struct(String, Vec<(String, Layout)>),
 }
@@ -50,6 +51,12 @@ impl Layout {
         }
         let name = word(text)?;
         if !eat(text, " {") {
+            if let "AtomicU32" | "AtomicU64" = name {
+                return Some(Self {
+                    form: Form::Atomic,
+                    size: if name == "AtomicU32" { 4 } else { 8 },
+                });
+            }
             let size = match name.strip_prefix(['u', 'i'])? {
                 "8" => 1,
                 "16" => 2,
@@ -116,6 +123,7 @@ impl fmt::Display for Layout {
             Form::Integer { signed } => {
                 write!(f, "{}{}", if *signed { 'i' } else { 'u' }, self.size * 8)
             }
+            Form::Atomic => write!(f, "AtomicU{}", self.size * 8),
             Form::Array(element, len) => write!(f, "[{element}; {len}]"),
             Form::Struct(name, fields) => {
                 write!(f, "{name} {{")?;

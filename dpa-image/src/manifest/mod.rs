@@ -277,7 +277,7 @@ pub fn type_name(kind: &str, layout: Option<&str>) -> String {
     };
     match (kind, layout) {
         ("value", Some(layout)) => layout.to_owned(),
-        ("slice", Some(layout)) => format!("[{layout}]"),
+        ("slice" | "mixed", Some(layout)) => format!("[{layout}]"),
         ("atomics", Some(layout)) => format!("[Atomic{}]", layout.to_uppercase()),
         ("locked", Some(layout)) => format!("[SpinLock<{layout}>]"),
         ("ports", _) => "[Port]".to_owned(),

@@ -66,7 +66,7 @@ impl Layout {
                     .try_for_each(|(name, field)| field.append(&values[name], bytes))?;
             }
             (Form::Struct(..), _) => return Err(refuse(": write a JSON object with those fields")),
-            (Form::Unit, _) => return Err(refuse("")),
+            (Form::Unit | Form::Atomic, _) => return Err(refuse("")),
         }
         Ok(())
     }
@@ -78,6 +78,7 @@ impl Layout {
         }
         Some(match &self.form {
             Form::Unit => Value::Null,
+            Form::Atomic => return None,
             Form::Integer { signed } => {
                 let mut word = [0; 8];
                 word[8 - bytes.len()..].copy_from_slice(bytes);

@@ -13,7 +13,14 @@ use crate::text::count;
 /// Of a slice, a ring or a pool.
 const DEFAULT_LEN: usize = 1024;
 const RECEIVERS: [Kind; 4] = [Kind::PORT, Kind::PORTS, Kind::RECEIVE_QUEUE, Kind::POOL];
-const SLICES: [Kind; 4] = [Kind::SLICE, Kind::ATOMICS, Kind::LOCKED, Kind::FLOW_TABLE];
+const SLICES: [Kind; 6] = [
+    Kind::SLICE,
+    Kind::ATOMICS,
+    Kind::LOCKED,
+    Kind::MIXED,
+    Kind::PUBLISHED,
+    Kind::FLOW_TABLE,
+];
 const RINGS: [Kind; 2] = [Kind::FROM_HOST, Kind::TO_HOST];
 
 pub(super) struct Plan<'a> {

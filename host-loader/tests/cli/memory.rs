@@ -84,3 +84,14 @@ fn state_of_768_mib_runs_beside_logs() {
     dir.run(&format!("{tally} --threads 2"))
         .says("in a heap of 1073741824");
 }
+
+#[test]
+fn published_tables_and_shared_structs_start_as_zeros() {
+    let dir = Dir::new();
+    dir.write("sharing.elf", test_program("sharing"));
+    let run = "run sharing.elf --handler sized --generate 9 --json --set backends.len=2";
+    for (rows, out) in [(3, 9), (4, 0)] {
+        let report = dir.run(&format!("{run} --set table.len={rows}"));
+        assert_includes(&report.ok().json(), &json!({"packets_out": out}));
+    }
+}

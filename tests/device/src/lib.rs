@@ -7,3 +7,4 @@ pub mod calls;
 pub mod messages;
 pub mod packets;
 pub mod rdma;
+pub mod sharing;

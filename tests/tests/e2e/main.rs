@@ -20,6 +20,7 @@ mod rdma;
 mod reflector;
 mod rings;
 mod setup;
+mod sharing;
 mod stored;
 mod strays;
 mod time;

@@ -7,7 +7,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use dpa_host::logs::Report;
-use dpa_host::{Image, MiniFormat};
+use dpa_host::{Image, MiniFormat, SharedSlice, SpinLock};
 use dpa_tests::{Rig, numbered_frame, reflected, ring, seeded};
 use host_examples::kv_cache::{Key, KvCache, Value};
 use host_examples::traffic::udp;
@@ -63,4 +63,13 @@ fn rings_of_format_1_carry_messages_both_ways() {
     assert!(replies[0][42..].starts_with(b"VALUE a 1"), "{replies:?}");
     rig.program.wait(Duration::from_millis(1)).unwrap();
     assert_eq!(cache.misses().unwrap(), [key(b"b")]);
+}
+
+#[test]
+fn format_1_takes_changes_one_at_a_time() {
+    let rig = stored("hello");
+    let locked = SharedSlice::<SpinLock<[u16; 3]>>::zeroed(&rig.program, 3).unwrap();
+    locked.set_many([(2, [1, 2, 3]), (0, [4, 5, 6])]).unwrap();
+    locked.set_field(2, |it| &mut it[1], 9).unwrap();
+    assert_eq!(locked.get_many([2, 0]).unwrap(), [[1, 9, 3], [4, 5, 6]]);
 }

@@ -1,31 +1,38 @@
 //! Slices in the heap that many threads and calls use at once.
 
+mod changes;
+mod parts;
+
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::sync::{Arc, Mutex};
 
-use dpa_abi::descriptor::{self, Control};
+use dpa_abi::descriptor::{self, Transfer};
 use dpa_abi::manifest::{Kind, Need};
 use dpa_abi::{Element, Plain, SpinLock};
 use zerocopy::{FromZeros, IntoBytes};
 
+pub use self::changes::Changes;
 use super::Program;
 use super::argument::{Sealed, Supply};
+use super::transfer::Transfers;
 use crate::error::require;
 use crate::objects::byte_range;
-use crate::{HeapBuffer, HeapKey, HostBuffer, Result, lock};
+use crate::{HeapBuffer, Result};
 
-/// What one call copies, so that no call comes near its time limit.
-pub(super) const BYTES_PER_CALL: usize = 256 << 10;
+/// The most that one transfer copies. A call can end only between two.
+const BYTES_PER_RUN: usize = 256 << 10;
 
 /// Elements in the heap that entry points take as `&[E]`. Clones share them.
 ///
 /// `E` says how they are shared: a [`Plain`] type is read-only; [`AtomicU32`] and [`AtomicU64`]
-/// count; [`SpinLock<T>`] guards anything else. The host reaches the last three the way threads do,
-/// by a call on the device. So no element is ever torn or stale, and a thread sees a write as soon
-/// as it has returned. Two elements are not read or written at the same instant.
+/// count; a [`#[shared]`](dpa_abi::shared) struct has fields of both sorts; [`SpinLock<T>`] guards
+/// anything else. The host reaches atomics and locks the way threads do, by a call on the device.
+/// So no atomic or locked value is ever torn or stale, and a thread sees a write as soon as it has
+/// returned. Two elements are not read or written at the same instant. A call takes ten
+/// milliseconds on a card, however many elements it moves: see [`Changes`].
 ///
 /// ```no_run
 /// # fn count(program: &dpa_host::Program) -> dpa_host::Result<()> {
@@ -106,50 +113,81 @@ impl<E: Element> SharedSlice<E> {
 
     /// Fills `values` from the elements at `start` and after.
     pub fn read(&self, start: usize, values: &mut [E::Value]) -> Result<()> {
-        let operation = match E::KIND {
-            Kind::ATOMICS => Control::READ_ATOMICS,
-            Kind::LOCKED => Control::READ_LOCKED,
-            _ => {
-                return self.program.explain(
-                    self.memory
-                        .read(start.saturating_mul(size_of::<E>()), values.as_mut_bytes()),
-                );
+        if E::KIND == Kind::SLICE {
+            let start = start.saturating_mul(size_of::<E>());
+            return (self.program).explain(self.memory.read(start, values.as_mut_bytes()));
+        }
+        byte_range::<E>(start, values.len(), self.len)?;
+        self.gather(Self::runs(start..start + values.len()), values)
+    }
+
+    /// The values of the elements at `indices`, in that order and by one call.
+    pub fn get_many(&self, indices: impl IntoIterator<Item = usize>) -> Result<Vec<E::Value>> {
+        let checked = |index| byte_range::<E>(index, 1, self.len).map(|_| index..index + 1);
+        let runs: Vec<_> = indices.into_iter().map(checked).collect::<Result<_>>()?;
+        if E::KIND == Kind::SLICE && self.program.manifest().format == 1 {
+            return runs.iter().map(|run| self.get(run.start)).collect();
+        }
+        let mut values = vec![E::Value::new_zeroed(); runs.len()];
+        self.gather(runs, &mut values)?;
+        Ok(values)
+    }
+
+    /// Replaces one field of the element at `index`, and leaves its others as threads have them.
+    /// [`Changes::set_field`] says which fields can change.
+    pub fn set_field<F: Plain>(
+        &self,
+        index: usize,
+        field: impl FnOnce(&mut E::Value) -> &mut F,
+        value: F,
+    ) -> Result<()> {
+        let mut changes = Changes::new(&self.program);
+        changes.set_field(self, index, field, value)?;
+        changes.apply()
+    }
+
+    /// Fills `values` from the elements of each of `runs` in turn.
+    fn gather(
+        &self,
+        runs: impl IntoIterator<Item = Range<usize>>,
+        values: &mut [E::Value],
+    ) -> Result<()> {
+        let (parts, mut transfers) = (parts::of::<E>(), Transfers::default());
+        transfers.keep(self.memory.keep());
+        let (mut columns, mut first) = (Vec::new(), 0);
+        for run in runs {
+            for part in parts.iter().filter(|part| !part.bytes.is_empty()) {
+                let transfer = self.transfer(part.sharing.read(), run.clone(), &part.bytes);
+                columns.push((first, &part.bytes, transfers.push(transfer, &[])));
             }
-        };
-        for part in self.parts(start, values.len())? {
-            let staging = HostBuffer::zeroed(self.program.process(), part.len())?;
-            self.copy(operation, start + part.start, &staging)?;
-            staging.read(0, &mut values[part])?;
+            first += run.len();
+        }
+        let done = transfers.run(&self.program)?;
+        for (first, bytes, place) in columns {
+            let fields = done.values(&place).chunks(bytes.len());
+            for (field, value) in fields.zip(&mut values[first..]) {
+                value.as_mut_bytes()[bytes.clone()].copy_from_slice(field);
+            }
         }
         Ok(())
     }
 
-    /// Cuts `count` values into what one call each can copy.
-    fn parts(
-        &self,
-        start: usize,
-        count: usize,
-    ) -> Result<impl Iterator<Item = Range<usize>> + use<E>> {
-        byte_range::<E>(start, count, self.len)?;
-        let step = (BYTES_PER_CALL / size_of::<E>()).max(1);
-        Ok((0..count)
-            .step_by(step)
-            .map(move |from| from..count.min(from + step)))
+    /// Cuts `elements` into what one transfer each can copy.
+    fn runs(elements: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let (step, end) = ((BYTES_PER_RUN / size_of::<E>().max(1)).max(1), elements.end);
+        (elements.step_by(step)).map(move |from| from..end.min(from + step))
     }
 
-    fn copy(&self, operation: u64, first: usize, staging: &HostBuffer<E::Value>) -> Result<()> {
-        let request = Control {
+    /// Of these `bytes` of each element's value. The heap's size keeps every number within 32 bits.
+    fn transfer(&self, operation: u64, elements: Range<usize>, bytes: &Range<usize>) -> Transfer {
+        Transfer {
             operation,
-            target: self.memory.address().offset(first * size_of::<E>()),
-            host: staging.descriptor(),
-            stride: size_of::<E>() as u64,
-            value_offset: E::VALUE_OFFSET as u64,
-            value_size: size_of::<E::Value>() as u64,
-        };
-        self.program.control(
-            request,
-            [self.memory.keep(), staging.keep()].into_iter().collect(),
-        )
+            target: (self.memory.address()).offset(elements.start * size_of::<E>()),
+            count: elements.len() as u32,
+            stride: size_of::<E>() as u32,
+            value_offset: (E::VALUE_OFFSET + bytes.start) as u32,
+            value_size: bytes.len() as u32,
+        }
     }
 }
 
@@ -161,19 +199,19 @@ impl<E: Changeable> SharedSlice<E> {
 
     /// Replaces the values of the elements at `start` and after, in that order.
     pub fn write(&self, start: usize, values: &[E::Value]) -> Result<()> {
-        let operation = if E::KIND == Kind::LOCKED {
-            Control::WRITE_LOCKED
-        } else {
-            Control::WRITE_ATOMICS
-        };
-        self.parts(start, values.len())?.try_for_each(|part| {
-            let first = start + part.start;
-            self.copy(
-                operation,
-                first,
-                &HostBuffer::from_slice(self.program.process(), &values[part])?,
-            )
-        })
+        let mut changes = Changes::new(&self.program);
+        changes.write(self, start, values)?;
+        changes.apply()
+    }
+
+    /// Replaces the value at each index, in that order and by one call. If any index is out of range,
+    /// nothing changes.
+    pub fn set_many(&self, values: impl IntoIterator<Item = (usize, E::Value)>) -> Result<()> {
+        let mut changes = Changes::new(&self.program);
+        for (index, value) in values {
+            changes.set(self, index, value)?;
+        }
+        changes.apply()
     }
 }
 
@@ -190,7 +228,7 @@ impl<T: Plain> SharedSlice<T> {
 }
 
 impl<E: Element> Sealed for SharedSlice<E> {
-    const NEED: Need = Need::shaped(E::KIND, <E::Value as Plain>::SHAPE);
+    const NEED: Need = Need::shaped(E::KIND, E::ELEMENT_SHAPE);
 
     fn supply(&self, to: &mut Supply<'_>) -> Result<()> {
         let slice = descriptor::Slice {
@@ -218,57 +256,5 @@ impl<E> fmt::Debug for SharedSlice<E> {
             .field("address", &self.memory.address())
             .field("len", &self.len)
             .finish()
-    }
-}
-
-/// Constant bytes in the heap that handlers can gather into frames without a copy.
-#[derive(Clone, Debug)]
-pub struct Payload(Arc<Keyed>);
-
-#[derive(Debug)]
-struct Keyed {
-    key: HeapKey,
-    /// Made when first needed, if queue pairs are on another function.
-    rdma_key: Mutex<Option<HeapKey>>,
-    memory: HeapBuffer<u8>,
-}
-
-impl Payload {
-    /// Copies `bytes` to the heap, under a key.
-    pub fn new(program: &Program, bytes: &[u8]) -> Result<Self> {
-        let memory = program.explain(HeapBuffer::from_slice(program.process(), bytes))?;
-        Ok(Self(Arc::new(Keyed {
-            key: memory.register()?,
-            rdma_key: Mutex::default(),
-            memory,
-        })))
-    }
-}
-
-impl Sealed for Payload {
-    const NEED: Need = Need::of(Kind::PAYLOAD);
-
-    fn supply(&self, to: &mut Supply<'_>) -> Result<()> {
-        let Keyed {
-            key,
-            rdma_key,
-            memory,
-        } = &*self.0;
-        let mut rdma_key = lock(rdma_key);
-        if rdma_key.is_none() && to.has_queue_pairs() && memory.process().is(to.program.process()) {
-            let route = to.program.rdma_route()?;
-            if !route.is_on_own_device() {
-                *rdma_key = Some(memory.register_on(&route, flexio_sys::IBV_ACCESS_LOCAL_WRITE)?);
-            }
-        }
-        let rdma_key = rdma_key.as_ref().unwrap_or(key);
-        let slice = descriptor::KeyedSlice {
-            address: memory.address().0,
-            len: memory.len() as u64,
-            key: key.id(),
-            rdma_key: rdma_key.id(),
-        };
-        let slice = to.fit_keys(slice, &[Kind::PORT, Kind::PORTS, Kind::SEND_QUEUE])?;
-        to.describe(memory.process(), slice, [key.keep(), rdma_key.keep()])
     }
 }
