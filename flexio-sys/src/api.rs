@@ -22,6 +22,13 @@ macro_rules! declare_api {
             /// Returns 1 if the process has died, else 0. It may return early, as on a signal, so
             /// call it in a loop. On a card it polls `flexio_err_handler_fd`; a simulator runs.
             wait: unsafe extern "C" fn(process: *mut flexio_process, timeout_us: u64) -> c_int,
+            /// Not the vendor's: as `wait`, for a caller that sleeps by other means. It never blocks
+            /// on a card, whose time passes anyway.
+            elapse: unsafe extern "C" fn(process: *mut flexio_process, time_us: u64) -> c_int,
+            /// Not the vendor's: whether other threads of the program may be feeding the device, for
+            /// a caller whose limit has passed in the device's time and perhaps not in its own. It is
+            /// [`COMPANY_NONE`](crate::COMPANY_NONE) or one of its fellows.
+            company: unsafe extern "C" fn(process: *mut flexio_process) -> c_int,
             /// Not the vendor's: 1 if `device` is a scalable function of the physical function
             /// `parent`, else 0. On a card it reads sysfs.
             is_scalable_function_of: unsafe extern "C" fn(device: *mut ibv_device, parent: *mut ibv_device) -> c_int,
@@ -38,6 +45,8 @@ macro_rules! declare_api {
                         $($o: symbols.find(Library::$o_lib, stringify!($o), concat!($($o_version)?)),)*
                         $($v: symbols.require(Library::$v_lib, stringify!($v), concat!($($v_version)?))?,)*
                         wait: crate::wait::wait,
+                        elapse: crate::wait::elapse,
+                        company: crate::wait::company,
                         is_scalable_function_of: crate::topology::is_scalable_function_of,
                     })
                 }
@@ -101,7 +110,7 @@ macro_rules! declare_table {
 crate::with_functions!(declare_api);
 
 /// Builds an [`Api`], in a constant if need be, from a module that has every function by its C
-/// name, and the two that are not the vendor's. The compiler checks each signature; the caller
+/// name, and those that are not the vendor's. The compiler checks each signature; the caller
 /// vouches, in `unsafe`, for what the functions do. Not a stable interface.
 #[doc(hidden)]
 #[macro_export]
@@ -118,6 +127,8 @@ macro_rules! api_from {
             $($o: Some(implementation::$o),)*
             $($v: implementation::$v,)*
             wait: implementation::wait,
+            elapse: implementation::elapse,
+            company: implementation::company,
             is_scalable_function_of: implementation::is_scalable_function_of,
         }
         .into_api()

@@ -56,3 +56,4 @@ pub mod signature {
     pub use crate::flexio::*;
     pub use crate::rdma_core::*;
 }
+pub use wait::{COMPANY_ACTED, COMPANY_NONE, COMPANY_POSSIBLE};

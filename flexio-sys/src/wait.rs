@@ -1,10 +1,29 @@
-//! The table's `wait` entry for loaded libraries.
+//! The table's entries about waiting, for loaded libraries.
 
 use std::ffi::c_int;
 use std::time::{Duration, Instant};
 
 use crate::flexio_process;
 use crate::load::LOADED;
+
+/// No other thread can be feeding the device.
+pub const COMPANY_NONE: c_int = 0;
+/// Another thread may yet feed the device.
+pub const COMPANY_POSSIBLE: c_int = 1;
+/// Another thread has used the device since this one last asked.
+pub const COMPANY_ACTED: c_int = 2;
+
+/// A card keeps real time, so there is no need to know better.
+pub(crate) extern "C" fn company(_: *mut flexio_process) -> c_int {
+    COMPANY_POSSIBLE
+}
+
+/// # Safety
+/// As for [`wait`].
+pub(crate) unsafe extern "C" fn elapse(process: *mut flexio_process, _time_us: u64) -> c_int {
+    // SAFETY: passed on from the caller.
+    unsafe { wait(process, 0) }
+}
 
 /// Sleeps until the time has passed, a signal arrives or the process dies.
 ///

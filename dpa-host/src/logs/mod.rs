@@ -16,6 +16,7 @@
 mod collector;
 mod message;
 mod ring;
+mod subscription;
 mod switches;
 
 use std::collections::BTreeSet;
@@ -25,6 +26,7 @@ use log::LevelFilter;
 
 pub(crate) use collector::{Collector, Source};
 pub use message::{Message, Origin, Report};
+pub use subscription::{Entry, Subscription};
 
 use crate::{Error, Program, Result, lock};
 

@@ -221,6 +221,7 @@ impl<T: Plain> HostBuffer<T> {
                 u64::from_ne_bytes(bytes)
             });
         }
+        self.process.writers().claim();
         Ok(())
     }
 

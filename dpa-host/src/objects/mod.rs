@@ -21,6 +21,7 @@ mod resources;
 mod route;
 mod version;
 pub(crate) mod work_queue;
+mod writers;
 
 pub use app::{App, AppConfig};
 pub use completion_queue::{CompletionQueue, CqConfig, Moderation};
@@ -33,7 +34,7 @@ pub use heap::{HeapBuffer, HeapInfo, HeapKey};
 pub use host_buffer::HostBuffer;
 pub use link::{Link, LinkLayer};
 pub use process::Process;
-pub(crate) use process::Stranded;
+pub(crate) use process::{Company, Stranded};
 pub(crate) use reach::{Memory, Queue, Reach};
 pub use resources::Resources;
 pub use route::Route;

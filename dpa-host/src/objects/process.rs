@@ -9,10 +9,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use flexio_sys::{FLEXIO_STATUS_TIMEOUT, flexio_process, ibv_pd};
+use flexio_sys::{COMPANY_ACTED, COMPANY_NONE, FLEXIO_STATUS_TIMEOUT, flexio_process, ibv_pd};
 
 use super::app::with_arguments;
 use super::route::Uar;
+use super::writers::Writers;
 use super::{Calls, Handle, Part, Reach, ask, flexio, owned};
 use crate::error::require;
 use crate::{App, Crash, Device, Error, Result, Status, lock};
@@ -24,7 +25,15 @@ pub struct Process(Arc<Inner>);
 struct Inner {
     /// Dropped only when no handle is left, just before the process itself.
     stranded: Mutex<BTreeMap<Stranded, Reach>>,
+    writers: Writers,
     raw: Arc<RawProcess>,
+}
+
+/// What the program's other threads are to one that waits.
+pub(crate) enum Company {
+    None,
+    Possible,
+    Acted,
 }
 
 /// Names what was [stranded](Process::strand).
@@ -63,6 +72,7 @@ impl Process {
         });
         Ok(Self(Arc::new(Inner {
             stranded: Mutex::default(),
+            writers: Writers::default(),
             raw,
         })))
     }
@@ -99,6 +109,32 @@ impl Process {
             0 => Ok(()),
             _ => self.require_alive(),
         }
+    }
+
+    /// As [`wait`](Self::wait), for a caller that sleeps by other means.
+    pub(crate) fn elapse(&self, time: Duration) -> Result<()> {
+        // SAFETY: as in `wait`.
+        match unsafe { (self.calls().api.elapse)(self.as_ptr(), time.as_micros() as u64) } {
+            0 => Ok(()),
+            _ => self.require_alive(),
+        }
+    }
+
+    /// `handovers` is the count of the [writers](Self::writers) when this thread last looked.
+    pub(crate) fn company(&self, handovers: &mut u64) -> Company {
+        // In this order, a thread that writes and then ends is seen by one or the other.
+        let answer = self.0.raw.handle.get(|api| api.company);
+        let before = std::mem::replace(handovers, self.writers().claim());
+        match answer {
+            _ if before != *handovers => Company::Acted,
+            COMPANY_ACTED => Company::Acted,
+            COMPANY_NONE if before == 0 => Company::None,
+            _ => Company::Possible,
+        }
+    }
+
+    pub(crate) fn writers(&self) -> &Writers {
+        &self.0.writers
     }
 
     /// Runs the function `symbol` on the device, with the address of a copy of `arguments` as its

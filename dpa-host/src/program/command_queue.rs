@@ -215,13 +215,24 @@ impl CommandQueue {
 
     /// Waits until the queue [is empty](Self::is_empty), for about `limit`.
     pub fn wait(&mut self, limit: Duration) -> Result<()> {
+        let program = self.program_to_wait_on()?;
+        let empty = || Ok(self.is_empty()?.then_some(()));
+        program.wait_for("the command queue to empty", limit, empty)
+    }
+
+    /// As [`wait`](Self::wait), as a future.
+    pub async fn wait_async(&mut self) -> Result<()> {
+        let program = self.program_to_wait_on()?;
+        let empty = || Ok(self.is_empty()?.then_some(()));
+        program.wait_for_async(empty).await
+    }
+
+    fn program_to_wait_on(&self) -> Result<Program> {
         require!(
             self.is_running || self.in_use.is_empty(),
             "the command queue is pending, so it would never empty: start it first"
         );
-        let program = self.program.clone();
-        let empty = || Ok(self.is_empty()?.then_some(()));
-        program.wait_for("the command queue to empty", limit, empty)
+        Ok(self.program.clone())
     }
 
     /// Lets go of what finished tasks were given, and moves the backlog into the ring.

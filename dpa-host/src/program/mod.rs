@@ -18,6 +18,7 @@ mod thread;
 mod time;
 mod transfer;
 mod untyped;
+mod waiting;
 mod waker;
 mod watch;
 mod windows;
@@ -25,7 +26,6 @@ mod windows;
 use std::fmt;
 use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
 
 use dpa_abi::descriptor::ERROR_HANDLER;
 use dpa_image::manifest::{EntryPoint, Manifest};
@@ -63,6 +63,7 @@ struct Inner {
     strays: Mutex<Vec<outlet::Stray>>,
     second_window: OnceLock<bool>,
     rdma_route: Mutex<Option<Route>>,
+    timer: Mutex<Option<waiting::Timer>>,
     process: Process,
 }
 
@@ -106,6 +107,7 @@ impl Program {
             strays: Mutex::default(),
             second_window: OnceLock::new(),
             rdma_route: Mutex::default(),
+            timer: Mutex::default(),
             process,
         })))
     }
@@ -123,42 +125,6 @@ impl Program {
     /// An error with all that is known of the crash, if the process has died.
     pub fn check(&self) -> Result<()> {
         self.explain(self.process().require_alive())
-    }
-
-    /// As [`Process::wait`], with all that is known of a crash. Logs and traces arrive meanwhile.
-    pub fn wait(&self, time: Duration) -> Result<()> {
-        self.wait_and_drain(time)?;
-        self.release_finished_strays();
-        Ok(())
-    }
-
-    /// Waits until `poll` gives something, or for about `limit`. `what` names it in the error.
-    ///
-    /// ```no_run
-    /// # fn wait(program: &dpa_host::Program, done: &dpa_host::HostBuffer<u64>) -> dpa_host::Result<u64> {
-    /// let limit = std::time::Duration::from_secs(1);
-    /// program.wait_for("the result", limit, || Ok(Some(done.get(0)?).filter(|&sum| sum != 0)))
-    /// # }
-    /// ```
-    pub fn wait_for<T>(
-        &self,
-        what: &str,
-        limit: Duration,
-        mut poll: impl FnMut() -> Result<Option<T>>,
-    ) -> Result<T> {
-        // The pauses are added up rather than timed, because the simulator's time is not the host's.
-        let (mut waited, mut pause) = (Duration::ZERO, Duration::from_micros(10));
-        loop {
-            if let Some(result) = poll()? {
-                return Ok(result);
-            }
-            if waited >= limit {
-                return Err(Error::Timeout(what.to_owned()));
-            }
-            self.wait(pause)?;
-            waited += pause;
-            pause = (pause * 2).min(Duration::from_millis(1));
-        }
     }
 
     /// Where its queue pairs are, once that has been chosen.

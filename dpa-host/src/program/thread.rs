@@ -125,6 +125,12 @@ impl Thread {
             .wait_for(&what, limit, || Ok(self.is_finished().then_some(())))
     }
 
+    /// As [`join`](Self::join), as a future.
+    pub async fn join_async(&self) -> Result<()> {
+        let finished = || Ok(self.is_finished().then_some(()));
+        self.waker.program().wait_for_async(finished).await
+    }
+
     /// Removes the thread's rules, runs its handler one last time, waits for its sends and frees
     /// it. The wait is bounded. If it fails, the thread may run on, so all that it uses stays
     /// until it has finished after all, or the process ends.

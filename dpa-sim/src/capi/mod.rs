@@ -57,6 +57,8 @@ mod exports {
 
     flexio_sys::with_functions!(export_all);
     export!(wait as "wait", wait(process: *mut flexio_process, timeout_us: u64) -> c_int);
+    export!(elapse as "elapse", wait(process: *mut flexio_process, time_us: u64) -> c_int);
+    export!(company as "company", company(process: *mut flexio_process) -> c_int);
     export!(is_scalable_function_of as "is_scalable_function_of", is_scalable_function_of(
         device: *mut ibv_device, parent: *mut ibv_device
     ) -> c_int);
@@ -138,7 +140,8 @@ impl Failure for c_int {
     fn failure(name: &str, refusal: Codes) -> Self {
         match name {
             // With no live process, there is nothing to wait for.
-            "wait" => 1,
+            "wait" | "elapse" => 1,
+            "company" => flexio_sys::COMPANY_NONE,
             "is_scalable_function_of" => 0,
             "flexio_version_set" => -refusal.status,
             "ibv_close_device" | "ibv_query_gid" => -1,

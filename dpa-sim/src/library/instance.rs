@@ -86,7 +86,9 @@ impl Instance {
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, Library> {
-        lock(&self.library)
+        let mut library = lock(&self.library);
+        library.company.enter();
+        library
     }
 
     pub(crate) fn call<R>(

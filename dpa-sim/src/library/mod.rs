@@ -3,6 +3,7 @@
 //! Each C function is a method of [`Library`] with the same name and arguments.
 
 mod app;
+mod company;
 mod devx;
 mod dump;
 mod handler;
@@ -48,6 +49,7 @@ pub(crate) struct Library {
     /// The latest lines that the real libraries would have printed.
     pub(crate) messages: VecDeque<String>,
     pub(crate) sabotage: Sabotage,
+    company: company::Company,
     leaked_blocks: usize,
     devx_objects: u32,
 }
@@ -77,6 +79,7 @@ impl Library {
             log_level: flexio_sys::FLEXIO_LOG_LVL_ERR,
             messages: VecDeque::new(),
             sabotage: Sabotage::default(),
+            company: company::Company::new(),
             leaked_blocks: 0,
             devx_objects: 0,
         }
@@ -161,8 +164,10 @@ impl Sabotage {
     /// Counts a call that a program must be ready to see fail, and fails it if its turn has come.
     fn spare(&mut self, name: &'static str) -> Result {
         const RELEASING: [&str; 5] = ["destroy", "free", "dealloc", "dereg", "close"];
-        const INFALLIBLE: [&str; 7] = [
+        const INFALLIBLE: [&str; 9] = [
             "wait",
+            "elapse",
+            "company",
             "is_scalable_function_of",
             "flexio_hw_model_id_get",
             "flexio_err_status_get",

@@ -122,6 +122,11 @@ impl Library {
         Ok(self.machine.rtos.processes[process].is_dead().into())
     }
 
+    pub(crate) fn company(&mut self, process: Ptr<flexio_process>) -> Result<c_int> {
+        self.process(process)?;
+        Ok(self.company.ask())
+    }
+
     pub(crate) fn flexio_process_call(
         &mut self,
         process: Ptr<flexio_process>,

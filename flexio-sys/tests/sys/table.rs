@@ -46,6 +46,12 @@ mod stand_in {
         0
     }
 
+    pub(crate) extern "C" fn company(_: *mut flexio_process) -> c_int {
+        0
+    }
+
+    pub(crate) use wait as elapse;
+
     pub(crate) extern "C" fn wait(_: *mut flexio_process, timeout_us: u64) -> c_int {
         c_int::from(timeout_us == 7)
     }

@@ -25,3 +25,4 @@ mod stored;
 mod strays;
 mod time;
 mod trace;
+mod waiting;

@@ -11,7 +11,7 @@ use test_programs::messages::Odd;
 const LIMIT: Duration = Duration::from_secs(1);
 const MILLION: u64 = 1_000_000;
 
-fn config(depth: usize, linger_micros: u64) -> RingConfig {
+pub(crate) fn config(depth: usize, linger_micros: u64) -> RingConfig {
     let mut config = RingConfig::default();
     config.depth = depth;
     config.linger = Duration::from_micros(linger_micros);
@@ -34,7 +34,7 @@ fn producer(rig: &Rig, config: &RingConfig, total: u64) -> (Thread, FromDevice<u
     (thread.bind("total", &total).unwrap().start().unwrap(), ring)
 }
 
-fn reverser(rig: &Rig, config: &RingConfig) -> (Thread, ToDevice<Odd>, FromDevice<Odd>) {
+pub(crate) fn reverser(rig: &Rig, config: &RingConfig) -> (Thread, ToDevice<Odd>, FromDevice<Odd>) {
     let requests = ToDevice::new(&rig.program, config).unwrap();
     let replies = FromDevice::new(&rig.program, config).unwrap();
     let thread = rig.program.thread("reverse").unwrap();

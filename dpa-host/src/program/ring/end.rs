@@ -106,6 +106,10 @@ impl End {
 
     /// Lets the device count `more` messages further.
     pub(super) fn raise_limit(&mut self, more: usize) -> Result<()> {
+        // A look that found nothing must not pass for an act with a thread that waits for one.
+        if more == 0 {
+            return Ok(());
+        }
         self.limit += more as u64;
         self.memory
             .write(offset_of!(Header, limit), self.limit.as_bytes())

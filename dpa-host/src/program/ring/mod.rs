@@ -88,11 +88,29 @@ impl<T: Plain> ToDevice<T> {
         Ok(())
     }
 
+    /// As [`send`](Self::send), as a future. If that is dropped, [`sent`](Self::sent) tells how far
+    /// it got.
+    pub async fn send_async(&mut self, mut messages: &[T]) -> Result<()> {
+        let program = self.0.program.clone();
+        while !messages.is_empty() {
+            let some = || Ok(Some(self.try_send(messages)?).filter(|&len| len != 0));
+            messages = &messages[program.wait_for_async(some).await?..];
+        }
+        Ok(())
+    }
+
     /// Waits until the handler has received every message and returned, for about `limit`.
     pub fn flush(&mut self, limit: Duration) -> Result<()> {
         self.0.announce()?;
         let empty = || Ok((self.unread()? == 0).then_some(()));
         self.0.program.wait_for("a ring to empty", limit, empty)
+    }
+
+    /// As [`flush`](Self::flush), as a future.
+    pub async fn flush_async(&mut self) -> Result<()> {
+        self.0.announce()?;
+        let empty = || Ok((self.unread()? == 0).then_some(()));
+        self.0.program.wait_for_async(empty).await
     }
 
     /// How many messages have ever gone into the ring.
@@ -143,6 +161,14 @@ impl<T: Plain> FromDevice<T> {
         program
             .wait_for("a message", limit, &mut next)
             .or_else(|error| next().ok().flatten().ok_or(error))
+    }
+
+    /// As [`receive`](Self::receive), as a future. Dropping that loses no message.
+    pub async fn receive_async(&mut self) -> Result<T> {
+        let program = self.0.program.clone();
+        let mut next = || Ok(self.try_receive(1)?.pop());
+        let outcome = program.wait_for_async(&mut next).await;
+        outcome.or_else(|error| next().ok().flatten().ok_or(error))
     }
 
     /// How many messages are waiting.
