@@ -33,6 +33,7 @@ extern crate self as device_rt;
 extern crate std;
 
 mod activation;
+mod allocator;
 mod command;
 mod crash;
 mod entry;
@@ -53,6 +54,7 @@ mod wake;
 mod window;
 
 pub use activation::{Activation, Next};
+pub use allocator::Allocator;
 pub use crash::exit;
 pub use dpa_abi as abi;
 #[doc(inline)]

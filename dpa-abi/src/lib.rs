@@ -11,6 +11,8 @@ extern crate self as dpa_abi;
 #[macro_use]
 mod codes;
 
+#[doc(hidden)]
+pub mod allocator;
 mod chip;
 #[doc(hidden)]
 pub mod command;

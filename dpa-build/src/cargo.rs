@@ -125,7 +125,7 @@ impl Cargo {
             .env("RUSTC_BOOTSTRAP", "1")
             .env("__CARGO_TESTS_ONLY_SRC_ROOT", &self.rust_src)
             .arg(subcommand)
-            .args(["-Zjson-target-spec", "-Zbuild-std=core"])
+            .args(["-Zjson-target-spec", "-Zbuild-std=core,alloc"])
             .args([
                 "-Zbuild-std-features=compiler-builtins-mem",
                 "--profile=dpa",

@@ -52,6 +52,8 @@ pub struct Crash {
     pub panic: Option<Panic>,
     /// The error completion, if a queue failed.
     pub completion: Option<CompletionError>,
+    /// The [size](crate::Program::size_allocator) of the SDK's allocator, if that ran out.
+    pub full_allocator: Option<usize>,
 }
 
 /// A panic on the device.
@@ -75,6 +77,7 @@ impl Crash {
             thread: None,
             panic: None,
             completion: None,
+            full_allocator: None,
         }
     }
 
@@ -90,6 +93,7 @@ impl Crash {
             thread: Some(thread),
             panic,
             completion: Cqe(report.cqe).error(),
+            full_allocator: None,
         }
     }
 }
@@ -119,7 +123,17 @@ impl fmt::Display for Crash {
             column,
         }) = &self.panic
         {
-            write!(f, " at {file}:{line}:{column}: {message}")?;
+            // Running out of memory is reported from a line of `alloc` that tells nothing.
+            if self.full_allocator.is_none() {
+                write!(f, " at {file}:{line}:{column}")?;
+            }
+            write!(f, ": {message}")?;
+        }
+        if let Some(size) = self.full_allocator {
+            write!(
+                f,
+                ", in an allocator of {size} bytes; `Program::size_allocator` or `--heap` gives it more"
+            )?;
         }
         if let Some(completion) = &self.completion {
             write!(f, ": {completion}")?;

@@ -57,8 +57,8 @@ pub use objects::{
 pub use objects::{AppConfig, DevxUar, ExportSizes, Link, LinkLayer, Resources, Version};
 pub use port::{PacketBuffers, PortConfig, ReceiveQueue, SendQueue};
 pub use program::{
-    Argument, Arguments, Changeable, Changes, FrameCounts, Function, Payload, Program, Published,
-    SharedSlice, Thread, ThreadBuilder, ThreadConfig, Waker, Wakers,
+    AllocatorUsage, Argument, Arguments, Changeable, Changes, FrameCounts, Function, Payload,
+    Program, Published, SharedSlice, Thread, ThreadBuilder, ThreadConfig, Waker, Wakers,
 };
 pub use program::{CommandQueue, CommandQueueConfig, FromDevice, RingConfig, ToDevice, Untyped};
 pub use program::{FlowEntry, FlowTable};

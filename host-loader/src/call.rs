@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use crate::app::{App, AppArg};
 use crate::exit::{self, Status};
+use crate::heap::HeapArgs;
 use crate::loading::LoadArgs;
 use crate::logs::LogArgs;
 use crate::simulated::CardArgs;
@@ -45,6 +46,8 @@ pub(crate) struct Args {
     logs: LogArgs,
     #[command(flatten)]
     load: LoadArgs,
+    #[command(flatten)]
+    heap: HeapArgs,
     #[command(flatten)]
     card: CardArgs,
 }
@@ -151,6 +154,7 @@ fn call(
 ) -> Result<Option<Value>> {
     let program = Program::load_with(device, &app.image, &args.load.config()?)
         .with_context(|| app.name.clone())?;
+    args.heap.apply(&program)?;
     args.logs.apply(&program)?;
     let bytes = program.call_with_bytes(&function.name, arguments)?;
     let layout = function.result.as_ref().filter(|layout| layout.size() != 0);

@@ -7,6 +7,7 @@ mod decode;
 mod destination;
 mod doctor;
 mod exit;
+mod heap;
 mod inspect;
 mod loading;
 mod logs;

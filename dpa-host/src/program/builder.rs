@@ -262,7 +262,7 @@ impl ThreadBuilder {
         self.descriptor.packet_key = packet_key.unwrap_or_default();
         self.block.put(0, self.descriptor.as_bytes())?;
         self.block.write_to(&mut self.memory)?;
-        self.waker.program().prepare_logs()?;
+        self.waker.program().prepare()?;
         self.handler.run(self.memory.address().0)?;
         self.queues.extend(ports.keep());
         let mut thread = Thread {

@@ -154,7 +154,7 @@ impl Program {
         }
         // Preparing is itself a control call.
         if entry.name != descriptor::CONTROL_FUNCTION {
-            self.prepare_logs()?;
+            self.prepare()?;
         }
         let mut idle = lock(&self.0.caller);
         let caller = match idle.take() {

@@ -1,5 +1,6 @@
 //! An image built with `device-rt`, loaded, and driven by its manifest.
 
+mod allocator;
 mod argument;
 mod block;
 mod builder;
@@ -30,6 +31,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use dpa_abi::descriptor::ERROR_HANDLER;
 use dpa_image::manifest::{EntryPoint, Manifest};
 
+pub use allocator::AllocatorUsage;
 pub use argument::{Argument, Arguments};
 pub(crate) use argument::{Sealed, Supply};
 pub use builder::{ThreadBuilder, ThreadConfig};
@@ -55,6 +57,7 @@ pub struct Program(Arc<Inner>);
 
 struct Inner {
     manifest: Manifest,
+    allocator: allocator::Allocator,
     caller: Mutex<Option<function::Caller>>,
     mailboxes: mailbox::Mailboxes,
     collector: Arc<Collector>,
@@ -99,6 +102,7 @@ impl Program {
     fn without_error_handler(process: Process) -> Result<Self> {
         Ok(Self(Arc::new(Inner {
             manifest: manifest_of(process.app().image())?,
+            allocator: allocator::Allocator::default(),
             caller: Mutex::default(),
             mailboxes: mailbox::Mailboxes::default(),
             collector: Collector::new(process.app())?,
@@ -127,6 +131,12 @@ impl Program {
         self.explain(self.process().require_alive())
     }
 
+    /// To be called before any of the program's own code runs.
+    fn prepare(&self) -> Result<()> {
+        self.prepare_allocator()?;
+        self.prepare_logs()
+    }
+
     /// Where its queue pairs are, once that has been chosen.
     pub(crate) fn chosen_rdma_route(&self) -> &Mutex<Option<Route>> {
         &self.0.rdma_route
@@ -145,7 +155,7 @@ impl Program {
                 self.0
                     .mailboxes
                     .report(crash.status)
-                    .map_or(crash, Box::new),
+                    .map_or(crash, |crash| Box::new(self.blame_allocator(crash))),
             ),
             other => other,
         })

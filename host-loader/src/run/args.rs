@@ -7,6 +7,7 @@ use clap::value_parser;
 use dpa_host::{Match, MiniFormat, PortConfig, Spread, SwitchRules};
 
 use crate::app::AppArg;
+use crate::heap::HeapArgs;
 use crate::loading::{LoadArgs, ResourcesArgs};
 use crate::logs::LogArgs;
 use crate::simulated::CardArgs;
@@ -59,6 +60,8 @@ pub(crate) struct Args {
     pub(super) trace: TraceArgs,
     #[command(flatten)]
     pub(super) load: LoadArgs,
+    #[command(flatten)]
+    pub(super) heap: HeapArgs,
     #[command(flatten)]
     pub(super) resources: ResourcesArgs,
 }

@@ -32,6 +32,7 @@ impl Running {
         let affinities = args.resources.affinities(device.api(), &plan.handler)?;
         let program = Program::load_with(device, &plan.app.image, &plan.load)
             .with_context(|| plan.app.name.clone())?;
+        args.heap.apply(&program)?;
         args.logs.apply(&program)?;
         let trace = files
             .trace

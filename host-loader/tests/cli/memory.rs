@@ -95,3 +95,22 @@ fn published_tables_and_shared_structs_start_as_zeros() {
         assert_includes(&report.ok().json(), &json!({"packets_out": out}));
     }
 }
+
+#[test]
+fn the_allocators_heap_has_the_size_that_is_asked_for() {
+    let dir = Dir::new();
+    dir.write("alloc.elf", test_program("allocating"));
+    let hoard = "run alloc.elf --handler hoard --generate 100 --size 1000";
+    dir.run(hoard).ok();
+    let full = dir.run(&format!("{hoard} --heap 64K")).exits(1);
+    full.says("in an allocator of 65536 bytes");
+    assert_eq!(dir.run("call alloc.elf fits 2000000").ok().text(), "0\n");
+    let larger = dir.run("call alloc.elf fits 2000000 --heap 2M");
+    assert_eq!(larger.ok().text(), "1\n");
+    dir.run("call alloc.elf fits 1 --heap 2X")
+        .refused("K, M or G");
+    dir.run("call alloc.elf fits 1 --heap 1")
+        .refused("at least 4096");
+    dir.run("run reflector --heap 1M")
+        .refused("allocates nothing");
+}

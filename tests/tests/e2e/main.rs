@@ -1,5 +1,6 @@
 //! Device programs, built as a user builds them, run through `dpa-host` on the simulator.
 
+mod allocating;
 mod c_handler;
 mod calls;
 mod cards;
