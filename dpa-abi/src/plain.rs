@@ -125,6 +125,7 @@ pub unsafe trait Member: Sync {
 }
 
 // SAFETY: it is its own value.
+#[diagnostic::do_not_recommend]
 unsafe impl<T: Plain> Member for T {
     type Value = T;
     const SHAPE: Shape = <T as Plain>::SHAPE;
