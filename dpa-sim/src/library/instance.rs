@@ -85,6 +85,7 @@ impl Instance {
         let _ = CURRENT.try_with(|current| current.replace(Arc::downgrade(self)));
     }
 
+    /// For a use of the simulator by this thread.
     pub(crate) fn lock(&self) -> MutexGuard<'_, Library> {
         let mut library = lock(&self.library);
         library.company.enter();
@@ -96,15 +97,16 @@ impl Instance {
         name: &'static str,
         call: impl FnOnce(&mut Library) -> Result<R>,
     ) -> Result<R> {
-        let mut library = self.lock();
-        let result = library.call(name, call);
-        *lock(&self.keep_alive) = (!library.objects.is_empty()).then(|| self.clone());
+        let mut library = lock(&self.library);
         // A program looks at every device's name, and that is no use of its simulator.
         if !matches!(name, "ibv_get_device_name" | "is_scalable_function_of")
             && !self.device_names.is_empty()
         {
+            library.company.enter();
             self.make_current();
         }
+        let result = library.call(name, call);
+        *lock(&self.keep_alive) = (!library.objects.is_empty()).then(|| self.clone());
         result
     }
 }

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Wake};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use dpa_host::{CommandQueue, CommandQueueConfig, Error, HostBuffer, SharedSlice};
+use dpa_host::{CommandQueue, CommandQueueConfig, Device, Error, HostBuffer, SharedSlice};
 use dpa_tests::{Rig, assert_no_findings, ring, seeded};
 use test_programs::messages::Odd;
 
@@ -85,7 +85,18 @@ fn a_bystander_changes_nothing_of_a_run_and_the_limit_still_holds() {
         let rig = Rig::with("messages", seeded(3));
         let (_thread, _requests, mut replies) = reverser(&rig, &config(8, 1000));
         let (_keep, leave) = mpsc::channel::<()>();
-        has_bystander.then(|| thread::spawn(move || leave.recv()));
+        // It looks at this simulator's devices, as every test that opens one of its own does.
+        let api = rig.sim.api();
+        let (has_looked, looked) = mpsc::channel();
+        has_bystander.then(move || {
+            thread::spawn(move || {
+                has_looked
+                    .send(Device::names(api))
+                    .map(|()| leave.recv())
+                    .is_ok()
+            })
+        });
+        _ = looked.recv();
         let began = Instant::now();
         assert!(matches!(replies.receive(limit), Err(Error::Timeout(_))));
         assert!(!has_bystander || began.elapsed() >= limit);
