@@ -63,7 +63,9 @@ unsafe fn list(mut next: *mut u8, end: *mut u8) {
                 copy(&first, values);
             }
             // The host relies on the order of a list, even of a store and a later load.
-            fence(Ordering::SeqCst);
+            if next < end {
+                fence(Ordering::SeqCst);
+            }
         }
     }
 }
