@@ -241,6 +241,21 @@ fn readers_see_whole_versions_in_order_and_none_that_is_retired() {
     }
 }
 
+/// A reader that the host overlooks meets freed rows, which is a finding.
+#[test]
+fn no_reader_slips_in_behind_a_replacement() {
+    for seed in 1..13 {
+        let rig = Rig::with("sharing", seeded(seed));
+        let table = Published::new(&rig.program, &[7u64]).unwrap();
+        let glance = || rig.program.thread("glance").unwrap();
+        let _threads = start(2, ("table", &table), glance);
+        for _ in 0..150 {
+            table.replace(&[7]).unwrap();
+        }
+        assert_no_findings(&rig.sim);
+    }
+}
+
 #[test]
 fn readers_wait_for_nobody_and_a_slow_one_keeps_its_version() {
     let rig = Rig::new("sharing");

@@ -73,6 +73,15 @@ fn follow(table: &Published<u64>, floor: &[AtomicU64], #[state] seen: &mut u64) 
     Next::Again
 }
 
+/// Does little but enter and leave, so that a replacement often falls in the middle of that.
+#[event_handler]
+fn glance(table: &Published<u64>) -> Next {
+    for _ in 0..100 {
+        assert_eq!(table.read(|rows| rows[0]), 7);
+    }
+    Next::Again
+}
+
 /// Stays inside one read until `cells[1]` is set, and then adds the rows to `cells[2]`.
 #[event_handler]
 fn dwell(table: &Published<u64>, cells: &[AtomicU64]) -> Next {
