@@ -153,9 +153,9 @@ fn writing(part: &Part) -> Result<u64> {
 
 /// The bytes of a `T` that `field` points at.
 fn locate<T: Plain, F>(field: impl FnOnce(&mut T) -> &mut F) -> Result<Range<usize>> {
-    let mut dummy = vec![T::new_zeroed()];
-    let base = dummy.as_ptr().addr();
-    let offset = std::ptr::from_mut(field(&mut dummy[0]))
+    let mut dummy = T::new_zeroed();
+    let base = (&raw const dummy).addr();
+    let offset = std::ptr::from_mut(field(&mut dummy))
         .addr()
         .wrapping_sub(base);
     require!(
