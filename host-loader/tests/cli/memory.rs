@@ -108,7 +108,8 @@ fn the_allocators_heap_has_the_size_that_is_asked_for() {
     let larger = dir.run("call alloc.elf fits 2000000 --heap 2M");
     assert_eq!(larger.ok().text(), "1\n");
     dir.run("call alloc.elf fits 1 --heap 2X")
-        .refused("K, M or G");
+        .exits(2)
+        .says("K, M or G");
     dir.run("call alloc.elf fits 1 --heap 1")
         .refused("at least 4096");
     dir.run("run reflector --heap 1M")
