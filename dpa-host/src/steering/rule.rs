@@ -20,6 +20,10 @@ struct RuleId(u64);
 #[derive(Default)]
 pub(crate) struct Rules(Mutex<Vec<(RuleId, Entry)>>);
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly every entry is the large one"
+)]
 pub(super) enum Entry {
     Own(flow::Rule),
     Shared(#[expect(dead_code, reason = "dropping it leaves the group")] Membership),

@@ -204,10 +204,7 @@ fn of_190_threads_every_line_is_delivered_or_counted() {
     assert!(lost.iter().skip(1).step_by(2).all(|&lost| lost >= 100));
     let counts = rig.program.logs().counts();
     assert_eq!(counts.delivered + counts.dropped, 190 * 500);
-    assert_eq!(
-        counts.dropped,
-        lost.iter().map(|&lost| u64::from(lost)).sum::<u64>()
-    );
+    assert_eq!(counts.dropped, lost.iter().sum::<u64>());
     rig.finish();
 }
 
