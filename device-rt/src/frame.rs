@@ -222,7 +222,7 @@ impl<'f> Frame<'f> {
     pub fn send(self) -> Verdict<'f> {
         Verdict {
             start: self.data.wrapping_offset(self.start),
-            len: self.outgoing_len() as u32,
+            len: self.outgoing_len(),
             checksums: self.checksums,
             brand: PhantomData,
         }
@@ -305,7 +305,7 @@ impl Lender<'_> {
 pub struct Verdict<'f> {
     pub(crate) start: *const u8,
     /// 0 sends nothing.
-    pub(crate) len: u32,
+    pub(crate) len: usize,
     pub(crate) checksums: Checksums,
     brand: Brand<'f>,
 }

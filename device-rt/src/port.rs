@@ -5,7 +5,7 @@ use dpa_abi::descriptor::{MAX_WQE_BLOCKS, PORT_SEND_OFFSET};
 use dpa_abi::manifest::{Kind, Need};
 
 use crate::entry::slot::{Exclusive, FrameCounts, Slot};
-use crate::queue::{Batch, ReceiveRing, SendRing};
+use crate::queue::{Batch, ReceiveRing, Run, SendRing};
 use crate::raw::{self, Entity};
 use crate::shared::SliceSlot;
 use crate::thread::Thread;
@@ -36,6 +36,8 @@ pub struct Port {
     in_flight_from: u64,
     gap: [u8; PORT_SEND_OFFSET - size_of::<ReceiveRing>() - size_of::<u64>()],
     tx: SendRing,
+    /// While it holds fewer receive buffers than this, `tx` need not ask for a completion.
+    patience: u64,
 }
 
 const _: () = assert!(core::mem::offset_of!(Port, tx) == PORT_SEND_OFFSET);
@@ -103,7 +105,7 @@ impl Port {
     ) {
         let (rx, back, tx) = (&mut self.rx, SendQueue::lend(&mut self.tx), &mut output.tx);
         loop {
-            let Some((count, limit)) = Self::scan(rx, tx, usize::MAX) else {
+            let Some(run) = Self::scan(rx, tx, usize::MAX) else {
                 return;
             };
             let key = rx.key_for(tx.buffers());
@@ -114,7 +116,7 @@ impl Port {
                     unsafe {
                         Self::fill(
                             rx,
-                            count,
+                            run,
                             batch,
                             Some(key),
                             #[inline(always)]
@@ -125,10 +127,9 @@ impl Port {
             );
             if is_sending {
                 // SAFETY: the batch's last WQE is the latest, and the mark is of this thread's queue.
-                unsafe { tx.end_foreign_batch(rx.lend_run(count)) };
+                unsafe { tx.end_foreign_batch(rx.lend_run(rx.len_of(run))) };
             }
-            rx.consume(count);
-            if count != limit {
+            if !rx.consume_run(run) {
                 return;
             }
         }
@@ -142,34 +143,32 @@ impl Port {
         limit: usize,
         handle: &mut impl for<'f> FnMut(Frame<'f>) -> Verdict<'f>,
     ) -> bool {
-        let Some((count, limit)) = Self::scan(&mut self.rx, &mut self.tx, limit) else {
+        let Some(run) = Self::scan(&mut self.rx, &mut self.tx, limit) else {
             return false;
         };
         self.tx.batch(
             // SAFETY: `scan` found the frames and the room. `post` keeps the buffers.
             #[inline(always)]
-            |batch| unsafe { Self::fill(&self.rx, count, batch, None, handle) },
+            |batch| unsafe { Self::fill(&self.rx, run, batch, None, handle) },
         );
-        self.rx.consume(count);
-        count == limit
+        self.rx.consume_run(run)
     }
 
-    /// How many frames wait in `rx` for one batch of `tx`, if any, and how many it could have taken.
+    /// The frames that wait in `rx` for one batch of `tx`, if any.
     #[inline(always)]
-    fn scan(rx: &mut ReceiveRing, tx: &mut SendRing, most: usize) -> Option<(usize, usize)> {
-        rx.prepare();
+    fn scan(rx: &mut ReceiveRing, tx: &mut SendRing, most: usize) -> Option<Run> {
         let limit = most.min(rx.run_limit()).min(tx.batch_limit());
         if limit == 0 {
+            core::hint::cold_path();
             if !tx.reserve(1) {
                 rx.ignore_arrivals();
             }
             return None;
         }
-        let count = rx.scan(limit);
-        (count != 0).then_some((count, limit))
+        rx.scan(limit)
     }
 
-    /// Lends the next `count` frames to `handle`, and adds those that it sends to `batch`.
+    /// Lends the frames of `run` to `handle`, and adds those that it sends to `batch`.
     ///
     /// # Safety
     ///
@@ -178,16 +177,17 @@ impl Port {
     #[inline(always)]
     unsafe fn fill(
         rx: &ReceiveRing,
-        count: usize,
+        run: Run,
         batch: &mut Batch,
         key: Option<MemoryKey>,
         mut handle: impl for<'f> FnMut(Frame<'f>) -> Verdict<'f>,
     ) {
         let stride = rx.buffers().stride as usize;
         let (mut cqe, mut buffer) = rx.head();
-        let mut address = rx.view.nic_address(buffer);
-        let end = raw::opaque(cqe.wrapping_add(count));
+        let view = rx.view;
+        rx.acquire_scanned();
         loop {
+            buffer = raw::opaque(buffer);
             // SAFETY: each frame is lent once, and its brand proves that the verdict is about that
             // frame, which the handler has given up.
             unsafe {
@@ -198,15 +198,14 @@ impl Port {
                     ..
                 } = handle(Frame::new(rx, cqe, buffer));
                 if len != 0 {
-                    let pushed = buffer.addr().wrapping_sub(start.addr()) as u64;
-                    batch.push(address.wrapping_sub(pushed), len, key, checksums as u8);
+                    batch.push(view.nic_address(start), len as u32, key, checksums as u8);
                 } else {
                     raw::out_of_line();
                 }
             }
             cqe = raw::opaque(cqe.wrapping_add(1));
-            (buffer, address) = (buffer.wrapping_add(stride), address + stride as u64);
-            if cqe == end {
+            buffer = buffer.wrapping_add(stride);
+            if cqe == run.end {
                 break;
             }
         }
@@ -242,6 +241,7 @@ impl Slot for Port {
         self.rx.start(thread);
         self.tx.start(thread);
         self.tx.allow_batches(self.rx.buffers().key);
+        self.patience = self.rx.depth() / 8 + 1;
     }
 
     fn map_buffers(&mut self, entity: Entity) {
@@ -257,13 +257,31 @@ impl Slot for Port {
     #[inline(always)]
     fn begin(&mut self) {
         self.rx.begin();
-        self.tx.reap(|taken_then| self.in_flight_from = taken_then);
+        if let Some(taken_then) = self.tx.reap() {
+            self.in_flight_from = taken_then;
+        }
     }
 
     #[inline(always)]
     fn release(&mut self) {
         self.rx.release();
-        self.tx.signal(self.rx.taken());
+        let taken = self.rx.taken();
+        // Asking for a completion and taking it would be a fifth of a lone frame's work.
+        if self.tx.is_regular() && taken - self.in_flight_from < self.patience {
+            return;
+        }
+        if self.tx.has_new() {
+            self.tx.signal(taken);
+        } else if self.tx.is_unsignalled() {
+            core::hint::cold_path();
+            // SAFETY: the last WQE was left without a signal, so it left most of the ring free.
+            unsafe { self.tx.push_nop() };
+            self.tx.signal(taken);
+        }
+    }
+
+    fn wind_down(&mut self) {
+        self.patience = 0;
     }
 
     #[inline(always)]
@@ -340,6 +358,10 @@ impl Slot for SliceSlot<Port> {
 
     fn release(&mut self) {
         <[Port]>::lend(self).iter_mut().for_each(Port::release);
+    }
+
+    fn wind_down(&mut self) {
+        <[Port]>::lend(self).iter_mut().for_each(Port::wind_down);
     }
 
     fn post(&mut self) -> bool {

@@ -121,7 +121,7 @@ fn stub(role: Role, signature: &Signature, parameters: &[Parameter]) -> TokenStr
         Role::Handler => (
             quote!(handler::<#slots>),
             quote!(HandlerBlock),
-            quote!(!),
+            quote!(()),
             quote!(activate),
         ),
         Role::Rpc => (

@@ -18,16 +18,14 @@ pub struct HandlerBlock<S> {
     pub slots: S,
 }
 
-/// Runs `handler` once and ends the activation.
+/// Runs `handler` once and ends the activation. It never returns, but its type does not say so: the
+/// compiler takes all that leads to such an end for cold, and lays the common path out in pieces.
 ///
 /// # Safety
 ///
 /// `block` is this thread's own, laid out by the host as the manifest says.
 #[inline(always)]
-pub unsafe fn activate<S: Slot>(
-    block: *mut HandlerBlock<S>,
-    handler: impl FnOnce(&mut S) -> Next,
-) -> ! {
+pub unsafe fn activate<S: Slot>(block: *mut HandlerBlock<S>, handler: impl FnOnce(&mut S) -> Next) {
     // SAFETY: other threads reach only the atomics in `thread`, and no one else reaches the slots.
     let (thread, slots) = unsafe { (&(*block).thread, &mut (*block).slots) };
     thread.enter();
@@ -42,7 +40,7 @@ pub unsafe fn activate<S: Slot>(
 
     let short_of_buffers = publish(thread, slots);
     if thread.recorder.is_pending() {
-        flush_and_conclude(thread, slots, next, short_of_buffers);
+        return flush_and_conclude(thread, slots, next, short_of_buffers);
     }
     conclude(thread, slots, next, short_of_buffers)
 }
@@ -50,7 +48,7 @@ pub unsafe fn activate<S: Slot>(
 /// A copy of the ending, because a call that returned would cost every activation its registers.
 #[cold]
 #[inline(never)]
-fn flush_and_conclude<S: Slot>(thread: &Thread, slots: &mut S, next: Next, short: bool) -> ! {
+fn flush_and_conclude<S: Slot>(thread: &Thread, slots: &mut S, next: Next, short: bool) {
     // SAFETY: the handler has returned.
     unsafe { thread.flush_records() };
     let next = if thread.stopping.get() {
@@ -62,7 +60,7 @@ fn flush_and_conclude<S: Slot>(thread: &Thread, slots: &mut S, next: Next, short
 }
 
 #[inline(always)]
-fn conclude<S: Slot>(thread: &Thread, slots: &mut S, next: Next, short_of_buffers: bool) -> ! {
+fn conclude<S: Slot>(thread: &Thread, slots: &mut S, next: Next, short_of_buffers: bool) {
     if next == Next::Finish {
         thread.bell.attention.fetch_or(DRAINING, Ordering::Relaxed);
     } else if next == Next::Sleep {
@@ -71,10 +69,11 @@ fn conclude<S: Slot>(thread: &Thread, slots: &mut S, next: Next, short_of_buffer
         // promises an event for it. The fence keeps this look after the arm.
         fence::system();
         if !slots.has_work() {
-            raw::end_activation(Ending::Reschedule);
+            return raw::end_hot_activation(Ending::Reschedule);
         }
+        core::hint::cold_path();
     }
-    raw::end_activation(Ending::Retrigger)
+    raw::end_hot_activation(Ending::Retrigger)
 }
 
 /// Hands the activation's work to the NIC.
@@ -82,6 +81,7 @@ fn conclude<S: Slot>(thread: &Thread, slots: &mut S, next: Next, short_of_buffer
 fn publish<S: Slot>(thread: &Thread, slots: &mut S) -> bool {
     slots.release();
     if thread.descriptor().packet_key.0 != 0 {
+        core::hint::cold_path();
         fence::window_release();
     }
     // WQEs and frames before their doorbell. CQ records before the RQ records too, or a reposted
@@ -173,6 +173,7 @@ fn report_counts<S: Slot>(thread: &Thread, slots: &S) {
 
 /// Polls until the last send has completed, so that the host can take the queues away.
 fn drain<S: Slot>(thread: &Thread, slots: &mut S) -> ! {
+    slots.wind_down();
     slots.begin();
     publish(thread, slots);
     if slots.is_sending() {

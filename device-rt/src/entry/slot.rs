@@ -56,6 +56,9 @@ pub(crate) trait Slot {
         false
     }
 
+    /// The handler will not run again. From now on, `release` asks for every completion.
+    fn wind_down(&mut self) {}
+
     /// Whether the thread has to wait for the NIC before it may finish.
     fn is_sending(&self) -> bool {
         false
@@ -174,6 +177,12 @@ impl<A: Slot, B: Slot> Slot for Pair<A, B> {
     #[inline(always)]
     fn has_work(&self) -> bool {
         self.first.has_work() || self.rest.has_work()
+    }
+
+    #[inline(always)]
+    fn wind_down(&mut self) {
+        self.first.wind_down();
+        self.rest.wind_down();
     }
 
     #[inline(always)]

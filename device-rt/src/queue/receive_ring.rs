@@ -7,8 +7,8 @@ use dpa_abi::cqe::{Cqe, Opcode, Syndrome};
 use dpa_abi::descriptor;
 use dpa_abi::manifest::{Kind, Need};
 
-use super::CompletionRing;
 use super::buffers::View;
+use super::{CompletionRing, RUN_MASK};
 use crate::entry::slot::{FrameCounts, Slot};
 use crate::raw::{Entity, fence};
 use crate::thread::Thread;
@@ -21,6 +21,15 @@ struct Allowance {
     frames: u32,
     /// Not 0 if it cannot take frames now, so that their arrival is no reason to wake it.
     deaf: u32,
+}
+
+/// Frames at the head of a ring that lie side by side, so that a loop over them only steps pointers.
+#[derive(Clone, Copy)]
+pub(crate) struct Run {
+    /// The entry after the last.
+    pub(crate) end: *mut Cqe,
+    /// Where it would have ended at its limit.
+    stop: *mut Cqe,
 }
 
 /// The slot of a [`ReceiveQueue`](super::ReceiveQueue), and half of a port's.
@@ -58,7 +67,7 @@ impl ReceiveRing {
     }
 
     #[inline(always)]
-    pub(super) fn depth(&self) -> u64 {
+    pub(crate) fn depth(&self) -> u64 {
         self.descriptor.depth
     }
 
@@ -96,56 +105,63 @@ impl ReceiveRing {
         self.allowance.deaf = 1;
     }
 
-    /// The most frames that one run can have: it stops at the budget and at the ring's end.
+    /// The most frames that one run can have. It stops at the budget, at the ring's end and at a
+    /// [multiple of 256](RUN_MASK).
     #[inline(always)]
     pub(crate) fn run_limit(&self) -> usize {
-        (self.allowance.frames as usize)
-            .min(self.descriptor.depth as usize - self.slot_of(self.taken()))
+        let to_edge = (!self.taken() & self.mask & RUN_MASK) as u32 + 1;
+        self.allowance.frames.min(to_edge) as usize
     }
 
-    /// Comes before [`scan`](Self::scan). It is apart so that no call lies between a scan and its
-    /// frames, where it would cost every activation a spill of its registers.
+    /// Finds the frames at the head, if any, without making them readable. `limit` is from 1 to the
+    /// [`run_limit`](Self::run_limit).
     #[inline(always)]
-    pub(crate) fn prepare(&mut self) {
-        if self.is_compressed() {
-            self.spread_arrays();
-        }
-    }
-
-    #[inline(never)]
-    fn spread_arrays(&mut self) {
-        self.completions.spread_arrays(self.run_limit());
-    }
-
-    /// Counts the frames at the head, up to `limit`, which is not 0, and makes them readable.
-    #[inline(always)]
-    pub(crate) fn scan(&mut self, limit: usize) -> usize {
-        let count = self.completions.scan_received(limit);
-        if count == 0 {
-            if self.completions.is_ready() {
-                self.skip_error();
+    pub(crate) fn scan(&mut self, limit: usize) -> Option<Run> {
+        let stop = self.completions.head().wrapping_add(limit);
+        let mut end = if self.is_compressed() {
+            self.completions.scan_compressed(stop)
+        } else {
+            self.completions.scan_received(stop)
+        };
+        if end == self.completions.head() {
+            if !(self.completions.is_ready() && self.judge_head()) {
+                return None;
             }
-            return 0;
+            end = self.completions.head().wrapping_add(1);
         }
+        Some(Run { end, stop })
+    }
+
+    /// How many frames `run` has, while none of them has been consumed.
+    #[inline(always)]
+    pub(crate) fn len_of(&self, run: Run) -> usize {
+        (run.end.addr() - self.completions.head().addr()) / size_of::<Cqe>()
+    }
+
+    /// Makes the frames that were [scanned](Self::scan) readable. It is a step of its own because
+    /// the compiler forgets at a fence all that it has loaded.
+    #[inline(always)]
+    pub(crate) fn acquire_scanned(&self) {
         fence::acquire();
         if self.buffers().in_host_memory != 0 {
+            core::hint::cold_path();
             fence::window_invalidate();
         }
-        count
     }
 
-    /// The head is ready, but was no frame when it was scanned. Whatever comes of it, or lies behind
-    /// it, is found by the look that follows the arm.
+    /// The head is ready, but the scan did not count it. Returns whether it is a frame after all.
+    /// Whatever else comes of it, or lies behind it, is found by the look that follows the arm.
     #[cold]
     #[inline(never)]
-    fn skip_error(&mut self) {
+    fn judge_head(&mut self) -> bool {
         fence::acquire();
         // SAFETY: the entry is ready.
         let cqe = unsafe { &*self.completions.head() };
-        if cqe.mini_array().is_some() && self.is_compressed()
-            || cqe.opcode() == Opcode::RECEIVED && cqe.format() % 2 == 0
-        {
-            return;
+        if cqe.mini_array().is_some() && self.is_compressed() {
+            return false;
+        }
+        if cqe.opcode() == Opcode::RECEIVED && cqe.format() % 2 == 0 {
+            return true;
         }
         if cqe
             .error()
@@ -156,6 +172,7 @@ impl ReceiveRing {
         // A frame larger than the buffer uses up its WQE, and leaves the queue working.
         self.oversized += 1;
         self.consume(1);
+        false
     }
 
     /// The entry and the buffer at the head.
@@ -168,17 +185,33 @@ impl ReceiveRing {
     }
 
     #[inline(always)]
-    pub(crate) fn consume(&mut self, count: usize) {
+    fn consume(&mut self, count: usize) {
         self.allowance.frames -= count as u32;
         self.completions.consume(count);
+    }
+
+    /// Takes the frames of `run`. Returns whether its limit kept it from more.
+    #[inline(always)]
+    pub(crate) fn consume_run(&mut self, run: Run) -> bool {
+        let count = self.len_of(run);
+        self.allowance.frames -= count as u32;
+        self.completions.advance(run.end, count);
+        if run.end != run.stop {
+            return false;
+        }
+        core::hint::cold_path();
+        self.completions.is_ready()
     }
 
     /// Takes up to `most` frames that lie side by side. Gives the first one's entry, and how many.
     #[inline(always)]
     pub(super) fn take_run(&mut self, most: usize) -> (*const Cqe, usize) {
-        if self.scanned == 0 && self.allowance.frames != 0 {
-            self.prepare();
-            self.scanned = self.scan(self.run_limit());
+        if self.scanned == 0
+            && self.allowance.frames != 0
+            && let Some(run) = self.scan(self.run_limit())
+        {
+            self.scanned = self.len_of(run);
+            self.acquire_scanned();
         }
         let (first, count) = (self.completions.head(), self.scanned.min(most));
         if count != 0 {
@@ -263,19 +296,17 @@ impl ReceiveRing {
     /// As [`repost`](Self::repost), whatever the marks say.
     #[inline(always)]
     pub(super) fn post_before(&mut self, until: u64) -> bool {
-        self.reposted = until;
-        let (posted, taken, depth) = (
-            until + self.descriptor.depth,
-            self.taken(),
-            self.descriptor.depth,
-        );
-        // SAFETY: the host made this record for this queue, and the NIC only reads it.
-        unsafe {
-            (self.descriptor.record.0 as *mut u32).write_volatile(u32::from(posted as u16).to_be())
-        };
+        let (taken, depth) = (self.taken(), self.depth());
+        if until != self.reposted {
+            self.reposted = until;
+            let word = ((until + depth) << 48).swap_bytes() << 16;
+            // SAFETY: the host made this record for this queue, and the NIC only reads it.
+            unsafe { (self.descriptor.record.0 as *mut u32).write_volatile(word as u32) };
+        }
         (taken - until) * 2 >= depth
     }
 
+    #[cold]
     #[inline(never)]
     fn first_lent(&self, until: u64) -> u64 {
         let mut first = self.reposted;
@@ -331,13 +362,14 @@ impl Slot for ReceiveRing {
 
     #[inline(always)]
     fn arm(&mut self, _short_of_buffers: bool) {
-        if self.allowance.deaf == 0 {
-            self.completions.arm();
+        if self.allowance.deaf != 0 {
+            return core::hint::cold_path();
         }
+        self.completions.arm();
     }
 
     #[inline(always)]
     fn has_work(&self) -> bool {
-        self.allowance.deaf == 0 && self.completions.is_ready()
+        self.completions.is_ready() && self.allowance.deaf == 0
     }
 }

@@ -44,7 +44,7 @@ mod window;
 
 pub(crate) use outbox::Route;
 pub use outbox::{arm, read_outbox, ring_send, write_outbox};
-pub(crate) use rtos::{Ending, end_activation, end_process, required_call};
+pub(crate) use rtos::{Ending, end_activation, end_hot_activation, end_process, required_call};
 pub use rtos::{context, system_call};
 pub use window::{Entity, bind_window, choose_window, window_pointer};
 

@@ -63,6 +63,15 @@ pub(crate) fn end_activation(ending: Ending) -> ! {
     final_call(syscall::END_ACTIVATION, ending as u64)
 }
 
+/// As [`end_activation`], for a caller that the compiler should optimise as one that returns.
+#[inline(always)]
+pub(crate) fn end_hot_activation(ending: Ending) {
+    // SAFETY: the call does not return, and the caller has nothing left that must be dropped.
+    unsafe {
+        dpa_asm!("ecall", "unimp", in("a7") syscall::END_ACTIVATION, in("a0") ending as u64, options(nostack))
+    };
+}
+
 #[inline(always)]
 pub(crate) fn end_process(status: u8) -> ! {
     final_call(syscall::EXIT_PROCESS, status.into())

@@ -24,9 +24,10 @@ fn the_reflector_takes_at_most_50_instructions_and_a_quarter_of_a_fence_a_frame(
         let report = report(&format!(
             "reflector --generate 100000 --burst 32 --size {size}"
         ));
+        // Beside the bursts' doorbells: the start, the stop, and the NOP that completes the last burst.
         assert_includes(
             &report,
-            &json!({"packets_out": 100_000, "doorbells": 3125 + 2, "mini_cqes": 0}),
+            &json!({"packets_out": 100_000, "doorbells": 3125 + 3, "mini_cqes": 0}),
         );
         let [instructions, fences] = ["instructions", "fences"].map(|key| number(&report, key));
         assert!(

@@ -78,7 +78,7 @@ const REFLECTOR_EXCUSES: Excuses = &[
          write by the NIC",
     ),
     (
-        "fence i,i in scan",
+        "fence i,i in acquire_scanned",
         "binding the window has just emptied its cache, and no line of a frame is read before its \
          completion. A card that prefetches needs it",
     ),
@@ -87,10 +87,11 @@ const REFLECTOR_EXCUSES: Excuses = &[
         "of a NOP's completion only the ownership byte is read, unless it is an error",
     ),
     (
-        "fence w,w in spread_arrays",
+        "fence w,w in *scan_compressed",
         "it keeps our stores to freed slots before the CQ record. The simulator publishes a \
          thread's stores in order",
     ),
+    ("fence w,w in spread_with_care", "the same"),
     (
         "fence * in publish < drain",
         "the handler no longer runs, so there is no WQE or frame to publish",

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dpa_host::PortConfig;
+use dpa_host::{MiniFormat, PortConfig};
 use dpa_sim::{Config, Side};
 use dpa_tests::{Rig, numbered_frame, reflected, ring, seeded};
 
@@ -95,10 +95,12 @@ fn the_host_side_needs_no_switch_rules() {
 fn one_send_followed_by_drops_does_not_hold_the_ring() {
     for (seed, depth, burst) in [
         (0, 4, 1),
+        (0, 64, 1),
         (0, 64, 32),
         (0, 64, 1000),
         (1, 4, 32),
         (2, 64, 3),
+        (3, 256, 1),
     ] {
         let mut config = seeded(seed);
         config.burst = burst;
@@ -114,6 +116,20 @@ fn one_send_followed_by_drops_does_not_hold_the_ring() {
             10 * depth as u64 + 2
         );
         thread.stop().unwrap();
+        rig.finish();
+    }
+}
+
+/// So few frames ask for no completion, and a thread may not finish until it has had one.
+#[test]
+fn a_thread_stops_after_a_few_frames() {
+    for seed in 0..4 {
+        let rig = Rig::with("reflector", seeded(seed));
+        let thread = rig.serve("reflector", &PortConfig::default());
+        reflect(&rig, 3, mixed);
+        assert_eq!(thread.frames().unwrap().sent, 3);
+        thread.stop().unwrap();
+        assert_eq!(rig.sim.stats().frames_out, 3);
         rig.finish();
     }
 }
@@ -161,14 +177,23 @@ fn starting_and_stopping_under_traffic_is_clean() {
     }
 }
 
+/// The limits are a few per cent over what it takes, for other compilers.
 #[test]
 fn a_frame_costs_no_more_than_promised() {
     const FRAMES: u64 = 100_000;
-    for (burst, len, most) in [(32, 64, 43), (32, 1500, 43), (8, 64, 65), (1, 64, 250)] {
+    for (burst, len, compression, instructions, stores) in [
+        (32, 64, None, 33.5, 6.0),
+        (32, 1500, None, 33.5, 6.0),
+        (8, 64, None, 50.0, 7.8),
+        (1, 64, None, 204.0, 26.0),
+        (32, 64, Some(MiniFormat::Checksum), 44.0, 8.0),
+    ] {
         let mut config = Config::default();
         config.burst = burst;
         let rig = Rig::with("reflector", config);
-        let thread = rig.serve("reflector", &PortConfig::default());
+        let mut port = PortConfig::default();
+        port.compression = compression;
+        let thread = rig.serve("reflector", &port);
         rig.pass(
             std::iter::repeat_n(numbered_frame(0, len), FRAMES as usize),
             |_| (),
@@ -176,13 +201,12 @@ fn a_frame_costs_no_more_than_promised() {
         thread.stop().unwrap();
 
         let stats = rig.sim.stats();
-        let each = stats.total.instructions as f64 / FRAMES as f64;
-        println!("{each:.2} instructions a frame of {len} bytes in bursts of {burst}");
+        let each =
+            [stats.total.instructions, stats.total.stores].map(|all| all as f64 / FRAMES as f64);
+        println!("{each:.2?} a frame of {len} bytes in bursts of {burst}, {compression:?}");
         assert_eq!(stats.frames_out, FRAMES);
-        assert!(
-            stats.total.instructions <= most * FRAMES,
-            "{each} at burst {burst}"
-        );
+        assert_eq!(stats.mini_cqes > FRAMES / 2, compression.is_some());
+        assert!(each[0] <= instructions && each[1] <= stores);
         assert!(burst < 32 || stats.total.fences <= FRAMES / 4);
     }
 }

@@ -155,8 +155,8 @@ fn moderation_is_set_and_queried_while_the_thread_runs() {
     let rig = Rig::new("reflector");
     let thread = rig.serve("reflector", &PortConfig::default());
     let cq = thread.receive_queue("port").unwrap().completion_queue();
-    // The send CQ is created armed, so the first send causes an activation of its own.
-    rig.exchange(traffic(1));
+    // The send CQ is created armed, so its first completion causes an activation of its own.
+    rig.exchange(traffic(64));
     // Offers 64 frames, 100 µs apart, and counts the activations that they cause.
     let activations = |moderation| {
         cq.set_moderation(moderation).unwrap();

@@ -1,7 +1,10 @@
 //! An Ethernet send queue with its own CQ.
 //!
-//! Only the last WQE of each doorbell is signalled; its completion retires all before it. So
-//! whatever is in flight, a completion is always on its way.
+//! Only the last WQE of a doorbell is signalled; its completion retires all before it. A port may
+//! leave even that out while little is in flight, so a completion is on its way whenever anything
+//! waits for one.
+
+mod batch;
 
 use core::ops::Range;
 
@@ -11,8 +14,9 @@ use dpa_abi::manifest::{Kind, Need};
 use dpa_abi::rtos::outbox;
 use dpa_abi::wqe::{Control, Data, Ethernet, Opcode, SEGMENTS_PER_BLOCK, Segment};
 
-use super::CompletionRing;
+pub(crate) use self::batch::Batch;
 use super::buffers::View;
+use super::{CompletionRing, RUN_MASK};
 use crate::entry::slot::{FrameCounts, Slot};
 use crate::raw::{self, Entity};
 use crate::thread::Thread;
@@ -46,15 +50,14 @@ pub struct SendRing {
     /// Those that did not start a frame.
     continued: u64,
     completed: u64,
+    /// Where the latest signalled WQE ends.
+    signalled: u64,
     completions: CompletionRing,
     view: View,
     depth: u64,
     mask: u64,
+    run_mask: u64,
     to_note: usize,
-    /// The first half of a [`Batch`]'s control segment, without its index.
-    simple_control: u64,
-    /// What adds one to that index. As a constant it would be rebuilt for every frame.
-    index_step: u64,
     /// The queue's number where the doorbell has it.
     doorbell: u64,
     /// Blocks before this may hold a loan, or differ from what a [`Batch`] expects to find.
@@ -181,78 +184,50 @@ impl SendRing {
         }
     }
 
-    /// Prepares every block for batches of frames under `key`, before anything is sent.
-    pub(crate) fn allow_batches(&mut self, key: MemoryKey) {
-        (self.batch_key, self.reshaped_until) = (Some(key), 1);
-        self.restore(0..self.depth);
+    /// Takes the completions that have come, and gives the tag of the latest.
+    #[inline(always)]
+    pub(crate) fn reap(&mut self) -> Option<u64> {
+        let from = self.completed;
+        let tag = self.reap_one()?;
+        self.awaited = false;
+        if self.completed != self.signalled || from < self.irregular_until {
+            return Some(self.reap_rest(from, tag));
+        }
+        Some(tag)
     }
 
-    /// The most frames that one [`Batch`] can take: it stops at the ring's end.
     #[inline(always)]
-    pub(crate) fn batch_limit(&self) -> usize {
-        self.room()
-            .min(self.depth as usize - self.slot_of(self.produced))
-    }
-
-    /// Lends `fill` a batch of up to [`batch_limit`](Self::batch_limit) frames. Returns whether it took any.
-    #[inline(always)]
-    pub(crate) fn batch(&mut self, fill: impl FnOnce(&mut Batch)) -> bool {
-        let first = self.block(self.produced);
-        let mut batch = Batch {
-            block: first,
-            control: self.simple_control | u64::from(self.produced as u16) << Control::INDEX_SHIFT,
-            step: self.index_step,
-            offloaded: false,
+    fn reap_one(&mut self) -> Option<u64> {
+        let index = self.completions.take_send()?;
+        let block = self.block(index.into());
+        // SAFETY: the WQE has completed, so its block is ours again; so is its note, as ever.
+        let Note { end, tag, .. } = unsafe {
+            set_flags(block, 0);
+            self.note(block).read()
         };
-        fill(&mut batch);
-        if batch.block != first {
-            self.produced += ((batch.block.addr() - first.addr()) / size_of::<Block>()) as u64;
-            self.last = batch.block.wrapping_sub(1);
-            if batch.offloaded {
-                (self.irregular_until, self.reshaped_until) = (self.produced, self.produced);
-            }
-        }
-        batch.block != first
+        self.completed = end;
+        Some(tag)
     }
 
-    /// Follows a batch of another queue's frames, whose `loan` ends when the last has been sent.
-    ///
-    /// # Safety
-    ///
-    /// The batch took a frame, and `loan` is a mark from this thread's receive queues.
-    #[inline(always)]
-    pub(crate) unsafe fn end_foreign_batch(&mut self, loan: *mut bool) {
-        // SAFETY: there is a note for each block, and only this thread reaches them.
-        unsafe { (*self.note(self.last)).loan = loan };
-        self.irregular_until = self.produced;
-    }
-
-    /// Takes the completions that have come, and passes on the tag of each.
-    #[inline(always)]
-    pub(crate) fn reap(&mut self, mut retired: impl FnMut(u64)) {
-        while self.is_sending() {
-            let Some(index) = self.completions.take_send() else {
-                break;
-            };
-            let block = self.block(index.into());
-            // SAFETY: the WQE has completed, so its block is ours again; so is its note, as ever.
-            let Note { end, tag, .. } = unsafe {
-                set_flags(block, 0);
-                self.note(block).read()
-            };
-            let from = core::mem::replace(&mut self.completed, end);
-            self.awaited = false;
-            retired(tag);
-            if from < self.irregular_until {
-                self.restore(from..end.min(self.irregular_until));
-            }
+    /// Takes any further completions, and restores the blocks that have completed since `from`.
+    #[cold]
+    #[inline(never)]
+    fn reap_rest(&mut self, from: u64, mut tag: u64) -> u64 {
+        while self.completed != self.signalled
+            && let Some(later) = self.reap_one()
+        {
+            tag = later;
         }
+        self.restore(from..self.completed.min(self.irregular_until));
+        tag
     }
 
     /// Returns the loans of free blocks, and writes the words that a batch leaves alone.
-    #[inline(never)]
+    #[inline(always)]
     fn restore(&mut self, counters: Range<u64>) {
         let (key, is_reshaped) = (self.batch_key, counters.start < self.reshaped_until);
+        let simple =
+            Control::new(Opcode::SEND, self.descriptor.number, 0, SIMPLE_SEGMENTS).encode();
         let mut from = counters.start;
         while from < counters.end {
             // As far as the ring's end, so that the loops only step a pointer.
@@ -284,7 +259,7 @@ impl SendRing {
                     let [control, ethernet, data, _] = block;
                     data.0[0] = keyed;
                     if is_reshaped {
-                        (control.0[1], *ethernet) = (0, Segment::default());
+                        (*control, *ethernet) = (simple, Segment::default());
                     }
                 }),
             }
@@ -292,11 +267,46 @@ impl SendRing {
         }
     }
 
-    /// Asks for a completion of what this activation sent. [`reap`](Self::reap) gives `tag` back.
+    /// Whether some WQE in flight has no completion on its way.
+    #[inline(always)]
+    pub(crate) fn is_unsignalled(&self) -> bool {
+        self.signalled != self.produced
+    }
+
+    /// Whether all that is in flight is a port's own frames, in WQEs that need no restoring.
+    #[inline(always)]
+    pub(crate) fn is_regular(&self) -> bool {
+        self.irregular_until <= self.completed
+    }
+
+    /// Whether the NIC has yet to be told of some WQE.
+    #[inline(always)]
+    pub(crate) fn has_new(&self) -> bool {
+        !self.last.is_null()
+    }
+
+    /// Adds a WQE that sends nothing, to carry a signal.
+    ///
+    /// # Safety
+    ///
+    /// There is room for it.
+    #[inline(always)]
+    pub(crate) unsafe fn push_nop(&mut self) {
+        let nop = Control::new(Opcode::NOP, self.descriptor.number, self.produced as u16, 1);
+        self.last = self.block(self.produced);
+        // SAFETY: the block is free.
+        unsafe { (*self.last)[0] = nop.encode() };
+        (self.produced, self.continued) = (self.produced + 1, self.continued + 1);
+        (self.irregular_until, self.reshaped_until) = (self.produced, self.produced);
+    }
+
+    /// Asks for a completion of all that is in flight, if anything [is new](Self::has_new).
+    /// [`reap`](Self::reap) gives `tag` back.
     #[inline(always)]
     pub(crate) fn signal(&mut self, tag: u64) {
         let (last, end) = (self.last, self.produced);
         if !last.is_null() {
+            self.signalled = end;
             // SAFETY: the NIC has not been told of this WQE, and its note is this thread's alone.
             unsafe {
                 let note = &mut *self.note(last);
@@ -341,51 +351,6 @@ fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
     padded
 }
 
-/// A run of one-block WQEs that differ only in index, length and address.
-pub(crate) struct Batch {
-    block: *mut Block,
-    /// The first half of the next control segment, as a number.
-    control: u64,
-    step: u64,
-    offloaded: bool,
-}
-
-impl Batch {
-    /// # Safety
-    ///
-    /// Batches are [allowed](SendRing::allow_batches), under the memory's key unless that is given.
-    /// This one is not full, `len` is not 0, and the memory stays as it is until it has been sent.
-    #[inline(always)]
-    pub(crate) unsafe fn push(
-        &mut self,
-        address: u64,
-        len: u32,
-        key: Option<MemoryKey>,
-        checksums: u8,
-    ) {
-        // SAFETY: the batch is not full, so the block is free.
-        let [control, ethernet, data, _] = unsafe { &mut *self.block };
-        control.0[0] = self.control.to_be();
-        if checksums != 0 {
-            *ethernet = Ethernet {
-                checksums,
-                ..Ethernet::default()
-            }
-            .encode();
-            self.offloaded = true;
-        }
-        match key {
-            Some(key) => data.0[0] = Data { len, key, address }.encode().0[0],
-            // SAFETY: the length is the segment's first word. The key after it is already there.
-            None => unsafe { core::ptr::from_mut(data).cast::<u32>().write(len.to_be()) },
-        }
-        data.0[1] = address.to_be();
-        // The index cannot carry into the next field: it wraps only where the ring ends.
-        self.control = self.control.wrapping_add(self.step);
-        self.block = self.block.wrapping_add(1);
-    }
-}
-
 impl Slot for SendRing {
     const NEED: Need = Need::of(Kind::SEND_QUEUE);
 
@@ -399,13 +364,8 @@ impl Slot for SendRing {
             ..
         } = self.descriptor;
         (self.depth, self.mask) = (depth.into(), u64::from(depth) - 1);
+        self.run_mask = self.mask & RUN_MASK;
         self.to_note = scratch.0.wrapping_sub(ring.0) as usize;
-        self.simple_control = u64::from_be(
-            Control::new(Opcode::SEND, number, 0, SIMPLE_SEGMENTS)
-                .encode()
-                .0[0],
-        );
-        self.index_step = 1 << Control::INDEX_SHIFT;
         self.doorbell = u64::from(number.0) << 32;
     }
 
@@ -419,7 +379,7 @@ impl Slot for SendRing {
 
     #[inline(always)]
     fn begin(&mut self) {
-        self.reap(|_| ());
+        self.reap();
     }
 
     #[inline(always)]
@@ -436,7 +396,7 @@ impl Slot for SendRing {
     #[inline(always)]
     fn arm(&mut self, short_of_buffers: bool) {
         // Otherwise the completion waits for the next activation, which saves one of its own.
-        if self.awaited || short_of_buffers && self.is_sending() {
+        if self.awaited || short_of_buffers && self.signalled != self.completed {
             core::hint::cold_path();
             self.awaited = true;
             self.completions.arm();

@@ -1,0 +1,236 @@
+//! Reading a CQ's ring.
+
+mod spread;
+
+use dpa_abi::cqe::{Cqe, MiniFormat, Opcode};
+use dpa_abi::{CqNumber, descriptor};
+
+use crate::crash;
+use crate::raw::{self, Route, fence};
+
+/// Bits of an entry's last byte.
+mod last {
+    pub(super) const OWNER: u8 = 0x01;
+    pub(super) const FORMAT: u8 = 0x0c;
+    pub(super) const ARRAY: u8 = FORMAT;
+    /// Marks an entry that was spread from an array. The NIC uses this format only on CQs with
+    /// 128-byte entries, which libflexio never makes.
+    pub(super) const SPREAD: u8 = 0x08;
+    pub(super) const OPCODE_SHIFT: u32 = 4;
+    pub(super) const OPCODE: u8 = 0xf << OPCODE_SHIFT;
+    pub(super) const RECEIVED: u8 = super::Opcode::RECEIVED.0 << OPCODE_SHIFT;
+
+    /// Whether a ready entry is one successful receive, plain or spread.
+    #[inline(always)]
+    pub(super) fn is_received(byte: u8) -> bool {
+        byte & (OPCODE | FORMAT & !SPREAD) == RECEIVED
+    }
+}
+
+/// An entry's last two bytes, as they are loaded together.
+const fn tail(validity: u8, last: u8) -> u16 {
+    u16::from_le_bytes([validity, last])
+}
+
+#[repr(C)]
+pub(crate) struct CompletionRing {
+    consumed: u64,
+    next: *mut Cqe,
+    first: *mut Cqe,
+    end: *mut Cqe,
+    record: *mut u32,
+    number: CqNumber,
+    route: Route,
+    /// The bits of the tail that say "ready": the validity count or the owner bit.
+    ready_bits: u32,
+    /// What they are on this lap.
+    ready: u32,
+    /// The owner bit of this lap.
+    owner: u8,
+    /// The last byte of a plain, successful receive on this lap.
+    received: u8,
+    mini_format: Option<MiniFormat>,
+    log_depth: u8,
+}
+
+impl CompletionRing {
+    pub(crate) fn new(descriptor: &descriptor::CompletionQueue) -> Self {
+        let first = descriptor.ring.0 as *mut Cqe;
+        let ready_bits = if descriptor.compressed != 0 {
+            tail(u8::MAX, 0)
+        } else {
+            tail(0, last::OWNER)
+        };
+        Self {
+            next: first,
+            first,
+            end: first.wrapping_add(1 << descriptor.log_depth),
+            record: descriptor.record.0 as *mut u32,
+            consumed: 0,
+            number: descriptor.number,
+            route: Route(descriptor.route),
+            ready_bits: ready_bits.into(),
+            ready: 0,
+            owner: 0,
+            received: last::RECEIVED,
+            log_depth: descriptor.log_depth as u8,
+            mini_format: MiniFormat::from_code(descriptor.mini_format),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn consumed(&self) -> u64 {
+        self.consumed
+    }
+
+    pub(crate) fn number(&self) -> CqNumber {
+        self.number
+    }
+
+    #[inline(always)]
+    pub(crate) fn route(&self) -> &Route {
+        &self.route
+    }
+
+    /// The entry at the head, which may not be ready.
+    #[inline(always)]
+    pub(crate) fn head(&self) -> *mut Cqe {
+        self.next
+    }
+
+    /// The byte at `offset` of an entry's tail.
+    #[inline(always)]
+    fn tail_byte(entry: *const Cqe, offset: usize) -> u8 {
+        // SAFETY: every caller passes an entry of the ring. The NIC may be writing it, hence volatile.
+        unsafe {
+            entry
+                .cast::<u8>()
+                .add(Cqe::TAIL_OFFSET + offset)
+                .read_volatile()
+        }
+    }
+
+    #[inline(always)]
+    fn last_byte(entry: *const Cqe) -> u8 {
+        Self::tail_byte(entry, 1)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_ready(&self) -> bool {
+        // SAFETY: the head is in the ring. The NIC may be writing it, hence volatile.
+        let tail = unsafe {
+            self.next
+                .byte_add(Cqe::TAIL_OFFSET)
+                .cast::<u16>()
+                .read_volatile()
+        };
+        u32::from(tail) & self.ready_bits == self.ready
+    }
+
+    #[inline(always)]
+    fn lap(&self) -> u8 {
+        (self.consumed >> self.log_depth) as u8
+    }
+
+    /// Moves past `count` entries that do not cross the ring's end.
+    #[inline(always)]
+    pub(crate) fn consume(&mut self, count: usize) {
+        self.advance(self.next.wrapping_add(count), count);
+    }
+
+    /// As [`consume`](Self::consume), for a caller that already has the entry after them.
+    #[inline(always)]
+    pub(crate) fn advance(&mut self, next: *mut Cqe, count: usize) {
+        self.consumed += count as u64;
+        self.next = next;
+        if self.next == self.end {
+            core::hint::cold_path();
+            self.next = self.first;
+            self.owner ^= last::OWNER;
+            self.received ^= last::OWNER;
+            self.ready = u32::from(tail(self.lap(), self.owner)) & self.ready_bits;
+        }
+    }
+
+    /// Takes the next entry. If it is compressed, its WQE counter is `wqe_counter`.
+    ///
+    /// The entry stays readable until [`release`](Self::release).
+    #[inline(always)]
+    pub(crate) fn take(&mut self, wqe_counter: u16) -> Option<*const Cqe> {
+        let entry = self.next;
+        if !self.is_ready() {
+            return None;
+        }
+        fence::acquire();
+        if Self::last_byte(entry) & last::FORMAT == last::ARRAY {
+            self.spread(entry, wqe_counter);
+            fence::publish();
+        }
+        self.consume(1);
+        Some(entry)
+    }
+
+    /// Takes the next entry of an Ethernet send queue's own CQ, frees it, and gives its WQE's index.
+    #[inline(always)]
+    pub(crate) fn take_send(&mut self) -> Option<u16> {
+        let last_byte = Self::last_byte(self.next);
+        if last_byte & last::OWNER != self.owner {
+            return None;
+        }
+        fence::acquire();
+        // SAFETY: the entry is ready, and the NIC leaves it alone until the record frees it.
+        let cqe = unsafe { &*self.next };
+        // A successful send has opcode 0.
+        if last_byte & last::OPCODE != 0 {
+            crash::queue_failed(cqe);
+        }
+        let index = cqe.wqe_counter();
+        self.consume(1);
+        self.release();
+        Some(index)
+    }
+
+    /// Gives the end of the successful receives at the head of a CQ without compression. It goes no
+    /// further than `stop`, and reads only last bytes: the caller fences once for them all.
+    ///
+    /// One comparison judges each, so it also stops at a receive that is marked as solicited.
+    #[inline(always)]
+    pub(crate) fn scan_received(&self, stop: *mut Cqe) -> *mut Cqe {
+        /// Entries for each taken branch.
+        const GROUP: usize = 8;
+        let received = self.received;
+        let differs = |entry: *mut Cqe| Self::last_byte(entry) != received;
+        let mut entry = self.next;
+        let last_group = raw::opaque(stop.wrapping_sub(GROUP));
+        while entry <= last_group {
+            for index in 0..GROUP {
+                if differs(entry.wrapping_add(index)) {
+                    return raw::opaque(entry.wrapping_add(index));
+                }
+            }
+            entry = raw::opaque(entry.wrapping_add(GROUP));
+        }
+        while entry != stop && !differs(entry) {
+            raw::out_of_line();
+            entry = raw::opaque(entry.wrapping_add(1));
+        }
+        entry
+    }
+
+    /// Gives the consumed slots back. The NIC sees it after the next publishing fence.
+    #[inline(always)]
+    pub(crate) fn release(&self) {
+        // The same as masking and then swapping, in one instruction less.
+        let word = ((self.consumed << 40).swap_bytes() << 8) as u32;
+        // SAFETY: the host made this record for this CQ, and the NIC only reads it.
+        unsafe { self.record.write_volatile(word) }
+    }
+
+    /// Must follow [`release`](Self::release) and a publishing fence.
+    #[inline(always)]
+    pub(crate) fn arm(&self) {
+        // SAFETY: the CQ is this thread's, and its record has been published.
+        self.route
+            .through(|| unsafe { raw::arm(self.number, self.consumed as u32) });
+    }
+}
