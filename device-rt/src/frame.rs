@@ -1,6 +1,7 @@
 //! A received frame, lent in the buffer that the NIC put it in.
 
 use core::marker::PhantomData;
+use core::ops::Range;
 
 use dpa_abi::Plain;
 use dpa_abi::cqe::Cqe;
@@ -195,6 +196,16 @@ impl<'f> Frame<'f> {
     #[must_use = "nothing is popped if the frame is too short"]
     pub fn pop(&mut self, count: usize) -> Option<()> {
         (count <= self.outgoing_len()).then(|| self.start += count as isize)
+    }
+
+    /// Has just these bytes sent, whatever was pushed or popped, and cuts the frame after them;
+    /// `None` if it lacks some.
+    #[inline(always)]
+    #[must_use = "nothing changes if the frame is too short"]
+    pub fn keep(&mut self, bytes: Range<usize>) -> Option<()> {
+        self.bytes().get(bytes.clone())?;
+        (self.start, self.len) = (bytes.start as isize, bytes.end);
+        Some(())
     }
 
     /// The length that will be sent, after pushes and pops.

@@ -19,10 +19,11 @@ use core::ops::Range;
 
 use device_examples::or_default;
 use device_rt::packet::{
-    Ethernet, EthernetHeader, Ipv4, Ipv4Address, Ipv4Header, Ipv6Header, Mac, Packet, Sum,
-    Transport, Udp, UdpHeader, UdpHeaders, VxlanHeader, VxlanHeaders, ether_type, protocol, split,
+    Ethernet, EthernetHeader, Ipv4, Ipv4Address, Ipv4Header, Mac, Packet, Transport, Udp,
+    UdpHeader, UdpHeaders, VxlanHeader, VxlanHeaders, ether_type, favour_ipv4, protocol, split,
 };
 use device_rt::{Frame, Next, Port, event_handler};
+use zerocopy::IntoBytes;
 
 struct Tunnel {
     local: (Mac, Ipv4Address),
@@ -67,7 +68,12 @@ fn vxlan(
 
 impl Tunnel {
     fn pass(&self, frame: &mut Frame) -> Option<()> {
-        match self.classify(frame.bytes_mut())? {
+        let action = favour_ipv4(
+            frame.bytes_mut(),
+            #[inline(always)]
+            move |bytes| self.classify(bytes),
+        );
+        match action? {
             Action::Wrap(source_port) => {
                 let outer = UdpHeaders::new(
                     (self.local.0, self.local.1, source_port),
@@ -79,49 +85,70 @@ impl Tunnel {
                 assert!(pushed.is_some(), "the port needs 50 bytes of headroom");
                 Some(())
             }
-            Action::Unwrap(inner) => {
-                frame.resize(inner.end)?;
-                frame.pop(inner.start)
-            }
+            Action::Unwrap(inner) => frame.keep(inner),
         }
     }
 
+    #[inline(always)]
     fn classify(&self, frame: &mut [u8]) -> Option<Action> {
         let ethernet = Ethernet::parse(frame)?;
-        let mut flow = Sum::default().field(ethernet.header);
         if ethernet.ether_type == ether_type::IPV4
-            && let Some((ip, _)) = split::<Ipv4Header>(ethernet.payload)
+            && split::<Ipv4Header>(ethernet.payload)
+                .is_some_and(|(ip, _)| ip.destination == self.local.1)
         {
-            flow = flow.field(&ip.source).field(&ip.destination);
-            if ip.destination == self.local.1
-                && let Some(Transport::Udp(udp)) = Packet::parse(frame).ok()?.transport
-                && udp.header.destination == VxlanHeader::PORT
-            {
-                return self.open(frame).map(Action::Unwrap);
+            let ip = Ipv4::parse(ethernet.payload)?;
+            if ip.header.protocol != protocol::UDP || ip.header.is_fragment() {
+                if may_be_tunnelled(frame) {
+                    return None;
+                }
+            } else if Udp::parse(ip.payload)?.header.destination == VxlanHeader::PORT {
+                return open(ip, ethernet.header_len, self.vni).map(Action::Unwrap);
             }
-        } else if ethernet.ether_type == ether_type::IPV6
-            && let Some((ip, _)) = split::<Ipv6Header>(ethernet.payload)
-        {
-            flow = flow.field(&ip.source).field(&ip.destination);
         }
-        // Routers spread tunnels over their paths by this port, so each pair of hosts keeps one.
-        Some(Action::Wrap(0xc000 | flow.checksum().get()))
+        source_port(frame).map(Action::Wrap)
     }
+}
 
-    /// Finds the inner frame.
-    fn open(&self, frame: &mut [u8]) -> Option<Range<usize>> {
-        let ethernet = Ethernet::parse(frame)?;
-        let ip = Ipv4::parse(ethernet.payload)?;
-        // An authentication header cannot be checked here.
-        if ip.header.protocol != protocol::UDP || !ip.is_intact() {
-            return None;
-        }
-        let udp = Udp::parse(ip.payload).filter(|udp| udp.is_intact(ip.header))?;
-        let (vxlan, inner) = split::<VxlanHeader>(udp.payload)?;
-        let valid = vxlan.vni() == Some(self.vni) && inner.len() >= size_of::<EthernetHeader>();
-        let start = ethernet.header_len
-            + ip.options.len()
-            + size_of::<(Ipv4Header, UdpHeader, VxlanHeader)>();
-        valid.then(|| start..start + inner.len())
+/// Routers spread tunnels over their paths by this port, so each pair of hosts keeps one.
+#[inline(always)]
+fn source_port(frame: &mut [u8]) -> Option<u16> {
+    let ethernet = Ethernet::parse(frame)?;
+    // Where the two IP addresses lie.
+    let addresses = match ethernet.ether_type {
+        ether_type::IPV4 => ethernet.payload.get(12..20).map(sum),
+        ether_type::IPV6 => ethernet.payload.get(8..40).map(sum),
+        _ => None,
+    };
+    let flow = sum(ethernet.header.as_bytes()).wrapping_add(addresses.unwrap_or(0));
+    Some(0xc000 | u16::from_be((flow ^ flow >> 16) as u16))
+}
+
+/// Of the whole words alone.
+#[inline(always)]
+fn sum(bytes: &[u8]) -> u32 {
+    let words = bytes.as_chunks().0.iter();
+    words.fold(0, |sum, &word| sum.wrapping_add(u32::from_le_bytes(word)))
+}
+
+/// Finds the inner frame, given a packet for the tunnel's port and where that starts.
+#[inline(always)]
+fn open(ip: Ipv4, start: usize, vni: u32) -> Option<Range<usize>> {
+    if !ip.is_intact() {
+        return None;
     }
+    let udp = Udp::parse(ip.payload).filter(|udp| udp.is_intact(ip.header))?;
+    let (vxlan, inner) = split::<VxlanHeader>(udp.payload)?;
+    let valid = vxlan.vni() == Some(vni) && inner.len() >= size_of::<EthernetHeader>();
+    let start = start + ip.options.len() + size_of::<(Ipv4Header, UdpHeader, VxlanHeader)>();
+    valid.then(|| start..start + inner.len())
+}
+
+/// Whether a frame is opaque, or for the tunnel's port behind an authentication header, which cannot
+/// be checked here.
+#[cold]
+#[inline(never)]
+fn may_be_tunnelled(frame: &mut [u8]) -> bool {
+    Packet::parse(frame).map_or(true, |packet| {
+        matches!(packet.transport, Some(Transport::Udp(udp)) if udp.header.destination == VxlanHeader::PORT)
+    })
 }

@@ -1,6 +1,8 @@
 //! Ethernet and ARP.
 
-use super::{Be16, Ipv4Address, Mac, split};
+use zerocopy::IntoBytes;
+
+use super::{Be16, Ipv4Address, Mac, put, split};
 
 /// What an Ethernet frame carries.
 pub mod ether_type {
@@ -49,6 +51,15 @@ wire_types! {
         pub target_mac: Mac,
         /// The address asked for; in a reply, the asker's.
         pub target: Ipv4Address,
+    }
+}
+
+impl EthernetHeader {
+    /// Exchanges the source and the destination, with the stores of [`put`].
+    #[inline(always)]
+    pub fn swap_addresses(&mut self) {
+        let swapped = [self.source, self.destination];
+        put(self.as_mut_bytes(), &swapped).expect("the header starts with them");
     }
 }
 

@@ -35,6 +35,7 @@ mod checksum;
 mod endpoint;
 mod fields;
 mod flow;
+mod layout;
 mod link;
 mod network;
 mod parse;
@@ -47,13 +48,14 @@ pub use checksum::{Change, Sum};
 pub use endpoint::{Endpoint, EndpointMut};
 pub use fields::{Be16, Be32, Ipv4Address, Ipv6Address, Mac};
 pub use flow::{Flow, NoFlow};
+pub use layout::favour_ipv4;
 pub use link::{Arp, Ethernet, EthernetHeader, VlanTag, ether_type};
 pub use network::{Ipv4, Ipv4Header, Ipv6, Ipv6Header, protocol};
 pub use parse::{Network, Opaque, Packet, Transport};
 pub use transport::{
     Icmp, IcmpHeader, Tcp, TcpHeader, Udp, UdpHeader, UdpHeaders, VxlanHeader, VxlanHeaders,
 };
-pub use words::put;
+pub use words::{put, set};
 
 /// The header at the start of `bytes`, and what follows it.
 #[inline(always)]

@@ -28,6 +28,12 @@ pub fn put<H: IntoBytes + Immutable>(bytes: &mut [u8], header: &H) -> Option<()>
     Some(())
 }
 
+/// As `*place = header`, with the stores of [`put`].
+#[inline(always)]
+pub fn set<H: FromBytes + IntoBytes + Immutable>(place: &mut H, header: H) {
+    put(place.as_mut_bytes(), &header).expect("it fits its own place");
+}
+
 /// `head` is the distance to the first whole word.
 #[inline(always)]
 fn pieces(to: &mut [u8], from: &[u8], head: usize) {
@@ -49,11 +55,20 @@ fn pieces(to: &mut [u8], from: &[u8], head: usize) {
 fn piece<'a, W: FromBytes + IntoBytes + KnownLayout + 'a>(
     (to, from): (&'a mut [u8], &'a [u8]),
 ) -> (&'a mut [u8], &'a [u8]) {
-    let Ok((word, rest)) = W::read_from_prefix(from) else {
+    let Some((bytes, rest)) = from.split_at_checked(size_of::<W>()) else {
         return (to, from);
     };
-    let (place, after) =
-        W::mut_from_prefix(to).unwrap_or_else(|_| unreachable!("the place is aligned"));
+    // By fields' widths. A wider load would keep a header that was just built from living in registers.
+    let pair = |index: usize| match (bytes.get(2 * index..).map(u16::read_from_prefix), bytes) {
+        (Some(Ok((pair, _))), _) => u64::from(u16::from_le(pair)) << (16 * index),
+        (_, &[only]) if index == 0 => only.into(),
+        _ => 0,
+    };
+    let word = (pair(0) | pair(1) | pair(2) | pair(3)).to_le_bytes();
+    let (Ok((word, _)), Ok((place, after))) = (W::read_from_prefix(&word), W::mut_from_prefix(to))
+    else {
+        unreachable!("the piece is aligned, and no wider than a word")
+    };
     *place = word;
     (after, rest)
 }
