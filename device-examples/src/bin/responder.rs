@@ -18,7 +18,7 @@ use core::ops::Range;
 use device_examples::or_default;
 use device_rt::packet::{
     Arp, Be16, Ethernet, IcmpHeader, Ipv4, Ipv4Address, Ipv4Header, Mac, Sum, Udp, ether_type,
-    protocol, split,
+    favour_ipv4, protocol, set, split,
 };
 use device_rt::{Frame, Next, Port, event_handler};
 
@@ -48,15 +48,27 @@ impl Station {
     /// Turns a request into its reply; `None` if it gets none.
     fn answer(&self, frame: &mut Frame) -> Option<()> {
         let checks = frame.metadata().checks();
-        let verified = checks.is_some_and(|checks| checks.l3_ok() && checks.l4_ok());
-        let ethernet = Ethernet::parse(frame.bytes_mut())?;
+        let verified = checks.is_some_and(|checks| checks.l3_ok() & checks.l4_ok());
+        let reply = favour_ipv4(
+            frame.bytes_mut(),
+            #[inline(always)]
+            move |bytes| self.reply(bytes, verified),
+        )?;
+        frame.keep(reply)
+    }
+
+    /// Gives the reply's place in `frame`. `verified` says that the NIC found the IP and UDP
+    /// checksums good.
+    #[inline(always)]
+    fn reply(&self, frame: &mut [u8], verified: bool) -> Option<Range<usize>> {
+        let ethernet = Ethernet::parse(frame)?;
         let (header, start) = (ethernet.header, ethernet.header_len);
         let to_group = header.destination.is_multicast();
         let to_us = !to_group && (self.any_mac || header.destination == self.mac);
 
         let reply = match ethernet.ether_type {
             ether_type::IPV4 if to_us => {
-                swap(&mut header.source, &mut header.destination);
+                header.swap_addresses();
                 self.echo(ethernet.payload, verified)?
             }
             ether_type::ARP if to_us || to_group => {
@@ -73,34 +85,49 @@ impl Station {
         };
         if reply.start != 0 {
             let headers = ..start + size_of::<Ipv4Header>();
-            frame.bytes_mut().copy_within(headers, reply.start);
+            frame.copy_within(headers, reply.start);
         }
-        frame.resize(start + reply.end)?;
-        frame.pop(reply.start)
+        Some(reply.start..start + reply.end)
     }
 
     /// Gives the reply's place in `packet`, once its header has been moved up over the options.
-    /// `verified` says that the NIC found the IP and UDP checksums good.
+    #[inline(always)]
     fn echo(&self, packet: &mut [u8], verified: bool) -> Option<Range<usize>> {
         let ip = Ipv4::parse(packet)?;
-        if ip.header.destination != self.address
-            || ip.header.is_fragment()
-            || !(verified || ip.is_intact())
-        {
+        if ip.header.destination != self.address || ip.header.is_fragment() {
+            return None;
+        }
+        if !verified && !is_intact(ip.header, ip.options, ip.payload) {
             return None;
         }
         let len = match ip.header.protocol {
             protocol::ICMP => echo_icmp(ip.payload)?,
-            protocol::UDP => echo_udp(ip.header, ip.payload, verified)?,
+            protocol::UDP => echo_udp(ip.payload)?,
             _ => return None,
         };
-        *ip.header = Ipv4Header::new(self.address, ip.header.source, ip.header.protocol, len);
+        let header = Ipv4Header::new(self.address, ip.header.source, ip.header.protocol, len);
+        set(ip.header, header);
         let start = ip.options.len();
         Some(start..start + size_of::<Ipv4Header>() + len)
     }
 }
 
+/// Checks what the NIC would have.
+#[cold]
+#[inline(never)]
+fn is_intact(header: &mut Ipv4Header, options: &mut [u8], payload: &mut [u8]) -> bool {
+    let ip = Ipv4 {
+        header,
+        options,
+        payload,
+    };
+    ip.is_intact()
+        && (ip.header.protocol != protocol::UDP
+            || Udp::parse(ip.payload).is_some_and(|udp| udp.is_intact(ip.header)))
+}
+
 /// Gives the reply's length.
+#[inline(never)]
 fn echo_icmp(message: &mut [u8]) -> Option<usize> {
     let (icmp, data) = split::<IcmpHeader>(message)?;
     if icmp.kind != IcmpHeader::ECHO_REQUEST {
@@ -116,13 +143,11 @@ fn echo_icmp(message: &mut [u8]) -> Option<usize> {
 }
 
 /// Gives the reply's length. Exchanging the addresses and ports leaves its checksum right.
-fn echo_udp(ip: &Ipv4Header, datagram: &mut [u8], verified: bool) -> Option<usize> {
+#[inline(always)]
+fn echo_udp(datagram: &mut [u8]) -> Option<usize> {
     let udp = Udp::parse(datagram)?;
     // Two echo servers would answer each other for ever.
-    if udp.header.destination != ECHO_PORT
-        || udp.header.source == ECHO_PORT
-        || !(verified || udp.is_intact(ip))
-    {
+    if udp.header.destination != ECHO_PORT || udp.header.source == ECHO_PORT {
         return None;
     }
     swap(&mut udp.header.source, &mut udp.header.destination);
