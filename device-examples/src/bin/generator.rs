@@ -16,8 +16,8 @@
 #![forbid(unsafe_code)]
 
 use device_examples::or_default;
-use device_rt::packet::{Be16, Be32, Ipv4Address, Mac, UdpHeaders, put};
-use device_rt::{Activation, Checksums, Next, SendError, SendQueue, event_handler};
+use device_rt::packet::{Be16, Be32, Ipv4Address, Mac, UdpHeaders};
+use device_rt::{Activation, Checksums, Next, SendQueue, event_handler};
 use zerocopy::{Immutable, IntoBytes};
 
 const SOURCE_MAC: Mac = Mac::new([2, 0, 0, 0, 0, 2]);
@@ -59,21 +59,23 @@ fn generator(
         .expect("`size` must be at least 54");
     let thread = cx.thread_index();
 
-    let next = cx.work(|| {
-        let number = *sent;
-        let queued = port.build(size, Checksums::L3AndL4, |frame| {
-            let mut headers = headers;
-            headers.udp.source = Be16::new(FIRST_PORT + (number % flows) as u16);
-            let stamp = [(number >> 32) as u32, number as u32, thread].map(Be32::new);
-            put(frame, &Start { headers, stamp }).expect("the size was checked");
-        });
-        match queued {
-            Ok(()) => *sent += 1,
-            // The queue wakes this thread when it has room.
-            Err(SendError::Full) => return false,
-            Err(_) => panic!("`size` is over the port's MTU"),
-        }
-        *sent < count
+    let wanted = (count - *sent).min(cx.budget().into()) as usize;
+    let (mut number, mut flow) = (*sent, *sent % flows);
+    let queued = port.build_many(wanted, size, Checksums::L3AndL4, || {
+        let mut headers = headers;
+        headers.udp.source = Be16::new(FIRST_PORT + flow as u16);
+        let stamp = [(number >> 32) as u32, number as u32, thread].map(Be32::new);
+        (number, flow) = (number + 1, if flow + 1 == flows { 0 } else { flow + 1 });
+        Start { headers, stamp }
     });
-    if *sent < count { next } else { Next::Finish }
+    let queued = queued.expect("`size` is over the port's MTU");
+    *sent = number;
+    if *sent == count {
+        Next::Finish
+    } else if queued == wanted {
+        Next::Again
+    } else {
+        // The queue wakes this thread when it has room.
+        Next::Sleep
+    }
 }

@@ -4,6 +4,7 @@ use core::fmt;
 
 use dpa_abi::descriptor::MAX_WQE_BLOCKS;
 use dpa_abi::wqe::{Data, Ethernet};
+use zerocopy::{Immutable, IntoBytes};
 
 use super::SendRing;
 use crate::Frame;
@@ -191,6 +192,46 @@ impl SendQueue {
                 .push(&[], &[data], checksums as u8, core::ptr::null_mut());
         }
         Ok(())
+    }
+
+    /// Sends up to `count` new frames of `len` bytes. Each is what `start` gives, and then zeros.
+    /// Returns how many had room. If that is fewer, the thread is woken when there is more.
+    ///
+    /// This is the cheapest way to make frames. While a send-only port sends no others, it keeps the
+    /// zeros and the WQEs from one lap of its ring to the next, so their length costs nothing.
+    ///
+    /// ```
+    /// # use device_rt::packet::UdpHeaders;
+    /// # use device_rt::{Checksums, SendError, SendQueue};
+    /// fn flood(tx: &mut SendQueue, headers: UdpHeaders) -> Result<usize, SendError> {
+    ///     tx.build_many(32, 1500, Checksums::L3AndL4, || headers)
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Empty`](SendError::Empty) if `len` is 0. [`TooLong`](SendError::TooLong) if it is over the
+    /// [capacity](Self::capacity), or if an `H` is longer than it.
+    #[inline(always)]
+    pub fn build_many<H: IntoBytes + Immutable>(
+        &mut self,
+        count: usize,
+        len: usize,
+        checksums: Checksums,
+        start: impl FnMut() -> H,
+    ) -> Result<usize, SendError> {
+        self.admit(len, len, 0)?;
+        if size_of::<H>() > len {
+            return Err(SendError::TooLong);
+        }
+        let count = if self.ring.reserve(count) {
+            count
+        } else {
+            self.ring.room()
+        };
+        // SAFETY: there is room, and the length has been checked.
+        unsafe { self.ring.push_series(count, len, checksums as u8, start) };
+        Ok(count)
     }
 
     /// Sends one frame made of `inline`, which travels in the WQE, and then each of `parts`.

@@ -20,6 +20,8 @@ pub mod order {
     pub const POP: u8 = 4;
     /// Send it back with the checksums of the first `n` layers from IP up filled in.
     pub const OFFLOAD: u8 = 5;
+    /// As [`POP`], by keeping the rest of a frame that has had a byte popped.
+    pub const KEEP: u8 = 6;
     /// Send it onward. Added to one of the orders above, does that first.
     pub const FORWARD: u8 = 0x10;
     /// Send a copy onward.
@@ -31,6 +33,42 @@ pub mod order {
     /// Send onward `n` bytes of the payload inline, `abc`, the payload from `n`, the frame, nothing,
     /// `de`, and the payload's first byte.
     pub const GATHER: u8 = 0x23;
+    /// As [`BUILD`], in a series of one.
+    pub const SERIES: u8 = 0x24;
+}
+
+/// How `series` makes the frames of one round.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Making {
+    /// A series that starts with [`numbered_start`].
+    Long,
+    /// The same, with the IP checksum filled in.
+    Offloaded,
+    /// A series that starts with the first five of those bytes.
+    Short,
+    /// One by one, all 0xee.
+    Dirty,
+}
+
+/// The rounds of `series`: how, how many frames, and their length. Each differs in one thing from the
+/// one before, or from the series before.
+pub const ROUNDS: [(Making, usize, usize); 8] = [
+    (Making::Long, 1100, 60),
+    (Making::Long, 1100, 203),
+    (Making::Dirty, 3, 203),
+    (Making::Long, 1100, 203),
+    (Making::Offloaded, 1100, 203),
+    (Making::Long, 1100, 203),
+    (Making::Short, 1100, 203),
+    (Making::Short, 66_000, 61),
+];
+
+/// A number where the MAC addresses go, and an IPv4 header without its checksum.
+pub fn numbered_start(number: u32) -> [u8; 34] {
+    let mut start = [0; 34];
+    start[..4].copy_from_slice(&number.to_be_bytes());
+    start[12..18].copy_from_slice(&[8, 0, 0x45, 0, 0, 20]);
+    start
 }
 
 /// In a [`Seen`], a field that was `None`.

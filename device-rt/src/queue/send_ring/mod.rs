@@ -5,6 +5,7 @@
 //! waits for one.
 
 mod batch;
+mod series;
 
 use core::ops::Range;
 
@@ -15,6 +16,7 @@ use dpa_abi::rtos::outbox;
 use dpa_abi::wqe::{Control, Data, Ethernet, Opcode, SEGMENTS_PER_BLOCK, Segment};
 
 pub(crate) use self::batch::Batch;
+use self::series::Series;
 use super::buffers::View;
 use super::{CompletionRing, RUN_MASK};
 use crate::entry::slot::{FrameCounts, Slot};
@@ -70,6 +72,7 @@ pub struct SendRing {
     batch_key: Option<MemoryKey>,
     /// The thread must be woken by the next completion. Only ever set while one is on its way.
     awaited: bool,
+    series: Series,
 }
 
 impl SendRing {

@@ -8,7 +8,7 @@ use device_rt::{
     Checksums, Frame, Next, Part, Payload, Plain, Port, ReceiveQueue, SendError, SendQueue,
     Verdict, event_handler,
 };
-use test_programs::packets::{ORDER_OFFSET, order};
+use test_programs::packets::{Making, ORDER_OFFSET, ROUNDS, numbered_start, order};
 
 /// Two ports, each the other's way onward.
 #[event_handler]
@@ -41,6 +41,12 @@ fn obey<'f>(mut frame: Frame<'f>, onward: &mut SendQueue, payload: &Payload) -> 
         order::BUILD => onward.build(n, Checksums::Keep, |new| {
             new[..24].copy_from_slice(&frame.bytes()[..24]);
         }),
+        order::SERIES => {
+            let start = || frame.read::<[u8; 24]>(0).unwrap();
+            onward
+                .build_many(1, n, Checksums::Keep, start)
+                .map(|count| assert!(count == 1))
+        }
         order::INLINE => {
             onward.gather(&payload.bytes()[..n], [Part::frame(frame)], Checksums::Keep)
         }
@@ -71,6 +77,11 @@ fn edit(frame: &mut Frame, order: u8, n: usize, payload: &Payload) -> Option<()>
         order::RESIZE => frame.resize(n),
         order::PUSH => frame.push(&payload.bytes()[..n]),
         order::POP => frame.pop(n),
+        order::KEEP => {
+            assert!(frame.keep(0..frame.len() + 1).is_none());
+            frame.pop(1)?;
+            frame.keep(n..frame.len())
+        }
         order::OFFLOAD => {
             frame.set_checksums([Checksums::Keep, Checksums::L3, Checksums::L3AndL4][n]);
             Some(())
@@ -98,6 +109,44 @@ fn increment(port: &mut Port) -> Next {
         }
     });
     Next::Sleep
+}
+
+/// Sends the frames of [`ROUNDS`], asking each time for all that a round has left.
+#[event_handler]
+fn series(port: &mut SendQueue, #[state] round: &mut usize, #[state] sent: &mut u32) -> Next {
+    for (len, error) in [
+        (0, SendError::Empty),
+        (7, SendError::TooLong),
+        (port.capacity() + 1, SendError::TooLong),
+    ] {
+        assert!(port.build_many(1, len, Checksums::Keep, || 0u64) == Err(error));
+    }
+    while let Some(&(making, count, len)) = ROUNDS.get(*round) {
+        let left = count - *sent as usize;
+        let mut next = || {
+            *sent += 1;
+            numbered_start(*sent - 1)
+        };
+        let queued = match making {
+            Making::Long => port.build_many(left, len, Checksums::Keep, next),
+            Making::Offloaded => port.build_many(left, len, Checksums::L3, next),
+            Making::Short => port.build_many(left, len, Checksums::Keep, || {
+                *next().first_chunk::<5>().unwrap()
+            }),
+            Making::Dirty => {
+                let dirty = |_: &usize| {
+                    port.build(len, Checksums::Keep, |frame| frame.fill(0xee))
+                        .is_ok()
+                };
+                Ok((0..left).take_while(dirty).inspect(|_| *sent += 1).count())
+            }
+        };
+        if queued.unwrap() < left {
+            return Next::Sleep;
+        }
+        (*round, *sent) = (*round + 1, 0);
+    }
+    Next::Finish
 }
 
 /// Sends frames filled with 0, 1, ... 99, each with the number of refusals so far in its first

@@ -2,7 +2,7 @@
 
 use dpa_host::Payload;
 use fastrand::Rng;
-use test_programs::packets::{ORDER_OFFSET, order};
+use test_programs::packets::{Making, ORDER_OFFSET, ROUNDS, numbered_start, order};
 
 use super::frames::*;
 use super::*;
@@ -37,8 +37,8 @@ fn model(frame: &[u8], config: &PortConfig) -> Option<(Vec<u8>, bool)> {
         order::SEND | order::COPY => frame.to_vec(),
         order::RESIZE if n <= config.max_frame.next_multiple_of(64) => resized(frame),
         order::PUSH if n <= config.headroom => [&payload[..n], frame].concat(),
-        order::POP if n <= frame.len() => frame[n..].to_vec(),
-        order::BUILD => resized(&frame[..24]),
+        order::POP | order::KEEP if n <= frame.len() => frame[n..].to_vec(),
+        order::BUILD | order::SERIES => resized(&frame[..24]),
         order::INLINE => [&payload[..n], frame].concat(),
         order::GATHER => [
             &payload[..n],
@@ -63,28 +63,30 @@ fn random_frame(rng: &mut Rng, number: usize, orders: &[u8], config: &PortConfig
     let n = match order & !order::FORWARD {
         order::RESIZE => rng.usize(24..config.max_frame + 80),
         order::PUSH => rng.usize(..=config.headroom + 8),
-        order::POP if rng.u8(..16) == 0 => len + 1,
-        order::POP => rng.usize(..len - 20),
-        order::BUILD => rng.usize(24..=config.max_frame),
+        order::POP | order::KEEP if rng.u8(..16) == 0 => len + 1,
+        order::POP | order::KEEP => rng.usize(..len - 20),
+        order::BUILD | order::SERIES => rng.usize(24..=config.max_frame),
         _ => rng.usize(..=128),
     };
     ordered(numbered(number, len), order, n)
 }
 
-const IN_PLACE: [u8; 5] = [
+const IN_PLACE: [u8; 6] = [
     order::SEND,
     order::DISCARD,
     order::RESIZE,
     order::PUSH,
     order::POP,
+    order::KEEP,
 ];
-const ONWARD: [u8; 8] = [
+const ONWARD: [u8; 9] = [
     order::FORWARD,
     order::FORWARD | order::RESIZE,
     order::FORWARD | order::PUSH,
     order::FORWARD | order::POP,
     order::COPY,
     order::BUILD,
+    order::SERIES,
     order::INLINE,
     order::GATHER,
 ];
@@ -204,7 +206,7 @@ fn jumbo_frames_go_every_way() {
     );
     for order in IN_PLACE.into_iter().chain(ONWARD) {
         let (len, n) = match order & !order::FORWARD {
-            order::RESIZE | order::BUILD => (60, 9000),
+            order::RESIZE | order::BUILD | order::SERIES => (60, 9000),
             _ => (9000, 33),
         };
         let frames: Vec<_> = (0..20)
@@ -266,6 +268,32 @@ fn a_full_queue_refuses_and_then_wakes_its_thread() {
             &rig.exchange(NOTHING),
             &(0..100).map(frame).collect::<Vec<_>>(),
         );
+    }
+}
+
+/// A series reuses the WQEs and the zeros of its last lap, and must know when it cannot.
+#[test]
+fn a_series_sends_nothing_of_the_frames_before_it() {
+    let frame = |making, number, len| {
+        let mut frame = numbered_start(number as u32).to_vec();
+        match making {
+            Making::Long => {}
+            Making::Offloaded => frame[24..26].copy_from_slice(&(!0x4514u16).to_be_bytes()),
+            Making::Short => frame.truncate(5),
+            Making::Dirty => frame = vec![0xee; len],
+        }
+        frame.resize(len, 0);
+        frame
+    };
+    let round = |(making, count, len)| (0..count).map(move |number| frame(making, number, len));
+    let expected: Vec<_> = ROUNDS.into_iter().flat_map(round).collect();
+    for (seed, depth, in_host_memory) in [(0, 512, false), (1, 4, false), (2, 64, true)] {
+        let rig = Rig::with("packet_sends", seeded(seed));
+        let config = port(|p| (p.depth, p.in_host_memory) = (depth, in_host_memory));
+        let thread = rig.thread("series").port("port", &config).unwrap();
+        let thread = thread.start().unwrap();
+        thread.join(10 * SECOND).unwrap();
+        assert_same(&rig.exchange(NOTHING), &expected);
     }
 }
 
