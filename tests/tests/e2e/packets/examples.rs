@@ -430,24 +430,25 @@ fn assert_is_well_formed(frame: &[u8]) {
     }
 }
 
-/// The limits are about a tenth over what each takes, in bursts of 32 and with all overheads.
+/// The limits are a few per cent over what each takes, in bursts of 32 and with all overheads.
 #[test]
-fn the_examples_stay_within_their_instructions_for_a_frame() {
+fn the_examples_stay_within_their_instructions_and_stores_for_a_frame() {
     let (udp, data) = (Packet::default(), [0; 56]);
     let (tunnel, payload) = tunnelled(1, &numbered(0, 64));
     let mut unchecked = tunnel.carrying(&payload);
     unchecked[40..42].fill(0);
-    for (name, frame, limit) in [
-        ("responder", Some(who_has([192, 0, 2, 1])), 165),
-        ("responder", Some(udp.carrying(&data)), 250),
+    for (name, frame, instructions, stores) in [
+        ("responder", Some(who_has([192, 0, 2, 1])), 195, 42.0),
+        ("responder", Some(udp.carrying(&data)), 135, 15.5),
         (
             "responder",
             Some(udp.with(|p| p.kind = Kind::Ping).carrying(&data)),
-            400,
+            365,
+            32.0,
         ),
-        ("vxlan", Some(udp.carrying(&data)), 215),
-        ("vxlan", Some(unchecked), 235),
-        ("generator", None, 200),
+        ("vxlan", Some(udp.carrying(&data)), 121, 12.5),
+        ("vxlan", Some(unchecked), 118, 5.5),
+        ("generator", None, 43, 10.5),
     ] {
         let rig = Rig::new(name);
         let thread = start(
@@ -460,8 +461,9 @@ fn the_examples_stay_within_their_instructions_for_a_frame() {
             thread.join(SECOND).unwrap();
         }
         assert_eq!(rig.exchange(frame.iter().cycle().take(4096)).len(), 4096);
-        let each = rig.sim.stats().total.instructions / 4096;
-        println!("{name}: {each} instructions a frame");
-        assert!(each <= limit);
+        let total = rig.sim.stats().total;
+        let each = (total.instructions / 4096, total.stores as f64 / 4096.0);
+        println!("{name}: {each:.1?} instructions and stores a frame");
+        assert!(each.0 <= instructions && each.1 <= stores);
     }
 }
