@@ -1,6 +1,7 @@
 //! What the NIC and the RTOS share: memory and its keys, the time, chance, and the counts.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use slotmap::SecondaryMap;
 
@@ -12,14 +13,15 @@ use crate::finding::{Code, Finding};
 use crate::ids::ProcessId;
 use crate::keys::{Key, KeyNumber, Keys, Pd};
 use crate::memory::Memory;
+use crate::model::Meter;
 use crate::numbers::Identifiers;
 use crate::refusal::Refusal;
 use crate::report::Report;
 use crate::rng::Rng;
 use crate::stats::Stats;
 
-/// The instructions in a slice, when the hardware is gentle.
-pub(crate) const SLICE: u64 = 10_000;
+/// The most instructions in a slice.
+const SLICE: u64 = 10_000;
 
 pub(crate) struct Board {
     pub(crate) config: Config,
@@ -43,6 +45,12 @@ pub(crate) struct Board {
     pub(crate) keys: Keys,
     pds_created: u32,
     pub(crate) stats: Stats,
+    /// Present under the model.
+    pub(crate) meter: Option<Box<Meter>>,
+    /// What an instruction is expected to take.
+    pub(crate) instruction: u64,
+    /// The instructions in a slice, when the hardware is gentle.
+    pub(crate) slice: u64,
     pub(crate) findings: Vec<Finding>,
     /// What the current step has led to.
     pub(crate) events: VecDeque<Event>,
@@ -76,6 +84,11 @@ impl Board {
             nic_clock.origin = rng.below(2_000_000_000) * clock::SECOND + clock::SECOND
                 - rng.below(clock::MILLISECOND);
         }
+        let (instruction, slice) = match config.model {
+            None => (clock::INSTRUCTION, SLICE),
+            // Threads that share caches must take turns often, or each finds them as it left them.
+            Some(_) => (clock::MODELLED_INSTRUCTION, SLICE / 20),
+        };
         Self {
             temper,
             now: 0,
@@ -92,6 +105,9 @@ impl Board {
             keys: Keys::default(),
             pds_created: 0,
             stats: Stats::default(),
+            meter: Meter::new(&config),
+            instruction,
+            slice,
             findings: Vec::new(),
             events: VecDeque::new(),
             rng,
@@ -108,6 +124,13 @@ impl Board {
     pub(crate) fn refuse(&mut self, code: Code, message: String) -> Refusal {
         self.report(Report::new(code, &message));
         Refusal::new(message)
+    }
+
+    /// Tells the model, if there is one, that the host or the loader has written device memory.
+    pub(crate) fn host_writes(&mut self, process: ProcessId, range: Range<u64>) {
+        if let Some(meter) = &mut self.meter {
+            meter.host_writes(process, range);
+        }
     }
 
     pub(crate) fn create_pd(&mut self, device: usize) -> Pd {

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use dpa_abi::Chip;
 
+use crate::model::Model;
+
 /// The most execution units that a DPA has: 16 cores of 16 threads.
 pub(crate) const MAX_UNITS: u32 = 256;
 const MAX_DEVICES: usize = 16;
@@ -67,6 +69,9 @@ pub struct Config {
     pub unit_groups: BTreeMap<u32, Vec<u32>>,
     /// The release of libflexio, as `flexio_version_set` encodes it. Default: 25.01.
     pub library_version: u64,
+    /// With a model, an instruction takes what it would on a card, and there is an
+    /// [estimate](crate::Simulator::estimate). By default each takes 50 ns.
+    pub model: Option<Model>,
     /// For `host-loader` to test its own self-test. Not a stable interface.
     #[doc(hidden)]
     pub defect: Option<crate::Defect>,
@@ -94,6 +99,7 @@ impl Default for Config {
             execution_units: 190,
             unit_groups: BTreeMap::new(),
             library_version: flexio_sys::FLEXIO_CURRENT_VERSION,
+            model: None,
             defect: None,
         }
     }
@@ -194,6 +200,9 @@ impl Config {
                 &format!("from 1 to {most}"),
             )
         };
+        if let Some((parameter, least, most)) = self.model.as_ref().and_then(Model::out_of_range) {
+            require(false, parameter, &format!("from {least} to {most}"))?;
+        }
         require(self.burst > 0, "burst", "at least 1")?;
         require(!self.watchdog.is_zero(), "watchdog", "above zero")?;
         require(self.rnr_retries <= 7, "rnr_retries", "at most 7")?;

@@ -19,6 +19,14 @@ pub struct Cost {
     pub stores: u64,
     /// Fences.
     pub fences: u64,
+    /// Taken branches, with jumps, calls and returns.
+    pub taken_branches: u64,
+    /// Under a [`Model`](crate::Model), the cycles on a core of its own; otherwise 0.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub estimated_cycles: u64,
+    /// Under a model, the loads and stores that miss L1; otherwise 0.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub estimated_misses: u64,
 }
 
 /// The work of every thread since [`Simulator::start_profile`](crate::Simulator::start_profile).
@@ -78,12 +86,29 @@ pub struct LineCost {
     pub cost: Cost,
 }
 
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+impl Cost {
+    /// What code is ranked by: its estimated cycles if there are any, or else its instructions.
+    pub fn weight(&self) -> u64 {
+        match self.estimated_cycles {
+            0 => self.instructions,
+            cycles => cycles,
+        }
+    }
+}
+
 impl AddAssign for Cost {
     fn add_assign(&mut self, other: Self) {
         self.instructions += other.instructions;
         self.loads += other.loads;
         self.stores += other.stores;
         self.fences += other.fences;
+        self.taken_branches += other.taken_branches;
+        self.estimated_cycles += other.estimated_cycles;
+        self.estimated_misses += other.estimated_misses;
     }
 }
 
@@ -95,7 +120,7 @@ impl Profile {
         total
     }
 
-    /// By function, with the most instructions of its own first.
+    /// By function, with the most [weight](Cost::weight) of its own first.
     pub fn functions(&self) -> Vec<FunctionCost> {
         let mut costs = BTreeMap::<_, (Cost, Cost)>::new();
         for StackCost { frames, cost } in &self.stacks {
@@ -122,11 +147,11 @@ impl Profile {
                         total,
                     }),
             );
-        functions.sort_by_key(|function| std::cmp::Reverse(function.own.instructions));
+        functions.sort_by_key(|function| std::cmp::Reverse(function.own.weight()));
         functions
     }
 
-    /// By line, with the most instructions first.
+    /// By line, with the most [weight](Cost::weight) first.
     pub fn lines(&self) -> Vec<LineCost> {
         let mut costs = BTreeMap::<_, Cost>::new();
         for StackCost { frames, cost } in &self.stacks {
@@ -145,7 +170,7 @@ impl Profile {
                         cost,
                     }),
             );
-        lines.sort_by_key(|line| std::cmp::Reverse(line.cost.instructions));
+        lines.sort_by_key(|line| std::cmp::Reverse(line.cost.weight()));
         lines
     }
 }

@@ -12,6 +12,7 @@ use crate::config::{Config, ConfigError};
 use crate::finding::Finding;
 use crate::library::{Instance, Sabotage};
 use crate::machine::{Halt, Machine};
+use crate::model::Estimate;
 use crate::nic::Frame;
 use crate::profile::Profile;
 use crate::stats::{Live, Stats, Timing};
@@ -215,7 +216,7 @@ impl Simulator {
     }
 
     /// Lets `quantum` of virtual time pass, in which an instruction takes 50 ns on each execution
-    /// unit. Time in which nothing runs costs nothing.
+    /// unit, or what the [model](Config::model) says. Time in which nothing runs costs nothing.
     ///
     /// It returns early when there is news: threads that poll have drained the wires, a process has
     /// died, or there is much to [`collect`](Self::collect).
@@ -346,6 +347,16 @@ impl Simulator {
     /// The counts so far.
     pub fn stats(&self) -> Stats {
         self.with(|machine| machine.board.stats.summed())
+    }
+
+    /// How the work so far would go on a card; `None` without a [model](Config::model).
+    pub fn estimate(&self) -> Option<Estimate> {
+        self.with(|machine| Some(machine.board.meter.as_ref()?.estimate()))
+    }
+
+    /// Leaves the work so far out of the [`estimate`](Self::estimate). The caches stay warm.
+    pub fn restart_estimate(&self) {
+        self.with(|machine| machine.board.meter.as_mut().map(|meter| meter.restart()));
     }
 
     /// How long the traffic so far has taken.

@@ -82,6 +82,8 @@ pub struct Work {
     pub window_accesses: u64,
     /// Fences.
     pub fences: u64,
+    /// Taken branches, with jumps, calls and returns.
+    pub taken_branches: u64,
     /// Send doorbells.
     pub doorbells: u64,
     /// Arms of a completion queue.
@@ -162,6 +164,7 @@ impl Work {
         self.stores += other.stores;
         self.window_accesses += other.window_accesses;
         self.fences += other.fences;
+        self.taken_branches += other.taken_branches;
         self.doorbells += other.doorbells;
         self.arms += other.arms;
         self.activations += other.activations;
@@ -173,6 +176,13 @@ impl Work {
 /// Where a thread's work is counted: its place in [`Stats::threads`], if it is a handler.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Account(Option<usize>);
+
+impl Account {
+    /// 0 for all the work that is no handler's, and then each handler in turn.
+    pub(crate) fn index(self) -> usize {
+        self.0.map_or(0, |index| index + 1)
+    }
+}
 
 impl Stats {
     pub(crate) fn open_account(&mut self, id: u32, name: &str) -> Account {

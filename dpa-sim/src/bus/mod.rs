@@ -4,6 +4,7 @@
 //! or a finding, it stops the hart and leaves the matter to the RTOS.
 
 mod access;
+mod metered;
 mod outbox;
 mod probe;
 mod racing;
@@ -14,6 +15,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
+pub(crate) use metered::Metered;
 pub(crate) use outbox::Outbox;
 pub(crate) use probe::{Wait, waits_for};
 pub(crate) use racing::{Disorder, Racer, RacingBus};

@@ -64,6 +64,19 @@ pub(crate) trait Bus {
     ///
     /// If the instruction also accesses memory, as `ld sp` does, that has already happened.
     fn set_sp(&mut self, pc: u64, sp: u64) -> Result<(), Self::Stop>;
+
+    /// Tells of a jump or a taken branch. With it, this run has retired `retired` instructions.
+    #[inline(always)]
+    fn jumped(&mut self, _pc: u64, _retired: u64) {}
+
+    /// Tells of a multiplication or a division.
+    #[inline(always)]
+    fn multiplied(&mut self, _pc: u64, _divides: bool) {}
+
+    /// While profiling, what the bus has charged since the profile last took its charges.
+    fn charges(&mut self) -> Option<&mut super::Charges> {
+        None
+    }
 }
 
 /// What follows a store that succeeded.

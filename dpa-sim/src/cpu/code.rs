@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::Counts;
 use super::decode::decode;
 use super::op::{Class, Kind, Op, Reg};
 use super::tally::{Chain, Sample, Tally};
+use super::{Bus, Counts};
 
 /// The most instructions in a block. A block's length and counts must each fit a byte.
 const MAX_BLOCK: usize = 128;
@@ -61,6 +61,7 @@ impl Block<'_> {
             loads: place.loads.into(),
             stores: place.stores.into(),
             fences: place.fences.into(),
+            taken_branches: 0,
         }
     }
 }
@@ -105,6 +106,10 @@ impl Code {
         self.tally = Some(Box::default());
     }
 
+    pub(crate) fn is_profiled(&self) -> bool {
+        self.tally.is_some()
+    }
+
     /// Every instruction that has retired since [`Self::start_profile`], by address.
     pub(crate) fn profile(&self) -> impl Iterator<Item = Sample> {
         self.tally
@@ -129,11 +134,19 @@ impl Code {
 
     /// Tells the profile, if there is one, that `count` instructions of the block at `pc` retired.
     #[inline(always)]
-    pub(super) fn record(&mut self, calls: &mut Vec<Chain>, pc: u64, count: usize) {
+    pub(super) fn record(
+        &mut self,
+        calls: &mut Vec<Chain>,
+        pc: u64,
+        count: usize,
+        is_taken: bool,
+        bus: &mut impl Bus,
+    ) {
         if let (Some(tally), 1..) = (&mut self.tally, count) {
             std::hint::cold_path();
             let first = (self.blocks[halfword(self.base, pc)] >> 8) as usize;
             let last_pc = self.places[first + count - 1].pc;
+            tally.charge(calls, is_taken.then_some(last_pc), bus.charges());
             tally.record(calls, pc, &self.ops[first..][..count], last_pc);
         }
     }

@@ -82,19 +82,34 @@ impl<B: Bus> Core<'_, B> {
             Srlw => word((a as u32).wrapping_shr(b as u32)),
             Sraw => (a as i32).wrapping_shr(b as u32) as u64,
 
-            Mul => a.wrapping_mul(b),
-            Mulh => ((i128::from(a as i64) * i128::from(b as i64)) >> 64) as u64,
-            Mulhsu => ((i128::from(a as i64) * i128::from(b)) >> 64) as u64,
-            Mulhu => ((u128::from(a) * u128::from(b)) >> 64) as u64,
-            Div => quotient(a as i64, b as i64) as u64,
-            Divu => a.checked_div(b).unwrap_or(u64::MAX),
-            Rem => remainder(a as i64, b as i64) as u64,
-            Remu => a.checked_rem(b).unwrap_or(a),
-            Mulw => word(a.wrapping_mul(b) as u32),
-            Divw => word(quotient((a as i32).into(), (b as i32).into()) as u32),
-            Divuw => word((a as u32).checked_div(b as u32).unwrap_or(u32::MAX)),
-            Remw => word(remainder((a as i32).into(), (b as i32).into()) as u32),
-            Remuw => word((a as u32).checked_rem(b as u32).unwrap_or(a as u32)),
+            Mul => self.multiply(place, a.wrapping_mul(b)),
+            Mulh => self.multiply(
+                place,
+                ((i128::from(a as i64) * i128::from(b as i64)) >> 64) as u64,
+            ),
+            Mulhsu => self.multiply(place, ((i128::from(a as i64) * i128::from(b)) >> 64) as u64),
+            Mulhu => self.multiply(place, ((u128::from(a) * u128::from(b)) >> 64) as u64),
+            Div => self.divide(place, quotient(a as i64, b as i64) as u64),
+            Divu => self.divide(place, a.checked_div(b).unwrap_or(u64::MAX)),
+            Rem => self.divide(place, remainder(a as i64, b as i64) as u64),
+            Remu => self.divide(place, a.checked_rem(b).unwrap_or(a)),
+            Mulw => self.multiply(place, word(a.wrapping_mul(b) as u32)),
+            Divw => self.divide(
+                place,
+                word(quotient((a as i32).into(), (b as i32).into()) as u32),
+            ),
+            Divuw => self.divide(
+                place,
+                word((a as u32).checked_div(b as u32).unwrap_or(u32::MAX)),
+            ),
+            Remw => self.divide(
+                place,
+                word(remainder((a as i32).into(), (b as i32).into()) as u32),
+            ),
+            Remuw => self.divide(
+                place,
+                word((a as u32).checked_rem(b as u32).unwrap_or(a as u32)),
+            ),
 
             Andn => a & !b,
             Orn => a | !b,
@@ -215,6 +230,18 @@ impl<B: Bus> Core<'_, B> {
             .set_sp(pc, sp)
             .map(|()| sp)
             .map_err(|stop| self.stop(Exit::Bus(stop)))
+    }
+
+    #[inline(always)]
+    fn multiply(&mut self, place: &Place, result: u64) -> u64 {
+        self.bus.multiplied(place.pc, false);
+        result
+    }
+
+    #[inline(always)]
+    fn divide(&mut self, place: &Place, result: u64) -> u64 {
+        self.bus.multiplied(place.pc, true);
+        result
     }
 
     #[inline(always)]

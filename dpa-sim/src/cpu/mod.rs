@@ -25,7 +25,7 @@ pub(crate) use operands::{Operands, Step};
 #[cfg(test)]
 pub(crate) use run::step;
 pub(crate) use run::{Counts, Exit, Outcome, run};
-pub(crate) use tally::Sample;
+pub(crate) use tally::{Charges, Sample};
 
 /// The registers of one hardware thread.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

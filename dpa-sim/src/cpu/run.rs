@@ -22,6 +22,8 @@ pub(crate) struct Counts {
     pub(crate) loads: u64,
     pub(crate) stores: u64,
     pub(crate) fences: u64,
+    /// With jumps.
+    pub(crate) taken_branches: u64,
 }
 
 impl AddAssign for Counts {
@@ -30,6 +32,7 @@ impl AddAssign for Counts {
         self.loads += other.loads;
         self.stores += other.stores;
         self.fences += other.fences;
+        self.taken_branches += other.taken_branches;
     }
 }
 
@@ -86,22 +89,28 @@ pub(crate) fn run<B: Bus>(
         let (index, flow) = run_block(&mut core, &block, counts.instructions);
         let place = block.places[index];
         previous = place.pc;
+        let is_taken = matches!(flow, Ok(Flow::Jump(_)));
         pc = match flow {
             Ok(Flow::Next) => place.next(),
-            Ok(Flow::Jump(target)) => target,
+            Ok(Flow::Jump(target)) => {
+                counts.taken_branches += 1;
+                core.bus
+                    .jumped(place.pc, counts.instructions + index as u64 + 1);
+                target
+            }
             Err(Stopped) => {
                 let retires = matches!(core.exit, Exit::Paused | Exit::Ecall { .. });
                 let retired = index + usize::from(retires);
                 if retired > 0 {
                     counts += block.counts(retired - 1);
                 }
-                code.record(&mut hart.calls, start, retired);
+                code.record(&mut hart.calls, start, retired, false, core.bus);
                 pc = if retires { place.next() } else { place.pc };
                 break core.exit;
             }
         };
         counts += block.counts(index);
-        code.record(&mut hart.calls, start, index + 1);
+        code.record(&mut hart.calls, start, index + 1, is_taken, core.bus);
     };
 
     hart.regs.copy_from_slice(&core.regs[..32]);

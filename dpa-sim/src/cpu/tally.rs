@@ -20,6 +20,45 @@ pub(crate) struct Sample {
     pub(crate) calls: Vec<u64>,
     pub(crate) class: Class,
     pub(crate) count: u64,
+    /// How often it jumped.
+    pub(crate) taken: u64,
+    /// What a bus charged for it.
+    pub(crate) cycles: u64,
+    pub(crate) misses: u64,
+}
+
+/// The cycles that a bus charges, for the profile to take after each block.
+pub(crate) struct Charges {
+    /// For every instruction.
+    each: u64,
+    more: Vec<(u64, Extra)>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Extra {
+    taken: u64,
+    cycles: u64,
+    misses: u64,
+}
+
+impl Charges {
+    pub(crate) fn new(each: u64) -> Self {
+        Self {
+            each,
+            more: Vec::new(),
+        }
+    }
+
+    pub(crate) fn add(&mut self, pc: u64, cycles: u64, misses: u64) {
+        self.more.push((
+            pc,
+            Extra {
+                taken: 0,
+                cycles,
+                misses,
+            },
+        ));
+    }
 }
 
 #[derive(Default)]
@@ -29,9 +68,33 @@ pub(super) struct Tally {
     chains: FxHashMap<(Chain, u64), Chain>,
     /// How often the first so many instructions from an address retired.
     runs: FxHashMap<(Chain, u64, u8), u64>,
+    /// By address, what does not follow from how often an instruction retired.
+    extras: FxHashMap<(Chain, u64), Extra>,
+    cycles_each: u64,
 }
 
 impl Tally {
+    /// Comes before [`record`](Self::record), with the address of the block's jump if it took one.
+    #[inline(never)]
+    pub(super) fn charge(
+        &mut self,
+        stack: &[Chain],
+        jump: Option<u64>,
+        charges: Option<&mut Charges>,
+    ) {
+        let chain = stack.last().copied().unwrap_or_default();
+        if let Some(pc) = jump {
+            self.extras.entry((chain, pc)).or_default().taken += 1;
+        }
+        let Some(charges) = charges else { return };
+        self.cycles_each = charges.each;
+        for (pc, more) in charges.more.drain(..) {
+            let extra = self.extras.entry((chain, pc)).or_default();
+            extra.cycles += more.cycles;
+            extra.misses += more.misses;
+        }
+    }
+
     /// Counts `ops`, the last of which is at `last_pc`, and follows a call or a return in `stack`.
     #[inline(never)]
     pub(super) fn record(&mut self, stack: &mut Vec<Chain>, pc: u64, ops: &[Op], last_pc: u64) {
@@ -83,11 +146,17 @@ impl Tally {
                 pc = pc.wrapping_add(size.into());
             }
         }
-        let sample = |((pc, chain, class), count)| Sample {
-            pc,
-            calls: self.walk(chain).map(|(_, pc)| pc).collect(),
-            class,
-            count,
+        let sample = |((pc, chain, class), count)| {
+            let extra = self.extras.get(&(chain, pc)).copied().unwrap_or_default();
+            Sample {
+                pc,
+                calls: self.walk(chain).map(|(_, pc)| pc).collect(),
+                class,
+                count,
+                taken: extra.taken,
+                cycles: count * self.cycles_each + extra.cycles,
+                misses: extra.misses,
+            }
         };
         let mut samples: Vec<_> = counts.into_iter().map(sample).collect();
         samples.sort_by(|a, b| (a.pc, &a.calls).cmp(&(b.pc, &b.calls)));

@@ -39,6 +39,8 @@ impl Machine {
     ) -> Result {
         self.check_copy(process, address, bytes.len())?;
         self.write_heap(process, address, bytes);
+        self.board
+            .host_writes(process, address..address + bytes.len() as u64);
         Ok(())
     }
 
@@ -95,6 +97,8 @@ impl Machine {
     ) -> Result {
         const CHUNK: usize = 4096;
         self.check_copy(process, address, len)?;
+        self.board
+            .host_writes(process, address..address + len as u64);
         if !self.board.memories[process].fill_untouched(address, len as u64, byte) {
             for done in (0..len).step_by(CHUNK) {
                 self.write_heap(

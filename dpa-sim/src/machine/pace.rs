@@ -11,8 +11,8 @@ use crate::stats::Timing;
 const PATIENCE: u64 = 50 * clock::MILLISECOND;
 /// What busy threads that owe no frame get after the last is consumed or sent, to pass on what they took.
 const GRACE: u64 = 20_000 * clock::INSTRUCTION;
-/// The least time between rounds while threads poll.
-const SHORTEST_ROUND: u64 = 200 * clock::INSTRUCTION;
+/// The fewest instructions between rounds while threads poll.
+const SHORTEST_ROUND: u64 = 200;
 /// A handler that drops frames and sends others of its own pays its debt slowly. After this many
 /// lingers it is waited for no longer.
 const MOST_LINGERS: u64 = 1000;
@@ -115,7 +115,10 @@ impl Machine {
 
     /// A thread that polls waits for what the next round brings.
     pub(super) fn hasten_round(&mut self) {
-        let time = self.board.now.max(self.pace.last_round + SHORTEST_ROUND);
+        let time = self
+            .board
+            .now
+            .max(self.pace.last_round + SHORTEST_ROUND * self.board.instruction);
         if self.pace.next_round.is_none_or(|next| time < next) {
             self.set_round(time);
         }

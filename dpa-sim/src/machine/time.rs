@@ -2,7 +2,7 @@
 
 use super::Machine;
 use crate::agenda::Alarm;
-use crate::board::SLICE;
+
 use crate::clock;
 use crate::debugger::Debugger;
 use crate::ids::{ProcessId, ThreadId};
@@ -132,7 +132,7 @@ impl Machine {
     }
 
     fn slice(&mut self) -> u64 {
-        self.board.temper.map_or(SLICE, |temper| {
+        self.board.temper.map_or(self.board.slice, |temper| {
             1 + self.board.rng.below(temper.longest_slice)
         })
     }

@@ -149,6 +149,12 @@ impl Pipeline<'_> {
         let moderation = moderation.check()?;
         self.check_ring(spec.process, spec.ring, MAX_LOG_DEPTH)?;
         self.check_record(spec.process, spec.record)?;
+        if let Some(meter) = &mut self.board.meter {
+            meter.add_cq(
+                spec.process,
+                spec.ring.address..spec.ring.address + spec.ring.size(),
+            );
+        }
         let numbers = &mut self.nic.devices[spec.device].cqs;
         let number = self
             .board
@@ -210,11 +216,17 @@ impl Pipeline<'_> {
             return;
         }
         let (index, depth) = (u32::from_be_bytes(stored), cq.spec.ring.depth());
+        let waiting = cq.frames.len();
         while let Some(&(at, stamp)) = cq.frames.front()
             && (1..=depth).contains(&(index.wrapping_sub(at) & INDEX_MASK))
         {
             self.nic.ledger.consume(stamp, self.board.now);
             cq.frames.pop_front();
+        }
+        if let Some(meter) = &mut self.board.meter
+            && cq.frames.len() != waiting
+        {
+            meter.frame_taken(cq.spec.account);
         }
     }
 
@@ -336,6 +348,9 @@ impl Pipeline<'_> {
         cq.due.take_if(|_| cq.moderation.mode == 1);
         self.board.stats.completions += u64::from(completions);
         let (name, is_armed) = (cq.name(), cq.arming != Arming::Unarmed);
+        if let Some(meter) = &mut self.board.meter {
+            meter.nic_writes_cqe(process, address);
+        }
         if let Some(store) = self.board.memories[process].write_cqe(address, entry, arrival) {
             self.report_overwritten(process, name, store);
         }

@@ -6,6 +6,7 @@ use crate::ids::ProcessId;
 use crate::ids::Stamp;
 use crate::keys::{Access, Backing, Buffer, Key, KeyNumber, Pd};
 use crate::memory::{Arrival, Observed, Unmapped, Unpublished, pieces};
+use crate::model;
 use crate::nic::Pipeline;
 use crate::report::{Report, Site};
 
@@ -39,6 +40,9 @@ impl Pipeline<'_> {
     ) -> Result<(Space, Observed), Denial> {
         let key = self.board.keys.check(buffer, pd, Access::Read)?;
 
+        if let Some(meter) = &mut self.board.meter {
+            meter.nic_reads(cached_as(key), buffer.address, buffer.len);
+        }
         match &key.backing {
             &Backing::Heap(process) => {
                 match self.board.memories[process].append(buffer.address, buffer.len as usize, out)
@@ -48,9 +52,6 @@ impl Pipeline<'_> {
                 }
             }
             Backing::Host(region) => {
-                let start = out.len();
-                out.resize(start + buffer.len as usize, 0);
-                let out = &mut out[start..];
                 region
                     .memory
                     .read((buffer.address - key.start) as usize, out);
@@ -79,6 +80,9 @@ impl Pipeline<'_> {
         delivery: Delivery,
     ) -> Result<(), Denial> {
         let key = self.board.keys.check(buffer, pd, Access::Write)?;
+        if let Some(meter) = &mut self.board.meter {
+            meter.nic_writes(cached_as(key), buffer.address, bytes.len() as u64);
+        }
         match &mut key.backing {
             &mut Backing::Heap(process) => {
                 let arrival = (process == delivery.process).then_some(delivery.arrival);
@@ -175,6 +179,13 @@ impl Pipeline<'_> {
                 .queue(queue)
                 .after(site),
         );
+    }
+}
+
+fn cached_as(key: &Key) -> model::Space {
+    match key.backing {
+        Backing::Heap(process) => model::Space::Device(process),
+        Backing::Host(_) => model::Space::Far,
     }
 }
 

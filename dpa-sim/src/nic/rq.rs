@@ -145,6 +145,9 @@ impl Pipeline<'_> {
                 .stats
                 .work(self.nic.cqs[spec.cq].spec.account)
                 .frames_delivered += 1;
+            if let Some(meter) = &mut self.board.meter {
+                meter.frame_received(frame.bytes.len() as u64);
+            }
             received.len += if self.board.config.has(crate::Defect::CountsFcs) {
                 4
             } else {

@@ -175,6 +175,10 @@ impl Pipeline<'_> {
         }
         self.board.stats.work(ringer.account).frames_sent +=
             (in_flight.frames.len() - frames_before) as u64;
+        if let Some(meter) = &mut self.board.meter {
+            let frames = in_flight.frames[frames_before..].iter();
+            meter.frames_sent(ringer.account, frames.map(|(bytes, _)| bytes.len()));
+        }
         // On harsh hardware frames linger for as long as threads are busy. A NOP has none to wait for.
         let delay = match self.board.temper {
             None => Some(SEND_TIME),

@@ -1,5 +1,6 @@
 //! One run of a handler: how it starts, is executed and ends.
 
+use super::policy::Policy;
 use super::{Kernel, deadlock};
 use super::{Role, State, ThreadId};
 use crate::bus::{Counters, Outbox, Racer, RacingBus, Stop, ThreadBus, Tracing};
@@ -34,6 +35,9 @@ impl Kernel<'_> {
         self.board.stats.count_activation(thread.account, unit);
         (thread.state, thread.age, thread.taint) = (State::Running { unit }, 0, None);
         (thread.began, thread.clock, thread.ending) = (self.board.now, self.board.now, None);
+        if let Some(meter) = &mut self.board.meter {
+            thread.clock += meter.begin_activation(thread.account);
+        }
 
         thread.next_look = deadlock::PERIOD;
         if let Some(racer) = &mut thread.racer {
@@ -75,7 +79,7 @@ impl Kernel<'_> {
         let is_slowed = scheduler.elder.is_some_and(|elder| elder != id)
             && thread.age * units >= OLD_AGE
             && !matches!(thread.spec.role, Role::Call(_));
-        clock::INSTRUCTION * if is_slowed { units } else { 1 }
+        self.board.instruction * if is_slowed { units } else { 1 }
     }
 
     /// How many instructions take the thread to the time `until`, or to the watchdog's limit.
@@ -119,9 +123,14 @@ impl Kernel<'_> {
 
     fn report_watchdog(&mut self, id: ThreadId) {
         let thread = &self.rtos.threads[id];
+        let time = match self.board.meter {
+            // The limit stays one of instructions, or it would take ten times as long to reach.
+            Some(_) => std::time::Duration::from_nanos(thread.clock - thread.began),
+            None => self.board.config.watchdog,
+        };
         let mut message = format!(
-            "one activation has run for {:?}, or {} instructions",
-            self.board.config.watchdog, thread.age
+            "one activation has run for {time:?}, or {} instructions",
+            thread.age
         );
         if self.rtos.scheduler.waiting() > 0 {
             message += &format!(
@@ -185,12 +194,18 @@ impl Kernel<'_> {
             doorbell: None,
             window_accesses: 0,
         };
-        let cpu::Outcome { counts, exit } = match &mut process.disorder {
+        let policy = match &mut self.board.meter {
+            None => Policy::Flat { pace },
+            Some(meter) => {
+                Policy::modelled(meter, &mut bus, (thread.account, thread.process, unit))
+            }
+        };
+        let (cpu::Outcome { counts, exit }, time) = match &mut process.disorder {
             Some(disorder) if can_race => {
                 let now = bus.memory.history.now();
                 let racer = thread.racer.get_or_insert_with(|| Racer::new(now));
                 let mut bus = RacingBus::new(&mut bus, racer, disorder);
-                cpu::run(&mut process.code, &mut thread.hart, &mut bus, budget)
+                policy.run(&mut process.code, &mut thread.hart, &mut bus, budget)
             }
             disorder => {
                 if disorder.is_some() {
@@ -198,16 +213,17 @@ impl Kernel<'_> {
                     thread.racer = None;
                     bus.memory.history.clear();
                 }
-                cpu::run(&mut process.code, &mut thread.hart, &mut bus, budget)
+                policy.run(&mut process.code, &mut thread.hart, &mut bus, budget)
             }
         };
         work.instructions += counts.instructions;
         work.loads += counts.loads;
         work.stores += counts.stores;
         work.fences += counts.fences;
+        work.taken_branches += counts.taken_branches;
         work.window_accesses += bus.window_accesses;
         thread.age += counts.instructions;
-        thread.clock += counts.instructions * pace;
+        thread.clock += time;
         self.board.now = thread.clock;
         self.rtos.retired += counts.instructions;
         if bus.counters.was_read {
@@ -354,6 +370,9 @@ impl Kernel<'_> {
             },
         );
         let thread = &mut self.rtos.threads[id];
+        if let (Some(meter), Ending::Retrigger) = (&mut self.board.meter, ending) {
+            meter.retrigger(thread.account);
+        }
         if ending == Ending::Retrigger
             || (ending == Ending::Reschedule && std::mem::take(&mut thread.has_event))
         {

@@ -95,6 +95,8 @@ impl Kernel<'_> {
                 self.board.memories[process]
                     .write(argument, &request)
                     .expect("the block holds the request");
+                self.board
+                    .host_writes(process, argument..argument + request.len() as u64);
                 let spec = ThreadSpec::new(
                     Role::Call(Call {
                         reply_key,

@@ -5,6 +5,7 @@ mod call;
 mod crash;
 mod deadlock;
 mod image;
+mod policy;
 mod process;
 mod profile;
 mod scheduler;

@@ -136,6 +136,9 @@ impl Kernel<'_> {
                 .temper
                 .map(|_| Disorder::new(self.board.config.seed)),
         });
+        for (range, _) in memory.allocations() {
+            self.board.host_writes(process, range);
+        }
         self.board.memories.insert(process, memory);
         self.rtos.include_in_profile(process);
         self.create_outbox(process)?;

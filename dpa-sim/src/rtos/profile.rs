@@ -6,13 +6,25 @@ use crate::ids::ProcessId;
 use crate::profile::{Cost, Profile, StackCost};
 
 impl Cost {
-    fn of(&Sample { class, count, .. }: &Sample) -> Self {
+    fn of(
+        &Sample {
+            class,
+            count,
+            taken,
+            cycles,
+            misses,
+            ..
+        }: &Sample,
+    ) -> Self {
         let count_if = |holds| if holds { count } else { 0 };
         Self {
             instructions: count,
             loads: count_if(matches!(class, Class::Load | Class::Atomic)),
             stores: count_if(matches!(class, Class::Store | Class::Atomic)),
             fences: count_if(class == Class::Fence),
+            taken_branches: taken,
+            estimated_cycles: cycles,
+            estimated_misses: misses,
         }
     }
 }

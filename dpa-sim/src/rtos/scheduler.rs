@@ -14,7 +14,7 @@ use crate::config::MAX_UNITS;
 pub(crate) struct Units([u64; MAX_UNITS as usize / 64]);
 
 impl Units {
-    fn contains(self, unit: u32) -> bool {
+    pub(super) fn contains(self, unit: u32) -> bool {
         self.0[unit as usize / 64] >> (unit % 64) & 1 == 1
     }
 

@@ -8,7 +8,7 @@ use crate::event::{Doorbell, Event, Register};
 use crate::finding::Code;
 use crate::report::{Report, Site};
 
-const HANDLER_RETURN: u64 = 0;
+pub(super) const HANDLER_RETURN: u64 = 0;
 const OUTBOX_SET_CFG: u64 = 2;
 const WINDOW_SET_CFG: u64 = 3;
 const EXIT_PROCESS: u64 = 4;

@@ -176,6 +176,18 @@ impl Kernel<'_> {
             metadata,
         });
         self.write_context(thread);
+        if let Some(meter) = &mut self.board.meter {
+            let (thread, all) = (
+                &self.rtos.threads[thread],
+                0..self.board.config.execution_units,
+            );
+            let list = |units: Units| all.filter(|&unit| units.contains(unit)).collect();
+            meter.add_thread(thread.account, thread.spec.affinity.map(list));
+            meter.host_writes(
+                process_id,
+                thread.context()..thread.context() + memory::LINE,
+            );
+        }
         Ok(thread)
     }
 

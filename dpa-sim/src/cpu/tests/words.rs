@@ -137,6 +137,7 @@ fn counts_are_exact_wherever_the_budget_ends() {
             loads: retired(0) + retired(4),
             stores: retired(2) + retired(4),
             fences: retired(3),
+            taken_branches: retired(5),
         };
         let outcome = run(&mut code, &mut hart, &mut ram, budget);
         assert_eq!(
