@@ -2,6 +2,7 @@
 
 pub mod c_reflector;
 pub mod costs;
+pub mod published;
 
 use std::path::Path;
 

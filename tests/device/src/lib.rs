@@ -6,5 +6,6 @@
 pub mod calls;
 pub mod messages;
 pub mod packets;
+pub mod published;
 pub mod rdma;
 pub mod sharing;
