@@ -151,6 +151,17 @@ pub struct ConfigError {
     rule: String,
 }
 
+impl Model {
+    /// Refuses a parameter that is out of its range, as [`Simulator::new`](crate::Simulator::new) does.
+    pub fn check(&self) -> Result<(), ConfigError> {
+        self.out_of_range()
+            .map_or(Ok(()), |(setting, least, most)| {
+                let rule = format!("from {least} to {most}");
+                Err(ConfigError { setting, rule })
+            })
+    }
+}
+
 impl Config {
     /// The default, with `chip` and as many execution units as it is known to have.
     pub fn for_chip(chip: Chip) -> Self {
@@ -200,9 +211,7 @@ impl Config {
                 &format!("from 1 to {most}"),
             )
         };
-        if let Some((parameter, least, most)) = self.model.as_ref().and_then(Model::out_of_range) {
-            require(false, parameter, &format!("from {least} to {most}"))?;
-        }
+        self.model.iter().try_for_each(Model::check)?;
         require(self.burst > 0, "burst", "at least 1")?;
         require(!self.watchdog.is_zero(), "watchdog", "above zero")?;
         require(self.rnr_retries <= 7, "rnr_retries", "at most 7")?;

@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::app::{App, AppArg};
+use crate::estimate::{EstimateArgs, Estimated, Setting};
 use crate::exit::{self, Status};
 use crate::heap::HeapArgs;
 use crate::loading::LoadArgs;
@@ -20,7 +21,7 @@ use crate::text::count;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Integers are decimal or 0x hexadecimal; arrays and structs are JSON. An array of 4, 6 or 16 bytes may also be
-an IPv4, MAC or IPv6 address. The result goes to standard output, and the program's log to standard error.
+an IPv4, MAC or IPv6 address. The result goes to standard output, and the program's log and any estimate to standard error.
 
 Examples:
   host-loader call hello add 40 2
@@ -50,6 +51,8 @@ pub(crate) struct Args {
     heap: HeapArgs,
     #[command(flatten)]
     card: CardArgs,
+    #[command(flatten)]
+    estimate: EstimateArgs,
 }
 
 #[derive(Serialize)]
@@ -61,6 +64,8 @@ struct Report<'a> {
     error: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     findings: Option<Vec<Finding>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    estimate: Option<Estimated>,
 }
 
 pub(crate) fn run(args: &Args) -> Result<Status> {
@@ -70,14 +75,23 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
     let arguments = encode(function, &args.arguments)?;
 
     let (device, simulator) = open(args, &app)?;
-    let outcome = call(args, &device, &app, function, &arguments);
+    let outcome = call(
+        args,
+        (&device, simulator.as_ref()),
+        &app,
+        function,
+        &arguments,
+    );
     let causes = outcome.as_ref().err().map(exit::causes).unwrap_or_default();
     let (result, error) = match outcome {
         Ok(result) => (result, None),
         Err(error) if Status::of(&error) == Status::Fault => (None, Some(format!("{error:#}"))),
         Err(error) => return Err(error),
     };
+    let estimated = simulator.as_ref().filter(|_| error.is_none());
+    let card = args.card.config(args.seed);
     let report = Report {
+        estimate: estimated.and_then(|it| Estimated::of(it, &card, Setting::default())),
         backend: simulator.as_ref().map_or("card", |_| "simulator"),
         function: &function.name,
         result,
@@ -89,6 +103,9 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
         _ if args.json => terminal::json(&report)?,
         Some(result) => terminal::out(result)?,
         None => {}
+    }
+    if let Some(estimate) = report.estimate.filter(|_| !args.json) {
+        terminal::err(estimate.lines().join("\n"));
     }
     let findings = report.findings.iter().flatten().map(Finding::to_string);
     let failures: Vec<String> = findings.chain(report.error).collect();
@@ -139,7 +156,9 @@ fn open(args: &Args, app: &App) -> Result<(Device, Option<Simulator>)> {
         terminal::reserve_stdout()?;
         return Ok((Device::open(Api::load()?, name)?, None));
     }
-    let simulator = Simulator::new(args.card.config(args.seed))?;
+    let mut config = args.card.config(args.seed);
+    config.model = args.estimate.model()?;
+    let simulator = Simulator::new(config)?;
     simulator.add_debug_info(app.image.bytes());
     let device = Device::open(simulator.api(), simulator.device_name())?;
     Ok((device, Some(simulator)))
@@ -147,7 +166,7 @@ fn open(args: &Args, app: &App) -> Result<(Device, Option<Simulator>)> {
 
 fn call(
     args: &Args,
-    device: &Device,
+    (device, simulator): (&Device, Option<&Simulator>),
     app: &App,
     function: &EntryPoint,
     arguments: &[Vec<u8>],
@@ -156,6 +175,7 @@ fn call(
         .with_context(|| app.name.clone())?;
     args.heap.apply(&program)?;
     args.logs.apply(&program)?;
+    simulator.inspect(|simulator| simulator.restart_estimate());
     let bytes = program.call_with_bytes(&function.name, arguments)?;
     let layout = function.result.as_ref().filter(|layout| layout.size() != 0);
     Ok(layout.and_then(|layout| layout.decode(&bytes)))

@@ -60,13 +60,20 @@ pub(crate) struct ResourcesArgs {
     /// The program's name in that file [default: the handler's]
     #[arg(long, value_name = "NAME", requires = "resources")]
     resources_key: Option<String>,
+    /// Let the card choose each thread's execution unit, instead of spreading the threads over the cores
+    #[arg(long, conflicts_with = "resources")]
+    unpinned: bool,
 }
 
 impl ResourcesArgs {
     /// There is at least one.
     pub(crate) fn affinities(&self, api: &'static Api, handler: &str) -> Result<Vec<Affinity>> {
         let Some(path) = &self.resources else {
-            return Ok(vec![Affinity::Any]);
+            return Ok(vec![if self.unpinned {
+                Affinity::Any
+            } else {
+                Affinity::Spread
+            }]);
         };
         let (key, name) = (
             self.resources_key.as_deref().unwrap_or(handler),
@@ -87,7 +94,7 @@ impl ResourcesArgs {
     }
 }
 
-fn read(path: &Path) -> Result<Vec<u8>> {
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))

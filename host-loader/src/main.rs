@@ -6,6 +6,7 @@ mod checks;
 mod decode;
 mod destination;
 mod doctor;
+mod estimate;
 mod exit;
 mod heap;
 mod inspect;
@@ -53,6 +54,8 @@ enum Command {
     Run(Box<run::Args>),
     /// Call one function of a program, and print its result
     Call(call::Args),
+    /// Estimate a program's rate on a card, over threads, frame sizes and buffer placement
+    Estimate(run::sweep::Args),
     /// Show a program's entry points, sizes and stack use, and check that a card would take it
     Inspect(inspect::Args),
     /// Explain a hex dump of a CQE or a WQE
@@ -72,6 +75,7 @@ fn main() -> ExitCode {
         Command::New(args) => new::run(&args),
         Command::Run(args) => run::run(&args),
         Command::Call(args) => call::run(&args),
+        Command::Estimate(args) => run::sweep::run(&args),
         Command::Inspect(args) => inspect::run(&args),
         Command::Decode(args) => decode::run(&args),
         Command::Doctor(args) => doctor::run(&args),

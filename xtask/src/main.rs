@@ -23,7 +23,8 @@ Usage: cargo xtask TASK
   clippy-dpa            lint all device code as compiled for the device, denying warnings
   run [APP] [ARG...]    build, then `host-loader run` (default: the reflector on generated traffic)
   test [ARG...]         `cargo test --workspace`
-  bench [costs|speed]   what programs cost on the device, and how fast the simulator is
+  bench [PART]          what programs cost on the device (costs), how good the estimate is (estimate, points,
+                        reflector, fit), and how fast the simulator is (speed)
   check-abi [ARG...]    compare flexio-sys with the installed C headers
 ";
 

@@ -10,6 +10,7 @@ use flexio_sys::{
 };
 
 use super::handle::last_error;
+use super::pins::Pins;
 use super::{Calls, Handle, flow, owned};
 use crate::steering::switch::Need;
 use crate::{Chip, Error, Image, Result};
@@ -22,6 +23,7 @@ struct Inner {
     context: Handle<ibv_context>,
     name: String,
     flow: flow::Cache,
+    pins: Pins,
     switch_rules: OnceLock<Need>,
 }
 
@@ -60,6 +62,7 @@ impl Device {
                 context,
                 name: name.to_owned(),
                 flow: flow::Cache::default(),
+                pins: Pins::default(),
                 switch_rules: OnceLock::new(),
             })))
         })
@@ -121,6 +124,10 @@ impl Device {
 
     pub(super) fn calls(&self) -> &Calls {
         &self.0.context.calls
+    }
+
+    pub(super) fn pins(&self) -> &Pins {
+        &self.0.pins
     }
 
     pub(super) fn flow_cache(&self) -> &flow::Cache {

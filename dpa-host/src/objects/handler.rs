@@ -8,9 +8,10 @@ use flexio_sys::{
     flexio_event_handler, flexio_event_handler_attr, flexio_thread,
 };
 
+use super::pins::Pin;
 use super::process::RawProcess;
 use super::{Handle, Memory, Part, ask, flexio, owned};
-use crate::{Process, Result, lock};
+use crate::{Error, Process, Result, lock};
 
 /// Where a thread may run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,6 +24,10 @@ pub enum Affinity {
     Unit(u32),
     /// On any unit of this group, which `dpaeumgmt` has made.
     Group(u32),
+    /// On a unit that no other thread of this [`Device`](crate::Device) is pinned to, of each core in
+    /// turn, since threads that share a core slow each other. The first such thread is not pinned.
+    /// Nor is one for which the function has no unit left.
+    Spread,
 }
 
 /// A DPA thread that runs one function of the image on each event.
@@ -41,14 +46,47 @@ pub(super) struct RawThread {
     id: u32,
     /// What the thread may touch for as long as it exists.
     memory: Mutex<Vec<Memory>>,
+    _pin: Option<Pin>,
     _process: Arc<RawProcess>,
 }
 
 impl EventHandler {
     /// Makes a thread for the function `symbol`, which takes one `u64`.
     pub fn new(process: &Process, symbol: &str, affinity: Affinity) -> Result<Self> {
+        let (device, create) = (process.device(), |affinity, pin: &mut _| {
+            Self::create(process, symbol, affinity, pin)
+        });
+        match affinity {
+            Affinity::Spread => loop {
+                let mut pin = device.pins().next(device.chip());
+                let Some(unit @ 1..) = pin.as_ref().map(|pin| pin.unit) else {
+                    return create(Affinity::Any, &mut pin);
+                };
+                // Nothing tells how large a partition is, but that a unit outside it is refused.
+                match create(Affinity::Unit(unit), &mut pin) {
+                    Err(error @ Error::Flexio { .. }) => {
+                        log::debug!(
+                            "no thread is pinned to execution unit {unit} or above: {error}"
+                        );
+                        pin.into_iter().for_each(Pin::was_refused);
+                    }
+                    outcome => return outcome,
+                }
+            },
+            Affinity::Unit(unit) => create(affinity, &mut Some(device.pins().hold(unit))),
+            _ => create(affinity, &mut None),
+        }
+    }
+
+    /// Takes `pin` if it succeeds.
+    fn create(
+        process: &Process,
+        symbol: &str,
+        affinity: Affinity,
+        pin: &mut Option<Pin>,
+    ) -> Result<Self> {
         let (r#type, id) = match affinity {
-            Affinity::Any => (FLEXIO_AFFINITY_NONE, 0),
+            Affinity::Any | Affinity::Spread => (FLEXIO_AFFINITY_NONE, 0),
             Affinity::Unit(unit) => (FLEXIO_AFFINITY_STRICT, unit),
             Affinity::Group(group) => (FLEXIO_AFFINITY_GROUP, group),
         };
@@ -72,6 +110,7 @@ impl EventHandler {
             id: ask!(handle, flexio_event_handler_get_id)?,
             handle,
             memory: Mutex::default(),
+            _pin: pin.take(),
             _process: process.raw().clone(),
         });
         Ok(Self {

@@ -14,6 +14,7 @@ mod handler;
 mod heap;
 mod host_buffer;
 pub(crate) mod link;
+mod pins;
 mod process;
 pub(crate) mod queue_pair;
 mod reach;

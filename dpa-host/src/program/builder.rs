@@ -22,7 +22,7 @@ use crate::{Affinity, Error, EventHandler, HeapBuffer, PortConfig, Result};
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct ThreadConfig {
-    /// Where it may run; by default anywhere.
+    /// Where it may run; by default [spread](Affinity::Spread) over the cores.
     pub affinity: Affinity,
     /// The most items that each of its queues yields in one activation; by default 256. Threads are
     /// never preempted, so this bounds how long another waits for the same execution unit.
@@ -32,7 +32,7 @@ pub struct ThreadConfig {
 impl Default for ThreadConfig {
     fn default() -> Self {
         Self {
-            affinity: Affinity::Any,
+            affinity: Affinity::Spread,
             budget: 256,
         }
     }

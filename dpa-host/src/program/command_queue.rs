@@ -30,7 +30,7 @@ pub struct CommandQueueConfig {
     pub batch: usize,
     /// Holds the tasks back until [`start`](CommandQueue::start). Off by default.
     pub pending: bool,
-    /// Where its threads may run; by default anywhere.
+    /// Where its threads may run; by default [spread](Affinity::Spread) over the cores.
     pub affinity: Affinity,
     /// The ring that takes tasks to the device.
     pub ring: RingConfig,
@@ -42,7 +42,7 @@ impl Default for CommandQueueConfig {
             workers: 16,
             batch: 1,
             pending: false,
-            affinity: Affinity::Any,
+            affinity: Affinity::Spread,
             ring: RingConfig::default(),
         }
     }

@@ -5,6 +5,8 @@
 
 #![no_std]
 
+pub mod timing;
+
 use dpa_abi::{Instant, plain};
 
 /// The words of stack that one call fills.

@@ -2,7 +2,7 @@
 
 use super::names::short_function;
 use super::tree::Node;
-use crate::text::count;
+use crate::text::{count, grouped, xml};
 
 /// In pixels.
 const WIDTH: f64 = 1400.0;
@@ -14,13 +14,17 @@ const NARROWEST: f64 = 0.2;
 
 struct Canvas {
     svg: String,
-    /// The instructions that the whole width stands for.
+    /// The weight that the whole width stands for.
     all: f64,
 }
 
 pub(super) fn svg(root: &Node, title: &str) -> String {
     let height = HEADER + ROW * root.height() as f64 + MARGIN;
-    let title = escape(title);
+    let title = xml(title);
+    let measure = match root.cost.estimated_cycles {
+        0 => "retired instructions on the simulator, not time",
+        _ => "estimated cycles, not a measurement",
+    };
     let mut canvas = Canvas {
         svg: format!(
             r##"<?xml version="1.0" encoding="UTF-8"?>
@@ -28,10 +32,10 @@ pub(super) fn svg(root: &Node, title: &str) -> String {
 <style>g:hover rect {{ stroke: #000 }} text {{ pointer-events: none }}</style>
 <rect width="100%" height="100%" fill="#fff"/>
 <text x="{MARGIN}" y="24" font-size="16" font-weight="bold">{title}</text>
-<text x="{MARGIN}" y="44" fill="#555">Width is retired instructions on the simulator, not time. Orange is a call, yellow is inlined, blue runs a fence itself. Point at a box for its counts.</text>
+<text x="{MARGIN}" y="44" fill="#555">Width is {measure}. Orange is a call, yellow is inlined, blue runs a fence itself. Point at a box for its counts.</text>
 "##
         ),
-        all: root.cost.instructions.max(1) as f64,
+        all: root.cost.weight().max(1) as f64,
     };
     canvas.draw(root, "all", false, MARGIN, height - MARGIN - ROW);
     canvas.svg + "</svg>\n"
@@ -41,19 +45,31 @@ impl Canvas {
     /// Draws a node with its corner at `x` and `y`, and its children on top of it.
     fn draw(&mut self, node: &Node, name: &str, is_inlined: bool, x: f64, y: f64) -> f64 {
         let cost = node.cost;
-        let share = cost.instructions as f64 / self.all;
+        let share = cost.weight() as f64 / self.all;
         let width = share * (WIDTH - 2.0 * MARGIN);
         if width < NARROWEST {
             return width;
         }
         let fences_above: u64 = node.children.values().map(|child| child.cost.fences).sum();
         let fill = colour(name, is_inlined, cost.fences > fences_above);
+        let counts = match cost.estimated_cycles {
+            0 => format!(
+                "{} ({:.1}%)",
+                count(cost.instructions, "instruction"),
+                100.0 * share
+            ),
+            cycles => format!(
+                "{} ({:.1}%), {} missing L1, {}",
+                count(cycles, "estimated cycle"),
+                100.0 * share,
+                grouped(cost.estimated_misses),
+                count(cost.instructions, "instruction")
+            ),
+        };
         let tip = format!(
-            "{}{}\n{} ({:.1}%), {}, {}, {}",
-            escape(name),
+            "{}{}\n{counts}, {}, {}, {}",
+            xml(name),
             if is_inlined { " (inlined)" } else { "" },
-            count(cost.instructions, "instruction"),
-            100.0 * share,
             count(cost.loads, "load"),
             count(cost.stores, "store"),
             count(cost.fences, "fence"),
@@ -62,7 +78,7 @@ impl Canvas {
             r##"<g><title>{tip}</title><rect x="{x:.1}" y="{y}" width="{width:.1}" height="{ROW}" fill="{fill}" stroke="#fff" stroke-width="0.6"/>"##
         );
         if let Some(label) = fit(&short_function(name), width) {
-            let (x, y, label) = (x + 3.0, y + ROW - 5.0, escape(&label));
+            let (x, y, label) = (x + 3.0, y + ROW - 5.0, xml(&label));
             self.svg += &format!(r#"<text x="{x:.1}" y="{y}">{label}</text>"#);
         }
         self.svg += "</g>\n";
@@ -98,17 +114,4 @@ fn fit(label: &str, width: f64) -> Option<String> {
         .find(|text| text.chars().count() <= room);
     let cut = || (room >= 3).then(|| last.chars().take(room - 1).chain(['…']).collect());
     whole.map(str::to_owned).or_else(cut)
-}
-
-/// Text as XML character data. What XML cannot hold at all becomes U+FFFD.
-fn escape(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for character in text.chars() {
-        match character {
-            '&' | '<' | '>' | '"' | '\'' => safe += &format!("&#{};", u32::from(character)),
-            '\0'..' ' | '\u{fffe}' | '\u{ffff}' => safe.push(char::REPLACEMENT_CHARACTER),
-            _ => safe.push(character),
-        }
-    }
-    safe
 }

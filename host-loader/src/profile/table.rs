@@ -10,14 +10,32 @@ use crate::text::grouped;
 const ROWS: usize = 12;
 const COLUMNS: &str = "  instructions   share       loads      stores     fences";
 
+const ESTIMATED_COLUMNS: &str =
+    "   est. cycles   share   L1 misses  instructions      taken     fences";
+
 impl Sums {
     pub(crate) fn table(&self) -> Vec<String> {
-        let all: u64 = self.lines.iter().map(|line| line.cost.instructions).sum();
-        let share = |cost: Cost| 100.0 * cost.instructions as f64 / all.max(1) as f64;
+        let all: u64 = self.lines.iter().map(|line| line.cost.weight()).sum();
+        let is_estimated = self
+            .lines
+            .iter()
+            .any(|line| line.cost.estimated_cycles != 0);
+        let share = |cost: Cost| 100.0 * cost.weight() as f64 / all.max(1) as f64;
         let cells = |cost: Cost| {
             let [instructions, loads, stores, fences] =
                 [cost.instructions, cost.loads, cost.stores, cost.fences].map(grouped);
             let share = share(cost);
+            if is_estimated {
+                let [cycles, misses, taken] = [
+                    cost.estimated_cycles,
+                    cost.estimated_misses,
+                    cost.taken_branches,
+                ]
+                .map(grouped);
+                return format!(
+                    "{cycles:>14} {share:>6.1}% {misses:>11} {instructions:>13} {taken:>10} {fences:>10}"
+                );
+            }
             format!("{instructions:>14} {share:>6.1}% {loads:>11} {stores:>11} {fences:>10}")
         };
 
@@ -29,8 +47,17 @@ impl Sums {
         });
         let lines = self.lines.iter();
         let lines = lines.map(|it| (it.cost, format!("{}  {}", cells(it.cost), place(it))));
-        let mut table = section("  with calls  function", functions.collect(), cells);
-        table.extend(section("  line", lines.collect(), cells));
+        let columns = if is_estimated {
+            ESTIMATED_COLUMNS
+        } else {
+            COLUMNS
+        };
+        let mut table = section(
+            &format!("{columns}  with calls  function"),
+            functions.collect(),
+            cells,
+        );
+        table.extend(section(&format!("{columns}  line"), lines.collect(), cells));
         table
     }
 }
@@ -41,7 +68,7 @@ fn section(
     rows: Vec<(Cost, String)>,
     cells: impl Fn(Cost) -> String,
 ) -> Vec<String> {
-    let mut lines = vec![format!("\n{DIM}{COLUMNS}{heading}{DIM:#}")];
+    let mut lines = vec![format!("\n{DIM}{heading}{DIM:#}")];
     let (mut rest, mut hidden) = (Cost::default(), 0);
     for (cost, row) in rows {
         let room = if cost.fences > 0 {

@@ -36,7 +36,7 @@ impl Node {
         1 + self.children.values().map(Self::height).max().unwrap_or(0)
     }
 
-    /// A line such as `outer;inner 42` for each chain that has instructions of its own.
+    /// A line such as `outer;inner 42` for each chain that has instructions, or estimated cycles, of its own.
     pub(super) fn folded(&self) -> String {
         let mut text = String::new();
         self.fold(&mut Vec::new(), &mut text);
@@ -44,8 +44,8 @@ impl Node {
     }
 
     fn fold(&self, chain: &mut Vec<String>, text: &mut String) {
-        let below = self.children.values().map(|child| child.cost.instructions);
-        let own = self.cost.instructions - below.sum::<u64>();
+        let below = self.children.values().map(|child| child.cost.weight());
+        let own = self.cost.weight() - below.sum::<u64>();
         if own > 0 {
             *text += &format!("{} {own}\n", chain.join(";"));
         }

@@ -7,6 +7,7 @@ use clap::value_parser;
 use dpa_host::{Match, MiniFormat, PortConfig, Spread, SwitchRules};
 
 use crate::app::AppArg;
+use crate::estimate::{EstimateArgs, Setting};
 use crate::heap::HeapArgs;
 use crate::loading::{LoadArgs, ResourcesArgs};
 use crate::logs::LogArgs;
@@ -23,6 +24,7 @@ Examples:
   host-loader run reflector --generate 100000 --size 1500
   host-loader run my.elf --input in.pcap --output out.pcap
   host-loader run responder --tap tap0
+  host-loader run vxlan --estimate --threads 8 --flows 1000 --generate 100000
   host-loader run reflector --device mlx5_0 --match udp-dport=7 --threads 16")]
 pub(crate) struct Args {
     #[command(flatten)]
@@ -54,6 +56,8 @@ pub(crate) struct Args {
     pub(super) simulation: Simulation,
     #[command(flatten)]
     pub(super) card: CardArgs,
+    #[command(flatten)]
+    pub(super) estimate: EstimateArgs,
     #[command(flatten)]
     pub(super) logs: LogArgs,
     #[command(flatten)]
@@ -140,9 +144,9 @@ pub(super) struct Simulation {
     /// Write the sent frames as pcap, or as .pcapng or .gz by the name; - for standard output
     #[arg(long, value_name = "FILE")]
     pub(super) output: Option<PathBuf>,
-    /// How many frames the wire offers at once
-    #[arg(long, value_name = "N", default_value_t = 32, value_parser = value_parser!(u32).range(1..))]
-    pub(super) burst: u32,
+    /// How many frames the wire offers at once [default: 32, and with --estimate 32 for each thread]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    burst: Option<u32>,
     /// Drop frames that find no free buffer, as a card does, instead of waiting for one
     #[arg(long)]
     pub(super) lossy: bool,
@@ -193,6 +197,26 @@ enum When {
     Auto,
     Always,
     Never,
+}
+
+impl Args {
+    pub(super) fn burst(&self) -> usize {
+        let (wire, threads) = (&self.simulation, u32::from(self.ports.threads));
+        // An estimate is of the most that a card could take, and a load like that wakes no thread for one frame.
+        let threads = match wire.input {
+            _ if !self.estimate.is_wanted() || wire.lossy => 1,
+            Some(_) => threads,
+            None => threads.min(wire.flows),
+        };
+        wire.burst.unwrap_or(32 * threads) as usize
+    }
+
+    pub(super) fn setting(&self) -> Setting {
+        Setting {
+            threads: self.ports.threads.into(),
+            has_host_buffers: self.ports.host_buffers,
+        }
+    }
 }
 
 impl Ports {

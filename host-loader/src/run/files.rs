@@ -45,6 +45,7 @@ impl Files {
             .chain(program)
             .chain(args.load.files())
             .chain(args.resources.file())
+            .chain(args.estimate.file())
             .collect();
         let paths = [
             &args.simulation.output,

@@ -14,6 +14,7 @@ mod report;
 mod running;
 mod simulator;
 mod summary;
+pub(crate) mod sweep;
 
 use anyhow::Result;
 

@@ -31,6 +31,7 @@ pub(super) struct Plan<'a> {
     ports: &'a Ports,
     config: PortConfig,
     pub(super) load: AppConfig,
+    pub(super) model: Option<dpa_sim::Model>,
     supplies: Vec<(Parameter, Supply)>,
 }
 
@@ -91,6 +92,7 @@ impl<'a> Plan<'a> {
             ports: &args.ports,
             config,
             load: args.load.config()?,
+            model: args.estimate.model()?,
             supplies,
         })
     }

@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::plan::Plan;
 use super::recorded::Recorded;
+use crate::estimate::Estimated;
 use crate::stop;
 
 #[derive(Serialize)]
@@ -22,6 +23,8 @@ pub(super) struct Report {
     pub(super) seeds_tried: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) profile: Option<crate::profile::Sums>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) estimate: Option<Estimated>,
     #[serde(flatten)]
     pub(super) recorded: Recorded,
     #[serde(flatten)]
@@ -133,6 +136,7 @@ impl Report {
             seeds_tried: None,
             recorded: Recorded::default(),
             profile: None,
+            estimate: None,
             simulated: None,
         }
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use dpa_host::Device;
-use dpa_sim::Simulator;
+use dpa_sim::{Config, Model, Simulator};
 
 use super::args::Args;
 use super::console::Console;
@@ -16,6 +16,7 @@ use super::recorded::Recorded;
 use super::report::Report;
 use super::running::Running;
 use crate::destination::Protected;
+use crate::estimate::Estimated;
 use crate::exit::Status;
 use crate::profile;
 use crate::stop;
@@ -105,6 +106,18 @@ pub(super) fn run(args: &Args, plan: &Plan<'_>) -> Result<Status> {
     super::conclude(&report, files, args, &console)
 }
 
+pub(super) fn config(args: &Args, seed: u64, model: Option<Model>) -> Config {
+    let mut config = args.card.config(seed);
+    config.burst = args.burst();
+    config.lossy = args.simulation.lossy;
+    config.linger = args.simulation.linger;
+    // Only --mtu limits what comes in, and a frame with headers pushed onto it can still go out.
+    config.max_frame =
+        (args.ports.mtu + args.ports.headroom).clamp(config.max_frame, LONGEST_FRAME);
+    config.model = model;
+    config
+}
+
 /// A failure of the device is in the report. An error is the user's or the files'.
 fn once(
     args: &Args,
@@ -114,14 +127,8 @@ fn once(
     files: &mut Files,
     console: &mut Console,
 ) -> Result<Report> {
-    let mut config = args.card.config(seed);
-    config.burst = args.simulation.burst as usize;
-    config.lossy = args.simulation.lossy;
-    config.linger = args.simulation.linger;
-    // Only --mtu limits what comes in, and a frame with headers pushed onto it can still go out.
-    config.max_frame =
-        (args.ports.mtu + args.ports.headroom).clamp(config.max_frame, LONGEST_FRAME);
-    let simulator = Simulator::new(config)?;
+    let config = config(args, seed, plan.model.clone());
+    let simulator = Simulator::new(config.clone())?;
     simulator.add_debug_info(plan.app.image.bytes());
     debug::listen_for_gdb(args, &simulator)?;
     if args.simulation.profile.is_some() {
@@ -156,6 +163,9 @@ fn once(
     pump.collect()?;
     let mut report = Report::of_simulator(plan, seed, &simulator, failure, pump.gave_up);
     report.recorded = recorded;
+    if report.error.is_none() {
+        report.estimate = Estimated::of(&simulator, &config, args.setting());
+    }
     if let Some((path, file)) = (args.simulation.profile.as_ref()).zip(diagnostics.profile.take()) {
         let counts = profile::without_plumbing(simulator.profile());
         profile::write(&counts, &plan.title(), path, file)?;

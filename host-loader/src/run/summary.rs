@@ -30,6 +30,7 @@ pub(super) fn summary(report: &Report, args: &Args) -> String {
         lines.extend(costs(run));
         lines.extend(timing(&run.timing));
         lines.extend(threads(&run.threads));
+        lines.extend(report.estimate.iter().flat_map(|estimate| estimate.lines()));
         lines.extend(report.profile.iter().flat_map(|profile| profile.table()));
         if report.passed() {
             let seeds = report

@@ -43,7 +43,7 @@ ladder! {
     "wake" after ["statics", "atomics", "window"] => threads::wake, ["nop-wakes", "outbox", "arm"];
     "again" after ["wake"] => threads::again, ["retrigger"];
     "polling" after ["again", "window", "counters"] => threads::polling, ["window-fences"];
-    "threads" after ["again"] => threads::contention, ["coherent", "teardown"];
+    "threads" after ["again"] => threads::contention, ["coherent", "pinning", "teardown"];
     "clock" after ["threads", "counters"] => time::clock, ["nic-clock", "unit-counters"];
     "timer" after ["clock", "window"] => time::timer, ["moderation"];
     "switch-rules" after ["heap"] => network::switch_rules, ["switch-manager", "switch-rules"];

@@ -2,16 +2,18 @@
 
 mod cores;
 mod ladder;
+mod measure;
 mod network;
 mod threads;
 mod time;
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
-use anyhow::{Context, Result};
-use dpa_host::{Api, Image, Program, Version};
+use anyhow::{Context, Result, ensure};
+use dpa_host::{Api, AppConfig, Chip, Image, Program, Version};
+use dpa_sim::{Model, Side};
 use serde::Serialize;
 
 use crate::checks::{self, Attempts, Check, Outcome, Simulated, Target};
@@ -20,15 +22,17 @@ use crate::exit::Status;
 use crate::loading::LoadArgs;
 use crate::terminal::{self, BOLD};
 use crate::text::count;
-use ladder::{LADDER, Step};
+use ladder::LADDER;
+use measure::{Findings, TIMINGS};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
 It steers to itself only the frames that it sends, from a random source address. The report holds no
 addresses, serial numbers or names of machines, so it can be passed on.
 
-Example:
-  sudo host-loader selftest --device mlx5_0 --report selftest.json")]
+Examples:
+  sudo host-loader selftest --device mlx5_0 --report selftest.json
+  sudo host-loader selftest --device mlx5_0 --measure card.json")]
 pub(crate) struct Args {
     /// Test this card, such as mlx5_0, instead of the simulator
     #[arg(long, value_name = "NAME")]
@@ -39,6 +43,12 @@ pub(crate) struct Args {
     /// Also write the report here, as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    /// Also time fences, doorbells, atomics, wake-ups and the caches, and write parameters for `--estimate` here
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "dpa-parameters.json")]
+    measure: Option<PathBuf>,
+    /// The model that the simulator is timed with, for testing the measurements.
+    #[arg(long, hide = true, requires = "measure", conflicts_with = "device")]
+    parameters: Option<PathBuf>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -76,6 +86,21 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
         .as_ref()
         .map(|path| Destination::open(path, &protected))
         .transpose()?;
+    let parameters = args
+        .measure
+        .as_ref()
+        .map(|path| Destination::open(path, &protected))
+        .transpose()?;
+    if let Some((destination, _)) = &parameters {
+        let [report, measure] = [&args.report, &args.measure].map(|path| {
+            path.as_ref()
+                .and_then(|path| std::path::absolute(path).ok())
+        });
+        ensure!(
+            !destination.is_stdout && report != measure,
+            "--measure needs a file of its own"
+        );
+    }
     let is_stdout = file
         .as_ref()
         .is_some_and(|(destination, _)| destination.is_stdout);
@@ -92,16 +117,28 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
         terminal::out(format_args!("{BOLD}{}{BOLD:#}", report.title()))?;
     }
     for step in LADDER {
-        let lacking = step.needs.iter().find(|&&need| !report.has_passed(need));
         let (target, program) = (target.clone(), program.clone());
-        let mut check = match lacking {
-            Some(need) => Check::new(step.name, Outcome::Skipped, format!("it needs `{need}`")),
-            None => attempts.run(step.name, move || climb(step, &target, &program))?,
-        };
+        let work = move || climb(step.run, &target, &program);
+        let mut check = report.attempt(&mut attempts, step.name, step.needs, work)?;
         check.assumptions = step.assumptions;
-        check.show(json)?;
-        report.passed &= !check.has_failed();
-        report.steps.push(check);
+        report.add(check, json)?;
+    }
+    if let Some((destination, mut file)) = parameters {
+        match report.measure(args, &mut attempts, target, &program, json)? {
+            Some(model) => {
+                writeln!(file, "{}", serde_json::to_string_pretty(&model)?)
+                    .with_context(|| destination.cannot_write())?;
+                let name = destination.name.clone();
+                destination.commit()?;
+                terminal::note(&format!(
+                    "wrote {name}, for `--estimate --parameters {name}`"
+                ));
+            }
+            None => terminal::note(&format!(
+                "{} is not written, since not everything could be timed",
+                destination.name
+            )),
+        }
     }
 
     if let Some((destination, mut file)) = file {
@@ -119,12 +156,12 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
 
 /// Each step has a process of its own, so that one which dies takes no other with it.
 fn climb(
-    step: &Step,
+    step: impl FnOnce(&Program) -> Result<String>,
     target: &Target,
-    (image, config): &(Image, dpa_host::AppConfig),
+    (image, config): &(Image, AppConfig),
 ) -> Result<String> {
     let session = target.open()?;
-    let detail = (step.run)(&Program::load_with(&session.device, image, config)?);
+    let detail = step(&Program::load_with(&session.device, image, config)?);
     let closed = session.close();
     detail.and_then(|detail| closed.map(|()| detail))
 }
@@ -151,6 +188,85 @@ impl Report {
             passed: true,
             steps: Vec::new(),
         })
+    }
+
+    fn attempt(
+        &self,
+        attempts: &mut Attempts,
+        name: &'static str,
+        needs: &[&str],
+        work: impl FnOnce() -> Result<String> + Send + 'static,
+    ) -> Result<Check> {
+        match needs.iter().find(|&&need| !self.has_passed(need)) {
+            Some(need) => Ok(Check::new(
+                name,
+                Outcome::Skipped,
+                format!("it needs `{need}`"),
+            )),
+            None => attempts.run(name, work),
+        }
+    }
+
+    fn add(&mut self, check: Check, json: bool) -> Result<()> {
+        check.show(json)?;
+        self.passed &= !check.has_failed();
+        self.steps.push(check);
+        Ok(())
+    }
+
+    /// Runs the timings as further steps. Gives the model that follows, if they all pass.
+    fn measure(
+        &mut self,
+        args: &Args,
+        attempts: &mut Attempts,
+        mut target: Target,
+        program: &Arc<(Image, AppConfig)>,
+        json: bool,
+    ) -> Result<Option<Model>> {
+        let chip = target.open()?.device.chip();
+        let mut model = Model::default();
+        let is_on_arm = chip.is_some_and(Chip::has_arm_cores)
+            && match &target {
+                Target::Card(..) => cfg!(target_arch = "aarch64"),
+                Target::Simulator(config) => config.side == Side::Arm,
+            };
+        model.source = match &mut target {
+            Target::Card(..) => {
+                let chip = chip.map_or("card".to_owned(), |chip| chip.to_string());
+                format!(
+                    "`selftest --measure` on a {chip}, with the published ceilings of BlueField-3"
+                )
+            }
+            Target::Simulator(config) => {
+                config.model = Some(crate::estimate::model(args.parameters.as_ref())?);
+                "`selftest --measure` on the simulator, which times only its own model".to_owned()
+            }
+        };
+        let mut findings = Findings { model, is_on_arm };
+        for timing in TIMINGS {
+            let (target, program, mut next) = (target.clone(), program.clone(), findings.clone());
+            let (sender, receiver) = mpsc::channel();
+            let work = move || {
+                let detail = climb(
+                    |program| (timing.run)(program, &mut next),
+                    &target,
+                    &program,
+                )?;
+                Ok(sender.send(next).map(|()| detail)?)
+            };
+            let check = self.attempt(attempts, timing.name, timing.needs, work)?;
+            self.add(check, json)?;
+            findings = receiver.try_recv().unwrap_or(findings);
+        }
+        let is_whole = TIMINGS.iter().all(|timing| self.has_passed(timing.name));
+        if let (true, Err(error)) = (is_whole, findings.model.check()) {
+            self.add(
+                Check::new("parameters", Outcome::Failed, error.to_string()),
+                json,
+            )?;
+            return Ok(None);
+        }
+        Ok(is_whole.then_some(findings.model))
     }
 
     fn has_passed(&self, name: &str) -> bool {

@@ -4,6 +4,9 @@
 #![no_main]
 #![deny(unsafe_code)]
 
+#[path = "../measure.rs"]
+mod measure;
+
 use core::hint::black_box;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicU64};

@@ -1,0 +1,363 @@
+//! `host-loader estimate`: the runs of `run --estimate` over threads, frame sizes and buffer placement.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Parser, value_parser};
+use dpa_host::Device;
+use dpa_sim::{Limit, Model, Progress, Simulator, Traffic};
+use serde::Serialize;
+
+use super::console::Console;
+use super::files::Diagnostics;
+use super::plan::Plan;
+use super::pump::Pump;
+use super::recorded::Recorded;
+use super::running::Running;
+use crate::app::{App, AppArg};
+use crate::destination::{Destination, Protected};
+use crate::estimate::{self, DISCLAIMER, Estimated, chart, figure, span};
+use crate::exit::Status;
+use crate::stop;
+use crate::terminal::{self, BOLD, DIM};
+use crate::text::{count, printable};
+use crate::wire::generator::{Generator, SIZES};
+
+/// A multiple of any likely number of threads, so that each gets as many.
+const FLOWS: u32 = 1024;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Each row is a run of `host-loader run APP --estimate` on generated UDP frames. It is an estimate, from what
+others have measured on cards.
+
+Examples:
+  host-loader estimate reflector --svg reflector.svg
+  host-loader estimate my.elf --threads 1,12,190 --sizes 256 --buffers heap,host")]
+pub(crate) struct Args {
+    #[command(flatten)]
+    app: AppArg,
+    /// The event handler to run, if the program has several
+    #[arg(long, value_name = "NAME")]
+    handler: Option<String>,
+    /// Give a value to a parameter of the handler, as for `run`
+    #[arg(long, value_name = "NAME=VALUE")]
+    set: Vec<String>,
+    /// The numbers of threads
+    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "1,2,4,8,16,32,64", value_parser = value_parser!(u16).range(1..=190))]
+    threads: Vec<u16>,
+    /// The lengths of the frames; a handler that only sends has its own
+    #[arg(long, value_name = "BYTES,...", value_delimiter = ',', default_value = "64,512,1500", value_parser = value_parser!(u16).range(SIZES))]
+    sizes: Vec<u16>,
+    /// Where the packet buffers are
+    #[arg(
+        long,
+        value_name = "PLACE,...",
+        value_delimiter = ',',
+        default_value = "heap,arm,host"
+    )]
+    buffers: Vec<Buffers>,
+    /// How many frames each thread gets in a run
+    #[arg(long, value_name = "N", default_value_t = 768, value_parser = value_parser!(u32).range(1..))]
+    frames: u32,
+    /// How many frames a thread finds when it wakes
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = value_parser!(u16).range(1..))]
+    burst: u16,
+    /// How many frames each ring holds, as for `run`
+    #[arg(long, value_name = "N")]
+    ring: Option<String>,
+    /// Let the NIC compress receive completions, as for `run`
+    #[arg(long, value_name = "FORMAT")]
+    cqe_compression: Option<String>,
+    /// Do not spread the threads over the cores
+    #[arg(long)]
+    unpinned: bool,
+    /// Take the model's parameters from this JSON file, as `selftest --measure` writes
+    #[arg(long, value_name = "FILE")]
+    parameters: Option<PathBuf>,
+    /// Also draw the table here
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Buffers {
+    /// The DPA's own memory
+    Heap,
+    /// That of the Arm cores, with the host program there
+    Arm,
+    /// The host's, with the host program there
+    Host,
+}
+
+impl Buffers {
+    pub(crate) fn place(self) -> &'static str {
+        match self {
+            Self::Heap => "the heap",
+            Self::Arm => "Arm memory",
+            Self::Host => "host memory",
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub(crate) struct Row {
+    pub(crate) threads: u16,
+    pub(crate) size: u16,
+    pub(crate) buffers: Buffers,
+    packets_in: u64,
+    packets_out: u64,
+    #[serde(skip)]
+    pub(crate) traffic: Traffic,
+    pub(crate) estimate: Estimated,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    handler: &'a str,
+    rows: &'a [Row],
+    interrupted: bool,
+    /// How the program failed, which ends the sweep.
+    error: Option<&'a str>,
+}
+
+pub(crate) fn run(args: &Args) -> Result<Status> {
+    let (app, model) = (args.app.load()?, estimate::model(args.parameters.as_ref())?);
+    let first = args.for_run(1, args.sizes[0], Buffers::Heap)?;
+    let Plan {
+        handler, receives, ..
+    } = Plan::new(&app, &first)?;
+    let program = app.file.clone().map(|metadata| Protected {
+        role: "the program",
+        metadata,
+    });
+    let parameters = Protected::at("the parameters", args.parameters.as_deref());
+    let protected = Vec::from_iter(program.into_iter().chain(parameters));
+    let open = |path: &PathBuf| Destination::open(path, &protected);
+    let picture = args.svg.as_ref().map(open).transpose()?;
+    let draws_on_stdout = picture.as_ref().is_some_and(|it| it.0.is_stdout);
+    ensure!(
+        !(draws_on_stdout && args.json),
+        "standard output cannot carry both --svg and --json"
+    );
+    let say = |line: String| match (args.json, draws_on_stdout) {
+        (true, _) => Ok(()),
+        (_, true) => {
+            terminal::err(line);
+            Ok(())
+        }
+        _ => terminal::out(line),
+    };
+
+    stop::begin(None);
+    let mut rows = Vec::new();
+    let mut error = None;
+    for (threads, size, buffers) in args.cells(receives) {
+        let row = match estimate_one(args, &app, &model, (threads, size, buffers)) {
+            _ if stop::is_due() => break,
+            Ok(row) => row,
+            Err(failure) if !failure.is::<Found>() && Status::of(&failure) != Status::Fault => {
+                return Err(failure);
+            }
+            Err(failure) => {
+                let (threads, place) = (count(threads.into(), "thread"), buffers.place());
+                error = Some(format!(
+                    "with {threads}, {size} bytes and buffers in {place}: {failure:#}"
+                ));
+                break;
+            }
+        };
+        if rows.is_empty() {
+            say(format!(
+                "{BOLD}{handler}{BOLD:#}: an estimate for a card, {DISCLAIMER} {DIM}(from {}){DIM:#}",
+                printable(&model.source)
+            ))?;
+        }
+        if rows
+            .last()
+            .is_none_or(|last: &Row| (last.size, last.buffers) != (row.size, buffers))
+        {
+            say(heading(&row))?;
+        }
+        say(row.line())?;
+        rows.push(row);
+    }
+
+    let interrupted = stop::was_signalled();
+    if let Some((destination, mut file)) = picture.filter(|_| error.is_none() && !interrupted) {
+        let svg = chart::svg(&handler, &rows);
+        file.write_all(svg.as_bytes())
+            .with_context(|| destination.cannot_write())?;
+        destination.commit()?;
+    }
+    if args.json {
+        terminal::json(&Report {
+            handler: &handler,
+            rows: &rows,
+            interrupted,
+            error: error.as_deref(),
+        })?;
+    } else if !rows.is_empty() {
+        say(format!(
+            "\n{DIM}Wake-ups and the like are given no cost. `run --estimate` counts them, and says what would lift a limit.{DIM:#}"
+        ))?;
+    }
+    if rows.iter().any(|row| row.packets_out < row.packets_in) {
+        terminal::note(
+            "the handler sent fewer frames than it took, so the rates are of frames received",
+        );
+    }
+    error.iter().for_each(|error| terminal::error(error));
+    Ok(Status::fine_if(error.is_none()))
+}
+
+/// What the simulator found.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Found(dpa_sim::Finding);
+
+#[derive(Parser)]
+struct Line {
+    #[command(flatten)]
+    args: super::Args,
+}
+
+impl Args {
+    fn cells(&self, receives: bool) -> Vec<(u16, u16, Buffers)> {
+        let sizes = &self.sizes[..if receives { self.sizes.len() } else { 1 }];
+        let mut cells = Vec::new();
+        for &size in BTreeSet::from_iter(sizes) {
+            for &buffers in BTreeSet::from_iter(&self.buffers) {
+                let threads = BTreeSet::from_iter(&self.threads).into_iter();
+                cells.extend(threads.map(|&threads| (threads, size, buffers)));
+            }
+        }
+        cells
+    }
+
+    /// The arguments of the `run` that gives one row. The program has been loaded already.
+    fn for_run(&self, threads: u16, size: u16, buffers: Buffers) -> Result<super::Args> {
+        let mut line = ["run", "APP", "--estimate", "--log=off"]
+            .map(String::from)
+            .to_vec();
+        line.push(format!("--threads={threads}"));
+        line.push(format!("--mtu={}", size.max(2048)));
+        line.push(format!(
+            "--burst={}",
+            u32::from(self.burst) * u32::from(threads)
+        ));
+        line.extend(self.handler.iter().map(|name| format!("--handler={name}")));
+        line.extend(self.set.iter().map(|value| format!("--set={value}")));
+        line.extend(self.ring.iter().map(|depth| format!("--ring={depth}")));
+        line.extend(
+            self.cqe_compression
+                .iter()
+                .map(|it| format!("--cqe-compression={it}")),
+        );
+        line.extend(self.unpinned.then(|| "--unpinned".to_owned()));
+        line.extend((buffers != Buffers::Heap).then(|| "--host-buffers".to_owned()));
+        line.extend((buffers == Buffers::Host).then(|| "--side=host".to_owned()));
+        Ok(Line::try_parse_from(line)
+            .unwrap_or_else(|error| error.exit())
+            .args)
+    }
+}
+
+fn estimate_one(
+    args: &Args,
+    app: &App,
+    model: &Model,
+    (threads, size, buffers): (u16, u16, Buffers),
+) -> Result<Row> {
+    let run = args.for_run(threads, size, buffers)?;
+    let plan = Plan::new(app, &run)?;
+    let config = super::simulator::config(&run, 0, Some(model.clone()));
+    let simulator = Simulator::new(config.clone())?;
+    simulator.add_debug_info(app.image.bytes());
+    let frames = u64::from(args.frames) * u64::from(threads);
+    let outcome = (|| {
+        let device = Device::open(simulator.api(), simulator.device_name())?;
+        let mut running = Running::start(&device, &plan, &run, &mut Diagnostics::default())?;
+        if plan.receives {
+            let (mut source, mut console) =
+                (Generator::new(frames, size, FLOWS), Console::silent());
+            Pump::new(&simulator, &run.simulation, &mut source, None, &mut console)
+                .serve(&mut running)?;
+        } else {
+            let limit = simulator.now() + run.simulation.linger;
+            watch(&simulator, &mut running, frames, limit)?;
+        }
+        running.stop(&mut Recorded::default())
+    })();
+    if let Some(finding) = simulator.findings().into_iter().next() {
+        bail!(Found(finding));
+    }
+    outcome?;
+    let estimate =
+        Estimated::of(&simulator, &config, run.setting()).context("there is no model")?;
+    let Some(traffic) = estimate.estimate.traffic else {
+        bail!(
+            "{} neither took nor sent a frame, so it has no rate: see --set, or `run --estimate` for its cycles",
+            plan.handler
+        );
+    };
+    let stats = simulator.stats();
+    Ok(Row {
+        threads,
+        size: (traffic.gbps / traffic.mpps * 125.0).round() as u16,
+        buffers,
+        packets_in: stats.frames_in,
+        packets_out: stats.frames_out,
+        traffic,
+        estimate,
+    })
+}
+
+/// Runs a handler that only sends, until every thread has had time for its share of `frames`.
+fn watch(simulator: &Simulator, running: &mut Running, frames: u64, limit: Duration) -> Result<()> {
+    let enough = simulator.stats().frames_out + frames;
+    while simulator.stats().frames_out < enough && simulator.now() < limit && !stop::is_due() {
+        let progress = simulator.step(Duration::from_micros(100));
+        simulator.collect(|_| ());
+        running.tend(Duration::ZERO)?;
+        if matches!(progress, Progress::Idle | Progress::Died) {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn heading(row: &Row) -> String {
+    format!(
+        "\n{BOLD}Frames of {} bytes, buffers in {}{BOLD:#}\n{DIM}  threads    Mpps  {:<16}  Gbit/s  cycles a frame  limit{DIM:#}",
+        row.size,
+        row.buffers.place(),
+        "range",
+    )
+}
+
+impl Row {
+    pub(crate) fn is_at_a_ceiling(&self) -> bool {
+        !matches!(
+            self.estimate.estimate.limit,
+            Limit::Thread | Limit::CoreInstructions | Limit::CoreStores
+        )
+    }
+
+    fn line(&self) -> String {
+        let it = self.traffic;
+        let [mpps, gbps, cycles] = [it.mpps, it.gbps, it.cycles_per_frame].map(figure);
+        let (range, limit) = (span(it.mpps_range), self.estimate.estimate.limit);
+        format!(
+            "{:>9} {mpps:>7}  {range:<16} {gbps:>7} {cycles:>15}  {limit}",
+            self.threads
+        )
+    }
+}
