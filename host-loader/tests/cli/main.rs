@@ -6,6 +6,7 @@ mod command;
 mod debugger;
 mod decode;
 mod doctor;
+mod estimate;
 mod frames;
 mod images;
 mod input;
