@@ -56,7 +56,8 @@ impl Program {
     }
 
     /// To be called before any of the program's own code runs.
-    pub(crate) fn prepare_logs(&self) -> Result<()> {
+    #[doc(hidden)]
+pub fn prepare_logs(&self) -> Result<()> {
         let mut settings = lock(&self.collector().settings);
         match settings.applied {
             Some(_) => Ok(()),

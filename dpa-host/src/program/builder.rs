@@ -24,7 +24,7 @@ use crate::{Affinity, Error, EventHandler, HeapBuffer, PortConfig, Result};
 pub struct ThreadConfig {
     /// Where it may run; by default [spread](Affinity::Spread) over the cores.
     pub affinity: Affinity,
-    /// The most items that each of its queues yields in one activation; by default 256. Threads are
+    /// The most items that each of its queues yields in one activation; by default 128. Threads are
     /// never preempted, so this bounds how long another waits for the same execution unit.
     pub budget: u32,
 }
@@ -33,7 +33,7 @@ impl Default for ThreadConfig {
     fn default() -> Self {
         Self {
             affinity: Affinity::Spread,
-            budget: 256,
+            budget: 128,
         }
     }
 }

@@ -52,6 +52,9 @@ impl Pipeline<'_> {
                 }
             }
             Backing::Host(region) => {
+                let start = out.len();
+                out.resize(start + buffer.len as usize, 0);
+                let out = &mut out[start..];
                 region
                     .memory
                     .read((buffer.address - key.start) as usize, out);
