@@ -176,10 +176,10 @@ fn call(
     args.heap.apply(&program)?;
     args.logs.apply(&program)?;
     if let Some(simulator) = simulator {
-// That takes a call of its own, which is no part of the function's cost.
-program.prepare_logs()?;
-simulator.restart_estimate();
-}
+        // That takes a call of its own, which is no part of the function's cost.
+        program.prepare_logs()?;
+        simulator.restart_estimate();
+    }
     let bytes = program.call_with_bytes(&function.name, arguments)?;
     let layout = function.result.as_ref().filter(|layout| layout.size() != 0);
     Ok(layout.and_then(|layout| layout.decode(&bytes)))

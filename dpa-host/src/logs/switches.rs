@@ -57,7 +57,7 @@ impl Program {
 
     /// To be called before any of the program's own code runs.
     #[doc(hidden)]
-pub fn prepare_logs(&self) -> Result<()> {
+    pub fn prepare_logs(&self) -> Result<()> {
         let mut settings = lock(&self.collector().settings);
         match settings.applied {
             Some(_) => Ok(()),

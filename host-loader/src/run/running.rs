@@ -60,6 +60,10 @@ impl Running {
                 .map(|frames| device.leave_to_kernel(frames))
                 .collect::<Result<_, _>>()?,
         };
+        if plan.receives && plan.model.is_some() {
+            // A thread that met its first frames while starting would have its start counted for them.
+            this.program.wait(Duration::from_micros(200))?;
+        }
         if plan.receives {
             dpa_host::spread(
                 &args.ports.frames.clone().unwrap_or_default(),

@@ -24,15 +24,13 @@ use crate::exit::Status;
 use crate::stop;
 use crate::terminal::{self, BOLD, DIM};
 use crate::text::{count, printable};
-use crate::wire::generator::{Generator, SIZES};
-
-/// A multiple of any likely number of threads, so that each gets as many.
-const FLOWS: u32 = 1024;
+use crate::wire::even::Even;
+use crate::wire::generator::SIZES;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Each row is a run of `host-loader run APP --estimate` on generated UDP frames. It is an estimate, from what
-others have measured on cards.
+Each row is a run of `host-loader run APP --estimate` on generated UDP frames, shared evenly among the threads.
+It is an estimate, from what others have measured on cards.
 
 Examples:
   host-loader estimate reflector --svg reflector.svg
@@ -286,8 +284,7 @@ fn estimate_one(
         let device = Device::open(simulator.api(), simulator.device_name())?;
         let mut running = Running::start(&device, &plan, &run, &mut Diagnostics::default())?;
         if plan.receives {
-            let (mut source, mut console) =
-                (Generator::new(frames, size, FLOWS), Console::silent());
+            let (mut source, mut console) = (Even::new(frames, size, threads), Console::silent());
             Pump::new(&simulator, &run.simulation, &mut source, None, &mut console)
                 .serve(&mut running)?;
         } else {

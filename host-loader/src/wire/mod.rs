@@ -1,5 +1,6 @@
 //! The two ends of the simulated wire: where frames come from, and where they go.
 
+pub(crate) mod even;
 pub(crate) mod input;
 pub(crate) mod output;
 pub(crate) mod tap;

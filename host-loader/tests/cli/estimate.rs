@@ -33,7 +33,7 @@ fn a_run_gives_a_range_beside_the_same_exact_counts() {
     assert!((number(&it["mpps"]) * number(&it["cycles_per_frame"]) - 1800.0).abs() < 1e-6);
     assert!((number(&it["gbps"]) / number(&it["mpps"]) - 0.512).abs() < 1e-6);
     let wake_ups = &it["unmeasured"]["wake_ups"];
-assert!((32.0..35.0).contains(&number(wake_ups)));
+    assert!((32.0..35.0).contains(&number(wake_ups)));
     dir.run("run reflector --estimate")
         .ok()
         .prints("not a measurement")
@@ -48,12 +48,12 @@ fn the_limit_that_binds_is_named_with_what_would_lift_it() {
         ("", "thread", "--threads"),
         ("--threads 4 --flows 1", "thread", "--flows"),
         (
-            "--threads 16 --flows 16 --unpinned",
+            "--threads 16 --flows 4096 --unpinned",
             "core-stores",
             "--unpinned",
         ),
         (
-            "--threads 4 --flows 4 --size 1024",
+            "--threads 4 --flows 4096 --size 1024",
             "nic-to-heap",
             "--host-buffers",
         ),
@@ -62,7 +62,7 @@ fn the_limit_that_binds_is_named_with_what_would_lift_it() {
         assert_eq!(it["limit"], limit, "{flags}");
         assert!(it["advice"][0].as_str().unwrap().contains(advice), "{it}");
     }
-    let many = "run reflector --generate 8192 --threads 32 --flows 32 --size 1500";
+    let many = "run reflector --generate 8192 --threads 32 --flows 8192 --size 1500";
     let [heap, arm] = ["", "--host-buffers"].map(|it| estimate(&dir, &format!("{many} {it}")));
     assert!(number(&arm["mpps"]) > 5.0 * number(&heap["mpps"]));
     assert_eq!(arm["limit"], "wire");
@@ -119,7 +119,7 @@ fn a_file_changes_the_parameters_and_a_bad_one_is_refused() {
     let slow = estimate(&dir, "run reflector --generate 960 --parameters slow.json");
     let more = number(&slow["cycles_per_frame"]) - number(&usual["cycles_per_frame"]);
     let charged = 3200.0 * number(&usual["unmeasured"]["wake_ups"]) / 960.0;
-assert!((more - charged).abs() < 5.0, "{more}");
+    assert!((more - charged).abs() < 5.0, "{more}");
     assert_eq!(slow["unmeasured"]["wake_ups"], 0);
 
     for (text, cause) in [
@@ -135,9 +135,11 @@ assert!((more - charged).abs() < 5.0, "{more}");
             .refused(cause);
     }
     dir.run("run reflector --parameters slow.json")
-        .refused("--estimate");
+        .exits(2)
+        .says("--estimate");
     dir.run("call hello add 1 2 --estimate --device mlx5_0")
-        .refused("--device");
+        .exits(2)
+        .says("--device");
     dir.run("run reflector --estimate --parameters slow.json --output slow.json")
         .refused("never overwritten");
 }
@@ -145,7 +147,7 @@ assert!((more - charged).abs() < 5.0, "{more}");
 #[test]
 fn a_sweep_has_the_rows_that_runs_would_give_and_draws_each() {
     let dir = Dir::new();
-    let line = "estimate reflector --threads 4,1 --sizes 64,1024 --buffers heap,host --frames 256";
+    let line = "estimate reflector --threads 3,1 --sizes 64,1024 --buffers heap,host --frames 256";
     dir.run(line)
         .ok()
         .prints("Frames of 1024 bytes, buffers in host memory");
@@ -154,10 +156,11 @@ fn a_sweep_has_the_rows_that_runs_would_give_and_draws_each() {
     assert_eq!(rows.len(), 8);
     assert_includes(
         &rows[7],
-        &json!({"threads": 4, "size": 1024, "buffers": "host"}),
+        &json!({"threads": 3, "size": 1024, "buffers": "host"}),
     );
-    let run = "run reflector --threads 4 --size 1024 --flows 1024 --generate 1024 --host-buffers --side host";
-    assert_eq!(rows[7]["estimate"]["mpps"], estimate(&dir, run)["mpps"]);
+    let run = "run reflector --size 1024 --generate 256 --host-buffers --side host";
+    assert_eq!(rows[6]["estimate"]["mpps"], estimate(&dir, run)["mpps"]);
+    assert!(number(&rows[7]["estimate"]["imbalance"]) < 1.02);
 
     let svg = String::from_utf8(dir.read("out.svg")).unwrap();
     let svg = roxmltree::Document::parse(&svg).unwrap();
@@ -166,7 +169,7 @@ fn a_sweep_has_the_rows_that_runs_would_give_and_draws_each() {
 }
 
 #[test]
-fn a_sweep_takes_a_handler_that_only_sends_and_refuses_one_without_frames() {
+fn a_sweep_takes_a_handler_that_only_sends_and_refuses_bad_flags() {
     let dir = Dir::new();
     let line = "estimate generator --threads 1,2 --buffers heap --set count=100000 --json";
     let report = dir.run(line).ok().json();
@@ -175,7 +178,8 @@ fn a_sweep_takes_a_handler_that_only_sends_and_refuses_one_without_frames() {
     dir.run("estimate hello").refused("no event handler");
     dir.run("estimate reflector --ring 5").refused("ring");
     dir.run("estimate reflector --threads 0")
-        .refused("--threads");
+        .exits(2)
+        .says("--threads");
     dir.run("estimate reflector --json --svg -")
         .refused("standard output");
 }
@@ -194,7 +198,7 @@ fn measuring_finds_the_costs_of_the_card_that_is_measured() {
         ("store_miss", 40),
         ("system_call", 700),
         ("retrigger", 2000),
-        ("wake_up", 5000),
+        ("wake_up", 20_000),
     ];
     let mut card = exact.clone();
     near.iter()

@@ -77,10 +77,7 @@ pub(super) fn share(point: &Point, model: &Model) -> Result<Outcome> {
 pub(super) fn chase(point: &Point, model: &Model) -> Result<Outcome> {
     let bytes = point.bytes.min(LONGEST_LIST);
     let nodes = bytes / 64;
-    let (warm, steps) = (
-        (4 * nodes).clamp(STEPS, 50 * STEPS),
-        nodes.clamp(STEPS, 15 * STEPS),
-    );
+    let (warm, steps) = ((4 * nodes).clamp(STEPS, 50 * STEPS), 15 * STEPS);
     let measured = run(&bench(point, model), Job::CHASE, bytes, 0, [warm, steps])?;
     Ok(measured.each(steps, |seconds| seconds * 1e9))
 }
