@@ -201,7 +201,14 @@ impl Meter {
             .unwrap_or((Limit::Thread, 0.0));
         let mut bounds = vec![(limit, cycles / (f64::from(self.model.clock_mhz) * 1e6))];
         bounds.extend(self.ceilings(work).iter().filter(|bound| bound.1 > 0.0));
-        bounds.iter_mut().for_each(|bound| bound.1 *= margin);
+        for (limit, seconds) in &mut bounds {
+            // Nothing is faster than the wire.
+            *seconds *= if *limit == Limit::Wire {
+                margin.max(1.0)
+            } else {
+                margin
+            };
+        }
         bounds.sort_by(|a, b| b.1.total_cmp(&a.1));
         bounds
     }

@@ -66,6 +66,7 @@ fn the_limit_that_binds_is_named_with_what_would_lift_it() {
     let [heap, arm] = ["", "--host-buffers"].map(|it| estimate(&dir, &format!("{many} {it}")));
     assert!(number(&arm["mpps"]) > 5.0 * number(&heap["mpps"]));
     assert_eq!(arm["limit"], "wire");
+    assert!(number(&arm["gbps_range"][1]) < 400.0);
 }
 
 #[test]
