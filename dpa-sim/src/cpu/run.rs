@@ -89,13 +89,17 @@ pub(crate) fn run<B: Bus>(
         let (index, flow) = run_block(&mut core, &block, counts.instructions);
         let place = block.places[index];
         previous = place.pc;
-        let is_taken = matches!(flow, Ok(Flow::Jump(_)));
         pc = match flow {
-            Ok(Flow::Next) => place.next(),
+            Ok(Flow::Next) => {
+                counts += block.counts(index);
+                code.record(&mut hart.calls, start, index + 1, false, core.bus);
+                place.next()
+            }
             Ok(Flow::Jump(target)) => {
+                counts += block.counts(index);
                 counts.taken_branches += 1;
-                core.bus
-                    .jumped(place.pc, counts.instructions + index as u64 + 1);
+                core.bus.jumped(place.pc, counts.instructions);
+                code.record(&mut hart.calls, start, index + 1, true, core.bus);
                 target
             }
             Err(Stopped) => {
@@ -109,8 +113,6 @@ pub(crate) fn run<B: Bus>(
                 break core.exit;
             }
         };
-        counts += block.counts(index);
-        code.record(&mut hart.calls, start, index + 1, is_taken, core.bus);
     };
 
     hart.regs.copy_from_slice(&core.regs[..32]);
