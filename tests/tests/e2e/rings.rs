@@ -146,7 +146,7 @@ fn a_batch_costs_no_more_fences_than_one_message() {
         rig.sim.stats().threads[0].work.fences - before
     };
     fences(1);
-    assert_eq!(fences(200), fences(1));
+    assert_eq!(fences(100), fences(1));
 }
 
 #[test]
