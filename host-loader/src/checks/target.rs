@@ -36,7 +36,7 @@ fn defect(name: &str) -> Result<Defect, &'static str> {
 #[derive(Clone)]
 pub(crate) enum Target {
     Card(&'static Api, String),
-    Simulator(Config),
+    Simulator(Box<Config>),
 }
 
 /// An open device. On the simulator it is a new card each time.
@@ -52,7 +52,7 @@ impl Simulated {
         if self.host_side {
             config.side = Side::Host;
         }
-        Target::Simulator(config)
+        Target::Simulator(Box::new(config))
     }
 }
 
@@ -67,7 +67,7 @@ impl Target {
             }
             Self::Simulator(config) => config,
         };
-        let simulator = Simulator::new(config.clone())?;
+        let simulator = Simulator::new(Config::clone(config))?;
         simulator.add_debug_info(PROGRAM);
         let device = Device::open(simulator.api(), simulator.device_name())?;
         Ok(Session {

@@ -336,6 +336,9 @@ fn the_profile_counts_what_retired() {
         calls: Vec::new(),
         class,
         count: 7,
+        taken: if class == Class::Branch { 7 } else { 0 },
+        cycles: 0,
+        misses: 0,
     });
     assert_eq!(machine.code.profile().collect::<Vec<_>>(), expected);
 }
