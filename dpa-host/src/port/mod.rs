@@ -56,7 +56,8 @@ impl Domains {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct PortConfig {
-    /// How many frames each ring holds: a power of two from 4 to 32768. By default 256.
+    /// How many frames each ring holds: a power of two from 4 to 32768. By default 256. An idle port may
+    /// keep an eighth of its buffers, so leave that much spare for the largest burst.
     pub depth: usize,
     /// The longest frame, without its FCS, up to 65535. By default 2048. The NIC drops longer ones.
     /// On a card, the network interface's MTU must allow them too.

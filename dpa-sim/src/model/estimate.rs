@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::limits::Limit;
-use super::meter::Meter;
+use super::meter::{Frames, Meter};
 use super::tally::{Sum, Tally};
 
 /// How the work so far would go on a card. **No card has checked it on this code.**
@@ -56,7 +56,7 @@ pub struct Estimate {
     pub source: String,
 }
 
-/// The most traffic like this run's that a card could take. Frames are those received, or with
+/// The most traffic like this run's that a card could take. Frames are those that threads took, or with
 /// none, those sent.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -165,8 +165,19 @@ enum Reading {
 const ENDS: [Reading; 2] = [Reading::Least, Reading::Most];
 
 impl Meter {
-    fn margin(&self, reading: Reading) -> f64 {
-        let margin = f64::from(self.model.margin_percent) / 100.0;
+    /// The frames that threads took or, with none, those that they sent.
+    fn frames(&self) -> Option<Frames> {
+        let Frames { count, bytes } = self.nic.received;
+        // Those that were taken are assumed to be of the same lengths as all that came.
+        let taken = self.nic.taken.min(count);
+        let bytes = (u128::from(bytes) * u128::from(taken) / u128::from(count.max(1))) as u64;
+        [Frames { count: taken, bytes }, self.nic.sent].into_iter().find(|frames| frames.count != 0)
+    }
+
+    fn margin(&self, work: &Tally, reading: Reading) -> f64 {
+        let is_batched = self.frames().is_some_and(|frames| frames.count > 2 * work[Sum::Doorbells]);
+        let percent = if is_batched { self.model.batch_margin_percent } else { self.model.margin_percent };
+        let margin = f64::from(percent) / 100.0;
         match reading {
             Reading::Least => 1.0 - margin,
             Reading::Likely => 1.0,
@@ -190,8 +201,8 @@ impl Meter {
         let uses_windows = |unit: &&Tally| unit[Sum::WindowReads] + unit[Sum::WindowWrites] != 0;
         let is_crowded = cores.iter().flatten().filter(uses_windows).count() > 1;
         let margin = match f64::from(self.model.crowded_window_percent) / 100.0 {
-            more if is_crowded && reading == Reading::Most => self.margin(reading).max(1.0 + more),
-            _ => self.margin(reading),
+            more if is_crowded && reading == Reading::Most => self.margin(work, reading).max(1.0 + more),
+            _ => self.margin(work, reading),
         };
         let times = cores
             .iter()
@@ -221,9 +232,7 @@ impl Meter {
         let has_traffic = lanes
             .iter()
             .any(|lane| lane.work().1[Sum::Instructions] != 0);
-        let frames = [self.nic.received, self.nic.sent]
-            .into_iter()
-            .find(|frames| has_traffic && frames.count != 0);
+        let frames = self.frames().filter(|_| has_traffic);
 
         let threads = lanes.iter().map(|lane| {
             let (all, traffic) = lane.work();
@@ -235,7 +244,7 @@ impl Meter {
         let bounds = self.bounds(&cores, &work, Reading::Likely);
         let (limit, seconds) = bounds[0];
         let seconds_range = ENDS.map(|end| self.bounds(&cores, &work, end)[0].1);
-        let cycles_range = |work| ENDS.map(|end| self.alone(work, end) * self.margin(end));
+        let cycles_range = |work| ENDS.map(|end| self.alone(work, end) * self.margin(work, end));
 
         let traffic = frames.map(|frames| {
             let (count, cycles) = (frames.count as f64, work.cycles(model) as f64);

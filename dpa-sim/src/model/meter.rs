@@ -28,7 +28,9 @@ pub(crate) struct Meter {
 #[derive(Default)]
 pub(super) struct NicWork {
     pub(super) received: Frames,
-    pub(super) sent: Frames,
+    /// How many of those threads have taken.
+pub(super) taken: u64,
+pub(super) sent: Frames,
     /// Receive buffers filled outside the heap.
     pub(super) far_buffers: u64,
     pub(super) heap_lines: u64,
@@ -205,8 +207,9 @@ impl Meter {
         self.nic.received.bytes += bytes;
     }
 
-    /// A thread has freed the completion of a frame.
-    pub(crate) fn frame_taken(&mut self, account: Account) {
+    /// A thread has freed the completions of `count` frames.
+    pub(crate) fn frames_taken(&mut self, account: Account, count: usize) {
+        self.nic.taken += count as u64;
         self.lanes[account.index()].has_frames = true;
     }
 

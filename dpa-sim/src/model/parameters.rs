@@ -104,6 +104,8 @@ pub struct Model {
 
     /// How far every figure may be off, in either direction.
     pub margin_percent: u32,
+    /// The same for a loop that takes frames in batches, since nobody has published the times of one.
+    pub batch_margin_percent: u32,
     /// How much longer threads may take that use windows at the same time.
     pub crowded_window_percent: u32,
 }
@@ -184,6 +186,7 @@ impl Default for Model {
             nic_heap_rate: 110,
             wire_gbps: 400,
             margin_percent: 15,
+batch_margin_percent: 30,
             crowded_window_percent: 60,
         }
     }
@@ -218,7 +221,7 @@ impl Model {
             1, MOST => units_per_core, l2_rate, l3_rate, dram_read_rate, dram_write_rate,
                 nic_heap_rate, wire_gbps, arm.read_rate, arm.write_rate, arm.receive_rate,
                 host.read_rate, host.write_rate, host.receive_rate;
-            0, 90 => margin_percent;
+            0, 90 => margin_percent, batch_margin_percent;
             0, 1000 => crowded_window_percent;
         }
         // Or an estimate would lie outside its own range.

@@ -226,7 +226,7 @@ impl Pipeline<'_> {
         if let Some(meter) = &mut self.board.meter
             && cq.frames.len() != waiting
         {
-            meter.frame_taken(cq.spec.account);
+            meter.frames_taken(cq.spec.account, waiting - cq.frames.len());
         }
     }
 

@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use dpa_host::Chip;
 use dpa_sim::{Config, Estimate, Model, Simulator};
 use serde::Serialize;
+use serde_json::{Map, Value};
 
 pub(crate) use advice::Setting;
 pub(crate) use words::{DISCLAIMER, figure, span};
@@ -49,14 +50,25 @@ pub(crate) fn model(path: Option<&PathBuf>) -> Result<Model> {
     };
     let bytes = crate::loading::read(path)?;
     let context = || format!("{} holds no usable parameters", path.display());
-    // A list would be taken for the fields in their order.
-    serde_json::from_slice::<serde_json::Map<_, _>>(&bytes).with_context(context)?;
-    let mut model: Model = serde_json::from_slice(&bytes).with_context(context)?;
+    let given = serde_json::from_slice(&bytes).with_context(context)?;
+    let mut merged = serde_json::to_value(Model::default())?;
+    overlay(&mut merged, given);
+    let mut model: Model = serde_json::from_value(merged).with_context(context)?;
     model.check().with_context(context)?;
     if model.source == Model::default().source {
         model.source += &format!(", changed by {}", path.display());
     }
     Ok(model)
+}
+
+/// Keeps what `given` leaves out, at any depth.
+fn overlay(defaults: &mut Value, given: Map<String, Value>) {
+    for (key, value) in given {
+        match (&mut defaults[key], value) {
+            (place @ Value::Object(_), Value::Object(inner)) => overlay(place, inner),
+            (place, value) => *place = value,
+        }
+    }
 }
 
 /// What `--json` prints under `estimate`.
@@ -86,9 +98,13 @@ impl Estimated {
             .filter(|it| it.frames < 100 * estimate.units as u64);
         let few_frames = few_frames
             .map(|_| "with so few frames for each thread, the caches are still cold".to_owned());
+        let other_work = estimate.traffic.filter(|it| 2.0 * it.cycles_per_frame * (it.frames as f64) < estimate.cycles as f64);
+        let other_work = other_work.map(|_| {
+            "most cycles went to starting, polling or other work without a frame, which the rate leaves out".to_owned()
+        });
         Some(Self {
             advice: advice::advice(&estimate, card, setting),
-            caveats: other_chip.into_iter().chain(few_frames).collect(),
+            caveats: other_chip.into_iter().chain(few_frames).chain(other_work).collect(),
             estimate,
         })
     }

@@ -69,6 +69,13 @@ fn further_minis(last_byte: u8) -> Option<usize> {
 }
 
 impl CompletionRing {
+    /// In one load, since nothing would keep a second from seeing the last lap's byte.
+    #[inline(always)]
+    fn whole_tail(entry: *const Cqe) -> u16 {
+        // SAFETY: the caller passes an entry of the ring. The NIC may be writing it, hence volatile.
+        unsafe { entry.byte_add(Cqe::TAIL_OFFSET).cast::<u16>().read_volatile() }
+    }
+
     /// The compressed completion that `cqe` was spread from, if it was.
     #[inline(always)]
     pub(crate) fn mini_of(&self, cqe: &Cqe) -> Option<Mini> {
@@ -91,8 +98,7 @@ impl CompletionRing {
         // An array's length is in its tail, so one fence serves for all that are ready.
         // The greatest last byte of any array is that of the longest.
         let (mut end, mut longest) = (from, 0);
-        while Self::tail_byte(end, 0) == lap {
-            let last_byte = Self::last_byte(end);
+        while let [validity, last_byte] = Self::whole_tail(end).to_le_bytes() && validity == lap {
             if let Some(further) = further_minis(last_byte) {
                 (longest, end) = (
                     longest.max(usize::from(last_byte)),
