@@ -80,8 +80,12 @@ impl Harness {
             let threads = start(bench.program()).map_err(Into::into)?.into_threads();
             let is_ordered = threads.len() == 1;
             steer(&threads, &traffic)?;
-            let sent = bench.exchange(&traffic)?;
+            let mut sent = bench.exchange(&traffic)?;
             threads.into_iter().try_for_each(Thread::stop)?;
+            // A handler may send what it holds in its last activation.
+            bench
+                .simulator()
+                .collect(|frame| sent.push(frame.bytes.to_vec()));
             match &first {
                 Some((seed, expected)) => compare(*seed, expected, &sent, is_ordered)?,
                 None => first = Some((bench.seed(), sent)),

@@ -57,6 +57,17 @@ pub fn release() {
     unsafe { dpa_asm!("fence rw, w", options(nostack, preserves_flags)) }
 }
 
+/// `fence i, r`: later heap loads see what the host had stored there before an earlier load's value.
+///
+/// # Safety
+///
+/// As for [`invalidate_clean`], should it invalidate too.
+#[inline(always)]
+pub(crate) unsafe fn window_acquire() {
+    // SAFETY: with no dirty line to drop, it changes no value that the program has stored.
+    unsafe { dpa_asm!("fence i, r", options(nostack, preserves_flags)) }
+}
+
 /// `fence o, o` and `fence i, w`: what [`release`] does, for a frame in host memory.
 #[inline(always)]
 pub(crate) fn window_release() {

@@ -72,9 +72,13 @@ impl<T: Plain> Slot for FromHost<T> {
         self.end.look(&host);
         let until = self.end.limit.min(self.end.count + self.budget);
         if until > self.fetched {
-            // The messages must not be read before the limit that announces them.
+            // The messages must not be read before the limit that announces them, and nor must shared
+            // data that the host changed before it sent them.
             // SAFETY: nothing has been stored since the window was bound.
-            unsafe { fence::invalidate_clean() };
+            unsafe {
+                fence::invalidate_clean();
+                fence::window_acquire();
+            }
             for (host, mirror, len) in self.end.runs(&host, self.fetched..until) {
                 // SAFETY: `look` kept the run within the depth of both memories.
                 unsafe { mirror.copy_from_nonoverlapping(host, len) };

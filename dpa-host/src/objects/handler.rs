@@ -65,8 +65,6 @@ impl EventHandler {
                 // Nothing tells how large a partition is, but that a unit outside it is refused.
                 match create(Affinity::Unit(unit), &mut pin) {
                     Err(error @ Error::Flexio { .. }) => {
-                        // If this fails too, the unit was not the cause.
-                        create(Affinity::Any, &mut None)?;
                         log::debug!(
                             "no thread is pinned to execution unit {unit} or above: {error}"
                         );

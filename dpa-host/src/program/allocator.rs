@@ -112,9 +112,9 @@ impl Program {
         let write = of_arena(Control::WRITE_LOCKED, state, size_of_val(&span));
         transfers.push(write, span.as_bytes());
         transfers.keep(memory.keep());
-        transfers.run(self)?;
-        // Statics may point into it for as long as the process lives.
+        // Statics may point into it for as long as the process lives, even if this call times out.
         self.process().strand([memory.keep()].into_iter().collect());
+        transfers.run(self)?;
         self.0.allocator.size.store(memory.len(), Relaxed);
         Ok(())
     }

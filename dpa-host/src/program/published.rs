@@ -65,7 +65,8 @@ impl<T: Plain> Published<T> {
     /// returned, no thread reads an older one. It takes one call, and more if readers are slow.
     ///
     /// If a thread stays in one read for a second, the error is [`Error::Timeout`]. The new version
-    /// is current all the same, and the next replacement first waits for that thread.
+    /// is current all the same. The next replacement first waits for that thread, and is refused if it
+    /// stays. If the call itself times out, either version may be current, and no other can follow.
     pub fn replace(&self, rows: &[T]) -> Result<u64> {
         let program = &self.0.program;
         let memory = program.explain(HeapBuffer::from_slice(program.process(), rows))?;
@@ -94,7 +95,13 @@ impl Versions {
         let mut state = lock(&self.state);
         let version = self.current(*state)? + 1;
         let (new, old) = (side_of(version), side_of(version - 1));
-        self.retire(new)?;
+        self.retire(new).map_err(|error| match error {
+            Error::Timeout(_) => Error::Invalid(
+                "a thread still reads the table's last version but one, so nothing was replaced"
+                    .into(),
+            ),
+            other => other,
+        })?;
         lock(&self.rows)[new] = Some(rows.keep());
 
         let mut transfers = self.transfers();

@@ -48,10 +48,14 @@ impl Program {
         let mut handovers = process.writers().claim();
         // The pauses are added up rather than timed, because the device's time is not the host's.
         let (mut waited, mut pause) = (Duration::ZERO, FIRST_PAUSE);
-        let mut is_last_round = false;
+        let (mut is_first_round, mut is_last_round) = (true, false);
         loop {
             if let Some(result) = poll()? {
                 return Ok(result);
+            }
+            if std::mem::take(&mut is_first_round) && !limit.is_zero() {
+                // What others did before this wait is no reason to prolong it.
+                process.company(&mut handovers);
             }
             if waited < limit {
                 self.wait(pause)?;
@@ -110,12 +114,13 @@ impl Program {
                 self.wait(nap)?;
                 nap = (nap * 2).min(LONGEST_NAP);
             }
-            if let Some(result) = poll()? {
-                return Ok(result);
-            }
-            match timer {
-                Some(sleep) => sleep(LONGEST_PAUSE).await,
-                None => yield_now().await,
+            // Other tasks get a turn even if the device always answers within a step.
+            yield_now().await;
+            if let Some(sleep) = timer {
+                if let Some(result) = poll()? {
+                    return Ok(result);
+                }
+                sleep(LONGEST_PAUSE).await;
             }
         }
     }

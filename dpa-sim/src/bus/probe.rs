@@ -1,6 +1,6 @@
 //! Running a copy of a thread ahead, with no effect, to learn whether it waits for a lock.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use crate::cpu::{self, AfterStore, Bus, Code, Counter, Exit, Fence, Hart};
@@ -25,6 +25,8 @@ struct Probe<'a> {
     reads: BTreeMap<u64, u32>,
     /// The last word that an atomic found zero, and set.
     taken: Option<u64>,
+    /// The addresses that it has stored zero to. A lock among them is one that it gets, and frees.
+    cleared: BTreeSet<u64>,
 }
 
 /// What the thread at `hart` waits for, judged by its next `steps` instructions.
@@ -41,6 +43,7 @@ pub(crate) fn waits_for(
         changed: BTreeMap::new(),
         reads: BTreeMap::new(),
         taken: None,
+        cleared: BTreeSet::new(),
     };
     let mut run = |hart: &mut Hart, probe: &mut Probe<'_>, steps| {
         cpu::run(code, hart, probe, steps).exit == Exit::Budget
@@ -63,12 +66,9 @@ pub(crate) fn waits_for(
     }
     let is_endless = repeats && probe.reads.len() == 1;
     probe.reads.keys().find_map(|&lock| {
-        let hold = memory.hold(lock).filter(|hold| {
-            probe
-                .changed
-                .range(lock..lock + hold.size as u64)
-                .all(|(_, &byte)| byte != 0)
-        })?;
+        let hold = memory
+            .hold(lock)
+            .filter(|_| !probe.cleared.contains(&lock))?;
         let (mut hart, mut freed) = (hart.clone(), probe.clone());
         freed.write(lock, hold.size, 0).ok()?;
         freed.taken = None;
@@ -97,6 +97,9 @@ impl Probe<'_> {
     }
 
     fn write(&mut self, address: u64, size: usize, value: u64) -> Result<(), Unknown> {
+        if value << (64 - 8 * size) == 0 {
+            self.cleared.insert(address);
+        }
         let bytes = self
             .in_memory(address, size)?
             .into_iter()

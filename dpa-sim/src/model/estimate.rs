@@ -171,12 +171,26 @@ impl Meter {
         // Those that were taken are assumed to be of the same lengths as all that came.
         let taken = self.nic.taken.min(count);
         let bytes = (u128::from(bytes) * u128::from(taken) / u128::from(count.max(1))) as u64;
-        [Frames { count: taken, bytes }, self.nic.sent].into_iter().find(|frames| frames.count != 0)
+        [
+            Frames {
+                count: taken,
+                bytes,
+            },
+            self.nic.sent,
+        ]
+        .into_iter()
+        .find(|frames| frames.count != 0)
     }
 
     fn margin(&self, work: &Tally, reading: Reading) -> f64 {
-        let is_batched = self.frames().is_some_and(|frames| frames.count > 2 * work[Sum::Doorbells]);
-        let percent = if is_batched { self.model.batch_margin_percent } else { self.model.margin_percent };
+        let is_batched = self
+            .frames()
+            .is_some_and(|frames| frames.count > 2 * work[Sum::Doorbells]);
+        let percent = if is_batched {
+            self.model.batch_margin_percent
+        } else {
+            self.model.margin_percent
+        };
         let margin = f64::from(percent) / 100.0;
         match reading {
             Reading::Least => 1.0 - margin,
@@ -201,7 +215,9 @@ impl Meter {
         let uses_windows = |unit: &&Tally| unit[Sum::WindowReads] + unit[Sum::WindowWrites] != 0;
         let is_crowded = cores.iter().flatten().filter(uses_windows).count() > 1;
         let margin = match f64::from(self.model.crowded_window_percent) / 100.0 {
-            more if is_crowded && reading == Reading::Most => self.margin(work, reading).max(1.0 + more),
+            more if is_crowded && reading == Reading::Most => {
+                self.margin(work, reading).max(1.0 + more)
+            }
             _ => self.margin(work, reading),
         };
         let times = cores

@@ -29,8 +29,8 @@ pub(crate) struct Meter {
 pub(super) struct NicWork {
     pub(super) received: Frames,
     /// How many of those threads have taken.
-pub(super) taken: u64,
-pub(super) sent: Frames,
+    pub(super) taken: u64,
+    pub(super) sent: Frames,
     /// Receive buffers filled outside the heap.
     pub(super) far_buffers: u64,
     pub(super) heap_lines: u64,

@@ -186,7 +186,7 @@ impl Default for Model {
             nic_heap_rate: 110,
             wire_gbps: 400,
             margin_percent: 15,
-batch_margin_percent: 30,
+            batch_margin_percent: 30,
             crowded_window_percent: 60,
         }
     }

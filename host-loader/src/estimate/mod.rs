@@ -98,13 +98,19 @@ impl Estimated {
             .filter(|it| it.frames < 100 * estimate.units as u64);
         let few_frames = few_frames
             .map(|_| "with so few frames for each thread, the caches are still cold".to_owned());
-        let other_work = estimate.traffic.filter(|it| 2.0 * it.cycles_per_frame * (it.frames as f64) < estimate.cycles as f64);
+        let other_work = estimate
+            .traffic
+            .filter(|it| 2.0 * it.cycles_per_frame * (it.frames as f64) < estimate.cycles as f64);
         let other_work = other_work.map(|_| {
             "most cycles went to starting, polling or other work without a frame, which the rate leaves out".to_owned()
         });
         Some(Self {
             advice: advice::advice(&estimate, card, setting),
-            caveats: other_chip.into_iter().chain(few_frames).chain(other_work).collect(),
+            caveats: other_chip
+                .into_iter()
+                .chain(few_frames)
+                .chain(other_work)
+                .collect(),
             estimate,
         })
     }

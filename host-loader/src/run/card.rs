@@ -125,7 +125,7 @@ mod tests {
                 (0..5).for_each(|_| simulator.offer(0, &[2; 64], Duration::ZERO).unwrap());
             }
             lines.push(line);
-            simulator.run(Duration::from_millis(10));
+            simulator.run(Duration::from_millis(1));
             Ok(())
         };
         let plan = Plan::new(&app, &args).unwrap();

@@ -128,7 +128,12 @@ fn a_file_changes_the_parameters_and_a_bad_one_is_refused() {
         (r#"{"clock_mhz": 0}"#, "`clock_mhz` must be from 100"),
         (r#"{"l1_lines": 4}"#, "`l1_kept_lines` must be from 0 to 3"),
         (r#"{"doorbell": 900}"#, "fence_and_doorbell"),
-        (r#"{"store": -1}"#, "line 1"),
+        (r#"{"store": -1}"#, "`-1`"),
+        (r#"{"store": }"#, "line 1"),
+        (
+            r#"{"host": {"cached_load": 1}}"#,
+            "`host.cached_load` must be from 6",
+        ),
         ("[]", "expected a map"),
     ] {
         dir.write("bad.json", text);

@@ -49,6 +49,10 @@ const RING_EXCUSES: Excuses = &[
         "fence o,o in *post <",
         "the next fence of the same activation writes the count back too",
     ),
+    (
+        "fence i,r in begin",
+        "it orders loads of shared data after a message, and this handler has none",
+    ),
     ("fence o,o in arm", "so does the binding for the last look"),
 ];
 

@@ -124,6 +124,7 @@ fn a_lost_update_names_the_load_and_both_stores() {
                 assert_no_findings(&shared.rig.sim);
                 continue;
             }
+            assert_ne!(shared.rig.sim.findings(), [], "{handler}, seed {seed}");
             found += 1;
             let finding = shared.only_finding(Code::LostUpdate);
             let [loaded, replaced] = &finding.notes[..] else {
@@ -234,6 +235,18 @@ fn a_loop_that_counts_its_tries_is_a_deadlock_only_at_the_watchdogs_limit() {
         assert_eq!(shared.rig.sim.findings().is_empty(), counts_tries == 1);
         shared.wait(LONG);
         shared.only_finding(Code::Deadlock);
+    }
+}
+
+#[test]
+fn a_loop_that_keeps_freeing_its_lock_is_no_deadlock() {
+    for micros in 5000..5005 {
+        let mut config = seeded(0);
+        config.watchdog = Duration::from_micros(micros);
+        let shared = Shared::new(config);
+        let _thread = shared.thread("relock").start();
+        shared.wait(LONG);
+        shared.only_finding(Code::Watchdog);
     }
 }
 

@@ -270,6 +270,8 @@ fn readers_wait_for_nobody_and_a_slow_one_keeps_its_version() {
 
     let error = table.replace(&[100]).unwrap_err();
     assert!(matches!(error, Error::Timeout(_)), "{error}");
+    let error = table.replace(&[200]).unwrap_err().to_string();
+    assert!(error.contains("nothing was replaced"), "{error}");
     assert_eq!(sum.call((table.clone(),)).unwrap(), 100);
     cells.set(1, 1).unwrap();
     assert_eq!(table.replace(&[]).unwrap(), 2);

@@ -183,7 +183,7 @@ fn a_timer_is_never_early_and_little_late_whatever_moderation_does() {
             let took = (pair[1] - pair[0]).as_micros() as u64;
             assert!((wait..wait + 120).contains(&took), "{wait} µs took {took}");
         }
-        drop(slice);
+        drop((thread, slice));
         rig.finish();
     }
 }

@@ -73,7 +73,12 @@ impl CompletionRing {
     #[inline(always)]
     fn whole_tail(entry: *const Cqe) -> u16 {
         // SAFETY: the caller passes an entry of the ring. The NIC may be writing it, hence volatile.
-        unsafe { entry.byte_add(Cqe::TAIL_OFFSET).cast::<u16>().read_volatile() }
+        unsafe {
+            entry
+                .byte_add(Cqe::TAIL_OFFSET)
+                .cast::<u16>()
+                .read_volatile()
+        }
     }
 
     /// The compressed completion that `cqe` was spread from, if it was.
@@ -98,7 +103,9 @@ impl CompletionRing {
         // An array's length is in its tail, so one fence serves for all that are ready.
         // The greatest last byte of any array is that of the longest.
         let (mut end, mut longest) = (from, 0);
-        while let [validity, last_byte] = Self::whole_tail(end).to_le_bytes() && validity == lap {
+        while let [validity, last_byte] = Self::whole_tail(end).to_le_bytes()
+            && validity == lap
+        {
             if let Some(further) = further_minis(last_byte) {
                 (longest, end) = (
                     longest.max(usize::from(last_byte)),

@@ -51,11 +51,20 @@ pub struct SharedSlice<E> {
 }
 
 /// The [`Element`]s that can be changed while threads run.
-pub trait Changeable: Element {}
+pub trait Changeable: Element + sealed::Whole {}
 
-impl Changeable for AtomicU32 {}
-impl Changeable for AtomicU64 {}
-impl<T: Plain> Changeable for SpinLock<T> {}
+impl<E: Element + sealed::Whole> Changeable for E {}
+
+mod sealed {
+    use super::{AtomicU32, AtomicU64, Plain, SpinLock};
+
+    /// One store, or one hold of a lock, replaces all of it.
+    pub trait Whole {}
+
+    impl Whole for AtomicU32 {}
+    impl Whole for AtomicU64 {}
+    impl<T: Plain> Whole for SpinLock<T> {}
+}
 
 impl<E: Element> SharedSlice<E> {
     /// Allocates `len` elements of all zeros.

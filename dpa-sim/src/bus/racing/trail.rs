@@ -117,7 +117,13 @@ impl Trail {
         reading: &Reading,
         purpose: Purpose,
     ) -> Flow {
-        self.count += 1;
+        // The tries of one lock take one place, or a long wait would push all else out.
+        let last = &self.loads[(self.count % LOADS) as usize];
+        let is_retry = purpose == Purpose::Lock
+            && self.last_lock == self.count
+            && last.cell == cell
+            && last.news == Serial::default();
+        self.count += u64::from(!is_retry);
         let Reading {
             word,
             flow,

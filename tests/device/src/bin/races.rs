@@ -193,6 +193,14 @@ fn exchange_twice(narrow: &[AtomicU32], counts_tries: u32) -> Next {
     Next::Finish
 }
 
+/// Never returns, and spends nearly all its time under a lock that it keeps freeing.
+#[event_handler]
+fn relock(locks: &[SpinLock<u32>]) -> Next {
+    loop {
+        locks[0].with(|value| (0..50).for_each(|step| *value = core::hint::black_box(step)));
+    }
+}
+
 /// Sets a word by a swap, and waits for the host to clear it.
 #[event_handler]
 fn ask_and_wait(narrow: &[AtomicU32]) -> Next {
