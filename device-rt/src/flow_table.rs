@@ -143,7 +143,7 @@ impl<K: Plain, V: Plain> Flows<'_, K, V> {
                 return Ok(result);
             }
             core::hint::cold_path();
-            first = insert(self.buckets, key, first, self.now, self.until)?;
+            first = insert(self.buckets, rebuilt(key), first, self.now, self.until)?;
         }
     }
 
@@ -274,6 +274,19 @@ fn words<K: Plain>(key: &Aligned<K>) -> impl Iterator<Item = u64> {
         .iter()
         .map(|&word| u64::from_ne_bytes(word))
         .chain(last)
+}
+
+/// A copy that is made from registers. Passing the key itself would keep it in memory for every search.
+#[inline(always)]
+fn rebuilt<K: Plain>(key: Aligned<K>) -> Aligned<K> {
+    let mut copy = Aligned(K::new_zeroed());
+    let (whole, rest) = copy.0.as_mut_bytes().as_chunks_mut();
+    let (from_whole, from_rest) = key.0.as_bytes().as_chunks();
+    for (to, &from) in whole.iter_mut().zip(from_whole) {
+        *to = (crate::raw::opaque(u64::from_ne_bytes(from) as *mut u8) as u64).to_ne_bytes();
+    }
+    rest.copy_from_slice(from_rest);
+    copy
 }
 
 #[inline(always)]
