@@ -7,7 +7,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use dpa_host::logs::Report;
-use dpa_host::{Image, MiniFormat, SharedSlice, SpinLock};
+use dpa_host::{Device, Image, Match, MiniFormat, SharedSlice, SpinLock};
 use dpa_tests::{Rig, numbered_frame, reflected, ring, seeded};
 use host_examples::kv_cache::{Key, KvCache, Value};
 use host_examples::nat::{Nat, Settings};
@@ -81,7 +81,7 @@ fn rings_of_each_format_carry_messages_both_ways() {
 
 #[test]
 fn format_1_takes_changes_one_at_a_time() {
-    let rig = stored("hello");
+    let rig = stored(1, "hello");
     let locked = SharedSlice::<SpinLock<[u16; 3]>>::zeroed(&rig.program, 3).unwrap();
     locked.set_many([(2, [1, 2, 3]), (0, [4, 5, 6])]).unwrap();
     locked.set_field(2, |it| &mut it[1], 9).unwrap();
