@@ -174,18 +174,23 @@ fn two_tasks_on_one_thread_move_a_ring_each_with_or_without_a_timer() {
 }
 
 #[test]
-fn a_future_with_a_timer_sleeps_by_it_and_does_not_wake_itself() {
-    struct Never;
-    impl Wake for Never {
+fn a_future_with_a_timer_yields_once_and_then_sleeps_by_it() {
+    struct Wakes(AtomicUsize);
+    impl Wake for Wakes {
         fn wake(self: Arc<Self>) {
-            panic!("the future spins");
+            self.0.fetch_add(1, Ordering::Relaxed);
         }
     }
     let rig = Rig::new("messages");
     rig.program.set_timer(|_| std::future::pending::<()>());
-    let waker = Arc::new(Never).into();
-    let poll = pin!(rig.program.crashed()).poll(&mut Context::from_waker(&waker));
-    assert!(poll.is_pending());
+    let wakes = Arc::new(Wakes(AtomicUsize::new(0)));
+    let waker = wakes.clone().into();
+    let mut crashed = pin!(rig.program.crashed());
+    for _ in 0..5 {
+        let poll = crashed.as_mut().poll(&mut Context::from_waker(&waker));
+        assert!(poll.is_pending());
+    }
+    assert_eq!(wakes.0.load(Ordering::Relaxed), 1, "the future spins");
 }
 
 #[test]
