@@ -1,7 +1,7 @@
 //! Waits while other host threads feed the device, and waits as futures.
 
 use std::pin::pin;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Wake};
 use std::thread;
