@@ -26,12 +26,12 @@ pub(crate) fn queue_failed(cqe: &Cqe) -> ! {
 }
 
 #[inline(never)]
-fn die(status: u8, describe: impl FnOnce(&mut Crash)) -> ! {
-    let thread = Thread::current();
-    // The error handler has no mailbox.
-    if thread.descriptor().mailbox == 0 {
+pub(crate) fn die(status: u8, describe: impl FnOnce(&mut Crash)) -> ! {
+    // The error handler has no mailbox, and nor has a thread that started in C.
+    if crate::foreign::runtime_thread_index().is_none() {
         raw::end_process(status);
     }
+    let thread = Thread::current();
     let mut crash = Crash::new_zeroed();
     // Formatting a panic's message runs the program's code, which may panic in turn.
     if !thread.crashed.replace(true) {

@@ -38,6 +38,7 @@ mod command;
 mod crash;
 mod entry;
 mod flow_table;
+mod foreign;
 mod frame;
 pub mod log;
 mod metadata;
@@ -165,6 +166,10 @@ pub mod __private {
     pub use crate::entry::rpc::{RpcBlock, serve};
     pub use crate::entry::slot::{Exclusive, Pair, Shared, Value, body};
     pub use crate::entry::state::{FirstValue, State, ZeroedState};
+
+    pub mod foreign {
+        pub use crate::foreign::*;
+    }
 
     pub mod log {
         pub use crate::log::site::*;

@@ -69,6 +69,13 @@ pub struct Record {
 impl Record {
     /// Stands for as many overwritten records as its first value says.
     pub const GAP: u32 = 0;
+
+    /// The piece of a formatted message that this is, if it is one. The message goes on in the next
+    /// record, until a NUL.
+    pub fn text(&self) -> Option<&[u8]> {
+        let first = Type(self.types & ((1 << Type::BITS) - 1));
+        (first == Type::TEXT).then_some(self.values.as_bytes())
+    }
 }
 
 /// How to read a value.
@@ -91,6 +98,8 @@ impl Type {
     pub const MAC: Self = Self(8);
     /// Text in the image: its address in the low half, and its length in the high half.
     pub const STR: Self = Self(9);
+    /// Eight bytes of a message that the device has formatted. See [`Record::text`].
+    pub const TEXT: Self = Self(10);
 }
 
 /// One channel of one thread. All zeros if the image has no site of that channel.

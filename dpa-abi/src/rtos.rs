@@ -16,14 +16,16 @@ pub struct ThreadContext {
     pub default_window: u16,
     /// The address of the outbox's registers.
     pub outbox_base: u64,
-    per_app_table_base: u64,
+    /// Where the congestion-control tables start.
+    pub per_app_table_base: u64,
     /// Where entity 0's memory key is stored.
     pub window_config_base: u64,
     /// A pointer that the program may replace. `device-rt` keeps its thread block here.
     pub metadata: u64,
     /// The latest recoverable error, or 0.
     pub errno: u32,
-    per_app_table_shift: u8,
+    /// The log of the distance between those tables.
+    pub per_app_table_shift: u8,
     /// The log of the distance between the entities' key registers.
     pub window_config_log_size: u8,
     /// The window that entity 1 starts with.
@@ -71,8 +73,12 @@ pub mod syscall {
     pub const SET_OUTBOX_DEVICE: u64 = 5;
     /// Chooses the window of entity 1.
     pub const SET_SECOND_WINDOW: u64 = 7;
+    /// Names the NIC's counters to sample, with 0 and three more arguments, or samples them, with 1.
+    pub const NIC_COUNTERS: u64 = 9;
     /// Activates a thread. The arguments are 1 and its activation id.
     pub const ACTIVATE: u64 = 10;
+    /// Rings a send queue of another device. The arguments are the device, the queue and the index.
+    pub const CROSS_DEVICE_DOORBELL: u64 = 11;
 }
 
 /// Offsets of the outbox's registers. Each is one little-endian 64-bit access.

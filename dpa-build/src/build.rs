@@ -2,7 +2,7 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use cargo_metadata::{Artifact, Message};
@@ -186,6 +186,27 @@ impl Build {
             tool::output(clippy.args(selection).args(["--", "--deny=warnings"]))?;
         }
         Ok(())
+    }
+
+    /// Builds the crate's library as an archive that C can link, at `path`. Its symbols are weak, so
+    /// that a program may bring its own `strcmp`. Not a stable interface.
+    #[doc(hidden)]
+    pub fn static_library(&self, path: &Path) -> Result<(), Error> {
+        let package = Package::find(&self.locator)?;
+        let target_dir = self.outer_target_dir(&package)?;
+        let cargo = Cargo::lock(&target_dir, &package, &self.patches, Audience::Terminal)?;
+        let mut rustc = self.command(&cargo, "rustc", &package);
+        let artifacts = compile(rustc.args(["--lib", "--crate-type=staticlib"]))?;
+        let built = artifacts.iter().flat_map(|artifact| &artifact.filenames);
+        let weakened = cargo.dir.join("weakened.a");
+        tool::output(
+            Command::new(tool::bundled("rust-objcopy")?)
+                // An older linker may not know the extension names that the attributes use.
+                .args(["--weaken", "--remove-section=.riscv.attributes"])
+                .args(built.filter(|file| file.extension() == Some("a")))
+                .arg(&weakened),
+        )?;
+        files::write(path, &files::read(&weakened)?)
     }
 
     /// Returns the programs and the files that they were built from.

@@ -100,11 +100,9 @@ impl Link<'_> {
 
     /// Writes `rust.o`. Like `object`, it leaves `memcpy` and its kin to NVIDIA's libraries.
     fn prepare_object(&self, object: &Path) -> Result<(), Error> {
-        let tools =
-            Path::new(&tool::ask_rustc(&["--print", "target-libdir"])?).with_file_name("bin");
         files::write(&self.dir.join("merge.ld"), MERGE_SCRIPT.as_bytes())?;
         tool::output(
-            self.command(&tools.join("rust-lld"))
+            self.command(&tool::bundled("rust-lld")?)
                 .args([
                     "-flavor",
                     "gnu",
@@ -126,7 +124,7 @@ impl Link<'_> {
             .chain(["flexio_hw_rpc"])
             .map(|name| format!("--redefine-sym={name}={RUST_PREFIX}{name}"));
         // An older linker may not know the extension names that the attributes use.
-        let objcopy = &mut self.command(&tools.join("rust-objcopy"));
+        let objcopy = &mut self.command(&tool::bundled("rust-objcopy")?);
         tool::output(
             objcopy
                 .args(renames)

@@ -1,6 +1,6 @@
 //! Runs another program.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use crate::Error;
@@ -20,6 +20,12 @@ pub(crate) fn output(command: &mut Command) -> Result<Vec<u8>, Error> {
         tool: name.to_string_lossy().into_owned(),
         status: output.status,
     })
+}
+
+/// A program that comes with the compiler.
+pub(crate) fn bundled(name: &str) -> Result<PathBuf, Error> {
+    let libraries = PathBuf::from(ask_rustc(&["--print", "target-libdir"])?);
+    Ok(libraries.with_file_name("bin").join(name))
 }
 
 /// The compiler's one-line answer to `args`.

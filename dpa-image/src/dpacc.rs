@@ -1,13 +1,15 @@
-//! Takes the image out of what NVIDIA's `dpacc` writes.
+//! Takes the image out of what NVIDIA's `dpacc` writes, and puts it into the same container.
 //!
 //! That is an archive of host objects. One has a section `.dpa_bin_APP` holding a container, with
 //! an image for each hardware model, and a section `.dpa_sig_APP` with room for a signature.
+
+use std::ops::Range;
 
 use object::read::archive::ArchiveFile;
 use object::{archive, elf};
 
 use crate::elf::{LE, Tables, range_in};
-use crate::{Chip, Error};
+use crate::{Chip, Error, Image};
 
 const MAGIC: &[u8] = b"NVDPAFBF";
 const HEADER_BYTES: usize = 24;
@@ -23,6 +25,43 @@ pub(crate) struct Payload<'a> {
 
 /// A program's images, one for each chip, and never none.
 type App<'a> = Vec<Payload<'a>>;
+
+impl Image {
+    /// A container with a copy of the image marked for each of `chips`, and where each copy lies. Not a
+    /// stable interface.
+    #[doc(hidden)]
+    pub fn to_container(&self, chips: impl Iterator<Item = Chip>) -> (Vec<u8>, Vec<Range<usize>>) {
+        let chips = Vec::from_iter(chips);
+        let size = self.bytes().len();
+        let first = HEADER_BYTES + chips.len() * ENTRY_BYTES;
+        let starts = (0..chips.len()).map(|index| first + index * size.next_multiple_of(8));
+        let places = Vec::from_iter(starts.map(|start| start..start + size));
+
+        let mut container = MAGIC.to_vec();
+        container.extend(
+            [1, chips.len() as u32, 0, 0]
+                .map(u32::to_le_bytes)
+                .as_flattened(),
+        );
+        for (chip, place) in chips.iter().zip(&places) {
+            container.extend(
+                [chip.model().into(), KIND_ELF]
+                    .map(u32::to_le_bytes)
+                    .as_flattened(),
+            );
+            container.extend(
+                [place.start as u64, size as u64, 0]
+                    .map(u64::to_le_bytes)
+                    .as_flattened(),
+            );
+        }
+        for (chip, place) in chips.iter().zip(&places) {
+            container.resize(place.start, 0);
+            container.extend(self.marked_for(chip.model()).bytes());
+        }
+        (container, places)
+    }
+}
 
 /// Returns `None` if `file` is nothing that `dpacc` wrote.
 pub(crate) fn extract(file: &[u8]) -> Result<Option<App<'_>>, Error> {

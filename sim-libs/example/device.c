@@ -1,118 +1,75 @@
-/* Sends each frame back with its MAC addresses swapped, one at a time, and counts them. */
+/* Answers each frame from the buffer that it came in, one at a time, and counts the answers. */
+
+#include <libflexio-dev/flexio_dev.h>
+#include <libflexio-dev/flexio_dev_queue_access.h>
 
 #include "echo.h"
+#include "frame.h"
 
-#define fence(sets) __asm__ volatile("fence " sets ::: "memory")
-#define be32 __builtin_bswap32
+flexio_dev_event_handler_t echo;
+flexio_dev_rpc_handler_t count_answers;
 
-enum { STATUS = 0, CQ_DOORBELL = 0x100 / 8, SEND_DOORBELL = 0x1c0 / 8 };
-enum { OPCODE_SEND = 0x0a, SEGMENTS = 3, ALWAYS_COMPLETE = 8 };
-
-struct context {
-	uint64_t ids;
-	volatile uint64_t *outbox;
-	uint64_t unused, window_config;
-	uint8_t unused_2[16], window_msbs, window_log_size;
-};
-
-struct request {
-	uint32_t reply_key, window;
-	uint64_t reply_address;
-	uint64_t (*unpack)(uint64_t *arguments, void *function);
-	uint64_t unused;
-	void *function;
-	uint64_t arguments[];
-};
-
-static struct context *context(void)
+/* A completion, if the NIC has written it. */
+static struct flexio_dev_cqe64 *poll(uint8_t ring[DEPTH][64], uint64_t index)
 {
-	struct context *context;
-	__asm__("mv %0, tp" : "=r"(context));
-	return context;
+	struct flexio_dev_cqe64 *cqe = (void *)ring[index % DEPTH];
+
+	if (flexio_dev_cqe_get_owner(cqe) != (index / DEPTH & 1))
+		return 0;
+	__dpa_thread_memory_fence(__DPA_R, __DPA_R);
+	return cqe;
 }
 
-static _Noreturn void reschedule(void)
+static void send(struct echo *state, uint64_t buffer, uint32_t length)
 {
-	__asm__ volatile("li a0, 0; li a7, 0; ecall" ::: "memory");
-	__builtin_unreachable();
+	uint64_t index = state->sent++;
+	union flexio_dev_sqe_seg *wqe = (void *)state->sq[index % DEPTH];
+
+	flexio_dev_swqe_seg_ctrl_set(wqe, index, state->sq_number, FLEXIO_CTRL_SEG_CE_CQE_ALWAYS,
+				     FLEXIO_CTRL_SEG_TYPE_SEND_EN);
+	flexio_dev_swqe_seg_eth_set(wqe + 1, 0, 0, 0, 0);
+	flexio_dev_swqe_seg_mem_ptr_data_set(wqe + 2, length, state->buffer_key, buffer);
+	__dpa_thread_memory_writeback();
+	flexio_dev_qp_sq_ring_db(state->sent, state->sq_number);
+
+	/* The buffer is the NIC's until the send has completed. */
+	while (!poll(state->send_cq, index)) {}
+	flexio_dev_dbr_cq_set_ci(&state->send_cq_record.counter, state->sent);
 }
 
-static void ring(int doorbell, uint32_t high, uint32_t low)
+static void receive(struct echo *state, uint32_t length)
 {
-	fence("w,w");
-	while (context()->outbox[STATUS] & 1)
-		;
-	context()->outbox[doorbell] = (uint64_t)high << 32 | low;
-}
+	uint64_t buffer = (uint64_t)flexio_dev_rwqe_get_addr((void *)state->rq[state->received % DEPTH]);
+	flexio_uintptr_t frame = buffer;
 
-static int is_ready(struct cqe *ring, uint64_t index)
-{
-	return (ring[index % DEPTH].op_own & 1) == (index / DEPTH & 1);
-}
-
-void echo(struct echo *state)
-{
-	while (is_ready(state->receive_cq, state->frames)) {
-		uint64_t index = state->frames++, slot = index % DEPTH;
-		uint8_t *frame = state->buffers[slot];
-		struct send_wqe *wqe = &state->sq[slot];
-
-		fence("r,r");
-		for (int i = 0; i < 6; i++) {
-			uint8_t byte = frame[i];
-			frame[i] = frame[6 + i];
-			frame[6 + i] = byte;
-		}
-		wqe->control[0] = be32((uint16_t)index << 8 | OPCODE_SEND);
-		wqe->control[1] = be32(state->sq_number << 8 | SEGMENTS);
-		wqe->control[2] = be32(ALWAYS_COMPLETE);
-		wqe->data.length = state->receive_cq[slot].byte_count;
-		wqe->data.key = state->rq[slot].key;
-		wqe->data.address = state->rq[slot].address;
-		ring(SEND_DOORBELL, state->sq_number, (uint16_t)(index + 1));
-
-		/* The buffer is the NIC's until the send has completed. */
-		while (!is_ready(state->send_cq, index))
-			;
-		fence("r,r");
-		state->send_cq_record.counter = be32((index + 1) & 0xffffff);
-		state->receive_cq_record.counter = be32((index + 1) & 0xffffff);
-		fence("w,w");
-		state->rq_record.counter = be32((uint16_t)(index + 1 + DEPTH));
+	if (state->on_host) {
+		flexio_dev_window_ptr_acquire(FLEXIO_DEV_WINDOW_ENTITY_0, buffer, &frame);
+		__dpa_thread_window_read_inv();
 	}
-	ring(CQ_DOORBELL, state->frames & 0xffffff, state->receive_cq_number);
-	reschedule();
+	if (answer((uint8_t *)frame, length)) {
+		__dpa_thread_window_writeback();
+		send(state, buffer, length);
+	}
+	flexio_dev_dbr_cq_set_ci(&state->receive_cq_record.counter, ++state->received);
+	__dpa_thread_system_fence();
+	flexio_dev_dbr_rq_inc_pi(&state->rq_record.counter);
 }
 
-uint64_t count_frames(struct echo *state)
+__dpa_global__ void echo(uint64_t argument)
 {
-	return state->frames;
+	struct echo *state = (void *)argument;
+	struct flexio_dev_cqe64 *cqe;
+
+	if (state->on_host)
+		flexio_dev_window_mkey_config(FLEXIO_DEV_WINDOW_ENTITY_0, state->buffer_key);
+	while ((cqe = poll(state->receive_cq, state->received)))
+		receive(state, flexio_dev_cqe_get_byte_cnt(cqe));
+	__dpa_thread_memory_writeback();
+	flexio_dev_cq_arm(state->received, state->receive_cq_number);
+	flexio_dev_thread_reschedule();
 }
 
-uint64_t unpack_pointer(uint64_t *arguments, void *function)
+__dpa_rpc__ uint64_t count_answers(uint64_t argument)
 {
-	return ((uint64_t(*)(uint64_t))function)(arguments[0]);
-}
-
-/* Where each call from the host starts. The reply goes through the default window. */
-void flexio_hw_rpc(struct request *request)
-{
-	uint64_t result = request->unpack(request->arguments, request->function);
-	uint8_t bits = context()->window_log_size;
-	uint64_t offset = request->reply_address & ((1ul << bits) - 1);
-	volatile uint64_t *reply = (uint64_t *)((uint64_t)context()->window_msbs << bits | offset);
-
-	fence("io,io");
-	*(volatile uint32_t *)context()->window_config = request->reply_key;
-	fence("o,o");
-	reply[1] = result;
-	fence("o,o");
-	reply[0] = 1;
-	fence("o,o");
-	reschedule();
-}
-
-/* libflexio wants this name to exist, and never calls it. */
-void _dpacc_flexio_dev_arg_unpack_flexio_dev_entry_point_flexio_hw_rpc(void)
-{
+	return ((struct echo *)argument)->sent;
 }

@@ -1,55 +1,26 @@
 /*
- * Runs device.c on the first device until Ctrl-C, from the host's side of the card. It knows nothing
- * of the simulator: docs/simulator.md says how to build it and run it there.
+ * Runs device.c on the first device until Ctrl-C. With the argument "host-buffers", frames stay in
+ * host memory. It knows nothing of the simulator: docs/c.md says how to build it and run it there.
  */
 
 #include <endian.h>
 #include <infiniband/mlx5dv.h>
 #include <inttypes.h>
+#include <libflexio/flexio.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "echo.h"
-#include "flexio.h"
 
 #define must(condition) ((condition) ? (void)0 : (fprintf(stderr, "failed: %s\n", #condition), exit(1)))
 #define must_pass(call) must((call) == 0)
 #define on_device(field) (base + offsetof(struct echo, field))
 
-/* Their addresses stand for the device's functions. */
-void echo(void) {}
-void count_frames(void) {}
-
-static void pack_pointer(void *buffer, va_list arguments)
-{
-	*(uint64_t *)buffer = va_arg(arguments, uint64_t);
-}
-
-static struct flexio_app *create_app(const char *path)
-{
-	static uint64_t versions[] = { FLEXIO_VERSION };
-	static char image[1 << 20];
-	struct flexio_app *app;
-	FILE *file = fopen(path, "rb");
-
-	must(file);
-	struct flexio_app_attr attr = {
-		.flexio_dev_versions = versions,
-		.flexio_dev_versions_len_size = 1,
-		.dpa_api_version = 0x0301ffff,
-		.app_name = "echo",
-		.app_ptr = image,
-		.app_bsize = fread(image, 1, sizeof(image), file),
-	};
-	must(feof(file));
-	fclose(file);
-	must_pass(flexio_app_create(&attr, &app));
-	must_pass(flexio_func_pup_register(app, "echo", "unpack_pointer", echo, 8, pack_pointer));
-	must_pass(flexio_func_pup_register(app, "count_frames", "unpack_pointer", count_frames, 8, pack_pointer));
-	_dpacc_lib_libflexio_dev_register_all(app);
-	return app;
-}
+/* dpacc defines these. */
+extern struct flexio_app *echo_app;
+extern flexio_func_t echo, count_answers;
 
 static struct ibv_context *open_first_device(void)
 {
@@ -70,32 +41,45 @@ int main(int argc, char **argv)
 	static struct echo state;
 	struct flexio_process *process;
 	struct flexio_event_handler *handler;
-	struct flexio_mkey *key;
+	struct flexio_msg_stream *stream;
+	struct flexio_mkey *key = NULL;
+	struct ibv_mr *region = NULL;
 	struct flexio_cq *receive_cq, *send_cq;
 	struct flexio_rq *rq;
 	struct flexio_sq *sq;
-	uint64_t base, frames;
+	uint64_t base, buffers, answers;
 	sigset_t stop;
 	int signal;
 
-	must(argc == 2);
-	must_pass(flexio_version_set(FLEXIO_VERSION));
-	struct flexio_app *app = create_app(argv[1]);
+	state.on_host = argc == 2 && strcmp(argv[1], "host-buffers") == 0;
+	must(argc == 1 || state.on_host);
+	must_pass(flexio_version_set(FLEXIO_VER_USED));
 	struct ibv_context *context = open_first_device();
-	must_pass(flexio_process_create(context, app, NULL, &process));
+	must_pass(flexio_process_create(context, echo_app, NULL, &process));
 	struct ibv_pd *pd = flexio_process_get_pd(process);
 	uint32_t uar = flexio_uar_get_id(flexio_process_get_uar(process));
 	sigemptyset(&stop);
 	sigaddset(&stop, SIGINT);
 	sigprocmask(SIG_BLOCK, &stop, NULL);
 
+	flexio_msg_stream_attr_t stream_attr = { .data_bsize = 1 << 16, .level = FLEXIO_MSG_DEV_INFO };
+	must_pass(flexio_msg_stream_create(process, &stream_attr, stdout, NULL, &stream));
+
 	must_pass(flexio_buf_dev_alloc(process, sizeof(state), &base));
-	struct flexio_mkey_attr key_attr = { pd, on_device(buffers), sizeof(state.buffers), IBV_ACCESS_LOCAL_WRITE };
-	must_pass(flexio_device_mkey_create(process, &key_attr, &key));
+	if (state.on_host) {
+		buffers = (uintptr_t)state.buffers;
+		must(region = ibv_reg_mr(pd, state.buffers, sizeof(state.buffers), IBV_ACCESS_LOCAL_WRITE));
+		state.buffer_key = region->lkey;
+	} else {
+		buffers = on_device(buffers);
+		struct flexio_mkey_attr attr = { pd, buffers, sizeof(state.buffers), IBV_ACCESS_LOCAL_WRITE };
+		must_pass(flexio_device_mkey_create(process, &attr, &key));
+		state.buffer_key = flexio_mkey_get_id(key);
+	}
 	for (int i = 0; i < DEPTH; i++) {
-		state.receive_cq[i] = state.send_cq[i] = (struct cqe){ .validity = 0xff, .op_own = 0xf1 };
-		state.rq[i] = (struct data_segment){ htobe32(BUFFER_SIZE), htobe32(flexio_mkey_get_id(key)),
-						     htobe64(on_device(buffers) + i * BUFFER_SIZE) };
+		/* Not yet the program's: an invalid opcode, and the owner of the lap before the first. */
+		state.receive_cq[i][63] = state.send_cq[i][63] = MLX5_CQE_INVALID << 4 | 1;
+		mlx5dv_set_data_seg((void *)state.rq[i], BUFFER_SIZE, state.buffer_key, buffers + i * BUFFER_SIZE);
 	}
 	must_pass(flexio_host2dev_memcpy(process, &state, offsetof(struct echo, buffers), base));
 
@@ -145,8 +129,8 @@ int main(int argc, char **argv)
 	sigwait(&stop, &signal);
 
 	must_pass(mlx5dv_dr_rule_destroy(rule));
-	must_pass(flexio_process_call(process, count_frames, &frames, base));
-	printf("%s echoed %" PRIu64 " frames\n", context->device->name, frames);
+	must_pass(flexio_process_call(process, count_answers, &answers, base));
+	printf("%s echoed %" PRIu64 " frames\n", context->device->name, answers);
 
 	must_pass(mlx5dv_dr_action_destroy(action));
 	must_pass(mlx5dv_dr_matcher_destroy(matcher));
@@ -154,13 +138,13 @@ int main(int argc, char **argv)
 	must_pass(mlx5dv_dr_domain_destroy(domain));
 	must_pass(flexio_rq_destroy(rq));
 	must_pass(flexio_sq_destroy(sq));
-	must_pass(flexio_device_mkey_destroy(key));
+	must_pass(region ? ibv_dereg_mr(region) : (int)flexio_device_mkey_destroy(key));
 	must_pass(flexio_cq_destroy(receive_cq));
 	must_pass(flexio_cq_destroy(send_cq));
 	must_pass(flexio_event_handler_destroy(handler));
 	must_pass(flexio_buf_dev_free(process, base));
+	must_pass(flexio_msg_stream_destroy(stream));
 	must_pass(flexio_process_destroy(process));
-	must_pass(flexio_app_destroy(app));
 	must_pass(ibv_close_device(context));
 	return 0;
 }

@@ -6,9 +6,16 @@ use dpa_build::{Build, Chip};
 const DOCA_DPACC: &str = "/opt/mellanox/doca/tools/dpacc";
 
 /// The crates that hold device programs; the examples come first.
-fn device_crates() -> [Build; 3] {
-    ["device-examples", "host-loader/device", "tests/device"]
-        .map(|dir| Build::at(crate::workspace_root().join(dir)))
+fn device_crates() -> [Build; 6] {
+    [
+        "device-examples",
+        "host-loader/device",
+        "tests/device",
+        "c-sdk/walk/leaf",
+        "c-sdk/walk/handler",
+        "c-sdk/walk/whole",
+    ]
+    .map(|dir| Build::at(crate::workspace_root().join(dir)))
 }
 
 pub(crate) fn build(args: &[String]) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod arm;
 mod bench;
+mod c_sdk;
 mod device;
 mod sim_libs;
 
@@ -19,6 +20,8 @@ Usage: cargo xtask TASK
       --link dpacc      also link with NVIDIA's dpacc ($DPACC), into target/dpa/NAME.dpacc.a
       --debug           leave the program's own crate unoptimised, for gdb, in target/dpa/debug/
   build-sim-libs        build the simulator as shared libraries into target/sim-libs/
+  build-c-sdk           write dpacc, the FlexIO headers, the libraries and libflexio.pc into target/c-sdk/
+      --install[=DIR]   also copy them to where scripts look for DOCA: DIR is /opt/mellanox
   build-arm [--dev]     cross-compile host-loader for the card's Arm cores, and print its path
   clippy-dpa            lint all device code as compiled for the device, denying warnings
   run [APP] [ARG...]    build, then `host-loader run` (default: the reflector on generated traffic)
@@ -36,6 +39,7 @@ fn main() -> ExitCode {
     let outcome = match task {
         "build-dpa" => device::build(args).map(|()| ExitCode::SUCCESS),
         "build-sim-libs" => sim_libs::build(args).map(|()| ExitCode::SUCCESS),
+        "build-c-sdk" => c_sdk::build(args).map(|()| ExitCode::SUCCESS),
         "build-arm" => arm::build(args).map(|()| ExitCode::SUCCESS),
         "clippy-dpa" => device::clippy(args).map(|()| ExitCode::SUCCESS),
         "run" => cargo(

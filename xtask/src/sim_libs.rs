@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
@@ -11,6 +11,15 @@ use cargo_metadata::Message;
 
 /// `args` go to `cargo build`.
 pub(crate) fn build(args: &[String]) -> Result<()> {
+    let directory = crate::target_directory()?.join("sim-libs");
+    let files = compile(args)?;
+    install(&files, &directory).with_context(|| format!("cannot write {}", directory.display()))?;
+    println!("{}", directory.display());
+    Ok(())
+}
+
+/// Returns the libraries, and the programs of any package that `args` add.
+pub(crate) fn compile(args: &[String]) -> Result<Vec<PathBuf>> {
     let built = crate::cargo_command()
         .args(["build", "--manifest-path"])
         .arg(crate::workspace_root().join("Cargo.toml"))
@@ -41,14 +50,13 @@ pub(crate) fn build(args: &[String]) -> Result<()> {
                     .filter(|it| it.extension() == Some("so"));
                 files.extend(shared.map(Into::into));
             }
+            Message::CompilerArtifact(artifact) if artifact.target.is_bin() => {
+                files.extend(artifact.executable.map(Into::into));
+            }
             _ => {}
         }
     }
-
-    let directory = crate::target_directory()?.join("sim-libs");
-    install(&files, &directory).with_context(|| format!("cannot write {}", directory.display()))?;
-    println!("{}", directory.display());
-    Ok(())
+    Ok(files)
 }
 
 fn install(files: &[impl AsRef<Path>], directory: &Path) -> Result<()> {

@@ -3,7 +3,7 @@
 use core::marker::PhantomData;
 
 pub use device_rt_macros::log_site as site;
-use dpa_abi::log::{Channel, Type};
+use dpa_abi::log::{Channel, MAX_VALUES, Type};
 
 use super::{Argument, Integer};
 pub use crate::__enabled_site as enabled;
@@ -66,6 +66,17 @@ impl Enabled {
     #[inline(always)]
     pub fn message<const N: usize>(self, values: [Value; N]) {
         self.record(Channel::Log, values, None);
+    }
+
+    /// Records a message that has been formatted already, and has no NUL.
+    pub fn text(self, text: &[u8]) {
+        let (whole, rest) = text.as_chunks::<{ size_of::<[u64; MAX_VALUES]>() }>();
+        let mut last = [0; _];
+        last[..rest.len()].copy_from_slice(rest);
+        for &piece in whole.iter().chain([&last]) {
+            let words: [u64; MAX_VALUES] = zerocopy::transmute!(piece);
+            self.message(words.map(|word| Value(Type::TEXT, word)));
+        }
     }
 
     /// Records an event.

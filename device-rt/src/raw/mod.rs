@@ -39,7 +39,7 @@ pub(crate) use dpa_asm;
 
 pub mod fence;
 mod outbox;
-mod rtos;
+pub(crate) mod rtos;
 mod window;
 
 pub(crate) use outbox::Route;

@@ -51,10 +51,14 @@ pub(crate) unsafe fn required_call(number: u64, first: u64, second: u64) {
     }
 }
 
+/// What follows an activation.
 #[derive(Clone, Copy)]
-pub(crate) enum Ending {
+pub enum Ending {
+    /// The next event starts the thread anew.
     Reschedule = 0,
+    /// Nothing does.
     Finish = 1,
+    /// It starts anew at once.
     Retrigger = 2,
 }
 

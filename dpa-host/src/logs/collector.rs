@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use dpa_abi::log::{Channel, Record, Rings};
-use dpa_image::log::Site;
+use dpa_image::log::{Site, finished_lines};
 
 use super::message::{Delivery, level_of};
 use super::ring::Ring;
@@ -48,6 +48,8 @@ struct State {
     origin: Origin,
     /// By channel; none for one that the image does not use.
     rings: [Option<Ring>; 2],
+    /// The start of a formatted message, whose last record has not come yet.
+    unfinished: Vec<u8>,
     waker: Weak<Waker>,
 }
 
@@ -109,6 +111,7 @@ impl Collector {
                     entry_point,
                 },
                 rings: [log, trace],
+                unfinished: Vec::new(),
                 waker: Weak::new(),
             }),
         });
@@ -153,11 +156,14 @@ impl Collector {
         }
     }
 
-    fn take(&self, channel: Channel, origin: &Origin, record: &Record) {
+    fn take(&self, channel: Channel, origin: &Origin, record: &Record, unfinished: &mut Vec<u8>) {
         let Ok(index) = self
             .sites
             .binary_search_by_key(&record.site, |site| site.id)
         else {
+            if channel == Channel::Log {
+                unfinished.clear();
+            }
             // A record that the program has damaged is lost too.
             let count = if record.site == Record::GAP {
                 record.values[0]
@@ -168,16 +174,24 @@ impl Collector {
         };
         let (site, values) = (&self.sites[index], self.app.image().log_values(record));
         if let Some(level) = level_of(site) {
-            lock(&self.delivery).report(Report::Message(Message {
-                origin,
-                level,
-                stream: &site.stream,
-                module: &site.module,
-                file: &site.file,
-                line: site.line,
-                cycles: record.cycles,
-                text: &site.text(&values),
-            }));
+            let deliver = |text: &str| {
+                lock(&self.delivery).report(Report::Message(Message {
+                    origin,
+                    level,
+                    stream: &site.stream,
+                    module: &site.module,
+                    file: &site.file,
+                    line: site.line,
+                    cycles: record.cycles,
+                    text,
+                }));
+            };
+            match record.text() {
+                Some(piece) => finished_lines(unfinished, piece)
+                    .iter()
+                    .for_each(|line| deliver(line)),
+                None => deliver(&site.text(&values)),
+            }
         } else if let Some(writer) = &mut *lock(&self.trace) {
             writer.record(origin, site, record, &values);
         }
@@ -226,10 +240,15 @@ impl Source {
     }
 
     fn drain(&self, last: bool) {
-        let State { origin, rings, .. } = &mut *lock(&self.state);
+        let State {
+            origin,
+            rings,
+            unfinished,
+            ..
+        } = &mut *lock(&self.state);
         for (channel, ring) in CHANNELS.into_iter().zip(rings) {
             let Some(ring) = ring else { continue };
-            ring.drain(|record| self.collector.take(channel, origin, record));
+            ring.drain(|record| self.collector.take(channel, origin, record, unfinished));
             if last {
                 self.collector.lose(channel, origin, ring.abandon());
             }

@@ -104,6 +104,19 @@ impl Image {
     }
 }
 
+/// Adds a [piece](Record::text) to a message that the device has formatted. If that ends it, this
+/// takes it out of `unfinished`, as lines that are safe to print.
+pub fn finished_lines(unfinished: &mut Vec<u8>, piece: &[u8]) -> Vec<String> {
+    let end = piece.iter().position(|&byte| byte == 0);
+    unfinished.extend(&piece[..end.unwrap_or(piece.len())]);
+    if end.is_none() {
+        return Vec::new();
+    }
+    let message = std::mem::take(unfinished);
+    let message = String::from_utf8_lossy(&message);
+    message.lines().map(format::escaped).collect()
+}
+
 fn damaged(id: usize, what: &str) -> Error {
     Error::damaged(format!("the record at offset {id} of {SECTION} {what}"))
 }

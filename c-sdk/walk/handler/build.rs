@@ -1,0 +1,5 @@
+//! Compiles what is still C.
+
+fn main() -> Result<(), dpa_cc::Error> {
+    dpa_cc::compile(["c/answer.c"])
+}
