@@ -83,6 +83,7 @@ __dpa_global__ void worker(uint64_t key)
 		flexio_dev_print("%s in round %d\n", flexio_dev_get_current_thread_name(), i);
 		host[i] = 100 * i;
 	}
+	host[0] = flexio_dev_get_thread_id(context);
 	__dpa_thread_window_writeback();
 	add_to_total(1000);
 	flexio_dev_thread_finish();

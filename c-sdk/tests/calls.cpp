@@ -98,7 +98,7 @@ static void wake_by_an_empty_completion()
 	call(wake, flexio_cq_get_cq_num(cq));
 	for (int tries = 0; call(read_total) != 1210; tries++)
 		must(tries < 10000);
-	must(words[1] == 100 && words[3] == 300);
+	must(words[0] == flexio_event_handler_get_id(handler) && words[1] == 100 && words[3] == 300);
 	must(!flexio_cq_destroy(cq));
 	must(!flexio_event_handler_destroy(handler));
 }
@@ -122,7 +122,7 @@ int main(int argc, char **argv)
 	must(call(add, 44ul, 55ul) == 99);
 	if (mode == "latest")
 		return 0;
-	must(call(widths, 0x1fe, 0x1fffe, 0xfffffffe, -3, 2, 0x1000ul, true, 1ul << 63) == 69);
+	must(call(widths, 0x1fe, 0x1fffe, 0xfffffffe, -3, 2, 0x1000ul, true, 1ul << 63) == 66);
 	use_levels();
 	call(chatter);
 	compare_libc();

@@ -14,7 +14,7 @@ unsafe extern "C" {
 fn echo(port: &mut Port) -> Next {
     port.receive(|mut frame| {
         // SAFETY: `answer` stays within the frame, and keeps no pointer to it.
-        match unsafe { answer(frame.as_mut_ptr(), frame.len()) } {
+        match unsafe { answer(frame.bytes_mut().as_mut_ptr(), frame.len()) } {
             true => frame.send(),
             false => frame.discard(),
         }

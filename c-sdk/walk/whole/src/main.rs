@@ -16,7 +16,7 @@ fn echo(port: &mut Port) -> Next {
 }
 
 fn answer(frame: &mut Frame<'_>) -> Option<()> {
-    let &[first, .., high, low] = frame.first_chunk::<14>()?;
+    let &[first, .., high, low] = frame.bytes().first_chunk::<14>()?;
     // An answer would come from a group address.
     if first & 1 != 0 {
         let ether_type = u16::from_be_bytes([high, low]);
