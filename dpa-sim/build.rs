@@ -1,8 +1,9 @@
-//! Compiles the one function that stable Rust cannot define: the variadic `flexio_process_call`.
+//! Compiles what stable Rust cannot define: a variadic function, and a thread that can be cancelled.
 
 fn main() {
-    println!("cargo::rerun-if-changed=src/capi/variadic.c");
-    cc::Build::new()
-        .file("src/capi/variadic.c")
-        .compile("dpa_sim_variadic");
+    let files = ["src/capi/variadic.c", "src/capi/waiter.c"];
+    for file in files {
+        println!("cargo::rerun-if-changed={file}");
+    }
+    cc::Build::new().files(files).compile("dpa_sim_c");
 }

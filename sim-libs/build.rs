@@ -31,7 +31,7 @@ fn main() -> io::Result<()> {
     link(
         &out,
         &verbs,
-        &forwarders(Library::Ibverbs),
+        &functions(Library::Ibverbs),
         &verbs_versions,
         &[&core],
     )?;
@@ -39,11 +39,11 @@ fn main() -> io::Result<()> {
     link(
         &out,
         &mlx5,
-        &forwarders(Library::Mlx5),
+        &functions(Library::Mlx5),
         &mlx5_versions,
         &[&core, &verbs],
     )?;
-    let flexio = forwarders(Library::Flexio) + include_str!("src/flexio.c") + &refusers();
+    let flexio = functions(Library::Flexio) + include_str!("src/flexio.c");
     link(
         &out,
         &path(Library::Flexio),
@@ -53,10 +53,46 @@ fn main() -> io::Result<()> {
     )
 }
 
-/// The functions that need no more than passing on.
+/// The functions that need no more than passing on. Those that only a newer rdma-core has are left out.
 fn plain(library: Library) -> impl Iterator<Item = &'static Function> {
-    let is_plain = move |it: &&Function| it.library == library && !it.optional && !it.variadic;
+    let is_there = move |it: &Function| {
+        !it.optional
+            || library == Library::Flexio && lacking(library).all(|other| other.name != it.name)
+    };
+    let is_plain = move |it: &&Function| it.library == library && is_there(it) && !it.variadic;
     FUNCTIONS.iter().filter(is_plain)
+}
+
+/// A line of `unsupported.txt`.
+struct Lacking {
+    name: &'static str,
+    version: &'static str,
+    returns_pointer: bool,
+}
+
+fn lacking(library: Library) -> impl Iterator<Item = Lacking> {
+    let parse = |line: &'static str| {
+        let (name, version) = line.split_once('@').unwrap_or((line, ""));
+        Lacking {
+            name: name.trim_start_matches('*'),
+            version,
+            returns_pointer: name.starts_with('*'),
+        }
+    };
+    let library_of = |it: &Lacking| match it.version.split('_').next() {
+        Some("IBVERBS") => Library::Ibverbs,
+        Some("MLX5") => Library::Mlx5,
+        _ => Library::Flexio,
+    };
+    let lines = include_str!("unsupported.txt").lines();
+    lines
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
+        .map(parse)
+        .filter(move |it| library_of(it) == library)
+}
+
+fn functions(library: Library) -> String {
+    forwarders(library) + &refusers(library)
 }
 
 fn forwarders(library: Library) -> String {
@@ -77,19 +113,16 @@ fn forwarders(library: Library) -> String {
     "#include <stdint.h>\n".to_owned() + &plain(library).map(forwarder).collect::<String>()
 }
 
-fn refusers() -> String {
-    let refuser = |line: &str| {
-        let (returns, name, failure) = match line.strip_prefix('*') {
-            Some(name) => ("void *", name, 0),
-            None => ("int", line, -1),
+fn refusers(library: Library) -> String {
+    let refuser = |it: Lacking| {
+        let (name, (returns, failure)) = match it.returns_pointer {
+            true => (it.name, ("void *", 0)),
+            false => (it.name, ("int", -1)),
         };
         format!("{returns} {name}(void) {{ dpasim_refuse(__func__); return {failure}; }}\n")
     };
-    let lines = include_str!("unsupported.txt").lines();
-    lines
-        .filter(|line| !line.is_empty() && !line.starts_with('#'))
-        .map(refuser)
-        .collect()
+    "void dpasim_refuse(const char *function);\n".to_owned()
+        + &lacking(library).map(refuser).collect::<String>()
 }
 
 fn c_type(ty: Type) -> String {
@@ -107,8 +140,9 @@ fn c_type(ty: Type) -> String {
 fn versions(library: Library, family: &str, last: u32) -> String {
     let every = (0..=last).map(|minor| (format!("{family}_1.{minor}"), String::new()));
     let mut versions: BTreeMap<_, _> = every.collect();
-    for Function { name, version, .. } in plain(library) {
-        *versions.entry((*version).to_owned()).or_default() += &format!("{name}; ");
+    let present = plain(library).map(|it| (it.name, it.version));
+    for (name, version) in present.chain(lacking(library).map(|it| (it.name, it.version))) {
+        *versions.entry(version.to_owned()).or_default() += &format!("{name}; ");
     }
     let node = |(version, names)| format!("{version} {{ {names}}};\n");
     versions.into_iter().map(node).collect()

@@ -16,6 +16,7 @@ use crate::memory::Memory;
 use crate::model::Meter;
 use crate::numbers::Identifiers;
 use crate::refusal::Refusal;
+use crate::release::Release;
 use crate::report::Report;
 use crate::rng::Rng;
 use crate::stats::Stats;
@@ -25,6 +26,8 @@ const SLICE: u64 = 10_000;
 
 pub(crate) struct Board {
     pub(crate) config: Config,
+    /// The release that the library and the firmware act as.
+    pub(crate) release: Release,
     /// Present when the hardware is harsh.
     pub(crate) temper: Option<Temper>,
     pub(crate) rng: Rng,
@@ -90,6 +93,7 @@ impl Board {
             Some(_) => (clock::MODELLED_INSTRUCTION, SLICE / 20),
         };
         Self {
+            release: Release::of(&config, None),
             temper,
             now: 0,
             agenda: Agenda::default(),

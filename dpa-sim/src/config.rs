@@ -67,8 +67,12 @@ pub struct Config {
     pub execution_units: u32,
     /// The groups of execution units that have been made, by their id. Default: none.
     pub unit_groups: BTreeMap<u32, Vec<u32>>,
-    /// The release of libflexio, as `flexio_version_set` encodes it. Default: 25.01.
+    /// The release of libflexio, as `flexio_version_set` encodes it. What is known of those up to
+    /// 26.04 is simulated. Default: 25.01.
     pub library_version: u64,
+    /// Whether the library acts as the release that the program passes to `flexio_version_set`, from
+    /// 25.01 up to its own. By default it acts as its own, as a real one does.
+    pub follows_version_set: bool,
     /// With a model, an instruction takes what it would on a card, and there is an
     /// [estimate](crate::Simulator::estimate). By default each takes 50 ns.
     pub model: Option<Model>,
@@ -99,6 +103,7 @@ impl Default for Config {
             execution_units: 190,
             unit_groups: BTreeMap::new(),
             library_version: flexio_sys::FLEXIO_CURRENT_VERSION,
+            follows_version_set: false,
             model: None,
             defect: None,
         }

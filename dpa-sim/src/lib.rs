@@ -46,6 +46,7 @@ mod nic;
 mod numbers;
 mod profile;
 mod refusal;
+mod release;
 mod report;
 mod rng;
 mod rtos;

@@ -79,7 +79,7 @@ macro_rules! declare_table {
     ($($(#[$doc:meta])* $name:ident: $ty:ty,)*) => {
         /// Every function of libflexio, libibverbs and libmlx5 that the SDK uses, by its C name.
         ///
-        /// An entry is an `Option` where some supported release lacks it. libflexio's getters give
+        /// An entry is an `Option` where a supported release may lack it. libflexio's getters give
         /// `u32::MAX` or null on error. rdma-core's creators give null and set `errno`, and its
         /// destroyers return an errno. Calls on one process must not run at the same time.
         // Not `Clone`: with a table of its own, safe code could put any function into it.

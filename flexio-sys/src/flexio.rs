@@ -19,6 +19,8 @@ pub type flexio_func_arg_pack_fn_t =
 opaque! {
     /// A device image and the functions registered in it.
     flexio_app;
+    /// A queue of calls that run in the background.
+    flexio_cmdq;
     /// A completion queue.
     flexio_cq;
     /// An event handler.
@@ -27,6 +29,8 @@ opaque! {
     flexio_func_t;
     /// A memory key over the device heap.
     flexio_mkey;
+    /// A stream of the text that the device prints.
+    flexio_msg_stream;
     /// An outbox, through which a thread rings doorbells.
     flexio_outbox;
     /// A process on the DPA.
@@ -322,6 +326,36 @@ structs! {
         uar: *mut flexio_uar,
         /// Nonzero for programmable congestion control.
         en_pcc: u32,
+    }
+
+    /// A message stream, for `flexio_msg_stream_create`.
+    struct flexio_msg_stream_attr {
+        /// Ignored.
+        uar: *mut flexio_uar,
+        /// The size of the host's buffer: a power of two, from 2048.
+        data_bsize: usize,
+        /// How the text travels.
+        sync_mode: flexio_msg_dev_sync_mode,
+        /// A name, or null.
+        stream_name: *const c_char,
+        /// The device drops the messages above this level.
+        level: flexio_msg_dev_level,
+        /// Where the calls that manage the stream may run.
+        mgmt_affinity: flexio_affinity,
+        /// The kind of queue pair; 0 is RC. C's `tracer_mode` shares its bytes.
+        transport_mode: u32,
+        /// A tracer's `printf` formats.
+        tracer_msg_formats: *const *mut c_char,
+    }
+
+    /// A command queue, for `flexio_cmdq_create`.
+    struct flexio_cmdq_attr {
+        /// How many threads run its tasks.
+        workers: c_int,
+        /// How many tasks a worker takes at once.
+        batch_size: c_int,
+        /// Whether tasks run from the start.
+        state: flexio_cmdq_state,
     }
 }
 

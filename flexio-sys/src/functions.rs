@@ -383,6 +383,51 @@ macro_rules! with_functions {
                 /// Never call it: its address is the key under which an image's RPC entry is registered. No header
                 /// promises it.
                 [Flexio] fn flexio_hw_rpc() -> ();
+                /// Registers the entry points of NVIDIA's device library, as the stubs that `dpacc` makes do. No
+                /// header promises it.
+                [Flexio] fn _dpacc_lib_libflexio_dev_register_all(app: *mut flexio_app) -> ();
+
+                /// Has what the device prints written to `file`. `thread` may be null. The SDK calls neither the
+                /// functions of streams nor those of command queues, so a library may lack them.
+                [Flexio] fn flexio_msg_stream_create(
+                    process: *mut flexio_process, attr: *mut flexio_msg_stream_attr, file: *mut FILE,
+                    thread: *mut pthread_t, out: *mut *mut flexio_msg_stream
+                ) -> flexio_status;
+                /// Destroys a stream, after the event handlers of its process.
+                [Flexio] fn flexio_msg_stream_destroy(stream: *mut flexio_msg_stream) -> flexio_status;
+                /// Writes out what an asynchronous stream holds.
+                [Flexio] fn flexio_msg_stream_flush(stream: *mut flexio_msg_stream) -> flexio_status;
+                /// The number by which the device names it, or -1. The first is 0, the default stream.
+                [Flexio] fn flexio_msg_stream_get_id(stream: *mut flexio_msg_stream) -> c_int;
+                /// Has the device drop the messages above `level`.
+                [Flexio] fn flexio_msg_stream_level_set(
+                    stream: *mut flexio_msg_stream, level: flexio_msg_dev_level
+                ) -> flexio_status;
+                /// Deprecated: creates the default stream.
+                [Flexio] fn flexio_log_dev_init(
+                    process: *mut flexio_process, attr: *mut flexio_msg_stream_attr, file: *mut FILE,
+                    thread: *mut pthread_t
+                ) -> flexio_status;
+                /// Deprecated: flushes the default stream.
+                [Flexio] fn flexio_log_dev_flush(process: *mut flexio_process) -> flexio_status;
+                /// Deprecated: destroys the default stream.
+                [Flexio] fn flexio_log_dev_destroy(process: *mut flexio_process) -> flexio_status;
+
+                /// Makes a queue of calls that run in the background.
+                [Flexio] fn flexio_cmdq_create(
+                    process: *mut flexio_process, attr: *mut flexio_cmdq_attr, out: *mut *mut flexio_cmdq
+                ) -> flexio_status;
+                /// Queues a call with one argument and no result.
+                [Flexio] fn flexio_cmdq_task_add(
+                    queue: *mut flexio_cmdq, key: *mut flexio_func_t, arg: u64
+                ) -> flexio_status;
+                /// Starts a queue that was created pending.
+                [Flexio] fn flexio_cmdq_state_running(queue: *mut flexio_cmdq) -> flexio_status;
+                /// 1 once every task has finished.
+                [Flexio] fn flexio_cmdq_is_empty(queue: *mut flexio_cmdq) -> c_int;
+                /// Destroys a queue.
+                [Flexio] fn flexio_cmdq_destroy(queue: *mut flexio_cmdq) -> flexio_status;
+
                 /// How many seconds a thread may run without yielding. Not in FlexIO 25.01.
                 [Flexio] fn flexio_process_thread_cont_run_time_max_get(process: *mut flexio_process) -> c_uint;
                 /// Parses the entry `key` of a resources file. This and the six below are not in FlexIO 25.01.

@@ -48,7 +48,7 @@ pub use rdma_core::*;
 pub mod signature {
     pub use std::ffi::{c_char, c_int, c_uint, c_void};
 
-    pub use libc::FILE;
+    pub use libc::{FILE, pthread_t};
 
     pub use crate::api::Table;
     pub use crate::constants::flexio::*;

@@ -8,24 +8,33 @@ use flexio_sys::signature::*;
 
 use crate::card;
 
-macro_rules! export_all {
-    (
-        required { $($(#[$doc:meta])* [$($library:tt)*] fn $name:ident($($arg:ident: $ty:ty),*) -> $returns:ty;)* }
-        optional $optional:tt
-        variadic $variadic:tt
-    ) => {$(
+macro_rules! export {
+    ($name:ident($($arg:ident: $ty:ty),*) -> $returns:ty, $find:expr) => {
         #[unsafe(export_name = concat!("dpasim_", stringify!($name)))]
         unsafe extern "C" fn $name($($arg: $ty),*) -> $returns {
-            card::call(stringify!($name), |api, adapter| {
+            card::call(stringify!($name), |api, _adapter| {
+                let function: Option<unsafe extern "C" fn($($ty),*) -> $returns> = $find(api.$name);
+                let function = function.expect("the libraries pass on only what the simulator has");
                 // SAFETY: the caller keeps the contract of the C function, and `inward` only swaps a
                 // handle for the simulator's own.
-                let result = unsafe { (api.$name)($(adapter.inward($arg)),*) };
+                let result = unsafe { function($(_adapter.inward($arg)),*) };
                 // SAFETY: the simulator has just returned it.
-                unsafe { adapter.outward(&result) };
+                unsafe { _adapter.outward(&result) };
                 result
             })
         }
-    )*};
+    };
+}
+
+macro_rules! export_all {
+    (
+        required { $($(#[$r_doc:meta])* [$($r_lib:tt)*] fn $r:ident $r_args:tt -> $r_returns:ty;)* }
+        optional { $($(#[$o_doc:meta])* [$($o_lib:tt)*] fn $o:ident $o_args:tt -> $o_returns:ty;)* }
+        variadic $variadic:tt
+    ) => {
+        $(export!($r $r_args -> $r_returns, Some);)*
+        $(export!($o $o_args -> $o_returns, Option::from);)*
+    };
 }
 
 flexio_sys::with_functions!(export_all);
@@ -50,15 +59,6 @@ unsafe extern "C" fn dpasim_call(
     // SAFETY: the caller keeps the contract of `flexio_process_call`.
     card::call("flexio_process_call", |_, _| unsafe {
         dpa_sim_call_with(process, key, result, arguments)
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn dpasim_run_time_max(process: *mut flexio_process) -> c_uint {
-    card::call("flexio_process_thread_cont_run_time_max_get", |api, _| {
-        let get = api.flexio_process_thread_cont_run_time_max_get;
-        // SAFETY: the simulator looks a process's handle up, and never reads through it.
-        get.map_or(c_uint::MAX, |get| unsafe { get(process) })
     })
 }
 

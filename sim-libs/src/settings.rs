@@ -9,6 +9,9 @@ use anyhow::{Context, Result, ensure};
 use dpa_sim::{Config, Side};
 use dpa_wire::generator::{Generator, MAX_FLOWS, RATES, SIZES};
 
+/// From 25.01 to 26.04, as `flexio_version_set` encodes them.
+const RELEASES: RangeInclusive<u64> = 0x1901_0000..=0x1a04_0000;
+
 pub(crate) struct Settings {
     pub(crate) config: Config,
     pub(crate) feed: Option<Feed>,
@@ -42,6 +45,9 @@ impl Settings {
         let chip = text("DPA_SIM_CHIP").map(|name| name.parse()).transpose();
         let mut config = Config::for_chip(chip.context("DPA_SIM_CHIP")?.unwrap_or_default());
         config.windows = number("DPA_SIM_WINDOWS", 1..=2)?.unwrap_or(config.windows);
+        let release = release("DPA_SIM_RELEASE")?;
+        config.library_version = release.unwrap_or(*RELEASES.end());
+        config.follows_version_set = release.is_none();
         config.device_prefix = Some("mlx5_".to_owned());
         config.seed = number("DPA_SIM_SEED", 0..=u64::MAX)?.unwrap_or(config.seed);
         config.devices = number("DPA_SIM_DEVICES", 1..=16)?.unwrap_or(config.devices);
@@ -114,6 +120,20 @@ where
     let parse = |value: String| {
         let number = value.parse().ok().filter(|number| range.contains(number));
         number.with_context(|| format!("{name} is {value:?}, not a number from {least} to {most}"))
+    };
+    text(name).map(parse).transpose()
+}
+
+fn release(name: &str) -> Result<Option<u64>> {
+    let encode = |value: &str| {
+        let (year, month) = value.split_once('.')?;
+        let (year, month): (u8, u8) = (year.parse().ok()?, month.parse().ok()?);
+        let version = u64::from(year) << 24 | u64::from(month) << 16;
+        ((1..=12).contains(&month) && RELEASES.contains(&version)).then_some(version)
+    };
+    let parse = |value: String| {
+        encode(&value)
+            .with_context(|| format!("{name} is {value:?}, not a release from 25.01 to 26.04"))
     };
     text(name).map(parse).transpose()
 }

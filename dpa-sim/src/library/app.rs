@@ -7,6 +7,7 @@ use flexio_sys::*;
 
 use super::Library;
 use super::Ptr;
+use super::objects::ProcessObject;
 use super::shared::{self, Shared};
 use crate::refusal::{Refusal, Result, require};
 use crate::rtos::{App, Packing};
@@ -66,9 +67,11 @@ impl Library {
         let Some(pointer) = pointer.non_null() else {
             return Ok(());
         };
-        // The registry has one reference, and this function another.
-        if Arc::strong_count(&self.app(pointer)?) > 2 {
-            return Err(self.still_in_use("flexio_app", "flexio_process"));
+        // The stubs that `dpacc` makes destroy it at exit, whatever processes are left.
+        let (app, processes) = (self.app(pointer)?, &self.machine.rtos.processes);
+        let runs_it = |it: &ProcessObject| Arc::ptr_eq(&processes[it.id].app, &app);
+        for process in self.objects.find_all::<flexio_process>(runs_it) {
+            self.objects.outlive(process, "flexio_app");
         }
         shared::remove(pointer.into());
         Ok(())

@@ -2,8 +2,8 @@
 
 use flexio_sys::*;
 
-use super::Ptr;
 use super::{Handle, Library};
+use super::{Ptr, entry_points};
 use crate::refusal::{Refusal, Result, require};
 use crate::rtos::{Role, Thread, ThreadSpec, Units};
 
@@ -17,10 +17,6 @@ impl Library {
         out: Ptr<*mut flexio_event_handler>,
     ) -> Result {
         let (owner, attr, out) = (self.process(process)?, pointer.read()?, out.require()?);
-        require!(
-            attr.continuable == 0,
-            "continuable handlers need flexio_dev_event_handler_wrapper, which the simulator lacks"
-        );
         let function = self.machine.rtos.processes[owner]
             .app
             .function(attr.host_stub_func.addr())?;
@@ -42,7 +38,14 @@ impl Library {
                 spec.name = String::from_utf8_lossy(name).into_owned();
             }
         }
-        let id = self.machine.kernel().create_thread(owner, spec)?;
+        let id = if attr.continuable == 0 {
+            self.machine.kernel().create_thread(owner, spec)?
+        } else {
+            let wrapper = self.entry_point(owner, &entry_points::HANDLER_WRAPPER)?;
+            self.machine
+                .kernel()
+                .create_continuable(owner, spec, &wrapper)?
+        };
         let thread = self.create::<flexio_thread>(id, &[]);
         let handler = self.create::<flexio_event_handler>((id, thread), &[process.into()]);
         self.objects.adopt(handler, thread);
@@ -114,7 +117,7 @@ impl Library {
         Ok(self.thread(handler)?.number)
     }
 
-    /// The firmware's number for the thread. It differs from both other ids, as it may on a card.
+    /// The firmware's number for the thread. It differs from the other ids, as it may on a card.
     pub(crate) fn flexio_event_handler_get_obj_id(
         &mut self,
         handler: Ptr<flexio_event_handler>,

@@ -3,9 +3,11 @@
 //! Each C function is a method of [`Library`] with the same name and arguments.
 
 mod app;
+mod command_queue;
 mod company;
 mod devx;
 mod dump;
+mod entry_points;
 mod handler;
 mod heap;
 mod instance;
@@ -17,6 +19,7 @@ mod queues;
 mod rdma;
 mod shared;
 mod steering;
+mod stream;
 mod unsupported;
 mod verbs;
 
@@ -30,6 +33,7 @@ pub(crate) use pointer::{Argument, Ptr, VaList};
 use crate::config::Config;
 use crate::machine::Machine;
 use crate::refusal::{Refusal, Result, Stream, require};
+use crate::release::Release;
 use crate::stats::Live;
 
 const KEPT_MESSAGES: usize = 100;
@@ -52,6 +56,7 @@ pub(crate) struct Library {
     company: company::Company,
     leaked_blocks: usize,
     devx_objects: u32,
+    streams: slotmap::SlotMap<stream::StreamId, stream::MessageStream>,
 }
 
 /// A call that is to fail on purpose.
@@ -82,6 +87,7 @@ impl Library {
             company: company::Company::new(),
             leaked_blocks: 0,
             devx_objects: 0,
+            streams: slotmap::SlotMap::with_key(),
         }
     }
 
@@ -152,6 +158,8 @@ impl Library {
         );
         let set = *self.version.get_or_insert(version);
         require!(set == version, "the version is already set to {set:#x}");
+        let board = &mut self.machine.board;
+        board.release = Release::of(&board.config, Some(version));
         Ok(())
     }
 

@@ -16,6 +16,7 @@ use crate::ids::{ProcessId, ThreadId};
 use crate::keys::{KeyNumber, Pd};
 use crate::nic::{CqId, RqId, SqId};
 use crate::refusal::{Refusal, Result};
+use crate::report::Report;
 
 /// What a C pointer to an object holds.
 ///
@@ -117,6 +118,8 @@ objects! {
     Key: flexio_mkey => KeyNumber,
     Handler: flexio_event_handler => (ThreadId, Handle),
     Thread: flexio_thread => ThreadId,
+    Stream: flexio_msg_stream => super::stream::StreamId,
+    CommandQueue: flexio_cmdq => crate::machine::TaskQueueId,
     Cq: flexio_cq => CqId,
     Sq: flexio_sq => SqId,
     Rq: flexio_rq => (RqId, Handle),
@@ -151,6 +154,8 @@ struct Entry {
     parents: Vec<Handle>,
     /// The object that it is a part of, and is destroyed with.
     whole: Option<Handle>,
+    /// The type of a parent that has gone, if the libraries let it go first. Any use is then a mistake.
+    outlived: Option<&'static str>,
     /// The struct that C reads.
     fields: Option<Box<[u64]>>,
 }
@@ -219,14 +224,29 @@ impl Objects {
             .find(is_one)
     }
 
-    /// Lets the objects of one type outlive `parent`.
-    pub(super) fn orphan<T: CObject>(&mut self, parent: Handle) {
-        for child in self.children::<T>(parent) {
-            self.entries
-                .entry(child)
-                .and_modify(|entry| entry.parents.retain(|&it| it != parent));
-            self.release(parent);
+    /// Lets all that depends on `parent`, whose type is `name`, outlive it.
+    pub(super) fn orphan(&mut self, parent: Handle, name: &'static str) {
+        let entries = self.entries.values_mut();
+        for entry in entries.filter(|entry| entry.parents.contains(&parent)) {
+            entry.parents.retain(|&it| it != parent);
+            entry.outlived = Some(name);
         }
+        self.users.remove(&parent);
+    }
+
+    /// Notes that an object of the type `name`, which `child` needs, has gone.
+    pub(super) fn outlive(&mut self, child: Handle, name: &'static str) {
+        self.entries
+            .entry(child)
+            .and_modify(|entry| entry.outlived = Some(name));
+    }
+
+    pub(super) fn find_all<T: CObject>(&self, matches: impl Fn(&T::Data) -> bool) -> Vec<Handle> {
+        let entries = self.entries.iter();
+        entries
+            .filter(|(_, entry)| T::unwrap(&entry.object).is_some_and(&matches))
+            .map(|(&handle, _)| handle)
+            .collect()
     }
 
     pub(super) fn find<T: CObject>(&self, matches: impl Fn(&T::Data) -> bool) -> Option<Handle> {
@@ -249,6 +269,7 @@ impl Objects {
             name: T::NAME,
             parents: parents.to_vec(),
             whole: None,
+            outlived: None,
             fields,
         };
         self.entries.insert(handle, entry);
@@ -274,7 +295,7 @@ impl Objects {
             .and_modify(|entry| entry.whole = Some(whole));
     }
 
-    fn remove(&mut self, handle: Handle) {
+    pub(super) fn remove(&mut self, handle: Handle) {
         let Some(entry) = self.entries.remove(&handle) else {
             return;
         };
@@ -310,7 +331,15 @@ impl Library {
     }
 
     pub(super) fn get<T: CObject>(&mut self, pointer: Ptr<T>) -> Result<T::Data> {
-        self.lookup::<T>(pointer.require()?.into())
+        let handle = pointer.require()?.into();
+        let data = self.lookup::<T>(handle)?;
+        if let Some(parent) = self.objects.entries[&handle].outlived {
+            let message = format!("the host uses its {} after the {parent} has gone", T::NAME);
+            self.machine
+                .board
+                .report(Report::new(Code::StillInUse, message));
+        }
+        Ok(data)
     }
 
     pub(super) fn lookup<T: CObject>(&mut self, handle: Handle) -> Result<T::Data> {

@@ -4,7 +4,9 @@
 //! caller's promise that it is null or is what the C function's contract says, so each method must
 //! be used only as that contract has it: `bytes` with the length that came with the pointer, say.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::io::{self, PipeWriter};
+use std::os::fd::{AsRawFd, IntoRawFd};
 use std::ptr::NonNull;
 
 use flexio_sys::{flexio_func_arg_pack_fn_t, mlx5dv_flow_match_parameters};
@@ -182,6 +184,42 @@ impl Ptr<libc::FILE> {
         require!(written == text.len(), EIO, "the stream cannot be written");
         Ok(())
     }
+
+    /// The file that a message stream is given.
+    pub(crate) fn keep(self) -> Result<KeptFile> {
+        Ok(KeptFile(self.require()?.0))
+    }
+}
+
+/// A file that the caller keeps open until it destroys the message stream, which drops this.
+pub(crate) struct KeptFile(*mut libc::FILE);
+
+// SAFETY: C's functions lock a file for each call.
+unsafe impl Send for KeptFile {}
+
+impl KeptFile {
+    /// A failure shows in the file's error flag, as that of any other write to it.
+    pub(crate) fn write(&self, bytes: &[u8]) {
+        // SAFETY: the file is open, and there are that many bytes.
+        unsafe {
+            libc::fwrite(bytes.as_ptr().cast(), 1, bytes.len(), self.0);
+            libc::fflush(self.0);
+        }
+    }
+}
+
+impl Ptr<libc::pthread_t> {
+    /// Gives the caller a thread that does nothing, and ends when the result is dropped.
+    pub(crate) fn start_waiter(self) -> io::Result<PipeWriter> {
+        let (reader, writer) = io::pipe()?;
+        // SAFETY: a stream's caller passes room for a thread, and the descriptor is open.
+        match unsafe { dpa_sim_start_waiter(self.0, reader.as_raw_fd()) } {
+            // The thread closes it.
+            0 => _ = reader.into_raw_fd(),
+            errno => return Err(io::Error::from_raw_os_error(errno)),
+        }
+        Ok(writer)
+    }
 }
 
 /// The address of the `va_list` of a call of `flexio_process_call`.
@@ -189,6 +227,7 @@ impl Ptr<libc::FILE> {
 pub(crate) struct VaList(*mut c_void);
 
 unsafe extern "C" {
+    fn dpa_sim_start_waiter(thread: *mut libc::pthread_t, descriptor: c_int) -> c_int;
     fn dpa_sim_pack(pack: flexio_func_arg_pack_fn_t, buffer: *mut c_void, arguments: *mut c_void);
 }
 

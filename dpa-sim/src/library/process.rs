@@ -6,6 +6,7 @@ use std::io::{self, BufWriter, Write};
 
 use flexio_sys::*;
 
+use super::entry_points;
 use super::objects::{ProcessObject, Uar};
 use super::{Handle, Library};
 use super::{Ptr, VaList};
@@ -32,8 +33,11 @@ impl Library {
     ) -> Result {
         let (device, app, out) = (self.get(context)?, self.app(app)?, out.require()?);
         if self.version.is_none() {
-            self.warn("flexio_process_create: flexio_version_set was not called; using the library's own version".to_owned());
-            self.version = Some(self.machine.board.config.library_version);
+            let release = self.machine.board.release;
+            self.print(format!(
+                "flexio_process_create: flexio_version_set was not called; using {release}"
+            ));
+            self.version = Some(release.version());
         }
         let options = attr.read().unwrap_or_default();
         require!(
@@ -140,6 +144,7 @@ impl Library {
         let function = app.function(key.address())?;
         let entry = app
             .function(entry_key)
+            .or_else(|_| app.function(entry_points::RPC.key()))
             .map_err(|_| Refusal::new("the app has no data about flexio_hw_rpc"))?;
         let pack = function.packing.function;
         let pack = pack.ok_or_else(|| {

@@ -91,9 +91,14 @@ impl Library {
     }
 
     pub(crate) fn ibv_close_device(&mut self, context: Ptr<ibv_context>) -> Result {
-        // rdma-core calls a protection domain that is left a leak, and no error.
+        // To rdma-core whatever is left is a leak, and no error. Linux then ends the processes.
         self.get(context)?;
-        self.objects.orphan::<ibv_pd>(context.into());
+        for process in self.objects.children::<flexio_process>(context.into()) {
+            let id = self.lookup::<flexio_process>(process)?.id;
+            self.machine.kernel().stop_threads(id);
+            self.machine.board.memories[id].is_dead = true;
+        }
+        self.objects.orphan(context.into(), "ibv_context");
         self.destroy_leaf(context)
             .map(|device| self.machine.nic.devices[device].contexts -= 1)
     }

@@ -21,7 +21,7 @@ impl Machine {
     ) -> Result<u64> {
         let (thread, reply_key) = self
             .kernel()
-            .start_call(process, entry, function, arguments)?;
+            .start_call(process, entry, function, arguments, None)?;
         let has_ended = |machine: &Self| {
             matches!(
                 machine.rtos.threads[thread].state,

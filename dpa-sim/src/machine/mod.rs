@@ -4,8 +4,10 @@ mod call;
 mod copy;
 mod events;
 mod pace;
+mod tasks;
 mod time;
 
+pub(crate) use tasks::TaskQueueId;
 pub(crate) use time::Halt;
 
 use crate::board::Board;
@@ -26,6 +28,7 @@ pub(crate) struct Machine {
     pub(crate) nic: Nic,
     pub(crate) debugger: Debugger,
     pace: pace::Pace,
+    task_queues: slotmap::SlotMap<TaskQueueId, tasks::TaskQueue>,
 }
 
 impl Machine {
@@ -36,6 +39,7 @@ impl Machine {
             nic: Nic::new(&board.config, &mut board.identifiers),
             debugger: Debugger::default(),
             pace: pace::Pace::default(),
+            task_queues: slotmap::SlotMap::with_key(),
             board,
         }
     }

@@ -173,6 +173,8 @@ impl Machine {
             self.kernel().end_activation(id, ending);
             if self.rtos.threads[id].is_running() {
                 self.hasten_round();
+            } else if !self.task_queues.is_empty() {
+                self.finish_task(id);
             }
             return None;
         }

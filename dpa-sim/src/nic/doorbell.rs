@@ -51,14 +51,7 @@ impl Pipeline<'_> {
                         self.ring_send(ringer, device, high & NUMBER_MASK, low as u16)
                     }
                     Register::ArmCq => self.ring_arm(ringer, device, low & NUMBER_MASK, high),
-                    Register::EmptyCompletion => {
-                        let message = "RXT_DB does nothing unless the process has the attribute Generating_Empty_CQE";
-                        self.report(ringer.report(
-                            Code::EmptyCompletion,
-                            QueueName::Cq(low & NUMBER_MASK),
-                            message,
-                        ));
-                    }
+                    Register::EmptyCompletion => self.ring_empty(ringer, device, low & NUMBER_MASK),
                 }
             }
             Doorbell::Record(address) => match self.nic.records.get(&(ringer.process, address)) {
@@ -100,6 +93,21 @@ impl Pipeline<'_> {
             self.offer_bursts();
         }
         self.arm(ringer.site, id, index);
+    }
+
+    fn ring_empty(&mut self, ringer: &Ringer<'_>, device: usize, number: u32) {
+        let (queue, release) = (QueueName::Cq(number), self.board.release);
+        let Ok(id) = self.nic.cq_by_number(ringer.process, device, number) else {
+            return self.report_unknown(ringer, device, queue);
+        };
+        if release.has_process_attributes() {
+            let message = format!(
+                "under FlexIO {release}, RXT_DB does nothing unless the process has the attribute Generating_Empty_CQE"
+            );
+            self.report(ringer.report(Code::EmptyCompletion, queue, message));
+        } else if let Some(arrival) = self.claim_slot(id) {
+            self.complete(id, [0; 64], arrival);
+        }
     }
 
     #[cold]

@@ -1,7 +1,7 @@
 //! Calls from the host: a thread of their own, a request in the heap and a reply in host memory.
 
 use super::Kernel;
-use super::{Function, ProcessId, Role, State, ThreadId, ThreadSpec};
+use super::{Function, Identity, ProcessId, Role, State, ThreadId, ThreadSpec};
 use crate::finding::Code;
 use crate::host_memory::HostMemory;
 use crate::keys::{Backing, Key, KeyNumber};
@@ -44,7 +44,7 @@ impl Kernel<'_> {
         }
     }
 
-    fn check_alive(&self, process: ProcessId) -> Result {
+    pub(crate) fn check_alive(&self, process: ProcessId) -> Result {
         match self.rtos.processes[process].status() {
             0 => Ok(()),
             status => Err(
@@ -61,6 +61,7 @@ impl Kernel<'_> {
         entry: &Function,
         function: &Function,
         arguments: &[u8],
+        identity: Option<Identity>,
     ) -> Result<(ThreadId, KeyNumber)> {
         self.check_alive(process)?;
         let (window, pd) = self.rtos.processes[process].windows[0];
@@ -109,6 +110,7 @@ impl Kernel<'_> {
                     ThreadSpec {
                         entry: entry.address,
                         argument,
+                        identity,
                         ..spec
                     },
                 )

@@ -81,6 +81,12 @@ impl App {
         })
     }
 
+    pub(crate) fn function_named(&self, name: &str) -> Option<Function> {
+        let registry = self.registry();
+        let mut functions = registry.functions.iter();
+        functions.find(|function| function.name == name).cloned()
+    }
+
     pub(crate) fn register(
         &self,
         key: usize,

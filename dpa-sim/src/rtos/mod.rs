@@ -2,6 +2,7 @@
 
 mod activation;
 mod call;
+mod continuable;
 mod crash;
 mod deadlock;
 mod image;
@@ -20,7 +21,7 @@ pub(crate) use activation::Ending;
 pub(crate) use image::{App, Function, Packing};
 pub(crate) use process::Process;
 pub(crate) use scheduler::{Scheduler, Units};
-pub(crate) use thread::{Role, State, Thread, ThreadSpec};
+pub(crate) use thread::{Identity, Role, State, Thread, ThreadSpec};
 
 use crate::board::Board;
 use crate::config::Config;

@@ -293,4 +293,30 @@ impl Kernel<'_> {
         let address = self.board.memories[process].allocate(size as u64, owner);
         address.ok_or_else(|| Refusal::new(format!("the heap has no room for {size} bytes")))
     }
+
+    /// Zeroed blocks for the library's own use: all of them, or none.
+    pub(crate) fn allocate_zeroed<const N: usize>(
+        &mut self,
+        process: ProcessId,
+        sizes: [usize; N],
+    ) -> Result<[u64; N]> {
+        let mut blocks = [0; N];
+        for (index, size) in sizes.into_iter().enumerate() {
+            let block = self.allocate(process, size, Owner::System);
+            let memory = &mut self.board.memories[process];
+            blocks[index] =
+                block.inspect_err(|_| blocks[..index].iter().for_each(|&it| memory.free(it)))?;
+            self.initialise(process, blocks[index], &vec![0; size]);
+        }
+        Ok(blocks)
+    }
+
+    /// Writes to a block that the library has just allocated.
+    pub(crate) fn initialise(&mut self, process: ProcessId, address: u64, bytes: &[u8]) {
+        self.board.memories[process]
+            .write(address, bytes)
+            .expect("the block holds these bytes");
+        self.board
+            .host_writes(process, address..address + bytes.len() as u64);
+    }
 }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::Kernel;
 use super::call::Call;
+use super::continuable::Continuation;
 use super::{Function, ProcessId, ThreadId, Units};
 use crate::bus::{Racer, Taint, View};
 use crate::cpu::Hart;
@@ -40,6 +41,13 @@ pub(crate) enum State {
     Finished,
 }
 
+/// What the threads have in common that stand for one worker, one after another.
+#[derive(Clone, Copy)]
+pub(crate) struct Identity {
+    number: u32,
+    account: Account,
+}
+
 pub(crate) struct ThreadSpec {
     pub(crate) role: Role,
     pub(crate) name: String,
@@ -48,6 +56,8 @@ pub(crate) struct ThreadSpec {
     pub(crate) local_storage: u64,
     /// The units that it may run on, if not all.
     pub(crate) affinity: Option<Units>,
+    pub(crate) identity: Option<Identity>,
+    pub(super) continuation: Option<Continuation>,
 }
 
 impl ThreadSpec {
@@ -60,6 +70,8 @@ impl ThreadSpec {
             argument: 0,
             local_storage: 0,
             affinity: None,
+            identity: None,
+            continuation: None,
         }
     }
 }
@@ -117,6 +129,18 @@ impl fmt::Display for Thread {
 }
 
 impl Kernel<'_> {
+    /// The next number in the process, with an account of its own if there is a name for one.
+    pub(crate) fn new_identity(&mut self, process: ProcessId, name: Option<&str>) -> Identity {
+        let process = &mut self.rtos.processes[process];
+        process.threads_created += 1;
+        let number = process.threads_created;
+        let account = name.map(|name| self.board.stats.open_account(number, name));
+        Identity {
+            number,
+            account: account.unwrap_or_default(),
+        }
+    }
+
     pub(crate) fn create_thread(
         &mut self,
         process_id: ProcessId,
@@ -133,8 +157,10 @@ impl Kernel<'_> {
             process.thread_areas += 1;
             memory::THREADS.start + (process.thread_areas - 1) * AREA
         });
-        process.threads_created += 1;
-        let number = process.threads_created;
+        let name = matches!(spec.role, Role::Handler).then_some(&*spec.name);
+        let Identity { number, account } = spec
+            .identity
+            .unwrap_or_else(|| self.new_identity(process_id, name));
         let usable =
             USABLE_STACK - 4096 * u64::from(self.board.config.has(crate::Defect::SmallStack));
         let stack = area + STACK_TOP - usable..area + STACK_TOP;
@@ -153,11 +179,11 @@ impl Kernel<'_> {
         let thread = self.rtos.threads.insert(Thread {
             process: process_id,
             number,
-            activation_id: self.board.identifiers.activations.take(|_| false),
-            account: match spec.role {
-                Role::Handler => self.board.stats.open_account(number, &spec.name),
-                Role::Call(_) | Role::ErrorHandler => Account::default(),
+            activation_id: match self.board.release.has_one_thread_id() {
+                true => number,
+                false => self.board.identifiers.activations.take(|_| false),
             },
+            account,
             spec,
             state: State::Created,
             has_event: false,
@@ -198,7 +224,16 @@ impl Kernel<'_> {
         let (layout, window) = (process.layout, process.windows[0].0.to_le_bytes());
         let name = thread.spec.name.as_bytes();
         let (context, metadata) = (thread.context(), thread.metadata);
-        let fields: [(u64, &[u8]); 13] = [
+        let continuation = thread.spec.continuation;
+        let (thread_id, activation_id) = match self.board.release.has_one_thread_id() {
+            true => (0, thread.activation_id),
+            false => (
+                thread.number,
+                continuation.map_or(0, |_| thread.activation_id),
+            ),
+        };
+        let yield_area = continuation.map_or(0, |it| it.yield_area);
+        let fields: [(u64, &[u8]); 15] = [
             (context + 4, &process.outboxes[0].to_le_bytes()),
             (context + 6, &window),
             (context + 8, &layout.outbox.to_le_bytes()),
@@ -212,9 +247,11 @@ impl Kernel<'_> {
             ),
             (metadata, &[0; METADATA_SIZE]),
             (metadata, &u32::MAX.to_le_bytes()),
-            (metadata + 4, &thread.number.to_le_bytes()),
+            (metadata + 4, &thread_id.to_le_bytes()),
+            (metadata + 28, &activation_id.to_le_bytes()),
             (metadata + 33, &name[..name.len().min(16)]),
             (metadata + 56, &thread.spec.local_storage.to_le_bytes()),
+            (metadata + 64, &yield_area.to_le_bytes()),
         ];
         for (address, bytes) in fields {
             self.board.memories[thread.process]
@@ -236,6 +273,9 @@ impl Kernel<'_> {
         memory.unmap(thread.context());
         memory.free(thread.metadata);
         process.spare_thread_areas.push(thread.area);
+        if let Some(continuation) = thread.spec.continuation {
+            continuation.free(memory);
+        }
         if let Role::Call(call) = thread.spec.role {
             call.request.inspect(|&request| memory.free(request));
             self.board.keys.remove(call.reply_key);
@@ -254,8 +294,10 @@ impl Kernel<'_> {
             "{thread} has been run before"
         );
         thread.state = State::Asleep;
-        if argument != 0 {
-            thread.spec.argument = argument;
+        match thread.spec.continuation {
+            _ if argument == 0 => {}
+            Some(it) => it.set_argument(&mut self.board.memories[thread.process], argument),
+            None => thread.spec.argument = argument,
         }
         Ok(())
     }

@@ -101,6 +101,12 @@ fn one_unit(seed: u64) -> Config {
     config
 }
 
+fn latest_release(seed: u64) -> Config {
+    let mut config = impatient(seed);
+    config.library_version = 0x1a04_0000;
+    config
+}
+
 twins! {
     past_allocation: BadAccess;
     null_pointer: BadAccess;
@@ -182,7 +188,7 @@ twins! {
     wrong_queue: UnknownQueue;
     skip_busy_wait: OutboxBusy;
     narrow_outbox_access: BadOutboxAccess;
-    wake_by_empty_cqe: EmptyCompletion;
+    wake_by_empty_cqe: EmptyCompletion, on latest_release;
     forget_arm: LostWakeup, by MANY_FRAMES;
     steer_before_run: EventBeforeRun, in c"sample", by |host, _, faulty| {
         let early = Rig::new(host, c"sample", Options::default());
@@ -245,8 +251,7 @@ twins! {
             assert_eq!(c!(host, flexio_event_handler_destroy(rig.handler)), -1);
             assert_eq!(c!(host, flexio_buf_dev_free(host.process, rig.rq_ring)), -1);
             assert_eq!(c!(host, flexio_process_destroy(host.process)), -1);
-            assert_eq!(c!(host, flexio_app_destroy(host.app)), -1);
-            assert_eq!(host.simulator.findings().len(), 6);
+            assert_eq!(host.simulator.findings().len(), 5);
         }
     };
     use_after_destroy: BadHandle, in c"sample", by |host, _, faulty| {

@@ -46,6 +46,7 @@ fn build(flags: &[&str]) -> Vec<u8> {
             "support.c",
             "correct.c",
             "faulty.c",
+            "library.c",
             "-o",
         ])
         .arg(&elf)

@@ -11,7 +11,7 @@ use crate::rules::Parameters;
 use crate::{c, create, open};
 
 #[track_caller]
-fn assert_refused(host: &Host, is_refused: bool, fragment: &str) {
+pub(crate) fn assert_refused(host: &Host, is_refused: bool, fragment: &str) {
     let messages = host.simulator.messages();
     assert!(
         is_refused && messages.last().is_some_and(|last| last.contains(fragment)),

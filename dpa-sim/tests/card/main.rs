@@ -11,6 +11,7 @@ mod packets;
 mod random;
 mod rig;
 mod rules;
+mod services;
 mod threads;
 
 fn seeded(seed: u64) -> dpa_sim::Config {

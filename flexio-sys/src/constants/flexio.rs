@@ -29,6 +29,12 @@ pub type flexio_qp_qpc_mtu = c_uint;
 pub type flexio_hw_model_id = c_uint;
 /// How much the library prints on standard error.
 pub type flexio_log_lvl = c_uint;
+/// How the text of a message stream travels.
+pub type flexio_msg_dev_sync_mode = c_uint;
+/// How important a message of the device is.
+pub type flexio_msg_dev_level = u8;
+/// Whether a command queue runs its tasks.
+pub type flexio_cmdq_state = c_uint;
 
 constants! {
     u64 {
@@ -178,5 +184,35 @@ constants! {
         FLEXIO_LOG_LVL_INFO = 2;
         /// Everything.
         FLEXIO_LOG_LVL_DBG = 3;
+    }
+    flexio_msg_dev_sync_mode {
+        /// Each message is sent as it is printed.
+        FLEXIO_MSG_DEV_SYNC_MODE_SYNC = 0;
+        /// Messages gather in a ring of the host until it is flushed.
+        FLEXIO_MSG_DEV_SYNC_MODE_ASYNC = 1;
+        /// The same as the first.
+        FLEXIO_MSG_DEV_SYNC_MODE_BATCH = 2;
+        /// The device sends arguments, and the host formats them.
+        FLEXIO_MSG_DEV_SYNC_MODE_TRACER = 3;
+    }
+    flexio_msg_dev_level {
+        /// Never printed.
+        FLEXIO_MSG_DEV_NO_PRINT = 0;
+        /// Always printed. It is a level of messages, and not of streams.
+        FLEXIO_MSG_DEV_ALWAYS_PRINT = 1;
+        /// An error.
+        FLEXIO_MSG_DEV_ERROR = 2;
+        /// A warning.
+        FLEXIO_MSG_DEV_WARN = 3;
+        /// A notice.
+        FLEXIO_MSG_DEV_INFO = 4;
+        /// A detail.
+        FLEXIO_MSG_DEV_DEBUG = 5;
+    }
+    flexio_cmdq_state {
+        /// Tasks wait for `flexio_cmdq_state_running`.
+        FLEXIO_CMDQ_STATE_PENDING = 0;
+        /// Tasks run as they are added.
+        FLEXIO_CMDQ_STATE_RUNNING = 1;
     }
 }

@@ -35,11 +35,12 @@ fn spell(c: &Value) -> String {
         ["struct" | "union", name] => name,
         ["enum", _] | ["uint32_t" | "flexio_uar_device_id"] => "u32",
         ["int" | "flexio_status"] => "i32",
-        ["uint64_t" | "size_t" | "flexio_uintptr_t"] => "u64",
+        ["uint64_t" | "size_t" | "flexio_uintptr_t" | "pthread_t"] => "u64",
         ["off_t"] => "i64",
         ["uint16_t"] => "u16",
         ["char"] if c_char::MIN != 0 => "i8",
-        ["uint8_t" | "char"] => "u8",
+        ["uint8_t" | "char" | "flexio_msg_dev_level"] => "u8",
+        ["flexio_msg_stream_attr_t"] => "flexio_msg_stream_attr",
         ["_Bool"] => "bool",
         ["flexio_func_t" | "flexio_func_arg_pack_fn_t"] => "fn",
         [other] => other,
@@ -118,8 +119,11 @@ fn flexio_prototypes_match() {
         .filter(|function| function.library == Library::Flexio)
     {
         let theirs = &measured["flexio"][FLEXIO]["functions"][ours.name];
+        let is_for_c_programs = ["flexio_msg_stream_", "flexio_log_dev_", "flexio_cmdq_"]
+            .iter()
+            .any(|prefix| ours.name.starts_with(prefix));
         assert_eq!(
-            ours.optional,
+            ours.optional && !is_for_c_programs,
             theirs.is_null(),
             "{} is optional only if 25.01 does not declare it",
             ours.name

@@ -15,7 +15,7 @@ use crate::support::{Dir, Outcome, assert_includes, finish, shared, signal};
 const ON_CARD: &str = "--device mlx5_0 --match all";
 
 /// A directory with the libraries in it, as `cargo xtask build-sim-libs` leaves them.
-fn with_libraries() -> Dir {
+pub(crate) fn with_libraries() -> Dir {
     let dir = Dir::new();
     let core = env::current_exe().unwrap().with_file_name("libdpasim.so");
     let fronts = fs::read_dir(dpasim::FRONT_DIRECTORY).unwrap();
@@ -27,7 +27,7 @@ fn with_libraries() -> Dir {
 }
 
 /// `settings` are words such as `SEED=1`, for `DPA_SIM_SEED`.
-fn over(dir: &Dir, mut command: Command, settings: &str) -> Command {
+pub(crate) fn over(dir: &Dir, mut command: Command, settings: &str) -> Command {
     for (name, value) in settings
         .split_whitespace()
         .filter_map(|it| it.split_once('='))
@@ -48,11 +48,11 @@ fn run(dir: &Dir, app: &str, settings: &str) -> Outcome {
     ))
 }
 
-fn repository(path: &str) -> PathBuf {
+pub(crate) fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
 }
 
-fn cc(dir: &Dir, args: &str) -> Command {
+pub(crate) fn cc(dir: &Dir, args: &str) -> Command {
     dir.tool(
         env::var_os("CC").unwrap_or("cc".into()),
         &format!("-Wall -Werror -o host {args}"),
@@ -149,6 +149,7 @@ fn a_bad_setting_is_named_and_spares_the_files() {
         ("GENERATE=1 SIZE=10", "from 54 to 65535"),
         ("RATE=5", "needs DPA_SIM_GENERATE"),
         ("SIDE=left", "not arm or host"),
+        ("RELEASE=26.07", "not a release from 25.01 to 26.04"),
         ("GENERATE=1 INPUT=in.pcap", "only one of"),
         ("INPUT=absent OUTPUT=text", "DPA_SIM_INPUT: absent"),
         ("INPUT=text OUTPUT=in.pcap", "not a pcap"),
@@ -166,22 +167,24 @@ fn a_bad_setting_is_named_and_spares_the_files() {
 #[test]
 fn a_function_that_is_lacking_fails_by_name_and_a_finding_fails_the_program() {
     let dir = with_libraries();
-    let source = "int flexio_cmdq_destroy(void *), flexio_cq_destroy(void *);
-        void *flexio_cq_get_obj(void *);
+    let source = "int flexio_sq_tis_destroy(void *), flexio_cq_destroy(void *);
+        void *flexio_cq_get_obj(void *), *mlx5dv_devx_umem_reg(void);
         int main(int argc, char **argv) {
             if (argc > 1) flexio_cq_destroy(argv);
-            return flexio_cmdq_destroy(0) == -1 && !flexio_cq_get_obj(0) ? 0 : 9;
+            if (mlx5dv_devx_umem_reg()) return 9;
+            return flexio_sq_tis_destroy(0) == -1 && !flexio_cq_get_obj(0) ? 0 : 9;
         }";
     dir.write("host.c", source);
     finish(&mut over(
         &dir,
-        cc(&dir, "host.c -L. -lflexio -Wl,-rpath-link,."),
+        cc(&dir, "host.c -L. -lflexio libmlx5.so.1 -Wl,-rpath-link,."),
         "",
     ))
     .ok();
     let host = |args| finish(&mut over(&dir, dir.tool(dir.path("host"), args), ""));
-    let lacking = "flexio_cmdq_destroy: the simulator does not have this function";
-    host("").ok().says(lacking).says("flexio_cq_get_obj: ");
+    let lacking = "flexio_sq_tis_destroy: the simulator does not have this function";
+    let outcome = host("").ok().says(lacking).says("flexio_cq_get_obj: ");
+    outcome.says("mlx5dv_devx_umem_reg: ");
     host("misuse").exits(1).says("[bad-handle]");
 }
 

@@ -1,6 +1,7 @@
 //! Runs the command as its users do.
 
 mod arm;
+mod c_hosts;
 mod call;
 mod command;
 mod debugger;

@@ -5,6 +5,7 @@
 
 mod completion;
 mod fabric;
+mod listener;
 mod qp;
 mod requester;
 mod responder;
@@ -16,6 +17,7 @@ use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
 
 pub(crate) use fabric::{GID_TABLE_LEN, Route, lid};
+pub(crate) use listener::Listener;
 pub(crate) use qp::{Change, Qp, QpId, QpSpec, QpState, Receives, Transport};
 
 use super::{QueueName, ReceiveRingId, ReceiveSpec};

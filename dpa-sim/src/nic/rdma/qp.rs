@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::completion::{Fault, Owner};
 use super::requester::Wait;
 use super::wqe::Work;
-use super::{ReceiveRingId, ReceiveSpec, Route};
+use super::{Listener, ReceiveRingId, ReceiveSpec, Route};
 use crate::finding::Code;
 use crate::ids::ProcessId;
 use crate::keys::Pd;
@@ -93,6 +93,8 @@ pub(crate) struct Qp {
     pub(super) q_key: u32,
     /// The device that its packets reach, if any, and the number of its peer there.
     pub(super) peer: (Option<usize>, u32),
+    /// Its peer, if that is the library's.
+    pub(super) listener: Option<Listener>,
     pub(super) mtu: u64,
     pub(super) send_psn: u32,
     pub(super) receive_psn: u32,
@@ -170,6 +172,7 @@ impl Pipeline<'_> {
             receive_ring,
             q_key: 0,
             peer: (None, 0),
+            listener: None,
             mtu: 0,
             send_psn: 0,
             receive_psn: 0,

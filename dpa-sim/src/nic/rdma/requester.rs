@@ -88,9 +88,10 @@ impl Pipeline<'_> {
         }
 
         while counter != producer {
-            let Some(work) = self.read_request(ringer, id, ring, counter..producer) else {
+            let Some(mut work) = self.read_request(ringer, id, ring, counter..producer) else {
                 return;
             };
+            self.tell_listener(id, &mut work);
             counter = counter.wrapping_add(work.blocks);
             let qp = &mut self.nic.rdma.qps[id];
             qp.works.push_back(work);
@@ -176,6 +177,7 @@ impl Pipeline<'_> {
         let qp = &self.nic.rdma.qps[id];
         let (device, number) = match work.operation {
             Operation::Nop => return Answer::Done(Vec::new()),
+            _ if qp.listener.is_some() => return Answer::Done(Vec::new()),
             Operation::SendTo { route, queue, .. } => {
                 (self.destination(qp.spec.pd.device, &route), queue)
             }

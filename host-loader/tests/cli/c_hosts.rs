@@ -1,0 +1,69 @@
+//! What a host in C gets from the shared libraries: streams, tasks, releases and source lines.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+
+use crate::libraries::{cc, over, repository, with_libraries};
+use crate::support::{Dir, Outcome, finish};
+
+/// A directory with `printing_host.c` as `host`, and its image as `device.elf`.
+fn built() -> Dir {
+    let dir = with_libraries();
+    let has_19 = || Command::new("clang-19").arg("--version").output().is_ok();
+    let clang = std::env::var_os("CLANG")
+        .unwrap_or_else(|| if has_19() { "clang-19" } else { "clang" }.into());
+    let flags = "--target=riscv64 -march=rv64imac_zbb_zbs -mcmodel=medany -O2 -g -ffreestanding \
+        -fno-strict-aliasing -nostdlib -fuse-ld=lld -o device.elf -T";
+    let sources = ["image.ld", "support.c", "correct.c", "library.c"]
+        .map(|name| repository("dpa-sim/tests/card/programs").join(name));
+    finish(dir.tool(clang, flags).args(sources)).ok();
+    let libraries = ["libflexio.so", "libibverbs.so.1", "-Wl,-rpath-link,."];
+    let source = repository("host-loader/tests/cli/printing_host.c");
+    finish(cc(&dir, "-pthread").arg(source).args(libraries)).ok();
+    dir
+}
+
+fn host(dir: &Dir, args: &str, settings: &str) -> Command {
+    let command = dir.tool(dir.path("host"), &format!("device.elf {args}"));
+    over(dir, command, settings)
+}
+
+#[test]
+#[ignore = "needs clang and lld"]
+fn a_program_gets_the_release_that_it_asks_for_unless_one_is_set() {
+    let dir = built();
+    for (version, settings, ids) in [
+        ("0", "", "1"),
+        ("19010000", "SEED=1", "1"),
+        ("190a0000", "SEED=2", "100000000"),
+        ("1a010000", "SEED=3", "100000000"),
+        ("1a040000", "", "100000000"),
+        ("19010000", "RELEASE=26.04", "100000000"),
+    ] {
+        let outcome = finish(&mut host(&dir, &format!("{version} poll"), settings)).ok();
+        assert_eq!(outcome.text(), format!("ids {ids}\n042\n"), "{version}");
+    }
+    finish(&mut host(&dir, "1a040000 poll", "RELEASE=25.1"))
+        .exits(9)
+        .says("newer than the library's own");
+}
+
+#[test]
+#[ignore = "needs clang and lld"]
+fn text_arrives_while_the_host_waits_for_a_key() {
+    let dir = built();
+    let mut command = host(&dir, "0 wait", "");
+    let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines();
+    assert!(lines.any(|line| line.unwrap() == "042"));
+    drop(child.stdin.take());
+    Outcome::of(child).ok().says(" 0 findings");
+}
+
+#[test]
+#[ignore = "needs clang and lld"]
+fn a_finding_has_its_lines_of_c_and_follows_the_last_print() {
+    let outcome = finish(&mut host(&built(), "0 die", "")).exits(1);
+    let outcome = outcome.prints("042\n").says("[bad-access]");
+    outcome.says("in print_and_die at ").says("library.c:121");
+}
