@@ -106,7 +106,9 @@ fn immediate(funct3: u32, imm: i32) -> Option<(Kind, i32)> {
         (5, 0x12, _) => (Bexti, amount),
         (5, 0x18, _) => (Rori, amount),
         (5, 0x0a, 7) => (OrcB, 0),
+        (5, 0x1a, 7) => (Brev8, 0),
         (5, 0x1a, 56) => (Rev8, 0),
+        (5, 0x1a, _) => (Grevi, amount),
         _ => return None,
     })
 }
@@ -117,12 +119,16 @@ fn immediate_word(funct3: u32, imm: i32) -> Option<(Kind, i32)> {
         (0, ..) => (Addiw, imm),
         (1, 0x00, _) => (Slliw, amount),
         (1, 0x04 | 0x05, _) => (SlliUw, imm & 63),
+        (1, 0x14, _) => (Bsetiw, amount),
+        (1, 0x24, _) => (Bclriw, amount),
+        (1, 0x34, _) => (Binviw, amount),
         (1, 0x30, 0) => (Clzw, 0),
         (1, 0x30, 1) => (Ctzw, 0),
         (1, 0x30, 2) => (Cpopw, 0),
         (5, 0x00, _) => (Srliw, amount),
         (5, 0x20, _) => (Sraiw, amount),
         (5, 0x30, _) => (Roriw, amount),
+        (5, 0x34, _) => (Greviw, amount),
         _ => return None,
     })
 }
@@ -131,6 +137,8 @@ fn register(funct7: u32, funct3: u32) -> Option<Kind> {
     Some(match (funct7, funct3 as usize) {
         (0x00, n) => [Add, Sll, Slt, Sltu, Xor, Srl, Or, And][n],
         (0x01, n) => [Mul, Mulh, Mulhsu, Mulhu, Div, Divu, Rem, Remu][n],
+        (0x04, 4) => Pack,
+        (0x04, 7) => Packh,
         (0x05, n @ 4..) => [Min, Minu, Max, Maxu][n - 4],
         (0x10, n @ (2 | 4 | 6)) => [Sh1add, Sh2add, Sh3add][n / 2 - 1],
         (0x14, 1) => Bset,
@@ -154,11 +162,16 @@ fn register_word(funct7: u32, funct3: u32, rs2: Reg) -> Option<Kind> {
         (0x01, n @ 4..) => [Divw, Divuw, Remw, Remuw][n - 4],
         (0x04, 0) => AddUw,
         (0x04, 4) if rs2 == Reg::Zero => ZextH,
+        (0x04, 4) => Packw,
         (0x10, n @ (2 | 4 | 6)) => [Sh1addUw, Sh2addUw, Sh3addUw][n / 2 - 1],
+        (0x14, 1) => Bsetw,
         (0x20, 0) => Subw,
         (0x20, 5) => Sraw,
+        (0x24, 1) => Bclrw,
+        (0x24, 5) => Bextw,
         (0x30, 1) => Rolw,
         (0x30, 5) => Rorw,
+        (0x34, 1) => Binvw,
         _ => return None,
     })
 }

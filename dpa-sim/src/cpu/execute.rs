@@ -144,6 +144,21 @@ impl<B: Bus> Core<'_, B> {
             Binvi => a ^ bit(imm),
             Bset => a | bit(b),
             Bseti => a | bit(imm),
+
+            Pack => low_word(a) | b << 32,
+            Packh => a & 0xff | (b & 0xff) << 8,
+            Packw => word(a as u32 & 0xffff | (b as u32) << 16),
+            Brev8 => swap_blocks(a, 7),
+            Grevi => swap_blocks(a, imm),
+            Greviw => word(swap_blocks(a, imm) as u32),
+            Bclrw => word(a as u32 & !word_bit(b)),
+            Bclriw => word(a as u32 & !word_bit(imm)),
+            Bextw => (a as u32 & word_bit(b) != 0).into(),
+            Binvw => word(a as u32 ^ word_bit(b)),
+            Binviw => word(a as u32 ^ word_bit(imm)),
+            Bsetw => word(a as u32 | word_bit(b)),
+            Bsetiw => word(a as u32 | word_bit(imm)),
+
             Sh1add => b.wrapping_add(a << 1),
             Sh2add => b.wrapping_add(a << 2),
             Sh3add => b.wrapping_add(a << 3),
@@ -348,6 +363,24 @@ fn low_word(value: u64) -> u64 {
 
 fn bit(index: u64) -> u64 {
     1 << (index % 64)
+}
+
+fn word_bit(index: u64) -> u32 {
+    1 << (index % 32)
+}
+
+/// Swaps neighbouring blocks of 2^k bits, for each bit k that is set in `sizes`.
+// Inlined, its masks would take registers from the interpreter's loop.
+#[cold]
+#[inline(never)]
+fn swap_blocks(value: u64, sizes: u64) -> u64 {
+    let chosen = [1, 2, 4, 8, 16, 32]
+        .into_iter()
+        .filter(|size| sizes & size != 0);
+    chosen.fold(value, |value, size| {
+        let lower = u64::MAX / ((1 << size) + 1);
+        (value & lower) << size | value >> size & lower
+    })
 }
 
 fn min(a: u64, b: u64) -> u64 {

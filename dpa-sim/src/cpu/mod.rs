@@ -1,5 +1,5 @@
-//! The instruction set of the DPA: RV64IMAC with Zbb and Zbs, reads of the three counters, and on
-//! some chips Zba.
+//! The instruction set of the DPA: RV64IMAC with Zbb, Zbs and Zbkb, the draft bit operations that
+//! NVIDIA's compiler emits, reads of the three counters, and on some chips Zba.
 //!
 //! [`run`] executes [`Code`] on a [`Hart`]. Whatever lies outside the registers (memory, fences,
 //! time) is the business of a [`Bus`], so this module knows nothing else of the DPA.

@@ -121,6 +121,12 @@ macro_rules! kinds {
 }
 
 impl Kind {
+    /// Whether it is only in draft 0.93 of the bit operations, which today's tools have dropped.
+    #[cfg(test)]
+    pub(super) fn is_draft(self) -> bool {
+        (Self::Grevi..=Self::Bsetiw).contains(&self)
+    }
+
     pub(super) fn is_zba(self) -> bool {
         (Self::Sh1add..=Self::SlliUw).contains(&self)
     }
@@ -134,6 +140,8 @@ kinds! {
         Andn Orn Xnor Clz Clzw Ctz Ctzw Cpop Cpopw Max Maxu Min Minu SextB SextH ZextH
         Rol Rolw Ror Rori Roriw Rorw OrcB Rev8
         Bclr Bclri Bext Bexti Binv Binvi Bset Bseti
+        Pack Packh Packw Brev8
+        Grevi Greviw Bclrw Bclriw Bextw Binvw Binviw Bsetw Bsetiw
         Sh1add Sh2add Sh3add AddUw Sh1addUw Sh2addUw Sh3addUw SlliUw;
     Load: Lb Lh Lw Ld Lbu Lhu Lwu LrW LrD;
     Store: Sb Sh Sw Sd ScW ScD;

@@ -38,6 +38,13 @@ impl Operands {
                 | Bseti
                 | Bclr
                 | Bclri
+                | Bsetw
+                | Bsetiw
+                | Bclrw
+                | Bclriw
+                | Pack
+                | Packh
+                | Packw
         );
         let store = [Sb, Sh, Sw, Sd]
             .iter()

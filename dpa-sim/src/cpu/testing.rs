@@ -123,7 +123,7 @@ pub(crate) fn build(name: &str, source: &str, flags: &[&str]) -> Vec<u8> {
         .current_dir(&dir)
         .args([
             "--target=riscv64-unknown-elf",
-            "-march=rv64imac_zba_zbb_zbs",
+            "-march=rv64imac_zba_zbb_zbs_zbkb",
             "-mcmodel=medany",
         ])
         .args([

@@ -239,7 +239,7 @@ fn arithmetic(bits: Bits) -> Op {
         (0x33, 0x00 | 0x01, _) | (0x3B, 0x00, 0 | 1 | 5) | (0x3B, 0x01, 0 | 4..=7) => true,
         // sra, xnor, orn, andn, subw, sraw
         (0x33, 0x20, 4..=7) | (0x3B, 0x20, 0 | 5) => true,
-        // min and max, and the draft pack, packh and packw, of which zext.h is one case
+        // min and max, and Zbkb's pack, packh and packw, of which zext.h is one case
         (0x33, 0x05, 4..=7) | (0x33, 0x04, 4 | 7) | (0x3B, 0x04, 4) => true,
         // rol, ror, bclr, bext, bset, binv; the 32-bit forms of the last four are draft
         (0x33 | 0x3B, 0x30 | 0x24, 1 | 5) | (0x33 | 0x3B, 0x14 | 0x34, 1) => true,

@@ -36,7 +36,7 @@ fn disassemble(encodings: &[Vec<u8>]) -> HashMap<usize, String> {
     let args = [
         "--disassemble",
         "--triple=riscv64",
-        "--mattr=+m,+a,+c,+zbb,+zbs",
+        "--mattr=+m,+a,+c,+zbb,+zbs,+zbkb",
         "-M=no-aliases",
     ];
     let run = |tool| Command::new(tool).args(args).arg(input.path()).output();
@@ -71,10 +71,17 @@ fn is_draft(word: u32) -> bool {
         (0x13, 0x34 | 0x35, 5)
             | (0x1B | 0x3B, 0x14 | 0x24 | 0x34, 1)
             | (0x1B, 0x34, 5)
-            | (0x33, 0x04, 4 | 7)
-            | (0x3B, 0x04, 4)
             | (0x3B, 0x24, 5)
     )
+}
+
+#[test]
+fn the_draft_instructions_are_known() {
+    let drafts = encodings().into_iter().filter(|bytes| bytes.len() == 4);
+    let drafts = drafts.map(|bytes| instructions(&bytes, 0).next().unwrap());
+    let ops = Vec::from_iter(drafts.filter(|it| is_draft(it.word)).map(|it| it.op));
+    // 64 of `grevi`, and 32 of `greviw` and of each of the seven single-bit operations.
+    assert_eq!(ops, [Op::Other { rd: 10 }; 64 + 8 * 32]);
 }
 
 #[test]

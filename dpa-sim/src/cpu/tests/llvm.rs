@@ -43,6 +43,9 @@ impl Line {
 
     fn check(&self) {
         let op = self.op();
+        if op.kind.is_draft() {
+            return assert_eq!(self.mnemonic, "<unknown>", "{self:x?} is {op:?}");
+        }
         assert_eq!(
             op.kind != Kind::Illegal,
             self.is_legal(),

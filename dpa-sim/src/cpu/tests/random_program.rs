@@ -12,8 +12,9 @@ const SCRATCH_BYTES: usize = 256;
 
 const REGISTER: &str = "add sub sll slt sltu xor srl sra or and addw subw sllw srlw sraw mul mulh \
     mulhsu mulhu div divu rem remu mulw divw divuw remw remuw andn orn xnor max maxu min minu rol \
-    rolw ror rorw bclr bext binv bset sh1add sh2add sh3add add.uw sh1add.uw sh2add.uw sh3add.uw";
-const UNARY: &str = "clz clzw ctz ctzw cpop cpopw sext.b sext.h zext.h orc.b rev8";
+    rolw ror rorw bclr bext binv bset sh1add sh2add sh3add add.uw sh1add.uw sh2add.uw sh3add.uw \
+    pack packh packw";
+const UNARY: &str = "clz clzw ctz ctzw cpop cpopw sext.b sext.h zext.h orc.b rev8 brev8";
 const ATOMIC: &str = "swap add xor and or min max minu maxu";
 
 pub(super) struct Program {
