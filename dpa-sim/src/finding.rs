@@ -108,7 +108,7 @@ codes! {
         "Keep large values in the heap, and avoid recursion."
     /// An instruction that the card lacks, or a breakpoint.
     IllegalInstruction "illegal-instruction" true
-        "Build for rv64imac with at most Zbb and Zbs. A trap may also be a failed check that the compiler put in."
+        "Build for rv64imac with at most Zbb, Zbs and Zbkb. A trap may also be a failed check that the compiler put in."
     /// A jump to where there is no code.
     BadJump "bad-jump" true
         "Look for an overwritten return address or function pointer."

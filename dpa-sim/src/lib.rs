@@ -50,6 +50,8 @@ mod release;
 mod report;
 mod rng;
 mod rtos;
+#[doc(hidden)]
+pub mod show;
 mod simulator;
 mod source;
 mod stats;

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::app::{App, AppArg};
-use crate::estimate::{EstimateArgs, Estimated, Setting};
+use crate::estimate::{self, EstimateArgs, Estimated, Setting};
 use crate::exit::{self, Status};
 use crate::heap::HeapArgs;
 use crate::loading::LoadArgs;
@@ -91,7 +91,7 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
     let estimated = simulator.as_ref().filter(|_| error.is_none());
     let card = args.card.config(args.seed);
     let report = Report {
-        estimate: estimated.and_then(|it| Estimated::of(it, &card, Setting::default())),
+        estimate: estimated.and_then(|it| estimate::of(it, &card, Setting::default())),
         backend: simulator.as_ref().map_or("card", |_| "simulator"),
         function: &function.name,
         result,

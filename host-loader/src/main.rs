@@ -13,7 +13,6 @@ mod inspect;
 mod loading;
 mod logs;
 mod new;
-mod profile;
 mod run;
 mod selftest;
 mod simulated;

@@ -13,6 +13,7 @@ use flexio_sys::Api;
 use parking_lot::FairMutex;
 
 use crate::adapt::Adapter;
+use crate::measures::Measures;
 use crate::runner::Runner;
 use crate::settings::Settings;
 use crate::start::Start;
@@ -34,6 +35,7 @@ pub(crate) struct Card {
     adapter: Adapter,
     sink: Sink,
     sysfs: Sysfs,
+    measures: Measures,
     pub(crate) start: Start,
     findings_shown: usize,
 }
@@ -69,6 +71,7 @@ pub(crate) fn conclude() {
         .and_then(|shared| shared.card.try_lock_for(Duration::from_secs(1)));
     if let Some(mut card) = card {
         card.sysfs = Sysfs::default();
+        card.measures.report(&card.simulator);
         let stats = card.simulator.stats();
         say(format_args!(
             "on a simulated card, {} frames in, {} out, {} dropped by the NIC, {} findings",
@@ -83,7 +86,8 @@ pub(crate) fn conclude() {
 fn start() -> Result<Shared> {
     process::adopt();
     let settings = Settings::from_environment()?;
-    let simulator = Simulator::new(settings.config)?;
+    let simulator = Simulator::new(settings.config.clone())?;
+    let measures = Measures::start(&settings, &simulator)?;
     if let Some(path) = settings.debug_info {
         let cannot_read = || format!("DPA_SIM_DEBUG_INFO: cannot read {}", path.display());
         simulator.add_debug_info(&std::fs::read(&path).with_context(cannot_read)?);
@@ -113,6 +117,7 @@ fn start() -> Result<Shared> {
         card: FairMutex::new(Card {
             adapter: Adapter::new(simulator.api(), &names, &sysfs),
             sysfs,
+            measures,
             simulator,
             sink,
             start: Start::default(),

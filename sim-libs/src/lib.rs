@@ -6,6 +6,7 @@
 mod adapt;
 mod card;
 mod exports;
+mod measures;
 mod process;
 mod runner;
 mod settings;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use dpa_sim::{Config, Side};
+use dpa_sim::{Config, Model, Side};
 use dpa_wire::generator::{Generator, MAX_FLOWS, RATES, SIZES};
 
 /// From 25.01 to 26.04, as `flexio_version_set` encodes them.
@@ -20,6 +20,7 @@ pub(crate) struct Settings {
     /// Sent to the process once the feed has ended and every frame has been dealt with.
     pub(crate) end_signal: Option<libc::c_int>,
     pub(crate) debug_info: Option<PathBuf>,
+    pub(crate) profile: Option<PathBuf>,
     pub(crate) gdb_port: Option<u16>,
 }
 
@@ -53,6 +54,8 @@ impl Settings {
         config.devices = number("DPA_SIM_DEVICES", 1..=16)?.unwrap_or(config.devices);
         config.burst = number("DPA_SIM_BURST", 1..=4096)?.unwrap_or(config.burst);
         config.lossy = choice("DPA_SIM_LOSSY", [("0", false), ("1", true)])?.unwrap_or_default();
+        let estimates = choice("DPA_SIM_ESTIMATE", [("0", false), ("1", true)])?;
+        config.model = estimates.unwrap_or_default().then(Model::default);
         let sides = [("arm", Side::Arm), ("host", Side::Host)];
         config.side = choice("DPA_SIM_SIDE", sides)?.unwrap_or_default();
 
@@ -96,6 +99,7 @@ impl Settings {
             output: path("DPA_SIM_OUTPUT"),
             end_signal: choice("DPA_SIM_END_SIGNAL", signals)?,
             debug_info: path("DPA_SIM_DEBUG_INFO"),
+            profile: path("DPA_SIM_PROFILE"),
             gdb_port: number("DPA_SIM_GDB", 0..=u16::MAX)?,
         })
     }

@@ -2,18 +2,15 @@
 
 mod advice;
 pub(crate) mod chart;
-mod words;
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use dpa_host::Chip;
-use dpa_sim::{Config, Estimate, Model, Simulator};
-use serde::Serialize;
+use dpa_sim::{Config, Model, Simulator};
 use serde_json::{Map, Value};
 
 pub(crate) use advice::Setting;
-pub(crate) use words::{DISCLAIMER, figure, span};
+pub(crate) use dpa_sim::show::estimate::{DISCLAIMER, Estimated, figure, span};
 
 use crate::destination::Protected;
 
@@ -71,47 +68,9 @@ fn overlay(defaults: &mut Value, given: Map<String, Value>) {
     }
 }
 
-/// What `--json` prints under `estimate`.
-#[derive(Serialize)]
-pub(crate) struct Estimated {
-    #[serde(flatten)]
-    pub(crate) estimate: Estimate,
-    /// What would lift the limit.
-    advice: Vec<String>,
-    /// Why the figures may be further off than their range.
-    caveats: Vec<String>,
-}
-
-impl Estimated {
-    /// `None` if the simulator has no model.
-    pub(crate) fn of(simulator: &Simulator, card: &Config, setting: Setting) -> Option<Self> {
-        let estimate = simulator.estimate()?;
-        let is_published = estimate.source.starts_with(&Model::default().source);
-        let other_chip = (card.chip != Chip::BlueField3 && is_published).then(|| {
-            format!(
-                "nobody has published timings of a {}, so these are a BlueField-3's",
-                card.chip
-            )
-        });
-        let few_frames = estimate
-            .traffic
-            .filter(|it| it.frames < 100 * estimate.units as u64);
-        let few_frames = few_frames
-            .map(|_| "with so few frames for each thread, the caches are still cold".to_owned());
-        let other_work = estimate
-            .traffic
-            .filter(|it| 2.0 * it.cycles_per_frame * (it.frames as f64) < estimate.cycles as f64);
-        let other_work = other_work.map(|_| {
-            "most cycles went to starting, polling or other work without a frame, which the rate leaves out".to_owned()
-        });
-        Some(Self {
-            advice: advice::advice(&estimate, card, setting),
-            caveats: other_chip
-                .into_iter()
-                .chain(few_frames)
-                .chain(other_work)
-                .collect(),
-            estimate,
-        })
-    }
+/// `None` if the simulator has no model.
+pub(crate) fn of(simulator: &Simulator, card: &Config, setting: Setting) -> Option<Estimated> {
+    let estimate = simulator.estimate()?;
+    let advice = advice::advice(&estimate, card, setting);
+    Some(Estimated::new(estimate, card.chip, advice))
 }

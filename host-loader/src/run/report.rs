@@ -22,7 +22,7 @@ pub(super) struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) seeds_tried: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) profile: Option<crate::profile::Sums>,
+    pub(super) profile: Option<dpa_sim::show::profile::Sums>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) estimate: Option<Estimated>,
     #[serde(flatten)]

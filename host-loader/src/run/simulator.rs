@@ -1,9 +1,11 @@
 //! A run on the simulator, or one for each of many seeds.
 
+use std::io::{ErrorKind, Write};
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use dpa_host::Device;
+use dpa_sim::show::profile;
 use dpa_sim::{Config, Model, Simulator};
 
 use super::args::Args;
@@ -16,9 +18,8 @@ use super::recorded::Recorded;
 use super::report::Report;
 use super::running::Running;
 use crate::destination::Protected;
-use crate::estimate::Estimated;
+use crate::estimate;
 use crate::exit::Status;
-use crate::profile;
 use crate::stop;
 use crate::terminal::{self, BOLD};
 use crate::text::{count, printable};
@@ -164,11 +165,16 @@ fn once(
     let mut report = Report::of_simulator(plan, seed, &simulator, failure, pump.gave_up);
     report.recorded = recorded;
     if report.error.is_none() {
-        report.estimate = Estimated::of(&simulator, &config, args.setting());
+        report.estimate = estimate::of(&simulator, &config, args.setting());
     }
-    if let Some((path, file)) = (args.simulation.profile.as_ref()).zip(diagnostics.profile.take()) {
+    if let Some((path, mut file)) =
+        (args.simulation.profile.as_ref()).zip(diagnostics.profile.take())
+    {
         let counts = profile::without_plumbing(simulator.profile());
-        profile::write(&counts, &plan.title(), path, file)?;
+        match file.write_all(profile::flame_graph(&counts, &plan.title(), path).as_bytes()) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
+            outcome => outcome.with_context(|| format!("cannot write {}", path.display()))?,
+        }
         report.profile = Some(profile::Sums::of(&counts));
     }
     Ok(report)

@@ -31,7 +31,12 @@ pub(super) fn summary(report: &Report, args: &Args) -> String {
         lines.extend(timing(&run.timing));
         lines.extend(threads(&run.threads));
         lines.extend(report.estimate.iter().flat_map(|estimate| estimate.lines()));
-        lines.extend(report.profile.iter().flat_map(|profile| profile.table()));
+        lines.extend(
+            report
+                .profile
+                .iter()
+                .flat_map(|profile| profile.table("; --json has them all")),
+        );
         if report.passed() {
             let seeds = report
                 .seeds_tried

@@ -297,8 +297,7 @@ fn estimate_one(
         bail!(Found(finding));
     }
     outcome?;
-    let estimate =
-        Estimated::of(&simulator, &config, run.setting()).context("there is no model")?;
+    let estimate = estimate::of(&simulator, &config, run.setting()).context("there is no model")?;
     let Some(traffic) = estimate.estimate.traffic else {
         bail!(
             "{} neither took nor sent a frame, so it has no rate: see --set, or `run --estimate` for its cycles",

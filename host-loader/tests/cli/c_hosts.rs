@@ -67,3 +67,35 @@ fn a_finding_has_its_lines_of_c_and_follows_the_last_print() {
     let outcome = outcome.prints("042\n").says("[bad-access]");
     outcome.says("in print_and_die at ").says("library.c:121");
 }
+
+#[test]
+#[ignore = "needs clang and lld"]
+fn a_profile_and_an_estimate_are_reported_at_exit() {
+    let dir = built();
+    dir.write("out.folded", "stale;".repeat(10_000));
+    for (settings, words) in [("", "instructions"), ("ESTIMATE=1", "not a measurement")] {
+        let settings = format!("PROFILE=out.folded {settings}");
+        let outcome = finish(&mut host(&dir, "0 poll", &settings)).ok();
+        outcome.says(words).says("library.c:127 print_later");
+        let folded = String::from_utf8(dir.read("out.folded")).unwrap();
+        assert!(folded.starts_with("flexio_hw_rpc") && folded.contains(";print_later "));
+    }
+}
+
+#[test]
+#[ignore = "needs clang, lld and gdb-multiarch"]
+fn gdb_stops_at_a_line_of_c() {
+    let dir = built();
+    let mut child = host(&dir, "0 poll", "GDB=0").spawn().unwrap();
+    let target = format!(
+        "target remote {}",
+        crate::debugger::announced_address(&mut child)
+    );
+    let mut gdb = dir.tool("gdb-multiarch", "-batch -nx");
+    for command in [&target, "break print_later", "continue", "detach"] {
+        gdb.args(["-ex", command]);
+    }
+    let session = finish(&mut gdb).ok().prints("print_later (number=42)");
+    session.prints("for (volatile int i = 0;");
+    Outcome::of(child).ok().prints("042\n");
+}

@@ -154,6 +154,8 @@ fn a_bad_setting_is_named_and_spares_the_files() {
         ("INPUT=absent OUTPUT=text", "DPA_SIM_INPUT: absent"),
         ("INPUT=text OUTPUT=in.pcap", "not a pcap"),
         ("INPUT=in.pcap OUTPUT=./in.pcap", "never overwritten"),
+        ("INPUT=in.pcap PROFILE=in.pcap", "never overwritten"),
+        ("PROFILE=no/out.svg", "cannot write no/out.svg"),
         ("OUTPUT=no/out.pcap", "cannot write no/out.pcap"),
     ] {
         run(&dir, "reflector", settings).refused(cause);

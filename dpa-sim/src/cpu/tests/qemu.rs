@@ -40,7 +40,8 @@ fn qemu(elf: &[u8]) -> Output {
 fn random_programs_agree_with_qemu_and_cover_every_instruction() {
     // `AddiSp` is decoded as `Addi`, `Breakpoint` is no instruction, and the next test has the drafts.
     let mut unseen_kinds: BTreeSet<_> = Kind::ALL.iter().copied().collect();
-    unseen_kinds.retain(|kind| !matches!(kind, Kind::AddiSp | Kind::Breakpoint) && !kind.is_draft());
+    unseen_kinds
+        .retain(|kind| !matches!(kind, Kind::AddiSp | Kind::Breakpoint) && !kind.is_draft());
     let legal = every_compressed_encoding()
         .into_iter()
         .filter(|line| line.op().kind != Kind::Illegal);
@@ -135,7 +136,9 @@ fn draft_instructions_agree_with_their_stand_ins_in_qemu() {
     for n in (0..64).cycle().take(256) {
         let operands = format!("li a0, {}; li a1, {}", rng.i64(..), rng.u32(..) << 6 | n);
         let pairs = drafts_and_stand_ins(n).into_iter();
-        cases.extend(pairs.map(|pair| <[String; 2]>::from(pair).map(|it| format!("{operands}; {it}"))));
+        cases.extend(
+            pairs.map(|pair| <[String; 2]>::from(pair).map(|it| format!("{operands}; {it}"))),
+        );
     }
     let [ours, theirs] = [0, 1].map(|side| {
         let steps = cases

@@ -72,7 +72,13 @@ fn edge_cases_follow_the_specification() {
         ("rev8", 0x6b85_5513, 0x0102, 0, 0x0201 << 48),
         ("bset", 0x28b5_1533, 0, 127, MIN),
         ("bsetw", 0x28b5_153b, 1 << 32, 63, ONES << 31),
-        ("greviw 24", 0x6985_551b, 0x0102_0380, 0, 0xffff_ffff_8003_0201),
+        (
+            "greviw 24",
+            0x6985_551b,
+            0x0102_0380,
+            0,
+            0xffff_ffff_8003_0201,
+        ),
         ("grevi 8", 0x6885_5513, 0x0102_0304, 0, 0x0201_0403),
     ] {
         let mut machine = Bench::new(&[word, ECALL]);

@@ -1,11 +1,11 @@
 //! The costliest functions and lines, for the terminal.
 
-use dpa_sim::{Cost, LineCost};
+use crate::{Cost, LineCost};
 
 use super::Sums;
 use super::names::{UNKNOWN, short_file, short_function};
-use crate::terminal::DIM;
-use crate::text::grouped;
+use crate::show::DIM;
+use crate::show::text::grouped;
 
 const ROWS: usize = 12;
 const COLUMNS: &str = "  instructions   share       loads      stores     fences";
@@ -14,7 +14,8 @@ const ESTIMATED_COLUMNS: &str =
     "   est. cycles   share   L1 misses  instructions      taken     fences";
 
 impl Sums {
-    pub(crate) fn table(&self) -> Vec<String> {
+    /// `hint` follows the count of the rows that are left out.
+    pub fn table(&self, hint: &str) -> Vec<String> {
         let all: u64 = self.lines.iter().map(|line| line.cost.weight()).sum();
         let is_estimated = self
             .lines
@@ -56,8 +57,14 @@ impl Sums {
             &format!("{columns}  with calls  function"),
             functions.collect(),
             cells,
+            hint,
         );
-        table.extend(section(&format!("{columns}  line"), lines.collect(), cells));
+        table.extend(section(
+            &format!("{columns}  line"),
+            lines.collect(),
+            cells,
+            hint,
+        ));
         table
     }
 }
@@ -67,6 +74,7 @@ fn section(
     heading: &str,
     rows: Vec<(Cost, String)>,
     cells: impl Fn(Cost) -> String,
+    hint: &str,
 ) -> Vec<String> {
     let mut lines = vec![format!("\n{DIM}{heading}{DIM:#}")];
     let (mut rest, mut hidden) = (Cost::default(), 0);
@@ -84,10 +92,7 @@ fn section(
         }
     }
     if hidden > 0 {
-        lines.push(format!(
-            "{DIM}{}  {hidden} more; --json has them all{DIM:#}",
-            cells(rest)
-        ));
+        lines.push(format!("{DIM}{}  {hidden} more{hint}{DIM:#}", cells(rest)));
     }
     lines
 }

@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use dpa_sim::{Breakdown, Estimate, Misses, Unmeasured};
+use serde::Serialize;
 
-use super::Estimated;
-use crate::terminal::{BOLD, DIM};
-use crate::text::{count, grouped, printable};
+use crate::{Breakdown, Chip, Estimate, Misses, Model, Unmeasured};
 
-pub(crate) const DISCLAIMER: &str = "not a measurement";
+use crate::show::text::{count, grouped, printable};
+use crate::show::{BOLD, DIM};
+
+pub const DISCLAIMER: &str = "not a measurement";
 
 /// To three digits at most, since the model is good for no more.
-pub(crate) fn figure(value: f64) -> String {
+pub fn figure(value: f64) -> String {
     match value {
         ..0.0995 => format!("{value:.3}"),
         ..0.995 => format!("{value:.2}"),
@@ -23,12 +24,50 @@ pub(crate) fn figure(value: f64) -> String {
     }
 }
 
-pub(crate) fn span([least, most]: [f64; 2]) -> String {
+pub fn span([least, most]: [f64; 2]) -> String {
     format!("{} to {}", figure(least), figure(most))
 }
 
+/// What `--json` prints under `estimate`.
+#[derive(Debug, Serialize)]
+pub struct Estimated {
+    #[serde(flatten)]
+    pub estimate: Estimate,
+    /// What would lift the limit.
+    advice: Vec<String>,
+    /// Why the figures may be further off than their range.
+    caveats: Vec<String>,
+}
+
 impl Estimated {
-    pub(crate) fn lines(&self) -> Vec<String> {
+    pub fn new(estimate: Estimate, chip: Chip, advice: Vec<String>) -> Self {
+        let is_published = estimate.source.starts_with(&Model::default().source);
+        let other_chip = (chip != Chip::BlueField3 && is_published).then(|| {
+            format!("nobody has published timings of a {chip}, so these are a BlueField-3's")
+        });
+        let few_frames = estimate
+            .traffic
+            .filter(|it| it.frames < 100 * estimate.units as u64);
+        let few_frames = few_frames
+            .map(|_| "with so few frames for each thread, the caches are still cold".to_owned());
+        let other_work = estimate
+            .traffic
+            .filter(|it| 2.0 * it.cycles_per_frame * (it.frames as f64) < estimate.cycles as f64);
+        let other_work = other_work.map(|_| {
+            "most cycles went to starting, polling or other work without a frame, which the rate leaves out".to_owned()
+        });
+        Self {
+            advice,
+            caveats: other_chip
+                .into_iter()
+                .chain(few_frames)
+                .chain(other_work)
+                .collect(),
+            estimate,
+        }
+    }
+
+    pub fn lines(&self) -> Vec<String> {
         let (it, source) = (&self.estimate, printable(&self.estimate.source));
         let mut lines = vec![format!(
             "{BOLD}Estimate{BOLD:#} for a card, {DISCLAIMER} {DIM}(from {source}){DIM:#}"

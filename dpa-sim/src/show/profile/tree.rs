@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use dpa_sim::{Cost, Profile};
+use crate::{Cost, Profile};
 
 use super::names::UNKNOWN;
 

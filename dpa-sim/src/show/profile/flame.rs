@@ -2,7 +2,7 @@
 
 use super::names::short_function;
 use super::tree::Node;
-use crate::text::{count, grouped, xml};
+use crate::show::text::{count, grouped, xml};
 
 /// In pixels.
 const WIDTH: f64 = 1400.0;
