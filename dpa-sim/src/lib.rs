@@ -46,9 +46,12 @@ mod nic;
 mod numbers;
 mod profile;
 mod refusal;
+mod release;
 mod report;
 mod rng;
 mod rtos;
+#[doc(hidden)]
+pub mod show;
 mod simulator;
 mod source;
 mod stats;
