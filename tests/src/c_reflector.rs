@@ -1,7 +1,5 @@
 //! The C reflector in `tests/c`, built with clang and set up piece by piece, with no manifest.
 
-use std::process::Command;
-
 use dpa_host::{
     Affinity, App, CompletionQueue, CqConfig, Device, EventHandler, HeapBuffer, Image, Match,
     MiniFormat, Process, ReceiveQueue, SendQueue,
@@ -11,16 +9,6 @@ use dpa_sim::Simulator;
 /// The C program's `DEPTH`.
 const DEPTH: usize = 256;
 
-/// The clang to use, if there is one: `$CLANG`, `clang-19` or `clang`.
-pub fn clang() -> Option<String> {
-    let candidates = std::env::var("CLANG")
-        .into_iter()
-        .chain(["clang-19".into(), "clang".into()]);
-    candidates
-        .into_iter()
-        .find(|name| Command::new(name).arg("--version").output().is_ok())
-}
-
 /// Compiles and links the program, for a plain or a compressed receive CQ.
 pub fn build(compressed: bool) -> Image {
     let directory = tempfile::tempdir().unwrap();
@@ -29,36 +17,10 @@ pub fn build(compressed: bool) -> Image {
         directory.path().join("reflector.elf"),
     );
     std::fs::write(&script, dpa_build::LINKER_SCRIPT).unwrap();
-    let mut build = cc::Build::new();
-    build
-        .compiler(clang().expect("clang is installed"))
-        .target("riscv64imac-unknown-none-elf")
-        .host("unused")
-        .opt_level(2)
-        .no_default_flags(true)
-        .inherit_rustflags(false)
-        .cargo_metadata(false)
-        .warnings(true)
-        .warnings_into_errors(true)
-        .flags([
-            "--target=riscv64-unknown-elf",
-            "-march=rv64imac_zbb_zbs",
-            "-mabi=lp64",
-            "-mcmodel=medany",
-        ])
-        .flags([
-            "-O2",
-            "-g",
-            "-ffreestanding",
-            "-fno-strict-aliasing",
-            "-nostdlib",
-            "-fuse-ld=lld",
-        ]);
-    if compressed {
-        build.define("COMPRESSED", None);
-    }
-    let mut command = build.get_compiler().to_command();
+    let mut command = dpa_cc::compiler(Default::default(), dpa_cc::HEADERS.as_ref()).unwrap();
     command
+        .args(["-Wall", "-Wextra", "-Werror", "-fno-strict-aliasing"])
+        .args(compressed.then_some("-DCOMPRESSED"))
         .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/c/reflector.c"))
         .arg("-T")
         .arg(script)

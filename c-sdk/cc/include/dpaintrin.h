@@ -60,9 +60,7 @@ __dpa_counter(__dpa_thread_time, "rdtime")
 
 __DPA_INLINE void *__dpa_os_get_thread_ctx(void)
 {
-	void *context;
-	__asm__("mv %0, tp" : "=r"(context));
-	return context;
+	return __builtin_thread_pointer();
 }
 
 /* The reciprocal, in Q16.16. The encoding is inferred from NVIDIA's images. */

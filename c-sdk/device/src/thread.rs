@@ -43,7 +43,9 @@ pub(crate) fn id() -> u32 {
     // SAFETY: the metadata outlives the thread.
     match Metadata::current().map(|metadata| unsafe { &*metadata }) {
         // In 25.01 the later place holds another number, for continuable handlers alone.
-        Some(metadata) if metadata.id_until_25_01 != 0 && !metadata.continuation.is_null() => metadata.id_until_25_01,
+        Some(metadata) if metadata.id_until_25_01 != 0 && !metadata.continuation.is_null() => {
+            metadata.id_until_25_01
+        }
         Some(metadata) if metadata.id_from_25_07 != 0 => metadata.id_from_25_07,
         Some(metadata) => metadata.id_until_25_01,
         None => runtime_thread_index().unwrap_or_default(),

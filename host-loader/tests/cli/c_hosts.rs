@@ -9,17 +9,22 @@ use crate::support::{Dir, Outcome, finish};
 /// A directory with `printing_host.c` as `host`, and its image as `device.elf`.
 fn built() -> Dir {
     let dir = with_libraries();
-    let has_19 = || Command::new("clang-19").arg("--version").output().is_ok();
-    let clang = std::env::var_os("CLANG")
-        .unwrap_or_else(|| if has_19() { "clang-19" } else { "clang" }.into());
-    let flags = "--target=riscv64 -march=rv64imac_zbb_zbs -mcmodel=medany -O2 -g -ffreestanding \
-        -fno-strict-aliasing -nostdlib -fuse-ld=lld -o device.elf -T";
+    let mut clang = dpa_cc::compiler(Default::default(), dpa_cc::HEADERS.as_ref()).unwrap();
+    clang
+        .args(["-fno-strict-aliasing", "-o"])
+        .arg(dir.path("device.elf"));
     let sources = ["image.ld", "support.c", "correct.c", "library.c"]
         .map(|name| repository("dpa-sim/tests/card/programs").join(name));
-    finish(dir.tool(clang, flags).args(sources)).ok();
+    finish(clang.arg("-T").args(sources)).ok();
     let libraries = ["libflexio.so", "libibverbs.so.1", "-Wl,-rpath-link,."];
     let source = repository("host-loader/tests/cli/printing_host.c");
-    finish(cc(&dir, "-pthread").arg(source).args(libraries)).ok();
+    finish(
+        cc(&dir, "-pthread -I")
+            .arg(dpa_cc::HEADERS)
+            .arg(source)
+            .args(libraries),
+    )
+    .ok();
     dir
 }
 
@@ -29,7 +34,7 @@ fn host(dir: &Dir, args: &str, settings: &str) -> Command {
 }
 
 #[test]
-#[ignore = "needs clang and lld"]
+#[ignore = "needs clang, lld and libibverbs-dev"]
 fn a_program_gets_the_release_that_it_asks_for_unless_one_is_set() {
     let dir = built();
     for (version, settings, ids) in [
@@ -49,7 +54,7 @@ fn a_program_gets_the_release_that_it_asks_for_unless_one_is_set() {
 }
 
 #[test]
-#[ignore = "needs clang and lld"]
+#[ignore = "needs clang, lld and libibverbs-dev"]
 fn text_arrives_while_the_host_waits_for_a_key() {
     let dir = built();
     let mut command = host(&dir, "0 wait", "");
@@ -61,7 +66,7 @@ fn text_arrives_while_the_host_waits_for_a_key() {
 }
 
 #[test]
-#[ignore = "needs clang and lld"]
+#[ignore = "needs clang, lld and libibverbs-dev"]
 fn a_finding_has_its_lines_of_c_and_follows_the_last_print() {
     let outcome = finish(&mut host(&built(), "0 die", "")).exits(1);
     let outcome = outcome.prints("042\n").says("[bad-access]");
@@ -69,7 +74,7 @@ fn a_finding_has_its_lines_of_c_and_follows_the_last_print() {
 }
 
 #[test]
-#[ignore = "needs clang and lld"]
+#[ignore = "needs clang, lld and libibverbs-dev"]
 fn a_profile_and_an_estimate_are_reported_at_exit() {
     let dir = built();
     dir.write("out.folded", "stale;".repeat(10_000));
@@ -83,7 +88,7 @@ fn a_profile_and_an_estimate_are_reported_at_exit() {
 }
 
 #[test]
-#[ignore = "needs clang, lld and gdb-multiarch"]
+#[ignore = "needs clang, lld, libibverbs-dev and gdb-multiarch"]
 fn gdb_stops_at_a_line_of_c() {
     let dir = built();
     let mut child = host(&dir, "0 poll", "GDB=0").spawn().unwrap();

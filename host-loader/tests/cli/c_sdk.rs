@@ -24,7 +24,9 @@ static SDK: LazyLock<PathBuf> = LazyLock::new(|| xtask("").ok().text().trim_end(
 /// A command that finds the SDK as the manual says.
 fn with_sdk(dir: &Dir, program: impl AsRef<Path>, args: &str) -> Command {
     let inherited = env::var_os("PATH").unwrap();
-    let path = [SDK.join("bin")].into_iter().chain(env::split_paths(&inherited));
+    let path = [SDK.join("bin")]
+        .into_iter()
+        .chain(env::split_paths(&inherited));
     let mut command = dir.tool(program.as_ref(), args);
     command
         .env("PATH", env::join_paths(path).unwrap())
@@ -39,7 +41,11 @@ fn meson(project: &str, optimise: &str) -> Dir {
     finish(with_sdk(&dir, "meson", "setup .").arg(repository(project))).ok();
     let built = finish(with_sdk(&dir, "ninja", "").env("OPTIMISE", optimise)).ok();
     // Only unoptimised code keeps the calls through which the stack cannot be bounded.
-    assert!(!built.text().contains("warning") || optimise == "-O0", "{}", built.text());
+    assert!(
+        !built.text().contains("warning") || optimise == "-O0",
+        "{}",
+        built.text()
+    );
     dir
 }
 
@@ -66,7 +72,11 @@ fn for_each_seed(check: impl Fn(u64) + Sync) {
 
 /// What the device printed, without the thread's id that starts each piece.
 fn printed(text: &str) -> String {
-    text.split('/').step_by(2).enumerate().map(|(index, piece)| &piece[index.min(1)..]).collect()
+    text.split('/')
+        .step_by(2)
+        .enumerate()
+        .map(|(index, piece)| &piece[index.min(1)..])
+        .collect()
 }
 
 /// Frames for the echo server, the answers that it owes, and what it says of the others.
@@ -90,7 +100,9 @@ fn assert_echoes(program: &Path, args: &str, seed: u64) {
     let count = answers.len();
     assert_eq!(
         outcome.stderr,
-        format!("dpa-sim: on a simulated card, 300 frames in, {count} out, 0 dropped by the NIC, 0 findings\n")
+        format!(
+            "dpa-sim: on a simulated card, 300 frames in, {count} out, 0 dropped by the NIC, 0 findings\n"
+        )
     );
     assert_eq!(
         printed(outcome.text()),
@@ -129,7 +141,9 @@ fn assert_calls_work(programs: &Dir, settings: &str) {
     let text = |name| String::from_utf8_lossy(&dir.read(name)).into_owned();
     assert_eq!(printed(&text("levels.txt")), "error\nerror\ninfo\ndebug\n");
     let (ours, glibc) = (text("ours.txt"), text("glibc.txt"));
-    ours.lines().zip(glibc.lines()).for_each(|(ours, glibc)| assert_eq!(ours, glibc));
+    ours.lines()
+        .zip(glibc.lines())
+        .for_each(|(ours, glibc)| assert_eq!(ours, glibc));
     assert_eq!((ours.len(), ours.lines().count()), (glibc.len(), 583));
 }
 
@@ -140,7 +154,9 @@ fn calls_prints_tasks_and_empty_completions_work_and_the_c_library_agrees_with_g
     for chip in ["cx7", "cx8"] {
         assert_calls_work(&PROGRAMS, &format!("CHIP={chip}"));
     }
-    run(&Dir::new(), &PROGRAMS.path("calls"), "latest", "").ok().prints("/ 44 + 55 = 99\n");
+    run(&Dir::new(), &PROGRAMS.path("calls"), "latest", "")
+        .ok()
+        .prints("/ 44 + 55 = 99\n");
 }
 
 #[test]
@@ -155,10 +171,19 @@ fn unoptimised_programs_work_too() {
 #[ignore = "needs clang, lld, meson and libibverbs-dev"]
 fn findings_and_profiles_have_lines_of_c() {
     let source = include_str!("../../../c-sdk/tests/calls.c");
-    let line = 1 + source.lines().position(|it| it.contains("return *address")).unwrap();
+    let line = 1 + source
+        .lines()
+        .position(|it| it.contains("return *address"))
+        .unwrap();
     let run = |args, settings| run(&Dir::new(), &PROGRAMS.path("calls"), args, settings);
-    run("fault", "").exits(1).says("[bad-access]").says(&format!("calls.c:{line}"));
-    run("", "PROFILE=out.svg ESTIMATE=1").ok().says("libc.c:").says("not a measurement");
+    run("fault", "")
+        .exits(1)
+        .says("[bad-access]")
+        .says(&format!("calls.c:{line}"));
+    run("", "PROFILE=out.svg ESTIMATE=1")
+        .ok()
+        .says("libc.c:")
+        .says("not a measurement");
 }
 
 #[test]
@@ -175,17 +200,26 @@ fn each_stage_from_c_to_rust_does_the_same() {
     let script = "dpacc \"$1\" -o device.a -hostcc=cc --app-name=echo_app &&
         cc \"$2\" device.a $(pkg-config --cflags --libs libflexio libibverbs libmlx5) -o echo";
     let host = repository("sim-libs/example/host.c");
-    finish(with_sdk(&dir, "sh", "-c").args([script, "sh"]).args([leaf, host])).ok();
+    finish(
+        with_sdk(&dir, "sh", "-c")
+            .args([script, "sh"])
+            .args([leaf, host]),
+    )
+    .ok();
     assert_echoes(&dir.path("echo"), "", 3);
 
     let (sent, answers, complaints) = traffic();
     dir.write("in.pcap", pcap(&sent));
     for (image, flags) in [(&handler, ""), (&handler, "--host-buffers"), (&whole, "")] {
-        let mut command = dir.command(&format!("run --input in.pcap --output out.pcap --seed 3 {flags}"));
+        let mut command = dir.command(&format!(
+            "run --input in.pcap --output out.pcap --seed 3 {flags}"
+        ));
         let outcome = finish(command.arg(image)).ok();
         assert_eq!(parse(&dir.read("out.pcap")), answers);
         let all = format!("{}{}", outcome.text(), outcome.stderr);
-        let logged = all.lines().filter_map(|line| line.get(line.find("dropped a multicast")?..));
+        let logged = all
+            .lines()
+            .filter_map(|line| line.get(line.find("dropped a multicast")?..));
         assert_eq!(Vec::from_iter(logged), complaints);
     }
 }
@@ -194,7 +228,11 @@ fn each_stage_from_c_to_rust_does_the_same() {
 fn dpacc(dir: &Dir, source: &str, args: &str) -> Outcome {
     let headers = "#include <libflexio-dev/flexio_dev_tracer.h>\n#include <string.h>\n";
     dir.write("a.c", format!("{headers}{source}"));
-    finish(&mut with_sdk(dir, "dpacc", &format!("a.c -hostcc=cc {args}")))
+    finish(&mut with_sdk(
+        dir,
+        "dpacc",
+        &format!("a.c -hostcc=cc {args}"),
+    ))
 }
 
 #[test]
@@ -203,22 +241,60 @@ fn the_driver_names_what_it_cannot_build_and_writes_nothing() {
     let dir = Dir::new();
     let fine = "__dpa_rpc__ uint64_t f(void) { return 0; }";
     for (source, args, cause) in [
-        ("void f(void) {}", "", "no function is marked __dpa_global__"),
-        ("__dpa_global__ void f(int a, double b) {}", "", "parameter 2 of entry point `f`"),
-        ("struct s { int a; }; __dpa_global__ void f(struct s a) {}", "-flto", "parameter 1 of"),
-        ("__dpa_global__ void f(void) { volatile char a[9000]; a[9] = a[0]; }", "--devicecc-options=-O0", "bytes of stack"),
-        ("__dpa_global__ void f(void) { flexio_dev_tracer_flush(0); }", "", "no tracer streams"),
-        ("__dpa_global__ void f(void) { __dpa_fxp_pow2(0); }", "", "encoding is not known"),
-        ("void *malloc(size_t); __dpa_rpc__ void *f(void) { return malloc(1); }", "", "undefined symbol: malloc"),
-        ("__dpa_rpc__ long f(long *a, long b) { return (long)&a[b]; }", "--devicecc-options=-march=rv64imac_zba", "Zba"),
+        (
+            "void f(void) {}",
+            "",
+            "no function is marked __dpa_global__",
+        ),
+        (
+            "__dpa_global__ void f(int a, double b) {}",
+            "",
+            "parameter 2 of entry point `f`",
+        ),
+        (
+            "struct s { int a; }; __dpa_global__ void f(struct s a) {}",
+            "-flto",
+            "parameter 1 of",
+        ),
+        (
+            "__dpa_global__ void f(void) { volatile char a[9000]; a[9] = a[0]; }",
+            "--devicecc-options=-O0",
+            "bytes of stack",
+        ),
+        (
+            "__dpa_global__ void f(void) { flexio_dev_tracer_flush(0); }",
+            "",
+            "no tracer streams",
+        ),
+        (
+            "__dpa_global__ void f(void) { __dpa_fxp_pow2(0); }",
+            "",
+            "encoding is not known",
+        ),
+        (
+            "void *malloc(size_t); __dpa_rpc__ void *f(void) { return malloc(1); }",
+            "",
+            "undefined symbol: malloc",
+        ),
+        (
+            "__dpa_rpc__ long f(long *a, long b) { return (long)&a[b]; }",
+            "--devicecc-options=-march=rv64imac_zba",
+            "Zba",
+        ),
         (fine, "--device-libs=-ldoca_dpa_dev", "-ldoca_dpa_dev"),
-        (fine, "-hostcc=no-such-compiler", "cannot run no-such-compiler"),
+        (
+            fine,
+            "-hostcc=no-such-compiler",
+            "cannot run no-such-compiler",
+        ),
         (fine, "--options-file absent", "cannot read absent"),
     ] {
         dpacc(&dir, source, args).exits(1).says(cause);
         assert_eq!(dir.names(), ["a.c"]);
     }
-    dpacc(&dir, fine, "--dryrun").ok().prints("--target=riscv64");
+    dpacc(&dir, fine, "--dryrun")
+        .ok()
+        .prints("--target=riscv64");
     assert_eq!(dir.names(), ["a.c"]);
 }
 
@@ -228,7 +304,10 @@ fn objects_link_a_program_may_bring_its_own_library_and_the_archive_is_an_image(
     let dir = Dir::new();
     let own = "size_t strlen(const char *text) { return 1; } int strcmp(const char *a, const char *b) { return 2; }";
     dpacc(&dir, own, "-c -o own.o").ok();
-    dir.write("more", "-mcpu=nv-dpa-cx8,nv-dpa-bf3 '--devicecc-options=-g0 -DONE=1'");
+    dir.write(
+        "more",
+        "-mcpu=nv-dpa-cx8,nv-dpa-bf3 '--devicecc-options=-g0 -DONE=1'",
+    );
     let source = "__dpa_rpc__ uint64_t f(char *text) { return strcmp(text, text + ONE); }";
     dpacc(&dir, source, "own.o -optf more -o out.a").ok();
     let image = Image::read(dir.path("out.a")).unwrap();
@@ -251,11 +330,22 @@ fn each_fence_is_the_word_that_nvidias_compiler_emits() {
         ("fence(__DPA_SYSTEM, __DPA_W, __DPA_W)", 0x0550_000f),
         ("system_fence()", 0x0ff0_000f),
     ];
-    let (dir, body) = (Dir::new(), fences.map(|(call, _)| format!("__dpa_thread_{call};")));
-    dpacc(&dir, &format!("__dpa_global__ void f(void) {{ {} }}", body.concat()), "").ok();
+    let (dir, body) = (
+        Dir::new(),
+        fences.map(|(call, _)| format!("__dpa_thread_{call};")),
+    );
+    dpacc(
+        &dir,
+        &format!("__dpa_global__ void f(void) {{ {} }}", body.concat()),
+        "",
+    )
+    .ok();
     let image = Image::read(dir.path("a.a")).unwrap();
     let code = image.loaded_bytes(image.symbol("f").unwrap().address, 32);
-    assert_eq!(code.unwrap(), fences.map(|(_, word)| word.to_le_bytes()).concat());
+    assert_eq!(
+        code.unwrap(),
+        fences.map(|(_, word)| word.to_le_bytes()).concat()
+    );
 }
 
 #[test]
@@ -273,7 +363,10 @@ fn an_install_works_from_where_scripts_look_and_overwrites_nothing() {
     let dir = Dir::new();
     let install = |prefix| xtask(&format!("--install={}", dir.path(prefix).display()));
     install("opt").ok();
-    dir.write("a.c", "#include <libflexio-dev/flexio_dev.h>\n__dpa_global__ void f(void) {}");
+    dir.write(
+        "a.c",
+        "#include <libflexio-dev/flexio_dev.h>\n__dpa_global__ void f(void) {}",
+    );
     let args = "a.c -hostcc=cc -v --devicecc-options=-Werror,-Wall,-Wextra,-Iopt/flexio/include";
     let built = finish(&mut dir.tool(dir.path("opt/doca/tools/dpacc"), args));
     built.ok().prints("opt/flexio/lib/libflexio_dev.a");

@@ -210,46 +210,6 @@ fn libflexio_has_every_function_of_the_vendors_header() {
 }
 
 #[test]
-#[ignore = "needs clang and libibverbs-dev"]
-fn a_c_program_that_was_linked_against_rdma_core_runs_unchanged() {
-    let dir = with_libraries();
-    let has_19 = || Command::new("clang-19").arg("--version").output().is_ok();
-    let clang =
-        env::var_os("CLANG").unwrap_or_else(|| if has_19() { "clang-19" } else { "clang" }.into());
-    let flags = "--target=riscv64-unknown-elf -march=rv64imac_zbb_zbs -mcmodel=medany -O2 -g -Wall -Werror \
-        -ffreestanding -nostdlib -fuse-ld=lld -o device.elf -T";
-    let sources = ["linker/dpa.ld", "sim-libs/example/device.c"].map(repository);
-    finish(dir.tool(clang, flags).args(sources)).ok();
-    let sent = frames((0..500).map(|it| 60 + it));
-    dir.write("in.pcap", pcap(&sent));
-
-    for (flags, seed) in [("-O2", 0), ("-no-pie -fno-pic -Wl,-z,now", 11)] {
-        // No `-L`: these two are the system's, so their symbol versions are the real ones.
-        let libraries = "libflexio.so -libverbs -lmlx5 -Wl,--allow-shlib-undefined";
-        let mut link = cc(&dir, flags);
-        finish(
-            link.arg(repository("sim-libs/example/host.c"))
-                .args(libraries.split(' ')),
-        )
-        .ok();
-        let settings =
-            format!("SIDE=host SEED={seed} INPUT=in.pcap OUTPUT=out.pcap END_SIGNAL=INT");
-        let outcome = finish(&mut over(
-            &dir,
-            dir.tool(dir.path("host"), "device.elf"),
-            &settings,
-        ))
-        .ok();
-        assert_eq!(outcome.text(), "mlx5_0 echoed 500 frames\n");
-        assert_eq!(
-            outcome.stderr,
-            "dpa-sim: on a simulated card, 500 frames in, 500 out, 0 dropped by the NIC, 0 findings\n"
-        );
-        assert_eq!(parse(&dir.read("out.pcap")), reflected(&sent));
-    }
-}
-
-#[test]
 fn frames_wait_for_a_program_that_is_slow_to_start() {
     let dir = with_libraries();
     let command = dir.command(&format!("run reflector {ON_CARD}"));

@@ -2,6 +2,7 @@
 
 mod arm;
 mod c_hosts;
+mod c_sdk;
 mod call;
 mod command;
 mod debugger;

@@ -112,7 +112,7 @@ fn run(loader: &Path, arguments: &str) -> Result<Counts> {
 
 fn c_row(cqes: &str, compression: Option<MiniFormat>) -> Result<()> {
     const NAME: &str = "reflector in C";
-    if c_reflector::clang().is_none() {
+    if dpa_cc::clang(Default::default()).is_err() {
         println!("| {NAME} | 64 | {cqes} | needs clang and lld | | |");
         return Ok(());
     }

@@ -1,4 +1,4 @@
-//! Writes a flexio.h from layouts and prototypes that were measured from the real one.
+//! Writes a flexio.h, and assertions about one, from what was measured of the real one.
 
 use serde_json::Value;
 
@@ -23,15 +23,55 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap()
 }
 
-pub(crate) fn generate() -> String {
+fn measured() -> Value {
     let path = concat!(
         env!("CARGO_MANIFEST_DIR"),
         "/../../../shared/reference/host-layouts.json"
     );
     let measured: Value =
         serde_json::from_str(&std::fs::read_to_string(path).expect(path)).unwrap();
-    let release = &measured["flexio"][text(&measured["baseline"])];
+    measured["flexio"][text(&measured["baseline"])].clone()
+}
 
+/// C that compiles only after a header that has every constant, field and prototype.
+pub(crate) fn assertions() -> String {
+    let release = measured();
+    let same = |thing: String, ty: &str| {
+        format!("__builtin_types_compatible_p(__typeof__({thing}), {ty})")
+    };
+    let mut claims = Vec::new();
+    let enums = entries(&release["enums"]).flat_map(|(_, values)| entries(values));
+    claims.extend(
+        enums
+            .chain(entries(&release["macros"]))
+            .map(|(name, value)| format!("{name} == {value}")),
+    );
+    for (name, layout) in entries(&release["structs"]) {
+        claims.push(format!("sizeof(struct {name}) == {}", layout["size"]));
+        for (field, place) in entries(&layout["fields"]) {
+            claims.push(format!(
+                "offsetof(struct {name}, {field}) == {}",
+                place["offset"]
+            ));
+            claims.push(same(
+                format!("((struct {name} *)0)->{field}"),
+                text(&place["type"]),
+            ));
+        }
+    }
+    for (name, function) in entries(&release["functions"]) {
+        let parameters = Vec::from_iter(function["params"].as_array().unwrap().iter().map(text));
+        let ty = format!("{} ({})", text(&function["returns"]), parameters.join(", "));
+        claims.push(same(name.clone(), &ty));
+    }
+    claims
+        .iter()
+        .map(|claim| format!("_Static_assert({claim}, {claim:?});\n"))
+        .collect()
+}
+
+pub(crate) fn generate() -> String {
+    let release = measured();
     let mut header = String::from(TYPEDEFS);
     for (name, value) in entries(&release["macros"]) {
         header += &format!("#define {name} {value}\n");

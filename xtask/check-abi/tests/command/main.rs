@@ -127,6 +127,31 @@ fn the_measured_flexio_h_agrees() {
     assert_eq!(compared + absent, all, "{printed}");
 }
 
+const OWN_HEADERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../c-sdk/cc/include");
+
+#[test]
+#[ignore = "needs libclang and libibverbs-dev"]
+fn our_flexio_h_agrees() {
+    let printed = check(Some(OWN_HEADERS.as_ref()), 0);
+    assert_says(
+        &printed,
+        &["cc/include/libflexio/flexio.h", "no differences"],
+    );
+}
+
+#[test]
+#[ignore = "needs libibverbs-dev and ../shared"]
+fn our_flexio_h_has_all_that_was_measured() {
+    let source = tempfile::NamedTempFile::with_suffix(".c").unwrap();
+    let assertions = flexio_h::assertions();
+    assert!(assertions.lines().count() > 400);
+    std::fs::write(&source, assertions).unwrap();
+    let mut cc = Command::new("cc");
+    cc.args(["-fsyntax-only", "-Wall", "-Wextra", "-Wpedantic", "-Werror"])
+        .args(["-I", OWN_HEADERS, "-include", "libflexio/flexio.h"]);
+    assert!(cc.arg(source.path()).status().unwrap().success());
+}
+
 #[test]
 #[ignore = "needs libclang, libibverbs-dev and ../shared"]
 fn a_later_release_that_only_appends_gets_notes() {
