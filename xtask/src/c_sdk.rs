@@ -18,7 +18,7 @@ libdir=${prefix}/lib
 
 Name: libflexio
 Description: FlexIO on a simulated card
-Version: 25.01.0
+Version: 25.01.2608
 Cflags: -I${includedir} -DFLEXIO_ALLOW_EXPERIMENTAL_API
 Libs: -L${libdir} -Wl,-rpath,${libdir} -lflexio
 ";

@@ -7,16 +7,13 @@ use anyhow::{Context, Result, ensure};
 use clap::{CommandFactory, Parser};
 use dpa_image::Chip;
 
-/// Scripts cut the last four numbers out of this. They are those of the compiler that we follow.
-const VERSION: &str = concat!(
-    "for clang and LLD, ",
-    env!("CARGO_PKG_VERSION"),
-    ", which stands in for dpacc version 2.2.0.0"
-);
+/// Scripts cut the numbers out of this. They are those of the compiler whose macros we define.
+const VERSION: &str = "version 2.2.0.0";
 
 /// Compiles C for the DPA into an archive that a host program links.
 ///
-/// A long option takes one dash or two. A LIST is split at commas and at spaces.
+/// It stands in for NVIDIA's dpacc, and runs clang and LLD. A long option takes one dash or two.
+/// A LIST is split at commas and at spaces.
 #[derive(Parser)]
 #[command(name = "dpacc", version = VERSION, args_override_self = true)]
 pub(crate) struct Options {

@@ -198,7 +198,7 @@ fn each_stage_from_c_to_rust_does_the_same() {
     });
 
     let script = "dpacc \"$1\" -o device.a -hostcc=cc --app-name=echo_app &&
-        cc \"$2\" device.a $(pkg-config --cflags --libs libflexio libibverbs libmlx5) -o echo";
+        cc -no-pie -fno-pic -Wl,-z,now \"$2\" device.a $(pkg-config --cflags --libs libflexio libibverbs libmlx5) -o echo";
     let host = repository("sim-libs/example/host.c");
     finish(
         with_sdk(&dir, "sh", "-c")
