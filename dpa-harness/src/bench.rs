@@ -186,7 +186,11 @@ impl<'a> Bench<'a> {
         let simulator = self.simulator();
         let activations = || simulator.stats().total.activations;
         let (before, mut instructions) = (activations(), None);
-        while simulator.rests_for() == Some(Duration::ZERO) && activations() == before {
+        let (start, patience) = (simulator.now(), simulator.patience());
+        while simulator.rests_for() == Some(Duration::ZERO)
+            && activations() == before
+            && patience.is_none_or(|time| simulator.now() - start < time)
+        {
             let retired = Some(simulator.stats().total.instructions);
             if std::mem::replace(&mut instructions, retired) == retired {
                 break;

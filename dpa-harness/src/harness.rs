@@ -38,10 +38,14 @@ impl Threads for Vec<Thread> {
 
 impl Harness {
     /// Tests the image in `elf` on a default simulator, with the gentle seed 0.
+    ///
+    /// It takes [`DPA_SIM_ALLOW` and `DPA_SIM_WATCHDOG`](Config::read_variables) from the environment.
     pub fn new(elf: &[u8]) -> Result<Self> {
+        let mut config = Config::default();
+        config.read_variables().map_err(Error::invalid)?;
         Ok(Self {
             image: Image::parse(elf).map_err(Error::invalid)?,
-            config: Config::default(),
+            config,
             seeds: None,
             allowed: Vec::new(),
         })
@@ -59,8 +63,12 @@ impl Harness {
         self
     }
 
-    /// Lets findings of this kind pass, unless they end the process.
+    /// Lets findings of this kind pass, unless they end the process. If a card might forgive them,
+    /// the simulator does, and counts them. [`Config::allow`] takes some that end the process, too.
     pub fn allow(mut self, code: Code) -> Self {
+        if code.can_be_allowed() && !code.is_fatal() {
+            self.config.allow.push(code);
+        }
         self.allowed.push(code);
         self
     }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use slotmap::SecondaryMap;
 
 use crate::agenda::Agenda;
+use crate::allowance::Allowances;
 use crate::clock::{self, NicClock};
 use crate::config::Config;
 use crate::event::Event;
@@ -52,6 +53,7 @@ pub(crate) struct Board {
     /// The instructions in a slice, when the hardware is gentle.
     pub(crate) slice: u64,
     pub(crate) findings: Vec<Finding>,
+    pub(crate) allowances: Allowances,
     /// What the current step has led to.
     pub(crate) events: VecDeque<Event>,
 }
@@ -109,6 +111,7 @@ impl Board {
             instruction,
             slice,
             findings: Vec::new(),
+            allowances: Allowances::new(&config.allow),
             events: VecDeque::new(),
             rng,
             config,
@@ -122,7 +125,7 @@ impl Board {
 
     /// Fails a call that is also a mistake of the host program.
     pub(crate) fn refuse(&mut self, code: Code, message: String) -> Refusal {
-        self.report(Report::new(code, &message));
+        self.report(Report::new(code, &message).firm());
         Refusal::new(message)
     }
 

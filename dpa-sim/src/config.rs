@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use dpa_abi::Chip;
 
+use crate::finding::Code;
 use crate::model::Model;
 
 /// The most execution units that a DPA has: 16 cores of 16 threads.
@@ -57,7 +58,11 @@ pub struct Config {
     /// The devices are named this, followed by their index. By default the prefix is unique.
     pub device_prefix: Option<String>,
     /// How long one activation may run, in virtual time. Default: 12 s, or 240 million instructions.
+    /// [`Duration::MAX`] turns the watchdog off.
     pub watchdog: Duration,
+    /// The rules that the card forgives. Each breach is [counted](crate::Stats::allowed), and is no
+    /// finding. Not every code [can be allowed](Code::can_be_allowed). Default: none.
+    pub allow: Vec<Code>,
     /// How long threads that never rest are given to send the frames that they still have, in
     /// virtual time, before the card counts as [drained](crate::Progress::Drained). Default: 2 s.
     pub linger: Duration,
@@ -94,6 +99,7 @@ impl Default for Config {
             devices: 1,
             device_prefix: None,
             watchdog: Duration::from_secs(12),
+            allow: Vec::new(),
             linger: Duration::from_secs(2),
             moderation: None,
             execution_units: 190,
@@ -145,10 +151,20 @@ pub enum LinkLayer {
 
 /// A setting that is out of range.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the simulator's `{setting}` must be {rule}")]
-pub struct ConfigError {
-    setting: &'static str,
-    rule: String,
+#[error("{0}")]
+pub struct ConfigError(String);
+
+impl ConfigError {
+    fn must_be(setting: &str, rule: &str) -> Self {
+        Self(format!("the simulator's `{setting}` must be {rule}"))
+    }
+
+    fn cannot_allow(name: &str, why: &str) -> Self {
+        let codes = Code::ALL.iter().filter(|code| code.can_be_allowed());
+        let codes = Vec::from_iter(codes.map(|code| code.name())).join(", ");
+        let name = name.escape_debug();
+        Self(format!("`{name}` {why}; these can be allowed: {codes}"))
+    }
 }
 
 impl Model {
@@ -156,8 +172,10 @@ impl Model {
     pub fn check(&self) -> Result<(), ConfigError> {
         self.out_of_range()
             .map_or(Ok(()), |(setting, least, most)| {
-                let rule = format!("from {least} to {most}");
-                Err(ConfigError { setting, rule })
+                Err(ConfigError::must_be(
+                    setting,
+                    &format!("from {least} to {most}"),
+                ))
             })
     }
 }
@@ -172,6 +190,52 @@ impl Config {
             execution_units,
             ..default
         }
+    }
+
+    /// Reads the name of a code for [`allow`](Self::allow), such as `misaligned`.
+    pub fn parse_allow(name: &str) -> Result<Code, ConfigError> {
+        match Code::ALL.iter().find(|code| code.name() == name) {
+            Some(&code) if code.can_be_allowed() => Ok(code),
+            Some(_) => Err(ConfigError::cannot_allow(name, "cannot be forgiven")),
+            None => Err(ConfigError::cannot_allow(name, "is no finding's code")),
+        }
+    }
+
+    /// Reads a limit for [`watchdog`](Self::watchdog): a number of seconds, or `off`.
+    pub fn parse_watchdog(text: &str) -> Result<Duration, ConfigError> {
+        let limit = match text {
+            "off" => Some(Duration::MAX),
+            _ => (text.parse().ok()).and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
+        };
+        limit.filter(|limit| !limit.is_zero()).ok_or_else(|| {
+            ConfigError(format!(
+                "{text:?} is not a positive number of seconds, or `off`"
+            ))
+        })
+    }
+
+    /// Adds the codes in the variable `DPA_SIM_ALLOW`, which commas separate, and takes the limit in
+    /// `DPA_SIM_WATCHDOG`. An empty variable counts as unset.
+    pub fn read_variables(&mut self) -> Result<(), ConfigError> {
+        fn read<T>(
+            name: &str,
+            parse: fn(&str) -> Result<T, ConfigError>,
+        ) -> Result<Option<T>, ConfigError> {
+            let value = std::env::var_os(name).filter(|value| !value.is_empty());
+            let parsed = value
+                .map(|value| parse(&value.to_string_lossy()))
+                .transpose();
+            parsed.map_err(|error| ConfigError(format!("{name}: {error}")))
+        }
+        let codes: Option<Vec<_>> = read("DPA_SIM_ALLOW", |list| {
+            list.split(',')
+                .map(str::trim)
+                .map(Self::parse_allow)
+                .collect()
+        })?;
+        self.allow.extend(codes.into_iter().flatten());
+        self.watchdog = read("DPA_SIM_WATCHDOG", Self::parse_watchdog)?.unwrap_or(self.watchdog);
+        Ok(())
     }
 
     /// Whether the physical functions manage the switch, in Linux's switchdev mode.
@@ -201,8 +265,7 @@ impl Config {
 
     pub(crate) fn check(&self) -> Result<(), ConfigError> {
         let require = |holds: bool, setting, rule: &str| {
-            let rule = rule.to_owned();
-            holds.then_some(()).ok_or(ConfigError { setting, rule })
+            (holds.then_some(())).ok_or_else(|| ConfigError::must_be(setting, rule))
         };
         let count = |value: usize, setting, most: usize| {
             require(
@@ -212,6 +275,9 @@ impl Config {
             )
         };
         self.model.iter().try_for_each(Model::check)?;
+        for code in &self.allow {
+            Self::parse_allow(code.name())?;
+        }
         require(self.burst > 0, "burst", "at least 1")?;
         require(!self.watchdog.is_zero(), "watchdog", "above zero")?;
         require(self.rnr_retries <= 7, "rnr_retries", "at most 7")?;

@@ -23,8 +23,16 @@ pub(crate) enum Doorbell {
     },
     /// A store at this address, in a line that holds a doorbell record.
     Record(u64),
-    /// The activation has ended, and the thread's store at this address is not published.
-    RecordLeft(u64),
+    /// The thread's store at this address is not published, and its fence is overdue.
+    RecordLeft(u64, Lapse),
+}
+
+/// Why a fence is overdue.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Lapse {
+    ActivationEnded,
+    /// The thread has run on for this many.
+    Instructions(u64),
 }
 
 /// The outbox's registers that can be written.

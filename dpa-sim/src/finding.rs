@@ -64,7 +64,7 @@ pub struct Location {
 macro_rules! codes {
     ($($(#[$doc:meta])* $variant:ident $name:literal $fatal:literal $help:literal)*) => {
         /// A kind of mistake. It prints and serialises as a name that never changes.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[non_exhaustive]
         pub enum Code {
             $($(#[$doc])* $variant,)*
@@ -79,7 +79,8 @@ macro_rules! codes {
                 match self { $(Self::$variant => $name,)* }
             }
 
-            pub(crate) fn is_fatal(self) -> bool {
+            /// Whether it usually ends the device process. [`Finding::fatal`] says whether one did.
+            pub fn is_fatal(self) -> bool {
                 match self { $(Self::$variant => $fatal,)* }
             }
 
@@ -137,7 +138,7 @@ codes! {
     /// An arm or a posting of buffers that may overtake earlier stores.
     UnfencedRecord "unfenced-record" false
         "Put `fence w,w` before arming a CQ and before storing a receive counter."
-    /// A thread slept with a doorbell record that the NIC cannot see.
+    /// A thread slept, or ran on for long, with a doorbell record that no fence has published.
     UnpublishedRecord "unpublished-record" false
         "Put `fence w,w` after the last store to a doorbell record."
     /// The host or the NIC touched bytes that a thread had stored and not published.
@@ -185,9 +186,9 @@ codes! {
     /// An outbox write without the wait before it.
     OutboxBusy "outbox-busy" false
         "Before every write, read UCTL until its busy bit is clear."
-    /// An access to the outbox that is no 64-bit access to a register.
+    /// An access to an outbox that is destroyed, or that is no 64-bit access to a register.
     BadOutboxAccess "bad-outbox-access" true
-        "Use one 64-bit access at the register's offset."
+        "Use one 64-bit access at the register's offset, and destroy an outbox only after its threads."
     /// A request for an empty completion.
     EmptyCompletion "empty-completion" false
         "Wake the thread with system call 10, or with a signalled NOP on an SQ whose CQ names it."
@@ -223,13 +224,41 @@ codes! {
         "Allocate 64 bytes for each CQE or send block, the stride for each receive WQE, and 8 for a record."
     /// Something was destroyed or freed while in use.
     StillInUse "still-in-use" false
-        "Destroy rules, queues, keys, CQs and handlers in that order, then the heap and the process."
+        "Destroy rules, queues, keys, CQs and handlers in that order, then windows, outboxes, the heap and the process."
     /// The host passed a handle or an address that is unknown or destroyed.
     BadHandle "bad-handle" false
         "Use each object only between its creation and its destruction."
     /// A heap copy on a dead process, which on a card may never return.
     DeadProcessCopy "dead-process-copy" false
         "Ask flexio_err_status_get first, and keep what must outlive a crash in host memory."
+}
+
+impl Code {
+    /// Whether a card might forgive it, so that [`Config::allow`](crate::Config::allow) may have it.
+    pub fn can_be_allowed(self) -> bool {
+        matches!(
+            self,
+            Self::Misaligned
+                | Self::Uninitialised
+                | Self::Watchdog
+                | Self::UnfencedDoorbell
+                | Self::UnfencedRecord
+                | Self::UnpublishedRecord
+                | Self::UnpublishedStore
+                | Self::UnfencedRead
+                | Self::UnfencedUnlock
+                | Self::ChangedInFlight
+                | Self::CqOverrun
+                | Self::StaleSendCounter
+                | Self::OutboxBusy
+                | Self::EventBeforeRun
+                | Self::WindowUnfenced
+                | Self::WindowStale
+                | Self::WindowDirty
+                | Self::WindowLineShared
+                | Self::StillInUse
+        )
+    }
 }
 
 impl fmt::Display for Code {

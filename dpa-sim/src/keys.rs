@@ -1,6 +1,7 @@
 //! Protection domains and memory keys.
 
 use std::fmt;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
@@ -92,6 +93,19 @@ impl Keys {
 
     pub(crate) fn remove(&mut self, number: KeyNumber) {
         self.0.remove(&number);
+    }
+
+    /// The keys that reach into a block of a process's heap, and what each covers.
+    pub(crate) fn over(
+        &self,
+        process: ProcessId,
+        block: &Range<u64>,
+    ) -> Vec<(KeyNumber, Range<u64>)> {
+        (self.0.iter())
+            .filter(|(_, key)| matches!(key.backing, Backing::Heap(owner) if owner == process))
+            .map(|(&number, key)| (number, key.start..key.start + key.len))
+            .filter(|(_, key)| key.start < block.end && block.start < key.end)
+            .collect()
     }
 
     /// The key of `buffer`, if it allows the access from `pd`; else why not.

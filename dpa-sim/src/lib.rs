@@ -25,6 +25,7 @@
 //! ```
 
 mod agenda;
+mod allowance;
 mod board;
 mod bus;
 mod capi;

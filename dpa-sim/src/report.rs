@@ -11,6 +11,10 @@ pub(crate) const OTHER: &str = "{other}";
 #[must_use]
 pub(crate) struct Report {
     pub(crate) code: Code,
+    pub(crate) is_fatal: bool,
+    /// Whether no card forgives it, although its code can be allowed.
+    pub(crate) is_firm: bool,
+    pub(crate) cause: Option<Cause>,
     pub(crate) message: String,
     pub(crate) process: Option<ProcessId>,
     pub(crate) thread: Option<ThreadId>,
@@ -30,12 +34,33 @@ pub(crate) enum Place {
     Past(u64),
 }
 
+/// What several instructions that break one rule can have in common. One finding serves them all.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Cause {
+    /// They all follow this one.
+    Instruction(u64),
+    /// They all reach the 64-byte line with this number.
+    Line(u64),
+}
+
+impl Place {
+    pub(crate) fn pc(self) -> Option<u64> {
+        match self {
+            Self::Nowhere => None,
+            Self::Current(pc) | Self::Past(pc) => Some(pc),
+        }
+    }
+}
+
 impl Report {
     #[cold]
     pub(crate) fn new(code: Code, message: impl Into<String>) -> Self {
         let message = message.into();
         Self {
             code,
+            is_fatal: code.is_fatal(),
+            is_firm: false,
+            cause: None,
             message,
             process: None,
             thread: None,
@@ -43,6 +68,28 @@ impl Report {
             place: Place::Nowhere,
             other: None,
             notes: Vec::new(),
+        }
+    }
+
+    /// Lets the process live, whatever the code.
+    pub(crate) fn survived(self) -> Self {
+        Self {
+            is_fatal: false,
+            ..self
+        }
+    }
+
+    pub(crate) fn firm(self) -> Self {
+        Self {
+            is_firm: true,
+            ..self
+        }
+    }
+
+    pub(crate) fn caused_by(self, cause: Cause) -> Self {
+        Self {
+            cause: Some(cause),
+            ..self
         }
     }
 

@@ -9,7 +9,7 @@ use flexio_sys::Api;
 
 use crate::clock;
 use crate::config::{Config, ConfigError};
-use crate::finding::Finding;
+use crate::finding::{Code, Finding};
 use crate::library::{Instance, Sabotage};
 use crate::machine::{Halt, Machine};
 use crate::model::Estimate;
@@ -255,6 +255,16 @@ impl Simulator {
         self.with(Machine::rests_for).map(Duration::from_nanos)
     }
 
+    /// For how long, in virtual time, a caller should wait for an activation to end. `None` if the
+    /// watchdog is sure to end it. Otherwise it is [`Config::linger`], after any limit that is set.
+    pub fn patience(&self) -> Option<Duration> {
+        self.with(|machine| match &machine.board.config {
+            config if config.watchdog == Duration::MAX => Some(config.linger),
+            config => (config.allow.contains(&Code::Watchdog))
+                .then(|| config.watchdog.saturating_add(config.linger)),
+        })
+    }
+
     /// Hands over the frames that have been sent since the last time, in order.
     pub fn collect(&self, mut each: impl FnMut(SentFrame<'_>)) {
         // The callback runs without the lock, so it may use the simulator.
@@ -346,7 +356,10 @@ impl Simulator {
 
     /// The counts so far.
     pub fn stats(&self) -> Stats {
-        self.with(|machine| machine.board.stats.summed())
+        self.with(|machine| Stats {
+            allowed: machine.board.allowances.counts(),
+            ..machine.board.stats.summed()
+        })
     }
 
     /// How the work so far would go on a card; `None` without a [model](Config::model).
@@ -364,7 +377,7 @@ impl Simulator {
         self.with(|machine| machine.timing())
     }
 
-    /// The rules that have been broken so far. Each instruction is reported once for each rule.
+    /// The rules that have been broken so far. Each mistake is reported once.
     pub fn findings(&self) -> Vec<Finding> {
         self.with(|machine| machine.board.findings.clone())
     }

@@ -1,6 +1,10 @@
 //! What the simulator counts.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
+
+use crate::finding::Code;
 
 /// Counts since the simulator was made. They are exact, and say nothing of a card's speed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -22,6 +26,8 @@ pub struct Stats {
     pub rdma: RdmaStats,
     /// Each event handler that there has been, in the order of creation.
     pub threads: Vec<ThreadStats>,
+    /// How often each rule in [`Config::allow`](crate::Config::allow) was broken, and forgiven.
+    pub allowed: BTreeMap<Code, u64>,
 }
 
 /// How long the traffic took in virtual time, which says nothing of a card's speed.

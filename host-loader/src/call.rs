@@ -14,7 +14,7 @@ use crate::exit::{self, Status};
 use crate::heap::HeapArgs;
 use crate::loading::LoadArgs;
 use crate::logs::LogArgs;
-use crate::simulated::CardArgs;
+use crate::simulated::{Allowed, CardArgs};
 use crate::terminal;
 use crate::text::count;
 
@@ -65,6 +65,8 @@ struct Report<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     findings: Option<Vec<Finding>>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    allowed: Option<Allowed>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     estimate: Option<Estimated>,
 }
 
@@ -97,6 +99,7 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
         result,
         error,
         findings: simulator.as_ref().map(Simulator::findings),
+        allowed: simulator.as_ref().map(|it| Allowed(it.stats().allowed)),
     };
 
     match &report.result {
@@ -107,6 +110,11 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
     if let Some(estimate) = report.estimate.filter(|_| !args.json) {
         terminal::err(estimate.lines().join("\n"));
     }
+    let allowed = report.allowed.filter(|_| !args.json);
+    allowed
+        .iter()
+        .flat_map(Allowed::line)
+        .for_each(terminal::err);
     let findings = report.findings.iter().flatten().map(Finding::to_string);
     let failures: Vec<String> = findings.chain(report.error).collect();
     failures.iter().for_each(|failure| terminal::error(failure));

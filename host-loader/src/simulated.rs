@@ -1,7 +1,12 @@
 //! Which card the simulator is.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use dpa_host::Chip;
-use dpa_sim::Config;
+use dpa_sim::{Code, Config};
+
+use crate::text::count;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The simulated card")]
@@ -19,6 +24,12 @@ pub(crate) struct CardArgs {
     /// Whether moderation delays a completion queue's event [default: yes, but for one harsh seed in four]
     #[arg(long, value_name = "YES|NO", conflicts_with = "device", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     moderation: Option<bool>,
+    /// Forgive this kind of finding as a card might, and count it; may be repeated
+    #[arg(long, value_name = "CODE", conflicts_with = "device", value_delimiter = ',', value_parser = Config::parse_allow)]
+    allow: Vec<Code>,
+    /// How long one activation may run, in virtual time [default: 12]
+    #[arg(long, value_name = "SECONDS|off", conflicts_with = "device", value_parser = Config::parse_watchdog)]
+    watchdog: Option<Duration>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -34,10 +45,30 @@ impl CardArgs {
         let mut config = Config::for_chip(self.chip);
         (config.seed, config.windows) = (seed, self.windows.into());
         config.moderation = self.moderation;
+        config.allow.clone_from(&self.allow);
+        config.watchdog = self.watchdog.unwrap_or(config.watchdog);
         config.side = match self.side {
             Side::Arm => dpa_sim::Side::Arm,
             Side::Host => dpa_sim::Side::Host,
         };
         config
+    }
+}
+
+/// How often each rule that `--allow` names was broken.
+#[derive(Clone, Default, serde::Serialize)]
+pub(crate) struct Allowed(pub(crate) BTreeMap<Code, u64>);
+
+impl Allowed {
+    pub(crate) fn add(&mut self, other: &Self) {
+        for (&code, times) in &other.0 {
+            *self.0.entry(code).or_default() += times;
+        }
+    }
+
+    pub(crate) fn line(&self) -> Option<String> {
+        let each = |(code, &times)| format!("{code} {}", count(times, "time"));
+        let all = Vec::from_iter(self.0.iter().map(each));
+        (!all.is_empty()).then(|| format!("allowed: {}", all.join(", ")))
     }
 }

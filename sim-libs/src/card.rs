@@ -70,6 +70,10 @@ pub(crate) fn conclude() {
     if let Some(mut card) = card {
         card.sysfs = Sysfs::default();
         let stats = card.simulator.stats();
+        for (code, &times) in &stats.allowed {
+            let plural = if times == 1 { "" } else { "s" };
+            say(format_args!("allowed: {code} {times} time{plural}"));
+        }
         say(format_args!(
             "on a simulated card, {} frames in, {} out, {} dropped by the NIC, {} findings",
             stats.frames_in,

@@ -42,6 +42,7 @@ impl Settings {
         let chip = text("DPA_SIM_CHIP").map(|name| name.parse()).transpose();
         let mut config = Config::for_chip(chip.context("DPA_SIM_CHIP")?.unwrap_or_default());
         config.windows = number("DPA_SIM_WINDOWS", 1..=2)?.unwrap_or(config.windows);
+        config.read_variables()?;
         config.device_prefix = Some("mlx5_".to_owned());
         config.seed = number("DPA_SIM_SEED", 0..=u64::MAX)?.unwrap_or(config.seed);
         config.devices = number("DPA_SIM_DEVICES", 1..=16)?.unwrap_or(config.devices);

@@ -7,6 +7,7 @@ use crate::cpu::AfterStore;
 use crate::event::Doorbell;
 use crate::finding::Code;
 use crate::memory::{Arrival, Kind, LINE, LineId, byte_mask};
+use crate::report::{Cause, Report};
 
 /// The bytes of a CQE that tell whose it is: the validity count and the owner bit.
 const OWNERSHIP: u64 = 0b11 << 62;
@@ -37,6 +38,9 @@ impl ThreadBus<'_> {
         }
         // Wide loads often reach into padding, so one written byte is enough.
         if self.memory.line(id).defined & mask == 0 {
+            if self.memory.line(id).kind == Kind::IdleStack {
+                return Err(self.outside_frames(pc, address, N, "load"));
+            }
             self.tracing.load_undefined(pc, address)?;
         }
         Ok(self.memory.line(id).get::<N>(offset))
@@ -59,22 +63,47 @@ impl ThreadBus<'_> {
                 self.view.stamp = line.stamp();
             }
         } else if holds_cqe && mask & OWNERSHIP != 0 {
-            match self
-                .view
-                .seen
-                .iter_mut()
-                .find(|seen| seen.stream == arrival.stream)
-            {
-                Some(seen) => seen.order = seen.order.max(arrival.order),
-                None => self.view.seen.push(arrival),
+            let mut seen = self.view.seen.iter_mut();
+            match seen.find(|(seen, _)| seen.stream == arrival.stream) {
+                Some((seen, _)) if { seen.order } >= { arrival.order } => return Ok(()),
+                Some(seen) => *seen = (arrival, pc),
+                None => self.view.seen.push((arrival, pc)),
             }
+            self.view.windows.note_completion();
         } else if mask & self.memory.line(id).arrived() != 0 {
-            self.complain(Code::UnfencedRead, pc, || {
-                let what = if holds_cqe { "a CQE" } else { "a received frame" };
-                format!("{what} is read at {address:#x} with no `fence r,r` since its ownership byte was")
-            })?;
+            let report = || self.unfenced_read(address, arrival, holds_cqe);
+            self.complain_of(Code::UnfencedRead, pc, report)?;
         }
         Ok(())
+    }
+
+    /// One missing fence makes every read of the CQE and its frame too early.
+    fn unfenced_read(&self, address: u64, arrival: Arrival, is_cqe: bool) -> Report {
+        let what = if is_cqe { "a CQE" } else { "a received frame" };
+        let report = Report::new(
+            Code::UnfencedRead,
+            format!(
+                "{what} is read at {address:#x} with no `fence r,r` since its ownership byte was"
+            ),
+        );
+        let mut seen = self.view.seen.iter();
+        match seen.find(|(seen, _)| seen.stream == arrival.stream) {
+            Some(&(_, poll)) => report
+                .caused_by(Cause::Instruction(poll))
+                .note("loaded the ownership byte", self.site(poll)),
+            None => report.caused_by(Cause::Line(address / LINE)),
+        }
+    }
+
+    #[cold]
+    fn outside_frames(&self, pc: u64, address: u64, size: usize, verb: &str) -> Stop {
+        let place = if self.view.stack.contains(&address) {
+            "below the thread's stack pointer"
+        } else {
+            "in another thread's stack, where that thread has no frame now"
+        };
+        let message = format!("a {verb} of {size} bytes at {address:#x}, which is {place}");
+        self.fault(Code::BadAccess, pc, message)
     }
 
     #[inline(never)]
@@ -111,10 +140,17 @@ impl ThreadBus<'_> {
             }
             Kind::Heap => self.store_heap::<N>(pc, id, offset, value),
             Kind::Record => {
+                let old = self.memory.line(id).get::<N>(offset);
                 self.store_heap::<N>(pc, id, offset, value);
-                let word = address & !3;
-                if !self.view.dirty_records.contains(&word) {
-                    self.view.dirty_records.push(word);
+                let (line, unfenced) = (self.memory.line(id), &mut self.view.unfenced);
+                if line.has_record_at(offset) {
+                    let is_first = !unfenced.records.contains(&(address & !3));
+                    if is_first {
+                        unfenced.records.push(address & !3);
+                    }
+                    if is_first || line.get::<N>(offset) != old {
+                        unfenced.instructions = 0;
+                    }
                 }
                 // A record that is stored by bytes has no value to check until it is whole.
                 if N >= 4 {
@@ -122,6 +158,7 @@ impl ThreadBus<'_> {
                     return Ok(AfterStore::Pause);
                 }
             }
+            Kind::IdleStack => return Err(self.outside_frames(pc, address, N, "store")),
             Kind::Context | Kind::ReadOnly | Kind::Absent => {
                 let place = self.memory.describe(address);
                 let message =
@@ -199,7 +236,11 @@ impl ThreadBus<'_> {
         if address % LINE + size as u64 > LINE {
             Err(self.fault(Code::SplitAccess, pc, describe("crosses a 64-byte line")))
         } else {
-            self.complain(Code::Misaligned, pc, || describe("is misaligned"))
+            // One misplaced pointer makes each field behind it misaligned.
+            self.complain_of(Code::Misaligned, pc, || {
+                Report::new(Code::Misaligned, describe("is misaligned"))
+                    .caused_by(Cause::Line(address / LINE))
+            })
         }
     }
 

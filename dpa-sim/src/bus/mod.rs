@@ -9,6 +9,7 @@ mod outbox;
 mod probe;
 mod racing;
 mod taint;
+mod unfenced;
 mod window;
 
 use std::ops::Range;
@@ -22,6 +23,8 @@ pub(crate) use racing::{Disorder, Racer, RacingBus};
 pub(crate) use taint::{Taint, Tracing};
 pub(crate) use window::Windows;
 
+use self::unfenced::Unfenced;
+use crate::allowance::Allowances;
 use crate::clock;
 use crate::config::Config;
 use crate::cpu::{self, AfterStore, Counter, Fence, FenceSet};
@@ -74,21 +77,22 @@ impl Layout {
     }
 }
 
+/// An outbox or a window that a thread has asked for, and the system call that did.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Choice {
+    pub(crate) id: u16,
+    pub(crate) pc: u64,
+}
+
 /// The part of a thread that its loads, stores and fences change.
 #[derive(Default)]
 pub(crate) struct View {
-    /// The lines that the next `fence w,w` publishes.
-    pub(crate) dirty: Vec<LineId>,
-    /// The addresses of the stores among them that were to a line with a doorbell record.
-    pub(crate) dirty_records: Vec<u64>,
-    /// One of those stores, which a copy by the host has already come too early for.
-    pub(crate) missed_by_host: Option<memory::Unpublished>,
-    /// How many activations in a row have ended with such a store, or a record, unpublished.
-    pub(crate) unpublished_for: u32,
+    pub(crate) unfenced: Unfenced,
     /// The spin lock that was taken since the last fence that could release it, or 0.
     pub(crate) lock: u64,
-    /// For each CQ, the last completion whose ownership was loaded since the last `fence r,r`.
-    seen: Vec<Arrival>,
+    /// For each CQ, the last completion whose ownership was loaded since the last `fence r,r`, and
+    /// the instruction that loaded it.
+    seen: Vec<(Arrival, u64)>,
     /// The stamp of the frame that the thread is working on.
     pub(crate) stamp: Option<Stamp>,
     /// The part of the stack that may be used.
@@ -102,7 +106,7 @@ pub(crate) struct View {
 
 impl memory::Stores for View {
     fn lines(&self) -> &[LineId] {
-        &self.dirty
+        &self.unfenced.lines
     }
 
     fn any_to_host(&self) -> bool {
@@ -147,6 +151,7 @@ pub(crate) struct ThreadBus<'a> {
     pub(crate) layout: Layout,
     /// The findings that instructions have already caused.
     pub(crate) reported: &'a FxHashSet<(Code, u64)>,
+    pub(crate) allowances: &'a Allowances,
     /// Present when the hardware is harsh.
     pub(crate) rng: Option<&'a mut Rng>,
     pub(crate) counters: Counters,
@@ -172,10 +177,20 @@ impl ThreadBus<'_> {
     /// Stops the hart for a finding that is not fatal, the first time that an instruction causes it.
     #[cold]
     fn complain(&self, code: Code, pc: u64, message: impl FnOnce() -> String) -> Result<(), Stop> {
-        if self.reported.contains(&(code, pc)) {
+        self.complain_of(code, pc, || Report::new(code, message()))
+    }
+
+    #[cold]
+    fn complain_of(
+        &self,
+        code: Code,
+        pc: u64,
+        report: impl FnOnce() -> Report,
+    ) -> Result<(), Stop> {
+        if self.allowances.forgive(code) || self.reported.contains(&(code, pc)) {
             Ok(())
         } else {
-            Err(self.fault(code, pc, message()))
+            Err(Stop::Finding(Box::new(report().at(self.site(pc)))))
         }
     }
 
@@ -209,7 +224,7 @@ impl ThreadBus<'_> {
             .memory
             .store_unpublished::<N>(id, offset, value, self.site(pc), self.view.stamp)
         {
-            self.view.dirty.push(id);
+            self.view.unfenced.lines.push(id);
         }
     }
 
@@ -217,7 +232,9 @@ impl ThreadBus<'_> {
     fn move_sp(&mut self, pc: u64, sp: u64) -> Result<(), Stop> {
         let Range { start, end } = self.view.stack;
         if (start..end).contains(&sp) {
-            self.view.stack_reached = sp;
+            let reached = std::mem::replace(&mut self.view.stack_reached, sp);
+            let keeps = self.allowances.has(Code::Uninitialised);
+            self.memory.grow_stack(reached, sp, keeps);
         } else if sp < start && sp >= memory::HEAP.end {
             // Any lower is taken for a stack of the program's own, in its heap or its data.
             let message = format!(
@@ -317,18 +334,13 @@ impl cpu::Bus for ThreadBus<'_> {
             self.view.lock = 0;
         }
         if orders(FenceSet::W) {
-            self.view
-                .dirty
-                .drain(..)
-                .for_each(|id| self.memory.publish(id));
-            self.view.dirty_records.clear();
-            (self.view.missed_by_host, self.view.unpublished_for) = (None, 0);
+            self.view.unfenced.publish(self.memory);
         }
         if orders(FenceSet::R) && !self.view.seen.is_empty() {
             self.view
                 .seen
                 .drain(..)
-                .for_each(|arrival| self.memory.acquire(arrival));
+                .for_each(|(arrival, _)| self.memory.acquire(arrival));
             self.view.windows.note_completion();
         }
         Ok(())

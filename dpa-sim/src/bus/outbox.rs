@@ -1,6 +1,6 @@
 //! The page of doorbell registers.
 
-use super::{Stop, ThreadBus};
+use super::{Choice, Stop, ThreadBus};
 use crate::cpu::AfterStore;
 use crate::event::{Doorbell, Register};
 use crate::finding::Code;
@@ -16,6 +16,10 @@ const UCTL_IDLE: u64 = 1 << 32;
 pub(crate) struct Outbox {
     /// The device whose queues the doorbells name.
     pub(crate) device: usize,
+    /// `None` for the default.
+    pub(crate) choice: Option<Choice>,
+    /// Whether the host has destroyed the one that was chosen.
+    pub(crate) is_destroyed: bool,
     /// How many more reads will find it busy.
     busy_reads: u64,
     /// Whether the thread has seen it idle since the last write.
@@ -37,6 +41,7 @@ impl ThreadBus<'_> {
     }
 
     pub(super) fn read_outbox(&mut self, pc: u64, offset: u64, size: usize) -> Result<u64, Stop> {
+        self.check_outbox(pc)?;
         if (offset, size) != (UCTL, 8) {
             return Err(self.bad_outbox_access(pc, "load", offset, size));
         }
@@ -57,6 +62,7 @@ impl ThreadBus<'_> {
         size: usize,
         value: u64,
     ) -> Result<AfterStore, Stop> {
+        self.check_outbox(pc)?;
         let register = match (offset, size) {
             (0x100, 8) => Register::ArmCq,
             (0x1c0, 8) => Register::Send,
@@ -82,6 +88,16 @@ impl ThreadBus<'_> {
             },
         ));
         Ok(AfterStore::Pause)
+    }
+
+    fn check_outbox(&self, pc: u64) -> Result<(), Stop> {
+        match self.view.outbox.choice {
+            Some(Choice { id, .. }) if self.view.outbox.is_destroyed => {
+                let message = format!("outbox {id:#x} is used after it was destroyed");
+                Err(self.fault(Code::BadOutboxAccess, pc, message))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn bad_outbox_access(&self, pc: u64, verb: &str, offset: u64, size: usize) -> Stop {

@@ -6,7 +6,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Layout, Stop, ThreadBus};
+use super::{Choice, Layout, Stop, ThreadBus};
 use crate::finding::Code;
 use crate::keys::{Access, Backing, Buffer, Key, KeyNumber, Keys, Pd};
 use crate::memory::{LINE, Unpublished, byte_mask, pieces};
@@ -26,6 +26,8 @@ const STALE_LOADS: u32 = 1000;
 struct Entity {
     /// The window's id and protection domain, until the host destroys it.
     window: Option<(u16, Pd)>,
+    /// `None` for the default.
+    choice: Option<Choice>,
     key: Option<KeyNumber>,
     /// Whether `fence o,o` has followed the store of the key.
     is_fenced: bool,
@@ -49,6 +51,13 @@ struct CachedLine {
 }
 
 impl CachedLine {
+    /// Takes the clean bytes from what the host holds.
+    fn refresh(&mut self, current: &Bytes, now: Age) {
+        let clean = (0..current.len()).filter(|byte| self.dirty >> byte & 1 == 0);
+        clean.for_each(|byte| self.data[byte] = current[byte]);
+        (self.fetched, self.age) = (*current, now);
+    }
+
     /// Gives the host the bytes of `mask`.
     fn write(&mut self, address: u64, keys: &mut Keys, mut mask: u64) {
         self.unwritten = 0;
@@ -92,16 +101,21 @@ pub(crate) struct Windows {
 impl Windows {
     /// Starts an activation, with the default windows and no keys.
     pub(crate) fn reset(&mut self, default: (u16, Pd)) {
-        self.choose(0, default);
-        self.choose(1, default);
+        self.choose(0, default, None);
+        self.choose(1, default, None);
         self.now.activations += 1;
     }
 
-    pub(crate) fn choose(&mut self, entity: usize, window: (u16, Pd)) {
+    pub(crate) fn choose(&mut self, entity: usize, window: (u16, Pd), choice: Option<Choice>) {
         self.entities[entity] = Entity {
             window: Some(window),
+            choice,
             ..Entity::default()
         };
+    }
+
+    pub(crate) fn choices(&self) -> [Option<Choice>; 2] {
+        self.entities.map(|entity| entity.choice)
     }
 
     pub(crate) fn note_destroyed(&mut self, id: u16) {
@@ -190,9 +204,7 @@ impl Windows {
         self.lines.retain(|&address, line| {
             let current = (line.dirty != 0).then(|| fetch(keys.get_mut(line.key)?, address));
             if let Some(Some(current)) = current {
-                let clean = (0..current.len()).filter(|byte| line.dirty >> byte & 1 == 0);
-                clean.for_each(|byte| line.data[byte] = current[byte]);
-                (line.fetched, line.age) = (current, self.now);
+                line.refresh(&current, self.now);
             }
             line.dirty != 0
         });
@@ -302,6 +314,7 @@ impl ThreadBus<'_> {
             window,
             key: Some(number),
             is_fenced,
+            ..
         } = self.view.windows.entities[entity]
         else {
             let message = format!(
@@ -358,9 +371,14 @@ impl ThreadBus<'_> {
             .windows
             .cached(line_address, &current, key, entity);
         line.was_loaded = true;
+        let mut stale =
+            differences(&line.fetched, &current) & byte_mask(offset, size) & !line.dirty;
+        if stale != 0 && self.allowances.forgive(Code::WindowStale) {
+            line.refresh(&current, now);
+            stale = 0;
+        }
         let mut value = [0; 8];
         value[..size].copy_from_slice(&line.data[offset..offset + size]);
-        let stale = differences(&line.fetched, &current) & byte_mask(offset, size) & !line.dirty;
         let age = line.age;
 
         let stamp = match self.keys.get_mut(key) {
@@ -418,7 +436,8 @@ impl ThreadBus<'_> {
         line.dirty |= byte_mask(offset, bytes.len());
         line.unwritten |= byte_mask(offset, bytes.len());
         (line.key, line.entity, line.writer) = (key, entity, writer);
-        if self.rng.as_mut().is_some_and(|rng| rng.one_in(4)) {
+        let is_evicted = self.rng.as_mut().is_some_and(|rng| rng.one_in(4));
+        if is_evicted || self.allowances.has(Code::WindowDirty) {
             line.write(line_address, self.keys, line.unwritten);
         }
         if was_clean {
@@ -465,9 +484,8 @@ impl ThreadBus<'_> {
                 })?;
             }
         }
-        self.view
-            .windows
-            .write_back(self.keys, None, self.rng.is_some());
+        let whole_lines = self.rng.is_some() && !self.allowances.has(Code::WindowLineShared);
+        self.view.windows.write_back(self.keys, None, whole_lines);
         self.view.windows.dirty_for = 0;
         self.view
             .windows

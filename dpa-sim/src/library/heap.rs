@@ -154,7 +154,7 @@ impl Library {
             return Ok(());
         };
         let key = self.destroy_leaf(key)?;
-        self.machine.board.keys.remove(key);
+        self.machine.destroy_key(key);
         Ok(())
     }
 

@@ -292,9 +292,7 @@ impl Library {
             return Ok(());
         };
         let (process, id) = self.destroy_leaf(outbox)?;
-        self.machine.rtos.processes[process.id]
-            .outboxes
-            .retain(|&outbox| outbox != id);
+        self.machine.destroy_outbox(process.id, id);
         Ok(())
     }
 
@@ -322,7 +320,7 @@ impl Library {
             return Ok(());
         };
         let (process, id) = self.destroy_leaf(window)?;
-        self.machine.kernel().destroy_window(process, id);
+        self.machine.destroy_window(process, id);
         Ok(())
     }
 

@@ -167,7 +167,7 @@ impl Library {
 
     pub(crate) fn ibv_dereg_mr(&mut self, region: Ptr<ibv_mr>) -> Result {
         self.destroy_leaf(region)
-            .map(|key| self.machine.board.keys.remove(key))
+            .map(|key| self.machine.destroy_key(key))
     }
 
     fn port(&mut self, context: Ptr<ibv_context>, port: u32) -> Result<usize> {

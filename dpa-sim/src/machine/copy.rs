@@ -4,7 +4,7 @@ use super::Machine;
 use crate::clock;
 use crate::finding::Code;
 use crate::ids::ProcessId;
-use crate::memory::{self, Piece, Unpublished, pieces};
+use crate::memory::{self, Piece, pieces};
 use crate::refusal::Result;
 
 /// What a read of the heap takes. Without it, a host that polls the heap would wait for ever.
@@ -39,8 +39,9 @@ impl Machine {
     ) -> Result {
         self.check_copy(process, address, bytes.len())?;
         self.write_heap(process, address, bytes);
-        self.board
-            .host_writes(process, address..address + bytes.len() as u64);
+        let range = address..address + bytes.len() as u64;
+        self.board.host_writes(process, range.clone());
+        self.pipeline().audit(process, range);
         Ok(())
     }
 
@@ -48,11 +49,9 @@ impl Machine {
         for piece in pieces(address, bytes.len()) {
             self.run_between_lines(piece);
             let memory = &mut self.board.memories[process];
-            let overwritten = memory
-                .write(piece.address, &bytes[piece.in_buffer()])
-                .ok()
-                .flatten();
-            self.meet_store(process, overwritten);
+            if let Ok(Some(store)) = memory.write(piece.address, &bytes[piece.in_buffer()]) {
+                self.kernel().meet_store(process, store);
+            }
         }
     }
 
@@ -65,13 +64,22 @@ impl Machine {
         self.check_copy(process, address, len)?;
         let len = len.saturating_sub(self.board.config.has(crate::Defect::ShortCopy).into());
         let mut bytes = vec![0; len];
+        self.kernel().drain_sleepers();
         for piece in pieces(address, len) {
             self.run_between_lines(piece);
+            let memory = &self.board.memories[process];
+            if self.board.allowances.has(Code::UnpublishedStore)
+                && let Some(store) = memory.unpublished_in(piece.address, piece.in_line().len())
+            {
+                self.kernel().drain_stores(store.site.thread);
+            }
             let memory = &mut self.board.memories[process];
             let observed = memory
                 .read(piece.address, &mut bytes[piece.in_buffer()])
                 .unwrap_or_default();
-            self.meet_store(process, observed.unpublished);
+            if let Some(store) = observed.unpublished {
+                self.kernel().meet_store(process, store);
+            }
         }
         self.run_until(READ_TIME, |_| false);
         Ok(bytes)
@@ -108,15 +116,8 @@ impl Machine {
                 );
             }
         }
+        self.pipeline()
+            .audit(process, address..address + len as u64);
         Ok(())
-    }
-
-    /// The host came across an unpublished store. That is no mistake if its thread is about to fence.
-    fn meet_store(&mut self, process: ProcessId, store: Option<Unpublished>) {
-        let Some(store) = store else { return };
-        match self.rtos.threads.get_mut(store.site.thread) {
-            Some(thread) if thread.is_running() => thread.view.missed_by_host = Some(store),
-            _ => self.kernel().report_missed_store(process, store),
-        }
     }
 }

@@ -2,15 +2,10 @@
 
 use super::Machine;
 use crate::event::{Doorbell, Event};
-use crate::finding::{Code, Finding, Note};
+use crate::finding::Code;
 use crate::ids::{CqId, ProcessId};
 use crate::nic::{Pipeline, Ringer};
-use crate::report::{OTHER, Place, Report, Site};
-
-const MAX_FINDINGS: usize = 100;
-/// What the RTOS's statuses mean is not published. These two have been seen on cards.
-const STATUS_FAULT: u8 = 2;
-const STATUS_WATCHDOG: u8 = 4;
+use crate::report::Site;
 
 impl Machine {
     #[inline]
@@ -41,6 +36,28 @@ impl Machine {
     }
 
     fn ring(&mut self, site: Site, doorbell: Doorbell) {
+        self.tell_nic(site, doorbell);
+        let thread = &self.rtos.threads[site.thread];
+        let is_unfenced = |event: &Event| matches!(event, Event::Finding(it) if it.code == Code::UnfencedDoorbell);
+        match doorbell {
+            Doorbell::Record(_) if thread.view.unfenced.drains_records => {
+                self.kernel().drain_stores(site.thread);
+            }
+            // The NIC has stopped at that WQE. A forgiving one waits for the stores, and goes on.
+            Doorbell::Outbox { .. }
+                if self.board.allowances.has(Code::UnfencedDoorbell)
+                    && self.board.events.iter().any(is_unfenced) =>
+            {
+                let (process, account) = (thread.process, thread.account);
+                self.kernel().publish_everything(process);
+                self.board.stats.work(account).doorbells -= 1;
+                self.tell_nic(site, doorbell);
+            }
+            _ => {}
+        }
+    }
+
+    fn tell_nic(&mut self, site: Site, doorbell: Doorbell) {
         let thread = &self.rtos.threads[site.thread];
         let ringer = Ringer {
             site,
@@ -51,73 +68,6 @@ impl Machine {
             stores: &thread.view,
         };
         Pipeline::new(&mut self.nic, &mut self.board).ring(&ringer, doorbell);
-    }
-
-    /// Records a finding, unless it repeats one, and ends the process if it is fatal.
-    #[cold]
-    fn record(&mut self, report: Report) {
-        let Report {
-            code,
-            mut message,
-            process,
-            thread,
-            queue,
-            place,
-            other,
-            notes,
-        } = report;
-        let (rtos, findings) = (&self.rtos, &mut self.board.findings);
-        let thread = thread.filter(|&id| rtos.threads.contains_key(id));
-        let process = thread.map(|id| rtos.threads[id].process).or(process);
-        let process = process.filter(|&id| rtos.processes.contains_key(id));
-        let pc = match place {
-            Place::Nowhere => None,
-            Place::Current(pc) | Place::Past(pc) => Some(pc),
-        };
-        if let (Some(other), Some(process)) = (other, process) {
-            message = message.replace(OTHER, &rtos.source(process).frames(other.pc)[0].to_string());
-        }
-        let repeats = |earlier: &Finding| {
-            let earlier_pc = earlier.backtrace.first().map(|location| location.pc);
-            earlier.code == code && earlier_pc == pc && (pc.is_some() || earlier.message == message)
-        };
-        let has_room = code.is_fatal() || findings.len() < MAX_FINDINGS;
-        if has_room && !findings.iter().any(repeats) {
-            let backtrace = |place, thread| match (place, thread, process) {
-                (Place::Current(pc), Some(thread), Some(process)) => {
-                    rtos.backtrace(thread, pc, &self.board.memories[process])
-                }
-                (Place::Past(pc), _, Some(process)) => rtos.source(process).frames(pc),
-                _ => Vec::new(),
-            };
-            let note = |(what, id, place)| Note {
-                message: match rtos.threads.get(id) {
-                    Some(thread) => format!("{thread} {what}"),
-                    None => format!("a thread or a call that has ended {what}"),
-                },
-                backtrace: backtrace(place, Some(id)),
-            };
-            findings.push(Finding {
-                code,
-                fatal: code.is_fatal(),
-                message: message.clone(),
-                thread: thread.map(|id| rtos.threads[id].to_string()),
-                queue: queue.map(|queue| queue.to_string()),
-                backtrace: backtrace(place, thread),
-                notes: notes.into_iter().map(note).collect(),
-                help: code.help(),
-            });
-        }
-        if let Some(process) = process.filter(|_| code.is_fatal()) {
-            // On a card it is the watchdog that ends a deadlock.
-            let status = if matches!(code, Code::Watchdog | Code::Deadlock) {
-                STATUS_WATCHDOG
-            } else {
-                STATUS_FAULT
-            };
-            let culprit = thread.zip(pc).map(|(thread, pc)| Site { thread, pc });
-            self.kill(process, status, format!("[{code}] {message}"), culprit);
-        }
     }
 
     /// Ends a process. Its threads stay as they are, for a core dump.

@@ -3,8 +3,12 @@
 mod call;
 mod copy;
 mod events;
+mod findings;
 mod pace;
+mod release;
 mod time;
+
+use rustc_hash::FxHashSet;
 
 pub(crate) use time::Halt;
 
@@ -14,7 +18,6 @@ use crate::debugger::{Debugger, Killed};
 use crate::finding::Code;
 use crate::ids::ProcessId;
 use crate::nic::{Nic, Pipeline};
-use crate::refusal::Result;
 use crate::rtos::{Kernel, Rtos};
 
 /// The status of a process that gdb's `kill` ended. It is in the range of the RTOS.
@@ -26,6 +29,8 @@ pub(crate) struct Machine {
     pub(crate) nic: Nic,
     pub(crate) debugger: Debugger,
     pace: pace::Pace,
+    /// The mistakes that have a finding.
+    origins: FxHashSet<(Code, findings::Origin)>,
 }
 
 impl Machine {
@@ -36,6 +41,7 @@ impl Machine {
             nic: Nic::new(&board.config, &mut board.identifiers),
             debugger: Debugger::default(),
             pace: pace::Pace::default(),
+            origins: FxHashSet::default(),
             board,
         }
     }
@@ -78,24 +84,5 @@ impl Machine {
     pub(crate) fn destroy_process(&mut self, process: ProcessId) -> usize {
         self.debug(|debugger, card| debugger.show_exit(card, process));
         self.kernel().destroy_process(process)
-    }
-
-    pub(crate) fn free(&mut self, process: ProcessId, address: u64) -> Result {
-        let memory = &mut self.board.memories[process];
-        let Some(block) = memory.block(address) else {
-            let message = format!(
-                "the host frees {address:#x}, which is {}",
-                memory.describe(address)
-            );
-            return Err(self.board.refuse(Code::BadHandle, message));
-        };
-        if let Some(queue) = self.nic.queue_in(process, block) {
-            let message = format!(
-                "the host frees the block at {address:#x}, which holds the ring or the record of {queue}"
-            );
-            return Err(self.board.refuse(Code::StillInUse, message));
-        }
-        memory.free(address);
-        Ok(())
     }
 }

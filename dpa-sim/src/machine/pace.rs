@@ -68,6 +68,7 @@ impl Machine {
         let is_retrying = || self.nic.rdma.retries().next().is_some();
         self.is_calm()
             && (owes_nothing && self.pollers_had_grace() || self.has_lingered() && !is_retrying())
+            && !self.rtos.awaits_fence()
     }
 
     fn has_lingered(&self) -> bool {
@@ -142,6 +143,7 @@ impl Machine {
         let progress = |machine: &Self| machine.nic.progress(&machine.board.stats);
         let is_idle = |machine: &Self| machine.rtos.scheduler.is_idle();
         let (before, is_busy) = (progress(self), !is_idle(self));
+        self.kernel().drain_sleepers();
         self.step_nic(|nic| nic.run_requests(is_busy));
         let was_idle = is_idle(self);
         self.pace.last_round = self.board.now;

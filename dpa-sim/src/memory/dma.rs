@@ -147,14 +147,14 @@ impl Memory {
             copy(&mut line.data[piece.in_line()], bytes);
             if let Some(published) = self.visibility.published_mut(line) {
                 published[piece.in_line()].copy_from_slice(bytes);
-                let dirty = line.dirty & piece.mask();
-                if dirty != 0 {
-                    overwritten.get_or_insert(Unpublished {
-                        address: piece.first_of(dirty),
-                        site: line.writer(),
-                    });
-                    line.dirty &= !dirty;
-                }
+            }
+            let dirty = line.dirty & piece.mask();
+            if dirty != 0 {
+                overwritten.get_or_insert(Unpublished {
+                    address: piece.first_of(dirty),
+                    site: line.writer(),
+                });
+                line.dirty &= !dirty;
             }
             line.defined |= piece.mask();
             if line.dirty == 0 {

@@ -3,9 +3,20 @@
 use std::ops::Range;
 
 use super::{HEAP, Kind, LINE, Memory, Span};
+use crate::rng::Rng;
 
-/// The gap after each block, in which an overrun faults.
+/// The gap around a block, in which a stray access faults, once the heap is too crowded for more.
 const RED_ZONE: u64 = 256;
+const MEBIBYTE: u64 = 1 << 20;
+/// The parts of the heap for the library's blocks, for the program's, and for its largest. Each is
+/// gone round on its own, so that no number of calls brings a freed block's address back, and the
+/// wide gaps between small blocks leave room for large ones.
+const ZONES: [Range<u64>; 3] = [
+    HEAP.start..HEAP.start + 4 * MEBIBYTE,
+    HEAP.start + 4 * MEBIBYTE..HEAP.start + 128 * MEBIBYTE,
+    HEAP.start + 128 * MEBIBYTE..HEAP.end,
+];
+const LARGE_BLOCK: u64 = 16 * MEBIBYTE;
 /// The firmware gives heap in steps of this size.
 const GROWTH: u64 = 8 << 20;
 const REMEMBERED_FREES: usize = 256;
@@ -21,8 +32,8 @@ pub(crate) enum Owner {
 
 #[derive(Default)]
 pub(super) struct Heap {
-    /// Where the next search starts. Going round the heap keeps a freed block unused for long.
-    cursor: u64,
+    /// Where the next search of each zone starts. Going round keeps a freed block unused for long.
+    cursors: [u64; ZONES.len()],
     used: u64,
     peak: u64,
 }
@@ -32,10 +43,24 @@ impl Memory {
         let len = size
             .checked_next_multiple_of(LINE)
             .filter(|&len| len <= HEAP.end - HEAP.start)?;
-        // A red zone is given up only where a card would have room without one.
-        let start = [(self.heap.cursor, RED_ZONE), (0, RED_ZONE), (0, 0)]
-            .into_iter()
-            .find_map(|(from, red_zone)| self.find_gap(from, len, red_zone))?;
+        let (zone, gap) = match owner {
+            Owner::System => (0, 4096),
+            Owner::Caller if len < LARGE_BLOCK => (1, len.max(32 << 10)),
+            Owner::Caller => (2, LARGE_BLOCK),
+        };
+        // With even gaps, one wrong stride would lead from any block to the next.
+        let gap = gap + Rng::new(self.garbage ^ self.heap.cursors[zone]).below(gap / 2);
+        // A gap is given up only where a card would have room without one.
+        let searches = [
+            (zone, self.heap.cursors[zone].max(ZONES[zone].start), gap),
+            (zone, ZONES[zone].start, gap),
+            (2, self.heap.cursors[2].max(ZONES[2].start), RED_ZONE),
+            (2, HEAP.start, RED_ZONE),
+            (2, HEAP.start, 0),
+        ];
+        let (start, zone, gap) = searches.into_iter().find_map(|(zone, from, gap)| {
+            Some((self.find_gap(from..ZONES[zone].end, len, gap)?, zone, gap))
+        })?;
         self.spans.insert(
             start,
             Span {
@@ -45,28 +70,28 @@ impl Memory {
                 owner,
             },
         );
-        self.heap.cursor = start + len + RED_ZONE;
+        self.heap.cursors[zone] = start + len + gap;
         self.heap.used += len;
         self.heap.peak = self.heap.peak.max(self.heap.used);
         Some(start)
     }
 
     /// As libflexio does, it aligns a block to its size, rounded up to a power of two.
-    fn find_gap(&self, from: u64, len: u64, red_zone: u64) -> Option<u64> {
+    fn find_gap(&self, within: Range<u64>, len: u64, red_zone: u64) -> Option<u64> {
         let aligned = |address: u64| address.next_multiple_of(len.next_power_of_two());
-        let from = from.max(HEAP.start + red_zone);
+        let from = within.start.max(HEAP.start + red_zone);
         let around = self.spans.range(HEAP.start..from).next_back();
         let mut start = aligned(from);
         for (&next, span) in around
             .into_iter()
             .chain(self.spans.range(from.min(HEAP.end)..HEAP.end))
         {
-            if start + len + red_zone <= next {
+            if start + len + red_zone <= next || start >= within.end {
                 break;
             }
             start = start.max(aligned(next + span.len + red_zone));
         }
-        (start + len <= HEAP.end).then_some(start)
+        (start + len <= within.end).then_some(start)
     }
 
     /// The block that the host program was given at `start`.
@@ -81,8 +106,9 @@ impl Memory {
     pub(crate) fn free(&mut self, start: u64) {
         if let Some(span) = self.spans.get(&start) {
             self.heap.used -= span.len;
-            self.recently_freed.truncate(REMEMBERED_FREES - 1);
-            self.recently_freed.push_front(start..start + span.len);
+            let freed = &mut self.recently_freed[span.owner as usize];
+            freed.truncate(REMEMBERED_FREES - 1);
+            freed.push_front(start..start + span.len);
             self.unmap(start);
         }
     }

@@ -10,7 +10,7 @@ use crate::report::Site;
 
 pub(crate) const LINE: u64 = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct LineId(u32);
 
 impl LineId {
@@ -33,6 +33,8 @@ pub(crate) enum Kind {
     ReadOnly,
     /// Statics and stacks, which only threads can reach.
     Private,
+    /// A part of a stack that holds no frame: its thread sleeps, or has not got so far down.
+    IdleStack,
     /// The NIC and the host see a store only once it is published.
     Heap,
     /// Heap that holds a doorbell record.
@@ -80,6 +82,8 @@ pub(crate) struct Line {
     /// What the NIC last wrote here.
     pub(crate) holds_cqe: bool,
     pub(crate) holds_frame: bool,
+    /// Bit `n` says that a doorbell record has a counter at byte `4 * n`.
+    pub(super) records: u16,
 }
 
 const _: () = assert!(size_of::<Line>() == 128);
@@ -101,6 +105,7 @@ impl Line {
             has_stamp: false,
             holds_cqe: false,
             holds_frame: false,
+            records: 0,
         }
     }
 
@@ -125,6 +130,11 @@ impl Line {
     #[inline]
     pub(super) fn set_stamp(&mut self, stamp: Option<Stamp>) {
         (self.has_stamp, self.stamp) = (stamp.is_some(), stamp.unwrap_or_default());
+    }
+
+    /// Whether the byte at `offset` belongs to the counter of a doorbell record.
+    pub(crate) fn has_record_at(&self, offset: usize) -> bool {
+        self.records >> (offset / 4) & 1 != 0
     }
 
     /// The bytes of `arrival`.

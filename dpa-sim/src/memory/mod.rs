@@ -10,6 +10,7 @@ mod heap;
 mod history;
 mod line;
 mod locks;
+mod stack;
 mod visibility;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -55,7 +56,8 @@ pub(crate) struct Memory {
     /// What memory holds before anything writes it.
     garbage: u64,
     heap: heap::Heap,
-    recently_freed: VecDeque<Range<u64>>,
+    /// By [`Owner`].
+    recently_freed: [VecDeque<Range<u64>>; 2],
     visibility: visibility::Visibility,
     /// Empty unless threads race on harsh hardware.
     pub(crate) history: History,
@@ -72,7 +74,7 @@ impl Memory {
             spans: BTreeMap::new(),
             garbage,
             heap: heap::Heap::default(),
-            recently_freed: VecDeque::new(),
+            recently_freed: Default::default(),
             visibility: visibility::Visibility::default(),
             history: History::default(),
             locks: locks::Locks::default(),
@@ -200,16 +202,6 @@ impl Memory {
         }
     }
 
-    /// Makes the lines that `range` touches as if nothing had written them.
-    pub(crate) fn forget(&mut self, range: Range<u64>) {
-        for address in (range.start & !(LINE - 1)..range.end).step_by(LINE as usize) {
-            let id = self.find(address);
-            if id != LineId::ABSENT {
-                self.lines[id.index()].forget(self.garbage);
-            }
-        }
-    }
-
     /// Reads as a debugger does: what threads see, with no check and no effect.
     pub(crate) fn peek(&self, address: u64, out: &mut [u8]) -> Result<(), Unmapped> {
         for piece in pieces(address, out.len()) {
@@ -251,7 +243,7 @@ impl Memory {
 
     /// Says where an address lies, in words that follow "which is".
     pub(crate) fn describe(&self, address: u64) -> String {
-        const NEAR: u64 = 4096;
+        const NEAR: u64 = 16 << 10;
         let name = |start: u64, span: &Span| match span.kind {
             Kind::Heap | Kind::Record => {
                 format!("the heap block of {} bytes at {start:#x}", span.len)
@@ -267,6 +259,7 @@ impl Memory {
         if let Some(block) = self
             .recently_freed
             .iter()
+            .flatten()
             .find(|block| block.contains(&address))
         {
             let (start, len) = (block.start, block.end - block.start);
@@ -278,7 +271,7 @@ impl Memory {
         let above = self.spans.range(address..).next();
         let above = above.map(|(&start, span)| (start - address, "before", start, span));
         match below.into_iter().chain(above).min_by_key(|near| near.0) {
-            Some((distance, side, start, span)) if distance < NEAR => {
+            Some((distance, side, start, span)) if distance < NEAR.max(span.len) => {
                 format!("{distance} bytes {side} {}", name(start, span))
             }
             _ => "in no allocation".to_owned(),

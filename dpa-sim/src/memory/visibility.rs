@@ -1,8 +1,8 @@
 //! When threads and the NIC see each other's writes.
 //!
-//! The NIC and the host see a thread's stores after `fence w,w`, and until then read the bytes that
-//! were there before. In the other direction, what the NIC writes may be read once a thread has
-//! loaded the ownership byte of its CQE and then run `fence r,r`.
+//! The NIC and the host see a thread's stores after `fence w,w`, or once they have drained by
+//! themselves, and until then read the bytes that were there before. In the other direction, what the
+//! NIC writes may be read once a thread has loaded the ownership byte of its CQE and then run `fence r,r`.
 
 use std::num::NonZeroU32;
 
@@ -99,11 +99,23 @@ impl Memory {
 
     #[inline]
     pub(crate) fn publish(&mut self, id: LineId) {
-        let line = &mut self.lines[id.index()];
-        line.dirty = 0;
-        if let Some(index) = line.published.take() {
+        self.lines[id.index()].dirty = 0;
+        self.drain(id);
+    }
+
+    /// Shows the stores to a line, and keeps the record that no fence has published them.
+    #[inline]
+    pub(crate) fn drain(&mut self, id: LineId) {
+        if let Some(index) = self.lines[id.index()].published.take() {
             self.visibility.spare.push(index);
         }
+    }
+
+    /// Whether the line of `address` shows stores that no fence has published.
+    #[inline]
+    pub(crate) fn has_drained(&self, address: u64) -> bool {
+        let line = self.line(self.find(address));
+        line.dirty != 0 && line.published.is_none()
     }
 
     /// An unpublished store to these bytes.
@@ -121,7 +133,9 @@ impl Memory {
     /// Makes stores to the line of `address` stop the hart, so that they can be checked.
     pub(crate) fn watch_record(&mut self, address: u64) {
         if let Some(id) = self.touch(address) {
-            self.line_mut(id).kind = Kind::Record;
+            let line = self.line_mut(id);
+            line.kind = Kind::Record;
+            line.records |= 1 << (address % LINE / 4);
         }
     }
 

@@ -71,6 +71,7 @@ pub(crate) struct Cq {
     /// Whether it is among those that the wire waits for.
     pub(crate) is_awaited: bool,
     pub(super) was_found_unarmed: bool,
+    was_found_overrun: bool,
 }
 
 /// The minis that have been produced and not yet written.
@@ -176,9 +177,13 @@ impl Pipeline<'_> {
             array: Array::default(),
             is_awaited: false,
             was_found_unarmed: false,
+            was_found_overrun: false,
         });
         numbers.insert(number, id);
         self.watch_record(spec.process, spec.record, Recorded::Cq(id));
+        if let Some(report) = self.bad_record(id) {
+            self.report(report.survived());
+        }
         Ok(id)
     }
 
@@ -242,8 +247,12 @@ impl Pipeline<'_> {
         let index = self.read_record(process, record);
         let cq = &self.nic.cqs[id];
         let used = cq.ahead_of(index) + cq.array.minis.len() as u32;
+        let stream = cq.stream;
         if used < ring.depth() || cq.may_overrun() {
-            return Some(self.board.memories[process].next_arrival(cq.stream));
+            if used >= ring.depth() && !cq.spec.is_collapsed {
+                self.report_ignored_overrun(id);
+            }
+            return Some(self.board.memories[process].next_arrival(stream));
         }
         let report = if used > ring.depth() {
             cq.bad_index("the doorbell record", index)
@@ -259,8 +268,31 @@ impl Pipeline<'_> {
                 format!("a completion is due, and the record shows all {used} slots in use{hint}"),
             )
         };
-        self.report(report);
+        self.report(report.firm());
         None
+    }
+
+    #[cold]
+    fn report_ignored_overrun(&mut self, id: CqId) {
+        let cq = &mut self.nic.cqs[id];
+        if !self.board.allowances.forgive(Code::CqOverrun)
+            && !std::mem::replace(&mut cq.was_found_overrun, true)
+        {
+            let message = format!(
+                "the record shows all {} slots in use, and since the CQ has `overrun_ignore`, \
+                 the NIC writes over a completion that was never acknowledged",
+                cq.spec.ring.depth()
+            );
+            let report = cq.report(Code::CqOverrun, message).survived();
+            self.report(report);
+        }
+    }
+
+    /// Whether another completion would be an overrun.
+    pub(super) fn is_full(&mut self, id: CqId) -> bool {
+        let used = self.unconsumed(id);
+        let cq = &self.nic.cqs[id];
+        used + cq.array.minis.len() as u32 == cq.spec.ring.depth()
     }
 
     /// Completes a good receive, as a mini if the CQ allows and the NIC feels like it.

@@ -1,7 +1,7 @@
 //! What threads tell the NIC: writes to the outbox, and stores to doorbell records.
 
 use super::{Pipeline, QueueName, Recorded};
-use crate::event::{Doorbell, Register};
+use crate::event::{Doorbell, Lapse, Register};
 use crate::finding::Code;
 use crate::ids::ProcessId;
 use crate::ids::Stamp;
@@ -63,10 +63,20 @@ impl Pipeline<'_> {
             }
             Doorbell::Record(address) => match self.nic.records.get(&(ringer.process, address)) {
                 Some(&Recorded::Rq(rq)) => self.check_posting(ringer, rq),
-                Some(&Recorded::Cq(cq)) => self.note_consumed(cq),
+                Some(&Recorded::Cq(cq)) => match self.bad_record(cq) {
+                    Some(report) => self.report(report.at(ringer.site)),
+                    None => self.note_consumed(cq),
+                },
+                Some(&Recorded::Ring(ring)) => {
+                    if let Some(report) = self.bad_counter(ring) {
+                        self.report(report.at(ringer.site));
+                    }
+                }
                 Some(Recorded::Other(_)) | None => {}
             },
-            Doorbell::RecordLeft(address) => self.check_published(ringer.process, address),
+            Doorbell::RecordLeft(address, lapse) => {
+                self.check_published(ringer.process, address, lapse)
+            }
         }
     }
 
@@ -119,17 +129,25 @@ impl Pipeline<'_> {
         self.report(ringer.report(Code::UnknownQueue, queue, message));
     }
 
-    /// A thread that sleeps must leave no record that the NIC cannot see.
-    fn check_published(&mut self, process: ProcessId, record: u64) {
+    /// A thread that sleeps or polls must leave no record that the NIC may never see.
+    fn check_published(&mut self, process: ProcessId, record: u64, lapse: Lapse) {
         let queue = match self.nic.records.get(&(process, record)) {
             Some(&Recorded::Cq(cq)) => self.nic.cqs[cq].name(),
             Some(&Recorded::Rq(rq)) => self.nic.rqs[rq].name(),
+            Some(&Recorded::Ring(ring)) => self.nic.receive_rings[ring].name,
             Some(&Recorded::Other(queue)) => queue,
             None => return,
         };
         if let Some(store) = self.board.memories[process].unpublished_in(record, 4) {
-            let message =
-                "the activation ends, and its store to the doorbell record is not published";
+            let message = match lapse {
+                Lapse::ActivationEnded => {
+                    "the activation ends, and its store to the doorbell record is not published"
+                        .to_owned()
+                }
+                Lapse::Instructions(count) => format!(
+                    "the thread has run {count} instructions since its store to the doorbell record, and no `fence w,w`"
+                ),
+            };
             self.report(
                 Report::new(Code::UnpublishedRecord, message)
                     .queue(queue)

@@ -1,6 +1,7 @@
 //! The NIC: queues, steering and the wires.
 
 mod alarms;
+mod audit;
 mod checksum;
 mod cq;
 mod cqe;
@@ -60,6 +61,8 @@ const RECORD_SIZE: u64 = 8;
 enum Recorded {
     Cq(CqId),
     Rq(RqId),
+    /// A receive ring of queue pairs.
+    Ring(ReceiveRingId),
     Other(QueueName),
 }
 
@@ -78,6 +81,10 @@ impl Ring {
 
     fn size(self) -> u64 {
         1 << (self.log_depth + self.log_stride)
+    }
+
+    fn range(self) -> Range<u64> {
+        self.address..self.address + self.size()
     }
 
     fn overlaps_line(self, line: u64) -> bool {
@@ -177,35 +184,6 @@ impl Nic {
         )
     }
 
-    /// A queue whose ring or record is in `block`.
-    pub(crate) fn queue_in(&self, process: ProcessId, block: Range<u64>) -> Option<QueueName> {
-        let cqs = self.cqs.values().map(|cq| {
-            (
-                cq.name(),
-                cq.spec.process,
-                [cq.spec.ring.address, cq.spec.record],
-            )
-        });
-        let rqs = self.receive_rings.values().map(|it| {
-            (
-                it.name,
-                it.spec.process,
-                [it.spec.ring.address, it.spec.record],
-            )
-        });
-        let sqs = self
-            .sqs
-            .values()
-            .map(|sq| (sq.name(), sq.spec.process, [sq.spec.ring.address; 2]));
-        let mut queues = cqs.chain(rqs).chain(sqs);
-        let found = queues.find(|(_, owner, addresses)| {
-            *owner == process && addresses.iter().any(|address| block.contains(address))
-        });
-        found
-            .map(|(name, ..)| name)
-            .or_else(|| self.rdma.queue_in(process, &block))
-    }
-
     pub(crate) fn rq_by_number(&self, device: usize, number: u32) -> Option<RqId> {
         self.devices[device].rqs.get(&number).copied()
     }
@@ -238,7 +216,8 @@ impl<'a> Pipeline<'a> {
     /// After a fatal finding the NIC serves the process no more, even in this step.
     #[cold]
     fn report(&mut self, report: Report) {
-        if let Some(process) = report.process.filter(|_| report.code.is_fatal()) {
+        let is_allowed = !report.is_firm && self.board.allowances.has(report.code);
+        if let Some(process) = report.process.filter(|_| report.is_fatal && !is_allowed) {
             self.board.memories[process].is_dead = true;
         }
         self.board.report(report);
@@ -256,7 +235,20 @@ impl<'a> Pipeline<'a> {
             ring.address,
             ring.size(),
             memory::LINE.min(1 << ring.log_stride),
-        )
+        )?;
+        self.check_unshared(process, "ring", ring.range());
+        Ok(())
+    }
+
+    /// The firmware does not look for this, so the queue is made.
+    fn check_unshared(&mut self, process: ProcessId, what: &str, range: Range<u64>) {
+        if let Some(queue) = self.nic.queue_in(process, &range) {
+            let message = format!(
+                "a queue's {what} at {:#x} overlaps the ring or the record of {queue}",
+                range.start
+            );
+            self.report(Report::new(Code::BadQueueMemory, message));
+        }
     }
 
     fn check_record(&mut self, process: ProcessId, record: u64) -> Result {
@@ -267,6 +259,7 @@ impl<'a> Pipeline<'a> {
                 format!("another queue has the doorbell record at {record:#x}"),
             ));
         }
+        self.check_unshared(process, "doorbell record", record..record + 1);
         Ok(())
     }
 

@@ -27,9 +27,11 @@ pub(crate) struct ReceiveRing {
     pub(crate) spec: ReceiveSpec,
     pub(crate) name: QueueName,
     /// How many WQEs the NIC has used.
-    used: u16,
+    pub(super) used: u16,
     /// The counter of the next.
     next: u16,
+    /// Whether a finding has said that one of its posted buffers will fail.
+    pub(super) is_blamed: bool,
 }
 
 impl ReceiveRing {
@@ -74,13 +76,18 @@ impl Pipeline<'_> {
         );
         self.check_ring(spec.process, spec.ring, MAX_LOG_WQ_DEPTH)?;
         self.check_record(spec.process, spec.record)?;
-        self.watch_record(spec.process, spec.record, Recorded::Other(name));
-        Ok(self.nic.receive_rings.insert(ReceiveRing {
+        let id = self.nic.receive_rings.insert(ReceiveRing {
             spec,
             name,
             used: 0,
             next: 0,
-        }))
+            is_blamed: false,
+        });
+        self.watch_record(spec.process, spec.record, Recorded::Ring(id));
+        if let Some(report) = self.bad_counter(id) {
+            self.report(report.survived());
+        }
+        Ok(id)
     }
 
     pub(crate) fn destroy_receive_ring(&mut self, id: ReceiveRingId) {
@@ -94,7 +101,6 @@ impl Pipeline<'_> {
     pub(super) fn offered(
         &self,
         id: ReceiveRingId,
-        cq: CqId,
         counter: u16,
     ) -> std::result::Result<u16, Box<Report>> {
         let &ReceiveRing {
@@ -108,8 +114,8 @@ impl Pipeline<'_> {
             "the receive counter is {counter} and the NIC has used {used} WQEs, which posts {posted} in a ring of {depth}"
         );
         Err(Box::new(
-            self.nic.cqs[cq]
-                .report(Code::RqOverposted, message)
+            Report::new(Code::RqOverposted, message)
+                .process(spec.process)
                 .queue(name),
         ))
     }
@@ -128,11 +134,14 @@ impl Pipeline<'_> {
             return Err(Untaken::ProcessDead);
         }
         let counter = self.read_record(spec.process, spec.record) as u16;
-        let arrival = match self.offered(id, cq, counter) {
-            Ok(0) => return Err(Untaken::NonePosted),
+        // Programs store this record just before the CQ's. Only a fence makes the NIC see it first.
+        let is_early =
+            self.board.memories[spec.process].has_drained(spec.record) && self.is_full(cq);
+        let arrival = match self.offered(id, counter) {
+            Ok(posted) if posted == 0 || is_early => return Err(Untaken::NonePosted),
             Ok(_) => self.claim_slot(cq).ok_or(Untaken::ProcessDead)?,
             Err(report) => {
-                self.report(*report);
+                self.report(report.thread(self.nic.cqs[cq].spec.thread));
                 return Err(Untaken::ProcessDead);
             }
         };

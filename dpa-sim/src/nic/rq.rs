@@ -26,7 +26,9 @@ pub(crate) struct Rq {
     pub(crate) spec: RqSpec,
     pub(crate) number: u32,
     pub(crate) has_failed: bool,
-    ring: ReceiveRingId,
+    /// Whether a rule has ever led to it.
+    pub(super) was_steered: bool,
+    pub(super) ring: ReceiveRingId,
 }
 
 impl Rq {
@@ -52,6 +54,7 @@ impl Pipeline<'_> {
             spec,
             number,
             has_failed: false,
+            was_steered: false,
             ring,
         });
         self.nic.devices[pd.device].rqs.insert(number, id);
@@ -94,6 +97,7 @@ impl Pipeline<'_> {
             number,
             has_failed,
             ring,
+            ..
         } = self.nic.rqs[id];
         let posted = match (!has_failed).then(|| self.take_posted(ring, spec.cq)) {
             Some(Ok(posted)) => posted,
@@ -134,11 +138,10 @@ impl Pipeline<'_> {
         } else if let Err(denial) = self.fill(&posted, parts, delivery) {
             self.board.stats.drops.queue_error += 1;
             self.nic.rqs[id].has_failed = true;
-            self.report(self.rq_report(
-                id,
-                Code::BadKey,
-                format!("receive WQE {used} fails: {denial}"),
-            ));
+            if !self.nic.receive_rings[ring].is_blamed {
+                let message = format!("receive WQE {used} fails: {denial}");
+                self.report(self.rq_report(id, Code::BadKey, message));
+            }
             self.complete(spec.cq, received.cqe(Some(Syndrome::Protection)), arrival);
         } else {
             self.board
@@ -161,22 +164,24 @@ impl Pipeline<'_> {
     /// Checks a thread's store of a receive counter.
     pub(super) fn check_posting(&mut self, ringer: &Ringer<'_>, id: RqId) {
         let Rq {
-            spec: RqSpec {
-                receives: spec, cq, ..
-            },
+            spec: RqSpec { receives: spec, .. },
+            was_steered,
             ring,
             ..
         } = self.nic.rqs[id];
         let site = ringer.site;
-        let mut stored = [0; 4];
-        self.board.memories[spec.process]
-            .peek(spec.record, &mut stored)
-            .expect("the record was just stored");
-        let counter = u32::from_be_bytes(stored) as u16;
-        let posted = match self.offered(ring, cq, counter) {
+        let Some(counter) = self.stored_counter(spec.process, spec.record) else {
+            return;
+        };
+        let counter = counter as u16;
+        let posted = match self.offered(ring, counter) {
             Ok(posted) => posted,
             Err(report) => return self.report(report.at(site)),
         };
+        // Once frames come, they find a bad key.
+        if was_steered && self.nic.receive_rings[ring].used == 0 {
+            self.check_keys(id);
+        }
         // Most postings follow no store to a frame or a ring, and need no look at each buffer.
         let memory = &self.board.memories[spec.process];
         let mut dirty = ringer.stores.lines().iter().map(|&line| memory.line(line));

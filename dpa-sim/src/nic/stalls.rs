@@ -29,6 +29,9 @@ impl Pipeline<'_> {
 
     /// Reports the frames that wait on a wire or in a CQ, and drops the former.
     pub(crate) fn report_stalls(&mut self, sleepers: &FxHashSet<ThreadId>) {
+        for id in self.nic.steering.queues() {
+            self.check_keys(id);
+        }
         let receiving: Vec<_> = self.nic.rqs.values().map(|rq| rq.spec.cq).collect();
         let unarmed: Vec<_> = receiving
             .into_iter()

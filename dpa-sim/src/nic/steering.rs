@@ -1,5 +1,7 @@
 //! Flow tables, and the way of a frame through them.
 
+use std::collections::BTreeSet;
+
 use rustc_hash::FxHashMap;
 
 use slotmap::SlotMap;
@@ -172,6 +174,24 @@ impl Steering {
             }
             !group.rules.is_empty()
         });
+    }
+
+    pub(super) fn queues_of<'a>(&'a self, destination: &'a Destination) -> &'a [RqId] {
+        match destination {
+            Destination::Queue(rq) => std::slice::from_ref(rq),
+            &Destination::Hashed(tir) => &self.queue_tables[self.tirs[tir].table],
+            _ => &[],
+        }
+    }
+
+    /// The queues that some rule leads to.
+    pub(super) fn queues(&self) -> BTreeSet<RqId> {
+        let groups = self.tables.iter().flatten();
+        let rules = groups.flat_map(|group| group.rules.values());
+        (rules
+            .flat_map(|rule| self.queues_of(&rule.destination))
+            .copied())
+        .collect()
     }
 
     fn forget_routes(&mut self) {

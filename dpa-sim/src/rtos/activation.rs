@@ -6,9 +6,8 @@ use super::{Role, State, ThreadId};
 use crate::bus::{Counters, Outbox, Racer, RacingBus, Stop, ThreadBus, Tracing};
 use crate::clock;
 use crate::cpu::{self, Exit, Hart, Operands};
-use crate::event::{Doorbell, Event};
+use crate::event::{Event, Lapse};
 use crate::finding::Code;
-use crate::ids::ProcessId;
 use crate::memory::Unpublished;
 use crate::report::{Report, Site};
 
@@ -30,6 +29,7 @@ pub(crate) enum Ending {
 impl Kernel<'_> {
     pub(super) fn begin_activation(&mut self, id: ThreadId, unit: u32) {
         let garbage = self.garbage();
+        let limit = self.watchdog_limit();
         let thread = &mut self.rtos.threads[id];
         let process = &mut self.rtos.processes[thread.process];
         self.board.stats.count_activation(thread.account, unit);
@@ -39,12 +39,11 @@ impl Kernel<'_> {
             thread.clock += meter.begin_activation(thread.account);
         }
 
-        thread.next_look = deadlock::PERIOD;
+        (thread.next_look, thread.limit) = (deadlock::PERIOD, limit);
         if let Some(racer) = &mut thread.racer {
             racer.begin_activation(self.board.memories[thread.process].history.now());
         }
         let view = &mut thread.view;
-        self.board.memories[thread.process].forget(view.stack_reached..view.stack.end);
         view.stack_reached = view.stack.end;
         (view.lock, view.stamp) = (0, None);
         view.outbox = Outbox::new(process.device);
@@ -87,12 +86,11 @@ impl Kernel<'_> {
     pub(crate) fn budget_until(&self, id: ThreadId, until: u64) -> u64 {
         let thread = &self.rtos.threads[id];
         let budget = until.saturating_sub(thread.clock).div_ceil(self.pace(id));
-        budget.min(self.watchdog_limit() - thread.age)
+        budget.min(thread.limit - thread.age)
     }
 
     /// Ends the turn of a thread that still has its unit.
     pub(crate) fn end_turn(&mut self, id: ThreadId) {
-        let limit = self.watchdog_limit();
         let (thread, scheduler) = (&mut self.rtos.threads[id], &mut self.rtos.scheduler);
         if thread.age * scheduler.busy_units() as u64 >= OLD_AGE {
             scheduler.elder.get_or_insert(id);
@@ -102,23 +100,15 @@ impl Kernel<'_> {
         }
         scheduler.turn = None;
         scheduler.line_up(id, thread.clock);
-        if thread.age == limit && thread.ending.is_none() {
+        if thread.age == thread.limit && thread.ending.is_none() {
+            // If that is allowed, the thread runs on.
+            thread.limit = u64::MAX;
             self.report_watchdog(id);
         } else if thread.age >= thread.next_look {
             thread.next_look = thread.age + deadlock::PERIOD;
             self.look_for_deadlock(id);
         }
-        self.tidy_dirty_lines(id);
-    }
-
-    /// Threads that take turns at a line list it each time, so one that never fences needs this.
-    fn tidy_dirty_lines(&mut self, id: ThreadId) {
-        let dirty = &mut self.rtos.threads[id].view.dirty;
-        if dirty.len() > 1024 && dirty.len() > dirty.capacity() / 4 * 3 {
-            dirty.sort_unstable();
-            dirty.dedup();
-            dirty.reserve(dirty.len());
-        }
+        self.age_stores(id);
     }
 
     fn report_watchdog(&mut self, id: ThreadId) {
@@ -181,6 +171,7 @@ impl Kernel<'_> {
             keys: &mut self.board.keys,
             layout: process.layout,
             reported: &process.reported,
+            allowances: &self.board.allowances,
             rng: self.board.temper.is_some().then_some(&mut self.board.rng),
             counters: Counters {
                 now: thread.clock,
@@ -222,6 +213,7 @@ impl Kernel<'_> {
         work.fences += counts.fences;
         work.taken_branches += counts.taken_branches;
         work.window_accesses += bus.window_accesses;
+        bus.view.unfenced.instructions += counts.instructions;
         thread.age += counts.instructions;
         thread.clock += time;
         self.board.now = thread.clock;
@@ -338,8 +330,10 @@ impl Kernel<'_> {
             ending != Ending::Retrigger || *activations == 0
         };
         let view = &mut thread.view;
-        let holds_back = view.missed_by_host.is_some() || !view.dirty_records.is_empty();
-        let must_publish = holds_back && is_due(&mut view.unpublished_for);
+        self.board.memories[thread.process].release_stack(view.stack_reached, view.stack.end);
+        let unfenced = &mut view.unfenced;
+        let holds_back = unfenced.missed_by_host.is_some() || !unfenced.records.is_empty();
+        let must_publish = holds_back && is_due(&mut unfenced.activations);
         if let Some(Unpublished { address, site }) = view.windows.first_dirty()
             && is_due(&mut view.windows.dirty_for)
         {
@@ -350,16 +344,8 @@ impl Kernel<'_> {
                 .report(Report::new(Code::WindowDirty, message).after(site));
         }
         if must_publish {
-            let site = Site { thread: id, pc: 0 };
-            let records = self.rtos.threads[id].view.dirty_records.drain(..).rev();
-            self.board
-                .events
-                .extend(records.map(|record| Event::Doorbell(site, Doorbell::RecordLeft(record))));
-            if let Some(store) = self.rtos.threads[id].view.missed_by_host.take() {
-                self.report_missed_store(self.rtos.threads[id].process, store);
-            }
+            self.report_unpublished(id, Lapse::ActivationEnded);
         }
-        self.tidy_dirty_lines(id);
 
         self.stop_thread(
             id,
@@ -378,21 +364,5 @@ impl Kernel<'_> {
         {
             self.request_unit(id);
         }
-    }
-
-    pub(crate) fn report_missed_store(
-        &mut self,
-        process: ProcessId,
-        Unpublished { address, site }: Unpublished,
-    ) {
-        let place = self.board.memories[process].describe(address);
-        let message = format!(
-            "a copy by the host misses the store to {address:#x}, {place}, which was never published"
-        );
-        self.board.report(
-            Report::new(Code::UnpublishedStore, message)
-                .process(process)
-                .after(site),
-        );
     }
 }

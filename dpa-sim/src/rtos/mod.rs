@@ -4,6 +4,7 @@ mod activation;
 mod call;
 mod crash;
 mod deadlock;
+mod fences;
 mod image;
 mod policy;
 mod process;
@@ -35,6 +36,8 @@ pub(crate) struct Rtos {
     pub(crate) deaths: u64,
     /// The instructions of all threads together.
     pub(crate) retired: u64,
+    /// When the threads that sleep are next looked at for stores to drain.
+    next_drain: u64,
     debug_images: Vec<Vec<u8>>,
     /// While profiling, the work of the processes that are gone.
     past_profile: Option<Profile>,
@@ -54,6 +57,7 @@ impl Rtos {
             scheduler: Scheduler::new(config.execution_units),
             deaths: 0,
             retired: 0,
+            next_drain: 0,
             debug_images: Vec::new(),
             past_profile: None,
         }

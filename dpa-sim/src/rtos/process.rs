@@ -1,6 +1,7 @@
 //! A device process: its life and death, and what it owns.
 
 use std::cell::OnceCell;
+use std::collections::VecDeque;
 use std::io::{PipeReader, PipeWriter, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
@@ -46,7 +47,7 @@ pub(crate) struct Process {
     pub(crate) debug_token: u64,
     /// Which places for a stack and a context have been used, and which of them are free again.
     pub(super) thread_areas: u64,
-    pub(super) spare_thread_areas: Vec<u64>,
+    pub(super) spare_thread_areas: VecDeque<u64>,
     pub(super) error_handler: Option<ThreadId>,
     /// The requests of calls that timed out, which the library gives to later calls.
     pub(super) freed_requests: Vec<u64>,
@@ -108,7 +109,8 @@ impl Kernel<'_> {
             app.marked_model().is_none_or(|model| model == chip.model()),
             "the image is marked for other hardware than {chip}"
         );
-        let mut memory = Memory::new(self.garbage());
+        let is_cleared = self.board.allowances.has(finding::Code::Uninitialised);
+        let mut memory = Memory::new(self.garbage() * u64::from(!is_cleared));
         let mut text = app.load(&mut memory)?;
         super::spoil::spoil(&self.board.config, &app, &mut text.bytes, &mut memory)?;
         let process = self.rtos.processes.insert(Process {
@@ -123,7 +125,7 @@ impl Kernel<'_> {
             threads_created: 0,
             debug_token: self.board.rng.next() | 1,
             thread_areas: 0,
-            spare_thread_areas: Vec::new(),
+            spare_thread_areas: VecDeque::new(),
             error_handler: None,
             freed_requests: Vec::new(),
             crash: None,
@@ -169,6 +171,16 @@ impl Kernel<'_> {
             .take(|id| outboxes.contains(&(id as u16))) as u16;
         outboxes.push(id);
         Ok(id)
+    }
+
+    pub(crate) fn destroy_outbox(&mut self, process: ProcessId, id: u16) {
+        self.rtos.processes[process]
+            .outboxes
+            .retain(|&outbox| outbox != id);
+        for thread in self.rtos.threads_of(process) {
+            let outbox = &mut self.rtos.threads[thread].view.outbox;
+            outbox.is_destroyed |= outbox.choice.is_some_and(|choice| choice.id == id);
+        }
     }
 
     pub(crate) fn create_window(&mut self, process: ProcessId, pd: Pd) -> Result<u16> {

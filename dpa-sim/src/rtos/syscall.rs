@@ -3,6 +3,7 @@
 use super::Kernel;
 use super::activation::Ending;
 use super::process::STATUS_FINISHED;
+use crate::bus::Choice;
 use crate::cpu::Hart;
 use crate::event::{Doorbell, Event, Register};
 use crate::finding::Code;
@@ -98,7 +99,9 @@ impl Kernel<'_> {
                 "names outbox {id:#x}, which the process does not have"
             ));
         }
-        thread.view.outbox.device = process.device;
+        let outbox = &mut thread.view.outbox;
+        (outbox.device, outbox.is_destroyed) = (process.device, false);
+        outbox.choice = Some(Choice { id, pc: site.pc });
         Ok(())
     }
 
@@ -110,7 +113,8 @@ impl Kernel<'_> {
             .find(|window| window.0 == id);
         let &window = window
             .ok_or_else(|| format!("names window {id:#x}, which the process does not have"))?;
-        thread.view.windows.choose(entity, window);
+        let choice = Choice { id, pc: site.pc };
+        thread.view.windows.choose(entity, window, Some(choice));
         if let Some(store) = thread.view.windows.dirty_through(entity) {
             let message = format!(
                 "entity {entity} gets a new window while its store to {:#x} is not written back",

@@ -7,15 +7,18 @@ use super::call::Call;
 use super::{Function, ProcessId, ThreadId, Units};
 use crate::bus::{Racer, Taint, View};
 use crate::cpu::Hart;
+use crate::finding::Code;
 use crate::memory::{self, Kind, Owner};
 use crate::refusal::{Result, require};
 use crate::stats::Account;
 
 const MAX_THREADS: u64 = 16_384;
 /// Each thread has an area of this size, with its stack and its context far apart in it.
-const AREA: u64 = 0x8000;
-const STACK_TOP: u64 = 0x6000;
-const CONTEXT: u64 = 0x7000;
+const AREA: u64 = 0x1_0000;
+const STACK_TOP: u64 = 0x8000;
+const CONTEXT: u64 = 0xf000;
+/// An area is used again only once this many are free, so that a stale pointer into it faults.
+const QUARANTINE: usize = 64;
 /// A stack is 8,192 bytes, of which one account says that 8 are taken; and it is 16-aligned.
 const USABLE_STACK: u64 = 8176;
 const METADATA_SIZE: usize = 72;
@@ -87,6 +90,8 @@ pub(crate) struct Thread {
     /// When this activation began, and how many instructions it has retired.
     pub(crate) began: u64,
     pub(crate) age: u64,
+    /// The age at which it meets the watchdog.
+    pub(super) limit: u64,
     /// How far its execution unit has got.
     pub(crate) clock: u64,
     /// How its activation ends, once the other units have got as far.
@@ -129,7 +134,9 @@ impl Kernel<'_> {
         require!(has_units, "the firmware refuses the thread: error 121");
         let metadata = self.allocate(process_id, METADATA_SIZE, Owner::System)?;
         let process = &mut self.rtos.processes[process_id];
-        let area = process.spare_thread_areas.pop().unwrap_or_else(|| {
+        let spares = &mut process.spare_thread_areas;
+        let must_reuse = spares.len() >= QUARANTINE || process.thread_areas == MAX_THREADS;
+        let area = spares.pop_front_if(|_| must_reuse).unwrap_or_else(|| {
             process.thread_areas += 1;
             memory::THREADS.start + (process.thread_areas - 1) * AREA
         });
@@ -138,7 +145,7 @@ impl Kernel<'_> {
         let usable =
             USABLE_STACK - 4096 * u64::from(self.board.config.has(crate::Defect::SmallStack));
         let stack = area + STACK_TOP - usable..area + STACK_TOP;
-        self.board.memories[process_id].map(stack.clone(), Kind::Private, None);
+        self.board.memories[process_id].map(stack.clone(), Kind::IdleStack, None);
         self.board.memories[process_id].map(
             area + CONTEXT..area + CONTEXT + memory::LINE,
             Kind::Context,
@@ -147,6 +154,7 @@ impl Kernel<'_> {
 
         let mut view = View::default();
         (view.stack_reached, view.stack) = (stack.end, stack);
+        view.unfenced.drains_records = self.board.allowances.has(Code::UnpublishedRecord);
         if let Some(units) = spec.affinity {
             self.rtos.scheduler.note_affinity(units);
         }
@@ -170,6 +178,7 @@ impl Kernel<'_> {
             is_activated_directly: false,
             began: 0,
             age: 0,
+            limit: 0,
             clock: 0,
             ending: None,
             area,
@@ -225,17 +234,22 @@ impl Kernel<'_> {
 
     pub(crate) fn destroy_thread(&mut self, id: ThreadId) {
         self.stop_thread(id, State::Finished);
-        let Some(thread) = self.rtos.threads.remove(id) else {
+        let Some(mut thread) = self.rtos.threads.remove(id) else {
             return;
         };
         let (process, memory) = (
             &mut self.rtos.processes[thread.process],
             &mut self.board.memories[thread.process],
         );
+        // Nothing is left that could fence for a later doorbell.
+        if self.board.allowances.has(Code::UnfencedDoorbell) {
+            thread.view.unfenced.publish(memory);
+        }
+        thread.view.unfenced.drain(memory);
         memory.unmap(thread.view.stack.start & !(memory::LINE - 1));
         memory.unmap(thread.context());
         memory.free(thread.metadata);
-        process.spare_thread_areas.push(thread.area);
+        process.spare_thread_areas.push_back(thread.area);
         if let Role::Call(call) = thread.spec.role {
             call.request.inspect(|&request| memory.free(request));
             self.board.keys.remove(call.reply_key);
@@ -257,6 +271,9 @@ impl Kernel<'_> {
         if argument != 0 {
             thread.spec.argument = argument;
         }
+        if std::mem::take(&mut thread.has_event) {
+            self.request_unit(id);
+        }
         Ok(())
     }
 
@@ -265,7 +282,10 @@ impl Kernel<'_> {
     pub(crate) fn wake(&mut self, id: ThreadId) -> bool {
         let thread = &mut self.rtos.threads[id];
         match thread.state {
-            State::Created => return false,
+            State::Created => {
+                thread.has_event = self.board.allowances.has(Code::EventBeforeRun);
+                return false;
+            }
             State::Asleep => self.request_unit(id),
             State::Running { .. } => thread.has_event = true,
             State::Waiting | State::Finished => {}

@@ -46,6 +46,7 @@ fn build(flags: &[&str]) -> Vec<u8> {
             "support.c",
             "correct.c",
             "faulty.c",
+            "lax.c",
             "-o",
         ])
         .arg(&elf)

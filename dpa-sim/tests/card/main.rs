@@ -12,6 +12,7 @@ mod random;
 mod rig;
 mod rules;
 mod threads;
+mod timely;
 
 fn seeded(seed: u64) -> dpa_sim::Config {
     let mut config = dpa_sim::Config::default();

@@ -348,6 +348,7 @@ pub(crate) struct Options {
     pub(crate) strips_vlan: bool,
     pub(crate) buffers_on_host: bool,
     pub(crate) sends_wake: bool,
+    pub(crate) ignores_overrun: bool,
     /// Another device's context, and the id of the UAR there.
     pub(crate) elsewhere: Option<(*mut ibv_context, u32)>,
 }
@@ -362,6 +363,7 @@ impl Default for Options {
             strips_vlan: false,
             buffers_on_host: false,
             sends_wake: false,
+            ignores_overrun: false,
             elsewhere: None,
         }
     }
@@ -413,6 +415,7 @@ impl Rig {
                 uar_id,
                 cqe_comp_type: format.map_or(FLEXIO_CQE_COMP_NONE, |_| FLEXIO_CQE_COMP_ENABLE),
                 cqe_comp_format: format.unwrap_or(0),
+                overrun_ignore: options.ignores_overrun.into(),
                 cq_ring_qmem: heap(host.upload(&empty.repeat(depth as usize))),
                 cq_dbr_daddr: host.upload(&[0; 8]),
                 ..Default::default()

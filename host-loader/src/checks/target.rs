@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use dpa_host::{Api, Device};
 use dpa_sim::{Config, Defect, Side, Simulator};
 
-use crate::simulated::CardArgs;
+use crate::simulated::{Allowed, CardArgs};
 
 /// The device program of both commands.
 pub(crate) const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/selftest.elf"));
@@ -84,6 +84,9 @@ impl Session {
         let Some(simulator) = self.simulator else {
             return Ok(());
         };
+        let mut allowed = Allowed(simulator.stats().allowed);
+        allowed.0.retain(|_, times| *times > 0);
+        allowed.line().inspect(|line| log::warn!("{line}"));
         let findings = simulator.findings();
         findings
             .iter()

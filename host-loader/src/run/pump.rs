@@ -214,8 +214,15 @@ impl<'a> Pump<'a> {
     ) -> Result<Progress> {
         let simulator = self.simulator;
         let before = simulator.stats().total;
-        let mut instructions = None;
+        let (start, mut instructions) = (simulator.now(), None);
         loop {
+            let has_waited = |patience| simulator.now() - start >= patience;
+            if simulator
+                .patience()
+                .is_some_and(|time| has_waited(time) || self.should_stop())
+            {
+                return Ok(progress);
+            }
             let now = simulator.stats().total;
             let nothing_ran = instructions.replace(now.instructions) == Some(now.instructions);
             if nothing_ran || now.activations != before.activations || progress == Progress::Died {

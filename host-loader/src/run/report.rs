@@ -6,6 +6,7 @@ use serde::Serialize;
 use super::plan::Plan;
 use super::recorded::Recorded;
 use crate::estimate::Estimated;
+use crate::simulated::Allowed;
 use crate::stop;
 
 #[derive(Serialize)]
@@ -73,6 +74,8 @@ pub(super) struct Simulated {
     pub(super) completions: u64,
     pub(super) mini_cqes: u64,
     pub(super) findings: Vec<Finding>,
+    /// Over all the seeds that were tried.
+    pub(super) allowed: Allowed,
     pub(super) threads: Vec<ThreadStats>,
 }
 
@@ -114,6 +117,7 @@ impl Report {
             completions: stats.completions,
             mini_cqes: stats.mini_cqes,
             findings: simulator.findings(),
+            allowed: Allowed(stats.allowed),
             threads: stats.threads,
         });
         Self {

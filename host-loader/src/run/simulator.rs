@@ -87,6 +87,7 @@ pub(super) fn run(args: &Args, plan: &Plan<'_>) -> Result<Status> {
             "seeds passed",
         );
         let (seed, mut again) = (wire.seed.wrapping_add(tried), Traffic::open(args, plan)?);
+        let earlier = report.simulated;
         report = once(
             args,
             plan,
@@ -95,6 +96,9 @@ pub(super) fn run(args: &Args, plan: &Plan<'_>) -> Result<Status> {
             &mut files,
             &mut Console::silent(),
         )?;
+        if let Some((run, earlier)) = report.simulated.as_mut().zip(earlier) {
+            run.allowed.add(&earlier.allowed);
+        }
         tried += 1;
     }
     report.seeds_tried = wire.seeds.map(|_| tried);

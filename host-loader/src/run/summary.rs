@@ -32,6 +32,7 @@ pub(super) fn summary(report: &Report, args: &Args) -> String {
         lines.extend(threads(&run.threads));
         lines.extend(report.estimate.iter().flat_map(|estimate| estimate.lines()));
         lines.extend(report.profile.iter().flat_map(|profile| profile.table()));
+        lines.extend(run.allowed.line());
         if report.passed() {
             let seeds = report
                 .seeds_tried

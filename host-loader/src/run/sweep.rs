@@ -21,6 +21,7 @@ use crate::app::{App, AppArg};
 use crate::destination::{Destination, Protected};
 use crate::estimate::{self, DISCLAIMER, Estimated, chart, figure, span};
 use crate::exit::Status;
+use crate::simulated::Allowed;
 use crate::stop;
 use crate::terminal::{self, BOLD, DIM};
 use crate::text::{count, printable};
@@ -73,6 +74,12 @@ pub(crate) struct Args {
     /// Do not spread the threads over the cores
     #[arg(long)]
     unpinned: bool,
+    /// Forgive this kind of finding and count it, as for `run`
+    #[arg(long, value_name = "CODE")]
+    allow: Vec<String>,
+    /// How long one activation may run, as for `run`
+    #[arg(long, value_name = "SECONDS|off")]
+    watchdog: Option<String>,
     /// Take the model's parameters from this JSON file, as `selftest --measure` writes
     #[arg(long, value_name = "FILE")]
     parameters: Option<PathBuf>,
@@ -113,6 +120,8 @@ pub(crate) struct Row {
     packets_in: u64,
     packets_out: u64,
     #[serde(skip)]
+    allowed: Allowed,
+    #[serde(skip)]
     pub(crate) traffic: Traffic,
     pub(crate) estimate: Estimated,
 }
@@ -121,6 +130,8 @@ pub(crate) struct Row {
 struct Report<'a> {
     handler: &'a str,
     rows: &'a [Row],
+    /// Over all the rows.
+    allowed: &'a Allowed,
     interrupted: bool,
     /// How the program failed, which ends the sweep.
     error: Option<&'a str>,
@@ -195,10 +206,14 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
             .with_context(|| destination.cannot_write())?;
         destination.commit()?;
     }
+    let mut allowed = Allowed::default();
+    rows.iter().for_each(|row| allowed.add(&row.allowed));
+    allowed.line().map(say).transpose()?;
     if args.json {
         terminal::json(&Report {
             handler: &handler,
             rows: &rows,
+            allowed: &allowed,
             interrupted,
             error: error.as_deref(),
         })?;
@@ -253,6 +268,8 @@ impl Args {
         ));
         line.extend(self.handler.iter().map(|name| format!("--handler={name}")));
         line.extend(self.set.iter().map(|value| format!("--set={value}")));
+        line.extend(self.allow.iter().map(|code| format!("--allow={code}")));
+        line.extend(self.watchdog.iter().map(|it| format!("--watchdog={it}")));
         line.extend(self.ring.iter().map(|depth| format!("--ring={depth}")));
         line.extend(
             self.cqe_compression
@@ -307,6 +324,7 @@ fn estimate_one(
     };
     let stats = simulator.stats();
     Ok(Row {
+        allowed: Allowed(stats.allowed),
         threads,
         size: (traffic.gbps / traffic.mpps * 125.0).round() as u16,
         buffers,

@@ -189,6 +189,10 @@ impl<'a, 'b> RacingBus<'a, 'b> {
         cell: Cell,
     ) -> Result<AfterStore, Stop> {
         let (old, thread) = (self.word(cell), self.bus.thread);
+        if address == self.bus.view.lock && self.bus.allowances.has(Code::UnfencedUnlock) {
+            self.racer.unused = None;
+            self.drain();
+        }
         self.racer.unused = self
             .racer
             .unused

@@ -10,15 +10,13 @@ mod requester;
 mod responder;
 mod wqe;
 
-use std::ops::Range;
-
 use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
 
 pub(crate) use fabric::{GID_TABLE_LEN, Route, lid};
 pub(crate) use qp::{Change, Qp, QpId, QpSpec, QpState, Receives, Transport};
 
-use super::{QueueName, ReceiveRingId, ReceiveSpec};
+use super::{ReceiveRingId, ReceiveSpec};
 use crate::ids::ProcessId;
 
 #[derive(Default)]
@@ -49,16 +47,5 @@ impl Rdma {
     pub(super) fn has_fresh_requests(&self) -> bool {
         let mut busy = self.busy.iter().map(|&id| &self.qps[id]);
         busy.any(|qp| !qp.works.is_empty() && qp.wait == requester::Wait::None)
-    }
-
-    /// A queue pair whose send ring is in `block`.
-    pub(super) fn queue_in(&self, process: ProcessId, block: &Range<u64>) -> Option<QueueName> {
-        let mut own = self.qps.values().filter(|qp| qp.spec.process == process);
-        own.find(|qp| {
-            qp.spec
-                .send_ring
-                .is_some_and(|ring| block.contains(&ring.address))
-        })
-        .map(Qp::name)
     }
 }

@@ -89,7 +89,7 @@ pub(crate) struct Qp {
     /// The `IBV_ACCESS_REMOTE_*` rights.
     pub(crate) access: i32,
     pub(crate) rnr_timer: u32,
-    pub(super) receive_ring: Option<ReceiveRingId>,
+    pub(in crate::nic) receive_ring: Option<ReceiveRingId>,
     pub(super) q_key: u32,
     /// The device that its packets reach, if any, and the number of its peer there.
     pub(super) peer: (Option<usize>, u32),
@@ -105,7 +105,7 @@ pub(crate) struct Qp {
 }
 
 impl Qp {
-    pub(super) fn name(&self) -> QueueName {
+    pub(in crate::nic) fn name(&self) -> QueueName {
         QueueName::Qp(self.number)
     }
 

@@ -1,0 +1,113 @@
+//! Stores that no fence follows: when they drain, and when the fence counts as missing.
+
+use super::{Kernel, ThreadId};
+use crate::clock;
+use crate::event::{Doorbell, Event, Lapse};
+use crate::finding::Code;
+use crate::ids::ProcessId;
+use crate::memory::Unpublished;
+use crate::report::{Report, Site};
+
+/// For how many instructions a thread may put a fence off.
+const PATIENCE: u64 = 1_000_000;
+/// The stores of a thread that sleeps drain after as long.
+const DRAIN_TIME: u64 = PATIENCE * clock::INSTRUCTION;
+/// A fence that has not followed a record within this many instructions may not be coming.
+const SUSPICIOUS: u64 = 1000;
+
+impl Kernel<'_> {
+    /// Looks at a thread after its turn.
+    #[inline]
+    pub(super) fn age_stores(&mut self, id: ThreadId) {
+        let unfenced = &mut self.rtos.threads[id].view.unfenced;
+        unfenced.tidy();
+        if unfenced.instructions >= PATIENCE {
+            unfenced.instructions = 0;
+            self.report_unpublished(id, Lapse::Instructions(PATIENCE));
+            self.drain_stores(id);
+        }
+    }
+
+    /// Reports the stores that the NIC or the host has been waiting for.
+    pub(super) fn report_unpublished(&mut self, id: ThreadId, lapse: Lapse) {
+        let thread = &mut self.rtos.threads[id];
+        let (site, unfenced) = (Site { thread: id, pc: 0 }, &mut thread.view.unfenced);
+        let left = |record| Event::Doorbell(site, Doorbell::RecordLeft(record, lapse));
+        self.board
+            .events
+            .extend(unfenced.records.drain(..).map(left));
+        if let Some(store) = unfenced.missed_by_host.take() {
+            let process = thread.process;
+            self.report_missed_store(process, store);
+        }
+    }
+
+    /// The host came across an unpublished store. That is no mistake if its thread is about to fence.
+    pub(crate) fn meet_store(&mut self, process: ProcessId, store: Unpublished) {
+        match self.rtos.threads.get_mut(store.site.thread) {
+            Some(thread) if thread.is_running() => {
+                let unfenced = &mut thread.view.unfenced;
+                if unfenced.missed_by_host.replace(store).is_none() {
+                    unfenced.instructions = 0;
+                }
+            }
+            _ => self.report_missed_store(process, store),
+        }
+    }
+
+    fn report_missed_store(&mut self, process: ProcessId, store: Unpublished) {
+        let Unpublished { address, site } = store;
+        let place = self.board.memories[process].describe(address);
+        let message = format!(
+            "a copy by the host may miss the store to {address:#x}, {place}, which no fence has published"
+        );
+        self.board.report(
+            Report::new(Code::UnpublishedStore, message)
+                .process(process)
+                .after(site),
+        );
+    }
+
+    pub(crate) fn drain_stores(&mut self, id: ThreadId) {
+        if let Some(thread) = self.rtos.threads.get_mut(id) {
+            let memory = &mut self.board.memories[thread.process];
+            thread.view.unfenced.drain(memory);
+        }
+    }
+
+    /// Drains the stores of the threads that have slept for long.
+    #[inline]
+    pub(crate) fn drain_sleepers(&mut self) {
+        let now = self.board.now;
+        if now < self.rtos.next_drain {
+            return;
+        }
+        self.rtos.next_drain = now + DRAIN_TIME / 8;
+        for thread in self.rtos.threads.values_mut() {
+            if !thread.is_running() && thread.clock + DRAIN_TIME <= now {
+                let memory = &mut self.board.memories[thread.process];
+                thread.view.unfenced.drain(memory);
+            }
+        }
+    }
+
+    /// Acts as if every thread of the process had run `fence ow,ow`.
+    pub(crate) fn publish_everything(&mut self, process: ProcessId) {
+        let threads = self.rtos.threads.values_mut();
+        for thread in threads.filter(|thread| thread.process == process) {
+            let view = &mut thread.view;
+            view.unfenced.publish(&mut self.board.memories[process]);
+            view.windows.write_back(&mut self.board.keys, None, false);
+        }
+    }
+}
+
+impl super::Rtos {
+    /// Whether a thread runs on over an unpublished record, and it is too soon to call that a mistake.
+    pub(crate) fn awaits_fence(&self) -> bool {
+        self.scheduler.running().any(|id| {
+            let unfenced = &self.threads[id].view.unfenced;
+            !unfenced.records.is_empty() && unfenced.instructions >= SUSPICIOUS
+        })
+    }
+}
