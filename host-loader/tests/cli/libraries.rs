@@ -85,6 +85,26 @@ fn the_reflector_runs_as_on_a_card_until_either_signal() {
 }
 
 #[test]
+fn variables_allow_findings_and_set_the_watchdog() {
+    let dir = with_libraries();
+    let run = |settings| {
+        run(
+            &dir,
+            "reflector",
+            &format!("GENERATE=9 END_SIGNAL=INT {settings}"),
+        )
+    };
+    run("WATCHDOG=1e-6").exits(1).says("[watchdog]");
+    let outcome = run("WATCHDOG=1e-6 ALLOW=misaligned,watchdog").ok();
+    let outcome = outcome.says("dpa-sim: allowed: misaligned 0 times");
+    assert!(!outcome.says("9 out").stderr.contains("watchdog 0 times"));
+    run("WATCHDOG=off").ok();
+    run("ALLOW=deadlock")
+        .exits(2)
+        .says("DPA_SIM_ALLOW: `deadlock` cannot be forgiven");
+}
+
+#[test]
 fn the_selftest_passes_as_on_a_card() {
     let dir = with_libraries();
     let command = dir.command("selftest --device mlx5_0");

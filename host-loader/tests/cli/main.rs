@@ -1,5 +1,6 @@
 //! Runs the command as its users do.
 
+mod allow;
 mod arm;
 mod call;
 mod command;

@@ -148,6 +148,38 @@ fn a_crash_a_finding_and_a_stuck_thread_are_errors() {
 }
 
 #[test]
+fn variables_allow_findings_and_set_the_watchdog() {
+    // A process of its own, since the other tests must not see the variables.
+    if std::env::var_os("DPA_SIM_ALLOW").is_none() {
+        let output = std::process::Command::new(std::env::current_exe().unwrap())
+            .arg("harness::variables_allow_findings_and_set_the_watchdog")
+            .envs([
+                ("DPA_SIM_ALLOW", "misaligned"),
+                ("DPA_SIM_WATCHDOG", "0.003"),
+            ])
+            .output();
+        let said = String::from_utf8(output.unwrap().stdout).unwrap();
+        return assert!(said.contains("ok. 1 passed"), "{said}");
+    }
+    let harness = harness("harnessed").configure(|config| config.linger = Duration::from_millis(1));
+    let obey = |harness: &Harness, order| harness.exchange(start("obey"), [[order; 64]]);
+    assert_eq!(obey(&harness, b'M').unwrap().len(), 1);
+    assert!(
+        failure(obey(&harness, b'S'))
+            .to_string()
+            .contains("has run for 3ms")
+    );
+
+    // With no watchdog, a stuck thread is found when it will not stop.
+    let patient = harness.configure(|config| config.watchdog = Duration::MAX);
+    let stuck = failure(obey(&patient, b'S'));
+    assert!(
+        stuck.findings.is_empty() && stuck.to_string().contains("timed out"),
+        "{stuck}"
+    );
+}
+
+#[test]
 fn a_seed_that_sends_other_frames_is_named() {
     let frames = [[b'A'; 64], [b'T'; 64]];
     let outcome = harness("harnessed").seeds([0, 0, 6]);
