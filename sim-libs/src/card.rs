@@ -73,6 +73,10 @@ pub(crate) fn conclude() {
         card.sysfs = Sysfs::default();
         card.measures.report(&card.simulator);
         let stats = card.simulator.stats();
+        for (code, &times) in &stats.allowed {
+            let plural = if times == 1 { "" } else { "s" };
+            say(format_args!("allowed: {code} {times} time{plural}"));
+        }
         say(format_args!(
             "on a simulated card, {} frames in, {} out, {} dropped by the NIC, {} findings",
             stats.frames_in,

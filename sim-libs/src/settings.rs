@@ -49,6 +49,7 @@ impl Settings {
         let release = release("DPA_SIM_RELEASE")?;
         config.library_version = release.unwrap_or(*RELEASES.end());
         config.follows_version_set = release.is_none();
+        config.read_variables()?;
         config.device_prefix = Some("mlx5_".to_owned());
         config.seed = number("DPA_SIM_SEED", 0..=u64::MAX)?.unwrap_or(config.seed);
         config.devices = number("DPA_SIM_DEVICES", 1..=16)?.unwrap_or(config.devices);

@@ -47,6 +47,7 @@ fn build(flags: &[&str]) -> Vec<u8> {
             "correct.c",
             "faulty.c",
             "library.c",
+            "lax.c",
             "-o",
         ])
         .arg(&elf)

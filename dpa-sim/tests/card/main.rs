@@ -2,6 +2,7 @@
 //!
 //! None of the SDK's runtime or host library takes part.
 
+mod allow;
 mod findings;
 mod harshness;
 mod image;
@@ -13,6 +14,7 @@ mod rig;
 mod rules;
 mod services;
 mod threads;
+mod timely;
 
 fn seeded(seed: u64) -> dpa_sim::Config {
     let mut config = dpa_sim::Config::default();

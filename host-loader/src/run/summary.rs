@@ -37,6 +37,7 @@ pub(super) fn summary(report: &Report, args: &Args) -> String {
                 .iter()
                 .flat_map(|profile| profile.table("; --json has them all")),
         );
+        lines.extend(run.allowed.line());
         if report.passed() {
             let seeds = report
                 .seeds_tried

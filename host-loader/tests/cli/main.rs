@@ -1,5 +1,6 @@
 //! Runs the command as its users do.
 
+mod allow;
 mod arm;
 mod c_hosts;
 mod c_sdk;
