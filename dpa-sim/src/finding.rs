@@ -178,7 +178,7 @@ codes! {
         "Store the send counter in the record's second word, then `fence w,w`, and only then ring."
     /// An RDMA request that the peer's keys or queue pair do not allow.
     RemoteAccess "remote-access" false
-        "Stay inside the peer's region, and have the peer grant the right on both the key and the queue pair."
+        "Stay inside the peer's region and the reads that it serves, and have the peer grant the right on both the key and the queue pair."
     /// A doorbell for a queue that the outbox does not reach.
     UnknownQueue "unknown-queue" true
         "Check the number, and choose the queue's device again in every activation."

@@ -61,7 +61,9 @@ pub use finding::{Code, Finding, Location, Note};
 pub use model::{Bound, Breakdown, Estimate, FarMemory, Limit, Misses, Model, Traffic, Unmeasured};
 pub use profile::{Cost, FunctionCost, LineCost, Profile, StackCost};
 pub use simulator::{Progress, SentFrame, Simulator, WireFull};
-pub use stats::{Drops, Latency, Live, RdmaStats, Stats, ThreadStats, Timing, Work};
+pub use stats::{
+    Drops, Latency, Live, QueuePairSettings, RdmaStats, Stats, ThreadStats, Timing, Work,
+};
 
 /// The `log` target of the messages that the real libflexio prints on standard output.
 #[doc(hidden)]

@@ -15,7 +15,7 @@ use crate::machine::{Halt, Machine};
 use crate::model::Estimate;
 use crate::nic::Frame;
 use crate::profile::Profile;
-use crate::stats::{Live, Stats, Timing};
+use crate::stats::{Live, QueuePairSettings, Stats, Timing};
 
 /// What a wire holds. It is a multiple of every usual burst, so that none is cut short.
 const WIRE_FRAMES: usize = 4096;
@@ -374,6 +374,14 @@ impl Simulator {
     /// They also go to the `log` facade.
     pub fn messages(&self) -> Vec<String> {
         self.instance.lock().messages.iter().cloned().collect()
+    }
+
+    /// The settings of the queue pair with this number on a device, if there is one.
+    pub fn queue_pair(&self, device: usize, number: u32) -> Option<QueuePairSettings> {
+        self.with(|machine| {
+            let rdma = &machine.nic.rdma;
+            Some(rdma.qps[rdma.qp_by_number(device, number)?].settings())
+        })
     }
 
     /// The C objects and heap blocks that exist.

@@ -68,6 +68,22 @@ pub struct RdmaStats {
     pub lost: u64,
 }
 
+/// What the host has set on a queue pair.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QueuePairSettings {
+    /// Where it sends from, if it is connected over RoCE v2.
+    pub udp_source_port: Option<u16>,
+    /// How many reads and atomics it may have under way.
+    pub reads_in_flight: u8,
+    /// How many of its peer's it serves at once.
+    pub reads_served: u8,
+    /// The code of the delay that it asks for when no buffer is posted.
+    pub rnr_timer: u8,
+    /// As it was at creation. The simulated switch has no lanes or classes, so it changes nothing.
+    pub isolate_vl_tc: bool,
+}
+
 /// What threads did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]

@@ -8,10 +8,10 @@ use flexio_sys::{
 };
 
 use super::handle::errno;
-use crate::{Device, Result};
+use crate::{Device, Error, Result};
 
 /// Each function of a card has one port.
-pub(super) const PORT: u8 = 1;
+pub(crate) const PORT: u8 = 1;
 
 /// What a port speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +46,7 @@ pub struct Link {
 impl Device {
     /// The state of the device's port now.
     pub fn link(&self) -> Result<Link> {
-        let port = self.port()?;
+        let port = self.port(PORT)?;
         Ok(Link {
             // Verbs take a port that does not say for InfiniBand.
             layer: match port.link_layer {
@@ -62,30 +62,41 @@ impl Device {
     /// The function's own MAC address, if one of its GIDs holds it. None does on InfiniBand,
     /// with RoCE off, or on a physical function of the Arm cores.
     pub fn mac(&self) -> Result<Option<[u8; 6]>> {
-        Ok(self.query_port()?.1.iter().find_map(mac_in))
+        Ok(self.query_port(PORT)?.1.iter().find_map(mac_in))
     }
 
     /// Whether its port has any GID. Without one it cannot reach an RDMA peer.
     pub fn has_gids(&self) -> Result<bool> {
-        Ok(!self.query_port()?.1.is_empty())
+        Ok(!self.query_port(PORT)?.1.is_empty())
     }
 
-    fn port(&self) -> Result<ibv_port_attr> {
+    pub(crate) fn port(&self, number: u8) -> Result<ibv_port_attr> {
         let (mut port, _turn) = (Padded::<ibv_port_attr>::default(), self.calls().turn());
         // SAFETY: the device is live, and the padding takes whatever fields a newer library adds.
-        let code = unsafe { (self.api().ibv_query_port)(self.as_ptr(), PORT, port.as_mut_ptr()) };
+        let code = unsafe { (self.api().ibv_query_port)(self.as_ptr(), number, port.as_mut_ptr()) };
+        if code == libc::EINVAL && number != PORT {
+            let name = self.name();
+            return Err(Error::Invalid(format!("`{name}` has no port {number}")));
+        }
         errno("ibv_query_port", code).map(|()| *port)
     }
 
     /// The port's state, and the entries of its GID table that are in use.
-    pub(crate) fn query_port(&self) -> Result<(ibv_port_attr, Vec<ibv_gid_entry>)> {
-        let (port, api, _turn) = (self.port()?, self.api(), self.calls().turn());
+    pub(crate) fn query_port(&self, number: u8) -> Result<(ibv_port_attr, Vec<ibv_gid_entry>)> {
+        let (port, api, _turn) = (self.port(number)?, self.api(), self.calls().turn());
         let mut gids = Vec::new();
         for index in 0..port.gid_tbl_len.max(0) as u32 {
             let (mut entry, size) = (ibv_gid_entry::default(), size_of::<ibv_gid_entry>());
             // SAFETY: the device is live, and the entry is as large as is said.
             match unsafe {
-                (api._ibv_query_gid_ex)(self.as_ptr(), PORT.into(), index, &raw mut entry, 0, size)
+                (api._ibv_query_gid_ex)(
+                    self.as_ptr(),
+                    number.into(),
+                    index,
+                    &raw mut entry,
+                    0,
+                    size,
+                )
             } {
                 0 => gids.push(entry),
                 libc::ENODATA => {}

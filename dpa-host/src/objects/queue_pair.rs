@@ -9,7 +9,6 @@ use flexio_sys::{
 };
 
 use super::completion_queue::Cq;
-use super::link::PORT;
 use super::route::Way;
 use super::work_queue::in_heap;
 use super::{Handle, Memory, ask, flexio, owned};
@@ -64,13 +63,17 @@ impl Qp {
     }
 
     /// Goes to `attr.next_state`. The library reads a MAC address even on InfiniBand.
-    pub(crate) fn modify(&self, attr: flexio_qp_attr, mac: [u8; 6]) -> Result<()> {
+    pub(crate) fn modify(
+        &self,
+        attr: flexio_qp_attr,
+        mac: [u8; 6],
+        optional: flexio_qp_attr_opt_param_mask,
+    ) -> Result<()> {
         let mut attr = Padded::new(flexio_qp_attr {
-            vhca_port_num: PORT,
             dest_mac: mac.as_ptr(),
             ..attr
         });
-        let mut mask = Padded::<flexio_qp_attr_opt_param_mask>::default();
+        let mut mask = Padded::new(optional);
         // SAFETY: the queue pair is live, and the address outlasts the call.
         unsafe {
             flexio!(

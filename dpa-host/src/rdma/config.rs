@@ -10,12 +10,15 @@ use flexio_sys::{
 };
 
 use super::Mtu;
-use crate::Result;
 use crate::error::require;
+use crate::objects::link::PORT;
 use crate::objects::work_queue::{MAX_DEPTH, log_depth};
+use crate::{QueueNumber, Result};
 
 /// A smaller receive ring would leave the send ring, which follows it, off its 64-byte alignment.
 const MIN_RECEIVE_DEPTH: usize = 4;
+/// RoCE v2 sends from this UDP port and those above it.
+const FIRST_SOURCE_PORT: u16 = 0xc000;
 
 /// What a peer may do to memory. Join rights with `|`. A request needs its right both from the
 /// queue pair that it arrives on and from the region that it names.
@@ -74,6 +77,13 @@ pub struct QueuePairConfig {
     pub access: Access,
     /// Whether its peers are on the same device, and are reached without a cable. Default: no.
     pub loopback: bool,
+    /// The device's port, counting from 1. A function of these cards has only one. Default: 1.
+    pub port: u8,
+    /// The UDP port that it sends from over RoCE v2, from 49152 up. Switches choose among equal
+    /// paths by it. By default it follows from the queue number, so each queue pair has its own.
+    pub udp_source_port: Option<u16>,
+    /// libflexio's flag of this name, passed on as it is. Default: no.
+    pub isolate_vl_tc: bool,
     /// Which of the port's GIDs it uses. By default the first for RoCE v2, with IPv4 before IPv6
     /// and a link-local address last.
     pub gid_index: Option<u8>,
@@ -90,9 +100,35 @@ pub struct QueuePairConfig {
     /// InfiniBand's code for how long a peer waits when no buffer is posted: from 1 (10 µs) to 31
     /// (492 ms), or 0 (655 ms). Default: 12 (0.64 ms).
     pub rnr_timer: u8,
-    /// How many reads and atomics each side may have under way: a power of two, the same as the
-    /// peer's. Default: 1.
+    /// How many reads and atomics it may have under way: a power of two, no more than the peer
+    /// serves. Verbs call it `max_rd_atomic`. Default: 1.
     pub reads_in_flight: u8,
+    /// How many of the peer's it serves at once: a power of two. Verbs call it `max_dest_rd_atomic`.
+    /// By default as many as `reads_in_flight`.
+    pub reads_served: Option<u8>,
+}
+
+/// The optional parameters of a step to [`ReadyToReceive`](super::ReadyToReceive) or
+/// [`ReadyToSend`](super::ReadyToSend). Each replaces the field of [`QueuePairConfig`] of its name,
+/// until a reset.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Overrides {
+    /// What peers may do.
+    pub access: Option<Access>,
+    /// How long a peer waits when no buffer is posted.
+    pub rnr_timer: Option<u8>,
+}
+
+impl Overrides {
+    pub(super) fn applied_to(self, config: &QueuePairConfig) -> Result<QueuePairConfig> {
+        let config = QueuePairConfig {
+            access: self.access.unwrap_or(config.access),
+            rnr_timer: self.rnr_timer.unwrap_or(config.rnr_timer),
+            ..*config
+        };
+        config.validate().map(|()| config)
+    }
 }
 
 impl Default for QueuePairConfig {
@@ -106,6 +142,9 @@ impl Default for QueuePairConfig {
             user_index: 0,
             access: Access::ALL,
             loopback: false,
+            port: PORT,
+            udp_source_port: None,
+            isolate_vl_tc: false,
             gid_index: None,
             mac: None,
             mtu: None,
@@ -114,11 +153,23 @@ impl Default for QueuePairConfig {
             retries: 7,
             rnr_timer: 12,
             reads_in_flight: 1,
+            reads_served: None,
         }
     }
 }
 
 impl QueuePairConfig {
+    /// Any 16384 queue numbers in a row get different ports.
+    pub(super) fn source_port_of(&self, queue: QueueNumber) -> u16 {
+        self.udp_source_port
+            .unwrap_or(FIRST_SOURCE_PORT | queue.0 as u16)
+    }
+
+    pub(super) fn read_depths(&self) -> [u8; 2] {
+        let served = self.reads_served.unwrap_or(self.reads_in_flight);
+        [self.reads_in_flight, served]
+    }
+
     pub(super) fn validate(&self) -> Result<()> {
         let Self {
             send_depth,
@@ -153,10 +204,17 @@ impl QueuePairConfig {
                 "a queue pair's `{name}` is at most {most}, not {value}"
             );
         }
-        let reads = self.reads_in_flight;
+        let names = ["reads_in_flight", "reads_served"];
+        for (name, reads) in names.into_iter().zip(self.read_depths()) {
+            require!(
+                reads.is_power_of_two(),
+                "a queue pair's `{name}` is a power of two, not {reads}"
+            );
+        }
+        let source_port = self.udp_source_port.unwrap_or(FIRST_SOURCE_PORT);
         require!(
-            reads.is_power_of_two(),
-            "a queue pair's `reads_in_flight` is a power of two, not {reads}"
+            source_port >= FIRST_SOURCE_PORT,
+            "a queue pair's `udp_source_port` is at least {FIRST_SOURCE_PORT}, not {source_port}"
         );
         Ok(())
     }

@@ -10,13 +10,13 @@ use dpa_abi::rdma::{ROUTING_HEADER_BYTES, Service};
 use flexio_sys::{
     FLEXIO_QP_QPC_RQ_TYPE_REGULAR, FLEXIO_QP_QPC_RQ_TYPE_SRQ_RMP_XRC_SRQ_XRQ,
     FLEXIO_QP_QPC_RQ_TYPE_ZERO_SIZE_RQ, FLEXIO_QPC_ST_RC, FLEXIO_QPC_ST_UC, FLEXIO_QPC_ST_UD,
-    flexio_qp_attr,
+    flexio_qp_attr, flexio_qp_attr_opt_param_mask,
 };
 use zerocopy::IntoBytes;
 
 use super::port::Port;
 use super::rings::{Rings, Size};
-use super::{Access, QueuePairConfig};
+use super::{Access, Overrides, QueuePairConfig};
 use crate::error::require;
 use crate::objects::Queue;
 use crate::objects::queue_pair::{Qp, Rmp};
@@ -245,9 +245,25 @@ impl Member {
         })
     }
 
-    /// Everything but the peer and the next state.
-    pub(super) fn attr(&self) -> flexio_qp_attr {
-        self.attr.with(&self.config, self.port)
+    /// Everything but the peer and the next state, and which optional parameters are among it.
+    pub(super) fn attr(
+        &self,
+        overrides: Overrides,
+    ) -> Result<(flexio_qp_attr, flexio_qp_attr_opt_param_mask)> {
+        let (service, config) = (self.attr.service, overrides.applied_to(&self.config)?);
+        let optional = flexio_qp_attr_opt_param_mask {
+            qp_access_mask: overrides.access.is_some(),
+            min_rnr_nak_timer: overrides.rnr_timer.is_some(),
+        };
+        require!(
+            !optional.min_rnr_nak_timer || service == Service::Reliable,
+            "only a reliable queue pair has an `rnr_timer`"
+        );
+        require!(
+            !optional.qp_access_mask || service != Service::Datagram,
+            "a datagram queue pair grants no `access`"
+        );
+        Ok((self.attr.with(&config, self.port), optional))
     }
 
     /// Sets both counters to 0, as the NIC's are after a reset.
@@ -264,7 +280,7 @@ impl Creation {
             Service::Datagram => (FLEXIO_QPC_ST_UD, Access::NONE),
         };
         let log = |depth: usize| depth.checked_ilog2().unwrap_or(0) as i32;
-        let log_reads = config.reads_in_flight.ilog2() as u8;
+        let [log_sra_max, log_rra_max] = config.read_depths().map(|depth| depth.ilog2() as u8);
         flexio_qp_attr {
             transport_type,
             user_index: config.user_index,
@@ -284,8 +300,10 @@ impl Creation {
             min_rnr_nak_timer: config.rnr_timer.into(),
             retry_count: config.retries,
             next_send_psn: config.psn,
-            log_rra_max: log_reads,
-            log_sra_max: log_reads,
+            log_rra_max,
+            log_sra_max,
+            vhca_port_num: config.port,
+            isolate_vl_tc: config.isolate_vl_tc.into(),
             q_key: config.q_key,
             ..Default::default()
         }

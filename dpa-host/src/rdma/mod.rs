@@ -28,7 +28,7 @@ mod queue_pair;
 mod region;
 mod rings;
 
-pub use config::{Access, QueuePairConfig};
+pub use config::{Access, Overrides, QueuePairConfig};
 pub use dpa_abi::cqe::{CompletionError, Syndrome};
 pub use dpa_abi::rdma::{
     Connected, Datagram, Destination, Reliable, RemoteRegion, Transport, Unreliable,

@@ -20,13 +20,14 @@ pub(super) struct Port {
 impl Port {
     pub(super) fn of(device: &Device, config: &QueuePairConfig) -> Result<Self> {
         if config.loopback {
+            device.port(config.port)?;
             return Ok(Self {
                 address: Address::Loopback,
                 gid_index: 0,
                 mtu: config.mtu.unwrap_or_default(),
             });
         }
-        let ((port, gids), name) = (device.query_port()?, device.name());
+        let ((port, gids), name) = (device.query_port(config.port)?, device.name());
         require!(!gids.is_empty(), "{}", super::function::no_gids(device)?);
         let active = Mtu::from_code(port.active_mtu).unwrap_or_default();
         let mtu = config.mtu.unwrap_or(active);

@@ -14,13 +14,12 @@ use flexio_sys::{
 };
 
 use super::members::{Member, Members};
-use super::{Address, Connected, Datagram, Destination, Endpoint, QueuePairConfig, Transport};
+use super::{
+    Address, Connected, Datagram, Destination, Endpoint, Overrides, QueuePairConfig, Transport,
+};
 use crate::error::require;
 use crate::program::{Sealed, Supply};
 use crate::{DeviceAddress, Error, QueueNumber, Result, ThreadBuilder};
-
-/// The first of the ports that RoCE v2 sends from.
-const UDP_SOURCE_PORT: u16 = 0xc000;
 
 /// One end of an RDMA link, with the transport `T`, in the state `S`.
 ///
@@ -108,6 +107,11 @@ impl<T: Transport, S> QueuePair<T, S> {
         }
     }
 
+    /// The UDP port that it sends from, if its link is RoCE v2.
+    pub fn udp_source_port(&self) -> u16 {
+        self.member().config.source_port_of(self.number())
+    }
+
     /// Asks the NIC for the state.
     pub fn state(&self) -> Result<State> {
         match self.member().qp.state() {
@@ -156,13 +160,17 @@ impl<T: Transport, S> QueuePair<T, S> {
     }
 
     fn modify(&self, next_state: flexio_qp_state) -> Result<()> {
-        self.member().qp.modify(
-            flexio_qp_attr {
-                next_state,
-                ..self.member().attr()
-            },
-            [0; 6],
-        )
+        self.modify_with(next_state, Overrides::default())
+    }
+
+    fn modify_with(&self, next_state: flexio_qp_state, overrides: Overrides) -> Result<()> {
+        let (attr, optional) = self.member().attr(overrides)?;
+        let attr = flexio_qp_attr {
+            next_state,
+            udp_sport: self.udp_source_port(),
+            ..attr
+        };
+        self.member().qp.modify(attr, [0; 6], optional)
     }
 
     fn enter_phase(&self, phase: u32) -> Result<()> {
@@ -197,7 +205,17 @@ impl<T: Transport> QueuePair<T, Reset> {
 impl<T: Connected> QueuePair<T, Init> {
     /// Connects it to `peer`.
     pub fn ready_to_receive(self, peer: &Endpoint) -> Result<QueuePair<T, ReadyToReceive>> {
+        self.ready_to_receive_with(peer, Overrides::default())
+    }
+
+    /// As [`ready_to_receive`](Self::ready_to_receive), with optional parameters.
+    pub fn ready_to_receive_with(
+        self,
+        peer: &Endpoint,
+        overrides: Overrides,
+    ) -> Result<QueuePair<T, ReadyToReceive>> {
         let (path, member) = (self.path_to(peer)?, self.member());
+        let (attr, optional) = member.attr(overrides)?;
         let attr = flexio_qp_attr {
             next_state: FLEXIO_QP_STATE_RTR,
             remote_qp_num: peer.queue.0,
@@ -206,10 +224,10 @@ impl<T: Connected> QueuePair<T, Init> {
             rgid_or_rip: ibv_gid { raw: path.gid() },
             grh: path.gid.is_some().into(),
             rlid: path.lid,
-            udp_sport: UDP_SOURCE_PORT,
-            ..member.attr()
+            udp_sport: self.udp_source_port(),
+            ..attr
         };
-        member.qp.modify(attr, path.mac)?;
+        member.qp.modify(attr, path.mac, optional)?;
         Ok(self.into_state())
     }
 }
@@ -233,7 +251,11 @@ impl<S> QueuePair<Datagram, S> {
             q_key: peer.q_key,
             queue: peer.queue,
             loopback: peer.address == Address::Loopback,
-            lid: if is_roce { UDP_SOURCE_PORT } else { path.lid },
+            lid: if is_roce {
+                self.udp_source_port()
+            } else {
+                path.lid
+            },
             mac: path.mac,
             hop_limit: u8::MAX,
             routed: !is_roce && path.gid.is_some(),
@@ -248,7 +270,12 @@ impl<T: Transport> QueuePair<T, ReadyToReceive> {
     /// Lets the handler post requests. The peer should be ready to receive by now: a request that
     /// comes too early is lost, and a reliable one is sent again only after 4.3 s.
     pub fn ready_to_send(self) -> Result<QueuePair<T, ReadyToSend>> {
-        self.modify(FLEXIO_QP_STATE_RTS)?;
+        self.ready_to_send_with(Overrides::default())
+    }
+
+    /// As [`ready_to_send`](Self::ready_to_send), with optional parameters.
+    pub fn ready_to_send_with(self, overrides: Overrides) -> Result<QueuePair<T, ReadyToSend>> {
+        self.modify_with(FLEXIO_QP_STATE_RTS, overrides)?;
         self.enter_phase(phase::SENDING)?;
         Ok(self.into_state())
     }

@@ -128,6 +128,7 @@ impl Library {
             pd: place.pd,
             transport,
             user_index: attr.user_index,
+            isolate_vl_tc: attr.isolate_vl_tc != 0,
             send_ring: sends
                 .then(|| ring(address, attr.log_sq_depth, LOG_BLOCK))
                 .transpose()?,
@@ -155,6 +156,10 @@ impl Library {
             attr.min_rnr_nak_timer < 32 && attr.retry_count < 8,
             "the RNR timer has five bits, and the retry count three"
         );
+        let read_depth = |log: u8| {
+            let depth = 1_u8.checked_shl(log.into());
+            depth.ok_or_else(|| Refusal::new(format!("no QP has 2^{log} reads under way")))
+        };
         let change = match attr.next_state {
             FLEXIO_QP_STATE_RST => Change::Reset,
             FLEXIO_QP_STATE_INIT => {
@@ -193,11 +198,14 @@ impl Library {
                     mtu: 128 << attr.path_mtu,
                     psn: attr.next_rcv_psn,
                     rnr_timer: attr.min_rnr_nak_timer,
+                    source_port: attr.udp_sport,
+                    reads_served: read_depth(attr.log_rra_max)?,
                 }
             }
             FLEXIO_QP_STATE_RTS => Change::ReadyToSend {
                 psn: attr.next_send_psn,
                 retries: attr.retry_count,
+                reads_in_flight: read_depth(attr.log_sra_max)?,
             },
             FLEXIO_QP_STATE_ERR => Change::Error,
             other => return Err(Refusal::new(format!("a QP has no state {other}"))),

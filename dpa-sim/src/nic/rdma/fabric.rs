@@ -63,6 +63,12 @@ impl Pipeline<'_> {
         }
     }
 
+    /// Whether what `from` sends along `route` is RoCE v2.
+    pub(super) fn is_over_udp(&self, from: usize, route: &Route) -> bool {
+        let source = self.gid_entry(from, route.gid_index.into());
+        !route.loopback && matches!(source, Some((_, IBV_GID_TYPE_ROCE_V2)))
+    }
+
     /// The device that takes a packet which `from` sends along `route`.
     pub(super) fn destination(&self, from: usize, route: &Route) -> Option<usize> {
         if route.loopback && !self.board.config.has(crate::Defect::NoForcedLoopback) {

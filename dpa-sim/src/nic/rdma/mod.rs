@@ -36,7 +36,7 @@ impl Rdma {
             .filter(|&qp| self.qps[qp].spec.process == process)
     }
 
-    fn qp_by_number(&self, device: usize, number: u32) -> Option<QpId> {
+    pub(crate) fn qp_by_number(&self, device: usize, number: u32) -> Option<QpId> {
         self.numbers.get(&(device, number)).copied()
     }
 

@@ -13,10 +13,12 @@ use crate::nic::Pipeline;
 use crate::nic::{CqId, MAX_LOG_WQ_DEPTH, QueueName, Recorded, Ring};
 use crate::refusal::{Result, require};
 use crate::report::Report;
+use crate::stats::QueuePairSettings;
 
 /// Where a record holds the send counter.
 pub(super) const SEND_COUNTER: u64 = 4;
 pub(super) const PSN_MASK: u32 = 0xff_ffff;
+const FIRST_SOURCE_PORT: u16 = 0xc000;
 
 slotmap::new_key_type! {
     pub(crate) struct QpId;
@@ -52,6 +54,7 @@ pub(crate) struct QpSpec {
     pub(crate) pd: Pd,
     pub(crate) transport: Transport,
     pub(crate) user_index: u32,
+    pub(crate) isolate_vl_tc: bool,
     pub(crate) send_ring: Option<Ring>,
     pub(crate) send_cq: Option<CqId>,
     pub(crate) receives: Receives,
@@ -74,10 +77,13 @@ pub(crate) enum Change {
         mtu: u64,
         psn: u32,
         rnr_timer: u32,
+        source_port: u16,
+        reads_served: u8,
     },
     ReadyToSend {
         psn: u32,
         retries: u8,
+        reads_in_flight: u8,
     },
     Error,
 }
@@ -97,6 +103,11 @@ pub(crate) struct Qp {
     pub(super) send_psn: u32,
     pub(super) receive_psn: u32,
     pub(super) retries: u8,
+    /// Only a link over RoCE v2 has one.
+    source_port: Option<u16>,
+    /// How many reads and atomics it may have under way, and how many of its peer's.
+    pub(super) reads_in_flight: u8,
+    pub(super) reads_served: u8,
     /// The blocks that have been rung, and those that have completed.
     pub(super) rung: u16,
     pub(super) completed: u16,
@@ -105,6 +116,16 @@ pub(crate) struct Qp {
 }
 
 impl Qp {
+    pub(crate) fn settings(&self) -> QueuePairSettings {
+        QueuePairSettings {
+            udp_source_port: self.source_port,
+            reads_in_flight: self.reads_in_flight,
+            reads_served: self.reads_served,
+            rnr_timer: self.rnr_timer as u8,
+            isolate_vl_tc: self.spec.isolate_vl_tc,
+        }
+    }
+
     pub(super) fn name(&self) -> QueueName {
         QueueName::Qp(self.number)
     }
@@ -174,6 +195,9 @@ impl Pipeline<'_> {
             send_psn: 0,
             receive_psn: 0,
             retries: 0,
+            source_port: None,
+            reads_in_flight: 0,
+            reads_served: 0,
             rung: 0,
             completed: 0,
             works: VecDeque::new(),
@@ -202,9 +226,12 @@ impl Pipeline<'_> {
 
     pub(crate) fn change_qp(&mut self, id: QpId, change: Change) -> Result {
         let Qp { spec, state, .. } = self.nic.rdma.qps[id];
-        let destination = match &change {
-            Change::ReadyToReceive { route, .. } => self.destination(spec.pd.device, route),
-            _ => None,
+        let (destination, is_over_udp) = match &change {
+            Change::ReadyToReceive { route, .. } => (
+                self.destination(spec.pd.device, route),
+                spec.transport != Transport::Datagram && self.is_over_udp(spec.pd.device, route),
+            ),
+            _ => (None, false),
         };
         let qp = &mut self.nic.rdma.qps[id];
         match (state, change) {
@@ -218,13 +245,29 @@ impl Pipeline<'_> {
                     mtu,
                     psn,
                     rnr_timer,
+                    source_port,
+                    reads_served,
                     ..
                 },
             ) => {
+                require!(
+                    !is_over_udp || source_port >= FIRST_SOURCE_PORT,
+                    "RoCE v2 sends from a UDP port of {FIRST_SOURCE_PORT:#x} or more, not {source_port:#x}"
+                );
+                (qp.source_port, qp.reads_served) =
+                    (is_over_udp.then_some(source_port), reads_served);
                 (qp.state, qp.peer, qp.mtu) = (QpState::ReadyToReceive, (destination, peer), mtu);
                 (qp.receive_psn, qp.rnr_timer) = (psn & PSN_MASK, rnr_timer);
             }
-            (QpState::ReadyToReceive, Change::ReadyToSend { psn, retries }) => {
+            (
+                QpState::ReadyToReceive,
+                Change::ReadyToSend {
+                    psn,
+                    retries,
+                    reads_in_flight,
+                },
+            ) => {
+                qp.reads_in_flight = reads_in_flight;
                 (qp.state, qp.send_psn, qp.retries) =
                     (QpState::ReadyToSend, psn & PSN_MASK, retries);
             }

@@ -4,7 +4,7 @@ use super::completion::Fault;
 use super::qp::{PSN_MASK, SEND_COUNTER};
 use super::responder::Answer;
 use super::wqe::{Operation, Work};
-use super::{QpId, QpState, Transport};
+use super::{Qp, QpId, QpState, Transport};
 use crate::agenda::Alarm;
 use crate::clock;
 use crate::finding::Code;
@@ -52,6 +52,19 @@ fn rnr_delay(code: u32) -> u64 {
     (base << (code / 2)) * clock::MICROSECOND
 }
 
+/// The earlier reads and atomics that `work` need not wait for. A fenced request waits for all.
+fn reads_ahead(qp: &Qp, work: &Work) -> u8 {
+    let (mut count, mut later) = (0, work);
+    for earlier in qp.works.iter().rev() {
+        if count + 1 >= qp.reads_in_flight || later.has_own_fence() {
+            break;
+        }
+        count += u8::from(earlier.operation.has_response());
+        later = earlier;
+    }
+    count
+}
+
 impl Pipeline<'_> {
     pub(in crate::nic) fn post_requests(&mut self, ringer: &Ringer<'_>, id: QpId, producer: u16) {
         let site = ringer.site;
@@ -88,11 +101,14 @@ impl Pipeline<'_> {
         }
 
         while counter != producer {
-            let Some(work) = self.read_request(ringer, id, ring, counter..producer) else {
+            let Some(mut work) = self.read_request(ringer, id, ring, counter..producer) else {
                 return;
             };
             counter = counter.wrapping_add(work.blocks);
             let qp = &mut self.nic.rdma.qps[id];
+            if work.operation.has_response() {
+                work.reads_ahead = reads_ahead(qp, &work);
+            }
             qp.works.push_back(work);
             qp.rung = counter;
         }

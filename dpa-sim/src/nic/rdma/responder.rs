@@ -53,6 +53,15 @@ impl Pipeline<'_> {
         // Every packet but a message's last must be exactly as long as the responder's MTU.
         let answer = if qp.mtu != requester.mtu && work.len > qp.mtu.min(requester.mtu) {
             Err(Answer::Refused(Fault::INVALID_REQUEST))
+        } else if work.reads_ahead >= qp.reads_served {
+            let why = format!(
+                "is refused by the peer: it makes {} reads and atomics under way, and {} serves {}",
+                work.reads_ahead + 1,
+                qp.name(),
+                qp.reads_served
+            );
+            self.report_request(from, work, Code::RemoteAccess, &why);
+            Err(Answer::Refused(Fault::INVALID_REQUEST))
         } else {
             self.serve(id, from, work)
         };

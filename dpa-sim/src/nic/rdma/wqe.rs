@@ -61,6 +61,8 @@ pub(super) struct Work {
     /// Whether it or one before it is fenced. If not, its data is that at the doorbell, whatever an
     /// earlier read brings.
     pub(super) is_fenced: bool,
+    /// For a read or an atomic, how many others are under way when it leaves.
+    pub(super) reads_ahead: u8,
     pub(super) fault: Option<Fault>,
     pub(super) doorbell: Site,
     pub(super) wqe: Vec<u8>,
@@ -70,6 +72,12 @@ pub(super) struct Work {
     pub(super) buffers: Vec<(Buffer, Range<usize>)>,
     /// The bytes that it moves.
     pub(super) len: u64,
+}
+
+impl Work {
+    pub(super) fn has_own_fence(&self) -> bool {
+        self.wqe.get(11).is_some_and(|flags| flags >> 5 != 0)
+    }
 }
 
 enum Failure {
@@ -106,6 +114,7 @@ impl Pipeline<'_> {
             is_solicited: control[11] & 2 != 0,
             is_fenced: control[11] >> 5 != 0
                 || qp.works.back().is_some_and(|earlier| earlier.is_fenced),
+            reads_ahead: 0,
             fault: None,
             doorbell: ringer.site,
             wqe: Vec::new(),

@@ -4,6 +4,7 @@ mod failures;
 pub(crate) mod load;
 mod operations;
 mod script;
+mod settings;
 mod setup;
 mod sharing;
 mod unreliable;

@@ -137,7 +137,7 @@ fn a_receive_only_queue_pair_serves_without_a_send_ring() {
 }
 
 #[track_caller]
-fn assert_says<T>(result: Result<T>, words: &str) {
+pub(super) fn assert_says<T>(result: Result<T>, words: &str) {
     let error = result.err().expect("an error").to_string();
     assert!(error.contains(words), "{error}");
 }
@@ -167,6 +167,19 @@ fn bad_settings_and_peers_are_named() {
             ),
             (config(|config| config.user_index = 1 << 24), "`user_index`"),
             (config(|config| config.retries = 8), "`retries`"),
+            (config(|config| config.port = 2), "has no port 2"),
+            (
+                config(|config| (config.port, config.loopback) = (0, true)),
+                "has no port 0",
+            ),
+            (
+                config(|config| config.udp_source_port = Some(4791)),
+                "at least 49152, not 4791",
+            ),
+            (
+                config(|config| config.reads_served = Some(3)),
+                "`reads_served`",
+            ),
             (
                 config(|config| config.reads_in_flight = 0),
                 "`reads_in_flight`",
