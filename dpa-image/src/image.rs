@@ -11,6 +11,9 @@ use object::elf;
 use crate::elf::{FileHeader, LE, Sym, Tables};
 use crate::{Error, Versions, dpacc, strip, text};
 
+/// All the memory that a DPA has. It bounds the zeros that a small file can ask for.
+const MAX_SYMBOL_BYTES: u64 = 1 << 30;
+
 /// A static RISC-V executable with the DPA's ABI and a symbol table.
 ///
 /// ```no_run
@@ -73,6 +76,8 @@ pub struct Symbol {
     pub size: u64,
     /// What it names.
     pub kind: SymbolKind,
+    /// The index of its section, or one of ELF's reserved numbers.
+    section: u16,
 }
 
 /// What a [`Symbol`] names.
@@ -232,6 +237,52 @@ impl Image {
             .find(|symbol| symbol.name == name && symbol.kind != SymbolKind::Undefined)
     }
 
+    /// The bytes that a variable, a constant or a function starts with; `None` if the image defines no
+    /// such symbol. `name` is the linker's or [the source's](Symbol::demangled), and a global symbol
+    /// wins over a local one. A symbol with no size, or in no section, has no bytes.
+    ///
+    /// ```no_run
+    /// # fn main() -> Result<(), dpa_image::Error> {
+    /// let image = dpa_image::Image::read("filter.elf")?;
+    /// println!("{:?}", image.symbol_bytes("RULES_VERSION")?);
+    /// # Ok(()) }
+    /// ```
+    pub fn symbol_bytes(&self, name: &str) -> Result<Option<Cow<'_, [u8]>>, Error> {
+        // ELF lists the global symbols last.
+        let defined = || {
+            self.symbols
+                .iter()
+                .rev()
+                .filter(|it| it.kind != SymbolKind::Undefined)
+        };
+        let symbol = defined()
+            .find(|symbol| symbol.name == name)
+            .or_else(|| defined().find(|symbol| symbol.demangled() == name));
+        symbol.map(|symbol| self.bytes_of(symbol)).transpose()
+    }
+
+    fn bytes_of(&self, symbol: &Symbol) -> Result<Cow<'_, [u8]>, Error> {
+        let section = self.tables.sections.get(usize::from(symbol.section));
+        let Some(section) = section.filter(|_| symbol.size != 0) else {
+            return Ok(Cow::Borrowed(&[]));
+        };
+        let (header, size) = (&section.header, symbol.size);
+        let fits = |offset: &u64| {
+            let room = header.sh_size.get(LE).checked_sub(*offset);
+            room.is_some_and(|room| size <= room.min(MAX_SYMBOL_BYTES))
+        };
+        let offset = symbol
+            .address
+            .checked_sub(header.sh_addr.get(LE))
+            .filter(fits);
+        let data = &self.bytes[section.range.clone()];
+        let bytes = offset.and_then(|offset| match header.sh_type.get(LE) {
+            elf::SHT_NOBITS => Some(vec![0; size as usize].into()),
+            _ => Some(data[crate::elf::range_in(data, offset, size)?].into()),
+        });
+        bytes.ok_or_else(|| Error::damaged(format!("`{}` does not fit its section", symbol.name)))
+    }
+
     /// The function whose code includes `address`.
     pub fn function_at(&self, address: u64) -> Option<&Symbol> {
         self.symbols.iter().find(|symbol| {
@@ -277,6 +328,7 @@ impl Symbol {
             address,
             size,
             kind,
+            section: entry.st_shndx.get(LE).0,
         })
     }
 

@@ -71,6 +71,8 @@ macro_rules! with_functions {
                 [Flexio] fn flexio_process_get_pd(process: *mut flexio_process) -> *mut ibv_pd;
                 /// Its default UAR, borrowed.
                 [Flexio] fn flexio_process_get_uar(process: *mut flexio_process) -> *mut flexio_uar;
+                /// The number of the memory object (DUMEM) that holds its heap.
+                [Flexio] fn flexio_process_get_dumem_id(process: *mut flexio_process) -> u32;
                 /// The token for a debugger; 0 when debugging is not permitted.
                 [Flexio] fn flexio_process_udbg_token_get(process: *mut flexio_process) -> u64;
                 /// Sets the device function that runs on a fault, before any thread exists.
@@ -150,6 +152,8 @@ macro_rules! with_functions {
                 [Flexio] fn flexio_cq_destroy(cq: *mut flexio_cq) -> flexio_status;
                 /// Its number.
                 [Flexio] fn flexio_cq_get_cq_num(cq: *mut flexio_cq) -> u32;
+                /// Its firmware object, borrowed.
+                [Flexio] fn flexio_cq_get_obj(cq: *mut flexio_cq) -> *mut mlx5dv_devx_obj;
                 /// Sets its moderation; the period is in microseconds.
                 [Flexio] fn flexio_cq_modify_moderation(
                     cq: *mut flexio_cq, max_count: u16, period: u16, mode: u16
@@ -187,6 +191,8 @@ macro_rules! with_functions {
                 [Flexio] fn flexio_rq_destroy(rq: *mut flexio_rq) -> flexio_status;
                 /// Its number.
                 [Flexio] fn flexio_rq_get_wq_num(rq: *mut flexio_rq) -> u32;
+                /// Its firmware object, borrowed.
+                [Flexio] fn flexio_rq_get_object(rq: *mut flexio_rq) -> *mut mlx5dv_devx_obj;
                 /// The object that steering sends frames to, borrowed.
                 [Flexio] fn flexio_rq_get_tir(rq: *mut flexio_rq) -> *mut mlx5dv_devx_obj;
                 /// Moves a receive queue to the error state, for good.

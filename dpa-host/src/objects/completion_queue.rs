@@ -219,6 +219,12 @@ impl CompletionQueue {
         self.0.raw.handle.as_ptr()
     }
 
+    /// Its firmware object, for DevX commands of your own. It lasts as long as this handle, and
+    /// must not be destroyed.
+    pub fn devx_object(&self) -> Result<*mut flexio_sys::mlx5dv_devx_obj> {
+        Ok(ask!(self.0.raw.handle, flexio_cq_get_obj)?.as_ptr())
+    }
+
     pub(crate) fn route(&self) -> &Route {
         &self.0.route
     }

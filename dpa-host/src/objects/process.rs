@@ -87,6 +87,11 @@ impl Process {
         &self.0.raw.app
     }
 
+    /// The number of the memory object (DUMEM) that holds the heap, for DevX commands of your own.
+    pub fn dumem_id(&self) -> Result<u32> {
+        ask!(self.0.raw.handle, flexio_process_get_dumem_id)
+    }
+
     /// How the process ended; `None` while it runs.
     pub fn status(&self) -> Option<Status> {
         let _turn = self.calls().turn();

@@ -163,6 +163,10 @@ impl Rq {
         self.handle.as_ptr()
     }
 
+    pub(crate) fn devx_object(&self) -> Result<*mut mlx5dv_devx_obj> {
+        Ok(ask!(self.handle, flexio_rq_get_object)?.as_ptr())
+    }
+
     pub(super) fn tir(&self) -> *mut mlx5dv_devx_obj {
         self.tir.as_ptr()
     }

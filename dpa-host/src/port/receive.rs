@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use dpa_abi::wqe::Data;
 use dpa_abi::{DeviceAddress, QueueNumber, descriptor};
-use flexio_sys::flexio_rq;
+use flexio_sys::{flexio_rq, mlx5dv_devx_obj};
 
 use zerocopy::IntoBytes;
 
@@ -126,6 +126,12 @@ impl ReceiveQueue {
     /// The C object, for as long as this handle lives.
     pub fn as_ptr(&self) -> *mut flexio_rq {
         self.0.queue.as_ptr()
+    }
+
+    /// Its firmware object, for DevX commands of your own. It lasts as long as this handle, and
+    /// must not be destroyed.
+    pub fn devx_object(&self) -> Result<*mut mlx5dv_devx_obj> {
+        self.0.queue.devx_object()
     }
 
     pub(crate) fn keep(&self) -> Queue {

@@ -6,6 +6,37 @@ use object::elf;
 use crate::fixtures::{LE, Patch, good};
 
 #[test]
+fn a_symbols_bytes_come_from_its_own_section() {
+    let bytes = |name| good().symbol_bytes(name).unwrap().map(Vec::from);
+    // Not loaded, and its address is also one in every other such section.
+    assert_eq!(bytes("good::FORMAT").unwrap(), b"hello\0");
+    assert_eq!(bytes("ZEROED").unwrap(), [0; 4096]);
+    // `c.addi16sp` down and up by 32, and `c.jr ra`.
+    assert_eq!(
+        bytes("dynamic").unwrap(),
+        [0x01, 0x11, 0x05, 0x61, 0x82, 0x80]
+    );
+    assert_eq!(bytes("absent"), None);
+
+    for (name, size) in [
+        ("dynamic", 1 << 20),
+        ("ZEROED", 1 << 20),
+        ("ZEROED", u64::MAX),
+    ] {
+        let mut patch = Patch::of(good());
+        patch.symbol(name).st_size.set(LE, size);
+        let error = Image::parse(patch.bytes)
+            .unwrap()
+            .symbol_bytes(name)
+            .unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            format!("damaged image: `{name}` does not fit its section")
+        );
+    }
+}
+
+#[test]
 fn the_linker_script_gives_the_cards_layout() {
     let segments: Vec<_> = good()
         .segments()

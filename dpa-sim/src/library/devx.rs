@@ -1,4 +1,4 @@
-//! Firmware commands: capabilities, the objects of RSS, and flow counters.
+//! Firmware commands and their objects: capabilities, RSS, flow counters, and libflexio's own.
 
 use std::ffi::c_void;
 
@@ -33,6 +33,8 @@ pub(super) struct Devx {
 pub(super) enum Kind {
     /// The one that libflexio makes for a receive queue.
     QueueTir(RqId),
+    /// The CQ or the RQ itself. The simulator has no command for either.
+    Queue,
     TransportDomain,
     /// With the most entries that it may have.
     Table(RqtId, u32),
@@ -122,6 +124,61 @@ impl Command {
 }
 
 impl Library {
+    pub(super) fn next_devx_number(&mut self) -> u32 {
+        self.devx_objects += 1;
+        self.devx_objects
+    }
+
+    pub(crate) fn flexio_process_get_dumem_id(
+        &mut self,
+        process: Ptr<flexio_process>,
+    ) -> Result<u32> {
+        Ok(self.get(process)?.dumem)
+    }
+
+    pub(crate) fn flexio_cq_get_obj(&mut self, cq: Ptr<flexio_cq>) -> Result<Handle> {
+        let device = self
+            .get(cq)
+            .map(|id| self.machine.nic.cqs[id].spec.device)?;
+        Ok(self.object_of_queue(cq.into(), device))
+    }
+
+    pub(crate) fn flexio_rq_get_object(&mut self, rq: Ptr<flexio_rq>) -> Result<Handle> {
+        let tir = self.get(rq)?.1;
+        let device = self.lookup::<mlx5dv_devx_obj>(tir)?.device;
+        Ok(self.object_of_queue(rq.into(), device))
+    }
+
+    /// Made when first asked for, as a part of the queue.
+    fn object_of_queue(&mut self, queue: Handle, device: usize) -> Handle {
+        for child in self.devx_children(queue) {
+            if let Ok(Devx {
+                kind: Kind::Queue, ..
+            }) = self.lookup::<mlx5dv_devx_obj>(child)
+            {
+                return child;
+            }
+        }
+        let (number, kind) = (0, Kind::Queue);
+        let object = self.create::<mlx5dv_devx_obj>(
+            Devx {
+                device,
+                number,
+                kind,
+            },
+            &[queue],
+        );
+        self.objects.adopt(queue, object);
+        object
+    }
+
+    pub(super) fn devx_children(&self, queue: Handle) -> Vec<Handle> {
+        match self.objects.is_held(queue) {
+            true => self.objects.children::<mlx5dv_devx_obj>(queue),
+            false => Vec::new(),
+        }
+    }
+
     pub(crate) fn mlx5dv_devx_general_cmd(
         &mut self,
         context: Ptr<ibv_context>,
@@ -186,8 +243,7 @@ impl Library {
             CREATE_TIR => self.create_tir(device, &command)?,
             _ => return Err(command.unknown()),
         };
-        self.devx_objects += 1;
-        let number = self.devx_objects;
+        let number = self.next_devx_number();
         command.answer(16, &[(8, &number.to_be_bytes())])?;
         parents.push(context.into());
         Ok(self.create::<mlx5dv_devx_obj>(
@@ -344,7 +400,7 @@ impl Library {
             Kind::Table(table, _) => _ = steering.queue_tables.remove(table),
             Kind::Tir(tir) => _ = steering.tirs.remove(tir),
             Kind::Counter(counter) => _ = steering.counters.remove(counter),
-            Kind::QueueTir(_) | Kind::TransportDomain => {}
+            Kind::QueueTir(_) | Kind::Queue | Kind::TransportDomain => {}
         }
         Ok(())
     }

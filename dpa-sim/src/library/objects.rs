@@ -135,6 +135,7 @@ pub(super) struct ProcessObject {
     pub(super) device: usize,
     pub(super) pd: Handle,
     pub(super) uar: Handle,
+    pub(super) dumem: u32,
 }
 
 #[derive(Clone, Copy, Debug)]

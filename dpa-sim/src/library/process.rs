@@ -53,12 +53,14 @@ impl Library {
         let id = self.machine.kernel().create_process(app, pd)?;
         let pd = given.map_or_else(|| self.create_pd_object(pd, context.into()), Handle::from);
         let uar = self.create_uar(id, device, &[]);
+        let dumem = self.next_devx_number();
         let process = self.create::<flexio_process>(
             ProcessObject {
                 id,
                 device,
                 pd,
                 uar,
+                dumem,
             },
             &[context.into(), pd],
         );

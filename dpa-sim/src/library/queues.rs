@@ -84,7 +84,8 @@ impl Library {
         let Some(cq) = cq.non_null() else {
             return Ok(());
         };
-        self.destroy_leaf(cq)
+        let parts = self.devx_children(cq.into());
+        self.destroy(cq, |_| parts)
             .map(|id| self.machine.pipeline().destroy_cq(id))
     }
 
@@ -264,7 +265,8 @@ impl Library {
         let Some(rq) = rq.non_null() else {
             return Ok(());
         };
-        self.destroy(rq, |&(_, tir)| vec![tir])
+        let parts = self.devx_children(rq.into());
+        self.destroy(rq, |&(_, tir)| [parts, vec![tir]].concat())
             .map(|(id, _)| self.machine.pipeline().destroy_rq(id))
     }
 

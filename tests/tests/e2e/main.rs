@@ -6,6 +6,7 @@ mod calls;
 mod cards;
 mod command_queue;
 mod crashes;
+mod devx;
 mod estimate;
 mod faults;
 mod flow_table;
