@@ -22,6 +22,12 @@ pub(crate) struct TraceArgs {
     /// The most that the trace may take
     #[arg(long, value_name = "BYTES", requires = "trace", default_value_t = TraceConfig::default().max_bytes)]
     trace_limit: u64,
+    /// Take the commands start, stop and info from this FIFO, which is made if need be
+    #[arg(long, value_name = "FIFO", requires = "trace")]
+    pub(crate) trace_control: Option<PathBuf>,
+    /// Record nothing until the command start comes
+    #[arg(long, requires = "trace_control")]
+    trace_stopped: bool,
 }
 
 impl TraceArgs {
@@ -31,9 +37,19 @@ impl TraceArgs {
         config.lossless = self.trace_lossless;
         config.ring = self.trace_ring;
         config.max_bytes = self.trace_limit;
-        program
+        let trace = program
             .trace(file, config)
-            .context("bad --trace-ring or --trace-limit")
+            .context("bad --trace-ring or --trace-limit")?;
+        if self.trace_stopped {
+            trace.stop()?;
+        }
+        if let Some(fifo) = &self.trace_control {
+            let reply = |line: &str| crate::terminal::err(format!("trace: {line}"));
+            trace
+                .control_from(fifo, reply)
+                .context("bad --trace-control")?;
+        }
+        Ok(trace)
     }
 }
 

@@ -12,7 +12,7 @@ use super::switches::Settings;
 use super::{Message, Origin, Report};
 use crate::error::require;
 use crate::objects::Memory;
-use crate::trace::{TraceConfig, Writer};
+use crate::trace::{Control, TraceConfig, Writer};
 use crate::{App, Process, Program, Result, Waker, lock};
 
 const CHANNELS: [Channel; 2] = [Channel::Log, Channel::Trace];
@@ -29,6 +29,7 @@ pub(crate) struct Collector {
     pub(super) settings: Mutex<Settings>,
     pub(super) delivery: Mutex<Delivery>,
     pub(crate) trace: Mutex<Option<Writer>>,
+    pub(crate) trace_control: Mutex<Option<Control>>,
     sources: Mutex<Sources>,
 }
 
@@ -59,6 +60,7 @@ impl Collector {
             settings: Mutex::default(),
             delivery: Mutex::default(),
             trace: Mutex::default(),
+            trace_control: Mutex::default(),
             sources: Mutex::new(Sources {
                 open: Vec::new(),
                 depths: [DEFAULT_LOG_DEPTH, TraceConfig::default().ring],
@@ -138,6 +140,16 @@ impl Collector {
     pub(crate) fn set_lossless(&self, lossless: bool) {
         lock(&self.sources).lossless = lossless;
         self.for_trace_rings(|ring| ring.set_lossless(lossless));
+    }
+
+    pub(crate) fn is_tracing(&self) -> bool {
+        lock(&self.settings).tracing
+    }
+
+    pub(crate) fn trace_ring_sizes(&self) -> Vec<[usize; 2]> {
+        let mut sizes = Vec::new();
+        self.for_trace_rings(|ring| sizes.push(ring.sizes()));
+        sizes
     }
 
     pub(crate) fn has_trace_backlog(&self) -> bool {
@@ -229,7 +241,13 @@ impl Source {
         let State { origin, rings, .. } = &mut *lock(&self.state);
         for (channel, ring) in CHANNELS.into_iter().zip(rings) {
             let Some(ring) = ring else { continue };
-            ring.drain(|record| self.collector.take(channel, origin, record));
+            let arrived = ring.drain(|record| self.collector.take(channel, origin, record));
+            if channel == Channel::Trace
+                && arrived != 0
+                && let Some(writer) = &mut *lock(&self.collector.trace)
+            {
+                writer.found_waiting(arrived.saturating_add(ring.backlog()));
+            }
             if last {
                 self.collector.lose(channel, origin, ring.abandon());
             }
@@ -256,8 +274,8 @@ impl Drop for Source {
 impl Program {
     /// Waits in steps short enough to keep the rings flowing.
     pub(crate) fn wait_and_drain(&self, mut time: Duration) -> Result<()> {
-        let silent = self.collector().sites.is_empty();
         loop {
+            let silent = !self.serve_trace_commands()? && self.collector().sites.is_empty();
             let step = if silent {
                 time
             } else {

@@ -49,8 +49,13 @@ impl Ring {
         }
     }
 
-    /// Passes on the records that have arrived, and frees their places.
-    pub(super) fn drain(&mut self, mut take: impl FnMut(&Record)) {
+    /// The bytes that it takes in the heap, and in host memory.
+    pub(super) fn sizes(&self) -> [usize; 2] {
+        [self.heap.len(), self.host.len()]
+    }
+
+    /// Passes on the records that have arrived, and frees their places. Returns how many.
+    pub(super) fn drain(&mut self, mut take: impl FnMut(&Record)) -> u64 {
         // Bounded by the depth, since a faulty program can write anything here.
         let sent = self.get(offset_of!(Header, sent));
         let arrived = sent.saturating_sub(self.taken).min(self.host_depth);
@@ -67,6 +72,7 @@ impl Ring {
         if arrived != 0 {
             self.set(offset_of!(Header, taken), self.taken);
         }
+        arrived
     }
 
     /// How many records the thread had to leave in the heap.

@@ -12,13 +12,18 @@
 //! # Ok(()) }
 //! ```
 
+mod control;
+mod info;
 mod writer;
 
 use std::io::Write;
+use std::path::Path;
 use std::time::Duration;
 
 use dpa_abi::log::Channel;
 
+pub(crate) use control::Control;
+pub use info::Info;
 pub(crate) use writer::Writer;
 
 use crate::error::require;
@@ -93,17 +98,48 @@ impl Program {
         trace.start()?;
         Ok(trace)
     }
+
+    fn set_tracing(&self, tracing: bool) -> Result<()> {
+        self.switch(|settings| settings.tracing = tracing)
+    }
 }
 
 impl Trace {
     /// Stops recording, so that each call again costs only a test. What was recorded still arrives.
     pub fn stop(&self) -> Result<()> {
-        self.program.switch(|settings| settings.tracing = false)
+        self.program.set_tracing(false)
     }
 
     /// Records again, after [`stop`](Self::stop).
     pub fn start(&self) -> Result<()> {
-        self.program.switch(|settings| settings.tracing = true)
+        self.program.set_tracing(true)
+    }
+
+    /// What it has allocated and used so far.
+    pub fn info(&self) -> Info {
+        self.program.trace_info()
+    }
+
+    /// Lets a shell write `start`, `stop` or `info` to the FIFO at `path`. Commands are obeyed during
+    /// [`Program::wait`], and `reply` gets a line for each: the [`Info`], or what was wrong.
+    ///
+    /// If there is no such file, it is made for this user alone, and removed when the trace ends.
+    ///
+    /// ```no_run
+    /// # fn control(trace: &dpa_host::trace::Trace) -> dpa_host::Result<()> {
+    /// trace.stop()?;
+    /// trace.control_from("tracer", |line| eprintln!("trace: {line}"))?;
+    /// # Ok(()) }
+    /// ```
+    pub fn control_from(
+        &self,
+        path: impl AsRef<Path>,
+        reply: impl FnMut(&str) + Send + 'static,
+    ) -> Result<()> {
+        let mut control = lock(&self.program.collector().trace_control);
+        require!(control.is_none(), "the trace already has a FIFO");
+        *control = Some(Control::open(path.as_ref(), Box::new(reply))?);
+        Ok(())
     }
 
     /// Stops, fetches what threads still hold, and completes the file. It does so after a crash
@@ -115,6 +151,8 @@ impl Trace {
     fn close(&mut self) -> Result<Summary> {
         self.open = false;
         let (program, collector) = (&self.program, self.program.collector());
+        *lock(&collector.trace_control) = None;
+        collector.trace_control.clear_poison();
         let fetched = self.stop().and_then(|()| {
             let done = || Ok((!collector.has_trace_backlog()).then_some(()));
             program.wait_for("the rest of the trace", BACKLOG_LIMIT, done)?;

@@ -8,7 +8,7 @@ use dpa_abi::rtos::CYCLES_PER_SECOND;
 use dpa_image::log::{Kind, Site, Value};
 use serde_json::{Value as Json, json};
 
-use super::Summary;
+use super::{Info, Summary};
 use crate::error::require;
 use crate::logs::Origin;
 use crate::{Error, Result};
@@ -24,8 +24,12 @@ const MAX_EXACT: u64 = 1 << 53;
 
 pub(crate) struct Writer {
     output: BufWriter<Box<dyn Write + Send>>,
-    /// The bytes left for events; `None` once one has not fitted, so that the file has no holes.
-    room: Option<u64>,
+    /// The file's size, with its tail.
+    bytes: u64,
+    max_bytes: u64,
+    /// Set once an event has not fitted, so that the file has no holes.
+    is_full: bool,
+    peak_records: u64,
     /// The tracks that have been named, and how many records each has lost since its latest.
     tracks: HashMap<u64, u64>,
     summary: Summary,
@@ -44,7 +48,10 @@ impl Writer {
         Ok(Self {
             outcome: output.write_all(HEAD.as_bytes()),
             output,
-            room: Some(max_bytes - least),
+            bytes: least,
+            max_bytes,
+            is_full: false,
+            peak_records: 0,
             tracks: HashMap::new(),
             summary: Summary::default(),
         })
@@ -101,6 +108,22 @@ impl Writer {
             .and_modify(|lost| *lost = lost.saturating_add(count));
     }
 
+    /// Notes that `count` records were found waiting in one ring.
+    pub(crate) fn found_waiting(&mut self, count: u64) {
+        self.peak_records = self.peak_records.max(count);
+    }
+
+    /// The part that is not about the rings.
+    pub(super) fn info(&self) -> Info {
+        Info {
+            peak_records: self.peak_records,
+            file_bytes: self.bytes,
+            max_bytes: self.max_bytes,
+            records: self.summary,
+            ..Info::default()
+        }
+    }
+
     pub(super) fn finish(mut self) -> Result<Summary> {
         let written = self.outcome.and_then(|()| {
             self.output.write_all(TAIL.as_bytes())?;
@@ -128,13 +151,12 @@ impl Writer {
     /// Returns whether there was room.
     fn put(&mut self, track: u64, members: &str) -> bool {
         let event = format!(",\n{{\"pid\":1,\"tid\":{track},{members}}}");
-        self.room = self
-            .room
-            .and_then(|room| room.checked_sub(event.len() as u64));
-        if self.room.is_some() && self.outcome.is_ok() {
+        self.is_full |= event.len() as u64 > self.max_bytes - self.bytes;
+        if !self.is_full && self.outcome.is_ok() {
+            self.bytes += event.len() as u64;
             self.outcome = self.output.write_all(event.as_bytes());
         }
-        self.room.is_some()
+        !self.is_full
     }
 }
 

@@ -54,7 +54,11 @@ impl Files {
             &args.simulation.profile,
         ];
         let mut named = BTreeSet::new();
-        for path in paths.into_iter().flatten() {
+        for path in paths
+            .into_iter()
+            .chain([&args.trace.trace_control])
+            .flatten()
+        {
             ensure!(
                 named.insert(std::path::absolute(path)?),
                 "{} is named for two outputs",

@@ -1,7 +1,7 @@
 //! What the report says of a run's logs, trace and rings.
 
 use dpa_host::logs::Counts;
-use dpa_host::trace::Summary;
+use dpa_host::trace::{Info, Summary};
 use serde::Serialize;
 
 use crate::text::{count, grouped};
@@ -13,6 +13,8 @@ pub(super) struct Recorded {
     logs: Option<Logs>,
     #[serde(skip_serializing_if = "Option::is_none")]
     trace: Option<Trace>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) trace_rings: Option<TraceRings>,
     messages_to_host: u64,
 }
 
@@ -29,10 +31,31 @@ struct Trace {
     over_limit: u64,
 }
 
+#[derive(Serialize)]
+pub(super) struct TraceRings {
+    count: usize,
+    heap_bytes: usize,
+    host_bytes: usize,
+    peak_records: u64,
+}
+
+impl TraceRings {
+    /// From the trace's state before the threads stopped, and after.
+    pub(super) fn new((before, after): (Info, Info)) -> Self {
+        Self {
+            count: before.rings,
+            heap_bytes: before.heap_bytes,
+            host_bytes: before.host_bytes,
+            peak_records: after.peak_records,
+        }
+    }
+}
+
 impl Recorded {
     pub(super) fn new(logs: Counts, trace: Option<Summary>, messages_to_host: u64) -> Self {
         Self {
             messages_to_host,
+            trace_rings: None,
             logs: Some(Logs {
                 delivered: logs.delivered,
                 dropped: logs.dropped,
@@ -73,7 +96,7 @@ impl Recorded {
             return lines;
         };
         lines.push(match written + dropped + over_limit {
-            0 => "the trace is empty: no `event!` or `span!` ran".to_owned(),
+            0 => "the trace is empty: no `event!` or `span!` ran while it was on".to_owned(),
             _ => format!("{} traced", count(written, "event")),
         });
         let losses = [

@@ -11,7 +11,7 @@ use super::args::Args;
 use super::files::Diagnostics;
 use super::memory::Memory;
 use super::plan::Plan;
-use super::recorded::Recorded;
+use super::recorded::{Recorded, TraceRings};
 
 pub(super) struct Running {
     pub(super) threads: Vec<Thread>,
@@ -96,13 +96,17 @@ impl Running {
     /// Stops every thread, and tells of a crash or of the first thread that would not stop.
     /// `recorded` is filled in even then.
     pub(super) fn stop(mut self, recorded: &mut Recorded) -> Result<()> {
+        // A thread's rings go with it.
+        let allocated = self.trace.as_ref().map(Trace::info);
         let stopped = self.program.check().and_then(|()| {
             self.unsteer();
             self.threads.drain(..).try_for_each(Thread::stop)
         });
         let stopped = stopped.and(self.memory.drain());
+        let used = self.trace.as_ref().map(Trace::info);
         let trace = self.trace.map(crate::trace::finish).transpose()?;
         *recorded = Recorded::new(self.program.logs().counts(), trace, self.memory.messages);
+        recorded.trace_rings = allocated.zip(used).map(TraceRings::new);
         Ok(stopped.and_then(|()| self.program.check())?)
     }
 }

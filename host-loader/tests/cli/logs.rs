@@ -1,9 +1,12 @@
 //! `--log` and `--trace`.
 
+use std::io::{BufRead, BufReader, Read, Write};
+
 use serde_json::{Value, json};
 
+use crate::frames::{frames, pcap};
 use crate::images::test_program;
-use crate::support::Dir;
+use crate::support::{Dir, Outcome, finish};
 
 fn dir_with(program: &str) -> Dir {
     let dir = Dir::new();
@@ -93,4 +96,60 @@ fn a_lossless_trace_of_traffic_loses_no_frame_and_no_event() {
         (&report["packets_out"], ticks(&dir.read("t.json"))),
         (&json!(3000), 3000)
     );
+}
+
+#[test]
+fn a_shell_starts_and_stops_the_trace_of_a_running_program() {
+    let dir = dir_with("tracing");
+    let run = "run tracing.elf --handler echo --input - --output - --duration 60 --trace t.json";
+    let command = &mut dir.command(&format!("{run} --trace-control tracer --trace-stopped"));
+    let mut child = command.spawn().unwrap();
+    let (mut stdin, mut stdout) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
+    let mut stderr = BufReader::new(child.stderr.take().unwrap()).lines();
+
+    let (sent, mut done) = (frames([100; 15]), 0);
+    // Returns once the frames before `end` have come back.
+    let mut pass = |end: usize| {
+        let capture = pcap(&sent[..end]);
+        stdin.write_all(&capture[done..]).unwrap();
+        stdout
+            .read_exact(&mut vec![0; capture.len() - done])
+            .unwrap();
+        done = capture.len();
+    };
+    let mut shell = |word: &str| {
+        finish(dir.tool("sh", "-c").arg(format!("echo {word} > tracer"))).ok();
+        let mut lines = stderr.by_ref().map(Result::unwrap);
+        lines.find(|line| line.starts_with("trace: ")).unwrap()
+    };
+    pass(3);
+    assert!(shell("start").contains("recording; records: 0 written"));
+    pass(8);
+    assert!(shell("stop").contains("stopped"));
+    pass(15);
+    assert!(shell("info").contains("stopped; records: 5 written"));
+    drop(stdin);
+    Outcome::of(child).ok();
+    assert_eq!(ticks(&dir.read("t.json")), 5);
+    assert_eq!(dir.names(), ["t.json", "tracing.elf"]);
+}
+
+#[test]
+fn the_report_has_the_traces_memory_and_a_bad_fifo_is_refused() {
+    let dir = dir_with("tracing");
+    let run = |args: &str| {
+        let ticker = "run tracing.elf --handler ticker --set events=7 --set rounds=1";
+        dir.run(&format!("{ticker} --trace t.json {args}"))
+    };
+    let rings = &run("--trace-ring 16 --json").ok().json()["trace_rings"];
+    assert_eq!(
+        [
+            &rings["count"],
+            &rings["heap_bytes"],
+            &rings["peak_records"]
+        ],
+        [2, 2 * 16 * 64, 7]
+    );
+    run("--trace-control tracing.elf").refused("tracing.elf: it exists, and is not a FIFO");
+    run("--trace-control t.json").refused("named for two outputs");
 }

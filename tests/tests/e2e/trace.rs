@@ -1,6 +1,8 @@
 //! Events and spans, from the device's macros to a file.
 
 use std::fs::File;
+use std::os::unix::fs::PermissionsExt;
+use std::sync::mpsc;
 use std::time::Duration;
 
 use dpa_host::Thread;
@@ -205,4 +207,100 @@ fn a_full_disk_is_an_error() {
         error.starts_with("writing the trace failed: No space"),
         "{error}"
     );
+}
+
+#[test]
+fn info_says_what_is_allocated_and_used() {
+    let rig = Rig::new("tracing");
+    let recording = Recording::start(&rig, |config| config.ring = 64);
+    let (first, file) = (ticker(&rig, 40, 1), recording.1.reopen().unwrap());
+    rig.program.wait(Duration::from_millis(10)).unwrap();
+    let one = recording.0.info();
+    assert_eq!(
+        (one.is_recording, one.records.written, one.peak_records),
+        (true, 40, 40)
+    );
+
+    let before = rig.program.process().heap_info().unwrap().requested;
+    let second = ticker(&rig, 100, 1);
+    rig.program.wait(Duration::from_millis(10)).unwrap();
+    let two = recording.0.info();
+    assert_eq!((one.rings, two.rings, two.heap_bytes), (2, 3, 3 * 64 * 64));
+    assert!((3 * 64 * 256..3 * 65 * 256).contains(&two.host_bytes));
+    assert!(rig.program.process().heap_info().unwrap().requested - before > 64 * 64);
+    assert!(two.records.dropped == 36 && two.peak_records > 64, "{two}");
+
+    drop((first, second));
+    assert_eq!(recording.0.info().rings, 1);
+    assert_eq!(recording.finish().0, two.records);
+    assert_eq!(file.metadata().unwrap().len(), two.file_bytes);
+}
+
+#[test]
+fn a_fifo_starts_and_stops_the_trace() {
+    let (rig, dir) = (Rig::new("tracing"), tempfile::tempdir().unwrap());
+    let (recording, fifo) = (Recording::start(&rig, |_| ()), dir.path().join("tracer"));
+    let (sender, replies) = mpsc::channel();
+    let reply = move |line: &str| sender.send(line.to_owned()).unwrap();
+    recording.0.control_from(&fifo, reply).unwrap();
+    assert_eq!(fifo.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    let command = |text: &[u8]| {
+        std::fs::write(&fifo, text).unwrap();
+        rig.program.wait(Duration::ZERO).unwrap();
+        nested(&rig, 1);
+        Vec::from_iter(replies.try_iter())
+    };
+
+    assert!(command(b"stop\n")[0].starts_with("stopped; records: 0 written"));
+    assert!(command(b"start")[0].starts_with("recording; records: 0 written"));
+    let several = command(b"info\r\n\nstop\ninfo\n");
+    let states = several
+        .iter()
+        .map(|line| line.split_once("; records: 3 written").unwrap().0);
+    assert_eq!(Vec::from_iter(states), ["recording", "stopped", "stopped"]);
+    assert_eq!(
+        command(b"\x1b[2J start"),
+        [r#"there is no command "\u{1b}[2J"; there are: start, stop, info"#]
+    );
+    assert!(command(&[0xff; 4000])[0].len() < 200);
+
+    let again = recording.0.control_from(dir.path().join("other"), |_| ());
+    assert!(
+        again
+            .unwrap_err()
+            .to_string()
+            .contains("already has a FIFO")
+    );
+    assert_eq!(recording.finish().0.written, 3);
+    assert!(!fifo.exists());
+    rig.finish();
+}
+
+#[test]
+fn a_file_that_the_trace_did_not_make_is_left_alone() {
+    let (rig, dir) = (Rig::new("tracing"), tempfile::tempdir().unwrap());
+    let [notes, theirs, ours] = ["notes", "theirs", "ours"].map(|name| dir.path().join(name));
+    std::fs::write(&notes, "start").unwrap();
+    let recording = Recording::start(&rig, |_| ());
+    for (path, cause) in [
+        (notes.clone(), "is not a FIFO"),
+        (theirs.join("x"), "No such file"),
+    ] {
+        let error = recording
+            .0
+            .control_from(path, |_| ())
+            .unwrap_err()
+            .to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+    recording.0.control_from(&ours, |_| ()).unwrap();
+    std::fs::rename(&ours, &theirs).unwrap();
+    std::fs::rename(&notes, &ours).unwrap();
+    recording.finish();
+    assert_eq!(std::fs::read(&ours).unwrap(), b"start");
+
+    let recording = Recording::start(&rig, |_| ());
+    recording.0.control_from(&theirs, |_| ()).unwrap();
+    recording.finish();
+    assert!(theirs.exists());
 }
