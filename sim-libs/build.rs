@@ -55,7 +55,8 @@ fn main() -> io::Result<()> {
 
 /// The functions that need no more than passing on.
 fn plain(library: Library) -> impl Iterator<Item = &'static Function> {
-    let is_plain = move |it: &&Function| it.library == library && !it.optional && !it.variadic;
+    let exists = |it: &Function| !it.optional || it.name == "ibv_reg_dmabuf_mr";
+    let is_plain = move |it: &&Function| it.library == library && exists(it) && !it.variadic;
     FUNCTIONS.iter().filter(is_plain)
 }
 

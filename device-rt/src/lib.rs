@@ -66,8 +66,8 @@ pub use metadata::Metadata;
 pub use port::Port;
 pub use published::Published;
 pub use queue::{
-    Checksums, Completion, CompletionQueue, Held, Part, Payload, Pool, ReceiveQueue, SendError,
-    SendQueue,
+    Checksums, Completion, CompletionQueue, DmaBufFrame, DmaBufReceiveQueue, DmaBufSendQueue, Held,
+    Part, Payload, Pool, ReceiveQueue, SendError, SendQueue,
 };
 pub use ring::{FromHost, RingFull, ToHost};
 pub use time::{Clock, Timer};
@@ -85,6 +85,7 @@ pub use window::{Binding, HostSlice, Window};
 /// | `&mut Port`, `&mut [Port]` | [ports](Port) that receive and send |
 /// | `&mut ReceiveQueue`, `&mut SendQueue` | a [receive-only](ReceiveQueue) or [send-only](SendQueue) port |
 /// | `&mut Pool` | a receive-only port whose frames can be [held](Pool) across activations |
+/// | `&mut DmaBufReceiveQueue`, `&mut DmaBufSendQueue` | ports that [receive into](DmaBufReceiveQueue) or [send from](DmaBufSendQueue) a GPU's memory |
 /// | `&mut CompletionQueue` | [completions](CompletionQueue) of queues that are driven through [`raw`] |
 /// | `&mut QueuePair`, `&mut [QueuePair]`, `&Region<T>` | [RDMA](rdma) |
 /// | `#[state] x: &mut T` | this thread's own `T`, starting as all zeros |

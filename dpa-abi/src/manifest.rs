@@ -34,6 +34,10 @@ impl Kind {
     /// A `Pool` and then a `ReceiveQueue`.
     pub const POOL: Self = Self("pool");
     pub const SEND_QUEUE: Self = Self("send_queue");
+    /// A `ReceiveQueue` whose buffers only the NIC can reach.
+    pub const DMA_BUF_RECEIVE_QUEUE: Self = Self("dma_buf_receive_queue");
+    /// A `SendQueue`, likewise.
+    pub const DMA_BUF_SEND_QUEUE: Self = Self("dma_buf_send_queue");
     pub const COMPLETION_QUEUE: Self = Self("completion_queue");
     /// A `Clock`, which the host library makes unasked.
     pub const CLOCK: Self = Self("clock");

@@ -94,6 +94,8 @@ causes! {
          large one does not.";
     LockedMemory: "the limit on locked memory", &["ibv_reg_mr"], &[libc::ENOMEM], &[],
         "Raise it with `ulimit -l`, or run as root.";
+    NoOnDemandPaging: "a kernel without on-demand paging", &["ibv_reg_dmabuf_mr"], &[libc::EOPNOTSUPP], &[],
+        "mlx5 registers a dma-buf only in a kernel that was built with CONFIG_INFINIBAND_ON_DEMAND_PAGING.";
     NoCompression: "firmware without the enhanced layout, if compression is on", &["flexio_cq_create"], &[], &[],
         "Turn CQE compression off, or update the firmware.";
     NotSwitchManager: "a function that does not manage the switch", &["mlx5dv_dr_matcher_create", "mlx5dv_dr_action_create_dest_vport"], &[libc::EINVAL, libc::EREMOTEIO], &[],

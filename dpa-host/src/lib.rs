@@ -54,7 +54,7 @@ pub use objects::{
     Affinity, App, CompletionQueue, CqConfig, Device, EventHandler, HeapBuffer, HeapInfo, HeapKey,
     HostBuffer, Moderation, Process, Route,
 };
-pub use objects::{AppConfig, DevxUar, ExportSizes, Link, LinkLayer, Resources, Version};
+pub use objects::{AppConfig, DevxUar, DmaBuf, ExportSizes, Link, LinkLayer, Resources, Version};
 pub use port::{PacketBuffers, PortConfig, ReceiveQueue, SendQueue};
 pub use program::{
     AllocatorUsage, Argument, Arguments, Changeable, Changes, FrameCounts, Function, Payload,

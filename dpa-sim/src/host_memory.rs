@@ -1,5 +1,9 @@
 //! Memory of the host program that the card may reach.
 
+use std::fs::File;
+use std::io;
+use std::os::fd::{FromRawFd, RawFd};
+use std::os::unix::fs::FileExt;
 use std::ptr::NonNull;
 
 /// Bytes of the host. Every access is a copy, since the host program may change them at any time.
@@ -8,6 +12,9 @@ pub(crate) enum HostMemory {
     Registered(Registered),
     /// The library's own.
     Owned(Box<[u8]>),
+    /// A file that stands for a dma-buf, from an offset. It is never mapped, so shrinking it only
+    /// makes it read as zeros.
+    DmaBuf(File, u64),
 }
 
 #[derive(Debug)]
@@ -29,6 +36,20 @@ impl Registered {
     }
 }
 
+/// A descriptor of our own for what `fd` is open on, and whether it may be written.
+pub(crate) fn duplicate(fd: RawFd) -> io::Result<(File, bool)> {
+    // SAFETY: `fcntl` takes any number, and a descriptor that it returns is new.
+    unsafe {
+        match libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 0) {
+            -1 => Err(io::Error::last_os_error()),
+            own => {
+                let mode = libc::fcntl(own, libc::F_GETFL) & libc::O_ACCMODE;
+                Ok((File::from_raw_fd(own), mode == libc::O_RDWR))
+            }
+        }
+    }
+}
+
 impl HostMemory {
     /// # Safety
     /// The bytes must stay valid while the result lives: for reads, and for writes if it is written.
@@ -45,6 +66,11 @@ impl HostMemory {
                     .copy_to_nonoverlapping(out.as_mut_ptr(), out.len());
             },
             Self::Owned(bytes) => out.copy_from_slice(&bytes[offset..offset + out.len()]),
+            Self::DmaBuf(file, start) => {
+                if file.read_exact_at(out, start + offset as u64).is_err() {
+                    out.fill(0);
+                }
+            }
         }
     }
 
@@ -57,6 +83,11 @@ impl HostMemory {
                     .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
             },
             Self::Owned(own) => own[offset..offset + bytes.len()].copy_from_slice(bytes),
+            Self::DmaBuf(file, start) => {
+                if let Err(error) = file.write_all_at(bytes, *start + offset as u64) {
+                    log::error!("a write to the file that stands for a dma-buf is lost: {error}");
+                }
+            }
         }
     }
 }

@@ -112,6 +112,11 @@ impl Keys {
 
 impl Key {
     #[inline]
+    pub(crate) fn is_dma_buf(&self) -> bool {
+        matches!(&self.backing, Backing::Host(region) if matches!(region.memory, HostMemory::DmaBuf(..)))
+    }
+
+    #[inline]
     fn covers(&self, Buffer { address, len, .. }: Buffer) -> bool {
         let offset = address.wrapping_sub(self.start);
         offset <= self.len && len <= self.len - offset

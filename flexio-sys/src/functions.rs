@@ -408,6 +408,12 @@ macro_rules! with_functions {
                 /// Their number, or -1.
                 [Flexio] fn flexio_resources_get_eugs_num(resources: *mut flexio_resources) -> c_int;
 
+                /// Registers part of a dma-buf, which WQEs then address from `iova`. The result's `addr` holds
+                /// `offset`, and is no pointer. From rdma-core 34.
+                [Ibverbs "IBVERBS_1.12"] fn ibv_reg_dmabuf_mr(
+                    pd: *mut ibv_pd, offset: u64, size: usize, iova: u64, fd: c_int, access: c_int
+                ) -> *mut ibv_mr;
+
                 /// Exports a DevX UAR as a new dma-buf descriptor, or gives -1. From rdma-core 62.
                 [Mlx5 "MLX5_1.26"] fn mlx5dv_devx_uar_export_dmabuf_fd(uar: *mut mlx5dv_devx_uar) -> c_int;
                 /// What C's inline `mlx5dv_get_export_sizes` calls. From rdma-core 63.

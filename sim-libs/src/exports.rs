@@ -63,6 +63,22 @@ unsafe extern "C" fn dpasim_run_time_max(process: *mut flexio_process) -> c_uint
 }
 
 #[unsafe(no_mangle)]
+unsafe extern "C" fn dpasim_ibv_reg_dmabuf_mr(
+    pd: *mut ibv_pd,
+    offset: u64,
+    size: usize,
+    iova: u64,
+    fd: c_int,
+    access: c_int,
+) -> *mut ibv_mr {
+    card::call("ibv_reg_dmabuf_mr", |api, _| match api.ibv_reg_dmabuf_mr {
+        // SAFETY: the caller keeps the contract of the C function.
+        Some(register) => unsafe { register(pd, offset, size, iova, fd, access) },
+        None => std::ptr::null_mut(),
+    })
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn dpasim_refuse(function: *const c_char) {
     // SAFETY: the generated callers pass `__func__`.
     let name = unsafe { CStr::from_ptr(function) }.to_string_lossy();

@@ -3,6 +3,7 @@
 mod buffers;
 mod completion;
 mod completion_ring;
+mod dma_buf;
 mod nop;
 mod payload;
 mod pool;
@@ -17,6 +18,7 @@ const RUN_MASK: u64 = 0xff;
 
 pub use completion::{Completion, CompletionQueue};
 pub(crate) use completion_ring::CompletionRing;
+pub use dma_buf::{DmaBufFrame, DmaBufReceiveQueue, DmaBufSendQueue};
 pub(crate) use nop::post_nop;
 pub use payload::Payload;
 pub use pool::{Held, Pool};

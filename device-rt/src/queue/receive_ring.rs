@@ -250,7 +250,7 @@ impl ReceiveRing {
     }
 
     #[inline(always)]
-    fn lend_at(&self, counter: u64) -> *mut bool {
+    pub(super) fn lend_at(&self, counter: u64) -> *mut bool {
         let mark = self.mark(counter);
         self.lending.set(true);
         // SAFETY: the scratch area has a byte for each buffer, and only this thread reaches it.

@@ -39,7 +39,7 @@ pub use dpa_abi::rdma::{
 };
 pub use queue_pair::{QueuePair, State};
 pub use receive::{Message, Receiver};
-pub use region::{HostRegion, InFlight, Region, Span};
+pub use region::{DmaBufRegion, HostRegion, InFlight, Region, Span};
 pub use request::{PostError, Request};
 pub use send::{Completion, Sender};
 pub use source::{MAX_INLINE, MAX_PARTS, Part, Source};

@@ -93,7 +93,7 @@ impl Usage {
     }
 }
 
-/// Part of a [`Region`] or a [`HostRegion`], to send or to [read into](super::Sender::read_into).
+/// Part of any kind of [`Region`], to send or to [read into](super::Sender::read_into).
 #[derive(Clone, Copy)]
 pub struct Span<'a> {
     pub(super) data: Data,
@@ -159,6 +159,9 @@ regions! {
     /// A [`Region`] in the host's memory. The NIC reaches it directly, and the handler through a
     /// [`Window`].
     HostRegion = descriptor::HOST_REGION;
+    /// A [`Region`] in a dma-buf, such as a GPU's memory. Requests can send from it and read into it.
+    /// The handler cannot touch its elements, since no window is known to reach them.
+    DmaBufRegion = descriptor::DMA_BUF_REGION;
 }
 
 impl<T: Plain> Region<T> {

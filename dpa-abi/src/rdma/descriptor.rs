@@ -67,6 +67,8 @@ pub const QUEUE_PAIRS: [Kind; 6] = {
 pub const REGION: Kind = Kind("region");
 /// A `KeyedSlice` in host memory.
 pub const HOST_REGION: Kind = Kind("host_region");
+/// A `KeyedSlice` in a dma-buf. It has only its `rdma_key`.
+pub const DMA_BUF_REGION: Kind = Kind("dma_buf_region");
 
 pub const QUEUE_PAIR_BYTES: usize = 192;
 pub const RECEIVE_RING_BYTES: usize = 64;

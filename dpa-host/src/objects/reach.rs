@@ -21,6 +21,7 @@ pub(crate) enum Memory {
     Key(Arc<Key>),
     Host(Arc<Registration>),
     Alias(Arc<Alias>),
+    DmaBuf(Arc<super::DmaBufKeys>),
     /// Whichever rows a published table has at the time.
     Versions(Arc<Mutex<[Option<Memory>; 2]>>),
 }

@@ -3,10 +3,11 @@
 use std::fmt;
 
 use dpa_abi::{MemoryKey, descriptor};
+use flexio_sys::IBV_ACCESS_LOCAL_WRITE;
 
 use crate::error::require;
 use crate::objects::Memory;
-use crate::{CompletionQueue, HeapBuffer, HostBuffer, PortConfig, Result, Route};
+use crate::{CompletionQueue, DmaBuf, HeapBuffer, HostBuffer, PortConfig, Result, Route};
 
 /// Host memory that queues share, and how much of it is taken. A thread reaches all its packet
 /// buffers through one window, and so under one key.
@@ -14,11 +15,23 @@ use crate::{CompletionQueue, HeapBuffer, HostBuffer, PortConfig, Result, Route};
 pub(crate) struct Placement {
     pub(crate) host: Option<HostBuffer<u8>>,
     used: usize,
+    /// If set, the buffers go there instead.
+    dma_buf: Option<DmaBuf>,
 }
 
 impl Placement {
     pub(crate) fn within(host: Option<HostBuffer<u8>>) -> Self {
-        Self { host, used: 0 }
+        Self {
+            host,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn in_dma_buf(memory: DmaBuf) -> Self {
+        Self {
+            dma_buf: Some(memory),
+            ..Self::default()
+        }
     }
 }
 
@@ -32,6 +45,7 @@ pub struct PacketBuffers {
 enum Store {
     Heap(HeapBuffer<u8>),
     Host(HostBuffer<u8>),
+    DmaBuf(DmaBuf),
 }
 
 impl PacketBuffers {
@@ -44,7 +58,15 @@ impl PacketBuffers {
         config.validate()?;
         cq.require_open()?;
         let (route, size) = (cq.route(), config.buffer_bytes(spare));
-        let (start, key, memory, store) = if config.in_host_memory {
+        let (start, key, memory, store) = if let Some(memory) = placement.dma_buf.clone() {
+            let keys = memory.register_on(route, IBV_ACCESS_LOCAL_WRITE)?;
+            (
+                memory.address(),
+                keys.local,
+                keys.keep(),
+                Store::DmaBuf(memory),
+            )
+        } else if config.in_host_memory {
             require!(
                 route.is_on_own_device(),
                 "a window cannot reach buffers that are registered with another device"
@@ -83,6 +105,10 @@ impl PacketBuffers {
         let (key, memory) = match &self.store {
             _ if route.domain() == self.descriptor.domain => return Ok((self.key(), None)),
             Store::Host(host) => host.alias_on(route)?,
+            Store::DmaBuf(memory) => {
+                let keys = memory.register_on(route, 0)?;
+                (keys.local, keys.keep())
+            }
             Store::Heap(heap) => {
                 let key = heap.register_on(route, flexio_sys::IBV_ACCESS_LOCAL_WRITE)?;
                 (key.id(), key.keep())
@@ -91,8 +117,8 @@ impl PacketBuffers {
         Ok((key, Some(memory)))
     }
 
-    /// Where the frame of entry `index` starts: a heap address, or a host address if the buffers
-    /// are in host memory.
+    /// Where the frame of entry `index` starts: a heap address, a host address if the buffers
+    /// are in host memory, or [the NIC's own](DmaBuf::address) if they are in a dma-buf.
     pub fn address(&self, index: usize) -> u64 {
         self.descriptor.address + (index * self.stride()) as u64
     }

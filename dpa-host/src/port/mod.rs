@@ -14,7 +14,7 @@ pub use send::SendQueue;
 
 use crate::error::require;
 use crate::objects::work_queue::{MAX_DEPTH, log_depth};
-use crate::{Result, Route, SwitchRules};
+use crate::{DmaBuf, Result, Route, SwitchRules};
 
 /// The protection domains of one thread's ports, each by one of its routes. The first is the
 /// process's. The device knows a domain by its place here.
@@ -128,6 +128,26 @@ impl PortConfig {
             "a pool with a ring of {depth} holds from 1 to {most} frames, not {len}"
         );
         Ok(())
+    }
+
+    /// How many bytes of a [dma-buf](crate::ThreadBuilder::dma_buf_queue) one queue takes. It has
+    /// `depth` equal buffers: the headroom, and then `max_frame` rounded up to a multiple of 64.
+    pub fn dma_buf_len(&self) -> Result<usize> {
+        self.validate().map(|()| self.buffer_bytes(0))
+    }
+
+    /// The part of `memory` that the buffers of one queue take.
+    pub(crate) fn fit_into(&self, memory: &DmaBuf) -> Result<DmaBuf> {
+        let (needed, len, address) = (self.dma_buf_len()?, memory.len(), memory.address());
+        require!(
+            !self.in_host_memory,
+            "buffers in a dma-buf cannot also be `in_host_memory`"
+        );
+        require!(
+            len >= needed && address.is_multiple_of(64),
+            "the queue's buffers take {needed} bytes at a multiple of 64, but the dma-buf range is {len} bytes at {address:#x}"
+        );
+        memory.slice(0, needed)
     }
 
     fn capacity(&self) -> usize {

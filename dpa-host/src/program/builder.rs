@@ -16,7 +16,7 @@ use super::ports::{Ports, Request};
 use super::{Argument, Program, Thread, Untyped, Waker, find};
 use crate::error::require;
 use crate::objects::{Queue, Reach};
-use crate::{Affinity, Error, EventHandler, HeapBuffer, PortConfig, Result};
+use crate::{Affinity, DmaBuf, Error, EventHandler, HeapBuffer, PortConfig, Result};
 
 /// How a thread is scheduled.
 #[derive(Clone, Copy, Debug)]
@@ -192,19 +192,28 @@ impl ThreadBuilder {
             &[Kind::PORT, Kind::RECEIVE_QUEUE, Kind::SEND_QUEUE],
             std::slice::from_ref(config),
             0,
+            None,
         )
     }
 
     /// Supplies a `[Port]`, with one port for each of `configs`.
     pub fn ports(self, name: &str, configs: &[PortConfig]) -> Result<Self> {
-        self.request(name, &[Kind::PORTS], configs, 0)
+        self.request(name, &[Kind::PORTS], configs, 0, None)
     }
 
     /// Supplies a `Pool` that can hold `len` frames, besides those in its ring. Steer traffic to it
     /// as to any [receive queue](Thread::receive_queue).
     pub fn pool(self, name: &str, config: &PortConfig, len: usize) -> Result<Self> {
         config.validate_pool(len)?;
-        self.request(name, &[Kind::POOL], std::slice::from_ref(config), len)
+        self.request(name, &[Kind::POOL], std::slice::from_ref(config), len, None)
+    }
+
+    /// Supplies a `DmaBufReceiveQueue` or a `DmaBufSendQueue`, whose buffers take the first
+    /// [`dma_buf_len`](PortConfig::dma_buf_len) bytes of `memory`.
+    pub fn dma_buf_queue(self, name: &str, config: &PortConfig, memory: &DmaBuf) -> Result<Self> {
+        let kinds = [Kind::DMA_BUF_RECEIVE_QUEUE, Kind::DMA_BUF_SEND_QUEUE];
+        let memory = config.fit_into(memory)?;
+        self.request(name, &kinds, std::slice::from_ref(config), 0, Some(memory))
     }
 
     fn request(
@@ -213,6 +222,7 @@ impl ThreadBuilder {
         kinds: &[Kind],
         configs: &[PortConfig],
         held: usize,
+        dma_buf: Option<DmaBuf>,
     ) -> Result<Self> {
         let fits = |parameter: &Parameter| kinds.iter().any(|&kind| parameter.is(kind));
         let parameter = self.take(name, &name_of(&Need::of(kinds[0])), fits)?;
@@ -225,6 +235,7 @@ impl ThreadBuilder {
             parameter,
             configs: configs.to_vec(),
             held,
+            dma_buf,
         });
         Ok(self)
     }

@@ -9,8 +9,8 @@ use super::block::Block;
 use crate::objects::Queue;
 use crate::port::{Domains, Placement};
 use crate::{
-    CompletionQueue, CqConfig, DeviceAddress, EventHandler, HeapBuffer, HostBuffer, MemoryKey,
-    PortConfig, ReceiveQueue, Result, SendQueue,
+    CompletionQueue, CqConfig, DeviceAddress, DmaBuf, EventHandler, HeapBuffer, HostBuffer,
+    MemoryKey, PortConfig, ReceiveQueue, Result, SendQueue,
 };
 
 /// What the user asked for one parameter.
@@ -19,15 +19,18 @@ pub(super) struct Request {
     pub(super) configs: Vec<PortConfig>,
     /// How many frames a pool holds; 0 for any other port.
     pub(super) held: usize,
+    /// Where the buffers of a queue in a dma-buf go.
+    pub(super) dma_buf: Option<DmaBuf>,
 }
 
 impl Request {
     fn receives(&self) -> bool {
-        !self.parameter.is(Kind::SEND_QUEUE)
+        !self.parameter.is(Kind::SEND_QUEUE) && !self.parameter.is(Kind::DMA_BUF_SEND_QUEUE)
     }
 
     fn sends(&self) -> bool {
-        !self.parameter.is(Kind::RECEIVE_QUEUE) && !self.parameter.is(Kind::POOL)
+        let only_receive = [Kind::RECEIVE_QUEUE, Kind::POOL, Kind::DMA_BUF_RECEIVE_QUEUE];
+        !only_receive.into_iter().any(|kind| self.parameter.is(kind))
     }
 
     fn host_bytes(&self) -> usize {
@@ -167,6 +170,8 @@ impl Ports {
             CompletionQueue::new(handler.process(), &config)
         };
         let name = &request.parameter.name;
+        let mut own = request.dma_buf.clone().map(Placement::in_dma_buf);
+        let placement = own.as_mut().unwrap_or(placement);
         let mut slot = Vec::new();
         if request.receives() {
             let cq = cq(config.compression)?;

@@ -35,4 +35,4 @@ pub use dpa_abi::rdma::{
 };
 pub use endpoint::{Address, Endpoint, Mtu};
 pub use queue_pair::{Group, Init, Linked, QueuePair, ReadyToReceive, ReadyToSend, Reset, State};
-pub use region::{HostRegion, Region};
+pub use region::{DmaBufRegion, HostRegion, Region};

@@ -1,14 +1,20 @@
 //! Memory that requests can name, and that peers can be let into.
 
+use std::fmt;
+use std::marker::PhantomData;
 use std::sync::{Arc, Mutex};
 
 use dpa_abi::descriptor::KeyedSlice;
 use dpa_abi::manifest::{Kind, Need};
-use dpa_abi::rdma::descriptor::{HOST_REGION, REGION};
+use dpa_abi::rdma::descriptor::{DMA_BUF_REGION, HOST_REGION, REGION};
 
 use super::{Access, RemoteRegion};
+use crate::error::require;
+use crate::objects::DmaBufKeys;
 use crate::program::{Sealed, Supply};
-use crate::{HeapBuffer, HeapKey, HostBuffer, Plain, Program, Result, lock};
+use crate::{
+    DmaBuf, HeapBuffer, HeapKey, HostBuffer, MemoryKey, Plain, Process, Program, Result, lock,
+};
 
 /// Elements in the device's heap under a key. A handler takes them as `&Region<T>`. Clones share
 /// them, and peers lose their rights when the last clone and the last such thread have gone.
@@ -106,5 +112,68 @@ impl<T: Plain> Sealed for HostRegion<T> {
     fn supply(&self, to: &mut Supply<'_>) -> Result<()> {
         let slice = to.fit_keys(self.0.descriptor(), &[Kind::WINDOW])?;
         to.describe(self.0.process(), slice, [self.0.keep()])
+    }
+}
+
+/// A [`Region`] in a [dma-buf](DmaBuf), such as a GPU's memory. A handler takes it as
+/// `&DmaBufRegion<T>`, and can name it in requests but not read or write it.
+///
+/// Nor can this program, which may have no mapping of it:
+///
+/// ```compile_fail,E0599
+/// fn peek(region: &dpa_host::rdma::DmaBufRegion<u8>) {
+///     region.buffer();
+/// }
+/// ```
+#[derive(Clone)]
+pub struct DmaBufRegion<T> {
+    keys: Arc<DmaBufKeys>,
+    slice: KeyedSlice,
+    process: Process,
+    elements: PhantomData<T>,
+}
+
+impl<T: Plain> DmaBufRegion<T> {
+    /// Registers all of `memory` as it is, and gives peers `access` to it.
+    pub fn new(program: &Program, memory: &DmaBuf, access: Access) -> Result<Self> {
+        let (address, bytes) = (memory.address(), memory.len());
+        let (size, align) = (size_of::<T>(), align_of::<T>());
+        require!(
+            bytes.is_multiple_of(size) && address.is_multiple_of(align as u64),
+            "{bytes} bytes at {address:#x} are not whole elements of {size} bytes, aligned to {align}"
+        );
+        let keys = memory.register_on(&program.rdma_route()?, access.flags())?;
+        Ok(Self {
+            slice: KeyedSlice {
+                address,
+                len: (bytes / size) as u64,
+                // No window may have a key for it.
+                key: MemoryKey::default(),
+                rdma_key: keys.local,
+            },
+            keys,
+            process: program.process().clone(),
+            elements: PhantomData,
+        })
+    }
+
+    /// What to tell a peer.
+    pub fn remote(&self) -> RemoteRegion {
+        let bytes = self.slice.len * size_of::<T>() as u64;
+        RemoteRegion::new(self.slice.address, bytes, self.keys.remote)
+    }
+}
+
+impl<T: Plain> Sealed for DmaBufRegion<T> {
+    const NEED: Need = Need::shaped(DMA_BUF_REGION, T::SHAPE);
+
+    fn supply(&self, to: &mut Supply<'_>) -> Result<()> {
+        to.describe(&self.process, self.slice, [self.keys.keep()])
+    }
+}
+
+impl<T> fmt::Debug for DmaBufRegion<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("DmaBufRegion").field(&self.slice).finish()
     }
 }

@@ -324,6 +324,11 @@ impl ThreadBus<'_> {
             len: size as u64,
         };
         let line = self.keys.check(buffer, pd, access).and_then(|key| {
+            if key.is_dma_buf() {
+                return Err(format!(
+                    "{number} is over a dma-buf, which no window is known to reach"
+                ));
+            }
             if !(key.start | key.len).is_multiple_of(LINE) {
                 let (start, len) = (key.start, key.len);
                 return Err(format!(

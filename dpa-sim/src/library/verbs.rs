@@ -7,6 +7,7 @@ use flexio_sys::*;
 use super::Ptr;
 use super::{Handle, Instance, Library, shared};
 use crate::config::LinkLayer;
+use crate::host_memory::{self, HostMemory};
 use crate::keys::{Backing, Key, Pd};
 use crate::nic::rdma::{self, GID_TABLE_LEN};
 use crate::refusal::{Refusal, Result, require};
@@ -14,6 +15,8 @@ use crate::refusal::{Refusal, Result, require};
 const PHYSICAL_LINK_UP: u8 = 5;
 /// The size of C's `struct ibv_context`.
 const CONTEXT_SIZE: usize = 328;
+/// The smallest page of any host.
+const PAGE: u64 = 4096;
 
 fn word(handle: Handle) -> u64 {
     handle.pointer::<u8>().addr() as u64
@@ -135,7 +138,67 @@ impl Library {
         iova: u64,
         access: u32,
     ) -> Result<Handle> {
-        let ((pd, context), access, len) = (self.get(domain)?, access as c_int, size as u64);
+        let (first, memory) = (address.address() as u64, || address.register(size));
+        self.register(domain, first, size as u64, iova, access as c_int, memory)
+    }
+
+    /// There is no exporter here, so any regular file, such as a memfd, stands for a dma-buf.
+    pub(crate) fn ibv_reg_dmabuf_mr(
+        &mut self,
+        domain: Ptr<ibv_pd>,
+        offset: u64,
+        size: usize,
+        iova: u64,
+        fd: c_int,
+        access: c_int,
+    ) -> Result<Handle> {
+        const ALLOWED: c_int = IBV_ACCESS_LOCAL_WRITE
+            | IBV_ACCESS_REMOTE_WRITE
+            | IBV_ACCESS_REMOTE_READ
+            | IBV_ACCESS_REMOTE_ATOMIC
+            | IBV_ACCESS_RELAXED_ORDERING;
+        self.register(domain, offset, size as u64, iova, access, || {
+            require!(
+                access & !ALLOWED == 0,
+                "a dma-buf cannot have the flags {access:#x}"
+            );
+            require!(
+                offset % PAGE == iova % PAGE,
+                "the offset {offset:#x} and the iova {iova:#x} do not lie equally far into a page"
+            );
+            let (file, is_writable) = host_memory::duplicate(fd).map_err(|error| {
+                Refusal::new(format!("descriptor {fd}: {error}")).errno(libc::EBADF)
+            })?;
+            let Some(metadata) = file.metadata().ok().filter(|it| it.is_file()) else {
+                return Err(Refusal::new(
+                    "only a regular file, such as a memfd, can stand for a dma-buf",
+                ));
+            };
+            require!(
+                offset.saturating_add(size as u64) <= metadata.len(),
+                "{size} bytes at {offset:#x} run past the dma-buf's {}",
+                metadata.len()
+            );
+            require!(
+                is_writable,
+                EACCES,
+                "the dma-buf is not open for reading and writing"
+            );
+            Ok(HostMemory::DmaBuf(file, offset))
+        })
+    }
+
+    /// `first` is what the result's `addr` holds.
+    fn register(
+        &mut self,
+        domain: Ptr<ibv_pd>,
+        first: u64,
+        len: u64,
+        iova: u64,
+        access: c_int,
+        memory: impl FnOnce() -> Result<HostMemory>,
+    ) -> Result<Handle> {
+        let (pd, context) = self.get(domain)?;
         require!(
             len > 0 && iova.checked_add(len).is_some(),
             "a region cannot have {len} bytes at {iova:#x}"
@@ -151,13 +214,13 @@ impl Library {
             start: iova,
             len,
             access,
-            backing: Backing::host(address.register(size)?),
+            backing: Backing::host(memory()?),
         });
         let number = u64::from(key.0);
         let fields = [
             word(context),
             word(domain.into()),
-            address.address() as u64,
+            first,
             len,
             number << 32,
             number,

@@ -167,10 +167,10 @@ fn a_bad_setting_is_named_and_spares_the_files() {
 fn a_function_that_is_lacking_fails_by_name_and_a_finding_fails_the_program() {
     let dir = with_libraries();
     let source = "int flexio_cmdq_destroy(void *), flexio_cq_destroy(void *);
-        void *flexio_cq_get_obj(void *);
+        void *flexio_event_handler_get_thread_obj(void *);
         int main(int argc, char **argv) {
             if (argc > 1) flexio_cq_destroy(argv);
-            return flexio_cmdq_destroy(0) == -1 && !flexio_cq_get_obj(0) ? 0 : 9;
+            return flexio_cmdq_destroy(0) == -1 && !flexio_event_handler_get_thread_obj(0) ? 0 : 9;
         }";
     dir.write("host.c", source);
     finish(&mut over(
@@ -181,7 +181,10 @@ fn a_function_that_is_lacking_fails_by_name_and_a_finding_fails_the_program() {
     .ok();
     let host = |args| finish(&mut over(&dir, dir.tool(dir.path("host"), args), ""));
     let lacking = "flexio_cmdq_destroy: the simulator does not have this function";
-    host("").ok().says(lacking).says("flexio_cq_get_obj: ");
+    host("")
+        .ok()
+        .says(lacking)
+        .says("flexio_event_handler_get_thread_obj: ");
     host("misuse").exits(1).says("[bad-handle]");
 }
 
@@ -242,6 +245,36 @@ fn a_c_program_that_was_linked_against_rdma_core_runs_unchanged() {
         );
         assert_eq!(parse(&dir.read("out.pcap")), reflected(&sent));
     }
+}
+
+#[test]
+#[ignore = "needs libibverbs-dev"]
+fn a_c_program_registers_a_dma_buf_by_the_rules_of_rdma_core() {
+    let source = r#"
+        #define _GNU_SOURCE
+        #include <assert.h>
+        #include <infiniband/verbs.h>
+        #include <sys/mman.h>
+        #include <unistd.h>
+        int main(void) {
+            struct ibv_device **devices = ibv_get_device_list(NULL);
+            struct ibv_context *context = ibv_open_device(devices[0]);
+            struct ibv_pd *pd = ibv_alloc_pd(context);
+            int fd = memfd_create("gpu", 0);
+            assert(ftruncate(fd, 8192) == 0);
+            assert(!ibv_reg_dmabuf_mr(pd, 64, 64, 128, fd, 0) && errno == EINVAL);
+            assert(!ibv_reg_dmabuf_mr(pd, 64, 64, 64, fd, IBV_ACCESS_MW_BIND) && errno == EINVAL);
+            assert(!ibv_reg_dmabuf_mr(pd, 64, 64, 64, -1, 0) && errno == EBADF);
+            struct ibv_mr *mr = ibv_reg_dmabuf_mr(pd, 4160, 128, 0x70040, fd, IBV_ACCESS_LOCAL_WRITE);
+            assert(mr && mr->addr == (void *)4160 && mr->length == 128 && mr->pd == pd);
+            ibv_free_device_list(devices);
+            return ibv_dereg_mr(mr) || ibv_dealloc_pd(pd) || ibv_close_device(context);
+        }"#;
+    let dir = with_libraries();
+    dir.write("host.c", source);
+    // The system's library, so the symbol's version is the real one.
+    finish(&mut cc(&dir, "host.c -libverbs")).ok();
+    finish(&mut over(&dir, dir.tool(dir.path("host"), ""), "")).ok();
 }
 
 #[test]

@@ -47,6 +47,24 @@ fn any_later_library_is_used_as_the_oldest() {
 }
 
 #[test]
+fn a_libibverbs_without_dma_buf_refuses_only_that() {
+    use dpa_host::rdma::{Access, DmaBufRegion, HostRegion};
+
+    let sim = Simulator::default();
+    let api = changed(&sim, |api| api.ibv_reg_dmabuf_mr = None);
+    let device = Device::open(api, sim.device_name()).unwrap();
+    let program = dpa_host::Program::load(&device, &image("dma_buf")).unwrap();
+    HostRegion::<u8>::zeroed(&program, 64, Access::ALL).unwrap();
+    let memory = dpa_host::DmaBuf::new(tempfile::tempfile().unwrap(), 0, 64).unwrap();
+    assert_eq!(
+        DmaBufRegion::<u8>::new(&program, &memory, Access::ALL)
+            .unwrap_err()
+            .to_string(),
+        "the installed library has no ibv_reg_dmabuf_mr, which needs rdma-core 34 or later"
+    );
+}
+
+#[test]
 fn an_older_library_is_refused_with_both_versions() {
     let message = refusal(&release(0x180a_0000), &image("reflector"));
     assert_eq!(

@@ -7,6 +7,7 @@ mod cards;
 mod command_queue;
 mod crashes;
 mod devx;
+mod dma_buf;
 mod estimate;
 mod faults;
 mod flow_table;

@@ -96,6 +96,17 @@ impl SendRing {
         block.addr().wrapping_add(self.to_note) as *mut Note
     }
 
+    #[inline(always)]
+    pub(super) fn depth(&self) -> u64 {
+        self.depth
+    }
+
+    /// How many blocks have been written.
+    #[inline(always)]
+    pub(super) fn produced(&self) -> u64 {
+        self.produced
+    }
+
     /// Free blocks.
     #[inline(always)]
     pub(crate) fn room(&self) -> usize {

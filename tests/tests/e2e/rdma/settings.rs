@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use dpa_abi::zerocopy::IntoBytes;
 use dpa_host::rdma::{Access, Datagram, Overrides, QueuePair, Reliable, Transport, Unreliable};
 use dpa_sim::{Code, QueuePairSettings};
-use flexio_sys::{FLEXIO_QP_STATE_RTR, Padded, flexio_qp_attr};
+use flexio_sys::{FLEXIO_QP_STATE_RTR, Padded, flexio_qp_attr, flexio_qp_attr_opt_param_mask};
 use test_programs::rdma::flag;
 
 use super::script::{Cards, Do, SILENCE, bring_up, config, connect, on_cards};
@@ -162,7 +162,8 @@ fn the_simulator_refuses_a_low_source_port_and_too_many_reads() {
                 log_rra_max,
                 ..Default::default()
             });
-            let (modify, mut mask) = (cards.sim.api().flexio_qp_modify, Padded::default());
+            let modify = cards.sim.api().flexio_qp_modify;
+            let mut mask = Padded::<flexio_qp_attr_opt_param_mask>::default();
             // SAFETY: the queue pair is live, and the structs and the address outlast the call.
             let status = unsafe { modify(link.as_ptr(), attr.as_mut_ptr(), mask.as_mut_ptr()) };
             assert_eq!(status == 0, is_taken, "{:?}", cards.sim.messages());
