@@ -376,8 +376,9 @@ impl Simulator {
         self.instance.lock().messages.iter().cloned().collect()
     }
 
-    /// The settings of the queue pair with this number on a device, if there is one.
-    pub fn queue_pair(&self, device: usize, number: u32) -> Option<QueuePairSettings> {
+    /// The settings of the queue pair with this number on the function of this name, if there is one.
+    pub fn queue_pair(&self, function: &str, number: u32) -> Option<QueuePairSettings> {
+        let device = self.names.iter().position(|name| name == function)?;
         self.with(|machine| {
             let rdma = &machine.nic.rdma;
             Some(rdma.qps[rdma.qp_by_number(device, number)?].settings())

@@ -21,7 +21,7 @@ struct Gpu(File);
 
 impl Gpu {
     fn new() -> Self {
-        // SAFETY: the name is a C string, and the descriptor is new. -1 would panic.
+        // SAFETY: the name is a C string, and the descriptor is new.
         let file =
             unsafe { File::from_raw_fd(libc::memfd_create(c"gpu".as_ptr(), libc::MFD_CLOEXEC)) };
         file.write_all_at(&vec![FILL; GPU_BYTES], 0).unwrap();
@@ -106,9 +106,7 @@ fn an_rdma_write_lands_in_a_dma_buf_at_an_offset() {
 
 #[test]
 fn a_read_lands_in_a_dma_buf_on_the_function_of_the_queue_pairs() {
-    let mut config = Config::default();
-    (config.side, config.scalable_functions) = (dpa_sim::Side::Arm, 1);
-    let (rig, gpu) = (Rig::with("dma_buf", config), Gpu::new());
+    let (rig, gpu) = (Rig::new("dma_buf"), Gpu::new());
     let own = DmaBufRegion::new(&rig.program, &gpu.range(0x2004, 64), Access::NONE).unwrap();
     assert_ne!(rig.program.rdma_device().unwrap().name(), rig.device.name());
     let peer = HostRegion::zeroed(&rig.program, 64, Access::READ).unwrap();
@@ -134,7 +132,10 @@ fn a_peer_reaches_only_the_range_and_with_its_rights() {
 
 #[test]
 fn the_simulator_lets_no_window_into_a_dma_buf() {
-    let (rig, gpu) = (Rig::new("dma_buf"), Gpu::new());
+    // There the region is in the window's own protection domain.
+    let mut config = Config::default();
+    config.side = dpa_sim::Side::Host;
+    let (rig, gpu) = (Rig::with("dma_buf", config), Gpu::new());
     let region = DmaBufRegion::<u64>::new(&rig.program, &gpu.range(4096, 64), Access::ALL).unwrap();
     let peek = rig.program.function::<(u64, u64), u64>("peek").unwrap();
     peek.call((4096, region.remote().key.0.into())).unwrap_err();

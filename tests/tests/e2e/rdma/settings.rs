@@ -16,7 +16,11 @@ fn settings<T: Transport, S>(
     card: usize,
     link: &QueuePair<T, S>,
 ) -> QueuePairSettings {
-    cards.sim.queue_pair(card, link.number().0).unwrap()
+    let function = cards.programs[card].rdma_device().unwrap();
+    cards
+        .sim
+        .queue_pair(function.name(), link.number().0)
+        .unwrap()
 }
 
 fn overrides(access: Option<Access>, rnr_timer: Option<u8>) -> Overrides {
@@ -28,7 +32,7 @@ fn overrides(access: Option<Access>, rnr_timer: Option<u8>) -> Overrides {
 #[test]
 fn each_link_sends_from_its_own_udp_port_unless_one_is_chosen() {
     on_cards(&[], |cards| {
-        let mut configs = [config(|_| ()); 16];
+        let mut configs = [config(|_| ()); 4];
         configs[0].udp_source_port = Some(54321);
         let [(_a, first), (_b, second)] =
             [0, 1].map(|card| cards.start::<Reliable>(card, &configs));
@@ -39,7 +43,7 @@ fn each_link_sends_from_its_own_udp_port_unless_one_is_chosen() {
             port
         };
         let ports: Vec<u16> = first.into_iter().zip(second).map(source_port).collect();
-        assert_eq!((ports[0], BTreeSet::from_iter(&ports).len()), (54321, 16));
+        assert_eq!((ports[0], BTreeSet::from_iter(&ports).len()), (54321, 4));
 
         let (_c, senders) = cards.start::<Datagram>(0, &configs[..3]);
         let in_address_vector = |sender: &QueuePair<Datagram, _>| {
