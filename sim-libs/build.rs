@@ -55,9 +55,9 @@ fn main() -> io::Result<()> {
 
 /// The functions that need no more than passing on. Those that only a newer rdma-core has are left out.
 fn plain(library: Library) -> impl Iterator<Item = &'static Function> {
-    let is_there = move |it: &Function| {
-        !it.optional
-            || library == Library::Flexio && lacking(library).all(|other| other.name != it.name)
+    let is_there = move |it: &Function| match library {
+        Library::Mlx5 => !it.optional,
+        _ => lacking(library).all(|other| other.name != it.name),
     };
     let is_plain = move |it: &&Function| it.library == library && is_there(it) && !it.variadic;
     FUNCTIONS.iter().filter(is_plain)

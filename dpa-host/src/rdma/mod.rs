@@ -28,11 +28,11 @@ mod queue_pair;
 mod region;
 mod rings;
 
-pub use config::{Access, QueuePairConfig};
+pub use config::{Access, Overrides, QueuePairConfig};
 pub use dpa_abi::cqe::{CompletionError, Syndrome};
 pub use dpa_abi::rdma::{
     Connected, Datagram, Destination, Reliable, RemoteRegion, Transport, Unreliable,
 };
 pub use endpoint::{Address, Endpoint, Mtu};
 pub use queue_pair::{Group, Init, Linked, QueuePair, ReadyToReceive, ReadyToSend, Reset, State};
-pub use region::{HostRegion, Region};
+pub use region::{DmaBufRegion, HostRegion, Region};

@@ -190,11 +190,11 @@ fn a_bad_setting_is_named_and_spares_the_files() {
 fn a_function_that_is_lacking_fails_by_name_and_a_finding_fails_the_program() {
     let dir = with_libraries();
     let source = "int flexio_sq_tis_destroy(void *), flexio_cq_destroy(void *);
-        void *flexio_cq_get_obj(void *), *mlx5dv_devx_umem_reg(void);
+        void *flexio_event_handler_get_thread_obj(void *), *mlx5dv_devx_umem_reg(void);
         int main(int argc, char **argv) {
             if (argc > 1) flexio_cq_destroy(argv);
             if (mlx5dv_devx_umem_reg()) return 9;
-            return flexio_sq_tis_destroy(0) == -1 && !flexio_cq_get_obj(0) ? 0 : 9;
+            return flexio_sq_tis_destroy(0) == -1 && !flexio_event_handler_get_thread_obj(0) ? 0 : 9;
         }";
     dir.write("host.c", source);
     finish(&mut over(
@@ -205,7 +205,7 @@ fn a_function_that_is_lacking_fails_by_name_and_a_finding_fails_the_program() {
     .ok();
     let host = |args| finish(&mut over(&dir, dir.tool(dir.path("host"), args), ""));
     let lacking = "flexio_sq_tis_destroy: the simulator does not have this function";
-    let outcome = host("").ok().says(lacking).says("flexio_cq_get_obj: ");
+    let outcome = host("").ok().says(lacking).says("flexio_event_handler_get_thread_obj: ");
     outcome.says("mlx5dv_devx_umem_reg: ");
     host("misuse").exits(1).says("[bad-handle]");
 }
@@ -227,6 +227,36 @@ fn libflexio_has_every_function_of_the_vendors_header() {
         uses.collect::<String>() + "int main(void) { return 0; }",
     );
     finish(&mut cc(&dir, "host.c -L. -lflexio -Wl,-rpath-link,.")).ok();
+}
+
+#[test]
+#[ignore = "needs libibverbs-dev"]
+fn a_c_program_registers_a_dma_buf_by_the_rules_of_rdma_core() {
+    let source = r#"
+        #define _GNU_SOURCE
+        #include <assert.h>
+        #include <infiniband/verbs.h>
+        #include <sys/mman.h>
+        #include <unistd.h>
+        int main(void) {
+            struct ibv_device **devices = ibv_get_device_list(NULL);
+            struct ibv_context *context = ibv_open_device(devices[0]);
+            struct ibv_pd *pd = ibv_alloc_pd(context);
+            int fd = memfd_create("gpu", 0);
+            assert(ftruncate(fd, 8192) == 0);
+            assert(!ibv_reg_dmabuf_mr(pd, 64, 64, 128, fd, 0) && errno == EINVAL);
+            assert(!ibv_reg_dmabuf_mr(pd, 64, 64, 64, fd, IBV_ACCESS_MW_BIND) && errno == EINVAL);
+            assert(!ibv_reg_dmabuf_mr(pd, 64, 64, 64, -1, 0) && errno == EBADF);
+            struct ibv_mr *mr = ibv_reg_dmabuf_mr(pd, 4160, 128, 0x70040, fd, IBV_ACCESS_LOCAL_WRITE);
+            assert(mr && mr->addr == (void *)4160 && mr->length == 128 && mr->pd == pd);
+            ibv_free_device_list(devices);
+            return ibv_dereg_mr(mr) || ibv_dealloc_pd(pd) || ibv_close_device(context);
+        }"#;
+    let dir = with_libraries();
+    dir.write("host.c", source);
+    // The system's library, so the symbol's version is the real one.
+    finish(&mut cc(&dir, "host.c -libverbs")).ok();
+    finish(&mut over(&dir, dir.tool(dir.path("host"), ""), "")).ok();
 }
 
 #[test]

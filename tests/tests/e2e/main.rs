@@ -6,6 +6,8 @@ mod calls;
 mod cards;
 mod command_queue;
 mod crashes;
+mod devx;
+mod dma_buf;
 mod estimate;
 mod faults;
 mod flow_table;
