@@ -1,7 +1,7 @@
-//! Builds the three libraries that programs name, into `$OUT_DIR/lib`.
+//! Builds the libraries that programs name, into `$OUT_DIR/lib`.
 //!
 //! They are generated C, since a Rust library can give its symbols no versions. Each function only
-//! passes its arguments on to `libdpasim.so`, so the three share one simulator.
+//! passes its arguments on to `libdpasim.so`, so they share one simulator.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -11,6 +11,8 @@ use flexio_sys::Library;
 use flexio_sys::describe::{FUNCTIONS, Function, Type};
 
 const CORE: &str = "libdpasim.so";
+/// These wait for another thread. The simulator answers `EDEADLK`, since the card would stand still.
+const BLOCKING: [&str; 2] = ["rdma_get_cm_event", "rdma_destroy_id"];
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=src/flexio.c");
@@ -43,6 +45,13 @@ fn main() -> io::Result<()> {
         &mlx5_versions,
         &[&core, &verbs],
     )?;
+    link(
+        &out,
+        &path(Library::Rdmacm),
+        &forwarders(Library::Rdmacm),
+        &versions(Library::Rdmacm, "RDMACM", 5),
+        &[&core, &verbs],
+    )?;
     let flexio = forwarders(Library::Flexio) + include_str!("src/flexio.c") + &refusers();
     link(
         &out,
@@ -55,7 +64,9 @@ fn main() -> io::Result<()> {
 
 /// The functions that need no more than passing on.
 fn plain(library: Library) -> impl Iterator<Item = &'static Function> {
-    let is_plain = move |it: &&Function| it.library == library && !it.optional && !it.variadic;
+    let is_whole = library == Library::Rdmacm;
+    let is_plain =
+        move |it: &&Function| it.library == library && (is_whole || !it.optional) && !it.variadic;
     FUNCTIONS.iter().filter(is_plain)
 }
 
@@ -69,12 +80,19 @@ fn forwarders(library: Library) -> String {
             .reduce(|a, b| a + ", " + &b)
             .unwrap_or("void".into());
         let verb = if returns == "void" { "" } else { "return " };
+        let body = match BLOCKING.contains(&name) {
+            true => format!(
+                "while (dpasim_{name}({arguments})) if (errno != EDEADLK) return -1; else usleep(1000); return 0;"
+            ),
+            false => format!("{verb}dpasim_{name}({arguments});"),
+        };
         format!(
             "{returns} dpasim_{name}({parameters});\n\
-             {returns} {name}({parameters}) {{ {verb}dpasim_{name}({arguments}); }}\n"
+             {returns} {name}({parameters}) {{ {body} }}\n"
         )
     };
-    "#include <stdint.h>\n".to_owned() + &plain(library).map(forwarder).collect::<String>()
+    "#include <errno.h>\n#include <stdint.h>\n#include <unistd.h>\n".to_owned()
+        + &plain(library).map(forwarder).collect::<String>()
 }
 
 fn refusers() -> String {

@@ -94,6 +94,8 @@ causes! {
          large one does not.";
     LockedMemory: "the limit on locked memory", &["ibv_reg_mr"], &[libc::ENOMEM], &[],
         "Raise it with `ulimit -l`, or run as root.";
+    TooManyReads: "more reads in flight than the device allows", &["rdma_connect", "rdma_accept"], &[libc::EINVAL], &[],
+        "Lower the queue pair's read depths. `ibv_devinfo -v` shows the limits, as max_qp_rd_atom and max_qp_init_rd_atom.";
     NoCompression: "firmware without the enhanced layout, if compression is on", &["flexio_cq_create"], &[], &[],
         "Turn CQE compression off, or update the firmware.";
     NotSwitchManager: "a function that does not manage the switch", &["mlx5dv_dr_matcher_create", "mlx5dv_dr_action_create_dest_vport"], &[libc::EINVAL, libc::EREMOTEIO], &[],

@@ -224,6 +224,9 @@ codes! {
     /// Something was destroyed or freed while in use.
     StillInUse "still-in-use" false
         "Destroy rules, queues, keys, CQs and handlers in that order, then the heap and the process."
+    /// An RDMA-CM identifier was destroyed with an event not acknowledged, which on a card never returns.
+    UnacknowledgedEvent "unacknowledged-event" false
+        "Call rdma_ack_cm_event for every event, before rdma_destroy_id."
     /// The host passed a handle or an address that is unknown or destroyed.
     BadHandle "bad-handle" false
         "Use each object only between its creation and its destruction."

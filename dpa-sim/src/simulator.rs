@@ -400,7 +400,10 @@ impl Simulator {
     }
 
     fn with<R>(&self, action: impl FnOnce(&mut Machine) -> R) -> R {
-        action(&mut self.instance.lock().machine)
+        let mut library = self.instance.lock();
+        let result = action(&mut library.machine);
+        library.advance_cm();
+        result
     }
 }
 

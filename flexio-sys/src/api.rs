@@ -48,6 +48,7 @@ macro_rules! declare_api {
                         elapse: crate::wait::elapse,
                         company: crate::wait::company,
                         is_scalable_function_of: crate::topology::is_scalable_function_of,
+                        rdmacm_error: symbols.rdmacm.as_ref().err().cloned(),
                     })
                 }
             }
@@ -77,7 +78,7 @@ macro_rules! function {
 
 macro_rules! declare_table {
     ($($(#[$doc:meta])* $name:ident: $ty:ty,)*) => {
-        /// Every function of libflexio, libibverbs and libmlx5 that the SDK uses, by its C name.
+        /// Every function of libflexio, libibverbs, libmlx5 and librdmacm that the SDK uses, by its C name.
         ///
         /// An entry is an `Option` where some supported release lacks it. libflexio's getters give
         /// `u32::MAX` or null on error. rdma-core's creators give null and set `errno`, and its
@@ -87,6 +88,8 @@ macro_rules! declare_table {
         #[non_exhaustive]
         pub struct Api {
             $($(#[$doc])* pub $name: $ty,)*
+            /// Why librdmacm did not load, if it did not. Only RDMA-CM needs it.
+            pub rdmacm_error: Option<LoadError>,
         }
 
         /// [`Api`] without `non_exhaustive`, so that `api_from!` can fill it in another crate.
@@ -101,7 +104,7 @@ macro_rules! declare_table {
             ///
             /// Each function does what the C function of its name does.
             pub const unsafe fn into_api(self) -> Api {
-                Api { $($name: self.$name,)* }
+                Api { $($name: self.$name,)* rdmacm_error: None }
             }
         }
     };

@@ -120,6 +120,8 @@ pub const FLEXIO_STRUCTS: &[Struct] = crate::flexio::STRUCTS;
 pub const FLEXIO_CONSTANTS: &[Constant] = crate::constants::flexio::CONSTANTS;
 pub const RDMA_CORE_STRUCTS: &[Struct] = crate::rdma_core::STRUCTS;
 pub const RDMA_CORE_CONSTANTS: &[Constant] = crate::constants::rdma_core::CONSTANTS;
+pub const RDMA_CM_STRUCTS: &[Struct] = crate::rdma_cm::STRUCTS;
+pub const RDMA_CM_CONSTANTS: &[Constant] = crate::rdma_cm::CONSTANTS;
 
 /// Strips the `r#` of a field whose C name is a Rust keyword.
 pub(crate) const fn c_name(field: &'static str) -> &'static str {
@@ -150,6 +152,8 @@ describe! {
     c_void => Type::Void,
     bool => Type::Bool,
     libc::FILE => Type::Opaque("FILE"),
+    libc::sockaddr => Type::Opaque("sockaddr"),
+    libc::sockaddr_storage => Type::Opaque("sockaddr_storage"),
     Option<crate::flexio_func_arg_pack_fn_t> => Type::Pointer(&Type::Code),
 }
 

@@ -285,6 +285,11 @@ macro_rules! with_functions {
                     context: *mut ibv_context, port: u32, index: u32, out: *mut ibv_gid_entry, flags: u32,
                     entry_size: usize
                 ) -> c_int;
+                /// Writes the six bytes of the next hop's MAC address. It blocks while the neighbour is
+                /// asked. `vlan` may be null.
+                [Ibverbs "IBVERBS_1.1"] fn ibv_resolve_eth_l2_from_gid(
+                    context: *mut ibv_context, path: *mut ibv_ah_attr, mac: *mut u8, vlan: *mut u16
+                ) -> c_int;
 
                 /// Opens a device, and fails if DevX is asked for and refused.
                 [Mlx5 "MLX5_1.7"] fn mlx5dv_open_device(
@@ -401,6 +406,51 @@ macro_rules! with_functions {
                 [Flexio] fn flexio_resources_get_eugs(resources: *mut flexio_resources) -> *const u32;
                 /// Their number, or -1.
                 [Flexio] fn flexio_resources_get_eugs_num(resources: *mut flexio_resources) -> c_int;
+
+                /// Makes a channel for events. Like all of librdmacm, it is absent if that
+                /// [did not load](Self::rdmacm_error), and fails with null or -1 and `errno`.
+                [Rdmacm "RDMACM_1.0"] fn rdma_create_event_channel() -> *mut rdma_event_channel;
+                /// Destroys a channel, after its identifiers.
+                [Rdmacm "RDMACM_1.0"] fn rdma_destroy_event_channel(channel: *mut rdma_event_channel) -> ();
+                /// Takes the next event. It blocks unless the channel's descriptor is non-blocking.
+                [Rdmacm "RDMACM_1.0"] fn rdma_get_cm_event(
+                    channel: *mut rdma_event_channel, out: *mut *mut rdma_cm_event
+                ) -> c_int;
+                /// Frees an event and its private data.
+                [Rdmacm "RDMACM_1.0"] fn rdma_ack_cm_event(event: *mut rdma_cm_event) -> c_int;
+                /// Makes an identifier.
+                [Rdmacm "RDMACM_1.0"] fn rdma_create_id(
+                    channel: *mut rdma_event_channel, out: *mut *mut rdma_cm_id, context: *mut c_void,
+                    space: rdma_port_space
+                ) -> c_int;
+                /// Destroys an identifier. It blocks until all its events are acknowledged.
+                [Rdmacm "RDMACM_1.0"] fn rdma_destroy_id(id: *mut rdma_cm_id) -> c_int;
+                /// Gives an identifier its own address; port 0 takes any that is free.
+                [Rdmacm "RDMACM_1.0"] fn rdma_bind_addr(id: *mut rdma_cm_id, address: *mut sockaddr) -> c_int;
+                /// Its own port, big-endian.
+                [Rdmacm "RDMACM_1.0"] fn rdma_get_src_port(id: *mut rdma_cm_id) -> u16;
+                /// Starts to take requests.
+                [Rdmacm "RDMACM_1.0"] fn rdma_listen(id: *mut rdma_cm_id, backlog: c_int) -> c_int;
+                /// Finds the device that leads to `destination`, and answers with an event. `source` may be null.
+                [Rdmacm "RDMACM_1.0"] fn rdma_resolve_addr(
+                    id: *mut rdma_cm_id, source: *mut sockaddr, destination: *mut sockaddr, timeout_ms: c_int
+                ) -> c_int;
+                /// Finds the path, and answers with an event.
+                [Rdmacm "RDMACM_1.0"] fn rdma_resolve_route(id: *mut rdma_cm_id, timeout_ms: c_int) -> c_int;
+                /// Asks for a connection, with up to 56 private bytes.
+                [Rdmacm "RDMACM_1.0"] fn rdma_connect(id: *mut rdma_cm_id, ours: *mut rdma_conn_param) -> c_int;
+                /// Accepts a request, with up to 196.
+                [Rdmacm "RDMACM_1.0"] fn rdma_accept(id: *mut rdma_cm_id, ours: *mut rdma_conn_param) -> c_int;
+                /// Refuses a request or a response, with up to 148.
+                [Rdmacm "RDMACM_1.0"] fn rdma_reject(id: *mut rdma_cm_id, data: *const c_void, len: u8) -> c_int;
+                /// Fills in what a queue pair needs to enter `attr.qp_state`.
+                [Rdmacm "RDMACM_1.2"] fn rdma_init_qp_attr(
+                    id: *mut rdma_cm_id, attr: *mut ibv_qp_attr, mask: *mut c_int
+                ) -> c_int;
+                /// Confirms a response.
+                [Rdmacm "RDMACM_1.2"] fn rdma_establish(id: *mut rdma_cm_id) -> c_int;
+                /// Ends a connection, or answers a peer that has. It leaves our queue pair alone.
+                [Rdmacm "RDMACM_1.0"] fn rdma_disconnect(id: *mut rdma_cm_id) -> c_int;
 
                 /// Exports a DevX UAR as a new dma-buf descriptor, or gives -1. From rdma-core 62.
                 [Mlx5 "MLX5_1.26"] fn mlx5dv_devx_uar_export_dmabuf_fd(uar: *mut mlx5dv_devx_uar) -> c_int;

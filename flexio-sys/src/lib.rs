@@ -30,6 +30,7 @@ mod functions;
 mod load;
 mod matching;
 mod padded;
+mod rdma_cm;
 mod rdma_core;
 mod topology;
 mod wait;
@@ -41,6 +42,7 @@ pub use flexio::*;
 pub use load::{Library, LoadError};
 pub use matching::{MatchBlock, MatchField, MatchParameters};
 pub use padded::{CStruct, Padded};
+pub use rdma_cm::*;
 pub use rdma_core::*;
 
 /// Every type that the signatures of [`with_functions!`] name. Not a stable interface.
@@ -48,12 +50,13 @@ pub use rdma_core::*;
 pub mod signature {
     pub use std::ffi::{c_char, c_int, c_uint, c_void};
 
-    pub use libc::FILE;
+    pub use libc::{FILE, sockaddr};
 
     pub use crate::api::Table;
     pub use crate::constants::flexio::*;
     pub use crate::constants::rdma_core::*;
     pub use crate::flexio::*;
+    pub use crate::rdma_cm::*;
     pub use crate::rdma_core::*;
 }
 pub use wait::{COMPANY_ACTED, COMPANY_NONE, COMPANY_POSSIBLE};

@@ -20,6 +20,7 @@ impl Api {
     /// If the environment variable `FLEXIO_LIBRARY` is set, libflexio is that file and no other.
     /// Otherwise it comes from the dynamic loader's search path, or else from
     /// `/opt/mellanox/flexio/lib`. libibverbs and libmlx5 are those that libflexio itself uses.
+    /// It is no error if librdmacm [does not load](Self::rdmacm_error).
     pub fn load() -> Result<&'static Api, LoadError> {
         if let Some(api) = LOADED.get() {
             return Ok(api);
@@ -41,6 +42,8 @@ pub enum Library {
     Ibverbs,
     /// rdma-core's provider for this hardware.
     Mlx5,
+    /// rdma-core's connection manager.
+    Rdmacm,
 }
 
 impl Library {
@@ -50,6 +53,7 @@ impl Library {
             Self::Flexio => "libflexio.so",
             Self::Ibverbs => "libibverbs.so.1",
             Self::Mlx5 => "libmlx5.so.1",
+            Self::Rdmacm => "librdmacm.so.1",
         }
     }
 
@@ -59,6 +63,7 @@ impl Library {
                 "install DOCA's FlexIO 25.01 or later, or set FLEXIO_LIBRARY to the library's path"
             }
             Self::Ibverbs | Self::Mlx5 => "install a current rdma-core",
+            Self::Rdmacm => "install librdmacm, from the same rdma-core as libibverbs",
         }
     }
 
@@ -116,7 +121,7 @@ pub enum LoadError {
 }
 
 /// A library that stays loaded for ever.
-struct Opened {
+pub(crate) struct Opened {
     handle: *mut c_void,
     path: PathBuf,
 }
@@ -201,16 +206,17 @@ fn describe_attempt(path: &Path, error: &libloading::Error) -> String {
     }
 }
 
-/// The three libraries, open.
+/// The libraries, open.
 pub(crate) struct Symbols {
     flexio: Opened,
     ibverbs: Opened,
     mlx5: Opened,
+    pub(crate) rdmacm: Result<Opened, LoadError>,
 }
 
 impl Symbols {
     fn open() -> Result<Self, LoadError> {
-        // libflexio comes first: the other two then resolve to the copies that it brought in.
+        // libflexio comes first: the others then resolve to the copies that it brought in.
         let flexio = Opened::new(Library::Flexio)?;
         if flexio.address("flexio_version_set", "").is_none() {
             return Err(LoadError::TooOld {
@@ -221,14 +227,16 @@ impl Symbols {
             flexio,
             ibverbs: Opened::new(Library::Ibverbs)?,
             mlx5: Opened::new(Library::Mlx5)?,
+            rdmacm: Opened::new(Library::Rdmacm),
         })
     }
 
-    fn opened(&self, library: Library) -> &Opened {
+    fn opened(&self, library: Library) -> Result<&Opened, LoadError> {
         match library {
-            Library::Flexio => &self.flexio,
-            Library::Ibverbs => &self.ibverbs,
-            Library::Mlx5 => &self.mlx5,
+            Library::Flexio => Ok(&self.flexio),
+            Library::Ibverbs => Ok(&self.ibverbs),
+            Library::Mlx5 => Ok(&self.mlx5),
+            Library::Rdmacm => self.rdmacm.as_ref().map_err(Clone::clone),
         }
     }
 
@@ -241,7 +249,7 @@ impl Symbols {
         version: &str,
     ) -> Option<F> {
         const { assert!(size_of::<F>() == size_of::<*mut c_void>()) };
-        let address = self.opened(library).address(name, version)?;
+        let address = self.opened(library).ok()?.address(name, version)?;
         // SAFETY: the address is not null, and the caller vouches for its type.
         Some(unsafe { std::mem::transmute_copy(&address) })
     }
@@ -254,11 +262,12 @@ impl Symbols {
         symbol: &'static str,
         version: &str,
     ) -> Result<F, LoadError> {
+        let opened = self.opened(library)?;
         // SAFETY: the caller's promise is the same.
         let found = unsafe { self.find(library, symbol, version) };
         found.ok_or_else(|| LoadError::MissingSymbol {
             library,
-            path: self.opened(library).file(),
+            path: opened.file(),
             symbol,
         })
     }

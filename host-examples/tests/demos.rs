@@ -49,6 +49,19 @@ fn allreduce_gives_both_hosts_every_sum() {
 }
 
 #[test]
+fn the_rdma_examples_say_the_same_through_rdma_cm() {
+    for (program, arguments) in [(PINGPONG, "--rounds 20"), (ALLREDUCE, "--elements 2000")] {
+        let over_tcp = run(program, arguments);
+        for seed in 0..10 {
+            assert_eq!(
+                run(program, &format!("{arguments} --cm --seed {seed}")),
+                over_tcp
+            );
+        }
+    }
+}
+
+#[test]
 fn each_passes_200_seeds_and_says_the_same() {
     for (program, arguments) in [
         (env!("CARGO_BIN_EXE_hello"), ""),

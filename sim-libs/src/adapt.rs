@@ -106,6 +106,31 @@ impl Adapter {
             unsafe { context.cast::<usize>().write(self.last_device) };
         }
     }
+
+    /// Fills in the device of the context that a call of librdmacm has given an identifier.
+    ///
+    /// # Safety
+    /// The simulator has just served the call `name`, with these arguments and this result.
+    pub(crate) unsafe fn outward_cm(&self, name: &str, arguments: &[&dyn Any], result: &dyn Any) {
+        // SAFETY: after either call has succeeded, its identifier or event is live. A context is
+        // real memory that the simulator never reads, and its first field is its device.
+        unsafe {
+            let id = match (name, arguments, result.downcast_ref::<c_int>()) {
+                ("rdma_bind_addr", [id, _], Some(0)) => {
+                    id.downcast_ref::<*mut rdma_cm_id>().copied()
+                }
+                ("rdma_get_cm_event", [_, out], Some(0)) => out
+                    .downcast_ref::<*mut *mut rdma_cm_event>()
+                    .map(|&out| (**out).id),
+                _ => None,
+            };
+            if let Some(device) = id.and_then(|id| (*id).verbs.cast::<usize>().as_mut())
+                && let Some(index) = self.inner.iter().position(|known| known == device)
+            {
+                *device = self.outer[index];
+            }
+        }
+    }
 }
 
 /// A program that is not position-independent has an address of its own for the function.

@@ -1,4 +1,4 @@
-//! The C boundary: `dpasim_NAME` for each function `NAME` of the three libraries.
+//! The C boundary: `dpasim_NAME` for each function `NAME` of the libraries.
 //!
 //! The caller of each keeps the contract of the vendor's function, which is the simulator's too.
 
@@ -29,6 +29,32 @@ macro_rules! export_all {
 }
 
 flexio_sys::with_functions!(export_all);
+
+/// librdmacm's are among the optional functions.
+macro_rules! export_cm {
+    (
+        required $required:tt
+        optional { $($(#[$doc:meta])* [$library:ident $($version:literal)?] fn $name:ident $args:tt -> $returns:ty;)* }
+        variadic $variadic:tt
+    ) => {
+        $(export_cm!($library $name $args -> $returns);)*
+    };
+    (Rdmacm $name:ident($($arg:ident: $ty:ty),*) -> $returns:ty) => {
+        #[unsafe(export_name = concat!("dpasim_", stringify!($name)))]
+        unsafe extern "C" fn $name($($arg: $ty),*) -> $returns {
+            card::call(stringify!($name), |api, adapter| {
+                // SAFETY: the caller keeps the contract of the C function.
+                let result = api.$name.map(|function| unsafe { function($($arg),*) }).unwrap_or_default();
+                // SAFETY: the simulator has just served this call.
+                unsafe { adapter.outward_cm(stringify!($name), &[$(&$arg),*], &result) };
+                result
+            })
+        }
+    };
+    ($other:ident $name:ident $args:tt -> $returns:ty) => {};
+}
+
+flexio_sys::with_functions!(export_cm);
 
 unsafe extern "C" {
     /// The simulator's `flexio_process_call`, with its last arguments as a `va_list *`.

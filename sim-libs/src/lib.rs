@@ -1,7 +1,7 @@
 //! `libdpasim.so`: one free-running simulator for the whole process.
 //!
-//! Programs do not name this library. They load the `libflexio.so`, `libibverbs.so.1` and
-//! `libmlx5.so.1` that the build script makes, which pass every call here.
+//! Programs do not name this library. They load the `libflexio.so`, `libibverbs.so.1`,
+//! `libmlx5.so.1` and `librdmacm.so.1` that the build script makes, which pass every call here.
 
 mod adapt;
 mod card;
@@ -13,7 +13,7 @@ mod start;
 mod sysfs;
 mod wire;
 
-/// The directory that holds those three. They look for `libdpasim.so` beside themselves.
+/// The directory that holds those. They look for `libdpasim.so` beside themselves.
 pub const FRONT_DIRECTORY: &str = concat!(env!("OUT_DIR"), "/lib");
 
 /// Prints on standard error. Unlike `eprintln!` it cannot panic, and keeps its lines together.

@@ -4,6 +4,7 @@
 //! And an owner declares its handle before its parents, so the handle is dropped first.
 
 mod app;
+pub(crate) mod cm;
 mod completion_queue;
 mod device;
 pub(crate) mod devx;

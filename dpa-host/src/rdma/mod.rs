@@ -16,8 +16,9 @@
 //!
 //! Each state of a [`QueuePair`] is a type, so no step can be skipped. The steps may come before
 //! the thread starts or after. [`exchange`] swaps endpoints over TCP, but they are plain numbers:
-//! any other way will do, and the peer may be any verbs program.
+//! any other way will do, and the peer may be any verbs program. [`cm`] meets one through RDMA-CM.
 
+pub mod cm;
 mod config;
 mod endpoint;
 pub mod exchange;

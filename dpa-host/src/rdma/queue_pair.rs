@@ -13,6 +13,7 @@ use flexio_sys::{
     FLEXIO_QP_STATE_RTS, flexio_qp, flexio_qp_attr, flexio_qp_state, ibv_gid,
 };
 
+use super::cm::Terms;
 use super::members::{Member, Members};
 use super::{Address, Connected, Datagram, Destination, Endpoint, QueuePairConfig, Transport};
 use crate::error::require;
@@ -37,6 +38,8 @@ const UDP_SOURCE_PORT: u16 = 0xc000;
 pub struct QueuePair<T, S> {
     group: Arc<Members>,
     index: usize,
+    /// What RDMA-CM has decided of its link, until a reset.
+    terms: Option<Terms>,
     kind: PhantomData<fn() -> (T, S)>,
 }
 
@@ -156,13 +159,12 @@ impl<T: Transport, S> QueuePair<T, S> {
     }
 
     fn modify(&self, next_state: flexio_qp_state) -> Result<()> {
-        self.member().qp.modify(
-            flexio_qp_attr {
-                next_state,
-                ..self.member().attr()
-            },
-            [0; 6],
-        )
+        let mut attr = flexio_qp_attr {
+            next_state,
+            ..self.member().attr()
+        };
+        let mac = self.terms.map_or([0; 6], |terms| terms.apply(&mut attr));
+        self.member().qp.modify(attr, mac)
     }
 
     fn enter_phase(&self, phase: u32) -> Result<()> {
@@ -173,6 +175,7 @@ impl<T: Transport, S> QueuePair<T, S> {
         QueuePair {
             group: self.group,
             index: self.index,
+            terms: self.terms,
             kind: PhantomData,
         }
     }
@@ -210,6 +213,30 @@ impl<T: Connected> QueuePair<T, Init> {
             ..member.attr()
         };
         member.qp.modify(attr, path.mac)?;
+        Ok(self.into_state())
+    }
+}
+
+/// What RDMA-CM needs.
+impl<T: Connected, S> QueuePair<T, S> {
+    pub(super) fn program(&self) -> &crate::Program {
+        self.group.program()
+    }
+
+    pub(super) fn config(&self) -> &QueuePairConfig {
+        &self.member().config
+    }
+
+    pub(super) fn terms(&self) -> Option<Terms> {
+        self.terms
+    }
+
+    pub(super) fn ready_to_receive_on(
+        mut self,
+        terms: Terms,
+    ) -> Result<QueuePair<T, ReadyToReceive>> {
+        self.terms = Some(terms);
+        self.modify(FLEXIO_QP_STATE_RTR)?;
         Ok(self.into_state())
     }
 }
@@ -275,12 +302,13 @@ impl<T: Transport, S: Linked> QueuePair<T, S> {
 
     /// Brings it back to the start, whether or not it has failed, while the thread runs on.
     /// Outstanding requests are flushed; messages that have arrived can still be taken.
-    pub fn reset(self) -> Result<QueuePair<T, Reset>> {
+    pub fn reset(mut self) -> Result<QueuePair<T, Reset>> {
         self.enter_phase(phase::STOPPING)?;
         self.fail()?;
         self.modify(FLEXIO_QP_STATE_RST)?;
         self.group.program().explain(self.member().clear_record())?;
         self.enter_phase(phase::RESET)?;
+        self.terms = None;
         Ok(self.into_state())
     }
 }
@@ -315,6 +343,7 @@ impl<T: Transport> Group<T> {
             .map(|index| QueuePair {
                 group: group.clone(),
                 index,
+                terms: None,
                 kind: PhantomData,
             })
             .collect();

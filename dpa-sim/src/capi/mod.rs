@@ -145,6 +145,7 @@ impl Failure for c_int {
             "is_scalable_function_of" => 0,
             "flexio_version_set" => -refusal.status,
             "ibv_close_device" | "ibv_query_gid" => -1,
+            _ if name.starts_with("rdma_") => -1,
             _ if name.starts_with("flexio_") => refusal.status,
             _ => refusal.errno,
         }
@@ -173,6 +174,7 @@ macro_rules! fails_with_default {
 
 fails_with_default! {
     impl for ();
+    impl for u16;
     impl for u64;
     impl for usize;
     impl<T> for *mut T;

@@ -3,6 +3,7 @@
 //! Each C function is a method of [`Library`] with the same name and arguments.
 
 mod app;
+mod cm;
 mod company;
 mod devx;
 mod dump;
@@ -50,6 +51,7 @@ pub(crate) struct Library {
     pub(crate) messages: VecDeque<String>,
     pub(crate) sabotage: Sabotage,
     company: company::Company,
+    cm: cm::Cm,
     leaked_blocks: usize,
     devx_objects: u32,
 }
@@ -80,6 +82,7 @@ impl Library {
             messages: VecDeque::new(),
             sabotage: Sabotage::default(),
             company: company::Company::new(),
+            cm: cm::Cm::default(),
             leaked_blocks: 0,
             devx_objects: 0,
         }
@@ -91,6 +94,7 @@ impl Library {
         call: impl FnOnce(&mut Self) -> Result<R>,
     ) -> Result<R> {
         let result = self.sabotage.spare(name).and_then(|()| call(self));
+        self.advance_cm();
         self.machine.apply_events();
         result.inspect_err(|refusal| {
             let message = format!("{name}: {}", refusal.message);
@@ -163,7 +167,15 @@ impl Library {
 impl Sabotage {
     /// Counts a call that a program must be ready to see fail, and fails it if its turn has come.
     fn spare(&mut self, name: &'static str) -> Result {
-        const RELEASING: [&str; 5] = ["destroy", "free", "dealloc", "dereg", "close"];
+        const RELEASING: [&str; 7] = [
+            "destroy",
+            "free",
+            "dealloc",
+            "dereg",
+            "close",
+            "ack_cm",
+            "disconnect",
+        ];
         const INFALLIBLE: [&str; 9] = [
             "wait",
             "elapse",

@@ -127,6 +127,9 @@ objects! {
     Table: mlx5dv_dr_table => Table,
     Matcher: mlx5dv_dr_matcher => MatcherObject,
     Rule: mlx5dv_dr_rule => RuleObject,
+    CmChannel: rdma_event_channel => super::cm::ChannelKey,
+    CmId: rdma_cm_id => super::cm::IdKey,
+    CmEvent: rdma_cm_event => std::thread::ThreadId,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -274,7 +277,24 @@ impl Objects {
             .and_modify(|entry| entry.whole = Some(whole));
     }
 
-    fn remove(&mut self, handle: Handle) {
+    /// Changes the struct that C reads.
+    pub(super) fn edit<T: CObject + CStruct>(
+        &mut self,
+        handle: Handle,
+        change: impl FnOnce(&mut T),
+    ) {
+        let entry = self
+            .entries
+            .get_mut(&handle)
+            .filter(|entry| T::unwrap(&entry.object).is_some());
+        if let Some(fields) = entry.and_then(|entry| entry.fields.as_mut()) {
+            // SAFETY: `create_struct` has checked that the words have room for a `T`, whose fields
+            // are numbers and raw pointers.
+            change(unsafe { &mut *fields.as_mut_ptr().cast() });
+        }
+    }
+
+    pub(super) fn remove(&mut self, handle: Handle) {
         let Some(entry) = self.entries.remove(&handle) else {
             return;
         };

@@ -5,9 +5,11 @@
 //! be used only as that contract has it: `bytes` with the length that came with the pointer, say.
 
 use std::ffi::{CStr, c_char, c_void};
+use std::net::SocketAddr;
 use std::ptr::NonNull;
 
 use flexio_sys::{flexio_func_arg_pack_fn_t, mlx5dv_flow_match_parameters};
+use rustix::net::SocketAddrAny;
 
 use crate::host_memory::HostMemory;
 use crate::library::Handle;
@@ -171,6 +173,34 @@ impl Ptr<mlx5dv_flow_match_parameters> {
     pub(crate) fn match_bytes(&self) -> Result<&[u8]> {
         let header = size_of::<mlx5dv_flow_match_parameters>();
         Ok(&self.bytes(header.saturating_add(self.read()?.match_sz))?[header..])
+    }
+}
+
+impl Ptr<libc::sockaddr> {
+    pub(crate) fn socket_address(self) -> Result<SocketAddr> {
+        let len = match self.read()?.sa_family.into() {
+            libc::AF_INET => size_of::<libc::sockaddr_in>(),
+            libc::AF_INET6 => size_of::<libc::sockaddr_in6>(),
+            _ => size_of::<libc::sockaddr>(),
+        };
+        // SAFETY: it points to the struct of its family.
+        let address = unsafe { SocketAddrAny::read(self.0.cast(), len as _) };
+        SocketAddr::try_from(address).map_err(|_| {
+            Refusal::new("the simulator knows only IP addresses").errno(libc::EAFNOSUPPORT)
+        })
+    }
+}
+
+/// An address, as a field of a struct that C reads.
+pub(super) fn socket_storage(address: SocketAddr) -> libc::sockaddr_storage {
+    let address = SocketAddrAny::from(address);
+    // SAFETY: zeroes are a `sockaddr_storage`, which has room for any address.
+    unsafe {
+        let mut storage: libc::sockaddr_storage = std::mem::zeroed();
+        (&raw mut storage)
+            .cast::<u8>()
+            .copy_from(address.as_ptr().cast(), address.addr_len() as usize);
+        storage
     }
 }
 

@@ -13,9 +13,9 @@ use crate::refusal::{Refusal, Result, require};
 
 const PHYSICAL_LINK_UP: u8 = 5;
 /// The size of C's `struct ibv_context`.
-const CONTEXT_SIZE: usize = 328;
+pub(super) const CONTEXT_SIZE: usize = 328;
 
-fn word(handle: Handle) -> u64 {
+pub(super) fn word(handle: Handle) -> u64 {
     handle.pointer::<u8>().addr() as u64
 }
 
@@ -175,26 +175,30 @@ impl Library {
         self.get(context)
     }
 
+    pub(super) fn active_mtu(&self) -> ibv_mtu {
+        /// What the headers of InfiniBand transport, UDP, IPv6 and Ethernet take of a frame.
+        const ROCE_OVERHEAD: usize = 110;
+        let fits = |mtu: &u32| (128 << mtu) + ROCE_OVERHEAD <= self.machine.board.config.max_frame;
+        (IBV_MTU_256..=IBV_MTU_4096)
+            .rfind(fits)
+            .unwrap_or(IBV_MTU_256)
+    }
+
     pub(crate) fn ibv_query_port(
         &mut self,
         context: Ptr<ibv_context>,
         port: u8,
         out: Ptr<ibv_port_attr>,
     ) -> Result {
-        /// What the headers of InfiniBand transport, UDP, IPv6 and Ethernet take of a frame.
-        const ROCE_OVERHEAD: usize = 110;
         let device = self.port(context, port.into())?;
         let (link_layer, lid) = match self.machine.board.config.link_layer {
             LinkLayer::Ethernet => (IBV_LINK_LAYER_ETHERNET, 0),
             LinkLayer::InfiniBand => (IBV_LINK_LAYER_INFINIBAND, rdma::lid(device)),
         };
-        let fits = |mtu: &u32| (128 << mtu) + ROCE_OVERHEAD <= self.machine.board.config.max_frame;
         out.write(ibv_port_attr {
             state: IBV_PORT_ACTIVE,
             max_mtu: IBV_MTU_4096,
-            active_mtu: (IBV_MTU_256..=IBV_MTU_4096)
-                .rfind(fits)
-                .unwrap_or(IBV_MTU_256),
+            active_mtu: self.active_mtu(),
             gid_tbl_len: GID_TABLE_LEN as c_int,
             max_msg_sz: 1 << 30,
             pkey_tbl_len: 1,

@@ -338,8 +338,9 @@ fn correct_programs_get_no_finding_however_they_are_built() {
 }
 
 /// The first has a test above. The others need queue pairs or threads that share, and are tested with them.
-const TESTED_APART: [Code; 6] = [
+const TESTED_APART: [Code; 7] = [
     Code::DeadProcessCopy,
+    Code::UnacknowledgedEvent,
     Code::QpNotReady,
     Code::StaleSendCounter,
     Code::RemoteAccess,

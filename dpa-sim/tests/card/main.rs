@@ -2,6 +2,7 @@
 //!
 //! None of the SDK's runtime or host library takes part.
 
+mod cm;
 mod findings;
 mod harshness;
 mod image;

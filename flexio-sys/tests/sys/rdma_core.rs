@@ -28,7 +28,7 @@ fn unresolved() -> impl Iterator<Item = &'static Function> {
 }
 
 #[test]
-#[ignore = "needs libibverbs1 and ibverbs-providers"]
+#[ignore = "needs libibverbs1, ibverbs-providers and librdmacm1"]
 fn every_required_symbol_resolves_in_the_system_libraries() {
     sandboxed(
         |sandbox| drop(sandbox.stub(Library::Flexio)),
@@ -36,7 +36,7 @@ fn every_required_symbol_resolves_in_the_system_libraries() {
             let api = Api::load().unwrap();
             assert_eq!(
                 unresolved()
-                    .filter(|f| !f.optional)
+                    .filter(|f| !f.optional || f.library == Library::Rdmacm)
                     .map(|f| f.name)
                     .collect::<Vec<_>>(),
                 [""; 0]

@@ -245,6 +245,21 @@ fn a_c_program_that_was_linked_against_rdma_core_runs_unchanged() {
 }
 
 #[test]
+#[ignore = "needs librdmacm-dev"]
+fn a_c_program_that_was_linked_against_librdmacm_connects_two_threads() {
+    let dir = with_libraries();
+    let mut link = cc(&dir, "-pthread");
+    let source = repository("host-loader/tests/cli/cm.c");
+    finish(link.arg(source).args(["-lrdmacm", "-libverbs"])).ok();
+    let host = dir.tool(dir.path("host"), "");
+    let outcome = finish(&mut over(&dir, host, "SIDE=host DEVICES=2")).ok();
+    assert_eq!(
+        outcome.text(),
+        "mlx5_0 got hello from queue pair 7\nmlx5_1 got welcome from queue pair 9\nboth have disconnected\n"
+    );
+}
+
+#[test]
 fn frames_wait_for_a_program_that_is_slow_to_start() {
     let dir = with_libraries();
     let command = dir.command(&format!("run reflector {ON_CARD}"));

@@ -20,7 +20,7 @@ fn release(version: u64) -> Simulator {
     Simulator::new(config).unwrap()
 }
 
-fn changed(sim: &Simulator, change: impl FnOnce(&mut Api)) -> &'static Api {
+pub(crate) fn changed(sim: &Simulator, change: impl FnOnce(&mut Api)) -> &'static Api {
     // SAFETY: the table is plain pointers, and each caller puts in functions that behave as C's do.
     let mut api = unsafe { std::ptr::read(sim.api()) };
     change(&mut api);

@@ -111,10 +111,20 @@ impl Bindings {
                 .iter()
                 .any(|made_up| name.starts_with(made_up))
             {
-                members.push((c_name(name), ty));
+                members.push((c_name(name), self.first_of_unnamed_union(&ty).unwrap_or(ty)));
             }
         }
         Some(Record { keyword, members })
+    }
+
+    /// flexio-sys declares a member whose type is a union without a name as that union's first member.
+    fn first_of_unnamed_union(&self, ty: &str) -> Option<String> {
+        match self.records.get(ty)? {
+            ("union", fields) if ty.contains("__bindgen_ty_") => {
+                Some(self.spell(&fields.first()?.ty))
+            }
+            _ => None,
+        }
     }
 
     /// Typedefs are resolved and `const` is dropped, since neither changes the ABI.

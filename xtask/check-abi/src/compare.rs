@@ -11,7 +11,9 @@ use crate::headers::{Headers, Layout};
 const NEWER: [&str; 2] = ["mlx5dv_export_sizes", "MLX5DV_UAR_ALLOC_TYPE_NC_DEDICATED"];
 
 /// Structs that may grow unpadded, because the library allocates them or is told their size.
-const SIZED_BY_THE_LIBRARY: [&str; 5] = [
+const SIZED_BY_THE_LIBRARY: [&str; 7] = [
+    "rdma_cm_id",
+    "rdma_cm_event",
     "ibv_pd",
     "ibv_mr",
     "mlx5dv_devx_uar",
@@ -39,6 +41,13 @@ impl Report {
                 .notes
                 .push("libflexio/flexio.h was not found, so only rdma-core is checked".into());
         }
+        if headers.has_rdmacm() {
+            parts.push((describe::RDMA_CM_STRUCTS, describe::RDMA_CM_CONSTANTS));
+        } else {
+            report
+                .notes
+                .push("rdma/rdma_cma.h was not found, so librdmacm is not checked".into());
+        }
         for (structs, constants) in parts {
             structs
                 .iter()
@@ -50,6 +59,7 @@ impl Report {
         for ours in describe::FUNCTIONS
             .iter()
             .filter(|f| f.library != Library::Flexio || headers.has_flexio())
+            .filter(|f| f.library != Library::Rdmacm || headers.has_rdmacm())
         {
             report.check_function(ours, headers.prototype(ours.name));
         }
@@ -88,7 +98,8 @@ impl Report {
 
     fn check_function(&mut self, ours: &Function, theirs: Option<String>) {
         let Some(theirs) = theirs else {
-            return self.absent(ours.name, ours.optional);
+            // librdmacm is optional as a whole.
+            return self.absent(ours.name, ours.optional && ours.library != Library::Rdmacm);
         };
         self.functions += 1;
         if theirs != ours.prototype() {

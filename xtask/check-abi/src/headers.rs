@@ -8,19 +8,29 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use flexio_sys::describe::{
-    FLEXIO_CONSTANTS, FLEXIO_STRUCTS, FUNCTIONS, RDMA_CORE_CONSTANTS, RDMA_CORE_STRUCTS,
+    FLEXIO_CONSTANTS, FLEXIO_STRUCTS, FUNCTIONS, RDMA_CM_CONSTANTS, RDMA_CM_STRUCTS,
+    RDMA_CORE_CONSTANTS, RDMA_CORE_STRUCTS,
 };
 
 use crate::bindings::Bindings;
 
 const FLEXIO_H: &str = "libflexio/flexio.h";
-const HEADERS: [&str; 3] = ["infiniband/verbs.h", "infiniband/mlx5dv.h", FLEXIO_H];
+const RDMA_CMA_H: &str = "rdma/rdma_cma.h";
+const HEADERS: [&str; 4] = [
+    "infiniband/verbs.h",
+    "infiniband/mlx5dv.h",
+    RDMA_CMA_H,
+    FLEXIO_H,
+];
 const DOCA_INCLUDE: &str = "/opt/mellanox/flexio/include";
 
 const PRELUDE: &str = "
 #include <stddef.h>
 #include <infiniband/verbs.h>
 #include <infiniband/mlx5dv.h>
+#if __has_include(<rdma/rdma_cma.h>)
+#include <rdma/rdma_cma.h>
+#endif
 #if __has_include(<libflexio/flexio.h>)
 #define FLEXIO_ALLOW_EXPERIMENTAL_API
 #include <libflexio/flexio.h>
@@ -74,10 +84,12 @@ impl Headers {
         let structs = FLEXIO_STRUCTS
             .iter()
             .chain(RDMA_CORE_STRUCTS)
+            .chain(RDMA_CM_STRUCTS)
             .map(|layout| layout.name);
         let constants = FLEXIO_CONSTANTS
             .iter()
             .chain(RDMA_CORE_CONSTANTS)
+            .chain(RDMA_CM_CONSTANTS)
             .map(|constant| constant.name);
         for name in FUNCTIONS
             .iter()
@@ -87,7 +99,8 @@ impl Headers {
         {
             builder = builder.allowlist_item(name);
         }
-        let declared = generate(builder.allowlist_type("(flexio|ibv|mlx5dv)_.*|_bindgen_ty_.*"))?;
+        let declared =
+            generate(builder.allowlist_type("(flexio|ibv|mlx5dv|rdma)_.*|_bindgen_ty_.*"))?;
 
         let mut probes = String::from(PRELUDE);
         for name in constants {
@@ -121,6 +134,10 @@ impl Headers {
 
     pub(crate) fn has_flexio(&self) -> bool {
         self.files.iter().any(|file| file.ends_with(FLEXIO_H))
+    }
+
+    pub(crate) fn has_rdmacm(&self) -> bool {
+        self.files.iter().any(|file| file.ends_with(RDMA_CMA_H))
     }
 
     pub(crate) fn prototype(&self, name: &str) -> Option<String> {

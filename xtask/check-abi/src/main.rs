@@ -20,7 +20,7 @@ use crate::headers::Headers;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask check-abi")]
 struct Arguments {
-    /// A directory that holds `infiniband/` or `libflexio/`, searched before the usual places
+    /// A directory that holds `infiniband/`, `rdma/` or `libflexio/`, searched before the usual places
     #[arg(long, value_name = "DIR")]
     include: Vec<PathBuf>,
 }

@@ -76,26 +76,26 @@ fn from_socket(error: io::Error) -> ExchangeError {
 
 /// Unlike an `Instant`, it can be any `Duration` away.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Deadline {
+pub(in crate::rdma) struct Deadline {
     start: Instant,
-    pub(super) timeout: Duration,
+    pub(in crate::rdma) timeout: Duration,
 }
 
 impl Deadline {
-    pub(super) fn after(timeout: Duration) -> Self {
+    pub(in crate::rdma) fn after(timeout: Duration) -> Self {
         Self {
             start: Instant::now(),
             timeout,
         }
     }
 
-    pub(super) fn left(self) -> Duration {
+    pub(in crate::rdma) fn left(self) -> Duration {
         self.timeout.saturating_sub(self.start.elapsed())
     }
 }
 
 /// Sleeps until one of `sockets` can be read, or for at most `timeout`. It may return early.
-pub(super) fn wait_for_input<'a>(
+pub(in crate::rdma) fn wait_for_input<'a>(
     sockets: impl IntoIterator<Item = BorrowedFd<'a>>,
     timeout: Duration,
 ) -> io::Result<()> {

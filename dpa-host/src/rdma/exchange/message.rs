@@ -77,7 +77,7 @@ impl Message {
 }
 
 /// A reason ends up on a terminal, which a peer must not be able to drive.
-fn printable(character: char) -> char {
+pub(in crate::rdma) fn printable(character: char) -> char {
     if character == ' ' || character.is_ascii_graphic() {
         character
     } else {

@@ -14,7 +14,7 @@ use super::{ExchangeError, Offer};
 /// Further peers wait in the listener's backlog, so that silent ones cannot use up descriptors.
 const MAX_UNFINISHED: usize = 64;
 
-/// Names one peer's connection to a [`Server`]. It prints as the peer's address.
+/// Names one peer's connection to a server. It prints as the peer's address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LinkId {
     serial: u64,
@@ -22,6 +22,10 @@ pub struct LinkId {
 }
 
 impl LinkId {
+    pub(in crate::rdma) fn new(serial: u64, peer: SocketAddr) -> Self {
+        Self { serial, peer }
+    }
+
     /// Where the connection came from.
     pub fn peer(self) -> SocketAddr {
         self.peer
@@ -245,13 +249,7 @@ impl Server {
             stage: Stage::Connected,
             deadline: Deadline::after(self.timeout),
         };
-        self.links.insert(
-            LinkId {
-                serial: self.accepted,
-                peer,
-            },
-            link,
-        );
+        self.links.insert(LinkId::new(self.accepted, peer), link);
         Ok(true)
     }
 

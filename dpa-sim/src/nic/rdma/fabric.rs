@@ -50,9 +50,7 @@ impl Pipeline<'_> {
             e,
             f,
         ];
-        let ipv4 = std::net::Ipv4Addr::new(192, 0, 2, 1 + f)
-            .to_ipv6_mapped()
-            .octets();
+        let ipv4 = self.ipv4_address(device).to_ipv6_mapped().octets();
         match (self.board.config.link_layer, index) {
             (LinkLayer::InfiniBand, 0) => Some((link_local, IBV_GID_TYPE_IB)),
             (LinkLayer::Ethernet, 0) => Some((link_local, IBV_GID_TYPE_ROCE_V1)),
@@ -61,6 +59,11 @@ impl Pipeline<'_> {
             (LinkLayer::Ethernet, 3) => Some((ipv4, IBV_GID_TYPE_ROCE_V2)),
             _ => None,
         }
+    }
+
+    /// The address of a port's interface, if the port has GIDs.
+    pub(crate) fn ipv4_address(&self, device: usize) -> std::net::Ipv4Addr {
+        [192, 0, 2, 1 + self.nic.devices[device].mac[5]].into()
     }
 
     /// The device that takes a packet which `from` sends along `route`.

@@ -1,5 +1,6 @@
 //! Queue pairs, between two simulated cards.
 
+mod cm;
 mod failures;
 pub(crate) mod load;
 mod operations;

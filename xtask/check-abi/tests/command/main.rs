@@ -56,11 +56,15 @@ fn a_directory_without_headers_is_an_error() {
 }
 
 #[test]
-#[ignore = "needs libclang and libibverbs-dev"]
+#[ignore = "needs libclang, libibverbs-dev and librdmacm-dev"]
 fn the_system_headers_agree() {
     assert_says(
         &check(None, 0),
-        &["read /usr/include/infiniband/mlx5dv.h", "no differences"],
+        &[
+            "read /usr/include/infiniband/mlx5dv.h",
+            "read /usr/include/rdma/rdma_cma.h",
+            "no differences",
+        ],
     );
 }
 
@@ -106,7 +110,32 @@ fn a_doctored_mlx5dv_h_differs() {
 }
 
 #[test]
-#[ignore = "needs libclang, libibverbs-dev and ../shared"]
+#[ignore = "needs libclang and librdmacm-dev"]
+fn a_doctored_rdma_cma_h_differs() {
+    let header = std::fs::read_to_string("/usr/include/rdma/rdma_cma.h").unwrap();
+    let edits = [
+        ("RDMA_CM_EVENT_REJECTED,", "RDMA_CM_EVENT_REJECTED = 20,"),
+        ("uint8_t srq;", "uint16_t srq;"),
+        ("struct rdma_conn_param conn;", "int conn;"),
+        ("struct rdma_route {", "struct rdma_route { int first;"),
+        ("int backlog);", "long backlog);"),
+        ("int rdma_establish(", "int rdma_confirm("),
+    ];
+    assert_says(
+        &check_edited("rdma/rdma_cma.h", header, &edits, 1),
+        &[
+            "differs: RDMA_CM_EVENT_REJECTED is 20 in the header, but 8",
+            "differs: rdma_conn_param.srq is u16 at byte 14",
+            "differs: rdma_cm_event.param is i32 at byte 24",
+            "differs: rdma_cm_id.port_num is u8 at byte 356 in the header, but u8 at byte 348",
+            "differs: rdma_listen is (*rdma_cm_id, i64)",
+            "differs: rdma_establish is not in the headers",
+        ],
+    );
+}
+
+#[test]
+#[ignore = "needs libclang, libibverbs-dev, librdmacm-dev and ../shared"]
 fn the_measured_flexio_h_agrees() {
     let printed = check_flexio(&[], 0);
     let absent = printed.matches("not in the headers").count();
@@ -116,6 +145,8 @@ fn the_measured_flexio_h_agrees() {
         + [describe::FLEXIO_CONSTANTS, describe::RDMA_CORE_CONSTANTS]
             .concat()
             .len()
+        + describe::RDMA_CM_STRUCTS.len()
+        + describe::RDMA_CM_CONSTANTS.len()
         + describe::FUNCTIONS.len();
     let compared: usize = printed
         .lines()

@@ -1,0 +1,211 @@
+//! What the two kernels have agreed on, and how a queue pair takes it on.
+
+use flexio_sys::{IBV_QPS_RTR, IBV_QPS_RTS, flexio_qp_attr, ibv_gid};
+
+use super::CmError;
+use super::error::errno;
+use crate::error::require;
+use crate::objects::cm::{Event, Id, Offer, ReadDepths};
+use crate::rdma::{Address, Endpoint, Init, Mtu, QueuePair, ReadyToReceive, Reliable};
+use crate::{Device, Error, LinkLayer, QueueNumber, Result};
+
+const PSN_MASK: u32 = 0xff_ffff;
+/// RoCE v2 sends from this UDP port and those above it.
+const FIRST_SOURCE_PORT: u16 = 0xc000;
+
+/// The other end of a link that is being made.
+#[derive(Clone, Debug)]
+pub struct Peer {
+    terms: Terms,
+    private_data: Vec<u8>,
+    device: String,
+    /// The queue pair that a client has named in its request.
+    ours: Option<QueueNumber>,
+}
+
+/// All of a link that RDMA-CM decides, in place of the [configuration](crate::rdma::QueuePairConfig).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::rdma) struct Terms {
+    peer: Endpoint,
+    gid_index: u8,
+    flow_label: u32,
+    send_psn: u32,
+    retries: u8,
+    reads: ReadDepths,
+}
+
+impl Peer {
+    /// Reads what `event`, a request or a response, has told `id`.
+    pub(super) fn new(
+        id: &Id,
+        event: Event,
+        device: &Device,
+        layer: LinkLayer,
+        ours: Option<QueueNumber>,
+    ) -> Result<Self, CmError> {
+        // The kernel forgets the attributes as soon as the peer gives up.
+        let attributes = |state| {
+            id.attributes(state).map_err(|error| match errno(&error) {
+                Some(libc::EINVAL) => CmError::Closed,
+                _ => error.into(),
+            })
+        };
+        let (receiving, sending) = (attributes(IBV_QPS_RTR)?, attributes(IBV_QPS_RTS)?);
+        let (path, gid) = (receiving.ah_attr, receiving.ah_attr.grh.dgid.raw.into());
+        let address = match layer {
+            LinkLayer::Ethernet => Address::Roce {
+                gid,
+                mac: id.next_hop(path)?,
+            },
+            LinkLayer::InfiniBand => Address::InfiniBand {
+                lid: path.dlid,
+                gid: (path.is_global != 0).then_some(gid),
+            },
+        };
+        let unknown = || {
+            Error::Invalid(format!(
+                "the path's MTU has the unknown code {}",
+                receiving.path_mtu
+            ))
+        };
+        let peer = Endpoint {
+            mtu: Mtu::from_code(receiving.path_mtu).ok_or_else(unknown)?,
+            ..Endpoint::new(
+                address,
+                QueueNumber(receiving.dest_qp_num),
+                receiving.rq_psn & PSN_MASK,
+            )
+        };
+        let terms = Terms {
+            peer,
+            gid_index: path.grh.sgid_index,
+            flow_label: path.grh.flow_label,
+            send_psn: sending.sq_psn & PSN_MASK,
+            retries: sending.retry_cnt,
+            reads: event.reads,
+        };
+        Ok(Self {
+            terms,
+            private_data: event.private_data,
+            device: device.name().into(),
+            ours,
+        })
+    }
+
+    /// Its queue pair, with the MTU of the path.
+    pub fn endpoint(&self) -> Endpoint {
+        self.terms.peer
+    }
+
+    /// What its program has sent along. It may be padded with zeros, so it should hold its own length.
+    pub fn private_data(&self) -> &[u8] {
+        &self.private_data
+    }
+
+    /// Says why `qp` could not be connected to it, if it could not. A step that fails uses the
+    /// queue pair up, so a server asks this first.
+    pub fn check<S>(&self, qp: &QueuePair<Reliable, S>) -> Result<()> {
+        let (device, number, mtu) = (device_of(qp)?, qp.number(), self.terms.peer.mtu);
+        require!(
+            device.name() == self.device,
+            "queue pair {number} is on `{}`, and the link on `{}`",
+            device.name(),
+            self.device
+        );
+        if let Some(ours) = self.ours {
+            require!(
+                ours == number,
+                "the request was for queue pair {ours}, not {number}"
+            );
+        }
+        require!(
+            mtu <= qp.endpoint().mtu,
+            "RDMA-CM has set the MTU to {} bytes, and queue pair {number} takes only {}",
+            mtu.bytes(),
+            qp.endpoint().mtu.bytes()
+        );
+        Ok(())
+    }
+
+    /// Connects `qp` to it, as [`ready_to_receive`](QueuePair::ready_to_receive) does.
+    pub fn connect(
+        &self,
+        qp: QueuePair<Reliable, Init>,
+    ) -> Result<QueuePair<Reliable, ReadyToReceive>> {
+        self.check(&qp)?;
+        qp.ready_to_receive_on(self.terms)
+    }
+
+    pub(super) fn terms(&self) -> Terms {
+        self.terms
+    }
+}
+
+pub(super) fn device_of<S>(qp: &QueuePair<Reliable, S>) -> Result<Device> {
+    require!(
+        qp.endpoint().address != Address::Loopback,
+        "RDMA-CM cannot connect a queue pair that is set to `loopback`"
+    );
+    qp.program().rdma_device()
+}
+
+/// What to tell the peer of `qp`. A response stays within what the request has asked.
+pub(super) fn offer<'a, S>(qp: &QueuePair<Reliable, S>, private_data: &'a [u8]) -> Offer<'a> {
+    let config = qp.config();
+    let own = ReadDepths {
+        outgoing: config.reads_in_flight,
+        incoming: config.reads_in_flight,
+    };
+    let most = qp.terms().map_or(own, |terms| terms.reads);
+    Offer {
+        queue: qp.number().0,
+        reads: ReadDepths {
+            outgoing: own.outgoing.min(most.outgoing),
+            incoming: own.incoming.min(most.incoming),
+        },
+        retries: config.retries,
+        shares_receive: config.shares_receive,
+        private_data,
+    }
+}
+
+impl Terms {
+    pub(super) fn require_on(self, qp: &QueuePair<Reliable, ReadyToReceive>) -> Result<()> {
+        require!(
+            qp.terms() == Some(self),
+            "queue pair {} is not connected to this link's peer",
+            qp.number()
+        );
+        Ok(())
+    }
+
+    /// Puts them into the attributes of a change of state, and gives the MAC address that goes along.
+    pub(in crate::rdma) fn apply(self, attr: &mut flexio_qp_attr) -> [u8; 6] {
+        let (gid, mac, lid) = match self.peer.address {
+            Address::Roce { gid, mac } => (Some(gid), mac, 0),
+            Address::InfiniBand { lid, gid } => (gid, [0; 6], lid),
+            Address::Loopback => (None, [0; 6], 0),
+        };
+        attr.rgid_or_rip = ibv_gid {
+            raw: gid.map(|gid| gid.octets()).unwrap_or_default(),
+        };
+        (attr.grh, attr.rlid, attr.gid_table_index) = (gid.is_some().into(), lid, self.gid_index);
+        (attr.remote_qp_num, attr.path_mtu) = (self.peer.queue.0, self.peer.mtu as _);
+        (attr.next_rcv_psn, attr.next_send_psn) = (self.peer.psn, self.send_psn);
+        attr.retry_count = self.retries;
+        attr.udp_sport =
+            source_port(self.flow_label).unwrap_or(attr.udp_sport.max(FIRST_SOURCE_PORT));
+        // The NIC takes powers of two: no more than the peer serves, and no fewer than it sends.
+        let ReadDepths { outgoing, incoming } = self.reads;
+        attr.log_sra_max = attr.log_sra_max.min(outgoing.max(1).ilog2() as u8);
+        attr.log_rra_max = attr
+            .log_rra_max
+            .min(u16::from(incoming).next_power_of_two().ilog2() as u8);
+        mac
+    }
+}
+
+/// The port that the kernel's own packets for this link come from, so that both take one path.
+fn source_port(flow_label: u32) -> Option<u16> {
+    (flow_label != 0).then_some(FIRST_SOURCE_PORT | (flow_label & 0x3fff ^ flow_label >> 14) as u16)
+}

@@ -1,0 +1,545 @@
+//! The kernel's part of RDMA-CM: the state of each identifier, and the messages between them.
+//!
+//! A message arrives at once. Only a silent peer and the time-wait take time.
+
+use std::collections::VecDeque;
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd};
+
+use flexio_sys::*;
+use slotmap::SlotMap;
+
+use crate::clock::SECOND;
+use crate::refusal::{Refusal, Result, require};
+
+/// How long a message is repeated to a peer that does not answer.
+const ANSWER_TIME: u64 = 60 * SECOND;
+/// How long a peer's queue number is remembered after its connection.
+const TIME_WAIT: u64 = SECOND;
+const FIRST_FREE_PORT: u16 = 32768;
+
+/// The private bytes of each message. What a program gives is padded to this.
+const REQUEST_BYTES: usize = 56;
+const RESPONSE_BYTES: usize = 196;
+const REJECTION_BYTES: usize = 148;
+
+/// InfiniBand's codes for a rejection.
+#[derive(Clone, Copy)]
+enum Reason {
+    GaveUp = 4,
+    NoListener = 8,
+    Stale = 10,
+    Program = 28,
+}
+
+slotmap::new_key_type! {
+    pub(in crate::library) struct ChannelKey;
+    pub(in crate::library) struct IdKey;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum State {
+    Idle,
+    Bound,
+    Listening,
+    AddressResolved,
+    RouteResolved,
+    /// A client has asked, and then has had its answer.
+    Connecting,
+    Responded,
+    /// A server has been asked, and then has answered.
+    Requested,
+    Accepted,
+    Established,
+    /// This end has asked to disconnect.
+    Disconnecting,
+    /// The peer has.
+    Disconnected,
+    TimeWait,
+    Closed,
+}
+
+/// What one end says of its queue pair.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Offer {
+    pub(super) queue: u32,
+    pub(super) responder_resources: u8,
+    pub(super) initiator_depth: u8,
+    pub(super) flow_control: u8,
+    pub(super) retry_count: u8,
+    pub(super) rnr_retry_count: u8,
+    pub(super) srq: u8,
+    /// The sequence number that it expects first.
+    pub(super) psn: u32,
+}
+
+/// An address, and the device that has it. A wildcard has none.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct End {
+    pub(super) address: SocketAddr,
+    pub(super) device: Option<usize>,
+}
+
+impl End {
+    const UNKNOWN: Self = Self {
+        address: SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0),
+        device: None,
+    };
+
+    /// The wildcard of IPv6 stands for IPv4's addresses too.
+    fn covers(&self, other: SocketAddr) -> bool {
+        let ip = self.address.ip();
+        self.address.port() == other.port()
+            && (ip == other.ip() || ip.is_unspecified() && (ip.is_ipv6() || other.is_ipv4()))
+    }
+}
+
+pub(super) struct Id {
+    channel: ChannelKey,
+    pub(super) state: State,
+    pub(super) local: End,
+    pub(super) remote: End,
+    pub(super) ours: Offer,
+    /// From the request or the response on.
+    pub(super) theirs: Option<Offer>,
+    peer: Option<IdKey>,
+    /// One that came from a listener shares that one's port.
+    owns_port: bool,
+    deadline: Option<u64>,
+}
+
+impl Id {
+    /// The peer's queue pair, as this end's kernel remembers it.
+    fn claim(&self) -> Option<Claim> {
+        Some(Claim {
+            by: self.local.device,
+            of: self.remote.device,
+            queue: self.theirs?.queue,
+        })
+    }
+
+    fn is_live(&self) -> bool {
+        use State::*;
+        matches!(
+            self.state,
+            Responded | Requested | Accepted | Established | Disconnecting | Disconnected
+        )
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Claim {
+    by: Option<usize>,
+    of: Option<usize>,
+    queue: u32,
+}
+
+pub(super) struct Event {
+    pub(super) id: IdKey,
+    pub(super) listener: Option<IdKey>,
+    pub(super) kind: rdma_cm_event_type,
+    pub(super) status: i32,
+    pub(super) offer: Offer,
+    pub(super) data: Vec<u8>,
+}
+
+impl Event {
+    fn new(id: IdKey, kind: rdma_cm_event_type, status: i32) -> Self {
+        Self {
+            id,
+            listener: None,
+            kind,
+            status,
+            offer: Offer::default(),
+            data: Vec::new(),
+        }
+    }
+}
+
+struct Channel {
+    events: VecDeque<Event>,
+    /// It holds one byte while there are events.
+    pipe: (PipeReader, PipeWriter),
+}
+
+impl Channel {
+    fn change<R>(&mut self, change: impl FnOnce(&mut VecDeque<Event>) -> R) -> R {
+        let was_empty = self.events.is_empty();
+        let result = change(&mut self.events);
+        // Neither can fail: we hold both ends.
+        let _ = match (was_empty, self.events.is_empty()) {
+            (true, false) => self.pipe.1.write_all(&[0]),
+            (false, true) => self.pipe.0.read_exact(&mut [0]),
+            _ => Ok(()),
+        };
+        result
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Manager {
+    channels: SlotMap<ChannelKey, Channel>,
+    pub(super) ids: SlotMap<IdKey, Id>,
+    /// Oldest first, each with its end. They outlast their identifiers.
+    time_waits: VecDeque<(u64, Claim)>,
+    ports_taken: u16,
+    now: u64,
+}
+
+fn padded(data: &[u8], room: usize) -> Result<Vec<u8>> {
+    require!(
+        data.len() <= room,
+        "this message has room for {room} private bytes, not {}",
+        data.len()
+    );
+    let mut data = data.to_vec();
+    data.resize(room, 0);
+    Ok(data)
+}
+
+impl Manager {
+    pub(super) fn create_channel(&mut self) -> io::Result<ChannelKey> {
+        Ok(self.channels.insert(Channel {
+            events: VecDeque::new(),
+            pipe: io::pipe()?,
+        }))
+    }
+
+    /// Says whether it was the last.
+    pub(super) fn destroy_channel(&mut self, channel: ChannelKey) -> bool {
+        self.channels.remove(channel);
+        self.channels.is_empty()
+    }
+
+    pub(super) fn descriptor(&self, channel: ChannelKey) -> BorrowedFd<'_> {
+        self.channels[channel].pipe.0.as_fd()
+    }
+
+    pub(super) fn take_event(&mut self, channel: ChannelKey) -> Option<Event> {
+        self.channels[channel].change(VecDeque::pop_front)
+    }
+
+    /// Puts the event's identifier into `state`, and tells its program.
+    fn raise(&mut self, state: State, event: Event) {
+        self.enter(event.id, state);
+        self.channels[self.ids[event.id].channel].change(|events| events.push_back(event));
+    }
+
+    fn enter(&mut self, id: IdKey, state: State) {
+        let id = &mut self.ids[id];
+        id.state = state;
+        id.deadline = match state {
+            State::Connecting | State::Accepted | State::Disconnecting => {
+                Some(self.now + ANSWER_TIME)
+            }
+            State::TimeWait => Some(self.now + TIME_WAIT),
+            _ => None,
+        };
+        if state == State::TimeWait {
+            self.time_waits.extend(id.deadline.zip(id.claim()));
+        }
+    }
+
+    pub(super) fn expect(&self, id: IdKey, states: &[State]) -> Result {
+        let state = self.ids[id].state;
+        require!(
+            states.contains(&state),
+            "the identifier is in the state {state:?}, and this needs one of {states:?}"
+        );
+        Ok(())
+    }
+
+    /// The other end, if it is in one of `states`.
+    fn peer(&self, id: IdKey, states: &[State]) -> Option<IdKey> {
+        let peer = self.ids[id].peer?;
+        states.contains(&self.ids.get(peer)?.state).then_some(peer)
+    }
+
+    pub(super) fn create_id(&mut self, channel: ChannelKey) -> IdKey {
+        self.ids.insert(Id {
+            channel,
+            state: State::Idle,
+            local: End::UNKNOWN,
+            remote: End::UNKNOWN,
+            ours: Offer::default(),
+            theirs: None,
+            peer: None,
+            owns_port: false,
+            deadline: None,
+        })
+    }
+
+    /// Tells the peer. Events that were not taken go, and with a listener's its requests.
+    pub(super) fn destroy_id(&mut self, id: IdKey) {
+        let nothing = vec![0; REJECTION_BYTES];
+        match self.ids[id].state {
+            State::Connecting => self.send_rejection(id, Reason::GaveUp, nothing),
+            State::Requested | State::Accepted | State::Responded => {
+                self.send_rejection(id, Reason::Program, nothing)
+            }
+            State::Established | State::Disconnecting | State::Disconnected => {
+                self.send_disconnect(id);
+                self.enter(id, State::TimeWait);
+            }
+            _ => {}
+        }
+        let requests = self.channels[self.ids[id].channel].change(|events| {
+            events.retain(|event| event.id != id);
+            let own = events.iter().filter(|event| event.listener == Some(id));
+            Vec::from_iter(own.map(|event| event.id))
+        });
+        requests
+            .into_iter()
+            .for_each(|request| self.destroy_id(request));
+        self.ids.remove(id);
+    }
+
+    fn is_taken(&self, end: End) -> bool {
+        let mut owners = self.ids.values().filter(|id| id.owns_port);
+        owners.any(|id| id.local.covers(end.address) || end.covers(id.local.address))
+    }
+
+    pub(super) fn bind(&mut self, id: IdKey, mut end: End) -> Result {
+        self.expect(id, &[State::Idle])?;
+        if end.address.port() == 0 {
+            for _ in FIRST_FREE_PORT..=u16::MAX {
+                end.address.set_port(FIRST_FREE_PORT | self.ports_taken);
+                self.ports_taken = self.ports_taken.wrapping_add(1);
+                if !self.is_taken(end) {
+                    break;
+                }
+            }
+        }
+        require!(!self.is_taken(end), EADDRINUSE, "{} is in use", end.address);
+        let id = &mut self.ids[id];
+        (id.state, id.local, id.owns_port) = (State::Bound, end, true);
+        Ok(())
+    }
+
+    pub(super) fn listen(&mut self, id: IdKey) -> Result {
+        if self.ids[id].state == State::Idle {
+            self.bind(id, End::UNKNOWN)?;
+        }
+        self.expect(id, &[State::Bound, State::Listening])?;
+        self.enter(id, State::Listening);
+        Ok(())
+    }
+
+    /// `way` is the two ends, if the destination exists.
+    pub(super) fn resolve_address(&mut self, id: IdKey, way: Option<(End, End)>) -> Result {
+        self.expect(id, &[State::Idle, State::Bound])?;
+        let Some((mut local, remote)) = way else {
+            let event = Event::new(id, RDMA_CM_EVENT_ADDR_ERROR, -libc::EHOSTUNREACH);
+            self.raise(self.ids[id].state, event);
+            return Ok(());
+        };
+        if self.ids[id].state == State::Idle {
+            self.bind(id, local)?;
+        }
+        local.address.set_port(self.ids[id].local.address.port());
+        (self.ids[id].local, self.ids[id].remote) = (local, remote);
+        self.raise(
+            State::AddressResolved,
+            Event::new(id, RDMA_CM_EVENT_ADDR_RESOLVED, 0),
+        );
+        Ok(())
+    }
+
+    pub(super) fn resolve_route(&mut self, id: IdKey) -> Result {
+        self.expect(id, &[State::AddressResolved])?;
+        self.raise(
+            State::RouteResolved,
+            Event::new(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0),
+        );
+        Ok(())
+    }
+
+    /// Whether the peer's kernel still has this end's queue number for another connection.
+    fn is_stale(&self, id: IdKey) -> bool {
+        let Id {
+            local,
+            remote,
+            ours,
+            ..
+        } = self.ids[id];
+        let claim = Claim {
+            by: remote.device,
+            of: local.device,
+            queue: ours.queue,
+        };
+        let live = self
+            .ids
+            .values()
+            .filter(|id| id.is_live())
+            .filter_map(Id::claim);
+        live.chain(self.time_waits.iter().map(|&(_, claim)| claim))
+            .any(|known| known == claim)
+    }
+
+    /// `their_psn` is for the identifier that the request makes.
+    pub(super) fn connect(
+        &mut self,
+        id: IdKey,
+        offer: Offer,
+        data: &[u8],
+        their_psn: u32,
+    ) -> Result {
+        self.expect(id, &[State::RouteResolved])?;
+        let data = padded(data, REQUEST_BYTES)?;
+        self.ids[id].ours = offer;
+        let Id { local, remote, .. } = self.ids[id];
+        let listens = |id: &Id| id.state == State::Listening && id.local.covers(remote.address);
+        let Some((listener, _)) = self.ids.iter().find(|(_, id)| listens(id)) else {
+            self.rejected(id, Reason::NoListener, vec![0; REJECTION_BYTES]);
+            return Ok(());
+        };
+        if self.is_stale(id) {
+            self.rejected(id, Reason::Stale, vec![0; REJECTION_BYTES]);
+            return Ok(());
+        }
+        let request = self.create_id(self.ids[listener].channel);
+        let server = &mut self.ids[request];
+        (server.local, server.remote, server.theirs, server.peer) =
+            (remote, local, Some(offer), Some(id));
+        server.ours = Offer {
+            psn: their_psn,
+            retry_count: offer.retry_count,
+            ..Offer::default()
+        };
+        self.ids[id].peer = Some(request);
+        self.enter(id, State::Connecting);
+        let event = Event::new(request, RDMA_CM_EVENT_CONNECT_REQUEST, 0);
+        self.raise(
+            State::Requested,
+            Event {
+                listener: Some(listener),
+                offer,
+                data,
+                ..event
+            },
+        );
+        Ok(())
+    }
+
+    pub(super) fn accept(&mut self, id: IdKey, offer: Offer, data: &[u8]) -> Result {
+        self.expect(id, &[State::Requested])?;
+        let data = padded(data, RESPONSE_BYTES)?;
+        let Offer {
+            psn, retry_count, ..
+        } = self.ids[id].ours;
+        let offer = Offer {
+            psn,
+            retry_count,
+            ..offer
+        };
+        self.ids[id].ours = offer;
+        self.enter(id, State::Accepted);
+        if self.is_stale(id) {
+            // The client's kernel drops the response, and its program hears nothing.
+            self.rejected(id, Reason::Stale, vec![0; REJECTION_BYTES]);
+        } else if let Some(client) = self.peer(id, &[State::Connecting]) {
+            self.ids[client].theirs = Some(offer);
+            let event = Event::new(client, RDMA_CM_EVENT_CONNECT_RESPONSE, 0);
+            self.raise(
+                State::Responded,
+                Event {
+                    offer,
+                    data,
+                    ..event
+                },
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn establish(&mut self, id: IdKey) -> Result {
+        self.expect(id, &[State::Responded])?;
+        self.enter(id, State::Established);
+        if let Some(server) = self.peer(id, &[State::Accepted]) {
+            self.raise(
+                State::Established,
+                Event::new(server, RDMA_CM_EVENT_ESTABLISHED, 0),
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn reject(&mut self, id: IdKey, data: &[u8]) -> Result {
+        self.expect(id, &[State::Requested, State::Accepted, State::Responded])?;
+        self.send_rejection(id, Reason::Program, padded(data, REJECTION_BYTES)?);
+        Ok(())
+    }
+
+    fn send_rejection(&mut self, id: IdKey, reason: Reason, data: Vec<u8>) {
+        use State::*;
+        self.enter(id, Closed);
+        if let Some(peer) = self.peer(id, &[Connecting, Responded, Requested, Accepted]) {
+            self.rejected(peer, reason, data);
+        }
+    }
+
+    fn rejected(&mut self, id: IdKey, reason: Reason, data: Vec<u8>) {
+        let event = Event::new(id, RDMA_CM_EVENT_REJECTED, reason as i32);
+        self.raise(State::Closed, Event { data, ..event });
+    }
+
+    pub(super) fn disconnect(&mut self, id: IdKey) -> Result {
+        match self.ids[id].state {
+            State::Established => self.enter(id, State::Disconnecting),
+            State::Disconnected => self.enter(id, State::TimeWait),
+            // The kernel says nothing of a connection that has ended, or is not yet made.
+            _ if self.ids[id].theirs.is_some() => return Ok(()),
+            _ => return Err(Refusal::new("the identifier has no connection")),
+        }
+        self.send_disconnect(id);
+        Ok(())
+    }
+
+    /// A request to an end that is connected, and the answer to one that has asked.
+    fn send_disconnect(&mut self, id: IdKey) {
+        let is_request = matches!(
+            self.ids[id].state,
+            State::Established | State::Disconnecting
+        );
+        let (from, to) = match is_request {
+            true => (State::Established, State::Disconnected),
+            false => (State::Disconnecting, State::TimeWait),
+        };
+        if let Some(peer) = self.peer(id, &[from]) {
+            self.raise(to, Event::new(peer, RDMA_CM_EVENT_DISCONNECTED, 0));
+        }
+    }
+
+    /// Does what has become due by `now`.
+    pub(super) fn advance(&mut self, now: u64) {
+        let due = |ids: &SlotMap<IdKey, Id>| {
+            let deadlines = ids.iter().filter_map(|(key, id)| Some((id.deadline?, key)));
+            deadlines.min().filter(|&(time, _)| time <= now)
+        };
+        while let Some((time, id)) = due(&self.ids) {
+            self.now = time;
+            match self.ids[id].state {
+                State::TimeWait => self.raise(
+                    State::Closed,
+                    Event::new(id, RDMA_CM_EVENT_TIMEWAIT_EXIT, 0),
+                ),
+                State::Disconnecting => self.raise(
+                    State::TimeWait,
+                    Event::new(id, RDMA_CM_EVENT_DISCONNECTED, -libc::ETIMEDOUT),
+                ),
+                _ => {
+                    self.send_rejection(id, Reason::GaveUp, vec![0; REJECTION_BYTES]);
+                    self.raise(
+                        State::Closed,
+                        Event::new(id, RDMA_CM_EVENT_UNREACHABLE, -libc::ETIMEDOUT),
+                    );
+                }
+            }
+        }
+        self.now = now;
+        while self.time_waits.front().is_some_and(|&(end, _)| end <= now) {
+            self.time_waits.pop_front();
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Meeting the peer over TCP.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use dpa_host::Program;
+use dpa_host::rdma::exchange::{Client, Connection, Event, LinkId, Offer, Server};
+
+use super::{Meeting, PATIENCE, Side, Started};
+
+pub(super) struct Tcp(Server);
+
+fn offer(side: &Side) -> Offer {
+    let offer = Offer::new(side.link.endpoint());
+    side.regions.iter().copied().fold(offer, Offer::region)
+}
+
+fn check(side: &Side, theirs: &Offer) -> Result<()> {
+    side.check(&theirs.regions)?;
+    Ok(side.link.check(&theirs.endpoint)?)
+}
+
+fn start(side: Side, theirs: &Offer) -> Result<Started> {
+    side.start(&theirs.regions, |link| {
+        link.ready_to_receive(&theirs.endpoint)
+    })
+}
+
+impl Meeting for Tcp {
+    type Client = Client;
+    type Connection = Connection;
+
+    fn simulated_address(_: &Side) -> Result<SocketAddr> {
+        Ok((Ipv4Addr::LOCALHOST, 0).into())
+    }
+
+    fn listen(_: &Program, address: SocketAddr) -> Result<Self> {
+        Ok(Self(Server::bind_to(address)?))
+    }
+
+    fn address(&self) -> SocketAddr {
+        self.0.address()
+    }
+
+    fn admit(&mut self, side: Side) -> Result<(Started, LinkId)> {
+        loop {
+            match self.0.poll(Duration::MAX)? {
+                Some(Event::Request {
+                    link,
+                    offer: theirs,
+                }) => match check(&side, &theirs) {
+                    Ok(()) => {
+                        let (ours, started) = (offer(&side), start(side, &theirs)?);
+                        self.0.accept(link, &ours)?;
+                        return Ok((started, link));
+                    }
+                    Err(error) => self.0.refuse(link, &error.to_string()),
+                },
+                Some(Event::Failed { link, error }) => eprintln!("{link}: {error}"),
+                _ => {}
+            }
+        }
+    }
+
+    fn follow(&mut self, client: LinkId) -> Result<()> {
+        loop {
+            match self.0.poll(Duration::MAX)? {
+                Some(Event::Established { .. } | Event::Disconnected { .. }) => return Ok(()),
+                Some(Event::Failed { link, error }) if link == client => {
+                    return Err(error).context("the client has failed");
+                }
+                Some(Event::Request { link, .. }) => self.0.refuse(link, "the server has a client"),
+                _ => {}
+            }
+        }
+    }
+
+    fn request(side: &Side, server: SocketAddr) -> Result<Client> {
+        Ok(Client::request(server, &offer(side), PATIENCE)?)
+    }
+
+    fn confirm(side: Side, client: Client) -> Result<(Started, Connection)> {
+        let accepted = client.answer()?;
+        Ok((start(side, accepted.offer())?, accepted.confirm()?))
+    }
+}
