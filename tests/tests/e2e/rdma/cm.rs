@@ -500,7 +500,8 @@ fn on_watched_cards(test: impl FnOnce(&Cards)) {
     let sim = Simulator::new(settings).unwrap();
     SIMULATED.set(Some(sim.api()));
     let api = crate::libraries::changed(&sim, |api| {
-        (api.rdma_get_cm_event, api.flexio_qp_modify) = (Some(get_swapped), modify_noted);
+        api.rdma_get_cm_event = Some(get_swapped);
+        api.flexio_qp_modify = modify_noted;
     });
     let load = |card: usize| {
         Program::load(
