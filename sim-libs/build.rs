@@ -1,7 +1,7 @@
-//! Builds the three libraries that programs name, into `$OUT_DIR/lib`.
+//! Builds the libraries that programs name, into `$OUT_DIR/lib`.
 //!
 //! They are generated C, since a Rust library can give its symbols no versions. Each function only
-//! passes its arguments on to `libdpasim.so`, so the three share one simulator.
+//! passes its arguments on to `libdpasim.so`, so they share one simulator.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -11,6 +11,8 @@ use flexio_sys::Library;
 use flexio_sys::describe::{FUNCTIONS, Function, Type};
 
 const CORE: &str = "libdpasim.so";
+/// These wait for another thread. The simulator answers `EDEADLK`, since the card would stand still.
+const BLOCKING: [&str; 2] = ["rdma_get_cm_event", "rdma_destroy_id"];
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=src/flexio.c");
@@ -41,6 +43,13 @@ fn main() -> io::Result<()> {
         &mlx5,
         &functions(Library::Mlx5),
         &mlx5_versions,
+        &[&core, &verbs],
+    )?;
+    link(
+        &out,
+        &path(Library::Rdmacm),
+        &functions(Library::Rdmacm),
+        &versions(Library::Rdmacm, "RDMACM", 5),
         &[&core, &verbs],
     )?;
     let flexio = functions(Library::Flexio) + include_str!("src/flexio.c");
@@ -82,6 +91,7 @@ fn lacking(library: Library) -> impl Iterator<Item = Lacking> {
     let library_of = |it: &Lacking| match it.version.split('_').next() {
         Some("IBVERBS") => Library::Ibverbs,
         Some("MLX5") => Library::Mlx5,
+        Some("RDMACM") => Library::Rdmacm,
         _ => Library::Flexio,
     };
     let lines = include_str!("unsupported.txt").lines();
@@ -105,12 +115,19 @@ fn forwarders(library: Library) -> String {
             .reduce(|a, b| a + ", " + &b)
             .unwrap_or("void".into());
         let verb = if returns == "void" { "" } else { "return " };
+        let body = match BLOCKING.contains(&name) {
+            true => format!(
+                "while (dpasim_{name}({arguments})) if (errno != EDEADLK) return -1; else usleep(1000); return 0;"
+            ),
+            false => format!("{verb}dpasim_{name}({arguments});"),
+        };
         format!(
             "{returns} dpasim_{name}({parameters});\n\
-             {returns} {name}({parameters}) {{ {verb}dpasim_{name}({arguments}); }}\n"
+             {returns} {name}({parameters}) {{ {body} }}\n"
         )
     };
-    "#include <stdint.h>\n".to_owned() + &plain(library).map(forwarder).collect::<String>()
+    "#include <errno.h>\n#include <stdint.h>\n#include <unistd.h>\n".to_owned()
+        + &plain(library).map(forwarder).collect::<String>()
 }
 
 fn refusers(library: Library) -> String {

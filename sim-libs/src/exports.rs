@@ -1,4 +1,4 @@
-//! The C boundary: `dpasim_NAME` for each function `NAME` of the three libraries.
+//! The C boundary: `dpasim_NAME` for each function `NAME` of the libraries.
 //!
 //! The caller of each keeps the contract of the vendor's function, which is the simulator's too.
 
@@ -12,14 +12,17 @@ macro_rules! export {
     ($name:ident($($arg:ident: $ty:ty),*) -> $returns:ty, $find:expr) => {
         #[unsafe(export_name = concat!("dpasim_", stringify!($name)))]
         unsafe extern "C" fn $name($($arg: $ty),*) -> $returns {
-            card::call(stringify!($name), |api, _adapter| {
+            card::call(stringify!($name), |api, adapter| {
                 let function: Option<unsafe extern "C" fn($($ty),*) -> $returns> = $find(api.$name);
                 let function = function.expect("the libraries pass on only what the simulator has");
                 // SAFETY: the caller keeps the contract of the C function, and `inward` only swaps a
                 // handle for the simulator's own.
-                let result = unsafe { function($(_adapter.inward($arg)),*) };
-                // SAFETY: the simulator has just returned it.
-                unsafe { _adapter.outward(&result) };
+                let result = unsafe { function($(adapter.inward($arg)),*) };
+                // SAFETY: the simulator has just served this call.
+                unsafe {
+                    adapter.outward(&result);
+                    adapter.outward_cm(stringify!($name), &[$(&$arg),*], &result);
+                }
                 result
             })
         }

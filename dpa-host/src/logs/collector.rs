@@ -260,7 +260,8 @@ impl Source {
         } = &mut *lock(&self.state);
         for (channel, ring) in CHANNELS.into_iter().zip(rings) {
             let Some(ring) = ring else { continue };
-            let arrived = ring.drain(|record| self.collector.take(channel, origin, record, unfinished));
+            let arrived =
+                ring.drain(|record| self.collector.take(channel, origin, record, unfinished));
             if channel == Channel::Trace
                 && arrived != 0
                 && let Some(writer) = &mut *lock(&self.collector.trace)

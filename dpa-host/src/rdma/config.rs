@@ -10,15 +10,15 @@ use flexio_sys::{
 };
 
 use super::Mtu;
+use crate::Result;
 use crate::error::require;
 use crate::objects::link::PORT;
 use crate::objects::work_queue::{MAX_DEPTH, log_depth};
-use crate::{QueueNumber, Result};
 
 /// A smaller receive ring would leave the send ring, which follows it, off its 64-byte alignment.
 const MIN_RECEIVE_DEPTH: usize = 4;
 /// RoCE v2 sends from this UDP port and those above it.
-const FIRST_SOURCE_PORT: u16 = 0xc000;
+pub(super) const FIRST_SOURCE_PORT: u16 = 0xc000;
 
 /// What a peer may do to memory. Join rights with `|`. A request needs its right both from the
 /// queue pair that it arrives on and from the region that it names.
@@ -80,7 +80,8 @@ pub struct QueuePairConfig {
     /// The device's port, counting from 1. A function of these cards has only one. Default: 1.
     pub port: u8,
     /// The UDP port that it sends from over RoCE v2, from 49152 up. Switches choose among equal
-    /// paths by it. By default it follows from the queue number, so each queue pair has its own.
+    /// paths by it. By default each link has its own: the one that RDMA-CM has chosen, or else one
+    /// that follows from the queue number.
     pub udp_source_port: Option<u16>,
     /// libflexio's flag of this name, passed on as it is. Default: no.
     pub isolate_vl_tc: bool,
@@ -159,12 +160,6 @@ impl Default for QueuePairConfig {
 }
 
 impl QueuePairConfig {
-    /// Any 16384 queue numbers in a row get different ports.
-    pub(super) fn source_port_of(&self, queue: QueueNumber) -> u16 {
-        self.udp_source_port
-            .unwrap_or(FIRST_SOURCE_PORT | queue.0 as u16)
-    }
-
     pub(super) fn read_depths(&self) -> [u8; 2] {
         let served = self.reads_served.unwrap_or(self.reads_in_flight);
         [self.reads_in_flight, served]

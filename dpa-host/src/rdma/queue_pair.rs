@@ -13,6 +13,8 @@ use flexio_sys::{
     FLEXIO_QP_STATE_RTS, flexio_qp, flexio_qp_attr, flexio_qp_state, ibv_gid,
 };
 
+use super::cm::Terms;
+use super::config::FIRST_SOURCE_PORT;
 use super::members::{Member, Members};
 use super::{
     Address, Connected, Datagram, Destination, Endpoint, Overrides, QueuePairConfig, Transport,
@@ -36,6 +38,8 @@ use crate::{DeviceAddress, Error, QueueNumber, Result, ThreadBuilder};
 pub struct QueuePair<T, S> {
     group: Arc<Members>,
     index: usize,
+    /// What RDMA-CM has decided of its link, until a reset.
+    terms: Option<Terms>,
     kind: PhantomData<fn() -> (T, S)>,
 }
 
@@ -109,7 +113,11 @@ impl<T: Transport, S> QueuePair<T, S> {
 
     /// The UDP port that it sends from, if its link is RoCE v2.
     pub fn udp_source_port(&self) -> u16 {
-        self.member().config.source_port_of(self.number())
+        let chosen = self.member().config.udp_source_port;
+        // Any 16384 queue numbers in a row get different ports.
+        chosen
+            .or(self.terms.and_then(Terms::source_port))
+            .unwrap_or(FIRST_SOURCE_PORT | self.number().0 as u16)
     }
 
     /// Asks the NIC for the state.
@@ -165,12 +173,13 @@ impl<T: Transport, S> QueuePair<T, S> {
 
     fn modify_with(&self, next_state: flexio_qp_state, overrides: Overrides) -> Result<()> {
         let (attr, optional) = self.member().attr(overrides)?;
-        let attr = flexio_qp_attr {
+        let mut attr = flexio_qp_attr {
             next_state,
             udp_sport: self.udp_source_port(),
             ..attr
         };
-        self.member().qp.modify(attr, [0; 6], optional)
+        let mac = self.terms.map_or([0; 6], |terms| terms.apply(&mut attr));
+        self.member().qp.modify(attr, mac, optional)
     }
 
     fn enter_phase(&self, phase: u32) -> Result<()> {
@@ -181,6 +190,7 @@ impl<T: Transport, S> QueuePair<T, S> {
         QueuePair {
             group: self.group,
             index: self.index,
+            terms: self.terms,
             kind: PhantomData,
         }
     }
@@ -228,6 +238,30 @@ impl<T: Connected> QueuePair<T, Init> {
             ..attr
         };
         member.qp.modify(attr, path.mac, optional)?;
+        Ok(self.into_state())
+    }
+}
+
+/// What RDMA-CM needs.
+impl<T: Connected, S> QueuePair<T, S> {
+    pub(super) fn program(&self) -> &crate::Program {
+        self.group.program()
+    }
+
+    pub(super) fn config(&self) -> &QueuePairConfig {
+        &self.member().config
+    }
+
+    pub(super) fn terms(&self) -> Option<Terms> {
+        self.terms
+    }
+
+    pub(super) fn ready_to_receive_on(
+        mut self,
+        terms: Terms,
+    ) -> Result<QueuePair<T, ReadyToReceive>> {
+        self.terms = Some(terms);
+        self.modify(FLEXIO_QP_STATE_RTR)?;
         Ok(self.into_state())
     }
 }
@@ -302,12 +336,13 @@ impl<T: Transport, S: Linked> QueuePair<T, S> {
 
     /// Brings it back to the start, whether or not it has failed, while the thread runs on.
     /// Outstanding requests are flushed; messages that have arrived can still be taken.
-    pub fn reset(self) -> Result<QueuePair<T, Reset>> {
+    pub fn reset(mut self) -> Result<QueuePair<T, Reset>> {
         self.enter_phase(phase::STOPPING)?;
         self.fail()?;
         self.modify(FLEXIO_QP_STATE_RST)?;
         self.group.program().explain(self.member().clear_record())?;
         self.enter_phase(phase::RESET)?;
+        self.terms = None;
         Ok(self.into_state())
     }
 }
@@ -342,6 +377,7 @@ impl<T: Transport> Group<T> {
             .map(|index| QueuePair {
                 group: group.clone(),
                 index,
+                terms: None,
                 kind: PhantomData,
             })
             .collect();

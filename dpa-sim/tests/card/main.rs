@@ -3,6 +3,7 @@
 //! None of the SDK's runtime or host library takes part.
 
 mod allow;
+mod cm;
 mod findings;
 mod harshness;
 mod image;

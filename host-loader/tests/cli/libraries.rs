@@ -205,7 +205,10 @@ fn a_function_that_is_lacking_fails_by_name_and_a_finding_fails_the_program() {
     .ok();
     let host = |args| finish(&mut over(&dir, dir.tool(dir.path("host"), args), ""));
     let lacking = "flexio_sq_tis_destroy: the simulator does not have this function";
-    let outcome = host("").ok().says(lacking).says("flexio_event_handler_get_thread_obj: ");
+    let outcome = host("")
+        .ok()
+        .says(lacking)
+        .says("flexio_event_handler_get_thread_obj: ");
     outcome.says("mlx5dv_devx_umem_reg: ");
     host("misuse").exits(1).says("[bad-handle]");
 }
@@ -257,6 +260,21 @@ fn a_c_program_registers_a_dma_buf_by_the_rules_of_rdma_core() {
     // The system's library, so the symbol's version is the real one.
     finish(&mut cc(&dir, "host.c -libverbs")).ok();
     finish(&mut over(&dir, dir.tool(dir.path("host"), ""), "")).ok();
+}
+
+#[test]
+#[ignore = "needs librdmacm-dev"]
+fn a_c_program_that_was_linked_against_librdmacm_connects_two_threads() {
+    let dir = with_libraries();
+    let mut link = cc(&dir, "-pthread");
+    let source = repository("host-loader/tests/cli/cm.c");
+    finish(link.arg(source).args(["-lrdmacm", "-libverbs"])).ok();
+    let host = dir.tool(dir.path("host"), "");
+    let outcome = finish(&mut over(&dir, host, "SIDE=host DEVICES=2")).ok();
+    assert_eq!(
+        outcome.text(),
+        "mlx5_0 got hello from queue pair 7\nmlx5_1 got welcome from queue pair 9\nboth have disconnected\n"
+    );
 }
 
 #[test]
