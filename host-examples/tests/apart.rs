@@ -21,13 +21,13 @@ struct Cli {
 }
 
 /// Starts one side on a thread. Its lines come back, and last its error if it has one.
-fn spawn(
+fn spawn<P: Fn(&Program, Role) -> Result<Side> + Send + 'static>(
     sim: &Simulator,
     card: usize,
     arguments: &str,
     elf: &'static [u8],
-    prepare: impl Fn(&Program, Role) -> Result<Side> + Send + 'static,
-) -> impl Iterator<Item = String> {
+    prepare: P,
+) -> impl Iterator<Item = String> + use<P> {
     let command = format!("example --device {} {arguments}", sim.device_names()[card]);
     let (api, options) = (sim.api(), Cli::parse_from(command.split_whitespace()).link);
     let (sender, lines) = mpsc::channel();

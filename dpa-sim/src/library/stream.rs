@@ -167,6 +167,7 @@ impl Library {
         };
         let cq = nic.create_cq(cq, Arming::Unarmed, Moderation::default())?;
         let qp = nic.create_qp(QpSpec {
+            isolate_vl_tc: false,
             process,
             pd,
             transport: Transport::Reliable,

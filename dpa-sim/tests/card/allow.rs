@@ -4,7 +4,6 @@ use std::ffi::CStr;
 use std::time::Duration;
 
 use dpa_sim::{Code, Config, Simulator};
-use flexio_sys::*;
 
 use crate::rig::{Host, Options, Rig};
 use crate::timely::{begin, delivered, feed, start};

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::frames::{frames, pcap};
 use crate::images;
 use crate::support::{Dir, assert_includes};
 
@@ -9,7 +10,9 @@ use crate::support::{Dir, assert_includes};
 fn what_is_allowed_is_counted_over_all_seeds() {
     let dir = Dir::new();
     dir.write("lax.elf", images::test_program("harnessed"));
-    dir.write("in.pcap", crate::frames::pcap(&vec![vec![b'M'; 64]; 5]));
+    let mut sent = frames([64; 5]);
+    sent.iter_mut().for_each(|frame| frame.bytes.fill(b'M'));
+    dir.write("in.pcap", pcap(&sent));
     let run = |flags| dir.run(&format!("run lax.elf --input in.pcap --log off {flags}"));
     run("").exits(1).says("[misaligned]");
     run("--allow misaligned --allow outbox-busy")
