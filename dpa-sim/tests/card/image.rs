@@ -1,14 +1,7 @@
 //! Builds the C programs into one image.
 
-use std::ffi::OsString;
 use std::path::Path;
-use std::process::Command;
 use std::sync::OnceLock;
-
-fn clang() -> OsString {
-    let has_19 = || Command::new("clang-19").arg("--version").output().is_ok();
-    std::env::var_os("CLANG").unwrap_or_else(|| if has_19() { "clang-19" } else { "clang" }.into())
-}
 
 pub(crate) fn image() -> &'static [u8] {
     static IMAGE: OnceLock<Vec<u8>> = OnceLock::new();
@@ -24,23 +17,11 @@ pub(crate) fn variants() -> &'static [Vec<u8>] {
 fn build(flags: &[&str]) -> Vec<u8> {
     let directory = tempfile::tempdir().unwrap();
     let elf = directory.path().join("programs.elf");
-    let status = Command::new(clang())
+    let status = dpa_cc::compiler(Default::default(), dpa_cc::HEADERS.as_ref())
+        .unwrap()
         .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/card/programs"))
-        .args([
-            "--target=riscv64",
-            "-march=rv64imac_zbb_zbs",
-            "-mcmodel=medany",
-            "-g",
-        ])
         .args(flags)
-        .args([
-            "-Wall",
-            "-Werror",
-            "-ffreestanding",
-            "-fno-strict-aliasing",
-            "-nostdlib",
-            "-fuse-ld=lld",
-        ])
+        .args(["-Wall", "-Werror", "-fno-strict-aliasing"])
         .args([
             "-Wl,-T,image.ld",
             "support.c",

@@ -20,10 +20,10 @@ static void reflect_copy(struct rig *rig, u8 *frame, u32 length)
  */
 void sample(struct rig *rig)
 {
-	for (struct cqe *cqe; (cqe = peek(rig, &rig->rx));) {
+	for (struct flexio_dev_cqe64 *cqe; (cqe = peek(rig, &rig->rx));) {
 		fence("r,r");
 		if (cqe->op_own >> 4 == 2)
-			reflect_copy(rig, buffer(rig, be16(cqe->wqe_counter)), be32(cqe->byte_count));
+			reflect_copy(rig, buffer(rig, be16_to_cpu(cqe->wqe_counter)), be32_to_cpu(cqe->byte_cnt));
 		else
 			rig->result[0] = cqe->syndrome;
 		fence("w,w");
@@ -36,9 +36,9 @@ void sample(struct rig *rig)
 /* The same, but it never sleeps. */
 void poller(struct rig *rig)
 {
-	for (struct cqe *cqe; (cqe = peek(rig, &rig->rx));) {
+	for (struct flexio_dev_cqe64 *cqe; (cqe = peek(rig, &rig->rx));) {
 		fence("r,r");
-		reflect_copy(rig, buffer(rig, be16(cqe->wqe_counter)), be32(cqe->byte_count));
+		reflect_copy(rig, buffer(rig, be16_to_cpu(cqe->wqe_counter)), be32_to_cpu(cqe->byte_cnt));
 		post_buffer(rig);
 		consume(&rig->rx);
 	}
@@ -53,13 +53,13 @@ struct padded {
 	u8 flag : 1, other : 3;
 };
 
-__attribute__((noinline)) static void describe(struct padded *out, const struct cqe *cqe)
+__attribute__((noinline)) static void describe(struct padded *out, const struct flexio_dev_cqe64 *cqe)
 {
 	struct padded own;
 
 	own.flag = 1;
-	own.length = be32(cqe->byte_count);
-	own.counter = be16(cqe->wqe_counter);
+	own.length = be32_to_cpu(cqe->byte_cnt);
+	own.counter = be16_to_cpu(cqe->wqe_counter);
 	memcpy(out, &own, sizeof(own));
 }
 
@@ -71,9 +71,9 @@ void odd_habits(struct rig *rig)
 {
 	static u32 lock;
 
-	for (struct cqe *cqe; (cqe = peek(rig, &rig->rx));) {
+	for (struct flexio_dev_cqe64 *cqe; (cqe = peek(rig, &rig->rx));) {
 		__atomic_thread_fence(__ATOMIC_ACQUIRE);
-		struct cqe whole;
+		struct flexio_dev_cqe64 whole;
 		struct padded *frame = (struct padded *)rig->scratch;
 
 		describe(frame, memcpy(&whole, cqe, sizeof(whole)));
@@ -93,10 +93,10 @@ void odd_habits(struct rig *rig)
 		struct wqe wqe;
 		volatile u8 *bytes = (u8 *)&rig->sq[slot(rig, rig->sq_index)];
 
-		wqe.control[0] = be32((u16)rig->sq_index++ << 8 | 0x0a);
-		wqe.control[1] = be32(rig->sq_number << 8 | 3);
-		wqe.control[2] = be32(8);
-		wqe.checksums = wqe.inline_size = 0;
+		wqe.ctrl.idx_opcode = cpu_to_be32((u16)rig->sq_index++ << 8 | 0x0a);
+		wqe.ctrl.qpn_ds = cpu_to_be32(rig->sq_number << 8 | 3);
+		wqe.ctrl.signature_fm_ce_se = cpu_to_be32(8);
+		wqe.eth.cs_swp_flags = wqe.eth.inline_hdr_bsz = 0;
 		wqe.data[0] = data_segment(rig->tx_key, out, length);
 		for (int i = sizeof(wqe); i--;)
 			bytes[i] = ((u8 *)&wqe)[i];
@@ -115,44 +115,47 @@ void odd_habits(struct rig *rig)
 void send_completions(struct rig *rig)
 {
 	for (;;) {
-		struct cqe *cqe = &rig->rx.ring[slot(rig, rig->rx.index)];
+		struct flexio_dev_cqe64 *cqe = &rig->rx.ring[slot(rig, rig->rx.index)];
 		int compressed = rig->parameter[0];
 
-		if (compressed ? cqe->validity != (u8)(rig->rx.index >> rig->log_depth) : !peek(rig, &rig->rx))
+		if (compressed ? cqe->validity_iteration_count != (u8)(rig->rx.index >> rig->log_depth)
+			       : !peek(rig, &rig->rx))
 			arm_and_sleep(rig);
 		fence("r,r");
 		int is_array = (cqe->op_own & 0xc) == 0xc, count = is_array ? (cqe->op_own >> 4) + 1 : 1;
-		u32 length = is_array ? 0 : be32(cqe->byte_count);
+		u32 length = is_array ? 0 : be32_to_cpu(cqe->byte_cnt);
 		u8 *out = memcpy(tx_buffer(rig), cqe, 64);
 
 		memcpy(out + 64, buffer(rig, rig->rx.index), length);
 		write_send(rig, rig->tx_key, out, 64 + length);
 		while (count--) {
 			if (is_array)
-				rig->rx.ring[slot(rig, rig->rx.index)].validity = rig->rx.index >> rig->log_depth;
+				rig->rx.ring[slot(rig, rig->rx.index)].validity_iteration_count =
+					rig->rx.index >> rig->log_depth;
 			rig->rx.index++;
 			rig->posted++;
 		}
 		fence_and_ring(rig);
-		*rig->rx.record = be32(rig->rx.index & 0xffffff);
-		*rig->rq_record = be32(rig->posted & 0xffff);
+		*rig->rx.record = cpu_to_be32(rig->rx.index & 0xffffff);
+		*rig->rq_record = cpu_to_be32(rig->posted & 0xffff);
 	}
 }
 
 /* Sends the first frame again in several ways. The last WQE runs over the end of a ring of 8. */
 void send_every_way(struct rig *rig)
 {
-	struct cqe *cqe = peek(rig, &rig->rx);
+	struct flexio_dev_cqe64 *cqe = peek(rig, &rig->rx);
 
 	fence("r,r");
 	u8 *frame = buffer(rig, 0);
-	u32 length = be32(cqe->byte_count);
+	u32 length = be32_to_cpu(cqe->byte_cnt);
 
-	write_send(rig, rig->rx_key, frame, length)->checksums = 0xc0;
+	write_send(rig, rig->rx_key, frame, length)->eth.cs_swp_flags =
+		cpu_to_be16(FLEXIO_ETH_SEG_L3CS | FLEXIO_ETH_SEG_L4CS);
 
 	struct wqe *wqe = write_send(rig, rig->rx_key, frame, length);
-	wqe->inline_size = be16(0x8000);
-	wqe->inline_start[1] = 5;
+	wqe->eth.inline_hdr_bsz = cpu_to_be16(0x8000);
+	wqe->eth.inline_hdrs[1] = 5;
 
 	wqe = start_wqe(rig, 0x0a, 4, 0);
 	wqe->data[0] = data_segment(rig->rx_key, frame, 20);
@@ -169,10 +172,11 @@ void send_every_way(struct rig *rig)
 		;
 
 	wqe = start_wqe(rig, 0x0a, 6, 0);
-	wqe->inline_size = be16(50);
-	memcpy(wqe->inline_start, frame, 34);
+	wqe->eth.inline_hdr_bsz = cpu_to_be16(50);
+	memcpy(wqe->eth.inline_hdrs, frame, 34);
 	memcpy(rig->sq, frame + 34, 16);
-	((struct data_segment *)rig->sq)[1] = data_segment(rig->rx_key, frame + 50, length - 50);
+	((struct flexio_dev_wqe_mem_ptr_send_data_seg *)rig->sq)[1] =
+		data_segment(rig->rx_key, frame + 50, length - 50);
 	fence_and_ring(rig);
 	finish();
 }
@@ -180,9 +184,9 @@ void send_every_way(struct rig *rig)
 /* Reflects in place, with the receive buffers in host memory. */
 void reflect_on_host(struct rig *rig)
 {
-	for (struct cqe *cqe; (cqe = peek(rig, &rig->rx));) {
+	for (struct flexio_dev_cqe64 *cqe; (cqe = peek(rig, &rig->rx));) {
 		fence("r,r");
-		u8 *frame = buffer(rig, be16(cqe->wqe_counter));
+		u8 *frame = buffer(rig, be16_to_cpu(cqe->wqe_counter));
 		volatile u8 *bytes = (volatile u8 *)open_window(1, rig->rx_key, (u64)frame);
 
 		fence("i,i");
@@ -191,7 +195,7 @@ void reflect_on_host(struct rig *rig)
 			bytes[i] = bytes[6 + i];
 			bytes[6 + i] = byte;
 		}
-		write_send(rig, rig->rx_key, frame, be32(cqe->byte_count))->control[2] = be32(8);
+		ask_for_completion(write_send(rig, rig->rx_key, frame, be32_to_cpu(cqe->byte_cnt)));
 		fence("ow,ow");
 		ring_doorbell(rig);
 		consume(&rig->rx);
@@ -208,7 +212,7 @@ void reflect_on_host(struct rig *rig)
 /* The sample, with its queues on the device whose id is the first parameter. */
 void sample_elsewhere(struct rig *rig)
 {
-	system_call(5, rig->parameter[0], (u64)context()->outbox);
+	system_call(5, rig->parameter[0], context()->outbox_base);
 	sample(rig);
 }
 
@@ -233,7 +237,7 @@ void watch_the_gap(struct rig *rig)
 	int was_empty = !peek(rig, &rig->rx);
 	arm(&rig->rx);
 	rig->result[0] += was_empty && peek(rig, &rig->rx);
-	rig->result[1] += *context()->outbox & 1;
+	rig->result[1] += *(volatile u64 *)context()->outbox_base & 1;
 	fence("w,w");
 	reschedule();
 }
@@ -241,11 +245,11 @@ void watch_the_gap(struct rig *rig)
 /* Consumes a frame at once, and sends it only after much work. */
 void send_late(struct rig *rig)
 {
-	struct cqe *cqe = peek(rig, &rig->rx);
+	struct flexio_dev_cqe64 *cqe = peek(rig, &rig->rx);
 
 	if (cqe) {
 		fence("r,r");
-		write_send(rig, rig->rx_key, buffer(rig, rig->rx.index), be32(cqe->byte_count));
+		write_send(rig, rig->rx_key, buffer(rig, rig->rx.index), be32_to_cpu(cqe->byte_cnt));
 		consume(&rig->rx);
 		fence("w,w");
 		for (int i = 0; i < 50000; i++)

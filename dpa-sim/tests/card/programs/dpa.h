@@ -1,6 +1,9 @@
-/* The device side of the tests, written from the hardware's rules alone. */
+/* The device side of the tests. It takes layouts from the SDK's headers, and calls no library, so
+ * that a program can leave out any single step. */
 
-#include <stdint.h>
+#include <libflexio-dev/flexio_dev_dpa_arch.h>
+#include <libflexio-dev/flexio_dev_endianity.h>
+#include <libflexio-dev/flexio_dev_queue_types.h>
 
 typedef uint8_t u8;
 typedef uint16_t u16;
@@ -12,51 +15,17 @@ typedef uint64_t u64;
 #else
 #define fence(sets) __asm__ volatile("fence " sets ::: "memory")
 #endif
-#define be16 __builtin_bswap16
-#define be32 __builtin_bswap32
-#define be64 __builtin_bswap64
 #define BUFFER_SIZE 2048
 
-struct context {
-	u32 version;
-	u16 outbox_id, window_id;
-	volatile u64 *outbox;
-	u64 per_app_table, window_config, metadata;
-	u32 os_errno;
-	u8 vhca_id_shift, window_config_log_size;
-	u16 second_window_id;
-	u8 window_msbs, window_log_size;
-};
-
-struct cqe {
-	u8 unused[20];
-	u16 raw_checksum;
-	u8 unused_2[6], checks, header_types;
-	u16 vlan;
-	u8 unused_3[12];
-	u32 byte_count;
-	u8 timestamp[7], syndrome;
-	u32 flow_tag;
-	u16 wqe_counter;
-	volatile u8 validity, op_own;
-};
-
-struct data_segment {
-	u32 length, key;
-	u64 address;
-};
-
 struct wqe {
-	u32 control[4];
-	u8 parser[4], checksums, unused[7];
-	u16 inline_size;
-	u8 inline_start[2];
-	struct data_segment data[2];
+	struct flexio_dev_wqe_ctrl_seg ctrl;
+	struct flexio_dev_wqe_eth_seg eth;
+	struct flexio_dev_wqe_mem_ptr_send_data_seg data[2];
 };
 
 struct cq {
 	u64 number;
-	struct cqe *ring;
+	struct flexio_dev_cqe64 *ring;
 	volatile u32 *record;
 	u64 index;
 };
@@ -65,7 +34,7 @@ struct cq {
 struct rig {
 	u64 log_depth;
 	struct cq rx, tx;
-	struct data_segment *rq;
+	struct flexio_dev_wqe_rcv_data_seg *rq;
 	volatile u32 *rq_record;
 	u64 posted;
 	u64 sq_number;
@@ -82,11 +51,9 @@ struct rig {
 	volatile u64 result[2];
 };
 
-static inline struct context *context(void)
+static inline struct flexio_os_thread_ctx *context(void)
 {
-	struct context *context;
-	__asm__("mv %0, tp" : "=r"(context));
-	return context;
+	return __dpa_os_get_thread_ctx();
 }
 
 static inline u64 system_call(u64 number, u64 first, u64 second)
@@ -101,18 +68,9 @@ static inline u64 system_call(u64 number, u64 first, u64 second)
 #define finish() (system_call(0, 1, 0), __builtin_unreachable())
 #define retrigger() (system_call(0, 2, 0), __builtin_unreachable())
 
-enum outbox_register { CQ_DB = 0x100 / 8, SXD_DB = 0x1c0 / 8, RXT_DB = 0x280 / 8 };
-
-static inline void outbox_write(enum outbox_register which, u64 value)
-{
-	while (context()->outbox[0] & 1)
-		;
-	context()->outbox[which] = value;
-}
-
 static inline void set_window_key(int entity, u32 key)
 {
-	*(volatile u32 *)(context()->window_config | entity << context()->window_config_log_size) = key;
+	*(volatile u32 *)(context()->window_config_base | entity << context()->window_config_log_size) = key;
 }
 
 static inline volatile u64 *window_pointer(int entity, u64 host)
@@ -135,30 +93,30 @@ static inline u64 slot(struct rig *rig, u64 counter)
 }
 
 /* The next CQE, if the NIC has written it. */
-static inline struct cqe *peek(struct rig *rig, struct cq *cq)
+static inline struct flexio_dev_cqe64 *peek(struct rig *rig, struct cq *cq)
 {
-	struct cqe *cqe = &cq->ring[slot(rig, cq->index)];
+	struct flexio_dev_cqe64 *cqe = &cq->ring[slot(rig, cq->index)];
 	return (cqe->op_own & 1) == (cq->index >> rig->log_depth & 1) ? cqe : 0;
 }
 
 static inline u8 *buffer(struct rig *rig, u16 wqe_counter)
 {
-	return (u8 *)be64(rig->rq[slot(rig, wqe_counter)].address);
+	return (u8 *)be64_to_cpu(rig->rq[slot(rig, wqe_counter)].addr);
 }
 
 static inline void consume(struct cq *cq)
 {
-	*cq->record = be32(++cq->index & 0xffffff);
+	*cq->record = cpu_to_be32(++cq->index & 0xffffff);
 }
 
 static inline void post_buffer(struct rig *rig)
 {
-	*rig->rq_record = be32(++rig->posted & 0xffff);
+	*rig->rq_record = cpu_to_be32(++rig->posted & 0xffff);
 }
 
 static inline void arm(struct cq *cq)
 {
-	outbox_write(CQ_DB, cq->index << 32 | cq->number);
+	__dpa_outbox_write(__DPA_CQ_DB, cq->index, cq->number);
 }
 
 static inline void arm_and_sleep(struct rig *rig)
@@ -171,15 +129,16 @@ static inline void arm_and_sleep(struct rig *rig)
 static inline struct wqe *start_wqe(struct rig *rig, u8 opcode, u8 segments, int signalled)
 {
 	struct wqe *wqe = &rig->sq[slot(rig, rig->sq_index)];
-	*wqe = (struct wqe){ { be32((u16)rig->sq_index << 8 | opcode),
-			       be32(rig->sq_number << 8 | segments), be32(signalled ? 8 : 0) } };
+	*wqe = (struct wqe){ { cpu_to_be32((u16)rig->sq_index << 8 | opcode),
+			       cpu_to_be32(rig->sq_number << 8 | segments), cpu_to_be32(signalled ? 8 : 0) } };
 	rig->sq_index += (segments + 3) / 4;
 	return wqe;
 }
 
-static inline struct data_segment data_segment(u32 key, const volatile void *data, u32 length)
+static inline struct flexio_dev_wqe_mem_ptr_send_data_seg data_segment(u32 key, const volatile void *data, u32 length)
 {
-	return (struct data_segment){ be32(length), be32(key), be64((u64)data) };
+	return (struct flexio_dev_wqe_mem_ptr_send_data_seg){ cpu_to_be32(length), cpu_to_be32(key),
+							      cpu_to_be64((u64)data) };
 }
 
 static inline struct wqe *write_send(struct rig *rig, u32 key, const volatile void *frame, u32 length)
@@ -189,9 +148,14 @@ static inline struct wqe *write_send(struct rig *rig, u32 key, const volatile vo
 	return wqe;
 }
 
+static inline void ask_for_completion(struct wqe *wqe)
+{
+	wqe->ctrl.signature_fm_ce_se = cpu_to_be32(8);
+}
+
 static inline void ring_doorbell(struct rig *rig)
 {
-	outbox_write(SXD_DB, rig->sq_number << 32 | (u16)rig->sq_index);
+	__dpa_outbox_write(__DPA_SXD_DB, rig->sq_number, (u16)rig->sq_index);
 }
 
 static inline void fence_and_ring(struct rig *rig)

@@ -96,10 +96,10 @@ static struct wqe *sparse_send(struct rig *rig, u8 inline_size)
 {
 	struct wqe *wqe = rig->sq;
 
-	wqe->control[0] = be32(0x0a);
-	wqe->control[1] = be32(rig->sq_number << 8 | 3);
-	wqe->control[2] = 0;
-	wqe->inline_size = be16(inline_size);
+	wqe->ctrl.idx_opcode = cpu_to_be32(0x0a);
+	wqe->ctrl.qpn_ds = cpu_to_be32(rig->sq_number << 8 | 3);
+	wqe->ctrl.signature_fm_ce_se = 0;
+	wqe->eth.inline_hdr_bsz = cpu_to_be16(inline_size);
 	wqe->data[0] = data_segment(rig->tx_key, new_frame(rig), 16);
 	rig->sq_index++;
 	return wqe;
@@ -110,7 +110,7 @@ void unwritten_checksum_flags(struct rig *rig)
 	struct wqe *wqe = sparse_send(rig, 0);
 
 	if (!FAULTY)
-		wqe->checksums = 0;
+		wqe->eth.cs_swp_flags = 0;
 	fence_and_ring(rig);
 	done();
 }
@@ -119,7 +119,7 @@ void unwritten_inline_bytes(struct rig *rig)
 {
 	struct wqe *wqe = sparse_send(rig, FAULTY ? 2 : 1);
 
-	wqe->checksums = wqe->inline_start[0] = 0;
+	wqe->eth.cs_swp_flags = wqe->eth.inline_hdrs[0] = 0;
 	fence_and_ring(rig);
 	done();
 }
@@ -161,7 +161,7 @@ void returns(struct rig *rig)
 
 void unknown_window(struct rig *rig)
 {
-	system_call(3, context()->window_id + FAULTY, 0);
+	system_call(3, context()->default_primary_window_config_id + FAULTY, 0);
 	done();
 }
 
@@ -269,10 +269,10 @@ void unfenced_cqe(struct rig *rig)
 {
 	if (FAULTY)
 		fence("r,r");
-	struct cqe *cqe = peek(rig, &rig->rx);
+	struct flexio_dev_cqe64 *cqe = peek(rig, &rig->rx);
 	if (!FAULTY)
 		fence("r,r");
-	rig->result[0] = cqe->byte_count;
+	rig->result[0] = cqe->byte_cnt;
 	done();
 }
 
@@ -351,7 +351,7 @@ void reuse_send_buffer(struct rig *rig)
 {
 	volatile u8 *frame = new_frame(rig);
 
-	write_send(rig, rig->tx_key, frame, 16)->control[2] = be32(8);
+	ask_for_completion(write_send(rig, rig->tx_key, frame, 16));
 	fence_and_ring(rig);
 	while (!FAULTY && !peek(rig, &rig->tx))
 		;
@@ -362,9 +362,9 @@ void reuse_send_buffer(struct rig *rig)
 /* Sends in place. The mistake is to post the buffer again without waiting for the send. */
 void repost_early(struct rig *rig)
 {
-	for (struct cqe *cqe; (cqe = peek(rig, &rig->rx));) {
+	for (struct flexio_dev_cqe64 *cqe; (cqe = peek(rig, &rig->rx));) {
 		fence("r,r");
-		write_send(rig, rig->rx_key, buffer(rig, rig->rx.index), be32(cqe->byte_count))->control[2] = be32(8);
+		ask_for_completion(write_send(rig, rig->rx_key, buffer(rig, rig->rx.index), be32_to_cpu(cqe->byte_cnt)));
 		fence_and_ring(rig);
 		while (!FAULTY && !peek(rig, &rig->tx))
 			;
@@ -410,13 +410,13 @@ void index_of_16_bits(struct rig *rig)
 		post_buffer(rig);
 	}
 	fence("w,w");
-	outbox_write(CQ_DB, (FAULTY ? (u16)rig->rx.index : rig->rx.index) << 32 | rig->rx.number);
+	__dpa_outbox_write(__DPA_CQ_DB, FAULTY ? (u16)rig->rx.index : rig->rx.index, rig->rx.number);
 	reschedule();
 }
 
 static void await_send_completion(struct rig *rig)
 {
-	struct cqe *cqe;
+	struct flexio_dev_cqe64 *cqe;
 
 	fence_and_ring(rig);
 	while (!(cqe = peek(rig, &rig->tx)))
@@ -435,13 +435,13 @@ void unknown_opcode(struct rig *rig)
 
 void wrong_key(struct rig *rig)
 {
-	write_send(rig, FAULTY ? rig->rx_key : rig->tx_key, new_frame(rig), 16)->control[2] = be32(8);
+	ask_for_completion(write_send(rig, FAULTY ? rig->rx_key : rig->tx_key, new_frame(rig), 16));
 	await_send_completion(rig);
 }
 
 void wrong_queue(struct rig *rig)
 {
-	outbox_write(SXD_DB, (FAULTY ? rig->sq_number ^ 0x800 : rig->sq_number) << 32);
+	__dpa_outbox_write(__DPA_SXD_DB, FAULTY ? rig->sq_number ^ 0x800 : rig->sq_number, 0);
 	done();
 }
 
@@ -449,7 +449,7 @@ void skip_busy_wait(struct rig *rig)
 {
 	ring_doorbell(rig);
 	if (FAULTY)
-		context()->outbox[SXD_DB] = rig->sq_number << 32;
+		*(volatile u64 *)(context()->outbox_base + __DPA_SXD_DB) = rig->sq_number << 32;
 	else
 		ring_doorbell(rig);
 	done();
@@ -457,14 +457,14 @@ void skip_busy_wait(struct rig *rig)
 
 void narrow_outbox_access(struct rig *rig)
 {
-	rig->result[0] = FAULTY ? *(volatile u32 *)context()->outbox : *context()->outbox;
+	rig->result[0] = FAULTY ? *(volatile u32 *)context()->outbox_base : *(volatile u64 *)context()->outbox_base;
 	done();
 }
 
 void wake_by_empty_cqe(struct rig *rig)
 {
 	if (FAULTY)
-		outbox_write(RXT_DB, rig->tx.number);
+		__dpa_outbox_write(__DPA_RXT_DB, 0, rig->tx.number);
 	start_wqe(rig, 0, 1, 1);
 	await_send_completion(rig);
 }

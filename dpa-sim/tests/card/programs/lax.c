@@ -47,9 +47,9 @@ void answer_and_spin(struct rig *rig)
 
 void reflect_unfenced(struct rig *rig)
 {
-	for (struct cqe *cqe; (cqe = peek(rig, &rig->rx));) {
-		u8 *frame = buffer(rig, be16(cqe->wqe_counter));
-		u32 length = be32(cqe->byte_count);
+	for (struct flexio_dev_cqe64 *cqe; (cqe = peek(rig, &rig->rx));) {
+		u8 *frame = buffer(rig, be16_to_cpu(cqe->wqe_counter));
+		u32 length = be32_to_cpu(cqe->byte_cnt);
 		u8 *copy = memcpy(tx_buffer(rig), frame, length);
 
 		write_send(rig, rig->tx_key, copy, length);

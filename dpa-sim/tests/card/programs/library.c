@@ -24,10 +24,13 @@ struct stream {
 	u32 qp_number, cq_number, key, device_id;
 	u8 log_sq_depth, log_cq_depth, log_chunk, mode, unused[5], id, level, transport;
 	u64 host_address;
-	struct { u32 control[4]; struct data_segment data[3]; } *sq;
+	struct {
+		u32 control[4];
+		struct flexio_dev_wqe_mem_ptr_send_data_seg data[3];
+	} *sq;
 	char *chunks;
 	volatile u32 *cq_record;
-	struct cqe *cq;
+	struct flexio_dev_cqe64 *cq;
 	struct { u32 lock, sent, completed; } *state;
 	u64 *scratch[4], host_queue;
 };
@@ -61,16 +64,16 @@ u64 msg_stream_level_set(u64 both)
 static void make_room(struct stream *stream)
 {
 	u32 done = stream->state->completed;
-	struct cqe *cqe = &stream->cq[done % (1 << stream->log_cq_depth)];
+	struct flexio_dev_cqe64 *cqe = &stream->cq[done % (1 << stream->log_cq_depth)];
 
 	if (stream->state->sent - done < 1 << stream->log_sq_depth)
 		return;
 	while ((cqe->op_own & 1) != (done >> stream->log_cq_depth & 1))
 		;
 	fence("r,r");
-	if (cqe->op_own >> 4 || be16(cqe->wqe_counter) != (u16)done)
+	if (cqe->op_own >> 4 || be16_to_cpu(cqe->wqe_counter) != (u16)done)
 		system_call(4, 0x40, 0);
-	*stream->cq_record = be32(stream->state->completed = done + 1);
+	*stream->cq_record = cpu_to_be32(stream->state->completed = done + 1);
 }
 
 /* Sends a line of three digits, in a message of `size` bytes. */
@@ -86,13 +89,14 @@ static void print(u8 id, u8 level, u32 number, u32 size)
 	u32 index = stream->state->sent++, slot = index % (1 << stream->log_sq_depth);
 	char *text = stream->chunks + (slot << stream->log_chunk);
 	char line[] = { '0' + number / 100, '0' + number / 10 % 10, '0' + number % 10, '\n', 0 };
-	u32 control[] = { be32((u16)index << 8 | 0x0a), be32(stream->qp_number << 8 | 2), be32(8), 0 };
+	u32 control[] = { cpu_to_be32((u16)index << 8 | 0x0a), cpu_to_be32(stream->qp_number << 8 | 2),
+			  cpu_to_be32(8), 0 };
 
 	memcpy(text, line, sizeof(line));
 	memcpy(stream->sq[slot].control, control, sizeof(control));
 	stream->sq[slot].data[0] = data_segment(stream->key, text, size);
 	fence("w,w");
-	outbox_write(SXD_DB, (u64)stream->qp_number << 32 | (u16)(index + 1));
+	__dpa_outbox_write(__DPA_SXD_DB, stream->qp_number, (u16)(index + 1));
 	__atomic_store_n(&stream->state->lock, 0, __ATOMIC_RELEASE);
 }
 
@@ -131,7 +135,7 @@ u64 print_later(u64 number)
 
 u64 thread_ids(void)
 {
-	struct metadata *own = (void *)context()->metadata;
+	struct metadata *own = (void *)context()->metadata_parameter;
 
 	return (u64)own->activation_id << 32 | own->thread_id;
 }
@@ -164,7 +168,7 @@ __asm__(".text\n.globl flexio_dev_event_handler_wrapper\n"
 
 u64 complete_emptily(u64 cq_number)
 {
-	outbox_write(RXT_DB, cq_number);
+	__dpa_outbox_write(__DPA_RXT_DB, 0, cq_number);
 	return 0;
 }
 
