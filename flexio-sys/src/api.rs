@@ -48,6 +48,7 @@ macro_rules! declare_api {
                         elapse: crate::wait::elapse,
                         company: crate::wait::company,
                         is_scalable_function_of: crate::topology::is_scalable_function_of,
+                        is_sim_libs: symbols.are_simulated(),
                         rdmacm_error: symbols.rdmacm.as_ref().err().cloned(),
                     })
                 }
@@ -90,6 +91,8 @@ macro_rules! declare_table {
             $($(#[$doc])* pub $name: $ty,)*
             /// Why librdmacm did not load, if it did not. Only RDMA-CM needs it.
             pub rdmacm_error: Option<LoadError>,
+            /// Whether [`load`](Self::load) found the simulator's shared libraries under the vendor's names.
+            pub is_sim_libs: bool,
         }
 
         /// [`Api`] without `non_exhaustive`, so that `api_from!` can fill it in another crate.
@@ -104,7 +107,7 @@ macro_rules! declare_table {
             ///
             /// Each function does what the C function of its name does.
             pub const unsafe fn into_api(self) -> Api {
-                Api { $($name: self.$name,)* rdmacm_error: None }
+                Api { $($name: self.$name,)* rdmacm_error: None, is_sim_libs: false }
             }
         }
     };

@@ -231,6 +231,10 @@ impl Symbols {
         })
     }
 
+    pub(crate) fn are_simulated(&self) -> bool {
+        self.flexio.address("dpasim_refuse", "").is_some()
+    }
+
     fn opened(&self, library: Library) -> Result<&Opened, LoadError> {
         match library {
             Library::Flexio => Ok(&self.flexio),

@@ -36,6 +36,7 @@ impl Card {
         }
         let mut config = Config::default();
         (config.seed, config.devices) = (options.seed, 2);
+        config.read_variables()?;
         let simulator = Simulator::new(config)?;
         Ok(Self {
             device: Device::open(simulator.api(), simulator.device_name())?,

@@ -91,10 +91,13 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
         Err(error) => return Err(error),
     };
     let estimated = simulator.as_ref().filter(|_| error.is_none());
-    let card = args.card.config(args.seed);
+    let card = args.card.config(args.seed)?;
     let report = Report {
         estimate: estimated.and_then(|it| estimate::of(it, &card, Setting::default())),
-        backend: simulator.as_ref().map_or("card", |_| "simulator"),
+        backend: match simulator {
+            Some(_) => "simulator",
+            None => crate::simulated::backend(device.api()),
+        },
         function: &function.name,
         result,
         error,
@@ -162,9 +165,12 @@ fn encode(function: &EntryPoint, texts: &[String]) -> Result<Vec<Vec<u8>>> {
 fn open(args: &Args, app: &App) -> Result<(Device, Option<Simulator>)> {
     if let Some(name) = &args.device {
         terminal::reserve_stdout()?;
-        return Ok((Device::open(Api::load()?, name)?, None));
+        return Ok((
+            Device::open(crate::simulated::load_libraries()?, name)?,
+            None,
+        ));
     }
-    let mut config = args.card.config(args.seed);
+    let mut config = args.card.config(args.seed)?;
     config.model = args.estimate.model()?;
     let simulator = Simulator::new(config)?;
     simulator.add_debug_info(app.image.bytes());

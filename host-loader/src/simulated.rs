@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use dpa_host::Chip;
+use anyhow::Result;
+use dpa_host::{Api, Chip};
 use dpa_sim::{Code, Config};
+use flexio_sys::LoadError;
 
 use crate::text::count;
 
@@ -41,18 +43,33 @@ enum Side {
 }
 
 impl CardArgs {
-    pub(crate) fn config(&self, seed: u64) -> Config {
+    pub(crate) fn config(&self, seed: u64) -> Result<Config> {
         let mut config = Config::for_chip(self.chip);
+        config.read_variables()?;
         (config.seed, config.windows) = (seed, self.windows.into());
         config.moderation = self.moderation;
-        config.allow.clone_from(&self.allow);
+        config.allow.extend(&self.allow);
         config.watchdog = self.watchdog.unwrap_or(config.watchdog);
         config.side = match self.side {
             Side::Arm => dpa_sim::Side::Arm,
             Side::Host => dpa_sim::Side::Host,
         };
-        config
+        Ok(config)
     }
+}
+
+/// What stands behind a device that was named: the simulator's shared libraries may.
+pub(crate) fn backend(api: &Api) -> &'static str {
+    if api.is_sim_libs { "simulator" } else { "card" }
+}
+
+/// Loads the installed libraries, and warns if they lead to no card.
+pub(crate) fn load_libraries() -> Result<&'static Api, LoadError> {
+    let api = Api::load()?;
+    if api.is_sim_libs {
+        crate::terminal::note("this libflexio is the simulator's, so no card takes part");
+    }
+    Ok(api)
 }
 
 /// How often each rule that `--allow` names was broken.

@@ -52,10 +52,13 @@ pub(crate) fn objects(tools: &Tools<'_>) -> Result<Vec<PathBuf>> {
 pub(crate) fn link(tools: &Tools<'_>, objects: &[PathBuf]) -> Result<PathBuf> {
     let options = tools.options;
     // A library that is taken whole must be named only once.
-    let mut taken = HashSet::from(REPLACED);
-    let flags = items(&options.device_libs)
-        .chain(items(&options.devicelink_options))
-        .filter(|flag| !flag.starts_with("-l") || taken.insert(flag));
+    let mut taken = HashSet::from(REPLACED.map(String::from));
+    let mut words = items(&options.device_libs).chain(items(&options.devicelink_options));
+    let joined = std::iter::from_fn(|| match words.next()? {
+        "-l" => Some(format!("-l{}", words.next().unwrap_or_default())),
+        flag => Some(flag.to_owned()),
+    });
+    let flags = joined.filter(|flag| !flag.starts_with("-l") || taken.insert(flag.clone()));
     let elf = tools.scratch("elf");
     let mut clang = dpa_cc::clang(options.common_chip())?;
     clang

@@ -44,9 +44,9 @@ pub(crate) struct Options {
     /// The app's name, and that of the variable that points to it
     #[arg(long, value_name = "NAME", default_value = "__dpa_a_out", value_parser = identifier)]
     pub(crate) app_name: String,
-    /// From nv-dpa-bf3, nv-dpa-cx7 and nv-dpa-cx8
-    #[arg(long, value_name = "LIST", default_value = "nv-dpa-bf3", value_parser = chip, value_delimiter = ',')]
-    mcpu: Vec<Chip>,
+    /// From nv-dpa-bf3 (the default), nv-dpa-cx7 and nv-dpa-cx8
+    #[arg(long, value_name = "LIST", value_parser = chips)]
+    mcpu: Vec<Chips>,
     /// Makes a library: FILE_device.a and FILE_host.a
     #[arg(long)]
     pub(crate) gen_libs: bool,
@@ -114,7 +114,11 @@ impl Options {
     /// The chips that were asked for, once each. First is the one whose code runs on them all.
     pub(crate) fn chips(&self) -> impl Iterator<Item = Chip> {
         let in_order = [Chip::BlueField3, Chip::ConnectX7, Chip::ConnectX8];
-        in_order.into_iter().filter(|chip| self.mcpu.contains(chip))
+        let mut asked = self.mcpu.concat();
+        asked.extend(asked.is_empty().then(Chip::default));
+        in_order
+            .into_iter()
+            .filter(move |chip| asked.contains(chip))
     }
 
     pub(crate) fn common_chip(&self) -> Chip {
@@ -157,10 +161,13 @@ fn with_two_dashes(words: impl IntoIterator<Item = String>) -> Vec<String> {
     words.into_iter().map(respell).collect()
 }
 
-fn chip(name: &str) -> Result<Chip> {
-    let short = name.trim().strip_prefix("nv-dpa-");
-    let chip = short.and_then(|short| short.parse().ok());
-    chip.context("it is not nv-dpa-bf3, nv-dpa-cx7 or nv-dpa-cx8")
+/// One value to clap, which would take a `Vec` for several.
+type Chips = Vec<Chip>;
+
+fn chips(list: &str) -> Result<Chips> {
+    let chip = |name: &str| name.strip_prefix("nv-dpa-")?.parse().ok();
+    let all: Option<Chips> = items(&[list.to_owned()]).map(chip).collect();
+    all.context("it is not nv-dpa-bf3, nv-dpa-cx7 or nv-dpa-cx8")
 }
 
 fn identifier(name: &str) -> Result<String> {
@@ -178,6 +185,20 @@ mod tests {
 
     fn parse(line: &str) -> Result<Options, clap::Error> {
         Options::try_parse_from(with_two_dashes(shlex::split(line).unwrap()))
+    }
+
+    #[test]
+    fn the_chips_are_a_list_like_any_other() {
+        let chips = |list| {
+            parse(&format!("dpacc a.c -mcpu='{list}'"))
+                .unwrap()
+                .chips()
+                .count()
+        };
+        assert_eq!(
+            ["", "nv-dpa-bf3,", "nv-dpa-bf3 nv-dpa-cx7"].map(chips),
+            [1, 1, 2]
+        );
     }
 
     #[test]

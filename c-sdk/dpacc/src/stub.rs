@@ -73,7 +73,7 @@ pub(crate) fn write(
         writeln!(source, "void dpacc_key_{index}(void) {{}}\n")?;
         writeln!(
             source,
-            "static void pack_{index}(void *words, va_list arguments)\n{{"
+            "static void dpacc_pack_{index}(void *words, va_list arguments)\n{{"
         )?;
         for (place, parameter) in parameters.iter().enumerate() {
             writeln!(
@@ -85,7 +85,7 @@ pub(crate) fn write(
         writeln!(source, "}}")?;
         write!(
             table,
-            "{{ {name:?}, {unpack:?}, dpacc_key_{index}, {}, pack_{index} }},",
+            "{{ {name:?}, {unpack:?}, dpacc_key_{index}, {}, dpacc_pack_{index} }},",
             8 * count
         )?;
     }

@@ -93,6 +93,10 @@ impl Enabled {
 
     #[inline(always)]
     fn record<const N: usize>(self, channel: Channel, values: [Value; N], began: Option<u64>) {
+        // The switches are the process's, and a thread that started in C has no ring.
+        if cfg!(feature = "foreign-threads") && crate::foreign::runtime_thread_index().is_none() {
+            return;
+        }
         let cycles = time::cycles();
         let thread = Thread::current();
         let record = thread.recorder.claim(thread.descriptor(), channel);

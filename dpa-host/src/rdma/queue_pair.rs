@@ -79,13 +79,31 @@ pub enum State {
 
 /// The fields in which the NIC takes an address.
 #[derive(Default)]
-struct Path {
+pub(super) struct Path {
     gid: Option<Ipv6Addr>,
     mac: [u8; 6],
     lid: u16,
 }
 
 impl Path {
+    fn to(address: Address) -> Self {
+        let (gid, mac, lid) = match address {
+            Address::Loopback => return Self::default(),
+            Address::Roce { gid, mac } => (Some(gid), mac, 0),
+            Address::InfiniBand { lid, gid } => (gid, [0; 6], lid),
+        };
+        Self { gid, mac, lid }
+    }
+
+    /// Puts `peer` into the attributes of a change of state, and gives the MAC address that goes along.
+    pub(super) fn aim(attr: &mut flexio_qp_attr, peer: &Endpoint) -> [u8; 6] {
+        let path = Self::to(peer.address);
+        (attr.remote_qp_num, attr.next_rcv_psn) = (peer.queue.0, peer.psn);
+        (attr.path_mtu, attr.rlid) = (peer.mtu as _, path.lid);
+        (attr.rgid_or_rip, attr.grh) = (ibv_gid { raw: path.gid() }, path.gid.is_some().into());
+        path.mac
+    }
+
     fn gid(&self) -> [u8; 16] {
         self.gid.unwrap_or(Ipv6Addr::UNSPECIFIED).octets()
     }
@@ -151,20 +169,7 @@ impl<T: Transport, S> QueuePair<T, S> {
     }
 
     fn path_to(&self, peer: &Endpoint) -> Result<Path> {
-        self.check(peer)?;
-        Ok(match peer.address {
-            Address::Loopback => Path::default(),
-            Address::Roce { gid, mac } => Path {
-                gid: Some(gid),
-                mac,
-                lid: 0,
-            },
-            Address::InfiniBand { lid, gid } => Path {
-                gid,
-                lid,
-                mac: [0; 6],
-            },
-        })
+        self.check(peer).map(|()| Path::to(peer.address))
     }
 
     fn modify(&self, next_state: flexio_qp_state) -> Result<()> {
@@ -224,20 +229,13 @@ impl<T: Connected> QueuePair<T, Init> {
         peer: &Endpoint,
         overrides: Overrides,
     ) -> Result<QueuePair<T, ReadyToReceive>> {
-        let (path, member) = (self.path_to(peer)?, self.member());
-        let (attr, optional) = member.attr(overrides)?;
-        let attr = flexio_qp_attr {
-            next_state: FLEXIO_QP_STATE_RTR,
-            remote_qp_num: peer.queue.0,
-            next_rcv_psn: peer.psn,
-            path_mtu: peer.mtu.min(member.port.mtu) as _,
-            rgid_or_rip: ibv_gid { raw: path.gid() },
-            grh: path.gid.is_some().into(),
-            rlid: path.lid,
-            udp_sport: self.udp_source_port(),
-            ..attr
-        };
-        member.qp.modify(attr, path.mac, optional)?;
+        self.check(peer)?;
+        let member = self.member();
+        let (mut attr, optional) = member.attr(overrides)?;
+        (attr.next_state, attr.udp_sport) = (FLEXIO_QP_STATE_RTR, self.udp_source_port());
+        let mtu = peer.mtu.min(member.port.mtu);
+        let mac = Path::aim(&mut attr, &Endpoint { mtu, ..*peer });
+        member.qp.modify(attr, mac, optional)?;
         Ok(self.into_state())
     }
 }
@@ -259,9 +257,10 @@ impl<T: Connected, S> QueuePair<T, S> {
     pub(super) fn ready_to_receive_on(
         mut self,
         terms: Terms,
+        overrides: Overrides,
     ) -> Result<QueuePair<T, ReadyToReceive>> {
         self.terms = Some(terms);
-        self.modify(FLEXIO_QP_STATE_RTR)?;
+        self.modify_with(FLEXIO_QP_STATE_RTR, overrides)?;
         Ok(self.into_state())
     }
 }

@@ -42,21 +42,25 @@ impl Control {
             return Err(Error::System { function, cause });
         }
         // A short write to a pipe is never split, so a command arrives whole.
-        for command in String::from_utf8_lossy(&bytes).split_whitespace() {
-            match command {
-                "start" => program.set_tracing(true)?,
-                "stop" => program.set_tracing(false)?,
-                "info" => {}
-                _ => {
-                    let quoted = String::from_iter(command.chars().take(MOST_QUOTED));
-                    (self.reply)(&format!(
-                        "there is no command {quoted:?}; there are: start, stop, info"
-                    ));
-                    // A file that was sent here by mistake gets one reply, not one for each word.
-                    break;
+        let mut has_complained = false;
+        for line in String::from_utf8_lossy(&bytes).lines() {
+            for command in line.split_whitespace() {
+                match command {
+                    "start" => program.set_tracing(true)?,
+                    "stop" => program.set_tracing(false)?,
+                    "info" => {}
+                    // A file that was sent here by mistake gets one reply, not one for each line.
+                    _ if std::mem::replace(&mut has_complained, true) => break,
+                    _ => {
+                        let quoted = String::from_iter(command.chars().take(MOST_QUOTED));
+                        (self.reply)(&format!(
+                            "there is no command {quoted:?}; there are: start, stop, info"
+                        ));
+                        break;
+                    }
                 }
+                (self.reply)(&program.trace_info().to_string());
             }
-            (self.reply)(&program.trace_info().to_string());
         }
         Ok(())
     }

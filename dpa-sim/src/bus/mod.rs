@@ -99,6 +99,8 @@ pub(crate) struct View {
     pub(crate) stack: Range<u64>,
     /// The lowest stack pointer of this activation.
     pub(crate) stack_reached: u64,
+    /// The stack in the heap that a continuable handler runs on.
+    pub(crate) heap_stack: Range<u64>,
     pub(crate) outbox: Outbox,
     pub(crate) windows: Windows,
     pub(crate) flaws: crate::defects::Flaws,
@@ -235,8 +237,14 @@ impl ThreadBus<'_> {
             let reached = std::mem::replace(&mut self.view.stack_reached, sp);
             let keeps = self.allowances.has(Code::Uninitialised);
             self.memory.grow_stack(reached, sp, keeps);
-        } else if sp < start && sp >= memory::HEAP.end {
-            // Any lower is taken for a stack of the program's own, in its heap or its data.
+            return Ok(());
+        }
+        // Any other pointer into the heap or the data is taken for a stack of the program's own.
+        let Range { start, end } = match sp >= memory::HEAP.end {
+            true => start..end,
+            false => self.view.heap_stack.clone(),
+        };
+        if sp < start {
             let message = format!(
                 "the thread needs {} bytes of stack and has {}",
                 end - sp,

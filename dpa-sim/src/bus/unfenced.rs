@@ -18,6 +18,8 @@ pub(crate) struct Unfenced {
     pub(crate) activations: u32,
     /// The instructions since the fence, or since the thread last changed a record.
     pub(crate) instructions: u64,
+    /// How often the thread has run out of time for a fence. No fence resets it.
+    pub(crate) lapses: u32,
     /// Whether a finding has blamed the missing fence.
     pub(crate) is_reported: bool,
     /// Whether the thread is known not to fence its records, so that they drain at once.

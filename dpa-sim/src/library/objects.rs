@@ -245,6 +245,16 @@ impl Objects {
             .and_modify(|entry| entry.outlived = Some(name));
     }
 
+    /// The same for all that depends on `parent`, directly or not.
+    pub(super) fn outlive_below(&mut self, parent: Handle, name: &'static str) {
+        let entries = self.entries.iter();
+        let children = entries.filter(|(_, entry)| entry.parents.contains(&parent));
+        for child in Vec::from_iter(children.map(|(&handle, _)| handle)) {
+            self.outlive(child, name);
+            self.outlive_below(child, name);
+        }
+    }
+
     pub(super) fn find_all<T: CObject>(&self, matches: impl Fn(&T::Data) -> bool) -> Vec<Handle> {
         let entries = self.entries.iter();
         entries

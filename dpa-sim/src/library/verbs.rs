@@ -100,6 +100,7 @@ impl Library {
             let id = self.lookup::<flexio_process>(process)?.id;
             self.machine.kernel().stop_threads(id);
             self.machine.board.memories[id].is_dead = true;
+            self.objects.outlive_below(process, "ibv_context");
         }
         self.objects.orphan(context.into(), "ibv_context");
         self.destroy_leaf(context)

@@ -30,18 +30,12 @@ impl Machine {
             let message = frees(format!("holds the ring or the record of {queue}"));
             return Err(self.board.refuse(Code::StillInUse, message));
         }
-        // A key over several blocks may outlive one of them.
+        // A key may outlive its block, as long as nothing uses it.
         let keys = self.board.keys.over(process, &block);
         let is_inside = |buffer: Buffer| {
             keys.iter().any(|key| key.0 == buffer.key) && block.contains(&buffer.address)
         };
-        if let Some((key, _)) = keys
-            .iter()
-            .find(|(_, key)| block.start <= key.start && key.end <= block.end)
-        {
-            let message = frees(format!("{key} was made for"));
-            self.board.report(Report::new(Code::StillInUse, message));
-        } else if !keys.is_empty()
+        if !keys.is_empty()
             && let Some(queue) = self.pipeline().find_posted(is_inside)
         {
             let message = frees(format!("holds a buffer that is posted to {queue}"));

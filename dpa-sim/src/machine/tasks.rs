@@ -116,6 +116,8 @@ impl Machine {
             board: &mut self.board,
         };
         kernel.check_alive(queue.process)?;
+        let is_stopped = kernel.board.memories[queue.process].is_dead;
+        crate::refusal::require!(!is_stopped, "the process has ended");
         let workers = queue.workers.iter_mut();
         for worker in workers.filter(|worker| queue.is_running && worker.task.is_none()) {
             let Some((function, argument)) = queue.waiting.front() else {

@@ -137,7 +137,8 @@ impl Pipeline<'_> {
         let mut rings = self.nic.open_rings().into_iter();
         let id = rings.find(|&id| self.posted(id).into_iter().any(|it| matches(it.1)))?;
         let ring = &mut self.nic.receive_rings[id];
-        ring.is_blamed = true;
+        // If that report is forgiven, the key's failure still needs its own.
+        ring.is_blamed |= !self.board.allowances.has(Code::StillInUse);
         Some(ring.name)
     }
 

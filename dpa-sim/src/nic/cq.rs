@@ -288,6 +288,16 @@ impl Pipeline<'_> {
         }
     }
 
+    /// Whether another completion would be an overrun, while the program is amid unfenced stores to
+    /// the record. One that never stores it gets its overrun.
+    #[cold]
+    pub(super) fn awaits_record(&mut self, id: CqId) -> bool {
+        let cq = &self.nic.cqs[id];
+        let memory = &self.board.memories[cq.spec.process];
+        let is_storing = memory.unpublished_in(cq.spec.record, 4).is_some();
+        is_storing && !cq.may_overrun() && self.is_full(id)
+    }
+
     /// Whether another completion would be an overrun.
     pub(super) fn is_full(&mut self, id: CqId) -> bool {
         let used = self.unconsumed(id);

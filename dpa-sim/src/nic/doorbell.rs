@@ -57,7 +57,8 @@ impl Pipeline<'_> {
             Doorbell::Record(address) => match self.nic.records.get(&(ringer.process, address)) {
                 Some(&Recorded::Rq(rq)) => self.check_posting(ringer, rq),
                 Some(&Recorded::Cq(cq)) => match self.bad_record(cq) {
-                    Some(report) => self.report(report.at(ringer.site)),
+                    // A card cannot notice until its next completion.
+                    Some(report) => self.report(report.at(ringer.site).survived()),
                     None => self.note_consumed(cq),
                 },
                 Some(&Recorded::Ring(ring)) => {

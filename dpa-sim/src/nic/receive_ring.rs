@@ -136,7 +136,7 @@ impl Pipeline<'_> {
         let counter = self.read_record(spec.process, spec.record) as u16;
         // Programs store this record just before the CQ's. Only a fence makes the NIC see it first.
         let is_early =
-            self.board.memories[spec.process].has_drained(spec.record) && self.is_full(cq);
+            self.board.memories[spec.process].has_drained(spec.record) && self.awaits_record(cq);
         let arrival = match self.offered(id, counter) {
             Ok(posted) if posted == 0 || is_early => return Err(Untaken::NonePosted),
             Ok(_) => self.claim_slot(cq).ok_or(Untaken::ProcessDead)?,

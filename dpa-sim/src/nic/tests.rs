@@ -256,6 +256,8 @@ fn a_fatal_finding_is_one_event_and_ends_the_service_at_once() {
     for (posted, code, delivered) in [(17, "rq-overposted", 0), (16, "cq-overrun", 8)] {
         let mut bench = Bench::new(Moderation::default());
         bench.listen(posted);
+        // A bad record is also reported when its queue is made, but is not yet fatal then.
+        bench.events();
         bench.offer(&[60; 12]);
         assert_eq!(
             Vec::from_iter(bench.events().into_iter().filter(|&it| it != "wake")),

@@ -1,5 +1,7 @@
 //! Continuable handlers. The image's wrapper does the yielding, and the library only lends it memory.
 
+use std::ops::Range;
+
 use super::{Function, Kernel, ProcessId, ThreadId, ThreadSpec};
 use crate::memory::Memory;
 use crate::refusal::Result;
@@ -17,6 +19,10 @@ pub(super) struct Continuation {
 }
 
 impl Continuation {
+    pub(super) fn stack(self) -> Range<u64> {
+        self.stack..self.stack + STACK_SIZE as u64
+    }
+
     pub(super) fn set_argument(self, memory: &mut Memory, argument: u64) {
         memory
             .write(self.start + 16, &argument.to_le_bytes())

@@ -23,6 +23,7 @@ impl Kernel<'_> {
         unfenced.tidy();
         if unfenced.instructions >= PATIENCE {
             unfenced.instructions = 0;
+            unfenced.lapses = unfenced.lapses.saturating_add(1);
             self.report_unpublished(id, Lapse::Instructions(PATIENCE));
             self.drain_stores(id);
         }
@@ -107,7 +108,8 @@ impl super::Rtos {
     pub(crate) fn awaits_fence(&self) -> bool {
         self.scheduler.running().any(|id| {
             let unfenced = &self.threads[id].view.unfenced;
-            !unfenced.records.is_empty() && unfenced.instructions >= SUSPICIOUS
+            let is_judged = unfenced.drains_records && unfenced.lapses != 0;
+            !unfenced.records.is_empty() && unfenced.instructions >= SUSPICIOUS && !is_judged
         })
     }
 }

@@ -180,6 +180,7 @@ impl Kernel<'_> {
 
         let mut view = View::default();
         (view.stack_reached, view.stack) = (stack.end, stack);
+        view.heap_stack = spec.continuation.map_or(0..0, |it| it.stack());
         view.unfenced.drains_records = self.board.allowances.has(Code::UnpublishedRecord);
         if let Some(units) = spec.affinity {
             self.rtos.scheduler.note_affinity(units);

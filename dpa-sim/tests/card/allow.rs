@@ -192,6 +192,28 @@ fn a_code_that_cannot_be_allowed_is_refused_by_name() {
 }
 
 #[test]
+fn the_manual_weighs_the_evidence_for_each_finding() {
+    let manual = include_str!("../../../docs/findings.md");
+    let (_, section) = manual.split_once("## Evidence").unwrap();
+    let (section, _) = section.split_once("\n## ").unwrap();
+    let missing = Code::ALL
+        .iter()
+        .filter(|code| !section.contains(&format!("`{code}`")));
+    assert_eq!(Vec::from_iter(missing), [&Code::Watchdog; 0]);
+}
+
+#[test]
+#[ignore = "needs clang and lld"]
+fn a_key_that_was_forgiven_for_going_early_still_fails_its_frame() {
+    let (host, rig) = start(allowing(0, &[Code::StillInUse]), c"sample", false);
+    let (_, key) = crate::timely::post_own_buffer(&host, &rig, 2048);
+    assert_eq!(c!(host, flexio_device_mkey_destroy(key)), 0);
+    assert_eq!(forgiven(&host, Code::StillInUse), 1);
+    feed(&host, 1);
+    assert_eq!(host.simulator.findings()[0].code, Code::BadKey);
+}
+
+#[test]
 fn the_manual_says_what_each_allowance_does() {
     let manual = include_str!("../../../docs/findings.md");
     let (_, section) = manual.split_once("## Allowing a finding").unwrap();

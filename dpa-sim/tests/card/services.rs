@@ -267,6 +267,29 @@ fn a_continuable_handler_keeps_its_stack() {
 
 #[test]
 #[ignore = "needs clang and lld"]
+fn a_continuable_handler_may_not_outgrow_its_stack() {
+    let host = with_library(seeded(0));
+    let mut attr = flexio_event_handler_attr {
+        host_stub_func: host.key(c"outgrow_stack"),
+        continuable: 1,
+        ..Default::default()
+    };
+    let handler = create!(
+        host,
+        flexio_event_handler_create(host.process, &mut attr),
+        flexio_event_handler_destroy
+    );
+    assert_eq!(c!(host, flexio_event_handler_run(handler, 0)), 0);
+    let id = c!(host, flexio_event_handler_get_activation_id(handler));
+    let _ = host.call(c"activate", [id.into(), 0]);
+    host.wait(1000);
+    let finding = &host.simulator.findings()[0];
+    assert_eq!(finding.code, dpa_sim::Code::StackOverflow);
+    assert!(finding.message.ends_with("and has 8192"), "{finding}");
+}
+
+#[test]
+#[ignore = "needs clang and lld"]
 fn the_release_decides_where_the_id_is_and_whether_an_empty_completion_wakes() {
     for (version, follows, ids, wakes) in [
         (0x1901_0000, false, 1, true),

@@ -73,6 +73,31 @@ fn a_poller_without_fences_gets_every_frame_and_is_told_of_its_store() {
 
 #[test]
 #[ignore = "needs clang and lld"]
+fn a_poller_without_fences_that_never_acknowledges_is_told_of_its_overrun() {
+    for ignores_overrun in [true, false] {
+        let options = Options {
+            ignores_overrun,
+            ..Options::default()
+        };
+        let (host, _) = start_with(seeded(0), c"poll_and_never_acknowledge", options);
+        feed(&host, 300);
+        assert_eq!(delivered(&host), if ignores_overrun { 300 } else { 128 });
+        let codes = Vec::from_iter(host.simulator.findings().iter().map(|it| it.code));
+        assert_eq!(codes, [Code::UnpublishedRecord, Code::CqOverrun]);
+    }
+}
+
+#[test]
+#[ignore = "needs clang and lld"]
+fn a_poller_that_stores_its_record_while_idle_comes_to_rest() {
+    let (host, _) = start(seeded(0), c"poll_and_store_when_idle", true);
+    feed(&host, 3);
+    only(&host, Code::UnpublishedRecord, "no `fence w,w`");
+    assert!(host.simulator.stats().total.instructions < 3_000_000);
+}
+
+#[test]
+#[ignore = "needs clang and lld"]
 fn a_sleeper_without_fences_gets_every_frame_and_one_finding() {
     for seed in 0..6 {
         let (host, _) = start(seeded(seed), c"sleep_unfenced", true);
@@ -199,7 +224,7 @@ fn an_outbox_or_a_window_must_outlive_the_threads_that_chose_it() {
 }
 
 /// A block and a key over `len` bytes from its start, with the block's start posted as the first buffer.
-fn post_own_buffer(host: &Host, rig: &Rig, len: usize) -> (u64, *mut flexio_mkey) {
+pub(crate) fn post_own_buffer(host: &Host, rig: &Rig, len: usize) -> (u64, *mut flexio_mkey) {
     let (mut daddr, mut key) = (0, null_mut());
     assert_eq!(
         c!(host, flexio_buf_dev_alloc(host.process, 2048, &mut daddr)),
@@ -232,7 +257,7 @@ fn post_own_buffer(host: &Host, rig: &Rig, len: usize) -> (u64, *mut flexio_mkey
 fn a_posted_buffer_keeps_its_key_and_its_memory() {
     for (key_len, frees_first, words) in [
         (2048, false, "has buffers posted"),
-        (2048, true, "was made for"),
+        (2048, true, "holds a buffer that is posted"),
         (1 << 20, true, "holds a buffer that is posted"),
     ] {
         let (host, rig) = start(seeded(0), c"sample", false);

@@ -232,6 +232,7 @@ fn simulate<M: Meeting>(
 ) -> Result<()> {
     let mut config = Config::default();
     (config.seed, config.devices) = (seed, 2);
+    config.read_variables()?;
     let simulator = Simulator::new(config)?;
     let open = |index: usize| Device::open(simulator.api(), &simulator.device_names()[index]);
     let (first, second) = (open(0)?, open(1)?);

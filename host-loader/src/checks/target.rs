@@ -46,13 +46,13 @@ pub(crate) struct Session {
 }
 
 impl Simulated {
-    pub(crate) fn target(&self) -> Target {
-        let mut config = self.card.config(self.seed);
+    pub(crate) fn target(&self) -> Result<Target> {
+        let mut config = self.card.config(self.seed)?;
         config.defect = self.defect;
         if self.host_side {
             config.side = Side::Host;
         }
-        Target::Simulator(Box::new(config))
+        Ok(Target::Simulator(Box::new(config)))
     }
 }
 

@@ -104,7 +104,7 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
 type Survey = (Vec<Check>, Vec<(String, Target)>);
 
 fn simulator(args: &Args, attempts: &mut Attempts) -> Result<Survey> {
-    let target = args.simulated.target();
+    let target = args.simulated.target()?;
     let session = target.open()?;
     let version = attempts.run("flexio", move || {
         system::flexio_version(session.device.api())
@@ -114,7 +114,7 @@ fn simulator(args: &Args, attempts: &mut Attempts) -> Result<Survey> {
 
 fn machine(args: &Args, attempts: &mut Attempts) -> Result<Survey> {
     let mut checks = vec![system::privilege()];
-    let api = match Api::load() {
+    let api = match crate::simulated::load_libraries() {
         Ok(api) => api,
         Err(error) => {
             checks.extend([

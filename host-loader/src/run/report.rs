@@ -11,7 +11,7 @@ use crate::stop;
 
 #[derive(Serialize)]
 pub(super) struct Report {
-    backend: &'static str,
+    pub(super) backend: &'static str,
     handler: String,
     #[serde(flatten)]
     pub(super) frames: Frames,

@@ -39,7 +39,7 @@ struct Traffic {
 }
 
 pub(super) fn run(args: &Args, plan: &Plan<'_>) -> Result<Status> {
-    let (threads, card) = (args.ports.threads, args.card.config(0));
+    let (threads, card) = (args.ports.threads, args.card.config(0)?);
     ensure!(
         u32::from(threads) <= card.execution_units,
         "--threads is at most {} on a simulated {}, not {threads}",
@@ -111,8 +111,8 @@ pub(super) fn run(args: &Args, plan: &Plan<'_>) -> Result<Status> {
     super::conclude(&report, files, args, &console)
 }
 
-pub(super) fn config(args: &Args, seed: u64, model: Option<Model>) -> Config {
-    let mut config = args.card.config(seed);
+pub(super) fn config(args: &Args, seed: u64, model: Option<Model>) -> Result<Config> {
+    let mut config = args.card.config(seed)?;
     config.burst = args.burst();
     config.lossy = args.simulation.lossy;
     config.linger = args.simulation.linger;
@@ -120,7 +120,7 @@ pub(super) fn config(args: &Args, seed: u64, model: Option<Model>) -> Config {
     config.max_frame =
         (args.ports.mtu + args.ports.headroom).clamp(config.max_frame, LONGEST_FRAME);
     config.model = model;
-    config
+    Ok(config)
 }
 
 /// A failure of the device is in the report. An error is the user's or the files'.
@@ -132,7 +132,7 @@ fn once(
     files: &mut Files,
     console: &mut Console,
 ) -> Result<Report> {
-    let config = config(args, seed, plan.model.clone());
+    let config = config(args, seed, plan.model.clone())?;
     let simulator = Simulator::new(config.clone())?;
     simulator.add_debug_info(plan.app.image.bytes());
     debug::listen_for_gdb(args, &simulator)?;

@@ -293,7 +293,7 @@ fn estimate_one(
 ) -> Result<Row> {
     let run = args.for_run(threads, size, buffers)?;
     let plan = Plan::new(app, &run)?;
-    let config = super::simulator::config(&run, 0, Some(model.clone()));
+    let config = super::simulator::config(&run, 0, Some(model.clone()))?;
     let simulator = Simulator::new(config.clone())?;
     simulator.add_debug_info(app.image.bytes());
     let frames = u64::from(args.frames) * u64::from(threads);

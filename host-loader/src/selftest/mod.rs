@@ -108,8 +108,8 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
 
     terminal::reserve_stdout()?;
     let target = match &args.device {
-        Some(name) => Target::Card(Api::load()?, name.clone()),
-        None => args.simulated.target(),
+        Some(name) => Target::Card(crate::simulated::load_libraries()?, name.clone()),
+        None => args.simulated.target()?,
     };
     let mut attempts = Attempts::new(Attempts::LIMIT);
     let mut report = Report::begin(args, &target, &mut attempts)?;
@@ -176,10 +176,9 @@ impl Report {
                 .to_string())
         })?;
         Ok(Self {
-            backend: if args.device.is_some() {
-                "card"
-            } else {
-                "simulator"
+            backend: match target {
+                Target::Card(api, _) => crate::simulated::backend(api),
+                Target::Simulator(_) => "simulator",
             },
             sdk: env!("CARGO_PKG_VERSION"),
             architecture: std::env::consts::ARCH,

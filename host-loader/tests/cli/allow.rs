@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::frames::{frames, pcap};
 use crate::images;
-use crate::support::{Dir, assert_includes};
+use crate::support::{Dir, assert_includes, finish};
 
 #[test]
 fn what_is_allowed_is_counted_over_all_seeds() {
@@ -18,6 +18,10 @@ fn what_is_allowed_is_counted_over_all_seeds() {
     run("--allow misaligned --allow outbox-busy")
         .ok()
         .prints("allowed: misaligned 5 times, outbox-busy 0 times\n");
+    let mut command = dir.command("run lax.elf --input in.pcap --log off");
+    finish(command.env("DPA_SIM_ALLOW", "misaligned"))
+        .ok()
+        .prints("allowed: misaligned 5 times");
     let expected = json!({"allowed": {"misaligned": 15}, "findings": [], "packets_out": 5});
     assert_includes(
         &run("--allow misaligned --seeds 3 --json").ok().json(),

@@ -19,7 +19,7 @@ fn the_result_goes_to_standard_output_and_the_log_to_standard_error() {
 #[test]
 fn json_is_one_object() {
     let outcome = Dir::new().run("call hello add 40 2 --json").ok();
-    let expected = json!({"backend": "simulator", "function": "add", "result": 42, "error": null, "findings": []});
+    let expected = json!({"backend": "simulator", "function": "add", "result": 42, "error": null, "findings": [], "allowed": {}});
     assert_eq!(outcome.says("adding").json(), expected);
 }
 

@@ -263,6 +263,8 @@ fn a_fifo_starts_and_stops_the_trace() {
         [r#"there is no command "\u{1b}[2J"; there are: start, stop, info"#]
     );
     assert!(command(&[0xff; 4000])[0].len() < 200);
+    let after_slips = command(b"strat\nsotp\ninfo\n");
+    assert!(matches!(&after_slips[..], [_, info] if info.starts_with("stopped")));
 
     let again = recording.0.control_from(dir.path().join("other"), |_| ());
     assert!(

@@ -97,26 +97,28 @@ flexio_dev_status_t flexio_dev_multi_window_copy_to_host(enum flexio_window_enti
 flexio_dev_status_t flexio_dev_multi_window_copy_from_host(enum flexio_window_entity entity, void *to,
 							   uint64_t host, uint32_t size);
 
-#define __FLEXIO_LIST(...) __VA_ARGS__
+/* A context, or any other pointer, stands for entity 0. */
+#define __FLEXIO_ENTITY(first)                                                                            \
+	((enum flexio_window_entity)__builtin_choose_expr(                                                \
+		__builtin_classify_type(first) == __builtin_classify_type((void *)0), ((void)(first), 0), (first)))
 
-/* The entity is an int, as its constants are. Otherwise entity 0 would pass for a null context. */
-#define __FLEXIO_WINDOW_CALL(name, parameters, ...)                                                     \
-	__FLEXIO_OVERLOAD flexio_dev_status_t flexio_dev_window_##name(int entity, __FLEXIO_LIST parameters) \
-	{                                                                                               \
-		return flexio_dev_multi_window_##name((enum flexio_window_entity)entity, __VA_ARGS__);  \
-	}                                                                                               \
-	__FLEXIO_OVERLOAD flexio_dev_status_t flexio_dev_window_##name(struct flexio_dev_thread_ctx *context, \
-								       __FLEXIO_LIST parameters)        \
-	{                                                                                               \
-		return flexio_dev_multi_window_##name(FLEXIO_DEV_WINDOW_ENTITY_0, __VA_ARGS__);         \
-	}
+/* The five above, with an entity or a context first. */
+#define flexio_dev_window_config(first, ...) \
+	flexio_dev_multi_window_config(__FLEXIO_ENTITY(first), __VA_ARGS__)
+#define flexio_dev_window_mkey_config(first, ...) \
+	flexio_dev_multi_window_mkey_config(__FLEXIO_ENTITY(first), __VA_ARGS__)
+#define flexio_dev_window_ptr_acquire(first, ...) \
+	flexio_dev_multi_window_ptr_acquire(__FLEXIO_ENTITY(first), __VA_ARGS__)
+#define flexio_dev_window_copy_to_host(first, ...) \
+	flexio_dev_multi_window_copy_to_host(__FLEXIO_ENTITY(first), __VA_ARGS__)
+#define flexio_dev_window_copy_from_host(first, ...) \
+	flexio_dev_multi_window_copy_from_host(__FLEXIO_ENTITY(first), __VA_ARGS__)
 
-/* flexio_dev_window_config and the rest: the five above, with an entity or a context first. */
-__FLEXIO_WINDOW_CALL(config, (uint16_t window, uint32_t key), window, key)
-__FLEXIO_WINDOW_CALL(mkey_config, (uint32_t key), key)
-__FLEXIO_WINDOW_CALL(ptr_acquire, (uint64_t host, flexio_uintptr_t *pointer), host, pointer)
-__FLEXIO_WINDOW_CALL(copy_to_host, (uint64_t host, const void *from, uint32_t size), host, from, size)
-__FLEXIO_WINDOW_CALL(copy_from_host, (void *to, uint64_t host, uint32_t size), to, host, size)
+/* FlexIO 25.07 has these. */
+void flexio_dev_memcpy128(void *, ...) __DPA_UNSUPPORTED("its parameters are not known; use memcpy");
+void flexio_dev_bzero16(void *, ...) __DPA_UNSUPPORTED("its parameters are not known; use memset");
+void flexio_dev_bzero32(void *, ...) __DPA_UNSUPPORTED("its parameters are not known; use memset");
+void flexio_dev_bzero64(void *, ...) __DPA_UNSUPPORTED("its parameters are not known; use memset");
 
 /* The outbox. A choice lasts for one activation. */
 

@@ -1,13 +1,14 @@
 //! What the two kernels have agreed on, and how a queue pair takes it on.
 
-use flexio_sys::{IBV_QPS_RTR, IBV_QPS_RTS, flexio_qp_attr, ibv_gid};
+use flexio_sys::{IBV_QPS_RTR, IBV_QPS_RTS, flexio_qp_attr};
 
 use super::CmError;
 use super::error::errno;
 use crate::error::require;
 use crate::objects::cm::{Event, Id, Offer, ReadDepths};
 use crate::rdma::config::FIRST_SOURCE_PORT;
-use crate::rdma::{Address, Endpoint, Init, Mtu, QueuePair, ReadyToReceive, Reliable};
+use crate::rdma::queue_pair::Path;
+use crate::rdma::{Address, Endpoint, Init, Mtu, Overrides, QueuePair, ReadyToReceive, Reliable};
 use crate::{Device, Error, LinkLayer, QueueNumber, Result};
 
 const PSN_MASK: u32 = 0xff_ffff;
@@ -31,6 +32,8 @@ pub(in crate::rdma) struct Terms {
     send_psn: u32,
     retries: u8,
     reads: ReadDepths,
+    /// A server can still lower the depths in its answer. A client must serve what it is sent.
+    is_final: bool,
 }
 
 impl Peer {
@@ -82,6 +85,7 @@ impl Peer {
             send_psn: sending.sq_psn & PSN_MASK,
             retries: sending.retry_cnt,
             reads: event.reads,
+            is_final: ours.is_some(),
         };
         Ok(Self {
             terms,
@@ -131,8 +135,17 @@ impl Peer {
         &self,
         qp: QueuePair<Reliable, Init>,
     ) -> Result<QueuePair<Reliable, ReadyToReceive>> {
+        self.connect_with(qp, Overrides::default())
+    }
+
+    /// As [`connect`](Self::connect), with optional parameters.
+    pub fn connect_with(
+        &self,
+        qp: QueuePair<Reliable, Init>,
+        overrides: Overrides,
+    ) -> Result<QueuePair<Reliable, ReadyToReceive>> {
         self.check(&qp)?;
-        qp.ready_to_receive_on(self.terms)
+        qp.ready_to_receive_on(self.terms, overrides)
     }
 
     pub(super) fn terms(&self) -> Terms {
@@ -178,24 +191,17 @@ impl Terms {
 
     /// Puts them into the attributes of a change of state, and gives the MAC address that goes along.
     pub(in crate::rdma) fn apply(self, attr: &mut flexio_qp_attr) -> [u8; 6] {
-        let (gid, mac, lid) = match self.peer.address {
-            Address::Roce { gid, mac } => (Some(gid), mac, 0),
-            Address::InfiniBand { lid, gid } => (gid, [0; 6], lid),
-            Address::Loopback => (None, [0; 6], 0),
-        };
-        attr.rgid_or_rip = ibv_gid {
-            raw: gid.map(|gid| gid.octets()).unwrap_or_default(),
-        };
-        (attr.grh, attr.rlid, attr.gid_table_index) = (gid.is_some().into(), lid, self.gid_index);
-        (attr.remote_qp_num, attr.path_mtu) = (self.peer.queue.0, self.peer.mtu as _);
-        (attr.next_rcv_psn, attr.next_send_psn) = (self.peer.psn, self.send_psn);
+        let mac = Path::aim(attr, &self.peer);
+        (attr.gid_table_index, attr.next_send_psn) = (self.gid_index, self.send_psn);
         attr.retry_count = self.retries;
         // The NIC takes powers of two: no more than the peer serves, and no fewer than it sends.
         let ReadDepths { outgoing, incoming } = self.reads;
         attr.log_sra_max = attr.log_sra_max.min(outgoing.max(1).ilog2() as u8);
-        attr.log_rra_max = attr
-            .log_rra_max
-            .min(u16::from(incoming).next_power_of_two().ilog2() as u8);
+        let asked = u16::from(incoming).next_power_of_two().ilog2() as u8;
+        attr.log_rra_max = match self.is_final {
+            true => asked,
+            false => asked.min(attr.log_rra_max),
+        };
         mac
     }
 

@@ -16,6 +16,25 @@ void poll_for_ever(struct rig *rig)
 	}
 }
 
+void poll_and_never_acknowledge(struct rig *rig)
+{
+	for (;;) {
+		if (!peek(rig, &rig->rx))
+			continue;
+		post_buffer(rig);
+		rig->rx.index++;
+	}
+}
+
+void poll_and_store_when_idle(struct rig *rig)
+{
+	for (;;) {
+		while (peek(rig, &rig->rx))
+			rig->rx.index++;
+		*rig->rx.record = cpu_to_be32(rig->rx.index);
+	}
+}
+
 void sleep_unfenced(struct rig *rig)
 {
 	while (peek(rig, &rig->rx)) {

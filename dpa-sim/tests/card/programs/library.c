@@ -166,6 +166,15 @@ __asm__(".text\n.globl flexio_dev_event_handler_wrapper\n"
 	"2: ld t0, 0(sp); ld t1, 8(sp); addi t1, t1, 1; sd t1, 8(sp); sd t1, 0(t0); fence w,w\n"
 	"call yield; j 2b\n");
 
+void outgrow_stack(void)
+{
+	volatile char large[16384];
+
+	large[0] = 1;
+	(void)large[0];
+	finish();
+}
+
 u64 complete_emptily(u64 cq_number)
 {
 	__dpa_outbox_write(__DPA_RXT_DB, 0, cq_number);

@@ -235,7 +235,9 @@ fn assert_replays(format: MiniFormat, entries: &[Entry], completions: &[Seen]) {
         .bind("ring", &cq.ring().0)
         .unwrap();
     thread.start().unwrap().join(SECOND).unwrap();
-    assert_no_findings(&rig.sim);
+    // The handler consumes entries that it has forged, and the NIC knows of none.
+    let codes = Vec::from_iter(rig.sim.findings().iter().map(|it| it.code));
+    assert_eq!(codes, [dpa_sim::Code::BadConsumerIndex]);
     check(reports, |seen| *seen);
 
     let (thread, reports, rig) = begin("replay_to_a_receive_queue");
