@@ -165,10 +165,7 @@ fn encode(function: &EntryPoint, texts: &[String]) -> Result<Vec<Vec<u8>>> {
 fn open(args: &Args, app: &App) -> Result<(Device, Option<Simulator>)> {
     if let Some(name) = &args.device {
         terminal::reserve_stdout()?;
-        return Ok((
-            Device::open(crate::simulated::load_libraries()?, name)?,
-            None,
-        ));
+        return Ok((Device::open(Api::load()?, name)?, None));
     }
     let mut config = args.card.config(args.seed)?;
     config.model = args.estimate.model()?;

@@ -63,11 +63,13 @@ fn show_message(report: &Report<'_>) {
                 message.origin,
                 message.text,
             );
-            let (file, line) = (message.file, message.line);
+            // All of C's prints share one site in the library, whose place would only mislead.
+            let place = match message.module.starts_with("flexio_dev::") {
+                true => String::new(),
+                false => format!(" {DIM}({}:{}){DIM:#}", message.file, message.line),
+            };
             // In one write, since standard error has no buffer.
-            terminal::err(format!(
-                "{style}{level}:{style:#} {origin}: {text} {DIM}({file}:{line}){DIM:#}"
-            ));
+            terminal::err(format!("{style}{level}:{style:#} {origin}: {text}{place}"));
         }
         Report::Dropped {
             origin,

@@ -6,7 +6,6 @@ use std::time::Duration;
 use anyhow::Result;
 use dpa_host::{Api, Chip};
 use dpa_sim::{Code, Config};
-use flexio_sys::LoadError;
 
 use crate::text::count;
 
@@ -61,15 +60,6 @@ impl CardArgs {
 /// What stands behind a device that was named: the simulator's shared libraries may.
 pub(crate) fn backend(api: &Api) -> &'static str {
     if api.is_sim_libs { "simulator" } else { "card" }
-}
-
-/// Loads the installed libraries, and warns if they lead to no card.
-pub(crate) fn load_libraries() -> Result<&'static Api, LoadError> {
-    let api = Api::load()?;
-    if api.is_sim_libs {
-        crate::terminal::note("this libflexio is the simulator's, so no card takes part");
-    }
-    Ok(api)
 }
 
 /// How often each rule that `--allow` names was broken.

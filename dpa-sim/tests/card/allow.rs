@@ -206,11 +206,12 @@ fn the_manual_weighs_the_evidence_for_each_finding() {
 #[ignore = "needs clang and lld"]
 fn a_key_that_was_forgiven_for_going_early_still_fails_its_frame() {
     let (host, rig) = start(allowing(0, &[Code::StillInUse]), c"sample", false);
-    let (_, key) = crate::timely::post_own_buffer(&host, &rig, 2048);
+    let (block, key) = crate::timely::post_own_buffer(&host, &rig, 2048);
     assert_eq!(c!(host, flexio_device_mkey_destroy(key)), 0);
     assert_eq!(forgiven(&host, Code::StillInUse), 1);
     feed(&host, 1);
     assert_eq!(host.simulator.findings()[0].code, Code::BadKey);
+    assert_eq!(c!(host, flexio_buf_dev_free(host.process, block)), 0);
 }
 
 #[test]

@@ -190,7 +190,7 @@ fn calls_out_of_turn_or_past_a_limit_are_refused() {
             param.responder_resources,
             param.initiator_depth
         ],
-        [56, 128, 3]
+        [56, 16, 3]
     );
     fails_with(
         cm!(sim, rdma_accept(request.id, &mut with(197, 0))),

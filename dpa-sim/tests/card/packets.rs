@@ -183,6 +183,7 @@ fn the_host_side_needs_no_fdb_and_loops_back_when_open_twice() {
         mlx5dv_dr_domain_create(host.context, MLX5DV_DR_DOMAIN_TYPE_FDB)
     );
     assert!(!domain.is_null());
+    assert_eq!(c!(host, mlx5dv_dr_domain_destroy(domain)), 0);
     let rig = Rig::new(&host, c"sample", Options::default());
     rig.run(&host);
     rig.receive(&host, 0, &[], None);

@@ -114,7 +114,7 @@ fn simulator(args: &Args, attempts: &mut Attempts) -> Result<Survey> {
 
 fn machine(args: &Args, attempts: &mut Attempts) -> Result<Survey> {
     let mut checks = vec![system::privilege()];
-    let api = match crate::simulated::load_libraries() {
+    let api = match Api::load() {
         Ok(api) => api,
         Err(error) => {
             checks.extend([
@@ -125,6 +125,10 @@ fn machine(args: &Args, attempts: &mut Attempts) -> Result<Survey> {
         }
     };
     checks.push(system::libraries());
+    if api.is_sim_libs {
+        let detail = "this libflexio is the simulator's, so its devices are no cards";
+        checks.push(Check::new("simulator", Outcome::Warning, detail));
+    }
     checks.push(attempts.run("flexio", || system::flexio_version(api))?);
     checks.push(system::newer_functions(api));
 

@@ -27,7 +27,7 @@ pub(super) fn run(args: &Args, plan: &Plan<'_>, name: &str) -> Result<Status> {
         "--device needs --match, since the kernel no longer sees the frames that it takes: \
          try udp-dport=7, or all"
     );
-    let device = Device::open(crate::simulated::load_libraries()?, name)?;
+    let device = Device::open(Api::load()?, name)?;
     let mut files = Files::open(args, plan, None, Precision::Nano)?;
     crate::terminal::reserve_stdout()?;
     // A service that reports in JSON at its end still has a log to keep meanwhile.

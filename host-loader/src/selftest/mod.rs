@@ -108,7 +108,7 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
 
     terminal::reserve_stdout()?;
     let target = match &args.device {
-        Some(name) => Target::Card(crate::simulated::load_libraries()?, name.clone()),
+        Some(name) => Target::Card(Api::load()?, name.clone()),
         None => args.simulated.target()?,
     };
     let mut attempts = Attempts::new(Attempts::LIMIT);
@@ -311,7 +311,9 @@ impl Report {
             self.backend,
         ) {
             (false, _) => text + ". docs/hardware.md explains each assumption that is in doubt.",
-            (true, "simulator") => text + ". That says nothing of a card: name one with --device.",
+            (true, "simulator") => {
+                text + ". That says nothing of a card: name a real one with --device."
+            }
             (true, _) => text + ".",
         }
     }

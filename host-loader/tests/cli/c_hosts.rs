@@ -65,12 +65,22 @@ fn text_arrives_while_the_host_waits_for_a_key() {
     Outcome::of(child).ok().says(" 0 findings");
 }
 
+fn place_of(text: &str) -> String {
+    let mut lines = include_str!("../../../dpa-sim/tests/card/programs/library.c").lines();
+    format!(
+        "library.c:{}",
+        1 + lines.position(|line| line.contains(text)).unwrap()
+    )
+}
+
 #[test]
 #[ignore = "needs clang, lld and libibverbs-dev"]
 fn a_finding_has_its_lines_of_c_and_follows_the_last_print() {
     let outcome = finish(&mut host(&built(), "0 die", "")).exits(1);
     let outcome = outcome.prints("042\n").says("[bad-access]");
-    outcome.says("in print_and_die at ").says("library.c:121");
+    outcome
+        .says("in print_and_die at ")
+        .says(&place_of("return *(volatile u64 *)8"));
 }
 
 #[test]
@@ -81,7 +91,9 @@ fn a_profile_and_an_estimate_are_reported_at_exit() {
     for (settings, words) in [("", "instructions"), ("ESTIMATE=1", "not a measurement")] {
         let settings = format!("PROFILE=out.folded {settings}");
         let outcome = finish(&mut host(&dir, "0 poll", &settings)).ok();
-        outcome.says(words).says("library.c:127 print_later");
+        outcome
+            .says(words)
+            .says(&format!("{} print_later", place_of("i < 4000")));
         let folded = String::from_utf8(dir.read("out.folded")).unwrap();
         assert!(folded.starts_with("flexio_hw_rpc") && folded.contains(";print_later "));
     }

@@ -219,7 +219,8 @@ fn each_stage_from_c_to_rust_does_the_same() {
         let all = format!("{}{}", outcome.text(), outcome.stderr);
         let logged = all
             .lines()
-            .filter_map(|line| line.get(line.find("dropped a multicast")?..));
+            .filter_map(|line| line[line.find("dropped a multicast")?..].split(" (").next());
+        assert!(!all.contains("print.rs"), "{all}");
         assert_eq!(Vec::from_iter(logged), complaints);
     }
 }

@@ -66,7 +66,7 @@ fn the_reflector_runs_as_on_a_card_until_either_signal() {
     for settings in ["END_SIGNAL=INT", "END_SIGNAL=TERM SEED=7"] {
         let settings = format!("INPUT=in.pcap OUTPUT=out.pcap {settings}");
         let outcome = run(&dir, "reflector --json", &settings).ok();
-        let expected = json!({"backend": "card", "packets_in": 6000, "packets_out": 6000, "interrupted": true});
+        let expected = json!({"backend": "simulator", "packets_in": 6000, "packets_out": 6000, "interrupted": true});
         assert_includes(&outcome.json(), &expected);
         assert_eq!(parse(&dir.read("out.pcap")), reflected(&sent));
         // Whatever teardown left behind or did out of order would be told here too.
@@ -109,7 +109,10 @@ fn the_selftest_passes_as_on_a_card() {
     let dir = with_libraries();
     let command = dir.command("selftest --device mlx5_0");
     let outcome = finish(&mut over(&dir, command, "")).ok();
-    outcome.prints("on the card").prints("24 steps passed.\n");
+    let outcome = outcome
+        .says("no card takes part")
+        .prints("on the simulator");
+    outcome.prints("24 steps passed. That says nothing of a card");
 }
 
 #[test]

@@ -16,6 +16,8 @@ typedef enum flexio_dev_cc_db_next_act {
 	CC_DB_NEXT_ACT_FW = 2,
 } flexio_dev_cc_db_next_act_t;
 
+#define __FLEXIO_LIST(...) __VA_ARGS__
+
 /* Each also has its form of before 24.10, which takes the context first and gives a status. */
 #define __FLEXIO_DOORBELL(name, parameters, which, high, low)                                         \
 	__FLEXIO_OVERLOAD void name parameters                                                        \

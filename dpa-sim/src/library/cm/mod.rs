@@ -27,9 +27,8 @@ use crate::refusal::{Refusal, Result, require};
 /// The sizes of C's structs, of which flexio-sys declares only the start.
 const ID_SIZE: usize = 416;
 const EVENT_SIZE: usize = 80;
-/// The most reads and atomics that a queue pair has under way, and the code that asks for that. A
-/// card's own most is not known, so this is all that a byte holds, as for `flexio_qp_modify`.
-const MAX_READS: u8 = 128;
+/// The most reads and atomics that a queue pair has under way, and the code that asks for that.
+const MAX_READS: u8 = 16;
 const DEVICE_MAXIMUM: u8 = 0xff;
 
 #[derive(Default)]

@@ -168,10 +168,9 @@ __asm__(".text\n.globl flexio_dev_event_handler_wrapper\n"
 
 void outgrow_stack(void)
 {
-	volatile char large[16384];
+	char large[16384];
 
-	large[0] = 1;
-	(void)large[0];
+	__asm__ volatile("" : : "r"(large) : "memory");
 	finish();
 }
 

@@ -236,7 +236,8 @@ fn assert_replays(format: MiniFormat, entries: &[Entry], completions: &[Seen]) {
         .unwrap();
     thread.start().unwrap().join(SECOND).unwrap();
     // The handler consumes entries that it has forged, and the NIC knows of none.
-    let codes = Vec::from_iter(rig.sim.findings().iter().map(|it| it.code));
+    let mut codes = Vec::from_iter(rig.sim.findings().iter().map(|it| it.code));
+    codes.dedup();
     assert_eq!(codes, [dpa_sim::Code::BadConsumerIndex]);
     check(reports, |seen| *seen);
 

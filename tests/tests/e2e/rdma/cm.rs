@@ -656,7 +656,7 @@ fn our_client_meets_a_foreign_server() {
             );
             let client = Client::request(address("192.0.2.1:80"), &b, b"", NOW).unwrap();
             let request = server.expect(RDMA_CM_EVENT_CONNECT_REQUEST);
-            let asked = request.conn;
+            let asked = request.param;
             assert_eq!(
                 (
                     asked.responder_resources,
@@ -718,7 +718,7 @@ fn a_foreign_client_meets_our_server() {
             };
             let a = peer.connect(a).unwrap();
             server.accept(link, &a, b"").unwrap();
-            let answer = client.expect(RDMA_CM_EVENT_CONNECT_RESPONSE).conn;
+            let answer = client.expect(RDMA_CM_EVENT_CONNECT_RESPONSE).param;
             assert_eq!(
                 (answer.initiator_depth, answer.responder_resources),
                 expected

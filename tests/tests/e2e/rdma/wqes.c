@@ -91,7 +91,7 @@ static void datagram(uint32_t peer)
 	struct mlx5_wqe_datagram_seg *segment = next(sizeof(*segment));
 
 	/* The helper takes the Q_Key in the high half of its 64 bits. The source is GID 3. */
-	mlx5dv_set_dgram_seg(segment, 0x11223344ull << 32, peer, 1, 0, 0, 0xc000, mac, 0, 255, 3 << 20, gid);
+	mlx5dv_set_dgram_seg(segment, 0x11223344ull << 32, peer, 1, 0, 0, 0xc000 | (uint16_t)qpn, mac, 0, 255, 3 << 20, gid);
 	data(3, 7);
 	finish(MLX5_OPCODE_SEND_IMM, MLX5_WQE_CTRL_CQ_UPDATE, 5);
 }
