@@ -110,7 +110,7 @@ fn the_selftest_passes_as_on_a_card() {
     let command = dir.command("selftest --device mlx5_0");
     let outcome = finish(&mut over(&dir, command, "")).ok();
     let outcome = outcome
-        .says("no card takes part")
+        .says("on a simulated card")
         .prints("on the simulator");
     outcome.prints("24 steps passed. That says nothing of a card");
 }
