@@ -179,7 +179,9 @@ impl Spec {
     /// There is an argument for each `*`.
     unsafe fn parse(rest: &mut &[u8], arguments: &mut Arguments) -> Self {
         let mut spec = Self::default();
-        while let Some(flag) = take(rest, |byte| b"-0#+ ".iter().any(|&flag| flag == byte)) {
+        while let Some(flag) = take(rest, |byte| {
+            matches!(byte, b'-' | b'0' | b'#' | b'+' | b' ')
+        }) {
             match flag {
                 b'-' => spec.left = true,
                 b'0' => spec.zero = true,
