@@ -60,9 +60,10 @@ fn text_arrives_while_the_host_waits_for_a_key() {
     let mut command = host(&dir, "0 wait", "");
     let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines();
-    assert!(lines.any(|line| line.unwrap() == "042"));
+    let arrived = lines.any(|line| line.unwrap() == "042");
     drop(child.stdin.take());
     Outcome::of(child).ok().says(" 0 findings");
+    assert!(arrived);
 }
 
 fn place_of(text: &str) -> String {

@@ -9,12 +9,13 @@ use dpa_build::Build;
 use dpa_image::{Chip, Image};
 
 use crate::frames::{Frame, frames, parse, pcap};
-use crate::libraries::repository;
+use crate::libraries::{lock_library_files, repository};
 use crate::support::{Dir, Outcome, finish};
 
 const SEEDS: u64 = 20;
 
 fn xtask(args: &str) -> Outcome {
+    let _files = lock_library_files();
     let mut cargo = Dir::new().tool(env!("CARGO"), &format!("xtask build-c-sdk {args}"));
     finish(cargo.current_dir(repository("")))
 }

@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{env, fs};
 
 use rustix::process::Signal;
@@ -14,14 +15,23 @@ use crate::support::{Dir, Outcome, assert_includes, finish, shared, signal};
 
 const ON_CARD: &str = "--device mlx5_0 --match all";
 
+/// Cargo puts no hash in a shared library's name, so a test that builds the libraries replaces
+/// the very files that other tests use.
+static LIBRARY_FILES: Mutex<()> = Mutex::new(());
+
+pub(crate) fn lock_library_files() -> MutexGuard<'static, ()> {
+    LIBRARY_FILES.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// A directory with the libraries in it, as `cargo xtask build-sim-libs` leaves them.
 pub(crate) fn with_libraries() -> Dir {
+    let _files = lock_library_files();
     let dir = Dir::new();
     let core = env::current_exe().unwrap().with_file_name("libdpasim.so");
     let fronts = fs::read_dir(dpasim::FRONT_DIRECTORY).unwrap();
     for library in fronts.map(|entry| entry.unwrap().path()).chain([core]) {
         let name = library.file_name().unwrap().to_str().unwrap();
-        std::os::unix::fs::symlink(&library, dir.path(name)).unwrap();
+        fs::copy(&library, dir.path(name)).unwrap();
     }
     dir
 }
