@@ -9,7 +9,7 @@ use dpa_build::Build;
 use dpa_image::{Chip, Image};
 
 use crate::frames::{Frame, frames, parse, pcap};
-use crate::libraries::{lock_library_files, repository};
+use crate::libraries::{lock_library_files, repository, variables};
 use crate::support::{Dir, Outcome, finish};
 
 const SEEDS: u64 = 20;
@@ -54,11 +54,7 @@ static PROGRAMS: LazyLock<Dir> = LazyLock::new(|| meson("c-sdk/tests", "-O2"));
 
 /// Runs a host program in a directory of its own. `settings` are words such as `SEED=1`.
 fn run(dir: &Dir, program: &Path, args: &str, settings: &str) -> Outcome {
-    let mut command = with_sdk(dir, program, args);
-    for (name, value) in settings.split(' ').filter_map(|it| it.split_once('=')) {
-        command.env(format!("DPA_SIM_{name}"), value);
-    }
-    finish(&mut command)
+    finish(with_sdk(dir, program, args).envs(variables(settings)))
 }
 
 /// Each run mostly waits, so they overlap.

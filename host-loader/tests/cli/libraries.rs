@@ -37,14 +37,16 @@ pub(crate) fn with_libraries() -> Dir {
 }
 
 /// `settings` are words such as `SEED=1`, for `DPA_SIM_SEED`.
-pub(crate) fn over(dir: &Dir, mut command: Command, settings: &str) -> Command {
-    for (name, value) in settings
+pub(crate) fn variables(settings: &str) -> impl Iterator<Item = (String, &str)> {
+    settings
         .split_whitespace()
         .filter_map(|it| it.split_once('='))
-    {
-        command.env(format!("DPA_SIM_{name}"), value);
-    }
+        .map(|(name, value)| (format!("DPA_SIM_{name}"), value))
+}
+
+pub(crate) fn over(dir: &Dir, mut command: Command, settings: &str) -> Command {
     command
+        .envs(variables(settings))
         .env("LD_LIBRARY_PATH", dir.path(""))
         .env_remove("FLEXIO_LIBRARY");
     command
