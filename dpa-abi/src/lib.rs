@@ -38,6 +38,8 @@ pub mod rdma;
 #[doc(hidden)]
 pub mod ring;
 pub mod rtos;
+#[doc(hidden)]
+pub mod text;
 pub mod wqe;
 
 pub use chip::{Chip, UnknownChip};

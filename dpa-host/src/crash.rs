@@ -5,6 +5,7 @@ use std::fmt;
 use dpa_abi::cqe::{CompletionError, Cqe};
 use dpa_abi::mailbox;
 use dpa_abi::rtos::status;
+use dpa_abi::text::escaped;
 
 /// The status with which a device process ended. It prints with its meaning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,8 +84,8 @@ impl Crash {
 
     pub(crate) fn reported(status: Status, thread: String, report: &mailbox::Crash) -> Self {
         let panic = (report.line != 0).then(|| Panic {
-            message: printable(&report.message, report.message_len),
-            file: printable(&report.file, report.file_len),
+            message: text_of(&report.message, report.message_len),
+            file: text_of(&report.file, report.file_len),
             line: report.line,
             column: report.column,
         });
@@ -98,16 +99,9 @@ impl Crash {
     }
 }
 
-fn printable(buffer: &[u8], len: u32) -> String {
+fn text_of(buffer: &[u8], len: u32) -> String {
     let text = String::from_utf8_lossy(buffer.get(..len as usize).unwrap_or(buffer));
-    let escaped = |c: char| {
-        if c.is_control() {
-            c.escape_default().to_string()
-        } else {
-            c.to_string()
-        }
-    };
-    text.chars().map(escaped).collect()
+    escaped(&text).to_string()
 }
 
 impl fmt::Display for Crash {

@@ -5,9 +5,8 @@ use std::fmt::{self, Write};
 /// Longer names help no reader, and a crafted file could multiply them.
 const MAX_SHOWN_BYTES: usize = 512;
 
-/// Replaces control characters, so that a file cannot drive the terminal.
 pub(crate) fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{FFFD}")
+    dpa_abi::text::escaped(text).to_string()
 }
 
 /// A symbol's name as its source spells it, without Rust's hash.

@@ -167,7 +167,7 @@ impl ConfigError {
     fn cannot_allow(name: &str, why: &str) -> Self {
         let codes = Code::ALL.iter().filter(|code| code.can_be_allowed());
         let codes = Vec::from_iter(codes.map(|code| code.name())).join(", ");
-        let name = name.escape_debug();
+        let name = dpa_abi::text::escaped(name);
         Self(format!("`{name}` {why}; these can be allowed: {codes}"))
     }
 }

@@ -99,7 +99,7 @@ fn narrow(frames: Match, key: &str, value: &str) -> Result<Match> {
         _ => {
             return Err(Error::unknown(
                 "match key",
-                &key.escape_debug().to_string(),
+                &dpa_abi::text::escaped(key).to_string(),
                 ["all"].iter().chain(&KEYS),
             ));
         }

@@ -126,18 +126,6 @@ impl Hole {
             _ => padding,
         };
         let fill = |count| self.fill.unwrap_or(' ').to_string().repeat(count);
-        escaped(&[&fill(before), text, &fill(padding - before)].concat())
+        crate::text::printable(&[&fill(before), text, &fill(padding - before)].concat())
     }
-}
-
-/// Spells control characters as Rust does, so that a message is one line and cannot drive a terminal.
-pub(super) fn escaped(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for letter in text.chars() {
-        match letter.is_control() {
-            true => shown.extend(letter.escape_debug()),
-            false => shown.push(letter),
-        }
-    }
-    shown
 }

@@ -114,7 +114,7 @@ pub fn finished_lines(unfinished: &mut Vec<u8>, piece: &[u8]) -> Vec<String> {
     }
     let message = std::mem::take(unfinished);
     let message = String::from_utf8_lossy(&message);
-    message.lines().map(format::escaped).collect()
+    message.lines().map(text::printable).collect()
 }
 
 fn damaged(id: usize, what: &str) -> Error {
@@ -146,7 +146,7 @@ impl Site {
             .ok_or_else(|| damaged(id, "is malformed"))?;
         for piece in &mut description.pieces {
             if let Piece::Text(words) = piece {
-                *words = format::escaped(words);
+                *words = text::printable(words);
             }
         }
         let site = Self {
@@ -202,7 +202,7 @@ mod tests {
     #[test]
     fn no_control_code_gets_through() {
         let (site, _) = Site::parse(8, &site(1, GOOD)).unwrap();
-        assert_eq!((&*site.stream, &*site.file), ("app", "src/\u{FFFD}main.rs"));
+        assert_eq!((&*site.stream, &*site.file), ("app", r"src/\u{1b}main.rs"));
         assert_eq!(site.text(&[Value::Unsigned(4); 6]), r"\u{1b}[2J\u{7}\u{7}4");
     }
 

@@ -180,7 +180,7 @@ impl EntryPoint {
             .chain([name]);
         if words
             .into_iter()
-            .any(|word| word.len() > 256 || word.contains(char::is_control))
+            .any(|word| word.len() > 256 || text::printable(word) != **word)
         {
             return Err(damaged("a name is too long or has control characters"));
         }

@@ -179,5 +179,5 @@ fn a_host_program_and_a_huge_file_are_refused() {
 fn names_cannot_carry_control_codes() {
     let mut patch = Patch::of(good());
     patch.replace(".strtab", "same_a", "\x1b[2J\n");
-    assert!(patch.parse().symbol("\u{FFFD}[2J\u{FFFD}a").is_some());
+    assert!(patch.parse().symbol(r"\u{1b}[2J\na").is_some());
 }

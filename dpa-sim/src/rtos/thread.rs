@@ -124,7 +124,7 @@ impl Thread {
 
 impl fmt::Display for Thread {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.spec.name.escape_debug();
+        let name = dpa_abi::text::escaped(&self.spec.name);
         match self.spec.role {
             Role::Handler => write!(f, "thread {} ({name})", self.number),
             Role::Call(_) => write!(f, "the call of {name}"),

@@ -1,5 +1,7 @@
 //! Small pieces of wording.
 
+use dpa_abi::text::escaped;
+
 /// `1234567` as `1,234,567`.
 pub fn grouped(number: u64) -> String {
     let digits = number.to_string();
@@ -22,26 +24,18 @@ pub fn count(number: u64, noun: &str) -> String {
     )
 }
 
-/// Escapes control codes other than line breaks, so that text from an image or a device cannot drive the terminal.
+/// Text of several lines, each of them [`escaped`].
 pub fn printable(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() && character != '\n' {
-            safe.extend(character.escape_default());
-        } else {
-            safe.push(character);
-        }
-    }
-    safe
+    let lines = text.split('\n').map(|line| escaped(line).to_string());
+    lines.collect::<Vec<_>>().join("\n")
 }
 
-/// Text as XML character data. What XML cannot hold at all becomes U+FFFD.
+/// [`escaped`] text as XML character data.
 pub fn xml(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
-    for character in text.chars() {
+    for character in escaped(text).to_string().chars() {
         match character {
             '&' | '<' | '>' | '"' | '\'' => safe += &format!("&#{};", u32::from(character)),
-            '\0'..' ' | '\u{fffe}' | '\u{ffff}' => safe.push(char::REPLACEMENT_CHARACTER),
             _ => safe.push(character),
         }
     }

@@ -127,14 +127,6 @@ fn section(elf: &Elf<'_>, name: &str) -> Reader {
     )
 }
 
-/// Escapes whatever could drive a terminal or disguise the text around it.
 pub(crate) fn printable(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        match c {
-            ' '..='~' => safe.push(c),
-            _ => safe.extend(c.escape_debug()),
-        }
-    }
-    safe
+    dpa_abi::text::escaped(text).to_string()
 }

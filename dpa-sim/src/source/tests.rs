@@ -218,9 +218,3 @@ fn of_other_bytes_only_the_address_is_known() {
     );
     assert!(!same_program(b"", b""));
 }
-
-#[test]
-fn control_codes_are_escaped_and_the_rest_is_kept() {
-    assert_eq!(printable("a\n\u{9b}\u{202e}"), r"a\n\u{9b}\u{202e}");
-    assert_eq!(printable(r"<&'a é>::C:\x"), r"<&'a é>::C:\x");
-}

@@ -4,12 +4,12 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use dpa_abi::text::escaped;
 use flexio_sys::*;
 
 use super::LinkId;
 use crate::Error;
 use crate::objects::cm::Event;
-use crate::rdma::exchange::printable;
 
 /// InfiniBand's codes for a rejection.
 const GAVE_UP: i32 = 4;
@@ -103,10 +103,7 @@ pub enum CmError {
 fn reason(data: &[u8]) -> String {
     match data {
         [] => String::new(),
-        _ => ": "
-            .chars()
-            .chain(String::from_utf8_lossy(data).chars().map(printable))
-            .collect(),
+        _ => format!(": {}", escaped(&String::from_utf8_lossy(data))),
     }
 }
 

@@ -3,6 +3,7 @@
 use std::net::Ipv6Addr;
 
 use dpa_abi::rdma::RemoteRegion;
+use dpa_abi::text::escaped;
 use dpa_abi::{MemoryKey, QueueNumber};
 
 use super::{ExchangeError, Offer};
@@ -60,10 +61,7 @@ impl Message {
             1 => decode_offer(body).map(Self::Request),
             2 => decode_offer(body).map(Self::Accept),
             3 => Ok(Self::Refuse(
-                String::from_utf8_lossy(body)
-                    .chars()
-                    .map(printable)
-                    .collect(),
+                escaped(&String::from_utf8_lossy(body)).to_string(),
             )),
             4 if body.is_empty() => Ok(Self::Ready),
             4 => Err("a confirmation has a body"),
@@ -73,15 +71,6 @@ impl Message {
             message.map_err(ExchangeError::Malformed)?,
             HEADER + len,
         )))
-    }
-}
-
-/// A reason ends up on a terminal, which a peer must not be able to drive.
-pub(in crate::rdma) fn printable(character: char) -> char {
-    if character == ' ' || character.is_ascii_graphic() {
-        character
-    } else {
-        '?'
     }
 }
 

@@ -44,7 +44,6 @@ use std::time::Duration;
 pub(super) use channel::{Deadline, wait_for_input};
 pub use client::{Accepted, Client, Connection};
 use dpa_abi::rdma::RemoteRegion;
-pub(super) use message::printable;
 pub use server::{Event, LinkId, Server};
 
 use super::Endpoint;

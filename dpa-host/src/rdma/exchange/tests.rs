@@ -92,7 +92,7 @@ fn a_refusal_reaches_the_client_and_is_safe_to_print() {
     server.refuse(link, "full\x1b[2J");
     assert_eq!(
         client.answer().unwrap_err().to_string(),
-        "the peer refused the link: full?[2J"
+        r"the peer refused the link: full\u{1b}[2J"
     );
     assert!(matches!(
         server.accept(link, &offer(2)),

@@ -169,7 +169,7 @@ fn a_refusal_has_its_reason_and_the_client_may_ask_again() {
         };
         assert_eq!(
             refused(b"full\x1b[2J").to_string(),
-            "the peer refused the link: full?[2J"
+            r"the peer refused the link: full\u{1b}[2J"
         );
         assert_eq!(refused(b"").to_string(), "the peer refused the link");
         assert!(matches!(refused(&[7; 300]), CmError::Refused(reason) if reason == [7; 148]));
