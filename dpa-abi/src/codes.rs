@@ -11,6 +11,11 @@ macro_rules! codes {
                 #[doc = concat!("`", stringify!($value), "`: ", $words, ".")]
                 pub const $code: Self = Self($value);
             )*
+
+            /// Whether the code is one of those above.
+            pub fn is_known(self) -> bool {
+                [$($value),*].contains(&self.0)
+            }
         }
 
         impl core::fmt::Display for $name {

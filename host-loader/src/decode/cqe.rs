@@ -1,28 +1,105 @@
-//! Explains a completion queue entry, through the same accessors that device code uses.
+//! Recognises and explains completion queue entries, through the same accessors that device code uses.
 
-use anyhow::{Result, bail};
 use dpa_abi::cqe::{CompletionError, Cqe, MiniArray, Opcode, Syndrome};
 
 use super::fields::Fields;
 use crate::text::count;
 
-pub(super) fn explain(bytes: &[u8]) -> Result<Fields> {
-    let mut fields = Fields::default();
-    let cqe = match bytes.as_chunks() {
-        ([entry], []) => Cqe(*entry),
-        ([_, second_half], []) => {
-            fields
-                .notes
-                .push("read as one 128-byte CQE, whose fields are in its second half".into());
-            Cqe(*second_half)
+/// Values of a CQE's format field.
+const PAYLOAD_INSIDE: u8 = 1;
+const PAYLOAD_BEFORE: u8 = 2;
+
+pub(super) struct Slot {
+    pub(super) cqe: Cqe,
+    pub(super) index: usize,
+    /// Its size in 64-byte blocks.
+    pub(super) blocks: usize,
+}
+
+/// The slots of a ring that the NIC has written, oldest first. A lone entry is returned whatever it holds.
+pub(super) fn split(bytes: &[u8]) -> Vec<Slot> {
+    let halves = Vec::from_iter(bytes.as_chunks().0.iter().copied().map(Cqe));
+    // The first half of a 128-byte CQE holds a payload or nothing.
+    let is_long = halves.chunks(2).all(|pair| match pair {
+        [first, second] => {
+            first.0 == [0; 64]
+                || second.format() == PAYLOAD_BEFORE
+                || !is_plausible(first) && !is_error(first)
         }
-        _ => bail!("a CQE is 64 bytes, and the dump has {}", bytes.len()),
-    };
-    match cqe.mini_array() {
-        Some(array) => compressed(&cqe, array, &mut fields),
-        None => plain(&cqe, &mut fields),
+        _ => false,
+    });
+    let blocks = if is_long { 2 } else { 1 };
+    let mut slots: Vec<Slot> = (halves.iter().skip(blocks - 1).step_by(blocks).enumerate())
+        .filter(|(_, cqe)| halves.len() == blocks || !is_empty(cqe))
+        .map(|(index, &cqe)| Slot { cqe, index, blocks })
+        .collect();
+    if slots.len() * blocks == halves.len() {
+        let oldest = oldest(&slots).unwrap_or(0);
+        slots.rotate_left(oldest);
     }
-    Ok(fields)
+    slots
+}
+
+/// Where the oldest entry is, if `slots` are a full ring that has wrapped. The owner bit flips on each lap, so it
+/// changes just there.
+fn oldest(slots: &[Slot]) -> Option<usize> {
+    let laps = Vec::from_iter(slots.chunk_by(|a, b| a.cqe.owner() == b.cqe.owner()));
+    let [newer @ [first, ..], [.., last]] = laps[..] else {
+        return None;
+    };
+    // Separate dumps that were pasted in order count upwards instead.
+    let steps = last.cqe.wqe_counter().wrapping_sub(first.cqe.wqe_counter());
+    let counts_up = first.cqe.queue() == last.cqe.queue() && steps.cast_signed() > 0;
+    (slots.len().is_power_of_two() && slots.len() > 2 && !counts_up).then_some(newer.len())
+}
+
+/// Whether the slot is as some driver prepared it. FlexIO's samples set only the owner bit.
+fn is_empty(cqe: &Cqe) -> bool {
+    let is_blank = cqe.0[..63] == [0; 63] && cqe.0[63] <= 1;
+    is_blank || cqe.opcode() == Opcode::INVALID && cqe.mini_array().is_none()
+}
+
+pub(super) fn is_error(cqe: &Cqe) -> bool {
+    cqe.mini_array().is_none() && (cqe.error().is_some() || cqe.opcode() == Opcode::SIGNATURE_ERROR)
+}
+
+/// Whether a NIC or its driver could have written these bytes. Few random ones pass.
+pub(super) fn is_plausible(cqe: &Cqe) -> bool {
+    if let Some(array) = cqe.mini_array() {
+        let has_frame_length = |mini: &[u8; 8]| mini[5] == 0 && mini[6..] != [0; 2];
+        return array
+            .minis()
+            .is_some_and(|minis| minis.iter().all(has_frame_length));
+    }
+    match (cqe.error(), cqe.format()) {
+        (Some(error), format) => format == 0 && error.syndrome.is_known(),
+        (None, PAYLOAD_INSIDE | PAYLOAD_BEFORE) => {
+            cqe.opcode().is_known() && cqe.byte_count() <= 64
+        }
+        // Byte 0 has five bits of flags, and byte 1 is reserved.
+        (None, _) => {
+            // Bytes 4 to 19 describe a received packet.
+            let fits_send = cqe.queue().0 != 0 && cqe.0[4..20] == [0; 16];
+            let fits_opcode = cqe.opcode() != Opcode::SENT || fits_send || is_empty(cqe);
+            cqe.opcode().is_known() && fits_opcode && cqe.0[0] < 0x20 && cqe.0[1] == 0
+        }
+    }
+}
+
+pub(super) fn explain(cqe: &Cqe) -> Fields {
+    let mut fields = Fields::default();
+    match cqe.mini_array() {
+        Some(array) => compressed(cqe, array, &mut fields),
+        None => plain(cqe, &mut fields),
+    }
+    if is_empty(cqe) {
+        fields.headline = "An empty slot: the NIC has not written here".into();
+    } else if !is_plausible(cqe) {
+        fields
+            .notes
+            .push("these bytes do not look like a CQE".into());
+    }
+    fields
 }
 
 fn plain(cqe: &Cqe, fields: &mut Fields) {
@@ -39,12 +116,8 @@ fn plain(cqe: &Cqe, fields: &mut Fields) {
     fields
         .number("owner", cqe.owner())
         .means("parity of the lap on which the NIC wrote it");
-    fields.hidden(
-        "is_error",
-        error.is_some() || opcode == Opcode::SIGNATURE_ERROR,
-    );
+    fields.hidden("is_error", is_error(cqe));
     if opcode == Opcode::INVALID {
-        fields.headline = "An empty slot: the NIC has not written here".into();
         return;
     }
     let (counter, queue) = (cqe.wqe_counter(), cqe.queue());

@@ -1,188 +1,244 @@
-//! Finds the bytes in a hex dump that was pasted from a log.
+//! Finds the bounds of each hex dump in a log.
 //!
-//! Linux and DPDK print rows of bytes after an offset. rdma-core, UCX and older kernels print rows of big-endian
-//! words, parted by spaces or colons. Any of them may come with log prefixes and lines of prose, or with its line
-//! breaks lost to the shell.
+//! Offsets give the bounds where rows have them. Other rows belong together if they are alike and adjacent, or if
+//! only their sum makes a whole entry.
 
-use anyhow::{Result, bail, ensure};
+use dpa_abi::cqe::Cqe;
+use dpa_abi::wqe::BLOCK_BYTES;
 
-/// The bytes in a full row. Whatever follows one, such as a column of text, is not data.
-const ROW: usize = 16;
+use super::line::{self, Header, Piece, ROW, Row};
+use super::{cqe, wqe};
 
-/// One dump. A log may hold several: Linux prints a failed WQE after its CQE.
+/// How many lines may lie between a header and its dump. Other processes write to the same log.
+const HEADER_REACH: usize = 4;
+/// What all the `*` of a log may stand for: two rings of 65,536 entries.
+const MAX_REPEATED: usize = 8 << 20;
+
 #[derive(Debug, Default)]
 pub(super) struct Dump {
     pub(super) bytes: Vec<u8>,
-    /// Whether Linux announced it as a WQE.
-    pub(super) is_wqe: bool,
+    pub(super) header: Option<Header>,
+    /// Its first line, counted from 1.
+    pub(super) line: usize,
     /// The offset printed before its first row.
-    origin: Option<u64>,
+    pub(super) origin: Option<u64>,
+    /// Why it stops early. The bytes up to there are good.
+    pub(super) fault: Option<String>,
+    last_line: usize,
+    /// The word width and the length of its rows.
+    shape: (usize, usize),
 }
 
-/// Every dump in `text`; at least one.
-pub(super) fn parse(text: &str) -> Result<Vec<Dump>> {
-    let mut parser = Parser::default();
-    for line in text.lines() {
-        parser.line(line)?;
+impl Dump {
+    /// The offset that its next row must have.
+    fn due(&self) -> Option<u64> {
+        Some(self.origin?.wrapping_add(self.bytes.len() as u64))
     }
-    parser.start_another();
-    ensure!(
-        !parser.done.is_empty(),
-        "found no hex bytes: give the dump as arguments or on standard input"
-    );
-    Ok(parser.done)
+}
+
+/// Every dump in `text`, in order.
+pub(super) fn find(text: &str) -> Vec<Dump> {
+    let mut finder = Finder::default();
+    let lines = text.lines().flat_map(|line| line.split('\r'));
+    for (number, line) in (1..).zip(lines) {
+        if line.trim().is_empty() {
+            finder.skip_blank(number);
+            continue;
+        }
+        finder.line = number;
+        let may_close = finder.adjacent().is_some_and(|dump| dump.origin.is_some());
+        for piece in line::pieces(line, may_close) {
+            finder.take(piece);
+        }
+    }
+    finder.fail_repeat();
+    join_parts(finder.dumps)
 }
 
 #[derive(Default)]
-struct Parser {
-    done: Vec<Dump>,
-    current: Dump,
+struct Finder {
+    dumps: Vec<Dump>,
+    line: usize,
+    /// The header that no dump has taken yet, and its line.
+    header: Option<(Header, usize)>,
+    /// Whether a `*` waits for the offset that ends it.
+    is_repeating: bool,
+    repeated: usize,
 }
 
-impl Parser {
-    fn start_another(&mut self) {
-        let dump = std::mem::take(&mut self.current);
-        self.done.extend((!dump.bytes.is_empty()).then_some(dump));
+impl Finder {
+    /// A blank line ends nothing that has offsets, since some pastes double every line break.
+    fn skip_blank(&mut self, line: usize) {
+        self.line = line;
+        if let Some(dump) = self.adjacent().filter(|dump| dump.origin.is_some()) {
+            dump.last_line = line;
+        }
     }
 
-    fn line(&mut self, line: &str) -> Result<()> {
-        if line.contains("WQE DUMP") {
-            self.start_another();
-            self.current.is_wqe = true;
-        }
-        let words: Vec<&str> = line
-            .split([' ', '\t', ',', '\u{a0}'])
-            .filter(|word| !word.is_empty())
-            .collect();
-        let rows: Vec<(usize, u64)> = (0..words.len())
-            .filter_map(|at| Some((at, row_offset(&words, at)?)))
-            .collect();
-        if rows.is_empty() {
-            return self.row_without_offset(&words);
-        }
-        let ends = rows.iter().skip(1).map(|row| row.0).chain([words.len()]);
-        rows.iter()
-            .zip(ends)
-            .try_for_each(|(&(at, offset), end)| self.row(offset, &words[at + 1..end]))
+    /// The last dump, if no line lies between it and this one.
+    fn adjacent(&mut self) -> Option<&mut Dump> {
+        let line = self.line;
+        self.dumps
+            .last_mut()
+            .filter(|dump| dump.last_line + 1 >= line)
     }
 
-    fn row(&mut self, offset: u64, words: &[&str]) -> Result<()> {
-        if self
-            .current
-            .origin
-            .map_or(!self.current.bytes.is_empty(), |origin| origin == offset)
-        {
-            self.start_another();
-        }
-        let start = self.current.bytes.len();
-        let due = self
-            .current
-            .origin
-            .get_or_insert(offset)
-            .wrapping_add(start as u64);
-        ensure!(
-            offset == due,
-            "a row starts at offset {offset:#x} where {due:#x} was due: part of the dump is missing"
-        );
-        for word in words.iter().take_while(|word| !word.starts_with('|')) {
-            match hex(word) {
-                Some(bytes) => self.current.bytes.extend(bytes),
-                None if (self.current.bytes.len() - start).is_multiple_of(ROW) => break,
-                None => return not_hex(word),
+    fn take(&mut self, piece: Piece) {
+        let line = self.line;
+        match piece {
+            Piece::Header(header) => self.header = Some((header, line)),
+            Piece::Row(row) => self.row(row),
+            Piece::End(offset) => self.repeat_to(offset),
+            Piece::Repeat => {
+                if let Some(dump) = self.adjacent().filter(|dump| dump.origin.is_some()) {
+                    dump.last_line = line;
+                    self.is_repeating = true;
+                }
             }
         }
-        Ok(())
     }
 
-    fn row_without_offset(&mut self, words: &[&str]) -> Result<()> {
-        let (prefix, data) = words.split_at(
-            words
-                .iter()
-                .rposition(|word| hex(word).is_none())
-                .map_or(0, |at| at + 1),
-        );
-        let bytes: Vec<u8> = data.iter().filter_map(|word| hex(word)).flatten().collect();
-        let Some(last) = prefix.last() else {
-            // `hexdump` closes with the offset of the end.
-            let closing = self.current.origin.is_some()
-                && bytes == (self.current.bytes.len() as u32).to_be_bytes();
-            self.current
-                .bytes
-                .extend(if closing { Vec::new() } else { bytes });
-            return Ok(());
+    fn row(&mut self, row: Row) {
+        let line = self.line;
+        let announced = self.header.take().filter(|it| line - it.1 <= HEADER_REACH);
+        let mut header = announced.map(|it| it.0);
+        // Linux repeats `cqe_dump:` before each row, which starts nothing new.
+        let last_header = self.dumps.last().and_then(|dump| dump.header);
+        let may_continue = announced.is_none_or(|it| it.1 == line && header == last_header);
+        match row.offset {
+            Some(offset) if may_continue => self.repeat_to(offset),
+            _ => self.fail_repeat(),
+        }
+        let shape = (row.width, row.bytes.len());
+        if let Some(dump) = self.dumps.last_mut().filter(|_| may_continue) {
+            let is_adjacent = dump.last_line + 1 >= line;
+            let continues = match (dump.due(), row.offset) {
+                (Some(_), Some(offset)) if dump.fault.is_some() => {
+                    is_adjacent && dump.bytes.is_empty() && Some(offset) > dump.origin
+                }
+                (Some(due), Some(offset)) => {
+                    if is_adjacent && offset > due {
+                        let cause = format!("has offset {offset:#x} where {due:#x} was due");
+                        dump.fault = Some(format!("line {line} {cause}: rows are missing"));
+                    }
+                    due == offset
+                }
+                (None, None) if row.fault.is_some() => is_adjacent && !is_whole(&dump.bytes),
+                (None, None) if is_failed_wqe(&dump.bytes, &row.bytes) => false,
+                (None, None) => is_adjacent && (dump.fault.is_some() || dump.shape == shape),
+                _ => false,
+            };
+            if continues {
+                dump.last_line = line;
+                if dump.fault.is_none() {
+                    dump.bytes.extend(row.bytes);
+                    dump.fault = row.fault;
+                }
+                return;
+            }
+            // The offsets of a ring say where its entries start, so it can be read on after a fault.
+            if is_adjacent && dump.fault.is_some() && row.offset > dump.due() {
+                header = header.or(dump.header.filter(|header| *header != Header::Wqe));
+            }
+        }
+        self.dumps.push(Dump {
+            bytes: row.bytes,
+            header,
+            line,
+            origin: row.offset,
+            fault: row.fault,
+            last_line: line,
+            shape,
+        });
+    }
+
+    /// After a `*`, repeats the last row up to `offset`.
+    fn repeat_to(&mut self, offset: u64) {
+        let Some(dump) = self.dumps.last_mut().filter(|_| self.is_repeating) else {
+            return;
         };
-        let ends_log_prefix = last.ends_with([':', ']', '>'])
-            || (last.len() > 2 && last.chars().all(char::is_uppercase));
-        if ends_log_prefix && bytes.len() >= ROW {
-            self.current.bytes.extend(bytes);
-            return Ok(());
+        let missing = dump.due().and_then(|due| offset.checked_sub(due));
+        match (missing, dump.bytes.last_chunk::<ROW>()) {
+            (Some(missing), _) if missing > (MAX_REPEATED - self.repeated) as u64 => {
+                dump.fault = Some(format!("its `*` stands for {missing} bytes, too many"));
+            }
+            (Some(missing), Some(&row)) if dump.fault.is_none() => {
+                dump.bytes.extend(row.iter().cycle().take(missing as usize));
+                self.repeated += missing as usize;
+            }
+            _ => return self.fail_repeat(),
         }
-        // Prose is skipped, but a row with a slip in it must not be.
-        let digits =
-            |word: &&&str| 4 * word.bytes().filter(u8::is_ascii_hexdigit).count() > 3 * word.len();
-        let hex_like = words
-            .iter()
-            .filter(digits)
-            .filter(|word| !word.contains(['.', '=', '[', '-']))
-            .count();
-        if 2 * hex_like > words.len() {
-            not_hex(last)
-        } else {
-            Ok(())
-        }
+        self.is_repeating = false;
     }
-}
 
-fn not_hex(word: &str) -> Result<()> {
-    let shown: String = word.chars().take(140).collect();
-    if without_0x(word)
-        .bytes()
-        .all(|byte| byte.is_ascii_hexdigit())
-    {
-        bail!("{shown:?} has an odd number of hex digits");
-    }
-    bail!("{shown:?} is not hex")
-}
-
-/// The offset that `words[at]` gives, if it opens a row.
-fn row_offset(words: &[&str], at: usize) -> Option<u64> {
-    let next = hex(words.get(at + 1)?)?;
-    let digits = match words[at].strip_suffix(':') {
-        Some(digits) => without_0x(digits),
-        // `hexdump -C` prints no colon.
-        None if at == 0
-            && words[0].len() == 8
-            && next.len() == 1
-            && words.last()?.ends_with('|') =>
+    fn fail_repeat(&mut self) {
+        if std::mem::take(&mut self.is_repeating)
+            && let Some(dump) = self.dumps.last_mut()
         {
-            words[0]
-        }
-        None => return None,
-    };
-    u64::from_str_radix(digits, 16)
-        .ok()
-        .filter(|offset| digits.len() >= 2 && offset.is_multiple_of(8))
-}
-
-fn without_0x(word: &str) -> &str {
-    word.strip_prefix("0x")
-        .or_else(|| word.strip_prefix("0X"))
-        .unwrap_or(word)
-}
-
-/// The bytes that `word` spells, in groups that colons may part.
-fn hex(word: &str) -> Option<Vec<u8>> {
-    let mut bytes = Vec::new();
-    for group in without_0x(word).split(':') {
-        let (pairs @ [_, ..], []) = group.as_bytes().as_chunks::<2>() else {
-            return None;
-        };
-        for pair in pairs {
-            let [high, low] = pair.map(|digit| char::from(digit).to_digit(16));
-            bytes.push((high? << 4 | low?) as u8);
+            let cause = "no offset follows its `*`, so its length is unknown";
+            dump.fault.get_or_insert_with(|| cause.into());
         }
     }
-    Some(bytes)
+}
+
+/// Whether `before` ends with an error CQE, and `row` starts a WQE.
+fn is_failed_wqe(before: &[u8], row: &[u8]) -> bool {
+    let last = before.as_chunks().0.last().map(|&bytes| Cqe(bytes));
+    before.len().is_multiple_of(BLOCK_BYTES)
+        && last.is_some_and(|last| cqe::is_error(&last) && cqe::is_plausible(&last))
+        && wqe::claimed_len(row).is_some()
+}
+
+/// Whether an entry ends where `bytes` do.
+fn is_whole(bytes: &[u8]) -> bool {
+    match wqe::claimed_len(bytes) {
+        Some(claimed) if claimed >= bytes.len() => claimed == bytes.len(),
+        _ => bytes.len().is_multiple_of(BLOCK_BYTES),
+    }
+}
+
+/// Joins the parts of each dump without offsets that other lines have cut up, or whose rows differ in length.
+fn join_parts(mut dumps: Vec<Dump>) -> Vec<Dump> {
+    let mut at = 0;
+    while at < dumps.len() {
+        for part in missing_parts(&dumps[at..]).unwrap_or_default() {
+            let bytes = std::mem::take(&mut dumps[at + part].bytes);
+            dumps[at].bytes.extend(bytes);
+        }
+        at += 1;
+    }
+    dumps.retain(|dump| !dump.bytes.is_empty() || dump.fault.is_some());
+    dumps
+}
+
+/// The indices of the dumps that make `dumps[0]` whole, if it is not.
+fn missing_parts(dumps: &[Dump]) -> Option<Vec<usize>> {
+    let first = &dumps[0];
+    let is_part =
+        |dump: &Dump| dump.origin.is_none() && dump.fault.is_none() && !is_whole(&dump.bytes);
+    if !is_part(first) {
+        return None;
+    }
+    // The longest WQE has 63 rows.
+    let later = (1..dumps.len().min(64)).take_while(|&at| {
+        let dump = &dumps[at];
+        let repeats_header = dump.header == first.header && dump.line == first.line;
+        is_part(dump) && (dump.header.is_none() || repeats_header)
+    });
+    let up_to_whole = |parts: &mut dyn Iterator<Item = usize>| {
+        let (mut bytes, mut taken) = (first.bytes.clone(), Vec::new());
+        for at in parts {
+            bytes.extend(&dumps[at].bytes);
+            taken.push(at);
+            if is_whole(&bytes) {
+                return Some(taken);
+            }
+        }
+        None
+    };
+    let mut alike = later.clone().filter(|&at| dumps[at].shape == first.shape);
+    let mut adjacent = later.take_while(|&at| dumps[at].line <= dumps[at - 1].last_line + 1);
+    up_to_whole(&mut alike).or_else(|| up_to_whole(&mut adjacent))
 }
 
 #[cfg(test)]
@@ -213,46 +269,23 @@ mod tests {
          ffff8810: 1011 1213 1415 1617 1819 1a1b 1c1d 1e1f  ................",
         "00000000  00 01 02 03 04 05 06 07  08 09 0a 0b 0c 0d 0e 0f  |................|\n\
          00000010  10 11 12 13 14 15 16 17  18 19 1a 1b 1c 1d 1e 1f  |................|\n00000020",
+        "0000000 00 01 02 03 04 05 06 07 08 09 0a 0b 0c 0d 0e 0f\n\
+         0000020 10 11 12 13 14 15 16 17 18 19 1a 1b 1c 1d 1e 1f\n0000040",
+        "> 0000   00 01 02 03 04 05 06 07 08 09 0a 0b 0c 0d 0e 0f   ab cd...........\n\
+         > 0010   10 11 12 13 14 15 16 17 18 19 1a 1b 1c 1d 1e 1f   ................",
+        "0x4010 <cq>:\t0x00 0x01 0x02 0x03 0x04 0x05 0x06 0x07\n0x4018 <cq+8>:\t0x08 0x09 0x0a 0x0b 0x0c 0x0d 0x0e 0x0f\n\
+         0x4020 <cq+16>:\t0x10 0x11 0x12 0x13 0x14 0x15 0x16 0x17\n0x4028 <cq+24>:\t0x18 0x19 0x1a 0x1b 0x1c 0x1d 0x1e 0x1f",
+        "bytes = [00, 01, 02, 03, 04, 05, 06, 07, 08, 09, 0a, 0b, 0c, 0d, 0e, 0f,\n\
+         10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 1a, 1b, 1c, 1d, 1e, 1f]",
     ];
 
     #[test]
     fn every_form_gives_the_same_bytes() {
         for form in FORMS {
-            let dumps = parse(form).unwrap_or_else(|error| panic!("{error} in {form}"));
+            let dumps = find(form);
             assert_eq!(dumps.len(), 1, "{form}");
+            assert_eq!(dumps[0].fault, None, "{form}");
             assert_eq!(dumps[0].bytes, Vec::from_iter(0..32), "{form}");
-        }
-    }
-
-    #[test]
-    fn a_kernel_report_parts_into_its_cqe_and_its_wqe() {
-        let text = "00000000: 01 02\nWQE DUMP: WQ size 1024 WQ cur size 0, WQE index 0x0, len: 64\n00000000: 03 04";
-        let dumps = parse(text).unwrap();
-        let found: Vec<_> = dumps
-            .iter()
-            .map(|dump| (dump.is_wqe, &dump.bytes[..]))
-            .collect();
-        assert_eq!(found, [(false, &[1, 2][..]), (true, &[3, 4])]);
-    }
-
-    #[test]
-    fn slips_are_named_and_not_skipped() {
-        for (text, cause) in [
-            ("", "no hex"),
-            ("nothing to see", "no hex"),
-            ("0001020", "odd number"),
-            (
-                "00010203 0405060g 08090a0b 0c0d0e0f",
-                "\"0405060g\" is not hex",
-            ),
-            ("00000000: 00 01 zz 03", "\"zz\" is not hex"),
-            (
-                "00000000: 00010203 04050607 08090a0b 0c0d0e0f\n00000020: 00",
-                "0x20 where 0x10 was due",
-            ),
-        ] {
-            let error = parse(text).unwrap_err().to_string();
-            assert!(error.contains(cause), "{error:?} should say {cause:?}");
         }
     }
 
@@ -272,12 +305,9 @@ mod tests {
                         .then(|| alphabet[random.usize(..alphabet.len())]),
                 );
             }
-            if let Ok(dumps) = parse(&String::from_iter(&text)) {
-                assert!(
-                    dumps.iter().map(|dump| dump.bytes.len()).sum::<usize>() <= text.len() / 2,
-                    "seed {seed}"
-                );
-            }
+            let dumps = find(&String::from_iter(&text));
+            let found: usize = dumps.iter().map(|dump| dump.bytes.len()).sum();
+            assert!(found <= text.len() / 2, "seed {seed}");
         }
     }
 }

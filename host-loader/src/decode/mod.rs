@@ -1,29 +1,34 @@
-//! `host-loader decode`: explains a dump of a queue entry.
+//! `host-loader decode`: explains the queue entries that a log has dumped.
 
 mod cqe;
 mod dump;
+mod entries;
 mod fields;
+mod line;
 mod wqe;
 
+use std::fmt;
 use std::io::{self, IsTerminal, Read};
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
+use self::entries::{Entry, Found};
 use crate::exit::Status;
-use crate::terminal;
+use crate::terminal::{self, DIM};
 
-/// Far more than a report of the longest WQE, log prefixes and all.
-const MAX_TEXT: u64 = 1 << 20;
+/// A ring of 32,768 entries takes 10 MiB as DPDK prints it.
+const MAX_TEXT: u64 = 16 << 20;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  dmesg | tail -12 | host-loader decode cqe
+  dmesg | host-loader decode cqe
   host-loader decode wqe 0000000a 00115003 00000008 00000000 ...")]
 pub(crate) struct Args {
-    /// What the dump holds
+    /// Which entries to explain
     kind: Kind,
-    /// The dump, as Linux, rdma-core, DPDK or UCX printed it [default: standard input]
+    /// The log or the dump, as Linux, rdma-core, DPDK or UCX printed it [default: standard input]
     hex: Vec<String>,
     /// The kind of queue that held the WQE [default: guessed from its bytes]
     #[arg(long, value_name = "KIND")]
@@ -41,6 +46,15 @@ enum Kind {
     Wqe,
 }
 
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Cqe => "CQE",
+            Self::Wqe => "WQE",
+        })
+    }
+}
+
 pub(crate) fn run(args: &Args) -> Result<Status> {
     ensure!(
         args.kind == Kind::Wqe || args.queue.is_none(),
@@ -51,30 +65,51 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
     } else {
         join(&args.hex)
     };
-    let dumps = dump::parse(&text)?;
-    let chosen = dumps
-        .iter()
-        .position(|dump| dump.is_wqe == (args.kind == Kind::Wqe))
-        .unwrap_or(0);
-    let bytes = &dumps[chosen].bytes;
-    let fields = match args.kind {
-        Kind::Cqe => cqe::explain(bytes)?,
-        Kind::Wqe => wqe::explain(bytes, args.queue)?,
-    };
-    if dumps.len() > 1 {
-        terminal::note(&format!(
-            "the text holds {} dumps; this is number {}",
-            dumps.len(),
-            chosen + 1
-        ));
+    let text = anstream::adapter::strip_str(&text).to_string();
+    let found = entries::explain(&dump::find(&text), args.kind, args.queue)?;
+    for cause in &found.skipped {
+        terminal::note(&format!("skipped at {cause}"));
     }
-    fields.notes.iter().for_each(|note| terminal::note(note));
+    let is_alone = found.entries.len() == 1;
+    for entry in &found.entries {
+        for note in &entry.fields.notes {
+            terminal::note(&match is_alone {
+                true => note.clone(),
+                false => format!("{}: {note}", place(entry)),
+            });
+        }
+    }
     if args.json {
-        terminal::json(&fields.to_json())
+        terminal::json(&to_json(&found))?;
     } else {
-        terminal::out(fields)
-    }?;
+        let shown = found.entries.iter().map(|entry| match entry.slot {
+            None if is_alone => entry.fields.to_string(),
+            _ => format!("{DIM}{}:{DIM:#} {}", place(entry), entry.fields),
+        });
+        terminal::out(shown.collect::<Vec<_>>().join("\n\n"))?;
+    }
     Ok(Status::Fine)
+}
+
+fn place(entry: &Entry) -> String {
+    match entry.slot {
+        Some(slot) => format!("line {}, slot {slot}", entry.line),
+        None => format!("line {}", entry.line),
+    }
+}
+
+/// The first entry's fields, then all the entries.
+fn to_json(found: &Found) -> Value {
+    let with_place = |entry: &Entry| {
+        let mut json = entry.fields.to_json();
+        json["line"] = entry.line.into();
+        json["slot"] = entry.slot.into();
+        json
+    };
+    let mut json = found.entries[0].fields.to_json();
+    json["entries"] = found.entries.iter().map(with_place).collect();
+    json["skipped"] = found.skipped.clone().into();
+    json
 }
 
 /// Arguments are lines if any was quoted as one, and otherwise words.
@@ -96,7 +131,7 @@ fn read_stdin() -> Result<String> {
         .context("cannot read standard input")?;
     ensure!(
         text.len() as u64 <= MAX_TEXT,
-        "standard input has over 1 MiB: give only the lines of the dump"
+        "standard input has over 16 MiB: give only the part of the log that has the dumps"
     );
-    Ok(String::from_utf8_lossy(&text).into_owned())
+    Ok(encoding_rs::UTF_8.decode(&text).0.into_owned())
 }

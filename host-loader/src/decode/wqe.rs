@@ -1,10 +1,9 @@
-//! Explains a send queue's work queue entry, through the same types that device code builds one from.
+//! Recognises and explains a send queue's work queue entries, through the same types that device code builds them from.
 
-use anyhow::{Result, ensure};
-use dpa_abi::wqe::{Control, Data, Ethernet, Opcode, SEGMENT_BYTES, Segment};
+use dpa_abi::cqe::Cqe;
+use dpa_abi::wqe::{BLOCK_BYTES, Control, Data, Ethernet, Opcode, SEGMENT_BYTES, Segment};
 
 use super::fields::Fields;
-use crate::text::count;
 
 type Segments<'a> = &'a [[u8; SEGMENT_BYTES]];
 
@@ -24,13 +23,73 @@ pub(super) enum Queue {
     Ud,
 }
 
-pub(super) fn explain(bytes: &[u8], queue: Option<Queue>) -> Result<Fields> {
-    let (segments, odd) = bytes.as_chunks();
-    ensure!(
-        !segments.is_empty() && odd.is_empty(),
-        "a WQE is made of 16-byte segments, and the dump has {}",
-        count(bytes.len() as u64, "byte")
-    );
+/// The WQEs in a dump.
+#[derive(Default)]
+pub(super) struct Ring {
+    /// Each one's first block, and its bytes.
+    pub(super) wqes: Vec<(usize, Vec<u8>)>,
+    /// The blocks that hold something else, such as the end of a WQE whose start was overwritten.
+    pub(super) unclaimed: usize,
+}
+
+/// Walks `bytes` from WQE to WQE. If the log says that it `starts_with_wqe`, or if no block looks like one, the
+/// first block is taken for one however damaged it is.
+pub(super) fn split(bytes: &[u8], starts_with_wqe: bool) -> Ring {
+    let blocks = Vec::from_iter(bytes.chunks(BLOCK_BYTES));
+    let is_blank = |block: &[u8]| block.iter().all(|&byte| byte == 0);
+    let is_lone = starts_with_wqe
+        || blocks.iter().all(|block| claimed_len(block).is_none())
+            && (blocks.len() == 1 || blocks.first().is_some_and(|block| !is_blank(block)));
+    let (mut ring, mut at, mut strays) = (Ring::default(), 0, Vec::new());
+    while let Some(&block) = blocks.get(at) {
+        let control =
+            first_control(block).filter(|_| at == 0 && is_lone || claimed_len(block).is_some());
+        let Some(control) = control else {
+            strays.extend((!is_blank(block)).then_some(at));
+            at += 1;
+            continue;
+        };
+        let end = at + control.blocks().max(1);
+        // A WQE that reaches the end of a whole ring goes on at its start.
+        let first = ring.wqes.first().map_or(at, |wqe| wqe.0);
+        let wraps = bytes.len().is_power_of_two() && end <= blocks.len() + first;
+        let wrapped = if wraps {
+            end.saturating_sub(blocks.len())
+        } else {
+            0
+        };
+        strays.retain(|&stray| stray >= wrapped);
+        let parts = [&blocks[at..end.min(blocks.len())], &blocks[..wrapped]];
+        ring.wqes.push((at, parts.concat().concat()));
+        at = end;
+    }
+    ring.unclaimed = strays.len();
+    ring
+}
+
+fn first_control(bytes: &[u8]) -> Option<Control> {
+    Some(Control::decode(Segment::from_bytes(*bytes.first_chunk()?)))
+}
+
+/// The length of the WQE that starts `bytes`, if they start as a driver would start one. Few random ones do.
+pub(super) fn claimed_len(bytes: &[u8]) -> Option<usize> {
+    const RESERVED_FLAGS: u8 = 0x11;
+    let control = first_control(bytes)?;
+    let is_plausible = control.opcode.0 <= Opcode::LOCAL_DMA.0
+        && control.queue.0 != 0
+        && (1..64).contains(&bytes[7])
+        && bytes[9..11] == [0; 2]
+        && control.flags & RESERVED_FLAGS == 0;
+    is_plausible.then_some(usize::from(control.segments) * SEGMENT_BYTES)
+}
+
+pub(super) fn is_completed_by(wqe: &[u8], cqe: &Cqe) -> bool {
+    first_control(wqe).is_some_and(|it| (it.queue, it.index) == (cqe.queue(), cqe.wqe_counter()))
+}
+
+/// Explains one WQE of [`split`]'s.
+pub(super) fn explain(bytes: &[u8], queue: Option<Queue>) -> Fields {
+    let segments: Segments<'_> = bytes.as_chunks().0;
     let mut fields = Fields::default();
     let control = Control::decode(Segment::from_bytes(segments[0]));
     self::control(&control, &mut fields);
@@ -40,7 +99,12 @@ pub(super) fn explain(bytes: &[u8], queue: Option<Queue>) -> Result<Fields> {
         fields
             .notes
             .push("its size is 0 segments, so this is not a valid WQE".into());
-    } else if claimed > segments.len() {
+    } else if claimed_len(bytes).is_none() {
+        fields
+            .notes
+            .push("these bytes do not look like a WQE".into());
+    }
+    if claimed > segments.len() {
         fields.notes.push(format!(
             "the WQE claims {claimed} segments, and the dump stops after {}",
             segments.len()
@@ -55,7 +119,7 @@ pub(super) fn explain(bytes: &[u8], queue: Option<Queue>) -> Result<Fields> {
             .bytes("rest", rest.as_flattened())
             .means("not decoded");
     }
-    Ok(fields)
+    fields
 }
 
 fn control(control: &Control, fields: &mut Fields) {
@@ -261,14 +325,11 @@ mod tests {
                 Some(Queue::Rc),
                 Some(Queue::Ud),
             ][random.usize(..4)];
-            assert_eq!(
-                explain(&bytes, queue).unwrap().to_json()["opcode"],
-                bytes[3]
-            );
-            assert_eq!(
-                super::super::cqe::explain(&bytes).is_ok(),
-                bytes.len().is_multiple_of(64)
-            );
+            let first = &split(&bytes, true).wqes[0].1;
+            assert_eq!(explain(first, queue).to_json()["opcode"], bytes[3]);
+            for (_, wqe) in split(&bytes, false).wqes {
+                assert_eq!(explain(&wqe, queue).to_json()["opcode"], wqe[3]);
+            }
         }
     }
 }

@@ -109,8 +109,8 @@ fn bad_dumps_are_refused_and_partial_ones_say_so() {
     dir.run("decode cqe 00 1g 22 33")
         .refused("\"1g\" is not hex");
     dir.run("decode cqe").refused("no hex");
-    dir.pipe("decode cqe", vec![b'0'; 2 << 20])
-        .refused("over 1 MiB");
+    dir.pipe("decode cqe", vec![b'0'; 17 << 20])
+        .refused("over 16 MiB");
     dir.run("decode wqe 0000000a 00004503 00000008 00000000")
         .ok()
         .says("claims 3 segments");

@@ -8,6 +8,7 @@ mod call;
 mod command;
 mod debugger;
 mod decode;
+mod decode_logs;
 mod doctor;
 mod estimate;
 mod frames;
