@@ -5,12 +5,12 @@ use super::headers::{ETHERNET, Headers, TCP};
 
 pub(super) type Cqe = [u8; 64];
 
-const SENT: u8 = 0;
-const RECEIVED: u8 = 2;
-const SEND_ERROR: u8 = 13;
-const RECEIVE_ERROR: u8 = 14;
+pub(super) const SENT: u8 = 0;
+pub(super) const RECEIVED: u8 = 2;
+pub(super) const SEND_ERROR: u8 = 13;
+pub(super) const RECEIVE_ERROR: u8 = 14;
 /// Real error CQEs mostly have this bit set.
-const SOLICITED: u8 = 2;
+pub(super) const SOLICITED: u8 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Syndrome {

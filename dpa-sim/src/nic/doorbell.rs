@@ -1,11 +1,13 @@
 //! What threads tell the NIC: writes to the outbox, and stores to doorbell records.
 
-use super::{Pipeline, QueueName, Recorded};
+use super::dma::Space;
+use super::{Pipeline, QueueName, Recorded, Ring};
 use crate::event::{Doorbell, Lapse, Register};
 use crate::finding::Code;
 use crate::ids::ProcessId;
 use crate::ids::Stamp;
-use crate::memory::Stores;
+use crate::keys::Buffer;
+use crate::memory::{Observed, Stores, Unpublished};
 use crate::report::{Report, Site};
 use crate::stats::Account;
 
@@ -35,6 +37,38 @@ impl Ringer<'_> {
             .queue(queue)
             .at(self.site)
     }
+
+    /// An unpublished store to `buffer`, which the NIC has just read from `space`.
+    #[inline]
+    pub(super) fn unpublished_store(
+        &self,
+        space: Space,
+        buffer: Buffer,
+        observed: &Observed,
+    ) -> Option<Unpublished> {
+        match space {
+            Space::Heap(_) => observed.unpublished,
+            Space::Host(_) => self.stores.to_host(buffer.address, buffer.len as usize),
+        }
+    }
+}
+
+/// Checks that a send doorbell's producer index neither overfills the ring nor goes back behind
+/// `rung`, the index of the previous doorbell. The error is the finding's message.
+#[inline]
+pub(super) fn check_producer(
+    ring: Ring,
+    producer: u16,
+    rung: u16,
+    completed: u16,
+) -> Result<(), String> {
+    let (outstanding, depth) = (producer.wrapping_sub(completed), ring.depth());
+    if u32::from(outstanding) > depth || outstanding < rung.wrapping_sub(completed) {
+        return Err(format!(
+            "the doorbell says {producer}, after one that said {rung}; the NIC has completed {completed} blocks, and the ring holds {depth}"
+        ));
+    }
+    Ok(())
 }
 
 impl Pipeline<'_> {

@@ -9,6 +9,7 @@ use std::ops::Range;
 use super::alarms::SEND_TIME;
 use super::cqe::{Sent, Syndrome};
 use super::dma::Space;
+use super::doorbell::check_producer;
 use super::frames::Frame;
 use super::ledger::Lineage;
 use super::{CqId, MAX_LOG_WQ_DEPTH, QueueName, Ring, Ringer, SqId};
@@ -146,15 +147,9 @@ impl Pipeline<'_> {
     fn read_sends(&mut self, ringer: &Ringer<'_>, id: SqId, producer: u16) {
         let sq = &mut self.nic.sqs[id];
         let (spec, number, mut counter) = (sq.spec, sq.number, sq.rung);
-        let (outstanding, depth) = (producer.wrapping_sub(sq.completed), spec.ring.depth());
         if sq.has_failed {
             return;
-        } else if u32::from(outstanding) > depth || outstanding < counter.wrapping_sub(sq.completed)
-        {
-            let message = format!(
-                "the doorbell says {producer}, after one that said {counter}; the NIC has completed {} blocks, and the ring holds {depth}",
-                sq.completed
-            );
+        } else if let Err(message) = check_producer(spec.ring, producer, sq.rung, sq.completed) {
             return self.report(ringer.report(Code::SqOverrun, QueueName::Sq(number), message));
         }
 

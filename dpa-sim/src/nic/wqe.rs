@@ -17,14 +17,14 @@ const NOP: u8 = 0x00;
 const SEND: u8 = 0x0a;
 const MULTI_PACKET_SEND: u8 = 0x29;
 
-const SEGMENT: usize = 16;
-const BLOCK: usize = 64;
-const COMPLETION_FLAGS: usize = 11;
+pub(super) const SEGMENT: usize = 16;
+pub(super) const BLOCK: usize = 64;
+pub(super) const COMPLETION_FLAGS: usize = 11;
 const CHECKSUM_FLAGS: usize = SEGMENT + 4;
 /// Where the inline header starts: in the last two bytes of the Ethernet segment.
 const INLINE_HEADER: usize = 30;
 const INSERT_VLAN: u16 = 0x8000;
-const INLINE_DATA: u64 = 1 << 31;
+pub(super) const INLINE_DATA: u64 = 1 << 31;
 const MAX_MESSAGE: u64 = 0xffff;
 
 enum Failure {
@@ -316,14 +316,7 @@ impl Reader<'_, '_> {
             .gather(buffer, self.spec.pd, &mut self.out.bytes);
         let (space, observed) =
             gathered.map_err(|denial| Failure::Refused(Syndrome::Protection, denial))?;
-        let unpublished = match space {
-            Space::Heap(_) => observed.unpublished,
-            Space::Host(_) => self
-                .ringer
-                .stores
-                .to_host(buffer.address, buffer.len as usize),
-        };
-        if let Some(store) = unpublished {
+        if let Some(store) = self.ringer.unpublished_store(space, buffer, &observed) {
             return Err(Failure::Unfenced("its frame", store));
         } else if let Some(address) = observed
             .undefined

@@ -1,11 +1,6 @@
 //! The bytes of a queue pair's completions.
 
-use crate::nic::cqe::Cqe;
-
-const SENT: u8 = 0;
-const SEND_ERROR: u8 = 13;
-const RECEIVE_ERROR: u8 = 14;
-const SOLICITED: u8 = 2;
+use crate::nic::cqe::{Cqe, RECEIVE_ERROR, SEND_ERROR, SENT, SOLICITED};
 
 /// A syndrome, and a vendor syndrome that real NICs have given with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

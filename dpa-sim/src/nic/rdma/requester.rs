@@ -14,6 +14,7 @@ use crate::nic::Pipeline;
 use crate::nic::Ringer;
 use crate::nic::alarms::SEND_TIME;
 use crate::nic::dma::Delivery;
+use crate::nic::doorbell::check_producer;
 
 /// libflexio always asks for the timeout code 20, which is 4.096 µs times 2^20.
 const ACK_TIMEOUT: u64 = 4096 << 20;
@@ -79,12 +80,7 @@ impl Pipeline<'_> {
             );
             return self.report(qp.report(Code::QpNotReady, message).at(site));
         };
-        let (outstanding, depth) = (producer.wrapping_sub(qp.completed), ring.depth());
-        if u32::from(outstanding) > depth || outstanding < counter.wrapping_sub(qp.completed) {
-            let message = format!(
-                "the doorbell says {producer}, after one that said {counter}; the NIC has completed {} blocks, and the ring holds {depth}",
-                qp.completed
-            );
+        if let Err(message) = check_producer(ring, producer, qp.rung, qp.completed) {
             return self.report(qp.report(Code::SqOverrun, message).at(site));
         }
         let recorded = spec.record.map_or(producer, |record| {

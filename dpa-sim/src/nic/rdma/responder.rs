@@ -12,12 +12,12 @@ use crate::memory::Unmapped;
 use crate::nic::Pipeline;
 use crate::nic::QueueName;
 use crate::nic::ReceiveRingId;
+use crate::nic::cqe::RECEIVED;
 use crate::nic::dma::{Delivery, Denial};
 use crate::nic::receive_ring::Posted;
 use crate::report::Report;
 
 const WRITE_RECEIVED: u8 = 1;
-const RECEIVED: u8 = 2;
 const RECEIVED_WITH_IMMEDIATE: u8 = 3;
 /// What a datagram's buffer starts with. Nothing promises what it holds on every kind of link.
 const ROUTING_HEADER: [u8; 40] = [0xa5; 40];

@@ -9,12 +9,10 @@ use crate::keys::{Access, Buffer, KeyNumber};
 use crate::memory::Unpublished;
 use crate::nic::Pipeline;
 use crate::nic::dma::{self, Space};
+use crate::nic::wqe::{BLOCK, COMPLETION_FLAGS, INLINE_DATA, SEGMENT};
 use crate::nic::{Ring, Ringer};
 use crate::report::{OTHER, Site};
 
-const SEGMENT: usize = 16;
-const BLOCK: usize = 64;
-const INLINE_DATA: u64 = 1 << 31;
 const MAX_MESSAGE: u64 = 1 << 30;
 
 /// A place in the responder's memory.
@@ -76,7 +74,9 @@ pub(super) struct Work {
 
 impl Work {
     pub(super) fn has_own_fence(&self) -> bool {
-        self.wqe.get(11).is_some_and(|flags| flags >> 5 != 0)
+        self.wqe
+            .get(COMPLETION_FLAGS)
+            .is_some_and(|flags| flags >> 5 != 0)
     }
 }
 
@@ -110,9 +110,9 @@ impl Pipeline<'_> {
             opcode: control[3],
             operation: Operation::Nop,
             immediate: None,
-            is_signalled: control[11] & 8 != 0,
-            is_solicited: control[11] & 2 != 0,
-            is_fenced: control[11] >> 5 != 0
+            is_signalled: control[COMPLETION_FLAGS] & 8 != 0,
+            is_solicited: control[COMPLETION_FLAGS] & 2 != 0,
+            is_fenced: control[COMPLETION_FLAGS] >> 5 != 0
                 || qp.works.back().is_some_and(|earlier| earlier.is_fenced),
             reads_ahead: 0,
             fault: None,
@@ -330,11 +330,7 @@ impl Pipeline<'_> {
         let gathered = self.gather(buffer, self.nic.rdma.qps[id].spec.pd, &mut work.data);
         let (space, observed) =
             gathered.map_err(|denial| Failure::Refused(Fault::SOURCE_KEY, denial))?;
-        let unpublished = match space {
-            Space::Heap(_) => observed.unpublished,
-            Space::Host(_) => ringer.stores.to_host(buffer.address, buffer.len as usize),
-        };
-        if let Some(store) = unpublished {
+        if let Some(store) = ringer.unpublished_store(space, buffer, &observed) {
             return Err(Failure::Unfenced("its data", store));
         } else if let Some(address) = observed.undefined.filter(|_| !work.is_fenced) {
             self.report_request(
