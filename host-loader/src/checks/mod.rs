@@ -12,8 +12,21 @@ use serde::Serialize;
 pub(crate) use attempt::{Attempts, Inconclusive, Warning};
 pub(crate) use target::{PROGRAM, Simulated, Target, firmware_of, sysfs_of};
 
+use crate::loading::LoadArgs;
 use crate::terminal::{self, BAD, DIM, GOOD, WARN};
 use crate::text::printable;
+
+// The options that both commands take.
+#[derive(clap::Args)]
+pub(crate) struct CommonArgs {
+    /// Print one JSON object
+    #[arg(long)]
+    pub(crate) json: bool,
+    #[command(flatten)]
+    pub(crate) load: LoadArgs,
+    #[command(flatten)]
+    pub(crate) simulated: Simulated,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]

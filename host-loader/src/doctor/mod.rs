@@ -7,9 +7,8 @@ use anyhow::Result;
 use dpa_host::{Api, Cause, Device};
 use serde::Serialize;
 
-use crate::checks::{Attempts, Check, Outcome, Simulated, Target};
+use crate::checks::{Attempts, Check, CommonArgs, Outcome, Target};
 use crate::exit::Status;
-use crate::loading::LoadArgs;
 use crate::terminal::{self, BOLD};
 use crate::text::printable;
 
@@ -24,13 +23,8 @@ pub(crate) struct Args {
     /// Check the simulator instead, to see what a healthy card reports
     #[arg(long, conflicts_with = "device")]
     simulator: bool,
-    /// Print one JSON object
-    #[arg(long)]
-    json: bool,
     #[command(flatten)]
-    load: LoadArgs,
-    #[command(flatten)]
-    simulated: Simulated,
+    common: CommonArgs,
 }
 
 #[derive(Serialize)]
@@ -48,14 +42,16 @@ struct DeviceReport {
 }
 
 pub(crate) fn run(args: &Args) -> Result<Status> {
-    let config = args.load.config()?;
+    let config = args.common.load.config()?;
     terminal::reserve_stdout()?;
     let mut attempts = Attempts::new(Attempts::LIMIT);
     let show = |title: &str, checks: &[Check]| {
-        if !args.json {
+        if !args.common.json {
             terminal::out(format_args!("{BOLD}{}{BOLD:#}", printable(title)))?;
         }
-        checks.iter().try_for_each(|check| check.show(args.json))
+        checks
+            .iter()
+            .try_for_each(|check| check.show(args.common.json))
     };
     let (system, targets) = if args.simulator {
         simulator(args, &mut attempts)
@@ -92,7 +88,7 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
         system,
         devices,
     };
-    if args.json {
+    if args.common.json {
         terminal::json(&report)
     } else {
         terminal::out(printable(&verdict))
@@ -104,7 +100,7 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
 type Survey = (Vec<Check>, Vec<(String, Target)>);
 
 fn simulator(args: &Args, attempts: &mut Attempts) -> Result<Survey> {
-    let target = args.simulated.target()?;
+    let target = args.common.simulated.target()?;
     let session = target.open()?;
     let version = attempts.run("flexio", move || {
         system::flexio_version(session.device.api())

@@ -16,10 +16,9 @@ use dpa_host::{Api, AppConfig, Chip, Image, Program, Version};
 use dpa_sim::{Model, Side};
 use serde::Serialize;
 
-use crate::checks::{self, Attempts, Check, Outcome, Simulated, Target};
+use crate::checks::{self, Attempts, Check, CommonArgs, Outcome, Target};
 use crate::destination::{Destination, Protected};
 use crate::exit::Status;
-use crate::loading::LoadArgs;
 use crate::terminal::{self, BOLD};
 use crate::text::count;
 use ladder::LADDER;
@@ -49,13 +48,8 @@ pub(crate) struct Args {
     /// The model that the simulator is timed with, for testing the measurements.
     #[arg(long, hide = true, requires = "measure", conflicts_with = "device")]
     parameters: Option<PathBuf>,
-    /// Print one JSON object
-    #[arg(long)]
-    json: bool,
     #[command(flatten)]
-    load: LoadArgs,
-    #[command(flatten)]
-    simulated: Simulated,
+    common: CommonArgs,
 }
 
 #[derive(Serialize)]
@@ -72,6 +66,7 @@ struct Report {
 
 pub(crate) fn run(args: &Args) -> Result<Status> {
     let protected: Vec<_> = args
+        .common
         .load
         .files()
         .chain(Protected::at("the image", args.image.as_deref()))
@@ -80,7 +75,7 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
         Some(path) => Image::read(path).with_context(|| path.display().to_string())?,
         None => Image::parse(checks::PROGRAM)?,
     };
-    let program = Arc::new((image, args.load.config()?));
+    let program = Arc::new((image, args.common.load.config()?));
     let file = args
         .report
         .as_ref()
@@ -104,12 +99,12 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
     let is_stdout = file
         .as_ref()
         .is_some_and(|(destination, _)| destination.is_stdout);
-    let (json, file) = (args.json || is_stdout, file.filter(|_| !is_stdout));
+    let (json, file) = (args.common.json || is_stdout, file.filter(|_| !is_stdout));
 
     terminal::reserve_stdout()?;
     let target = match &args.device {
         Some(name) => Target::Card(Api::load()?, name.clone()),
-        None => args.simulated.target()?,
+        None => args.common.simulated.target()?,
     };
     let mut attempts = Attempts::new(Attempts::LIMIT);
     let mut report = Report::begin(args, &target, &mut attempts)?;

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use dpa_host::{HostBuffer, Plain, Program, SharedSlice, SpinLock, Thread};
+use dpa_host::{HostBuffer, Plain, Program, SharedSlice, SpinLock, Thread, ThreadBuilder};
 use dpa_selftest::{ADDITIONS, ROUNDS};
 
 /// Far longer than a card takes over anything here.
@@ -18,6 +18,24 @@ pub(super) fn await_report<T: Plain>(
     enough: impl Fn(&T) -> bool,
 ) -> dpa_host::Result<T> {
     program.wait_for(what, PATIENCE, || Ok(Some(buffer.get(0)?).filter(&enough)))
+}
+
+/// Starts `count` threads of `handler`, releases them all at once through its parameter `go`, and
+/// waits until they have finished. `bind` binds the other parameters.
+pub(super) fn run_together(
+    program: &Program,
+    handler: &str,
+    count: u64,
+    bind: impl Fn(ThreadBuilder) -> dpa_host::Result<ThreadBuilder>,
+) -> dpa_host::Result<Vec<Thread>> {
+    let go = SharedSlice::<AtomicU32>::zeroed(program, 1)?;
+    let start = |_| bind(program.thread(handler)?.bind("go", &go)?)?.start();
+    let threads = (0..count).map(start).collect::<Result<Vec<_>, _>>()?;
+    go.set(0, 1)?;
+    for thread in &threads {
+        thread.join(PATIENCE)?;
+    }
+    Ok(threads)
 }
 
 pub(super) fn wake(program: &Program) -> Result<String> {
@@ -85,22 +103,11 @@ pub(super) fn polling(program: &Program) -> Result<String> {
 
 pub(super) fn contention(program: &Program) -> Result<String> {
     const THREADS: u64 = 8;
-    let go = SharedSlice::<AtomicU32>::zeroed(program, 1)?;
     let atomic = SharedSlice::<AtomicU64>::zeroed(program, 1)?;
     let locked = SharedSlice::<SpinLock<u64>>::zeroed(program, 1)?;
-    let start = |_| {
-        program
-            .thread("adder")?
-            .bind("go", &go)?
-            .bind("atomic", &atomic)?
-            .bind("locked", &locked)?
-            .start()
-    };
-    let threads = (0..THREADS).map(start).collect::<Result<Vec<_>, _>>()?;
-    go.set(0, 1)?;
-    threads
-        .iter()
-        .try_for_each(|thread| thread.join(PATIENCE))?;
+    let threads = run_together(program, "adder", THREADS, |thread| {
+        thread.bind("atomic", &atomic)?.bind("locked", &locked)
+    })?;
     threads.into_iter().try_for_each(Thread::stop)?;
 
     let expected = THREADS * ADDITIONS;

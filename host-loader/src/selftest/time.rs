@@ -1,31 +1,20 @@
 //! The steps for the clock, the counters of different execution units, and the timer.
 
-use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use dpa_host::{HostBuffer, Program, SharedSlice, SpinLock};
 use dpa_selftest::{Readings, Waits};
 
-use super::threads::PATIENCE;
+use super::threads::{PATIENCE, run_together};
 use crate::checks::Warning;
 
 pub(super) fn clock(program: &Program) -> Result<String> {
-    const THREADS: usize = 4;
-    let go = SharedSlice::<AtomicU32>::zeroed(program, 1)?;
+    const THREADS: u64 = 4;
     let readings = SharedSlice::<SpinLock<Readings>>::zeroed(program, 1)?;
-    let start = |_| {
-        program
-            .thread("timekeeper")?
-            .bind("go", &go)?
-            .bind("readings", &readings)?
-            .start()
-    };
-    let threads = (0..THREADS).map(start).collect::<Result<Vec<_>, _>>()?;
-    go.set(0, 1)?;
-    threads
-        .iter()
-        .try_for_each(|thread| thread.join(PATIENCE))?;
+    let _threads = run_together(program, "timekeeper", THREADS, |thread| {
+        thread.bind("readings", &readings)
+    })?;
 
     let seen = readings.get(0)?;
     let rate = seen.nanos.checked_div(seen.micros).unwrap_or_default();
