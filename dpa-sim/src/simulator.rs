@@ -10,7 +10,7 @@ use flexio_sys::Api;
 use crate::clock;
 use crate::config::{Config, ConfigError};
 use crate::finding::{Code, Finding};
-use crate::library::{Instance, Sabotage};
+use crate::library::{FaultInjection, Instance};
 use crate::machine::{Halt, Machine};
 use crate::model::Estimate;
 use crate::nic::Frame;
@@ -194,14 +194,14 @@ impl Simulator {
         self.with(|machine| {
             let (now, timestamp) = (machine.board.now, clock::nanoseconds(timestamp));
             if machine.nic.wires_are_empty() {
-                machine.nic.ledger.last_arrival = now;
+                machine.nic.tracker.last_arrival = now;
             }
             let wire = &machine.nic.devices[..self.devices][device].wire;
             if wire.len() >= WIRE_FRAMES || wire.size() >= WIRE_BYTES {
                 return Err(WireFull);
             }
             let time = if is_timed {
-                machine.nic.ledger.due(timestamp, now)
+                machine.nic.tracker.replay_time(timestamp, now)
             } else {
                 0
             };
@@ -225,10 +225,10 @@ impl Simulator {
             let (start, time) = (machine.board.now, clock::nanoseconds(quantum));
             let was_drained = is_drained(machine);
             let (halt, progress) = run_until(machine, time, |machine| {
-                !was_drained && machine.pollers_had_grace() && is_drained(machine)
+                !was_drained && machine.poller_grace_expired() && is_drained(machine)
             });
             if halt == Halt::Idle {
-                machine.rest(start, time);
+                machine.skip_idle_time(start, time);
             }
             progress
         })
@@ -242,9 +242,9 @@ impl Simulator {
             let (was_empty, retired) = (machine.nic.wires_are_empty(), machine.rtos.retired);
             let has_news = |machine: &Machine| {
                 !was_empty && machine.nic.wires_are_empty()
-                    || machine.is_resting() && machine.rtos.retired != retired
+                    || machine.is_idle_until_alarm() && machine.rtos.retired != retired
             };
-            let time = clock::nanoseconds(quantum).saturating_add(machine.rests_for().unwrap_or(0));
+            let time = clock::nanoseconds(quantum).saturating_add(machine.idle_time().unwrap_or(0));
             run_until(machine, time, has_news).1
         })
     }
@@ -252,7 +252,7 @@ impl Simulator {
     /// For how long nothing will happen unless the host acts: zero while there is work, and `None`
     /// if the card waits for no timer and no frame.
     pub fn rests_for(&self) -> Option<Duration> {
-        self.with(Machine::rests_for).map(Duration::from_nanos)
+        self.with(Machine::idle_time).map(Duration::from_nanos)
     }
 
     /// For how long, in virtual time, a caller should wait for an activation to end. `None` if the
@@ -298,7 +298,7 @@ impl Simulator {
                 Progress::Died => {}
                 Progress::Drained | Progress::Idle | Progress::Stalled => self.report_stalls(),
             }
-            self.with(|machine| machine.nic.ledger.settle());
+            self.with(|machine| machine.nic.tracker.note_settled());
             return progress;
         }
     }
@@ -410,15 +410,15 @@ impl Simulator {
     /// never fail.
     pub fn fail_call_after(&self, successes: usize) {
         self.instance.make_current();
-        self.instance.lock().sabotage = Sabotage {
+        self.instance.lock().fault_injection = FaultInjection {
             countdown: Some(successes),
-            victim: None,
+            failed_call: None,
         };
     }
 
     /// The function that [`fail_call_after`](Self::fail_call_after) made fail, once it has.
     pub fn failed_call(&self) -> Option<&'static str> {
-        self.instance.lock().sabotage.victim
+        self.instance.lock().fault_injection.failed_call
     }
 
     fn with<R>(&self, action: impl FnOnce(&mut Machine) -> R) -> R {
@@ -430,7 +430,7 @@ impl Simulator {
 }
 
 fn is_drained(machine: &Machine) -> bool {
-    machine.nic.wires_are_empty() && machine.threads_are_through()
+    machine.nic.wires_are_empty() && machine.threads_are_done()
 }
 
 /// Runs for `time` or until there is news, and says how things then stand.
@@ -446,7 +446,7 @@ fn run_until(
     if halt == Halt::Idle {
         machine.report_lost_wakeups();
     }
-    let has_waited = machine.board.now > machine.nic.ledger.last_arrival + STALL_TIME;
+    let has_waited = machine.board.now > machine.nic.tracker.last_arrival + STALL_TIME;
     let progress = if machine
         .rtos
         .processes
@@ -456,7 +456,7 @@ fn run_until(
         Progress::Died
     } else if !machine.nic.wires_are_empty() {
         let is_stuck = halt == Halt::Idle
-            || has_waited && machine.nic.is_blocked() && machine.threads_are_through();
+            || has_waited && machine.nic.is_blocked() && machine.threads_are_done();
         if is_stuck && !machine.nic.needs_collecting() {
             Progress::Stalled
         } else {

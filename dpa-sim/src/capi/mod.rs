@@ -113,7 +113,7 @@ fn guard(
     call: &mut dyn FnMut(&mut Library) -> Result,
 ) -> std::result::Result<(), Codes> {
     let outcome = catch_unwind(AssertUnwindSafe(|| {
-        Instance::serving(handles).call(name, call)
+        Instance::for_handles(handles).call(name, call)
     }));
     let panicked = |_| Err(Refusal::new("the simulator panicked").errno(libc::EIO));
     outcome

@@ -57,7 +57,7 @@ impl Library {
             );
         }
         let elf = pointer.field(attr.app_ptr).bytes(attr.app_bsize)?.to_vec();
-        out.give(shared::insert(
+        out.write_handle(shared::insert(
             self.id,
             Shared::App(Arc::new(App::new(name, elf, attr.dpa_api_version))),
         ))
@@ -71,7 +71,7 @@ impl Library {
         let (app, processes) = (self.app(pointer)?, &self.machine.rtos.processes);
         let runs_it = |it: &ProcessObject| Arc::ptr_eq(&processes[it.id].app, &app);
         for process in self.objects.find_all::<flexio_process>(runs_it) {
-            self.objects.outlive(process, "flexio_app");
+            self.objects.mark_parent_gone(process, "flexio_app");
         }
         shared::remove(pointer.into());
         Ok(())
@@ -112,7 +112,7 @@ impl Library {
             .rev()
             .find_map(with_model)
             .ok_or_else(|| Refusal::new(format!("no app {name:?} is registered for that model")))?;
-        out.give(*handle)
+        out.write_handle(*handle)
     }
 
     pub(crate) fn flexio_app_get_list(
@@ -129,7 +129,7 @@ impl Library {
             return out.write(std::ptr::null_mut());
         }
         out.require()?
-            .give(shared::insert_list(self.id, &handles, Vec::new()))
+            .write_handle(shared::insert_list(self.id, &handles, Vec::new()))
     }
 
     pub(crate) fn flexio_app_list_free(&mut self, list: Ptr<*mut flexio_app>) -> Result {

@@ -31,7 +31,7 @@ impl Library {
         let id = self
             .machine
             .create_task_queue(owner, entry, workers, is_running);
-        out.give(self.create::<flexio_cmdq>(id, &[process.into()]))
+        out.write_handle(self.create::<flexio_cmdq>(id, &[process.into()]))
     }
 
     pub(crate) fn flexio_cmdq_task_add(

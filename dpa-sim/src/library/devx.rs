@@ -10,17 +10,17 @@ use crate::nic::rss::{RqtId, Selector, Tir, TirId};
 use crate::nic::{CounterId, RqId};
 use crate::refusal::{Refusal, Result, require};
 
-const QUERY_CAPABILITIES: u32 = 0x0100;
-const ALLOCATE_TRANSPORT_DOMAIN: u32 = 0x0816;
+const QUERY_HCA_CAP: u32 = 0x0100;
+const ALLOC_TRANSPORT_DOMAIN: u32 = 0x0816;
 const CREATE_TIR: u32 = 0x0900;
-const CREATE_TABLE: u32 = 0x0916;
-const MODIFY_TABLE: u32 = 0x0917;
-const ALLOCATE_COUNTER: u32 = 0x0939;
-const QUERY_COUNTER: u32 = 0x093b;
+const CREATE_RQT: u32 = 0x0916;
+const MODIFY_RQT: u32 = 0x0917;
+const ALLOC_FLOW_COUNTER: u32 = 0x0939;
+const QUERY_FLOW_COUNTER: u32 = 0x093b;
 
 /// Of the input before a table's entries, and of a TIR's whole.
 const CONTEXT_END: usize = 272;
-const LOG_LONGEST_TABLE: u8 = 11;
+const LOG_MAX_RQT_SIZE: u8 = 11;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Devx {
@@ -37,7 +37,7 @@ pub(super) enum Kind {
     Queue,
     TransportDomain,
     /// With the most entries that it may have.
-    Table(RqtId, u32),
+    Rqt(RqtId, u32),
     Tir(TirId),
     Counter(CounterId),
 }
@@ -95,14 +95,14 @@ impl Command {
     }
 
     /// The big-endian number in `len` bytes from `at`.
-    fn number(&self, at: usize, len: usize) -> u32 {
+    fn field(&self, at: usize, len: usize) -> u32 {
         self.input[at..at + len]
             .iter()
             .fold(0, |number, &byte| number << 8 | u32::from(byte))
     }
 
     fn opcode(&self) -> u32 {
-        self.number(0, 2)
+        self.field(0, 2)
     }
 
     fn unknown(&self) -> Refusal {
@@ -113,7 +113,7 @@ impl Command {
         Refusal::new(message).errno(libc::EOPNOTSUPP)
     }
 
-    fn answer(&self, len: usize, fields: &[(usize, &[u8])]) -> Result {
+    fn write_output(&self, len: usize, fields: &[(usize, &[u8])]) -> Result {
         self.require_sizes(0, len)?;
         let mut output = vec![0; len];
         for (at, bytes) in fields {
@@ -168,7 +168,7 @@ impl Library {
             },
             &[queue],
         );
-        self.objects.adopt(queue, object);
+        self.objects.set_owner(queue, object);
         object
     }
 
@@ -193,17 +193,17 @@ impl Library {
             self.machine.board.nic_clock,
         );
         let timestamp_formats = if clock.is_real_time { 0x40 } else { 0x80 };
-        match (command.opcode(), command.number(6, 2)) {
-            (QUERY_CAPABILITIES, 1) => command.answer(
+        match (command.opcode(), command.field(6, 2)) {
+            (QUERY_HCA_CAP, 1) => command.write_output(
                 4112,
                 &[
                     (84, &[0x20, 0x10]),
-                    (130, &[LOG_LONGEST_TABLE]),
+                    (130, &[LOG_MAX_RQT_SIZE]),
                     (152, &[timestamp_formats]),
                     (172, &clock.khz.to_be_bytes()),
                 ],
             ),
-            (QUERY_CAPABILITIES, 3) => command.answer(4112, &[(18, &[LOG_LONGEST_TABLE, 0x20])]),
+            (QUERY_HCA_CAP, 3) => command.write_output(4112, &[(18, &[LOG_MAX_RQT_SIZE, 0x20])]),
             _ => Err(command.unknown()),
         }
     }
@@ -221,22 +221,25 @@ impl Library {
             Command::new(input, input_len, output, output_len)?,
         );
         let (kind, mut parents) = match command.opcode() {
-            ALLOCATE_TRANSPORT_DOMAIN => (Kind::TransportDomain, Vec::new()),
-            ALLOCATE_COUNTER => (
+            ALLOC_TRANSPORT_DOMAIN => (Kind::TransportDomain, Vec::new()),
+            ALLOC_FLOW_COUNTER => (
                 Kind::Counter(self.machine.nic.steering.counters.insert([0; 2])),
                 Vec::new(),
             ),
-            CREATE_TABLE => {
+            CREATE_RQT => {
                 command.require_sizes(CONTEXT_END, 0)?;
-                let most = command.number(54, 2);
+                let max_size = command.field(54, 2);
                 require!(
-                    most <= 1 << LOG_LONGEST_TABLE,
+                    max_size <= 1 << LOG_MAX_RQT_SIZE,
                     EREMOTEIO,
-                    "a table has at most 2^{LOG_LONGEST_TABLE} entries"
+                    "a table has at most 2^{LOG_MAX_RQT_SIZE} entries"
                 );
-                let (queues, parents) = self.table_entries(device, &command, most)?;
+                let (queues, parents) = self.rqt_entries(device, &command, max_size)?;
                 (
-                    Kind::Table(self.machine.nic.steering.queue_tables.insert(queues), most),
+                    Kind::Rqt(
+                        self.machine.nic.steering.queue_tables.insert(queues),
+                        max_size,
+                    ),
                     parents,
                 )
             }
@@ -244,7 +247,7 @@ impl Library {
             _ => return Err(command.unknown()),
         };
         let number = self.next_devx_number();
-        command.answer(16, &[(8, &number.to_be_bytes())])?;
+        command.write_output(16, &[(8, &number.to_be_bytes())])?;
         parents.push(context.into());
         Ok(self.create::<mlx5dv_devx_obj>(
             Devx {
@@ -257,23 +260,23 @@ impl Library {
     }
 
     /// The queues that a command lists, and their handles.
-    fn table_entries(
+    fn rqt_entries(
         &mut self,
         device: usize,
         command: &Command,
-        most: u32,
+        max_size: u32,
     ) -> Result<(Vec<RqId>, Vec<Handle>)> {
         command.require_sizes(CONTEXT_END, 0)?;
-        let count = command.number(58, 2);
+        let count = command.field(58, 2);
         require!(
-            count.is_power_of_two() && count <= most,
+            count.is_power_of_two() && count <= max_size,
             EREMOTEIO,
-            "a table's size is a power of two up to {most}, not {count}"
+            "a table's size is a power of two up to {max_size}, not {count}"
         );
         command.require_sizes(CONTEXT_END + 4 * count as usize, 0)?;
         let (mut queues, mut handles) = (Vec::new(), FxHashMap::default());
         for entry in 0..count as usize {
-            let number = command.number(CONTEXT_END + 4 * entry + 1, 3);
+            let number = command.field(CONTEXT_END + 4 * entry + 1, 3);
             let unknown =
                 || Refusal::new(format!("the device has no RQ {number:#x}")).errno(libc::EREMOTEIO);
             let rq = self
@@ -291,17 +294,17 @@ impl Library {
 
     fn create_tir(&mut self, device: usize, command: &Command) -> Result<(Kind, Vec<Handle>)> {
         command.require_sizes(CONTEXT_END, 0)?;
-        let (function, word) = (command.input[68] >> 4, command.number(112, 4));
+        let (function, word) = (command.input[68] >> 4, command.field(112, 4));
         require!(
             command.input[36] == 0x10
                 && matches!(function, 0 | 2)
                 && word & 0x3fff_fff0 == 0
-                && command.number(116, 4) == 0,
+                && command.field(116, 4) == 0,
             EOPNOTSUPP,
             "the simulator's TIRs go through a table, by the Toeplitz hash of outer addresses and ports or by none"
         );
         let mut numbered = |at| {
-            let number = command.number(at, 3);
+            let number = command.field(at, 3);
             let handle = self
                 .objects
                 .find::<mlx5dv_devx_obj>(|it| (it.device, it.number) == (device, number));
@@ -309,7 +312,7 @@ impl Library {
                 Some((handle, self.lookup::<mlx5dv_devx_obj>(handle).ok()?.kind))
             })
         };
-        let (Some((table, Kind::Table(id, _))), Some((domain, Kind::TransportDomain))) =
+        let (Some((table, Kind::Rqt(id, _))), Some((domain, Kind::TransportDomain))) =
             (numbered(65), numbered(69))
         else {
             return Err(Refusal::new(
@@ -346,14 +349,14 @@ impl Library {
             self.get(pointer)?,
             Command::new(input, input_len, output, output_len)?,
         );
-        let (MODIFY_TABLE, Kind::Table(table, most)) = (command.opcode(), object.kind) else {
+        let (MODIFY_RQT, Kind::Rqt(table, max_size)) = (command.opcode(), object.kind) else {
             return Err(command.unknown());
         };
         require!(
-            command.number(9, 3) == object.number,
+            command.field(9, 3) == object.number,
             "the command does not hold the object's number"
         );
-        let (queues, mut parents) = self.table_entries(object.device, &command, most)?;
+        let (queues, mut parents) = self.rqt_entries(object.device, &command, max_size)?;
         require!(
             command.input[23] == 1,
             EREMOTEIO,
@@ -362,7 +365,7 @@ impl Library {
         self.machine.nic.steering.queue_tables[table] = queues;
         parents.extend(self.objects.parent::<ibv_context>(pointer.into()));
         self.objects.reparent(pointer.into(), parents);
-        command.answer(16, &[])
+        command.write_output(16, &[])
     }
 
     pub(crate) fn mlx5dv_devx_obj_query(
@@ -377,16 +380,16 @@ impl Library {
             self.get(object)?,
             Command::new(input, input_len, output, output_len)?,
         );
-        let (QUERY_COUNTER, Kind::Counter(counter)) = (command.opcode(), object.kind) else {
+        let (QUERY_FLOW_COUNTER, Kind::Counter(counter)) = (command.opcode(), object.kind) else {
             return Err(command.unknown());
         };
         command.require_sizes(32, 32)?;
         require!(
-            command.number(28, 4) == object.number,
+            command.field(28, 4) == object.number,
             "the command does not hold the object's number"
         );
         let counts = &mut self.machine.nic.steering.counters[counter];
-        command.answer(32, &[(16, counts.map(u64::to_be_bytes).as_flattened())])?;
+        command.write_output(32, &[(16, counts.map(u64::to_be_bytes).as_flattened())])?;
         if command.input[24] & 0x80 != 0 {
             *counts = [0; 2];
         }
@@ -397,7 +400,7 @@ impl Library {
         let kind = self.destroy_leaf(object)?.kind;
         let steering = &mut self.machine.nic.steering;
         match kind {
-            Kind::Table(table, _) => _ = steering.queue_tables.remove(table),
+            Kind::Rqt(table, _) => _ = steering.queue_tables.remove(table),
             Kind::Tir(tir) => _ = steering.tirs.remove(tir),
             Kind::Counter(counter) => _ = steering.counters.remove(counter),
             Kind::QueueTir(_) | Kind::Queue | Kind::TransportDomain => {}

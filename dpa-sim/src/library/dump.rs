@@ -59,7 +59,7 @@ impl Library {
                 let (priority, mask) = (object.matcher.priority, object.matcher.mask);
                 is_left_out = object.matcher.is_root;
                 (
-                    format!("matcher,priority {priority},{}", mask.under(&mask)),
+                    format!("matcher,priority {priority},{}", mask.display_masked(&mask)),
                     Some((Level::Table, object.parent)),
                 )
             }
@@ -78,7 +78,7 @@ impl Library {
                     Destination::Hashed(_) => "RSS".to_owned(),
                     Destination::Miss => "default miss".to_owned(),
                 };
-                let value = object.rule.value.under(&object.matcher.mask);
+                let value = object.rule.value.display_masked(&object.matcher.mask);
                 is_left_out = object.matcher.is_root;
                 (
                     format!("rule,{value},{tag}{destination}"),

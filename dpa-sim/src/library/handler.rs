@@ -48,8 +48,8 @@ impl Library {
         };
         let thread = self.create::<flexio_thread>(id, &[]);
         let handler = self.create::<flexio_event_handler>((id, thread), &[process.into()]);
-        self.objects.adopt(handler, thread);
-        out.give(handler)
+        self.objects.set_owner(handler, thread);
+        out.write_handle(handler)
     }
 
     fn units(

@@ -146,7 +146,7 @@ impl Library {
             access,
             backing: Backing::Heap(owner),
         });
-        out.give(self.create::<flexio_mkey>(key, &[process.into(), domain.into()]))
+        out.write_handle(self.create::<flexio_mkey>(key, &[process.into(), domain.into()]))
     }
 
     pub(crate) fn flexio_device_mkey_destroy(&mut self, key: Ptr<flexio_mkey>) -> Result {

@@ -14,7 +14,7 @@ use crate::refusal::Result;
 
 static INSTANCES: Mutex<BTreeMap<u32, Weak<Instance>>> = Mutex::new(BTreeMap::new());
 /// Serves the threads that have used no simulator. It has no devices.
-static NOBODYS: LazyLock<Arc<Instance>> = LazyLock::new(|| {
+static FALLBACK: LazyLock<Arc<Instance>> = LazyLock::new(|| {
     Instance::new(Config {
         devices: 0,
         ..Config::default()
@@ -64,7 +64,7 @@ impl Instance {
             .collect()
     }
 
-    pub(crate) fn serving(addresses: &[usize]) -> Arc<Self> {
+    pub(crate) fn for_handles(addresses: &[usize]) -> Arc<Self> {
         let owners = addresses
             .iter()
             .filter_map(|&address| Handle::owner(address));
@@ -77,7 +77,7 @@ impl Instance {
                 .ok()
                 .flatten()
         };
-        owner.or_else(current).unwrap_or_else(|| NOBODYS.clone())
+        owner.or_else(current).unwrap_or_else(|| FALLBACK.clone())
     }
 
     pub(crate) fn make_current(self: &Arc<Self>) {
@@ -88,7 +88,7 @@ impl Instance {
     /// For a use of the simulator by this thread.
     pub(crate) fn lock(&self) -> MutexGuard<'_, Library> {
         let mut library = lock(&self.library);
-        library.company.enter();
+        library.host_threads.note_use();
         library
     }
 
@@ -102,7 +102,7 @@ impl Instance {
         if !matches!(name, "ibv_get_device_name" | "is_scalable_function_of")
             && !self.device_names.is_empty()
         {
-            library.company.enter();
+            library.host_threads.note_use();
             self.make_current();
         }
         let result = library.call(name, call);

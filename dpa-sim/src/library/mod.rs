@@ -5,12 +5,12 @@
 mod app;
 mod cm;
 mod command_queue;
-mod company;
 mod devx;
 mod dump;
 mod entry_points;
 mod handler;
 mod heap;
+mod host_threads;
 mod instance;
 mod objects;
 mod placement;
@@ -53,8 +53,8 @@ pub(crate) struct Library {
     log_level: u32,
     /// The latest lines that the real libraries would have printed.
     pub(crate) messages: VecDeque<String>,
-    pub(crate) sabotage: Sabotage,
-    company: company::Company,
+    pub(crate) fault_injection: FaultInjection,
+    host_threads: host_threads::HostThreads,
     cm: cm::Cm,
     leaked_blocks: usize,
     devx_objects: u32,
@@ -63,10 +63,10 @@ pub(crate) struct Library {
 
 /// A call that is to fail on purpose.
 #[derive(Default)]
-pub(crate) struct Sabotage {
+pub(crate) struct FaultInjection {
     /// How many calls succeed before it.
     pub(crate) countdown: Option<usize>,
-    pub(crate) victim: Option<&'static str>,
+    pub(crate) failed_call: Option<&'static str>,
 }
 
 impl Library {
@@ -85,8 +85,8 @@ impl Library {
             version: None,
             log_level: flexio_sys::FLEXIO_LOG_LVL_ERR,
             messages: VecDeque::new(),
-            sabotage: Sabotage::default(),
-            company: company::Company::new(),
+            fault_injection: FaultInjection::default(),
+            host_threads: host_threads::HostThreads::new(),
             cm: cm::Cm::default(),
             leaked_blocks: 0,
             devx_objects: 0,
@@ -99,32 +99,32 @@ impl Library {
         name: &'static str,
         call: impl FnOnce(&mut Self) -> Result<R>,
     ) -> Result<R> {
-        let result = self.sabotage.spare(name).and_then(|()| call(self));
+        let result = self.fault_injection.check(name).and_then(|()| call(self));
         self.advance_cm();
         self.machine.apply_events();
         result.inspect_err(|refusal| {
             let message = format!("{name}: {}", refusal.message);
             match refusal.stream {
-                Some(Stream::Error) => self.print(message),
-                Some(Stream::Output) => self.warn(message),
+                Some(Stream::Error) => self.print_stderr(message),
+                Some(Stream::Output) => self.print_stdout(message),
                 None => {}
             }
         })
     }
 
     /// For what the real libraries print on standard error.
-    fn print(&mut self, message: String) {
+    fn print_stderr(&mut self, message: String) {
         log::warn!("{message}");
-        self.keep(message);
+        self.record_message(message);
     }
 
     /// For what libflexio prints on standard output.
-    fn warn(&mut self, message: String) {
+    fn print_stdout(&mut self, message: String) {
         log::warn!(target: crate::STANDARD_OUTPUT, "{message}");
-        self.keep(message);
+        self.record_message(message);
     }
 
-    fn keep(&mut self, message: String) {
+    fn record_message(&mut self, message: String) {
         if self.messages.len() == KEPT_MESSAGES {
             self.messages.pop_front();
         }
@@ -172,9 +172,9 @@ impl Library {
     }
 }
 
-impl Sabotage {
+impl FaultInjection {
     /// Counts a call that a program must be ready to see fail, and fails it if its turn has come.
-    fn spare(&mut self, name: &'static str) -> Result {
+    fn check(&mut self, name: &'static str) -> Result {
         const RELEASING: [&str; 7] = [
             "destroy",
             "free",
@@ -205,7 +205,7 @@ impl Sabotage {
         if left > 0 {
             return Ok(());
         }
-        self.victim = Some(name);
+        self.failed_call = Some(name);
         Err(Refusal::new("made to fail on purpose").errno(libc::EIO))
     }
 }

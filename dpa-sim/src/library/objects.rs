@@ -29,7 +29,7 @@ pub(crate) struct Handle(usize);
 static OWNERS: Mutex<BTreeMap<Handle, u32>> = Mutex::new(BTreeMap::new());
 
 impl Handle {
-    const MARK: usize = 0xd << 60;
+    const TAG: usize = 0xd << 60;
     const SERIAL_BITS: u32 = 38;
     pub(super) const INSTANCES: u32 = 1 << (60 - Self::SERIAL_BITS);
     /// The serial numbers below this stand for devices.
@@ -37,7 +37,7 @@ impl Handle {
 
     fn numbered(instance: u32, serial: u64) -> Self {
         Self(
-            Self::MARK
+            Self::TAG
                 | (instance as usize) << Self::SERIAL_BITS
                 | (serial as usize * 8) & ((1 << Self::SERIAL_BITS) - 1),
         )
@@ -59,7 +59,7 @@ impl Handle {
     pub(super) fn owner(address: usize) -> Option<u32> {
         match address {
             0 => None,
-            _ if address >> 60 == Self::MARK >> 60 => {
+            _ if address >> 60 == Self::TAG >> 60 => {
                 Some((address >> Self::SERIAL_BITS) as u32 % Self::INSTANCES)
             }
             _ => lock(&OWNERS).get(&Self(address)).copied(),
@@ -157,9 +157,9 @@ struct Entry {
     /// What must outlive it.
     parents: Vec<Handle>,
     /// The object that it is a part of, and is destroyed with.
-    whole: Option<Handle>,
+    owner: Option<Handle>,
     /// The type of a parent that has gone, if the libraries let it go first. Any use is then a mistake.
-    outlived: Option<&'static str>,
+    gone_parent: Option<&'static str>,
     /// The struct that C reads.
     fields: Option<Box<[u64]>>,
 }
@@ -168,7 +168,7 @@ struct Entry {
 pub(super) struct Objects {
     entries: FxHashMap<Handle, Entry>,
     /// How many objects each one must outlive.
-    users: FxHashMap<Handle, usize>,
+    ref_counts: FxHashMap<Handle, usize>,
 }
 
 impl Objects {
@@ -179,25 +179,25 @@ impl Objects {
     pub(super) fn type_names(&self) -> impl Iterator<Item = &'static str> {
         self.entries
             .values()
-            .filter(|entry| entry.whole.is_none())
+            .filter(|entry| entry.owner.is_none())
             .map(|entry| entry.name)
     }
 
     pub(super) fn hold(&mut self, parent: Handle) {
-        *self.users.entry(parent).or_default() += 1;
+        *self.ref_counts.entry(parent).or_default() += 1;
     }
 
     pub(super) fn release(&mut self, parent: Handle) {
-        if let Some(users) = self.users.get_mut(&parent) {
-            *users -= 1;
-            if *users == 0 {
-                self.users.remove(&parent);
+        if let Some(count) = self.ref_counts.get_mut(&parent) {
+            *count -= 1;
+            if *count == 0 {
+                self.ref_counts.remove(&parent);
             }
         }
     }
 
     pub(super) fn is_held(&self, handle: Handle) -> bool {
-        self.users.contains_key(&handle)
+        self.ref_counts.contains_key(&handle)
     }
 
     /// The objects of one type that depend on `parent`, oldest first.
@@ -229,29 +229,29 @@ impl Objects {
     }
 
     /// Lets all that depends on `parent`, whose type is `name`, outlive it.
-    pub(super) fn orphan(&mut self, parent: Handle, name: &'static str) {
+    pub(super) fn detach_children(&mut self, parent: Handle, name: &'static str) {
         let entries = self.entries.values_mut();
         for entry in entries.filter(|entry| entry.parents.contains(&parent)) {
             entry.parents.retain(|&it| it != parent);
-            entry.outlived = Some(name);
+            entry.gone_parent = Some(name);
         }
-        self.users.remove(&parent);
+        self.ref_counts.remove(&parent);
     }
 
     /// Notes that an object of the type `name`, which `child` needs, has gone.
-    pub(super) fn outlive(&mut self, child: Handle, name: &'static str) {
+    pub(super) fn mark_parent_gone(&mut self, child: Handle, name: &'static str) {
         self.entries
             .entry(child)
-            .and_modify(|entry| entry.outlived = Some(name));
+            .and_modify(|entry| entry.gone_parent = Some(name));
     }
 
     /// The same for all that depends on `parent`, directly or not.
-    pub(super) fn outlive_below(&mut self, parent: Handle, name: &'static str) {
+    pub(super) fn mark_descendants(&mut self, parent: Handle, name: &'static str) {
         let entries = self.entries.iter();
         let children = entries.filter(|(_, entry)| entry.parents.contains(&parent));
         for child in Vec::from_iter(children.map(|(&handle, _)| handle)) {
-            self.outlive(child, name);
-            self.outlive_below(child, name);
+            self.mark_parent_gone(child, name);
+            self.mark_descendants(child, name);
         }
     }
 
@@ -282,8 +282,8 @@ impl Objects {
             object: T::wrap(data),
             name: T::NAME,
             parents: parents.to_vec(),
-            whole: None,
-            outlived: None,
+            owner: None,
+            gone_parent: None,
             fields,
         };
         self.entries.insert(handle, entry);
@@ -303,10 +303,10 @@ impl Objects {
     }
 
     /// Makes `part` something that only goes when `whole` does.
-    pub(super) fn adopt(&mut self, whole: Handle, part: Handle) {
+    pub(super) fn set_owner(&mut self, owner: Handle, part: Handle) {
         self.entries
             .entry(part)
-            .and_modify(|entry| entry.whole = Some(whole));
+            .and_modify(|entry| entry.owner = Some(owner));
     }
 
     /// Changes the struct that C reads.
@@ -364,7 +364,7 @@ impl Library {
     pub(super) fn get<T: CObject>(&mut self, pointer: Ptr<T>) -> Result<T::Data> {
         let handle = pointer.require()?.into();
         let data = self.lookup::<T>(handle)?;
-        if let Some(parent) = self.objects.entries[&handle].outlived {
+        if let Some(parent) = self.objects.entries[&handle].gone_parent {
             let message = format!("the host uses its {} after the {parent} has gone", T::NAME);
             self.machine
                 .board
@@ -406,36 +406,39 @@ impl Library {
     ) -> Result<T::Data> {
         let (handle, data) = (Handle::from(pointer), self.get(pointer)?);
         let entries = &self.objects.entries;
-        if let Some(whole) = entries[&handle].whole {
-            return Err(self.still_in_use(T::NAME, entries[&whole].name));
+        if let Some(owner) = entries[&handle].owner {
+            return Err(self.still_in_use(T::NAME, entries[&owner].name));
         }
-        let mut doomed = parts(&data);
-        doomed.retain(|part| entries[part].whole == Some(handle));
-        doomed.push(handle);
-        let holds = |entry: &Entry| {
+        let mut to_remove = parts(&data);
+        to_remove.retain(|part| entries[part].owner == Some(handle));
+        to_remove.push(handle);
+        let references = |entry: &Entry| {
             entry
                 .parents
                 .iter()
-                .filter(|parent| doomed.contains(parent))
+                .filter(|parent| to_remove.contains(parent))
                 .count()
         };
-        let inside: usize = doomed.iter().map(|handle| holds(&entries[handle])).sum();
-        if doomed
+        let internal_references: usize = to_remove
             .iter()
-            .filter_map(|handle| self.objects.users.get(handle))
+            .map(|handle| references(&entries[handle]))
+            .sum();
+        if to_remove
+            .iter()
+            .filter_map(|handle| self.objects.ref_counts.get(handle))
             .sum::<usize>()
-            > inside
+            > internal_references
         {
             let users = entries
                 .iter()
-                .filter(|(handle, entry)| !doomed.contains(handle) && holds(entry) > 0);
+                .filter(|(handle, entry)| !to_remove.contains(handle) && references(entry) > 0);
             let user = users
                 .map(|(_, entry)| entry.name)
                 .min()
                 .unwrap_or("mlx5dv_dr_action");
             return Err(self.still_in_use(T::NAME, user));
         }
-        doomed
+        to_remove
             .into_iter()
             .for_each(|handle| self.objects.remove(handle));
         Ok(data)

@@ -145,7 +145,7 @@ impl<T> Ptr<T> {
 }
 
 impl<T> Ptr<*mut T> {
-    pub(crate) fn give(self, handle: Handle) -> Result {
+    pub(crate) fn write_handle(self, handle: Handle) -> Result {
         self.write(handle.pointer())
     }
 }

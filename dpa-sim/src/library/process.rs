@@ -34,7 +34,7 @@ impl Library {
         let (device, app, out) = (self.get(context)?, self.app(app)?, out.require()?);
         if self.version.is_none() {
             let release = self.machine.board.release;
-            self.print(format!(
+            self.print_stderr(format!(
                 "flexio_process_create: flexio_version_set was not called; using {release}"
             ));
             self.version = Some(release.version());
@@ -68,11 +68,11 @@ impl Library {
             },
             &[context.into(), pd],
         );
-        self.objects.adopt(process, uar);
+        self.objects.set_owner(process, uar);
         if given.is_none() {
-            self.objects.adopt(process, pd);
+            self.objects.set_owner(process, pd);
         }
-        out.give(process)
+        out.write_handle(process)
     }
 
     pub(crate) fn flexio_process_destroy(&mut self, process: Ptr<flexio_process>) -> Result {
@@ -85,7 +85,7 @@ impl Library {
         let leaked = self.machine.destroy_process(id);
         if leaked > 0 {
             self.leaked_blocks += leaked;
-            self.print(format!(
+            self.print_stderr(format!(
                 "flexio_process_destroy: {leaked} heap blocks were not freed"
             ));
         }
@@ -130,7 +130,7 @@ impl Library {
 
     pub(crate) fn company(&mut self, process: Ptr<flexio_process>) -> Result<c_int> {
         self.process(process)?;
-        Ok(self.company.ask())
+        Ok(self.host_threads.others_status())
     }
 
     pub(crate) fn flexio_process_call(
@@ -212,7 +212,7 @@ impl Library {
     ) -> Result {
         let process = self.process(process)?;
         let text = self.crash_text(process)?;
-        self.print(format!("flexio_crash_data: {}", text.trim_end()));
+        self.print_stderr(format!("flexio_crash_data: {}", text.trim_end()));
         path.non_null().map_or(Ok(()), |path| {
             write_file(path, "crash", |file| file.write_all(text.as_bytes()))
         })
@@ -238,7 +238,7 @@ impl Library {
     ) -> Result {
         let ProcessObject { id, device, .. } = self.get(process)?;
         out.require()?
-            .give(self.create_uar(id, device, &[process.into()]))
+            .write_handle(self.create_uar(id, device, &[process.into()]))
     }
 
     pub(crate) fn flexio_uar_extend(
@@ -259,7 +259,7 @@ impl Library {
         );
         require!(target != device, "the UAR is already on that device");
         out.require()?
-            .give(self.create_uar(process, target, &[uar.into(), context.into()]))
+            .write_handle(self.create_uar(process, target, &[uar.into(), context.into()]))
     }
 
     pub(crate) fn flexio_uar_destroy(&mut self, uar: Ptr<flexio_uar>) -> Result {
@@ -291,7 +291,7 @@ impl Library {
             "the simulator has no congestion control"
         );
         let id = self.machine.kernel().create_outbox(owner.id)?;
-        out.give(self.create::<flexio_outbox>((owner, id), &[process.into()]))
+        out.write_handle(self.create::<flexio_outbox>((owner, id), &[process.into()]))
     }
 
     pub(crate) fn flexio_outbox_destroy(&mut self, outbox: Ptr<flexio_outbox>) -> Result {
@@ -319,7 +319,7 @@ impl Library {
     ) -> Result {
         let (owner, (domain, _), out) = (self.process(process)?, self.get(pd)?, out.require()?);
         let id = self.machine.kernel().create_window(owner, domain)?;
-        out.give(self.create::<flexio_window>((owner, id), &[process.into(), pd.into()]))
+        out.write_handle(self.create::<flexio_window>((owner, id), &[process.into(), pd.into()]))
     }
 
     pub(crate) fn flexio_window_destroy(&mut self, window: Ptr<flexio_window>) -> Result {
@@ -347,9 +347,9 @@ fn write_file(
     let mut path =
         std::ffi::OsStr::from_bytes(stem.c_str().unwrap_or(c"flexio_dev").to_bytes()).to_owned();
     path.push(format!(".{}.{suffix}", std::process::id()));
-    let elsewhere = format!("flexio_dev.{}.{suffix}", std::process::id());
+    let fallback = format!("flexio_dev.{}.{suffix}", std::process::id());
     let written = File::create(&path)
-        .or_else(|_| File::create(std::env::temp_dir().join(elsewhere)))
+        .or_else(|_| File::create(std::env::temp_dir().join(fallback)))
         .map(BufWriter::new)
         .and_then(|mut file| write(&mut file).and_then(|()| file.flush()));
     written.map_err(|error| Refusal::new(format!("cannot write {}: {error}", path.display())))

@@ -77,7 +77,7 @@ impl Library {
                 mode,
             },
         )?;
-        out.give(self.create::<flexio_cq>(id, &parents))
+        out.write_handle(self.create::<flexio_cq>(id, &parents))
     }
 
     pub(crate) fn flexio_cq_destroy(&mut self, cq: Ptr<flexio_cq>) -> Result {
@@ -172,7 +172,7 @@ impl Library {
             user_index: attr.user_index,
             allows_multi_packet,
         })?;
-        out.give(self.create::<flexio_sq>(id, &parents))
+        out.write_handle(self.create::<flexio_sq>(id, &parents))
     }
 
     pub(crate) fn flexio_sq_create_cross_dev(
@@ -246,8 +246,8 @@ impl Library {
         })?;
         let tir = self.create::<mlx5dv_devx_obj>(super::devx::Devx::of_queue(id, self), &[]);
         let rq = self.create::<flexio_rq>((id, tir), &parents);
-        self.objects.adopt(rq, tir);
-        out.give(rq)
+        self.objects.set_owner(rq, tir);
+        out.write_handle(rq)
     }
 
     pub(crate) fn flexio_rq_create_cross_dev(

@@ -5,7 +5,7 @@ use flexio_sys::*;
 use super::Library;
 use super::Ptr;
 use super::placement::{LOG_BLOCK, LOG_SEGMENT, Placement, heap_address};
-use crate::nic::rdma::{Change, QpSpec, QpState, Receives, Route, Transport};
+use crate::nic::rdma::{QpSpec, QpState, Receives, Route, Transition, Transport};
 use crate::nic::{ReceiveSpec, Ring};
 use crate::refusal::{Refusal, Result, require};
 
@@ -60,7 +60,7 @@ impl Library {
             record: heap_address(attr.wq_dbr_qmem)?,
             is_linked: kind == FLEXIO_WQ_TYPE_LINKED_LIST,
         })?;
-        out.give(self.create::<flexio_rmp>(rmp, &parents))
+        out.write_handle(self.create::<flexio_rmp>(rmp, &parents))
     }
 
     pub(crate) fn flexio_rmp_destroy(&mut self, rmp: Ptr<flexio_rmp>) -> Result {
@@ -122,27 +122,27 @@ impl Library {
                 )));
             }
         };
-        let (sends, takes) = (attr.no_sq == 0, !matches!(receives, Receives::Nowhere));
+        let (has_sq, has_rq) = (attr.no_sq == 0, !matches!(receives, Receives::Nowhere));
         let spec = QpSpec {
             process: place.process,
             pd: place.pd,
             transport,
             user_index: attr.user_index,
             isolate_vl_tc: attr.isolate_vl_tc != 0,
-            send_ring: sends
+            send_ring: has_sq
                 .then(|| ring(address, attr.log_sq_depth, LOG_BLOCK))
                 .transpose()?,
-            send_cq: sends
+            send_cq: has_sq
                 .then(|| self.use_cq(&mut place, attr.sq_cqn))
                 .transpose()?,
             receives,
-            receive_cq: takes
+            receive_cq: has_rq
                 .then(|| self.use_cq(&mut place, attr.rq_cqn))
                 .transpose()?,
             record,
         };
         let id = self.machine.pipeline().create_qp(spec)?;
-        out.give(self.create::<flexio_qp>(id, &place.parents))
+        out.write_handle(self.create::<flexio_qp>(id, &place.parents))
     }
 
     pub(crate) fn flexio_qp_modify(
@@ -161,11 +161,11 @@ impl Library {
             depth.ok_or_else(|| Refusal::new(format!("no QP has 2^{log} reads under way")))
         };
         let change = match attr.next_state {
-            FLEXIO_QP_STATE_RST => Change::Reset,
+            FLEXIO_QP_STATE_RST => Transition::Reset,
             FLEXIO_QP_STATE_INIT => {
                 require!(attr.vhca_port_num == 1, "the device has only port 1");
                 let reads_q_key = self.version.is_none_or(|version| version >= VERSION_25_01);
-                Change::Init {
+                Transition::Init {
                     access: attr.qp_access_mask,
                     q_key: if reads_q_key { attr.q_key } else { 0 },
                 }
@@ -192,7 +192,7 @@ impl Library {
                     gid: attr.rgid_or_rip.raw,
                     gid_index: attr.gid_table_index,
                 };
-                Change::ReadyToReceive {
+                Transition::ReadyToReceive {
                     route,
                     peer: attr.remote_qp_num,
                     mtu: 128 << attr.path_mtu,
@@ -202,16 +202,16 @@ impl Library {
                     reads_served: read_depth(attr.log_rra_max)?,
                 }
             }
-            FLEXIO_QP_STATE_RTS => Change::ReadyToSend {
+            FLEXIO_QP_STATE_RTS => Transition::ReadyToSend {
                 psn: attr.next_send_psn,
                 retries: attr.retry_count,
                 reads_in_flight: read_depth(attr.log_sra_max)?,
             },
-            FLEXIO_QP_STATE_ERR => Change::Error,
+            FLEXIO_QP_STATE_ERR => Transition::Error,
             other => return Err(Refusal::new(format!("a QP has no state {other}"))),
         };
-        self.machine.pipeline().change_qp(id, change)?;
-        if let Change::ReadyToReceive { .. } | Change::ReadyToSend { .. } = change {
+        self.machine.pipeline().modify_qp(id, change)?;
+        if let Transition::ReadyToReceive { .. } | Transition::ReadyToSend { .. } = change {
             let qp = &mut self.machine.nic.rdma.qps[id];
             qp.access = if mask.qp_access_mask {
                 attr.qp_access_mask

@@ -22,14 +22,18 @@ pub(super) enum Shared {
 /// Each with the instance whose call made it.
 static SHARED: Mutex<BTreeMap<Handle, (u32, Shared)>> = Mutex::new(BTreeMap::new());
 
-pub(super) fn insert(maker: u32, object: Shared) -> Handle {
-    let handle = Handle::fresh(maker);
-    lock(&SHARED).insert(handle, (maker, object));
+pub(super) fn insert(creator: u32, object: Shared) -> Handle {
+    let handle = Handle::fresh(creator);
+    lock(&SHARED).insert(handle, (creator, object));
     handle
 }
 
 /// Makes an array of handles that ends with null.
-pub(super) fn insert_list(maker: u32, handles: &[Handle], instances: Vec<Arc<Instance>>) -> Handle {
+pub(super) fn insert_list(
+    creator: u32,
+    handles: &[Handle],
+    instances: Vec<Arc<Instance>>,
+) -> Handle {
     let entries: Arc<[usize]> = handles
         .iter()
         .map(|handle| handle.pointer::<u8>().addr())
@@ -39,7 +43,7 @@ pub(super) fn insert_list(maker: u32, handles: &[Handle], instances: Vec<Arc<Ins
     lock(&SHARED).insert(
         handle,
         (
-            maker,
+            creator,
             Shared::List {
                 _entries: entries,
                 _instances: instances,
@@ -57,15 +61,15 @@ pub(super) fn remove(handle: Handle) {
     lock(&SHARED).remove(&handle);
 }
 
-pub(super) fn apps(maker: u32) -> Vec<(Handle, Arc<App>)> {
+pub(super) fn apps(creator: u32) -> Vec<(Handle, Arc<App>)> {
     let app = |(&handle, object): (&Handle, &(u32, Shared))| match object {
-        (id, Shared::App(app)) if *id == maker => Some((handle, app.clone())),
+        (id, Shared::App(app)) if *id == creator => Some((handle, app.clone())),
         _ => None,
     };
     lock(&SHARED).iter().filter_map(app).collect()
 }
 
-pub(super) fn type_names(maker: u32) -> Vec<&'static str> {
+pub(super) fn type_names(creator: u32) -> Vec<&'static str> {
     let name = |(_, object): &(u32, Shared)| match object {
         Shared::App(_) => "flexio_app",
         Shared::Action(_) => "mlx5dv_dr_action",
@@ -73,7 +77,7 @@ pub(super) fn type_names(maker: u32) -> Vec<&'static str> {
     };
     lock(&SHARED)
         .values()
-        .filter(|(id, _)| *id == maker)
+        .filter(|(id, _)| *id == creator)
         .map(name)
         .collect()
 }

@@ -224,7 +224,7 @@ impl Library {
         };
         let goes_first = self.machine.board.temper.is_some() && self.machine.board.rng.one_in(2);
         self.machine.nic.steering.add(&matcher, &rule, goes_first)?;
-        self.machine.pipeline().open(rule.destination);
+        self.machine.pipeline().check_destination(rule.destination);
         Ok(self.create::<mlx5dv_dr_rule>(
             RuleObject {
                 parent: parent.into(),

@@ -12,7 +12,7 @@ use super::pointer::KeptFile;
 use super::{Handle, Library, Ptr};
 use crate::ids::ProcessId;
 use crate::keys::{Backing, Key, KeyNumber};
-use crate::nic::rdma::{Listener, QpId, QpSpec, Receives, Transport};
+use crate::nic::rdma::{HostPeer, QpId, QpSpec, Receives, Transport};
 use crate::nic::{Arming, CqId, CqSpec, Moderation, Ring};
 use crate::refusal::{Refusal, Result, require};
 
@@ -54,7 +54,7 @@ pub(super) struct MessageStream {
     cq: CqId,
     qp: QpId,
     /// Keeps the thread that the program was given waiting.
-    waiter: Option<PipeWriter>,
+    waiter_pipe: Option<PipeWriter>,
 }
 
 /// libflexio overwrites the last byte with NUL, and writes the string.
@@ -81,7 +81,7 @@ impl Library {
         out: Ptr<*mut flexio_msg_stream>,
     ) -> Result {
         out.require()?
-            .give(self.create_stream(process, attr, file, thread)?)
+            .write_handle(self.create_stream(process, attr, file, thread)?)
     }
 
     fn create_stream(
@@ -178,11 +178,11 @@ impl Library {
             receive_cq: None,
             record: None,
         })?;
-        let listener = Listener {
+        let peer = HostPeer {
             buffer_size: 1 << LOG_CHUNK,
-            take: Box::new(move |message| file.write(text_of(message))),
+            on_message: Box::new(move |message| file.write(text_of(message))),
         };
-        nic.connect_to_listener(qp, listener);
+        nic.connect_to_host_peer(qp, peer);
         Ok(MessageStream {
             process,
             number,
@@ -190,7 +190,7 @@ impl Library {
             key,
             cq,
             qp,
-            waiter: None,
+            waiter_pipe: None,
         })
     }
 
@@ -223,7 +223,7 @@ impl Library {
         let result = self.call_entry_point(stream.process, &STREAM_OPEN, descriptor)?;
         require!(result == 0, "the device refuses the stream: {result:#x}");
         match thread.non_null().map(Ptr::start_waiter).transpose() {
-            Ok(waiter) => stream.waiter = waiter,
+            Ok(waiter_pipe) => stream.waiter_pipe = waiter_pipe,
             Err(error) => {
                 self.call_entry_point(stream.process, &STREAM_CLOSE, stream.number.into())?;
                 return Err(Refusal::new(format!("cannot start a thread: {error}")));
@@ -270,7 +270,7 @@ impl Library {
             self.release_stream(stream);
         }
         if closed? & LOCK_WAS_HELD != 0 {
-            self.print(format!(
+            self.print_stderr(format!(
                 "stream {number} is closed while a thread holds one of its locks"
             ));
         }

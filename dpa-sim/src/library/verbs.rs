@@ -18,7 +18,7 @@ pub(super) const CONTEXT_SIZE: usize = 328;
 /// The smallest page of any host.
 const PAGE: u64 = 4096;
 
-pub(super) fn word(handle: Handle) -> u64 {
+pub(super) fn address_of(handle: Handle) -> u64 {
     handle.pointer::<u8>().addr() as u64
 }
 
@@ -100,9 +100,9 @@ impl Library {
             let id = self.lookup::<flexio_process>(process)?.id;
             self.machine.kernel().stop_threads(id);
             self.machine.board.memories[id].is_dead = true;
-            self.objects.outlive_below(process, "ibv_context");
+            self.objects.mark_descendants(process, "ibv_context");
         }
-        self.objects.orphan(context.into(), "ibv_context");
+        self.objects.detach_children(context.into(), "ibv_context");
         self.destroy_leaf(context)
             .map(|device| self.machine.nic.devices[device].contexts -= 1)
     }
@@ -111,7 +111,7 @@ impl Library {
         self.create_struct::<ibv_pd>(
             (pd, context),
             &[context],
-            &[word(context), pd.number.into()],
+            &[address_of(context), pd.number.into()],
         )
     }
 
@@ -144,8 +144,8 @@ impl Library {
         iova: u64,
         access: u32,
     ) -> Result<Handle> {
-        let (first, memory) = (address.address() as u64, || address.register(size));
-        self.register(domain, first, size as u64, iova, access as c_int, memory)
+        let (addr, memory) = (address.address() as u64, || address.register(size));
+        self.register(domain, addr, size as u64, iova, access as c_int, memory)
     }
 
     /// There is no exporter here, so any regular file, such as a memfd, stands for a dma-buf.
@@ -198,7 +198,7 @@ impl Library {
     fn register(
         &mut self,
         domain: Ptr<ibv_pd>,
-        first: u64,
+        addr: u64,
         len: u64,
         iova: u64,
         access: c_int,
@@ -224,9 +224,9 @@ impl Library {
         });
         let number = u64::from(key.0);
         let fields = [
-            word(context),
-            word(domain.into()),
-            first,
+            address_of(context),
+            address_of(domain.into()),
+            addr,
             len,
             number << 32,
             number,

@@ -4,7 +4,7 @@ use super::Machine;
 use crate::event::{Doorbell, Event};
 use crate::finding::Code;
 use crate::ids::{CqId, ProcessId};
-use crate::nic::{Pipeline, Ringer};
+use crate::nic::{Pipeline, RingingThread};
 use crate::report::Site;
 
 impl Machine {
@@ -36,7 +36,7 @@ impl Machine {
     }
 
     fn ring(&mut self, site: Site, doorbell: Doorbell) {
-        self.tell_nic(site, doorbell);
+        self.deliver_doorbell(site, doorbell);
         let thread = &self.rtos.threads[site.thread];
         let is_unfenced = |event: &Event| matches!(event, Event::Finding(it) if it.code == Code::UnfencedDoorbell);
         match doorbell {
@@ -51,15 +51,15 @@ impl Machine {
                 let (process, account) = (thread.process, thread.account);
                 self.kernel().publish_everything(process);
                 self.board.stats.work(account).doorbells -= 1;
-                self.tell_nic(site, doorbell);
+                self.deliver_doorbell(site, doorbell);
             }
             _ => {}
         }
     }
 
-    fn tell_nic(&mut self, site: Site, doorbell: Doorbell) {
+    fn deliver_doorbell(&mut self, site: Site, doorbell: Doorbell) {
         let thread = &self.rtos.threads[site.thread];
-        let ringer = Ringer {
+        let ringing = RingingThread {
             site,
             process: thread.process,
             account: thread.account,
@@ -67,7 +67,7 @@ impl Machine {
             began: thread.began,
             stores: &thread.view,
         };
-        Pipeline::new(&mut self.nic, &mut self.board).ring(&ringer, doorbell);
+        Pipeline::new(&mut self.nic, &mut self.board).ring(&ringing, doorbell);
     }
 
     /// Ends a process. Its threads stay as they are, for a core dump.

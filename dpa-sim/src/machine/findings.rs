@@ -12,7 +12,7 @@ const STATUS_WATCHDOG: u8 = 4;
 
 /// What two findings of one code have in common if they are one mistake.
 #[derive(PartialEq, Eq, Hash)]
-pub(super) enum Origin {
+pub(super) enum DedupKey {
     /// The compiler makes several instructions of a line of source.
     Source(Vec<(String, u32)>),
     Instruction(u64),
@@ -29,8 +29,8 @@ impl Machine {
         report.process = (process.or(report.process)).filter(|&id| rtos.processes.contains_key(id));
 
         let is_forgiven = !report.is_firm && self.board.allowances.forgive(code);
-        let was_blamed = self.supply_fence(&report, is_forgiven);
-        if is_forgiven || was_blamed {
+        let was_reported = self.insert_missing_fence(&report, is_forgiven);
+        if is_forgiven || was_reported {
             return;
         }
         if let (Some(other), Some(process)) = (report.other, report.process) {
@@ -61,7 +61,7 @@ impl Machine {
 
     /// If the report is of a missing `fence w,w`, lets the thread's stores through, so that no stall
     /// follows from it. Returns whether a finding has blamed that fence already.
-    fn supply_fence(&mut self, report: &Report, is_forgiven: bool) -> bool {
+    fn insert_missing_fence(&mut self, report: &Report, is_forgiven: bool) -> bool {
         let (Code::UnfencedRecord | Code::UnpublishedRecord | Code::UnpublishedStore, Some(id)) =
             (report.code, report.thread)
         else {
@@ -96,16 +96,16 @@ impl Machine {
             let line = |at: Location| at.file.zip(at.line.filter(|&line| line != 0));
             let frames = self.rtos.source(process).frames(pc);
             let lines: Option<_> = frames.into_iter().map(line).collect();
-            lines.map_or(Origin::Instruction(pc), Origin::Source)
+            lines.map_or(DedupKey::Instruction(pc), DedupKey::Source)
         };
         let cause = report.cause.map(|cause| match cause {
             Cause::Instruction(pc) => source_of(pc),
-            Cause::Line(number) => Origin::Memory(process, number),
+            Cause::Line(number) => DedupKey::Memory(process, number),
         });
-        let origins = [pc.map(source_of), cause].into_iter().flatten();
-        let origins = Vec::from_iter(origins.map(|origin| (report.code, origin)));
-        let is_new = !origins.iter().any(|origin| self.origins.contains(origin));
-        self.origins.extend(origins);
+        let keys = [pc.map(source_of), cause].into_iter().flatten();
+        let keys = Vec::from_iter(keys.map(|key| (report.code, key)));
+        let is_new = !keys.iter().any(|key| self.reported.contains(key));
+        self.reported.extend(keys);
         is_new
     }
 

@@ -33,7 +33,7 @@ pub(crate) struct Machine {
     pace: pace::Pace,
     task_queues: slotmap::SlotMap<TaskQueueId, tasks::TaskQueue>,
     /// The mistakes that have a finding.
-    origins: FxHashSet<(Code, findings::Origin)>,
+    reported: FxHashSet<(Code, findings::DedupKey)>,
 }
 
 impl Machine {
@@ -45,7 +45,7 @@ impl Machine {
             debugger: Debugger::default(),
             pace: pace::Pace::default(),
             task_queues: slotmap::SlotMap::with_key(),
-            origins: FxHashSet::default(),
+            reported: FxHashSet::default(),
             board,
         }
     }

@@ -8,20 +8,20 @@ use crate::rtos::State;
 use crate::stats::Timing;
 
 /// How long the wire waits for a busy thread that takes no completion.
-const PATIENCE: u64 = 50 * clock::MILLISECOND;
+const BACKLOG_TIMEOUT: u64 = 50 * clock::MILLISECOND;
 /// What busy threads that owe no frame get after the last is consumed or sent, to pass on what they took.
-const GRACE: u64 = 20_000 * clock::INSTRUCTION;
+const POLLER_GRACE: u64 = 20_000 * clock::INSTRUCTION;
 /// The fewest instructions between rounds while threads poll.
-const SHORTEST_ROUND: u64 = 200;
+const MIN_ROUND_INSTRUCTIONS: u64 = 200;
 /// A handler that drops frames and sends others of its own pays its debt slowly. After this many
 /// lingers it is waited for no longer.
-const MOST_LINGERS: u64 = 1000;
+const MAX_LINGERS: u64 = 1000;
 
 /// Threads that have not asked for the time in this long are not waiting for one. It is over the
 /// longest moderation.
-const ATTENTION: u64 = 10 * clock::MILLISECOND;
+const TIMER_RECENCY: u64 = 10 * clock::MILLISECOND;
 /// Such threads, all together, get this share of the instructions of one linger.
-const BLIND_SHARE: u64 = 20;
+const UNTIMED_LINGER_DIVISOR: u64 = 20;
 
 /// What is known of the threads' progress with the frames that they were given.
 #[derive(Default)]
@@ -32,96 +32,100 @@ pub(super) struct Pace {
     /// How many frames had been received by then.
     received: u64,
     /// For how many rounds there has been no backlog, and since when.
-    calm_rounds: u32,
-    calm_since: u64,
+    caught_up_rounds: u32,
+    caught_up_since: u64,
     pub(super) next_round: Option<u64>,
     last_round: u64,
     /// Since when some thread has always been running.
     pub(super) busy_since: u64,
     /// Nothing runs, and the next step skips to an alarm.
-    pub(super) is_resting: bool,
+    pub(super) is_idle_until_alarm: bool,
     pub(super) last_call: u64,
-    /// The time of the [last news](Machine::last_news), and the instructions retired by then.
-    news: (u64, u64),
+    /// The time of the [last news](Machine::last_activity), and the instructions retired by then.
+    activity: (u64, u64),
     /// The instructions that were retired in waits that came to nothing.
-    lingered: u64,
+    linger_instructions: u64,
 }
 
 impl Machine {
     /// Whether the threads have consumed every frame that they were given, or will not.
-    fn is_calm(&self) -> bool {
-        self.pace.calm_rounds >= 2 && self.pace.received == self.nic.ledger.received
+    fn is_caught_up(&self) -> bool {
+        self.pace.caught_up_rounds >= 2 && self.pace.received == self.nic.tracker.received
     }
 
     /// When a frame last came in or was paid back, or the host last made a call.
-    fn last_news(&self) -> u64 {
-        let ledger = &self.nic.ledger;
+    fn last_activity(&self) -> u64 {
+        let tracker = &self.nic.tracker;
         self.pace
             .last_call
-            .max(ledger.last_arrival)
-            .max(ledger.last_repayment)
+            .max(tracker.last_arrival)
+            .max(tracker.last_unsent_decrease)
     }
 
     /// Whether threads that poll or wait for a timer have had their time with the frames that they took.
-    pub(crate) fn threads_are_through(&self) -> bool {
-        let owes_nothing = self.nic.ledger.debt == 0 && !self.is_recent(self.board.timer_was_set);
+    pub(crate) fn threads_are_done(&self) -> bool {
+        let nothing_pending =
+            self.nic.tracker.unsent == 0 && !self.is_recent(self.board.timer_was_set);
         let is_retrying = || self.nic.rdma.retries().next().is_some();
-        self.is_calm()
-            && (owes_nothing && self.pollers_had_grace() || self.has_lingered() && !is_retrying())
+        self.is_caught_up()
+            && (nothing_pending && self.poller_grace_expired()
+                || self.linger_has_expired() && !is_retrying())
             && !self.rtos.awaits_fence()
     }
 
-    fn has_lingered(&self) -> bool {
-        let (now, ledger) = (self.board.now, &self.nic.ledger);
+    fn linger_has_expired(&self) -> bool {
+        let (now, tracker) = (self.board.now, &self.nic.tracker);
         let linger = clock::nanoseconds(self.board.config.linger);
-        let since_news = now.saturating_sub(self.last_news());
-        let since_input = now.saturating_sub(ledger.last_arrival.max(self.pace.last_call));
-        let (news, retired) = self.pace.news;
-        let is_blind = news == self.last_news() && !self.is_recent(self.board.time_was_read);
-        let had_share = self.rtos.retired - retired >= linger / clock::INSTRUCTION / BLIND_SHARE;
-        since_news >= linger || since_input / MOST_LINGERS >= linger || is_blind && had_share
+        let since_activity = now.saturating_sub(self.last_activity());
+        let since_input = now.saturating_sub(tracker.last_arrival.max(self.pace.last_call));
+        let (activity, retired) = self.pace.activity;
+        let is_untimed =
+            activity == self.last_activity() && !self.is_recent(self.board.time_was_read);
+        let used_budget =
+            self.rtos.retired - retired >= linger / clock::INSTRUCTION / UNTIMED_LINGER_DIVISOR;
+        since_activity >= linger || since_input / MAX_LINGERS >= linger || is_untimed && used_budget
     }
 
     fn is_recent(&self, time: Option<u64>) -> bool {
-        time.is_some_and(|time| self.board.now < time + ATTENTION)
+        time.is_some_and(|time| self.board.now < time + TIMER_RECENCY)
     }
 
     /// The times of the frames, and what the waits for more have cost.
     pub(crate) fn timing(&self) -> Timing {
         Timing {
-            linger_instructions: self.pace.lingered,
-            ..self.nic.ledger.timing()
+            linger_instructions: self.pace.linger_instructions,
+            ..self.nic.tracker.timing()
         }
     }
 
-    pub(crate) fn pollers_had_grace(&self) -> bool {
+    pub(crate) fn poller_grace_expired(&self) -> bool {
         let (scheduler, since) = (
             &self.rtos.scheduler,
             self.pace
-                .calm_since
+                .caught_up_since
                 .max(self.pace.busy_since)
-                .max(self.nic.ledger.last_departure),
+                .max(self.nic.tracker.last_departure),
         );
-        let calm_for = self.board.now.saturating_sub(since);
+        let caught_up_for = self.board.now.saturating_sub(since);
         let began_since = |thread| self.rtos.threads[thread].began >= since;
-        calm_for >= GRACE
+        caught_up_for >= POLLER_GRACE
             && !scheduler.is_idle()
-            && (calm_for > PATIENCE || scheduler.running().all(began_since))
+            && (caught_up_for > BACKLOG_TIMEOUT || scheduler.running().all(began_since))
     }
 
-    pub(super) fn set_round(&mut self, time: u64) {
+    pub(super) fn schedule_round(&mut self, time: u64) {
         self.pace.next_round = Some(time);
         self.board.agenda.set(time, Alarm::Round);
     }
 
     /// A thread that polls waits for what the next round brings.
-    pub(super) fn hasten_round(&mut self) {
+    pub(super) fn schedule_early_round(&mut self) {
         let time = self
             .board
             .now
-            .max(self.pace.last_round + SHORTEST_ROUND * self.board.instruction);
+            .max(self.pace.last_round + MIN_ROUND_INSTRUCTIONS * self.board.instruction);
         if self.pace.next_round.is_none_or(|next| time < next) {
-            self.set_round(time);
+            self.schedule_round(time);
         }
     }
 
@@ -157,15 +161,15 @@ impl Machine {
             } else if self.board.rng.one_in(temper.completion_odds) {
                 self.step_nic(|nic| nic.complete_some_sends());
             }
-            self.watch_backlog();
+            self.update_backlog();
         } else {
             if is_busy {
                 self.step_nic(|nic| nic.complete_due_sends());
             } else {
                 self.complete_all_sends();
             }
-            self.watch_backlog();
-            if is_idle(self) || self.is_calm() {
+            self.update_backlog();
+            if is_idle(self) || self.is_caught_up() {
                 self.step_nic(|nic| nic.offer_bursts());
             } else {
                 self.step_nic(|nic| nic.offer_overdue());
@@ -174,14 +178,14 @@ impl Machine {
         before != progress(self)
     }
 
-    fn watch_backlog(&mut self) {
-        let mut awaited = std::mem::take(&mut self.nic.awaited);
+    fn update_backlog(&mut self) {
+        let mut backlog_cqs = std::mem::take(&mut self.nic.backlog_cqs);
         let mut backlog = 0;
-        awaited.retain(|&id| {
+        backlog_cqs.retain(|&id| {
             let Some(cq) = self.nic.cqs.get(id) else {
                 return false;
             };
-            let (is_awaited, waiting) =
+            let (may_have_backlog, waiting) =
                 match cq.spec.thread.map(|thread| self.rtos.threads[thread].state) {
                     Some(State::Asleep) if cq.has_timer() => (true, self.pipeline().unconsumed(id)),
                     Some(State::Asleep | State::Created | State::Finished) => (false, 0),
@@ -190,41 +194,41 @@ impl Machine {
                         (waiting > 0, waiting)
                     }
                 };
-            self.nic.cqs[id].is_awaited = is_awaited;
+            self.nic.cqs[id].may_have_backlog = may_have_backlog;
             backlog += u64::from(waiting);
-            is_awaited
+            may_have_backlog
         });
-        let (news, ledger) = (self.last_news(), &self.nic.ledger);
+        let (activity, tracker) = (self.last_activity(), &self.nic.tracker);
         let (pace, now) = (&mut self.pace, self.board.now);
-        if pace.news.0 != news {
-            pace.news = (news, self.rtos.retired);
+        if pace.activity.0 != activity {
+            pace.activity = (activity, self.rtos.retired);
         }
-        if std::mem::replace(&mut pace.received, ledger.received) != ledger.received {
-            pace.calm_rounds = 0;
+        if std::mem::replace(&mut pace.received, tracker.received) != tracker.received {
+            pace.caught_up_rounds = 0;
         }
         if backlog != pace.backlog {
             (pace.backlog, pace.last_change) = (backlog, now);
         }
-        let is_calm =
-            awaited.is_empty() || now > pace.last_change.max(ledger.last_arrival) + PATIENCE;
-        if pace.calm_rounds == 0 {
-            pace.calm_since = now;
+        let is_caught_up = backlog_cqs.is_empty()
+            || now > pace.last_change.max(tracker.last_arrival) + BACKLOG_TIMEOUT;
+        if pace.caught_up_rounds == 0 {
+            pace.caught_up_since = now;
         }
-        pace.calm_rounds = if is_calm {
-            pace.calm_rounds.saturating_add(1)
+        pace.caught_up_rounds = if is_caught_up {
+            pace.caught_up_rounds.saturating_add(1)
         } else {
             0
         };
-        self.nic.awaited = awaited;
+        self.nic.backlog_cqs = backlog_cqs;
     }
 
     fn sleepers(
         &self,
-        holds: impl Fn(&crate::rtos::Thread) -> bool,
+        filter: impl Fn(&crate::rtos::Thread) -> bool,
     ) -> rustc_hash::FxHashSet<ThreadId> {
         let threads = self.rtos.threads.iter();
         threads
-            .filter(|(_, thread)| thread.state == State::Asleep && holds(thread))
+            .filter(|(_, thread)| thread.state == State::Asleep && filter(thread))
             .map(|(id, _)| id)
             .collect()
     }
@@ -238,10 +242,10 @@ impl Machine {
     /// Reports the frames that wait on a wire or in a CQ, and drops the former.
     pub(crate) fn report_stalls(&mut self) {
         // Threads that have outlasted the wait dropped what they owe.
-        if self.rests_for().is_some() && self.threads_are_through() {
-            self.nic.ledger.debt = 0;
-            let since = std::mem::replace(&mut self.pace.news.1, self.rtos.retired);
-            self.pace.lingered += self.rtos.retired - since;
+        if self.idle_time().is_some() && self.threads_are_done() {
+            self.nic.tracker.unsent = 0;
+            let since = std::mem::replace(&mut self.pace.activity.1, self.rtos.retired);
+            self.pace.linger_instructions += self.rtos.retired - since;
         }
         let sleepers = self.sleepers(|_| true);
         self.step_nic(|nic| nic.report_stalls(&sleepers));

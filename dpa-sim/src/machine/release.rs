@@ -56,16 +56,16 @@ impl Machine {
 
     pub(crate) fn destroy_outbox(&mut self, process: ProcessId, id: u16) {
         self.kernel().destroy_outbox(process, id);
-        self.report_choosers(process, "outbox", id, |view| [view.outbox.choice, None]);
+        self.report_if_selected(process, "outbox", id, |view| [view.outbox.choice, None]);
     }
 
     pub(crate) fn destroy_window(&mut self, process: ProcessId, id: u16) {
         self.kernel().destroy_window(process, id);
-        self.report_choosers(process, "window", id, |view| view.windows.choices());
+        self.report_if_selected(process, "window", id, |view| view.windows.choices());
     }
 
     /// Reports a thread that chose this outbox or window in its latest activation, and can run on.
-    fn report_choosers(
+    fn report_if_selected(
         &mut self,
         process: ProcessId,
         what: &str,

@@ -8,7 +8,7 @@ use crate::debugger::Debugger;
 use crate::ids::{ProcessId, ThreadId};
 
 /// Far enough from the end of the range that no sum with the clock overflows.
-const FOR_EVER: u64 = 1_000_000 * clock::SECOND;
+const MAX_WAIT: u64 = 1_000_000 * clock::SECOND;
 
 /// Why [`Machine::run_until`] returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +25,7 @@ impl Machine {
     pub(crate) fn run_until(&mut self, time: u64, mut done: impl FnMut(&mut Self) -> bool) -> Halt {
         // Steps are a turn out of order at most. The host's time is that of the latest.
         let mut latest = self.board.now;
-        let deadline = latest + time.min(FOR_EVER);
+        let deadline = latest + time.min(MAX_WAIT);
         let halt = loop {
             self.apply_events();
             self.debug(Debugger::catch_up);
@@ -45,9 +45,9 @@ impl Machine {
     }
 
     /// Lets what is left of `time` since `start` pass on an idle card.
-    pub(crate) fn rest(&mut self, start: u64, time: u64) {
+    pub(crate) fn skip_idle_time(&mut self, start: u64, time: u64) {
         // Programs that wait for ever may do so again and again.
-        let time = if time < FOR_EVER {
+        let time = if time < MAX_WAIT {
             time
         } else {
             1000 * clock::SECOND
@@ -55,12 +55,12 @@ impl Machine {
         self.board.now = self.board.now.max(start + time);
     }
 
-    pub(crate) fn is_resting(&self) -> bool {
-        self.pace.is_resting
+    pub(crate) fn is_idle_until_alarm(&self) -> bool {
+        self.pace.is_idle_until_alarm
     }
 
     /// For how long nothing will happen; `None` if for ever.
-    pub(crate) fn rests_for(&mut self) -> Option<u64> {
+    pub(crate) fn idle_time(&mut self) -> Option<u64> {
         if !self.rtos.scheduler.is_idle() || self.nic.has_frames_ready() {
             return Some(0);
         }
@@ -71,7 +71,7 @@ impl Machine {
     pub(crate) fn wait(&mut self, process: ProcessId, time: u64) {
         let start = self.board.now;
         if self.run_until(time, |machine| machine.rtos.processes[process].is_dead()) == Halt::Idle {
-            self.rest(start, time);
+            self.skip_idle_time(start, time);
             self.report_lost_wakeups();
         }
     }
@@ -91,7 +91,7 @@ impl Machine {
     }
 
     /// Follows [`next_alarm`](Self::next_alarm).
-    fn sound_alarm(&mut self) {
+    fn fire_alarm(&mut self) {
         let Some((time, alarm)) = self.board.agenda.first() else {
             return;
         };
@@ -101,7 +101,7 @@ impl Machine {
             self.pace.next_round = None;
             self.nic_round();
         } else {
-            self.step_nic(|nic| nic.sound(alarm));
+            self.step_nic(|nic| nic.handle_alarm(alarm));
         }
     }
 
@@ -109,24 +109,24 @@ impl Machine {
     #[inline]
     fn advance(&mut self, deadline: u64) -> Option<Halt> {
         if self.rtos.scheduler.turn.is_none() {
-            let Some(behind) = self.rtos.scheduler.furthest_behind() else {
+            let Some(earliest) = self.rtos.scheduler.furthest_behind() else {
                 return self.advance_idle(deadline);
             };
             if self.pace.next_round.is_none() {
                 let period = self.slice() * clock::INSTRUCTION;
-                self.set_round(behind + period);
+                self.schedule_round(earliest + period);
             }
-            match self.next_alarm().filter(|&alarm| alarm <= behind) {
+            match self.next_alarm().filter(|&alarm| alarm <= earliest) {
                 Some(alarm) if alarm <= deadline => {
-                    self.sound_alarm();
+                    self.fire_alarm();
                     return None;
                 }
-                None if behind < deadline => {}
+                None if earliest < deadline => {}
                 _ => return Some(Halt::Deadline),
             }
             let slice = self.slice();
             self.rtos.scheduler.begin_turn(slice);
-            self.pace.is_resting = false;
+            self.pace.is_idle_until_alarm = false;
         }
         self.take_turn(deadline)
     }
@@ -155,13 +155,13 @@ impl Machine {
             return Some(Halt::Idle);
         };
         self.pace.busy_since = alarm.max(now);
-        if !std::mem::replace(&mut self.pace.is_resting, true) {
+        if !std::mem::replace(&mut self.pace.is_idle_until_alarm, true) {
             // The caller may want to stop here.
             return None;
         } else if alarm > deadline {
             return Some(Halt::Deadline);
         }
-        self.sound_alarm();
+        self.fire_alarm();
         None
     }
 
@@ -172,7 +172,7 @@ impl Machine {
         if let Some(ending) = thread.ending.take() {
             self.kernel().end_activation(id, ending);
             if self.rtos.threads[id].is_running() {
-                self.hasten_round();
+                self.schedule_early_round();
             } else if !self.task_queues.is_empty() {
                 self.finish_task(id);
             }
@@ -195,9 +195,9 @@ impl Machine {
             if budget == 0 {
                 return Some(Halt::Deadline);
             }
-            let goes_on = self.execute(id, budget);
+            let can_continue = self.execute(id, budget);
             self.rtos.scheduler.turn.as_mut()?.left -= self.rtos.threads[id].age - age;
-            if !goes_on {
+            if !can_continue {
                 break;
             }
         }
@@ -209,8 +209,8 @@ impl Machine {
     #[inline]
     pub(super) fn execute(&mut self, id: ThreadId, mut budget: u64) -> bool {
         self.debug(|debugger, card| debugger.admit(card, id, &mut budget));
-        let goes_on = self.rtos.threads[id].is_running() && self.kernel().run(id, budget);
+        let can_continue = self.rtos.threads[id].is_running() && self.kernel().run(id, budget);
         self.apply_events();
-        goes_on && self.rtos.threads[id].is_running()
+        can_continue && self.rtos.threads[id].is_running()
     }
 }

@@ -23,7 +23,7 @@ impl Nic {
 }
 
 impl Pipeline<'_> {
-    pub(crate) fn sound(&mut self, alarm: Alarm) {
+    pub(crate) fn handle_alarm(&mut self, alarm: Alarm) {
         match alarm {
             Alarm::Arrival(device) => {
                 self.nic.devices[device].next_arrival = None;
@@ -31,7 +31,7 @@ impl Pipeline<'_> {
             }
             Alarm::Sends(_) => self.complete_due_sends(),
             Alarm::Requests | Alarm::Retry => self.run_requests(false),
-            Alarm::Moderation(cq) => self.consider_event(cq),
+            Alarm::Moderation(cq) => self.update_event(cq),
             Alarm::Round => {}
         }
     }

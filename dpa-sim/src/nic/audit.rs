@@ -40,7 +40,7 @@ impl Nic {
     }
 
     /// The rings that a frame or a message could arrive on.
-    fn open_rings(&self) -> Vec<ReceiveRingId> {
+    fn active_rings(&self) -> Vec<ReceiveRingId> {
         let rqs = self.steering.queues().into_iter().map(|id| &self.rqs[id]);
         let qps = self.rdma.qps.values();
         let qps =
@@ -61,7 +61,7 @@ impl Pipeline<'_> {
     }
 
     /// The finding if a CQ's record holds what cannot be its consumer index.
-    pub(super) fn bad_record(&self, id: CqId) -> Option<Report> {
+    pub(super) fn cq_record_error(&self, id: CqId) -> Option<Report> {
         let cq = &self.nic.cqs[id];
         let index = self.stored_counter(cq.spec.process, cq.spec.record)?;
         (cq.ahead_of(index) > cq.spec.ring.depth() && !cq.may_overrun())
@@ -69,13 +69,13 @@ impl Pipeline<'_> {
     }
 
     /// The finding if the record of a receive ring posts too much.
-    pub(super) fn bad_counter(&self, id: ReceiveRingId) -> Option<Report> {
+    pub(super) fn receive_counter_error(&self, id: ReceiveRingId) -> Option<Report> {
         let spec = self.nic.receive_rings[id].spec;
         let counter = self.stored_counter(spec.process, spec.record)?;
-        let report = *self.offered(id, counter as u16).err()?;
+        let report = *self.posted_count(id, counter as u16).err()?;
         // A queue pair that is reset starts again at 0, and its record may not know yet.
         let is_ethernet = matches!(self.nic.receive_rings[id].name, QueueName::Rq(_));
-        (is_ethernet || self.nic.open_rings().contains(&id)).then_some(report)
+        (is_ethernet || self.nic.active_rings().contains(&id)).then_some(report)
     }
 
     /// Checks the records and the receive rings among the bytes that the host has written or given
@@ -89,8 +89,8 @@ impl Pipeline<'_> {
         let (cqs, rings) = (self.nic.cqs.iter(), self.nic.receive_rings.iter());
         let cqs = cqs.filter(|(_, cq)| is_hit(cq.spec.process, cq.spec.record));
         let rings = rings.filter(|(_, it)| is_hit(it.spec.process, it.spec.record));
-        let reports: Vec<_> = (cqs.filter_map(|(id, _)| self.bad_record(id)))
-            .chain(rings.filter_map(|(id, _)| self.bad_counter(id)))
+        let reports: Vec<_> = (cqs.filter_map(|(id, _)| self.cq_record_error(id)))
+            .chain(rings.filter_map(|(id, _)| self.receive_counter_error(id)))
             .collect();
         for report in reports {
             self.report(report.survived());
@@ -106,7 +106,7 @@ impl Pipeline<'_> {
     }
 
     /// Checks the queues that a new rule leads to.
-    pub(crate) fn open(&mut self, destination: Destination) {
+    pub(crate) fn check_destination(&mut self, destination: Destination) {
         for id in self.nic.steering.queues_of(&destination).to_vec() {
             if !std::mem::replace(&mut self.nic.rqs[id].was_steered, true) {
                 self.check_keys(id);
@@ -118,14 +118,14 @@ impl Pipeline<'_> {
     pub(super) fn check_keys(&mut self, id: RqId) {
         let rq = &self.nic.rqs[id];
         let (ring, pd) = (rq.ring, rq.spec.receives.pd);
-        if rq.has_failed || self.nic.receive_rings[ring].is_blamed {
+        if rq.has_failed || self.nic.receive_rings[ring].key_fault_reported {
             return;
         }
         for (counter, buffer) in self.posted(ring) {
             if buffer.len != 0
                 && let Err(denial) = self.board.keys.check(buffer, pd, Access::Write)
             {
-                self.nic.receive_rings[ring].is_blamed = true;
+                self.nic.receive_rings[ring].key_fault_reported = true;
                 let message = format!("receive WQE {counter} is posted, and will fail: {denial}");
                 return self.report(self.rq_report(id, Code::BadKey, message));
             }
@@ -134,11 +134,11 @@ impl Pipeline<'_> {
 
     /// A queue that has such a buffer posted, and may use it. The caller reports that.
     pub(crate) fn find_posted(&mut self, matches: impl Fn(Buffer) -> bool) -> Option<QueueName> {
-        let mut rings = self.nic.open_rings().into_iter();
+        let mut rings = self.nic.active_rings().into_iter();
         let id = rings.find(|&id| self.posted(id).into_iter().any(|it| matches(it.1)))?;
         let ring = &mut self.nic.receive_rings[id];
         // If that report is forgiven, the key's failure still needs its own.
-        ring.is_blamed |= !self.board.allowances.has(Code::StillInUse);
+        ring.key_fault_reported |= !self.board.allowances.has(Code::StillInUse);
         Some(ring.name)
     }
 
@@ -149,14 +149,14 @@ impl Pipeline<'_> {
             self.nic.receive_rings[id].used,
         );
         let memory = &self.board.memories[spec.process];
-        let is_unsettled = memory.is_dead
+        let is_unreadable = memory.is_dead
             || memory
                 .unpublished_in(spec.ring.address, spec.ring.size() as usize)
                 .is_some();
         let counter = self.stored_counter(spec.process, spec.record);
         let count = counter
-            .filter(|_| !spec.is_linked && !is_unsettled)
-            .and_then(|counter| self.offered(id, counter as u16).ok());
+            .filter(|_| !spec.is_linked && !is_unreadable)
+            .and_then(|counter| self.posted_count(id, counter as u16).ok());
         let mut buffers = Vec::new();
         for wqe in (0..count.unwrap_or(0)).map(|step| first.wrapping_add(step)) {
             let segments = (0..).map_while(|index| self.buffer(&spec, wqe, index));

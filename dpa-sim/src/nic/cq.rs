@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::cqe::{self, Cqe, MiniFormat, Received};
-use super::{CqId, MAX_LOG_DEPTH, QueueName, Recorded, Ring};
+use super::{CqId, MAX_LOG_DEPTH, QueueName, RecordOwner, Ring};
 use crate::agenda::Alarm;
 use crate::clock;
 use crate::event::Event;
@@ -60,23 +60,23 @@ pub(crate) struct Cq {
     pub(super) produced: u32,
     stream: Stream,
     /// Completions since the last event or arm.
-    unannounced: u32,
+    since_event: u32,
     last_event: u64,
     pub(super) due: Option<u64>,
     /// The frames whose completions have not been consumed, each with its index.
     frames: VecDeque<(u32, Stamp)>,
     /// The last completion, if a mini may follow it.
     previous: Option<Received>,
-    array: Array,
+    pending: MiniArray,
     /// Whether it is among those that the wire waits for.
-    pub(crate) is_awaited: bool,
-    pub(super) was_found_unarmed: bool,
-    was_found_overrun: bool,
+    pub(crate) may_have_backlog: bool,
+    pub(super) unarmed_reported: bool,
+    overrun_reported: bool,
 }
 
 /// The minis that have been produced and not yet written.
 #[derive(Default)]
-struct Array {
+struct MiniArray {
     minis: Vec<[u8; 8]>,
     last: Option<Arrival>,
 }
@@ -104,12 +104,12 @@ impl Cq {
 
     /// Notes that the next completion is that of this frame.
     #[inline]
-    pub(super) fn announce(&mut self, stamp: Stamp) {
+    pub(super) fn track_frame(&mut self, stamp: Stamp) {
         if self.frames.len() > self.spec.ring.depth() as usize {
             self.frames.pop_front();
         }
         self.frames.push_back((
-            self.produced.wrapping_add(self.array.minis.len() as u32),
+            self.produced.wrapping_add(self.pending.minis.len() as u32),
             stamp,
         ));
     }
@@ -169,19 +169,19 @@ impl Pipeline<'_> {
             arming,
             produced: 0,
             stream: self.board.memories[spec.process].open_stream(),
-            unannounced: 0,
+            since_event: 0,
             last_event: self.board.now,
             due: None,
             frames: VecDeque::new(),
             previous: None,
-            array: Array::default(),
-            is_awaited: false,
-            was_found_unarmed: false,
-            was_found_overrun: false,
+            pending: MiniArray::default(),
+            may_have_backlog: false,
+            unarmed_reported: false,
+            overrun_reported: false,
         });
         numbers.insert(number, id);
-        self.watch_record(spec.process, spec.record, Recorded::Cq(id));
-        if let Some(report) = self.bad_record(id) {
+        self.watch_record(spec.process, spec.record, RecordOwner::Cq(id));
+        if let Some(report) = self.cq_record_error(id) {
             self.report(report.survived());
         }
         Ok(id)
@@ -197,7 +197,7 @@ impl Pipeline<'_> {
     pub(crate) fn moderate(&mut self, id: CqId, moderation: Moderation) -> Result {
         let cq = &mut self.nic.cqs[id];
         (cq.moderation, cq.due) = (moderation.check()?, None);
-        self.consider_event(id);
+        self.update_event(id);
         Ok(())
     }
 
@@ -225,7 +225,7 @@ impl Pipeline<'_> {
         while let Some(&(at, stamp)) = cq.frames.front()
             && (1..=depth).contains(&(index.wrapping_sub(at) & INDEX_MASK))
         {
-            self.nic.ledger.consume(stamp, self.board.now);
+            self.nic.tracker.note_consumed(stamp, self.board.now);
             cq.frames.pop_front();
         }
         if let Some(meter) = &mut self.board.meter
@@ -246,7 +246,7 @@ impl Pipeline<'_> {
         } = self.nic.cqs[id].spec;
         let index = self.read_record(process, record);
         let cq = &self.nic.cqs[id];
-        let used = cq.ahead_of(index) + cq.array.minis.len() as u32;
+        let used = cq.ahead_of(index) + cq.pending.minis.len() as u32;
         let stream = cq.stream;
         if used < ring.depth() || cq.may_overrun() {
             if used >= ring.depth() && !cq.spec.is_collapsed {
@@ -276,7 +276,7 @@ impl Pipeline<'_> {
     fn report_ignored_overrun(&mut self, id: CqId) {
         let cq = &mut self.nic.cqs[id];
         if !self.board.allowances.forgive(Code::CqOverrun)
-            && !std::mem::replace(&mut cq.was_found_overrun, true)
+            && !std::mem::replace(&mut cq.overrun_reported, true)
         {
             let message = format!(
                 "the record shows all {} slots in use, and since the CQ has `overrun_ignore`, \
@@ -291,7 +291,7 @@ impl Pipeline<'_> {
     /// Whether another completion would be an overrun, while the program is amid unfenced stores to
     /// the record. One that never stores it gets its overrun.
     #[cold]
-    pub(super) fn awaits_record(&mut self, id: CqId) -> bool {
+    pub(super) fn is_full_until_published(&mut self, id: CqId) -> bool {
         let cq = &self.nic.cqs[id];
         let memory = &self.board.memories[cq.spec.process];
         let is_storing = memory.unpublished_in(cq.spec.record, 4).is_some();
@@ -302,7 +302,7 @@ impl Pipeline<'_> {
     pub(super) fn is_full(&mut self, id: CqId) -> bool {
         let used = self.unconsumed(id);
         let cq = &self.nic.cqs[id];
-        used + cq.array.minis.len() as u32 == cq.spec.ring.depth()
+        used + cq.pending.minis.len() as u32 == cq.spec.ring.depth()
     }
 
     /// Completes a good receive, as a mini if the CQ allows and the NIC feels like it.
@@ -316,13 +316,13 @@ impl Pipeline<'_> {
             .previous
             .and_then(|previous| received.mini(&previous, format));
         if let Some(mini) = mini.filter(|_| !self.board.rng.one_in(16)) {
-            if cq.array.minis.is_empty() {
+            if cq.pending.minis.is_empty() {
                 self.nic.compressing.push(id);
             }
-            cq.array.minis.push(mini);
-            cq.array.last = Some(arrival);
-            if cq.array.minis.len() == MINIS_PER_ARRAY || self.board.rng.one_in(10) {
-                self.write_array(id);
+            cq.pending.minis.push(mini);
+            cq.pending.last = Some(arrival);
+            if cq.pending.minis.len() == MINIS_PER_ARRAY || self.board.rng.one_in(10) {
+                self.flush_minis(id);
             }
         } else {
             self.complete(id, received.cqe(None), arrival);
@@ -334,7 +334,7 @@ impl Pipeline<'_> {
     #[inline]
     pub(super) fn complete(&mut self, id: CqId, mut cqe: Cqe, arrival: Arrival) {
         if self.nic.cqs[id].spec.compression.is_some() {
-            self.write_array(id);
+            self.flush_minis(id);
         }
         let cq = &mut self.nic.cqs[id];
         let lap = cq.produced >> cq.spec.ring.log_depth;
@@ -349,28 +349,28 @@ impl Pipeline<'_> {
     }
 
     /// Writes every array that is being filled.
-    pub(super) fn write_arrays(&mut self) {
+    pub(super) fn flush_all_minis(&mut self) {
         while let Some(id) = self.nic.compressing.pop() {
-            self.write_array(id);
+            self.flush_minis(id);
         }
     }
 
-    fn write_array(&mut self, id: CqId) {
+    fn flush_minis(&mut self, id: CqId) {
         let cq = &mut self.nic.cqs[id];
-        let Some(arrival) = cq.array.last.take() else {
+        let Some(arrival) = cq.pending.last.take() else {
             return;
         };
-        let count = cq.array.minis.len();
+        let count = cq.pending.minis.len();
         if self.board.config.has(crate::Defect::ReversedMinis) {
-            cq.array.minis.reverse();
+            cq.pending.minis.reverse();
         }
         // Nothing is known of the unused minis, the reserved bytes or the two lowest bits.
         let noise = self.board.rng.next();
         let mut entry = [noise as u8; 64];
-        entry[..count * 8].copy_from_slice(cq.array.minis.as_flattened());
+        entry[..count * 8].copy_from_slice(cq.pending.minis.as_flattened());
         entry[62] = (cq.produced >> cq.spec.ring.log_depth) as u8;
         entry[63] = (count as u8 - 1) << 4 | 3 << 2 | (noise >> 8) as u8 & 3;
-        cq.array.minis.clear();
+        cq.pending.minis.clear();
         self.board.stats.mini_cqes += count as u64;
         self.write_entry(id, &entry, count as u32, arrival);
     }
@@ -386,7 +386,7 @@ impl Pipeline<'_> {
         } = cq.spec;
         let address = ring.entry(if is_collapsed { 0 } else { cq.produced });
         cq.produced = cq.produced.wrapping_add(completions);
-        cq.unannounced = cq.unannounced.saturating_add(completions);
+        cq.since_event = cq.since_event.saturating_add(completions);
         cq.due.take_if(|_| cq.moderation.mode == 1);
         self.board.stats.completions += u64::from(completions);
         let (name, is_armed) = (cq.name(), cq.arming != Arming::Unarmed);
@@ -397,7 +397,7 @@ impl Pipeline<'_> {
             self.report_overwritten(process, name, store);
         }
         if is_armed {
-            self.consider_event(id);
+            self.update_event(id);
         }
     }
 
@@ -409,17 +409,17 @@ impl Pipeline<'_> {
             let report = cq.bad_index("an arm", index).at(site);
             return self.report(report);
         }
-        cq.unannounced = waiting;
+        cq.since_event = waiting;
         if cq.arming == Arming::Unarmed && !self.board.config.has(crate::Defect::OneEvent) {
             cq.arming = Arming::Armed;
         }
-        self.consider_event(id);
+        self.update_event(id);
     }
 
     /// Raises the event now, or sets the time at which it is due.
-    pub(super) fn consider_event(&mut self, id: CqId) {
+    pub(super) fn update_event(&mut self, id: CqId) {
         let cq = &mut self.nic.cqs[id];
-        if cq.arming == Arming::Unarmed || cq.unannounced == 0 {
+        if cq.arming == Arming::Unarmed || cq.since_event == 0 {
             cq.due = None;
             return;
         }
@@ -436,18 +436,20 @@ impl Pipeline<'_> {
         let due = cq
             .due
             .unwrap_or(start + u64::from(period) * clock::MICROSECOND);
-        let is_held = self.board.moderates && (max_count == 0 || cq.unannounced < max_count.into());
+        let is_held = self.board.moderates && (max_count == 0 || cq.since_event < max_count.into());
         if due > self.board.now && is_held {
             if cq.due.replace(due).is_none() {
-                let stuck = 100
+                let extra_delay = 100
                     * clock::MILLISECOND
                     * u64::from(self.board.config.has(crate::Defect::SlowModeration));
-                cq.due = Some(due + stuck);
-                self.board.agenda.set(due + stuck, Alarm::Moderation(id));
+                cq.due = Some(due + extra_delay);
+                self.board
+                    .agenda
+                    .set(due + extra_delay, Alarm::Moderation(id));
             }
             return;
         }
-        (cq.unannounced, cq.last_event, cq.due) = (0, self.board.now, None);
+        (cq.since_event, cq.last_event, cq.due) = (0, self.board.now, None);
         if cq.arming == Arming::Armed {
             cq.arming = Arming::Unarmed;
         }

@@ -51,7 +51,7 @@ pub(super) struct Received {
     pub(super) len: u32,
     pub(super) flow_tag: u32,
     pub(super) hash: u32,
-    pub(super) stamp: u64,
+    pub(super) timestamp: u64,
     raw_checksum: u16,
     checks: u8,
     header_types: u8,
@@ -105,7 +105,7 @@ impl Received {
         finish(
             cqe,
             self.wqe_counter,
-            self.stamp,
+            self.timestamp,
             error.map_or(RECEIVED, |_| RECEIVE_ERROR),
             error,
         )
@@ -143,7 +143,7 @@ pub(super) struct Sent {
 }
 
 impl Sent {
-    pub(super) fn cqe(&self, stamp: u64, error: Option<Syndrome>) -> Cqe {
+    pub(super) fn cqe(&self, timestamp: u64, error: Option<Syndrome>) -> Cqe {
         let mut cqe = [0; 64];
         cqe[32..36].copy_from_slice(&(self.user_index & 0xff_ffff).to_be_bytes());
         cqe[56..60]
@@ -151,7 +151,7 @@ impl Sent {
         finish(
             cqe,
             self.wqe_counter,
-            stamp,
+            timestamp,
             error.map_or(SENT, |_| SEND_ERROR),
             error,
         )
@@ -160,11 +160,17 @@ impl Sent {
 
 /// Adds what all plain CQEs have, except their ownership.
 #[inline]
-fn finish(mut cqe: Cqe, wqe_counter: u16, stamp: u64, opcode: u8, error: Option<Syndrome>) -> Cqe {
+fn finish(
+    mut cqe: Cqe,
+    wqe_counter: u16,
+    timestamp: u64,
+    opcode: u8,
+    error: Option<Syndrome>,
+) -> Cqe {
     cqe[60..62].copy_from_slice(&wqe_counter.to_be_bytes());
     cqe[63] = opcode << 4;
     match error {
-        None => cqe[48..56].copy_from_slice(&stamp.to_be_bytes()),
+        None => cqe[48..56].copy_from_slice(&timestamp.to_be_bytes()),
         Some(syndrome) => {
             // The vendor's syndromes have no public list. These have been seen with ours.
             cqe[54] = match (syndrome, opcode) {

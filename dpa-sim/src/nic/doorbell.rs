@@ -1,7 +1,7 @@
 //! What threads tell the NIC: writes to the outbox, and stores to doorbell records.
 
 use super::dma::Space;
-use super::{Pipeline, QueueName, Recorded, Ring};
+use super::{Pipeline, QueueName, RecordOwner, Ring};
 use crate::event::{Doorbell, Lapse, Register};
 use crate::finding::Code;
 use crate::ids::ProcessId;
@@ -14,7 +14,7 @@ use crate::stats::Account;
 const NUMBER_MASK: u32 = 0xff_ffff;
 
 /// What the NIC is told of the thread that rings.
-pub(crate) struct Ringer<'a> {
+pub(crate) struct RingingThread<'a> {
     pub(crate) site: Site,
     pub(crate) process: ProcessId,
     pub(crate) account: Account,
@@ -25,7 +25,7 @@ pub(crate) struct Ringer<'a> {
     pub(crate) stores: &'a dyn Stores,
 }
 
-impl Ringer<'_> {
+impl RingingThread<'_> {
     pub(super) fn report(
         &self,
         code: Code,
@@ -72,7 +72,7 @@ pub(super) fn check_producer(
 }
 
 impl Pipeline<'_> {
-    pub(crate) fn ring(&mut self, ringer: &Ringer<'_>, doorbell: Doorbell) {
+    pub(crate) fn ring(&mut self, thread: &RingingThread<'_>, doorbell: Doorbell) {
         match doorbell {
             Doorbell::Outbox {
                 device,
@@ -82,81 +82,81 @@ impl Pipeline<'_> {
                 let (low, high) = (value as u32, (value >> 32) as u32);
                 match register {
                     Register::Send => {
-                        self.ring_send(ringer, device, high & NUMBER_MASK, low as u16)
+                        self.ring_send(thread, device, high & NUMBER_MASK, low as u16)
                     }
-                    Register::ArmCq => self.ring_arm(ringer, device, low & NUMBER_MASK, high),
-                    Register::EmptyCompletion => self.ring_empty(ringer, device, low & NUMBER_MASK),
+                    Register::ArmCq => self.ring_arm(thread, device, low & NUMBER_MASK, high),
+                    Register::EmptyCompletion => self.ring_empty(thread, device, low & NUMBER_MASK),
                 }
             }
-            Doorbell::Record(address) => match self.nic.records.get(&(ringer.process, address)) {
-                Some(&Recorded::Rq(rq)) => self.check_posting(ringer, rq),
-                Some(&Recorded::Cq(cq)) => match self.bad_record(cq) {
+            Doorbell::Record(address) => match self.nic.records.get(&(thread.process, address)) {
+                Some(&RecordOwner::Rq(rq)) => self.check_posting(thread, rq),
+                Some(&RecordOwner::Cq(cq)) => match self.cq_record_error(cq) {
                     // A card cannot notice until its next completion.
-                    Some(report) => self.report(report.at(ringer.site).survived()),
+                    Some(report) => self.report(report.at(thread.site).survived()),
                     None => self.note_consumed(cq),
                 },
-                Some(&Recorded::Ring(ring)) => {
-                    if let Some(report) = self.bad_counter(ring) {
-                        self.report(report.at(ringer.site));
+                Some(&RecordOwner::Ring(ring)) => {
+                    if let Some(report) = self.receive_counter_error(ring) {
+                        self.report(report.at(thread.site));
                     }
                 }
-                Some(Recorded::Other(_)) | None => {}
+                Some(RecordOwner::Other(_)) | None => {}
             },
             Doorbell::RecordLeft(address, lapse) => {
-                self.check_published(ringer.process, address, lapse)
+                self.check_published(thread.process, address, lapse)
             }
         }
     }
 
-    fn ring_send(&mut self, ringer: &Ringer<'_>, device: usize, number: u32, producer: u16) {
-        self.board.stats.work(ringer.account).doorbells += 1;
+    fn ring_send(&mut self, thread: &RingingThread<'_>, device: usize, number: u32, producer: u16) {
+        self.board.stats.work(thread.account).doorbells += 1;
         let sq = self.nic.devices[device].sqs.get(&number);
-        match sq.filter(|&&sq| self.nic.sqs[sq].spec.process == ringer.process) {
-            Some(&sq) => self.post_sends(ringer, sq, producer),
-            None => match self.nic.rdma.qp_of(ringer.process, device, number) {
-                Some(qp) => self.post_requests(ringer, qp, producer),
-                None => self.report_unknown(ringer, device, QueueName::Sq(number)),
+        match sq.filter(|&&sq| self.nic.sqs[sq].spec.process == thread.process) {
+            Some(&sq) => self.post_sends(thread, sq, producer),
+            None => match self.nic.rdma.qp_of(thread.process, device, number) {
+                Some(qp) => self.post_requests(thread, qp, producer),
+                None => self.report_unknown(thread, device, QueueName::Sq(number)),
             },
         }
     }
 
-    fn ring_arm(&mut self, ringer: &Ringer<'_>, device: usize, number: u32, index: u32) {
-        self.board.stats.work(ringer.account).arms += 1;
-        let Ok(id) = self.nic.cq_by_number(ringer.process, device, number) else {
-            return self.report_unknown(ringer, device, QueueName::Cq(number));
+    fn ring_arm(&mut self, thread: &RingingThread<'_>, device: usize, number: u32, index: u32) {
+        self.board.stats.work(thread.account).arms += 1;
+        let Ok(id) = self.nic.cq_by_number(thread.process, device, number) else {
+            return self.report_unknown(thread, device, QueueName::Cq(number));
         };
         let cq = &self.nic.cqs[id];
-        if self.board.memories[ringer.process]
+        if self.board.memories[thread.process]
             .unpublished_in(cq.spec.record, 4)
             .is_some()
         {
             let message = "the CQ is armed while the store to its doorbell record is not published";
-            self.report(ringer.report(Code::UnfencedRecord, cq.name(), message));
+            self.report(thread.report(Code::UnfencedRecord, cq.name(), message));
         }
         if self.board.temper.is_some() && self.board.rng.one_in(4) {
             // The gap between a thread's last poll and its arm.
             self.offer_bursts();
         }
-        self.arm(ringer.site, id, index);
+        self.arm(thread.site, id, index);
     }
 
-    fn ring_empty(&mut self, ringer: &Ringer<'_>, device: usize, number: u32) {
+    fn ring_empty(&mut self, thread: &RingingThread<'_>, device: usize, number: u32) {
         let (queue, release) = (QueueName::Cq(number), self.board.release);
-        let Ok(id) = self.nic.cq_by_number(ringer.process, device, number) else {
-            return self.report_unknown(ringer, device, queue);
+        let Ok(id) = self.nic.cq_by_number(thread.process, device, number) else {
+            return self.report_unknown(thread, device, queue);
         };
         if release.has_process_attributes() {
             let message = format!(
                 "under FlexIO {release}, RXT_DB does nothing unless the process has the attribute Generating_Empty_CQE"
             );
-            self.report(ringer.report(Code::EmptyCompletion, queue, message));
+            self.report(thread.report(Code::EmptyCompletion, queue, message));
         } else if let Some(arrival) = self.claim_slot(id) {
             self.complete(id, [0; 64], arrival);
         }
     }
 
     #[cold]
-    fn report_unknown(&mut self, ringer: &Ringer<'_>, device: usize, queue: QueueName) {
+    fn report_unknown(&mut self, thread: &RingingThread<'_>, device: usize, queue: QueueName) {
         let holds = |device: &super::Device| match queue {
             QueueName::Cq(number) => device.cqs.contains_key(&number),
             QueueName::Sq(number) | QueueName::Rq(number) => device.sqs.contains_key(&number),
@@ -169,16 +169,16 @@ impl Pipeline<'_> {
             Some(_) => format!("a doorbell names {queue}, which is another process's"),
             None => format!("a doorbell names {queue}, which is unknown or destroyed"),
         };
-        self.report(ringer.report(Code::UnknownQueue, queue, message));
+        self.report(thread.report(Code::UnknownQueue, queue, message));
     }
 
     /// A thread that sleeps or polls must leave no record that the NIC may never see.
     fn check_published(&mut self, process: ProcessId, record: u64, lapse: Lapse) {
         let queue = match self.nic.records.get(&(process, record)) {
-            Some(&Recorded::Cq(cq)) => self.nic.cqs[cq].name(),
-            Some(&Recorded::Rq(rq)) => self.nic.rqs[rq].name(),
-            Some(&Recorded::Ring(ring)) => self.nic.receive_rings[ring].name,
-            Some(&Recorded::Other(queue)) => queue,
+            Some(&RecordOwner::Cq(cq)) => self.nic.cqs[cq].name(),
+            Some(&RecordOwner::Rq(rq)) => self.nic.rqs[rq].name(),
+            Some(&RecordOwner::Ring(ring)) => self.nic.receive_rings[ring].name,
+            Some(&RecordOwner::Other(queue)) => queue,
             None => return,
         };
         if let Some(store) = self.board.memories[process].unpublished_in(record, 4) {

@@ -16,12 +16,12 @@ pub(crate) struct FrameQueue {
     bytes: Vec<u8>,
     /// Where the first frame starts in `bytes`.
     start: usize,
-    frames: VecDeque<Label>,
+    frames: VecDeque<FrameInfo>,
 }
 
 /// All of a frame but its bytes.
 #[derive(Clone, Copy)]
-struct Label {
+struct FrameInfo {
     timestamp: u64,
     time: u64,
     len: usize,
@@ -54,7 +54,7 @@ impl FrameQueue {
             time,
             device,
         } = frame;
-        self.frames.push_back(Label {
+        self.frames.push_back(FrameInfo {
             timestamp,
             time,
             len: bytes.len(),
@@ -63,7 +63,7 @@ impl FrameQueue {
     }
 
     pub(crate) fn front(&self) -> Option<Frame<'_>> {
-        let &Label {
+        let &FrameInfo {
             timestamp,
             time,
             len,
@@ -78,6 +78,6 @@ impl FrameQueue {
     }
 
     pub(crate) fn pop(&mut self) {
-        self.start += self.frames.pop_front().map_or(0, |label| label.len);
+        self.start += self.frames.pop_front().map_or(0, |info| info.len);
     }
 }

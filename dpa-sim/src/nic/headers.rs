@@ -135,10 +135,10 @@ fn ipv6(frame: &[u8], start: usize) -> Option<Ip> {
 }
 
 fn segment(protocol: u8, payload: Range<usize>) -> Option<Range<usize>> {
-    let least = match protocol {
+    let min_len = match protocol {
         TCP => 20,
         UDP => 8,
         _ => return None,
     };
-    (payload.len() >= least).then_some(payload)
+    (payload.len() >= min_len).then_some(payload)
 }

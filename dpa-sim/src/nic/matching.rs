@@ -174,7 +174,7 @@ impl Fields {
     }
 
     /// The fields that `mask` covers, as in `ip_version=0x4 udp_dport=0x7`.
-    pub(crate) fn under<'a>(&'a self, mask: &'a Self) -> impl fmt::Display + 'a {
+    pub(crate) fn display_masked<'a>(&'a self, mask: &'a Self) -> impl fmt::Display + 'a {
         fmt::from_fn(move |f| {
             let mut covered = ALL
                 .into_iter()

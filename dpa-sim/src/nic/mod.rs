@@ -9,7 +9,6 @@ mod dma;
 mod doorbell;
 mod frames;
 mod headers;
-mod ledger;
 mod matching;
 pub(crate) mod rdma;
 mod receive_ring;
@@ -20,6 +19,7 @@ mod stalls;
 mod steering;
 #[cfg(test)]
 mod tests;
+mod tracker;
 mod wire;
 mod wqe;
 
@@ -30,7 +30,7 @@ use slotmap::SlotMap;
 
 pub(crate) use cq::{Arming, Cq, CqSpec, Moderation};
 pub(crate) use cqe::MiniFormat;
-pub(crate) use doorbell::Ringer;
+pub(crate) use doorbell::RingingThread;
 pub(crate) use frames::{Frame, FrameQueue};
 pub(crate) use matching::Fields;
 pub(crate) use receive_ring::{ReceiveRing, ReceiveRingId, ReceiveSpec};
@@ -58,7 +58,7 @@ const RECORD_SIZE: u64 = 8;
 
 /// The queue that a doorbell record belongs to.
 #[derive(Clone, Copy, Debug)]
-enum Recorded {
+enum RecordOwner {
     Cq(CqId),
     Rq(RqId),
     /// A receive ring of queue pairs.
@@ -124,14 +124,14 @@ pub(crate) struct Nic {
     pub(crate) steering: Steering,
     /// What has been put on the wires, and not yet collected.
     pub(crate) sent: FrameQueue,
-    records: FxHashMap<(ProcessId, u64), Recorded>,
+    records: FxHashMap<(ProcessId, u64), RecordOwner>,
     /// The send queues that have work in flight.
     sending: Vec<SqId>,
     /// The CQs that hold minis not yet written.
     compressing: Vec<CqId>,
     /// The CQs with receives that may not have been consumed.
-    pub(crate) awaited: Vec<CqId>,
-    pub(crate) ledger: ledger::Ledger,
+    pub(crate) backlog_cqs: Vec<CqId>,
+    pub(crate) tracker: tracker::FrameTracker,
     /// Room for a frame that offloads change.
     scratch: Vec<u8>,
 }
@@ -146,10 +146,10 @@ impl Nic {
     pub(crate) fn new(config: &Config, identifiers: &mut Identifiers) -> Self {
         let (devices, ports) = (config.functions(), config.devices);
         // A port's first scalable function answers to the port's own addresses.
-        let station = |index: usize| if index < ports { index } else { index - ports };
+        let mac_index = |index: usize| if index < ports { index } else { index - ports };
         let device = |index| Device {
             id: identifiers.devices.take(|_| false) as u16,
-            mac: [0x02, 0xd9, 0xa0, 0, 0, station(index) as u8],
+            mac: [0x02, 0xd9, 0xa0, 0, 0, mac_index(index) as u8],
             contexts: 0,
             wire: FrameQueue::default(),
             cqs: FxHashMap::default(),
@@ -170,8 +170,8 @@ impl Nic {
             records: FxHashMap::default(),
             sending: Vec::new(),
             compressing: Vec::new(),
-            awaited: Vec::new(),
-            ledger: ledger::Ledger::new(),
+            backlog_cqs: Vec::new(),
+            tracker: tracker::FrameTracker::new(),
             scratch: Vec::new(),
         }
     }
@@ -285,7 +285,7 @@ impl<'a> Pipeline<'a> {
         Err(self.board.refuse(Code::BadQueueMemory, message))
     }
 
-    fn watch_record(&mut self, process: ProcessId, record: u64, queue: Recorded) {
+    fn watch_record(&mut self, process: ProcessId, record: u64, queue: RecordOwner) {
         self.board.memories[process].watch_record(record);
         self.nic.records.insert((process, record), queue);
     }

@@ -1,7 +1,7 @@
 //! A ring of receive WQEs: that of an Ethernet queue or a queue pair, or one that several share.
 
 use super::dma::{self, Delivery, Denial};
-use super::{CqId, MAX_LOG_WQ_DEPTH, Pipeline, QueueName, Recorded, Ring};
+use super::{CqId, MAX_LOG_WQ_DEPTH, Pipeline, QueueName, RecordOwner, Ring};
 use crate::finding::Code;
 use crate::ids::ProcessId;
 use crate::keys::{Buffer, KeyNumber, Pd};
@@ -31,7 +31,7 @@ pub(crate) struct ReceiveRing {
     /// The counter of the next.
     next: u16,
     /// Whether a finding has said that one of its posted buffers will fail.
-    pub(super) is_blamed: bool,
+    pub(super) key_fault_reported: bool,
 }
 
 impl ReceiveRing {
@@ -49,7 +49,7 @@ pub(super) struct Posted {
 }
 
 /// Why no WQE could be taken.
-pub(super) enum Untaken {
+pub(super) enum TakeError {
     NonePosted,
     ProcessDead,
 }
@@ -68,11 +68,11 @@ impl Pipeline<'_> {
         spec: ReceiveSpec,
         name: QueueName,
     ) -> Result<ReceiveRingId> {
-        let least = 4 + u8::from(spec.is_linked);
+        let min_log_stride = 4 + u8::from(spec.is_linked);
         require!(
-            (least..=9).contains(&spec.ring.log_stride),
+            (min_log_stride..=9).contains(&spec.ring.log_stride),
             "a receive WQE of this kind has from {} to 512 bytes",
-            1 << least
+            1 << min_log_stride
         );
         self.check_ring(spec.process, spec.ring, MAX_LOG_WQ_DEPTH)?;
         self.check_record(spec.process, spec.record)?;
@@ -81,10 +81,10 @@ impl Pipeline<'_> {
             name,
             used: 0,
             next: 0,
-            is_blamed: false,
+            key_fault_reported: false,
         });
-        self.watch_record(spec.process, spec.record, Recorded::Ring(id));
-        if let Some(report) = self.bad_counter(id) {
+        self.watch_record(spec.process, spec.record, RecordOwner::Ring(id));
+        if let Some(report) = self.receive_counter_error(id) {
             self.report(report.survived());
         }
         Ok(id)
@@ -98,7 +98,7 @@ impl Pipeline<'_> {
 
     /// How many WQEs a receive counter offers, or the finding if that is too many.
     #[inline]
-    pub(super) fn offered(
+    pub(super) fn posted_count(
         &self,
         id: ReceiveRingId,
         counter: u16,
@@ -126,23 +126,23 @@ impl Pipeline<'_> {
         &mut self,
         id: ReceiveRingId,
         cq: CqId,
-    ) -> std::result::Result<Posted, Untaken> {
+    ) -> std::result::Result<Posted, TakeError> {
         let &ReceiveRing {
             spec, used, next, ..
         } = &self.nic.receive_rings[id];
         if self.board.memories[spec.process].is_dead {
-            return Err(Untaken::ProcessDead);
+            return Err(TakeError::ProcessDead);
         }
         let counter = self.read_record(spec.process, spec.record) as u16;
         // Programs store this record just before the CQ's. Only a fence makes the NIC see it first.
-        let is_early =
-            self.board.memories[spec.process].has_drained(spec.record) && self.awaits_record(cq);
-        let arrival = match self.offered(id, counter) {
-            Ok(posted) if posted == 0 || is_early => return Err(Untaken::NonePosted),
-            Ok(_) => self.claim_slot(cq).ok_or(Untaken::ProcessDead)?,
+        let is_early = self.board.memories[spec.process].has_drained(spec.record)
+            && self.is_full_until_published(cq);
+        let arrival = match self.posted_count(id, counter) {
+            Ok(posted) if posted == 0 || is_early => return Err(TakeError::NonePosted),
+            Ok(_) => self.claim_slot(cq).ok_or(TakeError::ProcessDead)?,
             Err(report) => {
                 self.report(report.thread(self.nic.cqs[cq].spec.thread));
-                return Err(Untaken::ProcessDead);
+                return Err(TakeError::ProcessDead);
             }
         };
         let ring = &mut self.nic.receive_rings[id];
@@ -209,11 +209,13 @@ impl Pipeline<'_> {
                     next += 1;
                     continue;
                 }
-                let (now, later) = part.split_at(part.len().min(room.len as usize));
-                self.scatter(room, posted.spec.pd, now, delivery)?;
-                (room.address, room.len) =
-                    (room.address + now.len() as u64, room.len - now.len() as u64);
-                part = later;
+                let (head, tail) = part.split_at(part.len().min(room.len as usize));
+                self.scatter(room, posted.spec.pd, head, delivery)?;
+                (room.address, room.len) = (
+                    room.address + head.len() as u64,
+                    room.len - head.len() as u64,
+                );
+                part = tail;
             }
         }
         Ok(())

@@ -4,8 +4,8 @@ use super::cqe::{Received, Syndrome};
 use super::dma::Delivery;
 use super::frames::Frame;
 use super::headers::{CVLAN, Headers, MACS, VLAN_TAG};
-use super::receive_ring::Untaken;
-use super::{CqId, Pipeline, QueueName, ReceiveRingId, ReceiveSpec, Recorded, Ringer};
+use super::receive_ring::TakeError;
+use super::{CqId, Pipeline, QueueName, ReceiveRingId, ReceiveSpec, RecordOwner, RingingThread};
 use crate::finding::Code;
 use crate::memory::{Line, Unpublished};
 use crate::refusal::Result;
@@ -58,7 +58,7 @@ impl Pipeline<'_> {
             ring,
         });
         self.nic.devices[pd.device].rqs.insert(number, id);
-        self.watch_record(process, record, Recorded::Rq(id));
+        self.watch_record(process, record, RecordOwner::Rq(id));
         Ok(id)
     }
 
@@ -101,17 +101,20 @@ impl Pipeline<'_> {
         } = self.nic.rqs[id];
         let posted = match (!has_failed).then(|| self.take_posted(ring, spec.cq)) {
             Some(Ok(posted)) => posted,
-            Some(Err(Untaken::NonePosted)) => return Err(NoBuffer),
-            Some(Err(Untaken::ProcessDead)) | None => {
+            Some(Err(TakeError::NonePosted)) => return Err(NoBuffer),
+            Some(Err(TakeError::ProcessDead)) | None => {
                 self.board.stats.drops.queue_error += 1;
                 return Ok(());
             }
         };
         let (used, arrival) = (posted.counter, posted.arrival);
-        let stamp = self.nic.ledger.receive(frame.timestamp, self.board.now);
-        self.nic.cqs[spec.cq].announce(stamp);
-        if !std::mem::replace(&mut self.nic.cqs[spec.cq].is_awaited, true) {
-            self.nic.awaited.push(spec.cq);
+        let stamp = self
+            .nic
+            .tracker
+            .note_received(frame.timestamp, self.board.now);
+        self.nic.cqs[spec.cq].track_frame(stamp);
+        if !std::mem::replace(&mut self.nic.cqs[spec.cq].may_have_backlog, true) {
+            self.nic.backlog_cqs.push(spec.cq);
         }
 
         let stripped = headers
@@ -120,7 +123,7 @@ impl Pipeline<'_> {
             .map(|(_, tci)| tci);
         let mut received = Received::describe(frame.bytes, headers, stripped);
         (received.rq_number, received.wqe_counter) = (number, used);
-        (received.flow_tag, received.hash, received.stamp) = (flow_tag, hash, frame.timestamp);
+        (received.flow_tag, received.hash, received.timestamp) = (flow_tag, hash, frame.timestamp);
         let delivery = Delivery {
             process: spec.receives.process,
             queue: QueueName::Rq(number),
@@ -138,7 +141,7 @@ impl Pipeline<'_> {
         } else if let Err(denial) = self.fill(&posted, parts, delivery) {
             self.board.stats.drops.queue_error += 1;
             self.nic.rqs[id].has_failed = true;
-            if !self.nic.receive_rings[ring].is_blamed {
+            if !self.nic.receive_rings[ring].key_fault_reported {
                 let message = format!("receive WQE {used} fails: {denial}");
                 self.report(self.rq_report(id, Code::BadKey, message));
             }
@@ -162,19 +165,19 @@ impl Pipeline<'_> {
     }
 
     /// Checks a thread's store of a receive counter.
-    pub(super) fn check_posting(&mut self, ringer: &Ringer<'_>, id: RqId) {
+    pub(super) fn check_posting(&mut self, thread: &RingingThread<'_>, id: RqId) {
         let Rq {
             spec: RqSpec { receives: spec, .. },
             was_steered,
             ring,
             ..
         } = self.nic.rqs[id];
-        let site = ringer.site;
+        let site = thread.site;
         let Some(counter) = self.stored_counter(spec.process, spec.record) else {
             return;
         };
         let counter = counter as u16;
-        let posted = match self.offered(ring, counter) {
+        let posted = match self.posted_count(ring, counter) {
             Ok(posted) => posted,
             Err(report) => return self.report(report.at(site)),
         };
@@ -184,9 +187,9 @@ impl Pipeline<'_> {
         }
         // Most postings follow no store to a frame or a ring, and need no look at each buffer.
         let memory = &self.board.memories[spec.process];
-        let mut dirty = ringer.stores.lines().iter().map(|&line| memory.line(line));
+        let mut dirty = thread.stores.lines().iter().map(|&line| memory.line(line));
         let matters = |line: &Line| line.holds_frame || spec.ring.overlaps_line(line.address());
-        if !dirty.any(matters) && !ringer.stores.any_to_host() {
+        if !dirty.any(matters) && !thread.stores.any_to_host() {
             return;
         }
         let before = self.read_record(spec.process, spec.record) as u16;
@@ -194,7 +197,7 @@ impl Pipeline<'_> {
             (1..=counter.wrapping_sub(before).min(posted)).map(|back| counter.wrapping_sub(back));
         if let Some(store) = new
             .into_iter()
-            .find_map(|wqe| self.unpublished_in_wqe(ringer, &spec, wqe))
+            .find_map(|wqe| self.unpublished_in_wqe(thread, &spec, wqe))
         {
             let message = format!(
                 "a buffer is posted while the store to {:#x} in it or its WQE, from {OTHER}, is not published",
@@ -211,7 +214,7 @@ impl Pipeline<'_> {
     /// A thread's unpublished store to a WQE, or to its first buffer.
     fn unpublished_in_wqe(
         &mut self,
-        ringer: &Ringer<'_>,
+        thread: &RingingThread<'_>,
         spec: &ReceiveSpec,
         counter: u16,
     ) -> Option<Unpublished> {
@@ -220,6 +223,6 @@ impl Pipeline<'_> {
         let len = buffer.len.min(self.board.config.max_frame as u64) as usize;
         (memory.unpublished_in(spec.ring.entry(counter.into()), 1 << spec.ring.log_stride))
             .or_else(|| memory.unpublished_in(buffer.address, len))
-            .or_else(|| ringer.stores.to_host(buffer.address, len))
+            .or_else(|| thread.stores.to_host(buffer.address, len))
     }
 }

@@ -11,8 +11,8 @@ use super::cqe::{Sent, Syndrome};
 use super::dma::Space;
 use super::doorbell::check_producer;
 use super::frames::Frame;
-use super::ledger::Lineage;
-use super::{CqId, MAX_LOG_WQ_DEPTH, QueueName, Ring, Ringer, SqId};
+use super::tracker::Provenance;
+use super::{CqId, MAX_LOG_WQ_DEPTH, QueueName, Ring, RingingThread, SqId};
 use crate::agenda::Alarm;
 use crate::finding::Code;
 use crate::ids::ProcessId;
@@ -43,21 +43,21 @@ pub(crate) struct Sq {
     /// After one error, the queue is silent.
     has_failed: bool,
     /// Whether the program has ever asked for a completion, and so can know when a send is done.
-    is_watched: bool,
+    has_signalled: bool,
     in_flight: InFlight,
 }
 
 /// The WQEs that have been rung and have not completed.
 #[derive(Default)]
 pub(super) struct InFlight {
-    pub(super) works: VecDeque<Work>,
+    pub(super) requests: VecDeque<WorkRequest>,
     /// The bytes of those WQEs and their frames, which the ranges here index.
     pub(super) bytes: Vec<u8>,
     pub(super) sources: Vec<Source>,
-    pub(super) frames: Vec<(Range<usize>, Lineage)>,
+    pub(super) frames: Vec<(Range<usize>, Provenance)>,
 }
 
-pub(super) struct Work {
+pub(super) struct WorkRequest {
     pub(super) counter: u16,
     pub(super) blocks: u16,
     pub(super) opcode: u8,
@@ -93,10 +93,10 @@ impl Sq {
     /// How many of its WQEs must have completed by `time`.
     #[inline]
     pub(super) fn due_by(&self, time: u64) -> usize {
-        let works = &self.in_flight.works;
-        match works.front() {
+        let requests = &self.in_flight.requests;
+        match requests.front() {
             Some(first) if first.due <= time => {
-                works.iter().take_while(|work| work.due <= time).count()
+                requests.iter().take_while(|work| work.due <= time).count()
             }
             _ => 0,
         }
@@ -114,7 +114,7 @@ impl Pipeline<'_> {
             rung: 0,
             completed: 0,
             has_failed: false,
-            is_watched: false,
+            has_signalled: false,
             in_flight,
         });
         self.nic.devices[spec.pd.device].sqs.insert(number, id);
@@ -134,45 +134,45 @@ impl Pipeline<'_> {
         self.nic.sending.retain(|&sending| sending != id);
     }
 
-    pub(super) fn post_sends(&mut self, ringer: &Ringer<'_>, id: SqId, producer: u16) {
-        self.read_sends(ringer, id, producer);
+    pub(super) fn post_sends(&mut self, thread: &RingingThread<'_>, id: SqId, producer: u16) {
+        self.read_sends(thread, id, producer);
         while self.nic.sqs[id].in_flight.bytes.len() > MAX_IN_FLIGHT {
             self.drain_sq(id);
-            if !self.board.memories[ringer.process].is_dead {
-                self.read_sends(ringer, id, producer);
+            if !self.board.memories[thread.process].is_dead {
+                self.read_sends(thread, id, producer);
             }
         }
     }
 
-    fn read_sends(&mut self, ringer: &Ringer<'_>, id: SqId, producer: u16) {
+    fn read_sends(&mut self, thread: &RingingThread<'_>, id: SqId, producer: u16) {
         let sq = &mut self.nic.sqs[id];
         let (spec, number, mut counter) = (sq.spec, sq.number, sq.rung);
         if sq.has_failed {
             return;
         } else if let Err(message) = check_producer(spec.ring, producer, sq.rung, sq.completed) {
-            return self.report(ringer.report(Code::SqOverrun, QueueName::Sq(number), message));
+            return self.report(thread.report(Code::SqOverrun, QueueName::Sq(number), message));
         }
 
         let mut in_flight = std::mem::take(&mut sq.in_flight);
-        let (was_idle, frames_before) = (in_flight.works.is_empty(), in_flight.frames.len());
-        let (mut has_failed, mut is_watched, works_before) =
-            (false, sq.is_watched, in_flight.works.len());
+        let (was_idle, frames_before) = (in_flight.requests.is_empty(), in_flight.frames.len());
+        let (mut has_failed, mut has_signalled, requests_before) =
+            (false, sq.has_signalled, in_flight.requests.len());
         while counter != producer && !has_failed && in_flight.bytes.len() <= MAX_IN_FLIGHT {
             let Some(work) =
-                self.read_wqe(ringer, &spec, number, counter..producer, &mut in_flight)
+                self.read_wqe(thread, &spec, number, counter..producer, &mut in_flight)
             else {
                 break;
             };
             counter = counter.wrapping_add(work.blocks);
             has_failed = work.error.is_some();
-            is_watched |= work.is_signalled;
-            in_flight.works.push_back(work);
+            has_signalled |= work.is_signalled;
+            in_flight.requests.push_back(work);
         }
-        self.board.stats.work(ringer.account).frames_sent +=
+        self.board.stats.work(thread.account).frames_sent +=
             (in_flight.frames.len() - frames_before) as u64;
         if let Some(meter) = &mut self.board.meter {
             let frames = in_flight.frames[frames_before..].iter();
-            meter.frames_sent(ringer.account, frames.map(|(bytes, _)| bytes.len()));
+            meter.frames_sent(thread.account, frames.map(|(bytes, _)| bytes.len()));
         }
         // On harsh hardware frames linger for as long as threads are busy. A NOP has none to wait for.
         let delay = match self.board.temper {
@@ -185,24 +185,24 @@ impl Pipeline<'_> {
         if let Some(due) = delay.map(|delay| self.board.now + delay) {
             let due = due.max(
                 in_flight
-                    .works
+                    .requests
                     .iter()
-                    .take(works_before)
+                    .take(requests_before)
                     .next_back()
                     .map_or(0, |work| work.due),
             );
             in_flight
-                .works
-                .range_mut(works_before..)
+                .requests
+                .range_mut(requests_before..)
                 .for_each(|work| work.due = due);
             self.board.agenda.set(due, Alarm::Sends(id));
         }
-        if was_idle && !in_flight.works.is_empty() {
+        if was_idle && !in_flight.requests.is_empty() {
             self.nic.sending.push(id);
         }
         let sq = &mut self.nic.sqs[id];
-        (sq.in_flight, sq.rung, sq.has_failed, sq.is_watched) =
-            (in_flight, counter, has_failed, is_watched);
+        (sq.in_flight, sq.rung, sq.has_failed, sq.has_signalled) =
+            (in_flight, counter, has_failed, has_signalled);
     }
 
     pub(crate) fn complete_all_sends(&mut self) {
@@ -217,8 +217,8 @@ impl Pipeline<'_> {
     /// Completes the sends of programs that cannot know when those are done.
     ///
     /// NVIDIA's sample is one. It counts on the NIC to send no slower than it receives.
-    pub(super) fn complete_unwatched_sends(&mut self) {
-        self.advance_sends(|_, sq| if sq.is_watched { 0 } else { usize::MAX });
+    pub(super) fn complete_unsignalled_queues(&mut self) {
+        self.advance_sends(|_, sq| if sq.has_signalled { 0 } else { usize::MAX });
     }
 
     /// Completes some of each queue's sends, or all.
@@ -227,7 +227,7 @@ impl Pipeline<'_> {
             if rng.one_in(2) {
                 usize::MAX
             } else {
-                rng.below(sq.in_flight.works.len() as u64) as usize
+                rng.below(sq.in_flight.requests.len() as u64) as usize
             }
         });
     }
@@ -237,13 +237,14 @@ impl Pipeline<'_> {
         sending.retain(|&id| {
             let sq = &self.nic.sqs[id];
             // When nobody collects what is sent, the wire pushes back.
-            let is_held = sq.is_watched && !sq.in_flight.frames.is_empty() && self.nic.is_choked();
+            let is_held =
+                sq.has_signalled && !sq.in_flight.frames.is_empty() && self.nic.is_backpressured();
             let count = if is_held {
                 0
             } else {
                 how_many(&mut self.board.rng, sq)
             };
-            count == 0 && !sq.in_flight.works.is_empty() || !self.complete_sends(id, count)
+            count == 0 && !sq.in_flight.requests.is_empty() || !self.complete_sends(id, count)
         });
         self.nic.sending = sending;
     }
@@ -262,17 +263,17 @@ impl Pipeline<'_> {
         let (spec, number) = (sq.spec, sq.number);
         let mut in_flight = std::mem::take(&mut sq.in_flight);
         let InFlight {
-            works,
+            requests,
             bytes,
             sources,
             frames,
         } = &mut in_flight;
-        for work in works.drain(..count.min(works.len())) {
+        for work in requests.drain(..count.min(requests.len())) {
             self.check_unchanged(&spec, number, &work, &sources[work.sources.clone()], bytes);
-            for (range, lineage) in &frames[work.frames.clone()] {
+            for (range, provenance) in &frames[work.frames.clone()] {
                 let frame = Frame {
                     bytes: &bytes[range.clone()],
-                    timestamp: self.nic.ledger.depart(*lineage, self.board.now),
+                    timestamp: self.nic.tracker.note_sent(*provenance, self.board.now),
                     time: self.board.now,
                     device: spec.pd.device,
                 };
@@ -301,14 +302,14 @@ impl Pipeline<'_> {
                 }
             }
         }
-        let is_done = works.is_empty();
+        let is_done = requests.is_empty();
         if is_done {
             bytes.clear();
             sources.clear();
             frames.clear();
         }
         self.nic.sqs[id].in_flight = in_flight;
-        self.write_arrays();
+        self.flush_all_minis();
         is_done
     }
 
@@ -317,7 +318,7 @@ impl Pipeline<'_> {
         &mut self,
         spec: &SqSpec,
         number: u32,
-        work: &Work,
+        work: &WorkRequest,
         sources: &[Source],
         bytes: &[u8],
     ) {

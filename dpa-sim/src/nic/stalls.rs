@@ -74,13 +74,13 @@ impl Pipeline<'_> {
         let sleeps = spec.thread.is_some_and(|thread| sleepers.contains(&thread));
         let is_lost =
             sleeps && cq.arming == Arming::Unarmed && !cq.may_overrun() && cq.ahead_of(index) > 0;
-        if is_lost && !cq.was_found_unarmed {
+        if is_lost && !cq.unarmed_reported {
             let message = format!(
                 "the thread sleeps with the CQ unarmed, and {} completions wait in it",
                 cq.ahead_of(index)
             );
             self.report(cq.report(Code::LostWakeup, message));
-            self.nic.cqs[id].was_found_unarmed = true;
+            self.nic.cqs[id].unarmed_reported = true;
         }
         is_lost
     }

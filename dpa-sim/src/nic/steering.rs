@@ -69,11 +69,11 @@ type Route = Option<(Destination, u32)>;
 pub(crate) struct Steering {
     /// Each table's groups, in the order in which they are tried. The roots come first.
     tables: Vec<Vec<Group>>,
-    spare_tables: Vec<TableId>,
+    free_tables: Vec<TableId>,
     /// The routes that hold for every frame from one origin, until the rules change.
-    by_origin: FxHashMap<(TableId, Origin), Route>,
+    route_cache: FxHashMap<(TableId, Origin), Route>,
     /// For each root, the entry of `by_origin` that was used last. Frames come in runs.
-    latest: Vec<Option<(Origin, Route)>>,
+    last_route: Vec<Option<(Origin, Route)>>,
     pub(crate) queue_tables: SlotMap<RqtId, Vec<RqId>>,
     pub(crate) tirs: SlotMap<TirId, Tir>,
     /// Frames and bytes.
@@ -99,9 +99,9 @@ impl Steering {
             tables: (0..Self::root(devices, DomainKind::NicRx).0)
                 .map(|_| Vec::new())
                 .collect(),
-            spare_tables: Vec::new(),
-            by_origin: FxHashMap::default(),
-            latest: vec![None; Self::root(devices, DomainKind::NicRx).0],
+            free_tables: Vec::new(),
+            route_cache: FxHashMap::default(),
+            last_route: vec![None; Self::root(devices, DomainKind::NicRx).0],
             queue_tables: SlotMap::with_key(),
             tirs: SlotMap::with_key(),
             counters: SlotMap::with_key(),
@@ -114,14 +114,14 @@ impl Steering {
     }
 
     pub(crate) fn create_table(&mut self) -> TableId {
-        self.spare_tables.pop().unwrap_or_else(|| {
+        self.free_tables.pop().unwrap_or_else(|| {
             self.tables.push(Vec::new());
             TableId(self.tables.len() - 1)
         })
     }
 
     pub(crate) fn destroy_table(&mut self, table: TableId) {
-        self.spare_tables.push(table);
+        self.free_tables.push(table);
     }
 
     /// Among groups of one priority the order is undefined: a new one goes first or last.
@@ -138,35 +138,35 @@ impl Steering {
         );
         let priority = matcher.priority_of(&rule.value);
         let groups = &mut self.tables[matcher.table.0];
-        let place = groups
+        let index = groups
             .iter()
             .position(|group| (group.priority, group.mask) == (priority, mask))
             .unwrap_or_else(|| {
-                let place = groups
+                let index = groups
                     .partition_point(|group| group.priority < priority + u32::from(!goes_first));
                 groups.insert(
-                    place,
+                    index,
                     Group {
                         priority,
                         mask,
                         rules: FxHashMap::default(),
                     },
                 );
-                place
+                index
             });
-        let rules = &mut groups[place].rules;
+        let rules = &mut groups[index].rules;
         require!(
             !rules.contains_key(&rule.value),
             EEXIST,
             "a rule of the same priority, mask and value exists"
         );
         rules.insert(rule.value, *rule);
-        self.forget_routes();
+        self.invalidate_routes();
         Ok(())
     }
 
     pub(crate) fn remove(&mut self, matcher: &Matcher, rule: &Rule) {
-        self.forget_routes();
+        self.invalidate_routes();
         let priority = matcher.priority_of(&rule.value);
         self.tables[matcher.table.0].retain_mut(|group| {
             if (group.priority, group.mask) == (priority, matcher.mask) {
@@ -194,9 +194,9 @@ impl Steering {
         .collect()
     }
 
-    fn forget_routes(&mut self) {
-        self.by_origin.clear();
-        self.latest.fill(None);
+    fn invalidate_routes(&mut self) {
+        self.route_cache.clear();
+        self.last_route.fill(None);
     }
 
     /// Steers a frame through one domain. Its `fields` are worked out only if a rule needs them.
@@ -209,8 +209,8 @@ impl Steering {
         fields: impl FnOnce() -> Fields,
     ) -> Route {
         let root = Self::root(device, kind);
-        match self.latest[root.0] {
-            Some((latest, route)) if latest == origin => route,
+        match self.last_route[root.0] {
+            Some((last_route, route)) if last_route == origin => route,
             _ if self.tables[root.0].is_empty() => None,
             _ => self.look_up(root, origin, fields),
         }
@@ -218,19 +218,19 @@ impl Steering {
 
     #[inline(never)]
     fn look_up(&mut self, root: TableId, origin: Origin, fields: impl FnOnce() -> Fields) -> Route {
-        if let Some(&route) = self.by_origin.get(&(root, origin)) {
-            self.latest[root.0] = Some((origin, route));
+        if let Some(&route) = self.route_cache.get(&(root, origin)) {
+            self.last_route[root.0] = Some((origin, route));
             return route;
         }
         let (route, depends_on_headers) = self.walk(root, &fields());
         if !depends_on_headers && self.hits.is_empty() {
-            self.by_origin.insert((root, origin), route);
+            self.route_cache.insert((root, origin), route);
         }
         route
     }
 
     /// The queue that a TIR chooses, and the frame's hash.
-    pub(super) fn spread(&self, tir: TirId, frame: &[u8], headers: &Headers) -> (RqId, u32) {
+    pub(super) fn rss_queue(&self, tir: TirId, frame: &[u8], headers: &Headers) -> (RqId, u32) {
         let tir = &self.tirs[tir];
         let (queues, hash) = (&self.queue_tables[tir.table], tir.hash(frame, headers));
         (queues[hash as usize % queues.len()], hash)

@@ -25,7 +25,7 @@ impl Stores for NoStores {
 }
 
 /// One CQ of eight entries, and 4 KiB of buffers under a key.
-struct Bench {
+struct Fixture {
     nic: Nic,
     board: Board,
     process: ProcessId,
@@ -35,7 +35,7 @@ struct Bench {
     key: KeyNumber,
 }
 
-impl Bench {
+impl Fixture {
     fn new(moderation: Moderation) -> Self {
         let mut board = Board::new(Config {
             side: Side::Host,
@@ -47,7 +47,7 @@ impl Bench {
         );
         board.memories.insert(process, Memory::new(0));
         let pd = board.create_pd(0);
-        let mut bench = Self {
+        let mut fixture = Self {
             nic,
             board,
             process,
@@ -56,16 +56,16 @@ impl Bench {
             buffers: 0,
             key: KeyNumber(0),
         };
-        bench.buffers = bench.block(&[0; 4096]);
-        bench.key = bench.board.create_key(Key {
+        fixture.buffers = fixture.block(&[0; 4096]);
+        fixture.key = fixture.board.create_key(Key {
             pd,
-            start: bench.buffers,
+            start: fixture.buffers,
             len: 4096,
             access: IBV_ACCESS_LOCAL_WRITE,
             backing: Backing::Heap(process),
         });
         let ring = Ring {
-            address: bench.block(&[0xff; 512]),
+            address: fixture.block(&[0xff; 512]),
             log_depth: 3,
             log_stride: 6,
         };
@@ -73,21 +73,21 @@ impl Bench {
             process,
             device: 0,
             ring,
-            record: bench.block(&[0; 8]),
+            record: fixture.block(&[0; 8]),
             thread: None,
             account: Default::default(),
             compression: None,
             is_collapsed: false,
             ignores_overrun: false,
         };
-        bench.cq = bench
-            .at_work()
+        fixture.cq = fixture
+            .pipeline()
             .create_cq(spec, Arming::Armed, moderation)
             .unwrap();
-        bench
+        fixture
     }
 
-    fn at_work(&mut self) -> Pipeline<'_> {
+    fn pipeline(&mut self) -> Pipeline<'_> {
         Pipeline::new(&mut self.nic, &mut self.board)
     }
 
@@ -143,7 +143,7 @@ impl Bench {
             strips_vlan: false,
         };
         let (destination, all) = (
-            Destination::Queue(self.at_work().create_rq(spec).unwrap()),
+            Destination::Queue(self.pipeline().create_rq(spec).unwrap()),
             Fields::parse(&[], 0).unwrap(),
         );
         let matcher = Matcher {
@@ -176,7 +176,7 @@ impl Bench {
                 device: 0,
             })
         });
-        self.at_work().offer_bursts();
+        self.pipeline().offer_bursts();
     }
 
     /// Rings a signalled send of `segment`.
@@ -194,7 +194,7 @@ impl Bench {
             user_index: 0,
             allows_multi_packet: false,
         };
-        let id = self.at_work().create_sq(spec).unwrap();
+        let id = self.pipeline().create_sq(spec).unwrap();
         let number = self.nic.sqs[id].number;
         let wqe = [
             [0x0a, number << 8 | 3, 8, 0]
@@ -207,7 +207,7 @@ impl Bench {
         self.board.memories[self.process]
             .write(ring.address, &wqe)
             .unwrap();
-        let ringer = Ringer {
+        let thread = RingingThread {
             site: Site::default(),
             process: self.process,
             account: Default::default(),
@@ -215,8 +215,8 @@ impl Bench {
             began: 0,
             stores: &NoStores,
         };
-        self.at_work().ring(
-            &ringer,
+        self.pipeline().ring(
+            &thread,
             Doorbell::Outbox {
                 device: 0,
                 register: Register::Send,
@@ -237,16 +237,16 @@ impl Bench {
 
 #[test]
 fn frames_fill_the_posted_buffers_and_raise_one_event() {
-    let mut bench = Bench::new(Moderation::default());
-    bench.listen(3);
-    bench.offer(&[60, 200, 70, 80]);
+    let mut fixture = Fixture::new(Moderation::default());
+    fixture.listen(3);
+    fixture.offer(&[60, 200, 70, 80]);
     assert_eq!(
-        [0, 1, 2].map(|index| bench.completion(index)),
+        [0, 1, 2].map(|index| fixture.completion(index)),
         [(2, 60), (14, 200), (2, 70)]
     );
-    assert_eq!(bench.read(bench.buffers + 256), [70; 64]);
+    assert_eq!(fixture.read(fixture.buffers + 256), [70; 64]);
     assert_eq!(
-        (bench.nic.devices[0].wire.len(), bench.events()),
+        (fixture.nic.devices[0].wire.len(), fixture.events()),
         (1, vec!["wake"])
     );
 }
@@ -254,46 +254,53 @@ fn frames_fill_the_posted_buffers_and_raise_one_event() {
 #[test]
 fn a_fatal_finding_is_one_event_and_ends_the_service_at_once() {
     for (posted, code, delivered) in [(17, "rq-overposted", 0), (16, "cq-overrun", 8)] {
-        let mut bench = Bench::new(Moderation::default());
-        bench.listen(posted);
+        let mut fixture = Fixture::new(Moderation::default());
+        fixture.listen(posted);
         // A bad record is also reported when its queue is made, but is not yet fatal then.
-        bench.events();
-        bench.offer(&[60; 12]);
+        fixture.events();
+        fixture.offer(&[60; 12]);
         assert_eq!(
-            Vec::from_iter(bench.events().into_iter().filter(|&it| it != "wake")),
+            Vec::from_iter(fixture.events().into_iter().filter(|&it| it != "wake")),
             [code]
         );
-        assert_eq!(bench.board.stats.drops.queue_error, 12 - delivered);
+        assert_eq!(fixture.board.stats.drops.queue_error, 12 - delivered);
     }
 }
 
 #[test]
 fn moderation_holds_the_event_back_until_its_count() {
-    let mut bench = Bench::new(Moderation {
+    let mut fixture = Fixture::new(Moderation {
         max_count: 3,
         period: 100,
         mode: 1,
     });
-    bench.listen(8);
-    bench.offer(&[60; 2]);
-    assert_eq!((bench.completion(1), bench.events()), ((2, 60), vec![]));
-    bench.offer(&[60]);
-    assert_eq!(bench.events(), ["wake"]);
+    fixture.listen(8);
+    fixture.offer(&[60; 2]);
+    assert_eq!((fixture.completion(1), fixture.events()), ((2, 60), vec![]));
+    fixture.offer(&[60]);
+    assert_eq!(fixture.events(), ["wake"]);
 }
 
 #[test]
 fn a_send_leaves_when_it_completes_unless_its_key_is_wrong() {
-    let mut bench = Bench::new(Moderation::default());
-    bench.send(&bench.segment(0, 60));
-    assert!(bench.nic.sent.is_empty());
-    bench.at_work().complete_all_sends();
-    assert_eq!(bench.nic.sent.front().unwrap().bytes, [0; 60]);
-    assert_eq!((bench.completion(0).0, bench.events()), (0, vec!["wake"]));
-
-    bench.send(&bench.segment(4090, 60));
-    bench.at_work().complete_all_sends();
+    let mut fixture = Fixture::new(Moderation::default());
+    fixture.send(&fixture.segment(0, 60));
+    assert!(fixture.nic.sent.is_empty());
+    fixture.pipeline().complete_all_sends();
+    assert_eq!(fixture.nic.sent.front().unwrap().bytes, [0; 60]);
     assert_eq!(
-        (bench.completion(1).0, bench.events(), bench.nic.sent.len()),
+        (fixture.completion(0).0, fixture.events()),
+        (0, vec!["wake"])
+    );
+
+    fixture.send(&fixture.segment(4090, 60));
+    fixture.pipeline().complete_all_sends();
+    assert_eq!(
+        (
+            fixture.completion(1).0,
+            fixture.events(),
+            fixture.nic.sent.len()
+        ),
         (13, vec!["bad-key"], 1)
     );
 }

@@ -12,20 +12,21 @@ use crate::agenda::Alarm;
 use crate::nic::Pipeline;
 /// With this much sent and not collected, nothing more comes in; with eight times as much, sends
 /// wait; and with sixteen times, those that cannot wait are dropped.
-const SENT_FRAMES: usize = 32_768;
-const SENT_BYTES: usize = 4 << 20;
+const UNCOLLECTED_FRAMES: usize = 32_768;
+const UNCOLLECTED_BYTES: usize = 4 << 20;
 
 impl Nic {
     pub(crate) fn needs_collecting(&self) -> bool {
-        self.holds_sent(1)
+        self.uncollected_reaches(1)
     }
 
-    pub(super) fn is_choked(&self) -> bool {
-        self.holds_sent(8)
+    pub(super) fn is_backpressured(&self) -> bool {
+        self.uncollected_reaches(8)
     }
 
-    fn holds_sent(&self, times: usize) -> bool {
-        self.sent.len() >= times * SENT_FRAMES || self.sent.size() >= times * SENT_BYTES
+    fn uncollected_reaches(&self, multiple: usize) -> bool {
+        self.sent.len() >= multiple * UNCOLLECTED_FRAMES
+            || self.sent.size() >= multiple * UNCOLLECTED_BYTES
     }
 
     /// Whether a frame is ready to come in or to go out.
@@ -53,11 +54,11 @@ impl Pipeline<'_> {
     pub(crate) fn enqueue(&mut self, frame: Frame<'_>) {
         self.nic.devices[frame.device].wire.push(frame);
         if frame.time != 0 {
-            self.await_arrival(frame.device);
+            self.schedule_arrival(frame.device);
         }
     }
 
-    fn await_arrival(&mut self, index: usize) {
+    fn schedule_arrival(&mut self, index: usize) {
         let device = &mut self.nic.devices[index];
         let due = device
             .wire
@@ -91,13 +92,13 @@ impl Pipeline<'_> {
     /// Takes in the frames that are due, and up to `burst` that have no time.
     pub(super) fn offer(&mut self, device: usize, mut burst: u64) {
         let now = self.board.now;
-        let mut may_come = move |frame: &Frame<'_>| match frame.time {
+        let mut is_due = move |frame: &Frame<'_>| match frame.time {
             0 => burst.checked_sub(1).map(|left| burst = left).is_some(),
             due => due <= now,
         };
         // It is a copy, so this look spends none of the burst.
-        let mut look = may_come;
-        let Some(Frame { timestamp, .. }) = self.nic.devices[device].wire.front().filter(&mut look)
+        let mut peek = is_due;
+        let Some(Frame { timestamp, .. }) = self.nic.devices[device].wire.front().filter(&mut peek)
         else {
             return;
         };
@@ -107,12 +108,12 @@ impl Pipeline<'_> {
         let before = self.board.stats.frames_in;
         let mut wire = std::mem::take(&mut self.nic.devices[device].wire);
         let mut blocked_on = None;
-        while let Some(frame) = wire.front().filter(&mut may_come) {
-            let outcome = self.take_in(Frame { time: now, ..frame });
-            let is_gone = outcome.is_ok() || self.board.config.lossy;
+        while let Some(frame) = wire.front().filter(&mut is_due) {
+            let outcome = self.ingress(Frame { time: now, ..frame });
+            let is_dequeued = outcome.is_ok() || self.board.config.lossy;
             self.nic
                 .steering
-                .count(is_gone.then_some(frame.bytes.len()));
+                .count(is_dequeued.then_some(frame.bytes.len()));
             match outcome {
                 Ok(()) => {}
                 Err(_) if self.board.config.lossy => self.board.stats.drops.no_buffer += 1,
@@ -126,19 +127,19 @@ impl Pipeline<'_> {
         }
         let port = &mut self.nic.devices[device];
         (port.wire, port.blocked_on) = (wire, blocked_on);
-        self.await_arrival(device);
-        self.write_arrays();
+        self.schedule_arrival(device);
+        self.flush_all_minis();
         if self.board.stats.frames_in != before {
-            self.nic.ledger.arrive(timestamp, now);
+            self.nic.tracker.note_arrival(timestamp, now);
             if self.board.temper.is_some() {
-                self.complete_unwatched_sends();
+                self.complete_unsignalled_queues();
             }
         }
     }
 
     /// Steers a frame from the wire. Fails with the queue that has no buffer for it.
     #[inline]
-    fn take_in(&mut self, frame: Frame<'_>) -> Result<(), RqId> {
+    fn ingress(&mut self, frame: Frame<'_>) -> Result<(), RqId> {
         if frame.bytes.len() > self.board.config.max_frame {
             self.board.stats.drops.oversize += 1;
             return Ok(());
@@ -177,7 +178,7 @@ impl Pipeline<'_> {
             {
                 Some((Destination::Queue(rq), tag)) => ((rq, 0), tag),
                 Some((Destination::Hashed(tir), tag)) => {
-                    (self.nic.steering.spread(tir, frame.bytes, headers), tag)
+                    (self.nic.steering.rss_queue(tir, frame.bytes, headers), tag)
                 }
                 route => {
                     let drops = &mut self.board.stats.drops;
@@ -251,7 +252,7 @@ impl Pipeline<'_> {
 
     #[inline]
     fn put_on_wire(&mut self, frame: Frame<'_>) {
-        if self.nic.holds_sent(16) {
+        if self.nic.uncollected_reaches(16) {
             self.board.stats.drops.uncollected += 1;
             return;
         }

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use super::cqe::Syndrome;
 use super::dma::{self, Space};
-use super::ledger::Lineage;
-use super::sq::{InFlight, Offloads, Source, Work};
-use super::{QueueName, Ringer, SqSpec};
+use super::sq::{InFlight, Offloads, Source, WorkRequest};
+use super::tracker::Provenance;
+use super::{QueueName, RingingThread, SqSpec};
 use crate::finding::Code;
 use crate::ids::Stamp;
 use crate::memory::{LINE, Unpublished, pieces};
@@ -40,15 +40,15 @@ fn malformed(why: impl Into<String>) -> Failure {
 
 struct Reader<'a, 'card> {
     pipeline: &'a mut Pipeline<'card>,
-    ringer: &'a Ringer<'a>,
+    thread: &'a RingingThread<'a>,
     out: &'a mut InFlight,
     spec: &'a SqSpec,
     number: u32,
-    work: Work,
+    work: WorkRequest,
     /// Where the WQE's copy is in `out.bytes`.
     wqe: Range<usize>,
     /// Whether it has bytes that nothing has written. Those that the NIC ignores may be.
-    has_gaps: bool,
+    has_undefined_bytes: bool,
     /// Where the frame being gathered starts there, and the stamps seen in it.
     frame_start: usize,
     received: Option<Stamp>,
@@ -60,20 +60,20 @@ impl Pipeline<'_> {
     #[inline]
     pub(super) fn read_wqe(
         &mut self,
-        ringer: &Ringer<'_>,
+        thread: &RingingThread<'_>,
         spec: &SqSpec,
         number: u32,
         rung: Range<u16>,
         out: &mut InFlight,
-    ) -> Option<Work> {
+    ) -> Option<WorkRequest> {
         let (sources, frames) = (out.sources.len(), out.frames.len());
-        let work = Work {
+        let work = WorkRequest {
             counter: rung.start,
             blocks: 1,
             opcode: NOP,
             is_signalled: false,
             error: None,
-            doorbell: ringer.site,
+            doorbell: thread.site,
             due: u64::MAX,
             sources: sources..sources,
             frames: frames..frames,
@@ -82,13 +82,13 @@ impl Pipeline<'_> {
         let wqe = out.bytes.len()..out.bytes.len();
         let mut reader = Reader {
             pipeline: self,
-            ringer,
+            thread,
             out,
             spec,
             number,
             work,
             wqe,
-            has_gaps: false,
+            has_undefined_bytes: false,
             frame_start: 0,
             received: None,
             derived: None,
@@ -125,7 +125,7 @@ impl Pipeline<'_> {
 
 impl Reader<'_, '_> {
     fn finding(&self, code: Code, what: &str) -> Report {
-        self.ringer.report(
+        self.thread.report(
             code,
             QueueName::Sq(self.number),
             format!("WQE {} {what}", self.work.counter),
@@ -204,7 +204,7 @@ impl Reader<'_, '_> {
             if let Some(store) = observed.unpublished {
                 return Err(Failure::Unfenced("it", store));
             }
-            self.has_gaps |= observed.undefined.is_some();
+            self.has_undefined_bytes |= observed.undefined.is_some();
             self.out.sources.push(Source {
                 space: Space::Heap(self.spec.process),
                 address,
@@ -216,20 +216,20 @@ impl Reader<'_, '_> {
 
     #[inline]
     fn check_written(&mut self, offset: usize, len: usize, what: &str) {
-        if self.has_gaps {
-            self.report_gap(offset, len, what);
+        if self.has_undefined_bytes {
+            self.report_undefined(offset, len, what);
         }
     }
 
     #[cold]
-    fn report_gap(&mut self, offset: usize, len: usize, what: &str) {
+    fn report_undefined(&mut self, offset: usize, len: usize, what: &str) {
         let memory = &self.pipeline.board.memories[self.spec.process];
-        let gap = pieces(offset as u64, len).find_map(|piece| {
+        let undefined = pieces(offset as u64, len).find_map(|piece| {
             let block = u32::from(self.work.counter) + (piece.address / LINE) as u32;
             let address = self.spec.ring.entry(block) + piece.address % LINE;
             memory.undefined_in(address, piece.in_line().len())
         });
-        if let Some(address) = gap {
+        if let Some(address) = undefined {
             self.report(
                 Code::Uninitialised,
                 format!("has the byte at {address:#x}, which nothing has written, in {what}"),
@@ -316,7 +316,7 @@ impl Reader<'_, '_> {
             .gather(buffer, self.spec.pd, &mut self.out.bytes);
         let (space, observed) =
             gathered.map_err(|denial| Failure::Refused(Syndrome::Protection, denial))?;
-        if let Some(store) = self.ringer.unpublished_store(space, buffer, &observed) {
+        if let Some(store) = self.thread.unpublished_store(space, buffer, &observed) {
             return Err(Failure::Unfenced("its frame", store));
         } else if let Some(address) = observed
             .undefined
@@ -349,15 +349,19 @@ impl Reader<'_, '_> {
                 "its frame is empty".to_owned(),
             ));
         }
-        let derived = self.derived.take().or(self.ringer.stamp);
-        let lineage = match self.received.take() {
-            Some(stamp) => self.pipeline.nic.ledger.in_place(stamp, self.ringer.began),
-            None => Lineage {
+        let derived = self.derived.take().or(self.thread.stamp);
+        let provenance = match self.received.take() {
+            Some(stamp) => self
+                .pipeline
+                .nic
+                .tracker
+                .provenance_in_place(stamp, self.thread.began),
+            None => Provenance {
                 stamp: derived.unwrap_or_default(),
-                is_passed_on: false,
+                is_forwarded: false,
             },
         };
-        self.out.frames.push((frame, lineage));
+        self.out.frames.push((frame, provenance));
         Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! What `doctor` and `selftest` share: checks that are bounded in time, and their report.
 
-mod attempt;
 mod redact;
+mod runner;
 mod target;
 
 use std::fmt::Write;
@@ -9,7 +9,7 @@ use std::fmt::Write;
 use anyhow::Result;
 use serde::Serialize;
 
-pub(crate) use attempt::{Attempts, Inconclusive, Warning};
+pub(crate) use runner::{CheckRunner, Inconclusive, Warning};
 pub(crate) use target::{PROGRAM, Simulated, Target, firmware_of, sysfs_of};
 
 use crate::loading::LoadArgs;

@@ -7,15 +7,15 @@ use dpa_host::{
     Affinity, AppConfig, Cause, Chip, Device, EventHandler, Image, Link, LinkLayer, Program,
 };
 
-use crate::checks::{self, Attempts, Check, Outcome, Target};
+use crate::checks::{self, Check, CheckRunner, Outcome, Target};
 
 /// A handler of [`checks::PROGRAM`]. It is made, and never run.
 const HANDLER: &str = "sleeper";
 
-pub(super) fn examine(
+pub(super) fn check_device(
     target: &Target,
     config: &AppConfig,
-    attempts: &mut Attempts,
+    runner: &mut CheckRunner,
 ) -> Result<Vec<Check>> {
     let mut checks = Vec::new();
     let mut firmware = None;
@@ -24,7 +24,7 @@ pub(super) fn examine(
         firmware = checks::firmware_of(name);
     }
     let opener = target.clone();
-    checks.push(attempts.run("open", move || opener.open().map(|_| "with DevX".into()))?);
+    checks.push(runner.run("open", move || opener.open().map(|_| "with DevX".into()))?);
     if checks
         .last()
         .is_some_and(|open| matches!(open.outcome, Outcome::Passed | Outcome::Warning))
@@ -34,8 +34,8 @@ pub(super) fn examine(
             model(device.hardware_model(), firmware),
             link(device.link()),
         ]);
-        let judged = [("switch", switch(&device)), ("rdma", rdma(&device))];
-        checks.extend(judged.map(|(name, check)| {
+        let results = [("switch", switch(&device)), ("rdma", rdma(&device))];
+        checks.extend(results.map(|(name, check)| {
             check.unwrap_or_else(|error| Check::new(name, Outcome::Warning, error.to_string()))
         }));
     }
@@ -51,7 +51,7 @@ pub(super) fn examine(
                 Outcome::Skipped,
                 format!("it needs `{}`", failed.name),
             ),
-            None => attempts.run(name, move || stage(load(&target.open()?.device)?))?,
+            None => runner.run(name, move || stage(load(&target.open()?.device)?))?,
         });
     }
     Ok(checks)

@@ -7,7 +7,7 @@ use anyhow::Result;
 use dpa_host::{Api, Cause, Device};
 use serde::Serialize;
 
-use crate::checks::{Attempts, Check, CommonArgs, Outcome, Target};
+use crate::checks::{Check, CheckRunner, CommonArgs, Outcome, Target};
 use crate::exit::Status;
 use crate::terminal::{self, BOLD};
 use crate::text::printable;
@@ -44,7 +44,7 @@ struct DeviceReport {
 pub(crate) fn run(args: &Args) -> Result<Status> {
     let config = args.common.load.config()?;
     terminal::reserve_stdout()?;
-    let mut attempts = Attempts::new(Attempts::LIMIT);
+    let mut runner = CheckRunner::new(CheckRunner::LIMIT);
     let show = |title: &str, checks: &[Check]| {
         if !args.common.json {
             terminal::out(format_args!("{BOLD}{}{BOLD:#}", printable(title)))?;
@@ -54,20 +54,20 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
             .try_for_each(|check| check.show(args.common.json))
     };
     let (system, targets) = if args.simulator {
-        simulator(args, &mut attempts)
+        simulator(args, &mut runner)
     } else {
-        machine(args, &mut attempts)
+        machine(args, &mut runner)
     }?;
     show("System", &system)?;
 
     let mut devices = Vec::new();
     for (name, target) in targets {
-        let checks = device::examine(&target, &config, &mut attempts)?;
+        let checks = device::check_device(&target, &config, &mut runner)?;
         show(&name, &checks)?;
-        let is_sound = |check: &Check| !check.has_failed() && check.outcome != Outcome::Skipped;
+        let is_ok = |check: &Check| !check.has_failed() && check.outcome != Outcome::Skipped;
         devices.push(DeviceReport {
             name,
-            ready: checks.iter().all(is_sound),
+            ready: checks.iter().all(is_ok),
             checks,
         });
     }
@@ -99,16 +99,16 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
 /// The checks that concern no one device, and the devices by name.
 type Survey = (Vec<Check>, Vec<(String, Target)>);
 
-fn simulator(args: &Args, attempts: &mut Attempts) -> Result<Survey> {
+fn simulator(args: &Args, runner: &mut CheckRunner) -> Result<Survey> {
     let target = args.common.simulated.target()?;
     let session = target.open()?;
-    let version = attempts.run("flexio", move || {
+    let version = runner.run("flexio", move || {
         system::flexio_version(session.device.api())
     })?;
     Ok((vec![version], vec![("simulator".into(), target)]))
 }
 
-fn machine(args: &Args, attempts: &mut Attempts) -> Result<Survey> {
+fn machine(args: &Args, runner: &mut CheckRunner) -> Result<Survey> {
     let mut checks = vec![system::privilege()];
     let api = match Api::load() {
         Ok(api) => api,
@@ -125,7 +125,7 @@ fn machine(args: &Args, attempts: &mut Attempts) -> Result<Survey> {
         let detail = "this libflexio is the simulator's, so its devices are no cards";
         checks.push(Check::new("simulator", Outcome::Warning, detail));
     }
-    checks.push(attempts.run("flexio", || system::flexio_version(api))?);
+    checks.push(runner.run("flexio", || system::flexio_version(api))?);
     checks.push(system::newer_functions(api));
 
     let mut names = Device::names(api).unwrap_or_else(|error| {

@@ -11,10 +11,10 @@ use crate::checks::{Check, Outcome, sysfs_of};
 
 pub(super) fn privilege() -> Check {
     let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
-    judge_privilege(rustix::process::geteuid().is_root(), held)
+    privilege_check(rustix::process::geteuid().is_root(), held)
 }
 
-fn judge_privilege(is_root: bool, held: CapabilitySet) -> Check {
+fn privilege_check(is_root: bool, held: CapabilitySet) -> Check {
     let (outcome, detail) = match (
         is_root,
         held.contains(CapabilitySet::NET_RAW | CapabilitySet::SYS_RAWIO),
@@ -112,7 +112,7 @@ mod tests {
             CapabilitySet::NET_RAW,
         );
         let outcomes = [(true, both), (false, both), (true, one), (false, one)]
-            .map(|(is_root, held)| judge_privilege(is_root, held).outcome);
+            .map(|(is_root, held)| privilege_check(is_root, held).outcome);
         assert_eq!(
             outcomes,
             [

@@ -13,24 +13,24 @@ use dpa_selftest::Elapsed;
 use dpa_selftest::timing::{Area, Instructions, NOPS, Queue, SAMPLES, TURNS, Waking};
 use dpa_sim::Model;
 
-use super::threads::PATIENCE;
+use super::threads::TIMEOUT;
 
 const KIB: u64 = 1024;
 const MIB: u64 = 1024 * KIB;
 /// Far more than L1, and far less than any other cache.
-const NEAR: u64 = 256 * KIB;
+const L2_SIZED: u64 = 256 * KIB;
 /// Several times all the caches together.
-const FAR: u64 = 48 * MIB;
+const DRAM_SIZED: u64 = 48 * MIB;
 
 pub(super) struct Timing {
     pub(super) name: &'static str,
     /// The steps that must have passed.
     pub(super) needs: &'static [&'static str],
-    pub(super) run: fn(&Program, &mut Findings) -> Result<String>,
+    pub(super) run: fn(&Program, &mut Measurements) -> Result<String>,
 }
 
 #[derive(Clone)]
-pub(super) struct Findings {
+pub(super) struct Measurements {
     pub(super) model: Model,
     /// Whether host memory is the Arm's.
     pub(super) is_on_arm: bool,
@@ -51,29 +51,30 @@ timings! {
 }
 
 /// What is left of each of `turns` that took `cycles`, when the `known` costs are taken away.
-fn rest(cycles: u64, turns: u64, known: &[u32]) -> u32 {
+fn net_cycles(cycles: u64, turns: u64, known: &[u32]) -> u32 {
     let each = u32::try_from((cycles + turns / 2) / turns).unwrap_or(u32::MAX);
     known
         .iter()
-        .fold(each, |rest, &cost| rest.saturating_sub(cost))
+        .fold(each, |net, &cost| net.saturating_sub(cost))
 }
 
-fn core(program: &Program, Findings { model, .. }: &mut Findings) -> Result<String> {
+fn core(program: &Program, Measurements { model, .. }: &mut Measurements) -> Result<String> {
     let elapsed = program
         .function::<(u32,), Elapsed>("count_time")?
         .call((1_000_000,))?;
     ensure!(elapsed.micros != 0, "rdtime stands still");
-    model.clock_mhz = rest(elapsed.cycles, elapsed.micros, &[]);
+    model.clock_mhz = net_cycles(elapsed.cycles, elapsed.micros, &[]);
 
     let line = HeapBuffer::<[u64; 8]>::zeroed(program.process(), 1)?;
     let function = program.function::<(u64,), Instructions>("time_instructions")?;
     // The first call brings the code and the line into the caches.
     function.call((line.address().0,))?;
     let loops = function.call((line.address().0,))?;
-    let cost = |cycles: u64, known: &[u32]| rest(cycles.saturating_sub(loops.empty), TURNS, known);
+    let cost =
+        |cycles: u64, known: &[u32]| net_cycles(cycles.saturating_sub(loops.empty), TURNS, known);
     let add = cost(loops.add, &[]).max(1);
     model.instruction = add;
-    model.taken_branch = rest(loops.empty, TURNS, &[add]).max(add);
+    model.taken_branch = net_cycles(loops.empty, TURNS, &[add]).max(add);
     model.multiply = cost(loops.multiply, &[]).max(add);
     model.divide = cost(loops.divide, &[]).max(add);
     model.store = cost(loops.store, &[]).max(add);
@@ -99,15 +100,15 @@ fn core(program: &Program, Findings { model, .. }: &mut Findings) -> Result<Stri
 
 /// The median cycles of a load, in a sweep of `area`.
 fn latency(program: &Program, model: &Model, area: Area) -> Result<u32> {
-    let laps = if area.bytes < FAR { 4 } else { 1 };
+    let laps = if area.bytes < DRAM_SIZED { 4 } else { 1 };
     let function = program.function::<(Area, u64), [u64; SAMPLES]>("time_loads")?;
     let mut beyond_l1 = function.call((area, laps))?;
     beyond_l1.sort_unstable();
-    Ok(rest(beyond_l1[SAMPLES / 2], 1, &[]).saturating_add(model.load))
+    Ok(net_cycles(beyond_l1[SAMPLES / 2], 1, &[]).saturating_add(model.load))
 }
 
-fn caches(program: &Program, Findings { model, .. }: &mut Findings) -> Result<String> {
-    let buffer = HeapBuffer::<u8>::zeroed(program.process(), FAR as usize)?;
+fn caches(program: &Program, Measurements { model, .. }: &mut Measurements) -> Result<String> {
+    let buffer = HeapBuffer::<u8>::zeroed(program.process(), DRAM_SIZED as usize)?;
     let area = |bytes| Area {
         address: buffer.address().0,
         bytes,
@@ -118,7 +119,7 @@ fn caches(program: &Program, Findings { model, .. }: &mut Findings) -> Result<St
     let lap = |bytes: u64, stores: u64, known: &[u32]| -> Result<u32> {
         // Enough laps to drive out the lines that were there before.
         let laps = (4 * MIB / bytes).clamp(8, 64);
-        Ok(rest(
+        Ok(net_cycles(
             time_lap.call((area(bytes), laps, stores))?,
             bytes / 64,
             known,
@@ -136,46 +137,46 @@ fn caches(program: &Program, Findings { model, .. }: &mut Findings) -> Result<St
         Ok(fits)
     };
 
-    let l2_load = latency(program, model, area(NEAR))?;
+    let l2_load = latency(program, model, area(L2_SIZED))?;
     let l1 = largest(
         &[KIB / 2, KIB, 2 * KIB, 4 * KIB],
         (3 * model.load + l2_load) / 4,
     )?;
     let l2 = largest(
-        &[2, 3, 4, 6, 8, 12, 16].map(|part| part * NEAR),
+        &[2, 3, 4, 6, 8, 12, 16].map(|part| part * L2_SIZED),
         l2_load + l2_load / 5,
     )?;
-    model.store_miss = lap(NEAR, 1, &[2 * add, branch, model.store])?;
+    model.store_miss = lap(L2_SIZED, 1, &[2 * add, branch, model.store])?;
     (model.l1_lines, model.l1_kept_lines) = ((l1 / 64) as u32, (l1 / 128) as u32);
     (model.l2_kib, model.l2_load) = ((l2 / KIB) as u32, l2_load);
     model.l3_load = latency(program, model, area(2 * l2))?;
     model.far_load = latency(program, model, area(l2 + 7 * MIB))?;
-    model.dram_load = latency(program, model, area(FAR))?;
+    model.dram_load = latency(program, model, area(DRAM_SIZED))?;
     Ok(format!(
         "L1 {l1} bytes, L2 {} KiB; a load from L2 {l2_load}, L3 {}, beyond {} and DRAM {} cycles; a store that misses +{}",
         model.l2_kib, model.l3_load, model.far_load, model.dram_load, model.store_miss
     ))
 }
 
-fn window(program: &Program, findings: &mut Findings) -> Result<String> {
-    let model = &mut findings.model;
-    let buffer = HostBuffer::<u8>::zeroed(program.process(), FAR as usize)?;
+fn window(program: &Program, measurements: &mut Measurements) -> Result<String> {
+    let model = &mut measurements.model;
+    let buffer = HostBuffer::<u8>::zeroed(program.process(), DRAM_SIZED as usize)?;
     let area = |bytes| Area {
         address: buffer.address(),
         bytes,
         key: buffer.key().0.into(),
     };
     let (cached, dram) = (
-        latency(program, model, area(NEAR))?,
-        latency(program, model, area(FAR))?,
+        latency(program, model, area(L2_SIZED))?,
+        latency(program, model, area(DRAM_SIZED))?,
     );
     let function = program.function::<(Area,), [u64; 3]>("time_window_fences")?;
     let [stored, fenced, invalidated] = function.call((area(64),))?;
     let add = model.instruction;
-    model.window_fence = rest(fenced.saturating_sub(stored), TURNS, &[add]);
-    let invalidation = rest(invalidated, TURNS, &[3 * add, model.taken_branch, cached]);
+    model.window_fence = net_cycles(fenced.saturating_sub(stored), TURNS, &[add]);
+    let invalidation = net_cycles(invalidated, TURNS, &[3 * add, model.taken_branch, cached]);
     model.window_invalidation = Some(invalidation);
-    let (memory, whose) = match findings.is_on_arm {
+    let (memory, whose) = match measurements.is_on_arm {
         true => (&mut model.arm, "the Arm's"),
         false => (&mut model.host, "the host's"),
     };
@@ -202,7 +203,7 @@ fn nop_queue(program: &Program, wakes: Option<&EventHandler>) -> Result<(Queue, 
     Ok((queue, sq))
 }
 
-fn doorbell(program: &Program, Findings { model, .. }: &mut Findings) -> Result<String> {
+fn doorbell(program: &Program, Measurements { model, .. }: &mut Measurements) -> Result<String> {
     let (queue, _owner) = nop_queue(program, None)?;
     let cycles = program
         .function::<(Queue,), u64>("time_doorbells")?
@@ -213,9 +214,9 @@ fn doorbell(program: &Program, Findings { model, .. }: &mut Findings) -> Result<
         model.load,
         model.store,
     ];
-    model.doorbell = rest(cycles, NOPS, &known);
+    model.doorbell = net_cycles(cycles, NOPS, &known);
     let cycles = program.function::<(), u64>("time_system_call")?.call(())?;
-    let call = rest(cycles, 1, &[2 * model.instruction]);
+    let call = net_cycles(cycles, 1, &[2 * model.instruction]);
     model.system_call = Some(call);
     Ok(format!(
         "a doorbell +{} cycles, a system call +{call}",
@@ -223,7 +224,7 @@ fn doorbell(program: &Program, Findings { model, .. }: &mut Findings) -> Result<
     ))
 }
 
-fn waking(program: &Program, Findings { model, .. }: &mut Findings) -> Result<String> {
+fn waking(program: &Program, Measurements { model, .. }: &mut Measurements) -> Result<String> {
     // A chip with nothing to do might answer otherwise than one at work, as the simulator does.
     let never = SharedSlice::<AtomicU32>::zeroed(program, 1)?;
     let _busy = (program.thread("adder")?.bind("go", &never)?)
@@ -237,15 +238,15 @@ fn waking(program: &Program, Findings { model, .. }: &mut Findings) -> Result<St
     let (queue, _owner) = nop_queue(program, Some(thread.event_handler()))?;
     let report = HostBuffer::<Waking>::zeroed(program.process(), 1)?;
     let thread = thread.bind("queue", &queue)?.bind("report", &report)?;
-    thread.start()?.join(PATIENCE)?;
+    thread.start()?.join(TIMEOUT)?;
     let Waking {
         retrigger,
         slept,
         polled,
     } = report.get(0)?;
     let (retrigger, wake_up) = (
-        rest(retrigger, 1, &[]),
-        rest(slept.saturating_sub(polled), 1, &[]),
+        net_cycles(retrigger, 1, &[]),
+        net_cycles(slept.saturating_sub(polled), 1, &[]),
     );
     (model.retrigger, model.wake_up) = (Some(retrigger), Some(wake_up));
     Ok(format!(

@@ -1,9 +1,9 @@
 //! `host-loader selftest`: tries what `docs/hardware.md` assumes, from the ground up.
 
 mod cores;
-mod ladder;
 mod measure;
 mod network;
+mod steps;
 mod threads;
 mod time;
 
@@ -16,13 +16,13 @@ use dpa_host::{Api, AppConfig, Chip, Image, Program, Version};
 use dpa_sim::{Model, Side};
 use serde::Serialize;
 
-use crate::checks::{self, Attempts, Check, CommonArgs, Outcome, Target};
+use crate::checks::{self, Check, CheckRunner, CommonArgs, Outcome, Target};
 use crate::destination::{Destination, Protected};
 use crate::exit::Status;
 use crate::terminal::{self, BOLD};
 use crate::text::count;
-use ladder::LADDER;
-use measure::{Findings, TIMINGS};
+use measure::{Measurements, TIMINGS};
+use steps::STEPS;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -106,20 +106,20 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
         Some(name) => Target::Card(Api::load()?, name.clone()),
         None => args.common.simulated.target()?,
     };
-    let mut attempts = Attempts::new(Attempts::LIMIT);
-    let mut report = Report::begin(args, &target, &mut attempts)?;
+    let mut runner = CheckRunner::new(CheckRunner::LIMIT);
+    let mut report = Report::begin(args, &target, &mut runner)?;
     if !json {
         terminal::out(format_args!("{BOLD}{}{BOLD:#}", report.title()))?;
     }
-    for step in LADDER {
+    for step in STEPS {
         let (target, program) = (target.clone(), program.clone());
-        let work = move || climb(step.run, &target, &program);
-        let mut check = report.attempt(&mut attempts, step.name, step.needs, work)?;
+        let work = move || run_in_new_process(step.run, &target, &program);
+        let mut check = report.run_step(&mut runner, step.name, step.needs, work)?;
         check.assumptions = step.assumptions;
         report.add(check, json)?;
     }
     if let Some((destination, mut file)) = parameters {
-        match report.measure(args, &mut attempts, target, &program, json)? {
+        match report.measure(args, &mut runner, target, &program, json)? {
             Some(model) => {
                 writeln!(file, "{}", serde_json::to_string_pretty(&model)?)
                     .with_context(|| destination.cannot_write())?;
@@ -150,7 +150,7 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
 }
 
 /// Each step has a process of its own, so that one which dies takes no other with it.
-fn climb(
+fn run_in_new_process(
     step: impl FnOnce(&Program) -> Result<String>,
     target: &Target,
     (image, config): &(Image, AppConfig),
@@ -162,10 +162,10 @@ fn climb(
 }
 
 impl Report {
-    fn begin(args: &Args, target: &Target, attempts: &mut Attempts) -> Result<Self> {
+    fn begin(args: &Args, target: &Target, runner: &mut CheckRunner) -> Result<Self> {
         // A name that is wrong, or a device that will not open, says nothing of any assumption.
         let session = target.open()?;
-        let flexio = attempts.run("version", move || {
+        let flexio = runner.run("version", move || {
             Ok(Version::of_library(session.device.api())
                 .context("it cannot be told")?
                 .to_string())
@@ -184,9 +184,9 @@ impl Report {
         })
     }
 
-    fn attempt(
+    fn run_step(
         &self,
-        attempts: &mut Attempts,
+        runner: &mut CheckRunner,
         name: &'static str,
         needs: &[&str],
         work: impl FnOnce() -> Result<String> + Send + 'static,
@@ -197,7 +197,7 @@ impl Report {
                 Outcome::Skipped,
                 format!("it needs `{need}`"),
             )),
-            None => attempts.run(name, work),
+            None => runner.run(name, work),
         }
     }
 
@@ -212,7 +212,7 @@ impl Report {
     fn measure(
         &mut self,
         args: &Args,
-        attempts: &mut Attempts,
+        runner: &mut CheckRunner,
         mut target: Target,
         program: &Arc<(Image, AppConfig)>,
         json: bool,
@@ -236,31 +236,32 @@ impl Report {
                 "`selftest --measure` on the simulator, which times only its own model".to_owned()
             }
         };
-        let mut findings = Findings { model, is_on_arm };
+        let mut measurements = Measurements { model, is_on_arm };
         for timing in TIMINGS {
-            let (target, program, mut next) = (target.clone(), program.clone(), findings.clone());
+            let (target, program, mut next) =
+                (target.clone(), program.clone(), measurements.clone());
             let (sender, receiver) = mpsc::channel();
             let work = move || {
-                let detail = climb(
+                let detail = run_in_new_process(
                     |program| (timing.run)(program, &mut next),
                     &target,
                     &program,
                 )?;
                 Ok(sender.send(next).map(|()| detail)?)
             };
-            let check = self.attempt(attempts, timing.name, timing.needs, work)?;
+            let check = self.run_step(runner, timing.name, timing.needs, work)?;
             self.add(check, json)?;
-            findings = receiver.try_recv().unwrap_or(findings);
+            measurements = receiver.try_recv().unwrap_or(measurements);
         }
-        let is_whole = TIMINGS.iter().all(|timing| self.has_passed(timing.name));
-        if let (true, Err(error)) = (is_whole, findings.model.check()) {
+        let all_passed = TIMINGS.iter().all(|timing| self.has_passed(timing.name));
+        if let (true, Err(error)) = (all_passed, measurements.model.check()) {
             self.add(
                 Check::new("parameters", Outcome::Failed, error.to_string()),
                 json,
             )?;
             return Ok(None);
         }
-        Ok(is_whole.then_some(findings.model))
+        Ok(all_passed.then_some(measurements.model))
     }
 
     fn has_passed(&self, name: &str) -> bool {

@@ -11,7 +11,7 @@ use dpa_host::{
 };
 use dpa_selftest::{BURST, FRAMES, RDMA_BYTES, Tally, Transfers};
 
-use super::threads::{PATIENCE, await_report};
+use super::threads::{TIMEOUT, await_report};
 use crate::checks::{Inconclusive, Warning};
 
 /// IEEE's first type for local experiments.
@@ -115,7 +115,7 @@ fn send_to_self(
         .steer(&Match::all().src_mac(source).ether_type(ETHER_TYPE))?;
     go.set(0, 1)?;
     thread.waker().wake()?;
-    program.wait_for("the rest", PATIENCE, || {
+    program.wait_for("the rest", TIMEOUT, || {
         let tally = result.get(0)?;
         Ok((tally.intact == FRAMES || tally.damaged != 0).then_some(()))
     })?;

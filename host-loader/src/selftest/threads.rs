@@ -8,16 +8,16 @@ use dpa_host::{HostBuffer, Plain, Program, SharedSlice, SpinLock, Thread, Thread
 use dpa_selftest::{ADDITIONS, ROUNDS};
 
 /// Far longer than a card takes over anything here.
-pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Waits until what a thread reports in `buffer` is `enough`.
 pub(super) fn await_report<T: Plain>(
     program: &Program,
     what: &str,
     buffer: &HostBuffer<T>,
-    enough: impl Fn(&T) -> bool,
+    is_ready: impl Fn(&T) -> bool,
 ) -> dpa_host::Result<T> {
-    program.wait_for(what, PATIENCE, || Ok(Some(buffer.get(0)?).filter(&enough)))
+    program.wait_for(what, TIMEOUT, || Ok(Some(buffer.get(0)?).filter(&is_ready)))
 }
 
 /// Starts `count` threads of `handler`, releases them all at once through its parameter `go`, and
@@ -33,7 +33,7 @@ pub(super) fn run_together(
     let threads = (0..count).map(start).collect::<Result<Vec<_>, _>>()?;
     go.set(0, 1)?;
     for thread in &threads {
-        thread.join(PATIENCE)?;
+        thread.join(TIMEOUT)?;
     }
     Ok(threads)
 }
@@ -67,7 +67,7 @@ pub(super) fn again(program: &Program) -> Result<String> {
     await_report(program, "the thread to run again", &runs, |&runs| {
         runs >= ROUNDS
     })?;
-    thread.join(PATIENCE)?;
+    thread.join(TIMEOUT)?;
     ensure!(
         runs.get(0)? == ROUNDS,
         "the handler ran after it had finished"
@@ -93,7 +93,7 @@ pub(super) fn polling(program: &Program) -> Result<String> {
         |&answer| answer != 0,
     )?;
     question.set(0, new)?;
-    thread.join(PATIENCE)?;
+    thread.join(TIMEOUT)?;
     ensure!(
         answer.get(0)? == new,
         "a thread that polled host memory for a second did not see it change"

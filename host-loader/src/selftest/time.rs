@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use dpa_host::{HostBuffer, Program, SharedSlice, SpinLock};
 use dpa_selftest::{Readings, Waits};
 
-use super::threads::{PATIENCE, run_together};
+use super::threads::{TIMEOUT, run_together};
 use crate::checks::Warning;
 
 pub(super) fn clock(program: &Program) -> Result<String> {
@@ -38,13 +38,13 @@ pub(super) fn clock(program: &Program) -> Result<String> {
 
 pub(super) fn timer(program: &Program) -> Result<String> {
     /// Several times the hops that the waits take.
-    const MOST_ACTIVATIONS: u64 = 100;
+    const MAX_ACTIVATIONS: u64 = 100;
     let report = HostBuffer::<Waits>::zeroed(program.process(), 1)?;
     program
         .thread("waiter")?
         .bind("report", &report)?
         .start()?
-        .join(PATIENCE)?;
+        .join(TIMEOUT)?;
 
     let Waits {
         done,
@@ -58,7 +58,7 @@ pub(super) fn timer(program: &Program) -> Result<String> {
         "a timer was {late:.1?} late"
     );
     ensure!(
-        activations <= MOST_ACTIVATIONS,
+        activations <= MAX_ACTIVATIONS,
         Warning(format!(
             "moderation delays little or nothing, so timers poll: {done} waits took {activations} activations"
         ))

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use flexio_sys::*;
 
-use super::manager::{End, Id, State};
+use super::manager::{Endpoint, Id, State};
 use crate::config::LinkLayer;
 use crate::library::{Library, Ptr};
 use crate::nic::rdma::{self, GID_TABLE_LEN};
@@ -31,24 +31,28 @@ impl Library {
             .find(|&device| self.ip_address(device, ip.is_ipv4()) == Some(ip))
     }
 
-    pub(super) fn local_end(&mut self, address: SocketAddr) -> Result<End> {
+    pub(super) fn local_endpoint(&mut self, address: SocketAddr) -> Result<Endpoint> {
         let (ip, device) = (address.ip(), self.device_with(address.ip()));
         require!(
             device.is_some() || ip.is_unspecified(),
             EADDRNOTAVAIL,
             "no device has the address {ip}"
         );
-        Ok(End { address, device })
+        Ok(Endpoint { address, device })
     }
 
     /// Unless `local` has a device, the route leads through the first that is not the destination's.
-    pub(super) fn way(&mut self, local: End, address: SocketAddr) -> Option<(End, End)> {
+    pub(super) fn endpoints(
+        &mut self,
+        local: Endpoint,
+        address: SocketAddr,
+    ) -> Option<(Endpoint, Endpoint)> {
         let target = self.device_with(address.ip())?;
         let others = (0..self.device_names.len()).filter(|&device| device != target);
         let mut choices = local.device.into_iter().chain(others).chain([target]);
         let (device, ip) = choices
             .find_map(|device| Some((device, self.ip_address(device, address.is_ipv4())?)))?;
-        let end = |address, device| End {
+        let end = |address, device| Endpoint {
             address,
             device: Some(device),
         };
@@ -59,7 +63,7 @@ impl Library {
     }
 
     /// The GID that stands for an end, and its index.
-    pub(super) fn gid_of(&mut self, end: End) -> Option<(ibv_gid, u8)> {
+    pub(super) fn gid_of(&mut self, end: Endpoint) -> Option<(ibv_gid, u8)> {
         let (device, pipeline) = (end.device?, self.machine.pipeline());
         (0..GID_TABLE_LEN).find_map(|index| {
             let (raw, kind) = pipeline.gid_entry(device, index)?;
@@ -69,7 +73,7 @@ impl Library {
         })
     }
 
-    fn path(&mut self, local: End, remote: End) -> Option<ibv_ah_attr> {
+    fn path(&mut self, local: Endpoint, remote: Endpoint) -> Option<ibv_ah_attr> {
         let mut path = ibv_ah_attr {
             port_num: 1,
             ..Default::default()

@@ -14,7 +14,7 @@ use crate::clock::SECOND;
 use crate::refusal::{Refusal, Result, require};
 
 /// How long a message is repeated to a peer that does not answer.
-const ANSWER_TIME: u64 = 60 * SECOND;
+const RESPONSE_TIMEOUT: u64 = 60 * SECOND;
 /// How long a peer's queue number is remembered after its connection.
 const TIME_WAIT: u64 = SECOND;
 const FIRST_FREE_PORT: u16 = 32768;
@@ -27,10 +27,10 @@ const REJECTION_BYTES: usize = 148;
 /// InfiniBand's codes for a rejection.
 #[derive(Clone, Copy)]
 enum Reason {
-    GaveUp = 4,
+    Timeout = 4,
     NoListener = 8,
     Stale = 10,
-    Program = 28,
+    ConsumerDefined = 28,
 }
 
 slotmap::new_key_type! {
@@ -62,7 +62,7 @@ pub(super) enum State {
 
 /// What one end says of its queue pair.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Offer {
+pub(super) struct ConnParams {
     pub(super) queue: u32,
     pub(super) responder_resources: u8,
     pub(super) initiator_depth: u8,
@@ -76,12 +76,12 @@ pub(super) struct Offer {
 
 /// An address, and the device that has it. A wildcard has none.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct End {
+pub(super) struct Endpoint {
     pub(super) address: SocketAddr,
     pub(super) device: Option<usize>,
 }
 
-impl End {
+impl Endpoint {
     const UNKNOWN: Self = Self {
         address: SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0),
         device: None,
@@ -98,11 +98,11 @@ impl End {
 pub(super) struct Id {
     channel: ChannelKey,
     pub(super) state: State,
-    pub(super) local: End,
-    pub(super) remote: End,
-    pub(super) ours: Offer,
+    pub(super) local: Endpoint,
+    pub(super) remote: Endpoint,
+    pub(super) ours: ConnParams,
     /// From the request or the response on.
-    pub(super) theirs: Option<Offer>,
+    pub(super) theirs: Option<ConnParams>,
     peer: Option<IdKey>,
     /// One that came from a listener shares that one's port.
     owns_port: bool,
@@ -111,10 +111,10 @@ pub(super) struct Id {
 
 impl Id {
     /// The peer's queue pair, as this end's kernel remembers it.
-    fn claim(&self) -> Option<Claim> {
-        Some(Claim {
-            by: self.local.device,
-            of: self.remote.device,
+    fn remote_qp(&self) -> Option<RemoteQp> {
+        Some(RemoteQp {
+            local_device: self.local.device,
+            remote_device: self.remote.device,
             queue: self.theirs?.queue,
         })
     }
@@ -129,9 +129,9 @@ impl Id {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Claim {
-    by: Option<usize>,
-    of: Option<usize>,
+struct RemoteQp {
+    local_device: Option<usize>,
+    remote_device: Option<usize>,
     queue: u32,
 }
 
@@ -140,7 +140,7 @@ pub(super) struct Event {
     pub(super) listener: Option<IdKey>,
     pub(super) kind: rdma_cm_event_type,
     pub(super) status: i32,
-    pub(super) offer: Offer,
+    pub(super) params: ConnParams,
     pub(super) data: Vec<u8>,
 }
 
@@ -151,7 +151,7 @@ impl Event {
             listener: None,
             kind,
             status,
-            offer: Offer::default(),
+            params: ConnParams::default(),
             data: Vec::new(),
         }
     }
@@ -182,7 +182,7 @@ pub(super) struct Manager {
     channels: SlotMap<ChannelKey, Channel>,
     pub(super) ids: SlotMap<IdKey, Id>,
     /// Oldest first, each with its end. They outlast their identifiers.
-    time_waits: VecDeque<(u64, Claim)>,
+    time_waits: VecDeque<(u64, RemoteQp)>,
     ports_taken: u16,
     now: u64,
 }
@@ -231,13 +231,13 @@ impl Manager {
         id.state = state;
         id.deadline = match state {
             State::Connecting | State::Accepted | State::Disconnecting => {
-                Some(self.now + ANSWER_TIME)
+                Some(self.now + RESPONSE_TIMEOUT)
             }
             State::TimeWait => Some(self.now + TIME_WAIT),
             _ => None,
         };
         if state == State::TimeWait {
-            self.time_waits.extend(id.deadline.zip(id.claim()));
+            self.time_waits.extend(id.deadline.zip(id.remote_qp()));
         }
     }
 
@@ -260,9 +260,9 @@ impl Manager {
         self.ids.insert(Id {
             channel,
             state: State::Idle,
-            local: End::UNKNOWN,
-            remote: End::UNKNOWN,
-            ours: Offer::default(),
+            local: Endpoint::UNKNOWN,
+            remote: Endpoint::UNKNOWN,
+            ours: ConnParams::default(),
             theirs: None,
             peer: None,
             owns_port: false,
@@ -272,11 +272,11 @@ impl Manager {
 
     /// Tells the peer. Events that were not taken go, and with a listener's its requests.
     pub(super) fn destroy_id(&mut self, id: IdKey) {
-        let nothing = vec![0; REJECTION_BYTES];
+        let no_data = vec![0; REJECTION_BYTES];
         match self.ids[id].state {
-            State::Connecting => self.send_rejection(id, Reason::GaveUp, nothing),
+            State::Connecting => self.send_rejection(id, Reason::Timeout, no_data),
             State::Requested | State::Accepted | State::Responded => {
-                self.send_rejection(id, Reason::Program, nothing)
+                self.send_rejection(id, Reason::ConsumerDefined, no_data)
             }
             State::Established | State::Disconnecting | State::Disconnected => {
                 self.send_disconnect(id);
@@ -295,12 +295,12 @@ impl Manager {
         self.ids.remove(id);
     }
 
-    fn is_taken(&self, end: End) -> bool {
+    fn is_taken(&self, end: Endpoint) -> bool {
         let mut owners = self.ids.values().filter(|id| id.owns_port);
         owners.any(|id| id.local.covers(end.address) || end.covers(id.local.address))
     }
 
-    pub(super) fn bind(&mut self, id: IdKey, mut end: End) -> Result {
+    pub(super) fn bind(&mut self, id: IdKey, mut end: Endpoint) -> Result {
         self.expect(id, &[State::Idle])?;
         if end.address.port() == 0 {
             for _ in FIRST_FREE_PORT..=u16::MAX {
@@ -319,7 +319,7 @@ impl Manager {
 
     pub(super) fn listen(&mut self, id: IdKey) -> Result {
         if self.ids[id].state == State::Idle {
-            self.bind(id, End::UNKNOWN)?;
+            self.bind(id, Endpoint::UNKNOWN)?;
         }
         self.expect(id, &[State::Bound, State::Listening])?;
         self.enter(id, State::Listening);
@@ -327,9 +327,13 @@ impl Manager {
     }
 
     /// `way` is the two ends, if the destination exists.
-    pub(super) fn resolve_address(&mut self, id: IdKey, way: Option<(End, End)>) -> Result {
+    pub(super) fn resolve_address(
+        &mut self,
+        id: IdKey,
+        endpoints: Option<(Endpoint, Endpoint)>,
+    ) -> Result {
         self.expect(id, &[State::Idle, State::Bound])?;
-        let Some((mut local, remote)) = way else {
+        let Some((mut local, remote)) = endpoints else {
             let event = Event::new(id, RDMA_CM_EVENT_ADDR_ERROR, -libc::EHOSTUNREACH);
             self.raise(self.ids[id].state, event);
             return Ok(());
@@ -363,31 +367,31 @@ impl Manager {
             ours,
             ..
         } = self.ids[id];
-        let claim = Claim {
-            by: remote.device,
-            of: local.device,
+        let remote_qp = RemoteQp {
+            local_device: remote.device,
+            remote_device: local.device,
             queue: ours.queue,
         };
         let live = self
             .ids
             .values()
             .filter(|id| id.is_live())
-            .filter_map(Id::claim);
-        live.chain(self.time_waits.iter().map(|&(_, claim)| claim))
-            .any(|known| known == claim)
+            .filter_map(Id::remote_qp);
+        live.chain(self.time_waits.iter().map(|&(_, remote_qp)| remote_qp))
+            .any(|known| known == remote_qp)
     }
 
     /// `their_psn` is for the identifier that the request makes.
     pub(super) fn connect(
         &mut self,
         id: IdKey,
-        offer: Offer,
+        params: ConnParams,
         data: &[u8],
         their_psn: u32,
     ) -> Result {
         self.expect(id, &[State::RouteResolved])?;
         let data = padded(data, REQUEST_BYTES)?;
-        self.ids[id].ours = offer;
+        self.ids[id].ours = params;
         let Id { local, remote, .. } = self.ids[id];
         let listens = |id: &Id| id.state == State::Listening && id.local.covers(remote.address);
         let Some((listener, _)) = self.ids.iter().find(|(_, id)| listens(id)) else {
@@ -401,11 +405,11 @@ impl Manager {
         let request = self.create_id(self.ids[listener].channel);
         let server = &mut self.ids[request];
         (server.local, server.remote, server.theirs, server.peer) =
-            (remote, local, Some(offer), Some(id));
-        server.ours = Offer {
+            (remote, local, Some(params), Some(id));
+        server.ours = ConnParams {
             psn: their_psn,
-            retry_count: offer.retry_count,
-            ..Offer::default()
+            retry_count: params.retry_count,
+            ..ConnParams::default()
         };
         self.ids[id].peer = Some(request);
         self.enter(id, State::Connecting);
@@ -414,7 +418,7 @@ impl Manager {
             State::Requested,
             Event {
                 listener: Some(listener),
-                offer,
+                params,
                 data,
                 ..event
             },
@@ -422,29 +426,29 @@ impl Manager {
         Ok(())
     }
 
-    pub(super) fn accept(&mut self, id: IdKey, offer: Offer, data: &[u8]) -> Result {
+    pub(super) fn accept(&mut self, id: IdKey, params: ConnParams, data: &[u8]) -> Result {
         self.expect(id, &[State::Requested])?;
         let data = padded(data, RESPONSE_BYTES)?;
-        let Offer {
+        let ConnParams {
             psn, retry_count, ..
         } = self.ids[id].ours;
-        let offer = Offer {
+        let params = ConnParams {
             psn,
             retry_count,
-            ..offer
+            ..params
         };
-        self.ids[id].ours = offer;
+        self.ids[id].ours = params;
         self.enter(id, State::Accepted);
         if self.is_stale(id) {
             // The client's kernel drops the response, and its program hears nothing.
             self.rejected(id, Reason::Stale, vec![0; REJECTION_BYTES]);
         } else if let Some(client) = self.peer(id, &[State::Connecting]) {
-            self.ids[client].theirs = Some(offer);
+            self.ids[client].theirs = Some(params);
             let event = Event::new(client, RDMA_CM_EVENT_CONNECT_RESPONSE, 0);
             self.raise(
                 State::Responded,
                 Event {
-                    offer,
+                    params,
                     data,
                     ..event
                 },
@@ -467,7 +471,7 @@ impl Manager {
 
     pub(super) fn reject(&mut self, id: IdKey, data: &[u8]) -> Result {
         self.expect(id, &[State::Requested, State::Accepted, State::Responded])?;
-        self.send_rejection(id, Reason::Program, padded(data, REJECTION_BYTES)?);
+        self.send_rejection(id, Reason::ConsumerDefined, padded(data, REJECTION_BYTES)?);
         Ok(())
     }
 
@@ -529,7 +533,7 @@ impl Manager {
                     Event::new(id, RDMA_CM_EVENT_DISCONNECTED, -libc::ETIMEDOUT),
                 ),
                 _ => {
-                    self.send_rejection(id, Reason::GaveUp, vec![0; REJECTION_BYTES]);
+                    self.send_rejection(id, Reason::Timeout, vec![0; REJECTION_BYTES]);
                     self.raise(
                         State::Closed,
                         Event::new(id, RDMA_CM_EVENT_UNREACHABLE, -libc::ETIMEDOUT),

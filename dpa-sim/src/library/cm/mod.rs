@@ -14,12 +14,12 @@ use std::thread;
 use flexio_sys::*;
 use libc::sockaddr;
 pub(super) use manager::{ChannelKey, IdKey};
-use manager::{Id, Manager, Offer, State};
+use manager::{ConnParams, Id, Manager, State};
 use rustix::fs::{OFlags, fcntl_getfl};
 use slotmap::SecondaryMap;
 
 use super::pointer::socket_storage;
-use super::verbs::{CONTEXT_SIZE, word};
+use super::verbs::{CONTEXT_SIZE, address_of};
 use super::{Handle, Library, Ptr};
 use crate::finding::Code;
 use crate::refusal::{Refusal, Result, require};
@@ -53,7 +53,7 @@ fn private_data(data: &Ptr<c_void>, len: u8) -> Result<&[u8]> {
     }
 }
 
-fn offer(param: &rdma_conn_param) -> Result<Offer> {
+fn conn_params(param: &rdma_conn_param) -> Result<ConnParams> {
     let depth = |asked: u8| {
         require!(
             asked <= MAX_READS || asked == DEVICE_MAXIMUM,
@@ -61,7 +61,7 @@ fn offer(param: &rdma_conn_param) -> Result<Offer> {
         );
         Ok(asked.min(MAX_READS))
     };
-    Ok(Offer {
+    Ok(ConnParams {
         queue: param.qp_num & 0xff_ffff,
         responder_resources: depth(param.responder_resources)?,
         initiator_depth: depth(param.initiator_depth)?,
@@ -126,7 +126,11 @@ impl Library {
         );
         let (key, out) = (self.get(channel)?, out.require()?);
         let key = self.cm.manager.create_id(key);
-        out.give(self.create_id_struct(key, channel.into(), Handle::from(context).pointer()))
+        out.write_handle(self.create_id_struct(
+            key,
+            channel.into(),
+            Handle::from(context).pointer(),
+        ))
     }
 
     fn create_id_struct(&mut self, key: IdKey, channel: Handle, context: *mut c_void) -> Handle {
@@ -165,7 +169,7 @@ impl Library {
             return context;
         }
         let mut fields = [0; CONTEXT_SIZE / 8];
-        fields[0] = word(Handle::of_device(self.id, device));
+        fields[0] = address_of(Handle::of_device(self.id, device));
         let context = self.create_struct::<ibv_context>(device, &[], &fields);
         self.cm.contexts.insert(device, context);
         context
@@ -228,7 +232,7 @@ impl Library {
         bytes.resize(bytes.len().next_multiple_of(8), 0);
         let words = Vec::from_iter(bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes));
         // A request counts as an event of its listener.
-        let (id, offer) = (self.cm.structs[event.id], event.offer);
+        let (id, params) = (self.cm.structs[event.id], event.params);
         let handle = self.create_struct::<rdma_cm_event>(
             thread::current().id(),
             &[listener.unwrap_or(id)],
@@ -245,16 +249,16 @@ impl Library {
             fields.param = rdma_conn_param {
                 private_data: data.unwrap_or_default(),
                 private_data_len: event.data.len() as u8,
-                responder_resources: offer.initiator_depth,
-                initiator_depth: offer.responder_resources,
-                flow_control: offer.flow_control,
-                retry_count: offer.retry_count,
-                rnr_retry_count: offer.rnr_retry_count,
-                srq: offer.srq,
-                qp_num: offer.queue,
+                responder_resources: params.initiator_depth,
+                initiator_depth: params.responder_resources,
+                flow_control: params.flow_control,
+                retry_count: params.retry_count,
+                rnr_retry_count: params.rnr_retry_count,
+                srq: params.srq,
+                qp_num: params.queue,
             };
         });
-        out.give(handle)
+        out.write_handle(handle)
     }
 
     pub(crate) fn rdma_ack_cm_event(&mut self, event: Ptr<rdma_cm_event>) -> Result {
@@ -262,7 +266,10 @@ impl Library {
     }
 
     pub(crate) fn rdma_bind_addr(&mut self, id: Ptr<rdma_cm_id>, address: Ptr<sockaddr>) -> Result {
-        let (key, end) = (self.get(id)?, self.local_end(address.socket_address()?)?);
+        let (key, end) = (
+            self.get(id)?,
+            self.local_endpoint(address.socket_address()?)?,
+        );
         self.cm
             .manager
             .bind(key, end)
@@ -296,7 +303,7 @@ impl Library {
         {
             let source = source
                 .socket_address()
-                .and_then(|source| self.local_end(source))?;
+                .and_then(|source| self.local_endpoint(source))?;
             self.cm.manager.bind(key, source)?;
         }
         let Id { state, local, .. } = self.cm.manager.ids[key];
@@ -305,8 +312,8 @@ impl Library {
             "{} and {destination} are of different families",
             local.address
         );
-        let way = self.way(local, destination);
-        self.cm.manager.resolve_address(key, way)
+        let endpoints = self.endpoints(local, destination);
+        self.cm.manager.resolve_address(key, endpoints)
     }
 
     pub(crate) fn rdma_resolve_route(&mut self, id: Ptr<rdma_cm_id>, _timeout_ms: c_int) -> Result {
@@ -322,16 +329,16 @@ impl Library {
         let (key, param) = (self.get(id)?, pointer.read()?);
         // The kernel draws 32 bits for each end, of which 24 count.
         let [psn, their_psn] = [(); 2].map(|()| self.machine.board.rng.next() as u32);
-        let (offer, data) = (
-            Offer {
+        let (params, data) = (
+            ConnParams {
                 psn,
-                ..offer(&param)?
+                ..conn_params(&param)?
             },
             pointer.field(param.private_data),
         );
         self.cm.manager.connect(
             key,
-            offer,
+            params,
             private_data(&data, param.private_data_len)?,
             their_psn,
         )
@@ -346,7 +353,7 @@ impl Library {
         let data = pointer.field(param.private_data);
         self.cm.manager.accept(
             key,
-            offer(&param)?,
+            conn_params(&param)?,
             private_data(&data, param.private_data_len)?,
         )
     }

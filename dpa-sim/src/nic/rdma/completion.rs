@@ -22,7 +22,7 @@ impl Fault {
 
 /// What a responder reports of a message.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Arrived {
+pub(super) struct ReceivedMessage {
     pub(super) opcode: u8,
     pub(super) len: u32,
     pub(super) immediate: u32,
@@ -33,12 +33,12 @@ pub(super) struct Arrived {
 
 /// What every completion says of its queue pair.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Owner {
+pub(super) struct QpIdentity {
     pub(super) number: u32,
     pub(super) user_index: u32,
 }
 
-impl Owner {
+impl QpIdentity {
     /// `outcome` has the length of what was read.
     pub(super) fn send_cqe(
         self,
@@ -59,20 +59,20 @@ impl Owner {
     pub(super) fn receive_cqe(
         self,
         counter: u16,
-        outcome: Result<Arrived, Fault>,
+        outcome: Result<ReceivedMessage, Fault>,
         now: u64,
     ) -> Cqe {
-        let arrived = match outcome {
-            Ok(arrived) => arrived,
+        let message = match outcome {
+            Ok(message) => message,
             Err(fault) => return self.failure(counter, RECEIVE_ERROR, fault),
         };
-        let mut cqe = self.success(counter, arrived.opcode, arrived.len, now);
-        if let Some((queue, lid)) = arrived.source {
+        let mut cqe = self.success(counter, message.opcode, message.len, now);
+        if let Some((queue, lid)) = message.source {
             cqe[22..24].copy_from_slice(&lid.to_be_bytes());
             cqe[24..28].copy_from_slice(&queue.to_be_bytes());
         }
-        cqe[36..40].copy_from_slice(&arrived.immediate.to_be_bytes());
-        cqe[63] |= if arrived.is_solicited { SOLICITED } else { 0 };
+        cqe[36..40].copy_from_slice(&message.immediate.to_be_bytes());
+        cqe[63] |= if message.is_solicited { SOLICITED } else { 0 };
         cqe
     }
 
@@ -131,14 +131,14 @@ mod tests {
             let mut real: Cqe =
                 std::array::from_fn(|at| u8::from_str_radix(&hex[2 * at..][..2], 16).unwrap());
             let word = |at: usize| u64::from_be_bytes(*real[at..].first_chunk().unwrap());
-            let owner = Owner {
+            let identity = QpIdentity {
                 number: (word(56) >> 32) as u32 & 0xff_ffff,
                 user_index: word(28) as u32,
             };
             let counter = (word(56) >> 16) as u16;
             let ours = match outcome {
-                Err(fault @ Fault::RECEIVE_KEY) => owner.receive_cqe(counter, Err(fault), 0),
-                _ => owner.send_cqe(counter, real[56], outcome, word(48)),
+                Err(fault @ Fault::RECEIVE_KEY) => identity.receive_cqe(counter, Err(fault), 0),
+                _ => identity.send_cqe(counter, real[56], outcome, word(48)),
             };
             // The CQ adds the signature and the owner. The hardware syndrome has no known meaning.
             (real[62], real[63]) = (0, real[63] & !1);

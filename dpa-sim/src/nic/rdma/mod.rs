@@ -5,7 +5,7 @@
 
 mod completion;
 mod fabric;
-mod listener;
+mod host_peer;
 mod qp;
 mod requester;
 mod responder;
@@ -15,8 +15,8 @@ use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
 
 pub(crate) use fabric::{GID_TABLE_LEN, Route, lid};
-pub(crate) use listener::Listener;
-pub(crate) use qp::{Change, Qp, QpId, QpSpec, QpState, Receives, Transport};
+pub(crate) use host_peer::HostPeer;
+pub(crate) use qp::{Qp, QpId, QpSpec, QpState, Receives, Transition, Transport};
 
 use super::{ReceiveRingId, ReceiveSpec};
 use crate::ids::ProcessId;
@@ -48,6 +48,6 @@ impl Rdma {
     /// Whether any request has been rung, and waits for nothing.
     pub(super) fn has_fresh_requests(&self) -> bool {
         let mut busy = self.busy.iter().map(|&id| &self.qps[id]);
-        busy.any(|qp| !qp.works.is_empty() && qp.wait == requester::Wait::None)
+        busy.any(|qp| !qp.requests.is_empty() && qp.wait == requester::Wait::None)
     }
 }

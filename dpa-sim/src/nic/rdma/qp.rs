@@ -2,15 +2,15 @@
 
 use std::collections::VecDeque;
 
-use super::completion::{Fault, Owner};
+use super::completion::{Fault, QpIdentity};
 use super::requester::Wait;
-use super::wqe::Work;
-use super::{Listener, ReceiveRingId, ReceiveSpec, Route};
+use super::wqe::WorkRequest;
+use super::{HostPeer, ReceiveRingId, ReceiveSpec, Route};
 use crate::finding::Code;
 use crate::ids::ProcessId;
 use crate::keys::Pd;
 use crate::nic::Pipeline;
-use crate::nic::{CqId, MAX_LOG_WQ_DEPTH, QueueName, Recorded, Ring};
+use crate::nic::{CqId, MAX_LOG_WQ_DEPTH, QueueName, RecordOwner, Ring};
 use crate::refusal::{Result, require};
 use crate::report::Report;
 use crate::stats::QueuePairSettings;
@@ -65,7 +65,7 @@ pub(crate) struct QpSpec {
 
 /// A change of state, with what it sets.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Change {
+pub(crate) enum Transition {
     Reset,
     Init {
         access: i32,
@@ -100,7 +100,7 @@ pub(crate) struct Qp {
     /// The device that its packets reach, if any, and the number of its peer there.
     pub(super) peer: (Option<usize>, u32),
     /// Its peer, if that is the library's.
-    pub(super) listener: Option<Listener>,
+    pub(super) host_peer: Option<HostPeer>,
     pub(super) mtu: u64,
     pub(super) send_psn: u32,
     pub(super) receive_psn: u32,
@@ -113,7 +113,7 @@ pub(crate) struct Qp {
     /// The blocks that have been rung, and those that have completed.
     pub(super) rung: u16,
     pub(super) completed: u16,
-    pub(super) works: VecDeque<Work>,
+    pub(super) requests: VecDeque<WorkRequest>,
     pub(super) wait: Wait,
 }
 
@@ -132,8 +132,8 @@ impl Qp {
         QueueName::Qp(self.number)
     }
 
-    pub(super) fn owner(&self) -> Owner {
-        Owner {
+    pub(super) fn identity(&self) -> QpIdentity {
+        QpIdentity {
             number: self.number,
             user_index: self.spec.user_index,
         }
@@ -171,7 +171,7 @@ impl Pipeline<'_> {
                     },
                     name,
                 )?;
-                self.watch_record(process, record + SEND_COUNTER, Recorded::Other(name));
+                self.watch_record(process, record + SEND_COUNTER, RecordOwner::Other(name));
                 Some(id)
             }
             (Receives::Shared(id), _) => {
@@ -193,7 +193,7 @@ impl Pipeline<'_> {
             receive_ring,
             q_key: 0,
             peer: (None, 0),
-            listener: None,
+            host_peer: None,
             mtu: 0,
             send_psn: 0,
             receive_psn: 0,
@@ -203,7 +203,7 @@ impl Pipeline<'_> {
             reads_served: 1,
             rung: 0,
             completed: 0,
-            works: VecDeque::new(),
+            requests: VecDeque::new(),
             wait: Wait::None,
         });
         self.nic.rdma.numbers.insert((pd.device, number), id);
@@ -227,10 +227,10 @@ impl Pipeline<'_> {
         }
     }
 
-    pub(crate) fn change_qp(&mut self, id: QpId, change: Change) -> Result {
+    pub(crate) fn modify_qp(&mut self, id: QpId, change: Transition) -> Result {
         let Qp { spec, state, .. } = self.nic.rdma.qps[id];
         let (destination, is_over_udp) = match &change {
-            Change::ReadyToReceive { route, .. } => (
+            Transition::ReadyToReceive { route, .. } => (
                 self.destination(spec.pd.device, route),
                 spec.transport != Transport::Datagram && self.is_over_udp(spec.pd.device, route),
             ),
@@ -238,12 +238,12 @@ impl Pipeline<'_> {
         };
         let qp = &mut self.nic.rdma.qps[id];
         match (state, change) {
-            (QpState::Reset, Change::Init { access, q_key }) => {
+            (QpState::Reset, Transition::Init { access, q_key }) => {
                 (qp.state, qp.access, qp.q_key) = (QpState::Init, access, q_key)
             }
             (
                 QpState::Init,
-                Change::ReadyToReceive {
+                Transition::ReadyToReceive {
                     peer,
                     mtu,
                     psn,
@@ -264,7 +264,7 @@ impl Pipeline<'_> {
             }
             (
                 QpState::ReadyToReceive,
-                Change::ReadyToSend {
+                Transition::ReadyToSend {
                     psn,
                     retries,
                     reads_in_flight,
@@ -274,10 +274,10 @@ impl Pipeline<'_> {
                 (qp.state, qp.send_psn, qp.retries) =
                     (QpState::ReadyToSend, psn & PSN_MASK, retries);
             }
-            (QpState::ReadyToSend, Change::Error) => self.fail_qp(id),
-            (QpState::ReadyToSend | QpState::Error, Change::Reset) => {
+            (QpState::ReadyToSend, Transition::Error) => self.fail_qp(id),
+            (QpState::ReadyToSend | QpState::Error, Transition::Reset) => {
                 (qp.state, qp.rung, qp.completed, qp.wait) = (QpState::Reset, 0, 0, Wait::None);
-                qp.works.clear();
+                qp.requests.clear();
                 if let Some(ring) = qp.own_ring() {
                     self.nic.receive_rings[ring].rewind();
                 }
@@ -305,7 +305,7 @@ impl Pipeline<'_> {
 
     /// Completes every WQE of a failed queue pair. A shared ring's are left for the others.
     pub(super) fn flush(&mut self, id: QpId) {
-        while let Some(work) = self.nic.rdma.qps[id].works.pop_front() {
+        while let Some(work) = self.nic.rdma.qps[id].requests.pop_front() {
             self.retire(id, &work, Err(Fault::FLUSHED), None);
         }
         let Some(ring) = self.nic.rdma.qps[id].own_ring() else {

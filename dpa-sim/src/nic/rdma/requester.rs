@@ -2,8 +2,8 @@
 
 use super::completion::Fault;
 use super::qp::{PSN_MASK, SEND_COUNTER};
-use super::responder::Answer;
-use super::wqe::{Operation, Work};
+use super::responder::Reply;
+use super::wqe::{Operation, WorkRequest};
 use super::{Qp, QpId, QpState, Transport};
 use crate::agenda::Alarm;
 use crate::clock;
@@ -11,7 +11,7 @@ use crate::finding::Code;
 use crate::ids::Stamp;
 use crate::memory::Arrival;
 use crate::nic::Pipeline;
-use crate::nic::Ringer;
+use crate::nic::RingingThread;
 use crate::nic::alarms::SEND_TIME;
 use crate::nic::dma::Delivery;
 use crate::nic::doorbell::check_producer;
@@ -19,7 +19,7 @@ use crate::nic::doorbell::check_producer;
 /// libflexio always asks for the timeout code 20, which is 4.096 µs times 2^20.
 const ACK_TIMEOUT: u64 = 4096 << 20;
 /// This many RNR retries means no limit.
-const FOR_EVER: u8 = 7;
+const INFINITE_RNR_RETRIES: u8 = 7;
 
 /// What the oldest request is waiting for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,9 +54,9 @@ fn rnr_delay(code: u32) -> u64 {
 }
 
 /// The earlier reads and atomics that `work` need not wait for. A fenced request waits for all.
-fn reads_ahead(qp: &Qp, work: &Work) -> u8 {
+fn reads_ahead(qp: &Qp, work: &WorkRequest) -> u8 {
     let (mut count, mut later) = (0, work);
-    for earlier in qp.works.iter().rev() {
+    for earlier in qp.requests.iter().rev() {
         if count + 1 >= qp.reads_in_flight || later.has_own_fence() {
             break;
         }
@@ -67,8 +67,13 @@ fn reads_ahead(qp: &Qp, work: &Work) -> u8 {
 }
 
 impl Pipeline<'_> {
-    pub(in crate::nic) fn post_requests(&mut self, ringer: &Ringer<'_>, id: QpId, producer: u16) {
-        let site = ringer.site;
+    pub(in crate::nic) fn post_requests(
+        &mut self,
+        thread: &RingingThread<'_>,
+        id: QpId,
+        producer: u16,
+    ) {
+        let site = thread.site;
         let qp = &self.nic.rdma.qps[id];
         let (spec, state, mut counter) = (qp.spec, qp.state, qp.rung);
         let Some(ring) = spec
@@ -97,16 +102,16 @@ impl Pipeline<'_> {
         }
 
         while counter != producer {
-            let Some(mut work) = self.read_request(ringer, id, ring, counter..producer) else {
+            let Some(mut work) = self.read_request(thread, id, ring, counter..producer) else {
                 return;
             };
-            self.tell_listener(id, &mut work);
+            self.deliver_to_host_peer(id, &mut work);
             counter = counter.wrapping_add(work.blocks);
             let qp = &mut self.nic.rdma.qps[id];
             if work.operation.has_response() {
                 work.reads_ahead = reads_ahead(qp, &work);
             }
-            qp.works.push_back(work);
+            qp.requests.push_back(work);
             qp.rung = counter;
         }
         self.mark_busy(id);
@@ -122,7 +127,7 @@ impl Pipeline<'_> {
         let mut index = 0;
         // The list grows when a request fails its responder.
         while let Some(&id) = self.nic.rdma.busy.get(index) {
-            let waiting = self.nic.rdma.qps[id].works.len() as u64;
+            let waiting = self.nic.rdma.qps[id].requests.len() as u64;
             let count = match self.board.temper.filter(|_| threads_are_busy) {
                 Some(temper) if self.board.rng.one_in(temper.completion_odds) => {
                     self.board.rng.below(waiting + 1)
@@ -140,32 +145,32 @@ impl Pipeline<'_> {
         self.nic
             .rdma
             .busy
-            .retain(|&id| !qps[id].works.is_empty() || qps[id].state == QpState::Error);
+            .retain(|&id| !qps[id].requests.is_empty() || qps[id].state == QpState::Error);
     }
 
     /// Tries the oldest request. Returns whether it is over.
     fn run_request(&mut self, id: QpId) -> bool {
         let qp = &mut self.nic.rdma.qps[id];
         if self.board.memories[qp.spec.process].is_dead {
-            qp.works.clear();
+            qp.requests.clear();
         }
         if qp.state != QpState::ReadyToSend
             || matches!(qp.wait, Wait::Ack { due, .. } if due > self.board.now)
         {
             return false;
         }
-        let Some(mut work) = qp.works.pop_front() else {
+        let Some(mut work) = qp.requests.pop_front() else {
             return false;
         };
-        let answer = match work
+        let reply = match work
             .fault
-            .map_or_else(|| self.read_again(id, &mut work), Err)
+            .map_or_else(|| self.recheck_request(id, &mut work), Err)
         {
             Ok(()) => self.transmit_request(id, &work),
-            Err(fault) => Answer::Refused(fault),
+            Err(fault) => Reply::Refused(fault),
         };
-        let Some(outcome) = self.settle(id, answer) else {
-            self.nic.rdma.qps[id].works.push_front(work);
+        let Some(outcome) = self.apply_reply(id, reply) else {
+            self.nic.rdma.qps[id].requests.push_front(work);
             return false;
         };
         self.board.stats.rdma.requests += 1;
@@ -185,11 +190,11 @@ impl Pipeline<'_> {
         true
     }
 
-    fn transmit_request(&mut self, id: QpId, work: &Work) -> Answer {
+    fn transmit_request(&mut self, id: QpId, work: &WorkRequest) -> Reply {
         let qp = &self.nic.rdma.qps[id];
         let (device, number) = match work.operation {
-            Operation::Nop => return Answer::Done(Vec::new()),
-            _ if qp.listener.is_some() => return Answer::Done(Vec::new()),
+            Operation::Nop => return Reply::Done(Vec::new()),
+            _ if qp.host_peer.is_some() => return Reply::Done(Vec::new()),
             Operation::SendTo { route, queue, .. } => {
                 (self.destination(qp.spec.pd.device, &route), queue)
             }
@@ -197,47 +202,48 @@ impl Pipeline<'_> {
         };
         let (transport, packets) = (qp.spec.transport, work.len.div_ceil(qp.mtu).max(1) as u32);
         let responder = device.and_then(|device| self.nic.rdma.qp_by_number(device, number));
-        let answer = responder.map_or(Answer::Silence, |responder| {
+        let reply = responder.map_or(Reply::NoReply, |responder| {
             self.respond(responder, id, work)
         });
-        if let (Answer::Done(_), Some(responder)) = (&answer, responder) {
+        if let (Reply::Done(_), Some(responder)) = (&reply, responder) {
             self.board.stats.rdma.bytes += work.len;
             let psn = (self.nic.rdma.qps[id].send_psn + packets) & PSN_MASK;
             self.nic.rdma.qps[id].send_psn = psn;
             self.nic.rdma.qps[responder].receive_psn = psn;
         } else if transport != Transport::Reliable {
             self.board.stats.rdma.lost += 1;
-            return Answer::Done(Vec::new());
+            return Reply::Done(Vec::new());
         }
-        answer
+        reply
     }
 
     /// What an answer makes of the oldest request: its response or its fault, or `None` to wait.
-    fn settle(&mut self, id: QpId, answer: Answer) -> Option<Result<Vec<u8>, Fault>> {
+    fn apply_reply(&mut self, id: QpId, reply: Reply) -> Option<Result<Vec<u8>, Fault>> {
         let (qp, now) = (&mut self.nic.rdma.qps[id], self.board.now);
         let before = qp.wait.due();
-        qp.wait = match (answer, qp.wait) {
-            (Answer::Done(response), _) => return Some(Ok(response)),
-            (Answer::Refused(fault), _) => return Some(Err(fault)),
-            (Answer::NotReady { .. }, Wait::Receiver { due: Some(due) }) if due <= now => {
+        qp.wait = match (reply, qp.wait) {
+            (Reply::Done(response), _) => return Some(Ok(response)),
+            (Reply::Refused(fault), _) => return Some(Err(fault)),
+            (Reply::NotReady { .. }, Wait::Receiver { due: Some(due) }) if due <= now => {
                 return Some(Err(Fault::RNR_RETRIES));
             }
-            (Answer::NotReady { .. }, wait @ Wait::Receiver { .. }) => wait,
-            (Answer::NotReady { timer }, _) => {
+            (Reply::NotReady { .. }, wait @ Wait::Receiver { .. }) => wait,
+            (Reply::NotReady { timer }, _) => {
                 self.board.stats.rdma.receiver_not_ready += 1;
                 let retries = self.board.config.rnr_retries;
                 Wait::Receiver {
-                    due: (retries != FOR_EVER).then(|| now + u64::from(retries) * rnr_delay(timer)),
+                    due: (retries != INFINITE_RNR_RETRIES)
+                        .then(|| now + u64::from(retries) * rnr_delay(timer)),
                 }
             }
-            (Answer::Silence, Wait::Ack { timeouts, .. }) if timeouts == qp.retries => {
+            (Reply::NoReply, Wait::Ack { timeouts, .. }) if timeouts == qp.retries => {
                 return Some(Err(Fault::RETRIES));
             }
-            (Answer::Silence, Wait::Ack { timeouts, .. }) => Wait::Ack {
+            (Reply::NoReply, Wait::Ack { timeouts, .. }) => Wait::Ack {
                 due: now + ACK_TIMEOUT,
                 timeouts: timeouts + 1,
             },
-            (Answer::Silence, _) => Wait::Ack {
+            (Reply::NoReply, _) => Wait::Ack {
                 due: now + ACK_TIMEOUT,
                 timeouts: 0,
             },
@@ -252,7 +258,7 @@ impl Pipeline<'_> {
     fn take_response(
         &mut self,
         id: QpId,
-        work: &Work,
+        work: &WorkRequest,
         response: &[u8],
         arrival: Option<Arrival>,
     ) -> Result<u32, Fault> {
@@ -276,7 +282,7 @@ impl Pipeline<'_> {
                         stamp: Stamp::default(),
                     },
                 ),
-                None => self.store_unannounced(*buffer, spec.pd, bytes, queue),
+                None => self.write_without_cqe(*buffer, spec.pd, bytes, queue),
             };
             if let Err(denial) = stored {
                 self.report_request(
@@ -299,7 +305,7 @@ impl Pipeline<'_> {
     pub(super) fn retire(
         &mut self,
         id: QpId,
-        work: &Work,
+        work: &WorkRequest,
         outcome: Result<u32, Fault>,
         arrival: Option<Arrival>,
     ) {
@@ -307,7 +313,7 @@ impl Pipeline<'_> {
         let qp = &mut self.nic.rdma.qps[id];
         qp.completed = work.counter.wrapping_add(work.blocks);
         let cqe = qp
-            .owner()
+            .identity()
             .send_cqe(work.counter, work.opcode, outcome, timestamp);
         if let Some(cq) = qp.spec.send_cq
             && !self.board.memories[qp.spec.process].is_dead

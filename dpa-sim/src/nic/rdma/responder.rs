@@ -2,8 +2,8 @@
 
 use flexio_sys::{IBV_ACCESS_REMOTE_ATOMIC, IBV_ACCESS_REMOTE_READ, IBV_ACCESS_REMOTE_WRITE};
 
-use super::completion::{Arrived, Fault};
-use super::wqe::{Operation, Remote, Work};
+use super::completion::{Fault, ReceivedMessage};
+use super::wqe::{Operation, Remote, WorkRequest};
 use super::{QpId, QpState, Transport, lid};
 use crate::finding::Code;
 use crate::ids::Stamp;
@@ -22,7 +22,7 @@ const RECEIVED_WITH_IMMEDIATE: u8 = 3;
 /// What a datagram's buffer starts with. Nothing promises what it holds on every kind of link.
 const ROUTING_HEADER: [u8; 40] = [0xa5; 40];
 
-pub(super) enum Answer {
+pub(super) enum Reply {
     /// With the response of a read or an atomic.
     Done(Vec<u8>),
     /// No receive WQE is posted. `timer` is the code of the delay to ask for.
@@ -30,11 +30,11 @@ pub(super) enum Answer {
         timer: u32,
     },
     Refused(Fault),
-    Silence,
+    NoReply,
 }
 
 impl Pipeline<'_> {
-    pub(super) fn respond(&mut self, id: QpId, from: QpId, work: &Work) -> Answer {
+    pub(super) fn respond(&mut self, id: QpId, from: QpId, work: &WorkRequest) -> Reply {
         let (qp, requester) = (&self.nic.rdma.qps[id], &self.nic.rdma.qps[from]);
         let transport = qp.spec.transport;
         let is_expected = match work.operation {
@@ -48,11 +48,11 @@ impl Pipeline<'_> {
         let listens = matches!(qp.state, QpState::ReadyToReceive | QpState::ReadyToSend)
             && !self.board.memories[qp.spec.process].is_dead;
         if !listens || transport != requester.spec.transport || !is_expected {
-            return Answer::Silence;
+            return Reply::NoReply;
         }
         // Every packet but a message's last must be exactly as long as the responder's MTU.
-        let answer = if qp.mtu != requester.mtu && work.len > qp.mtu.min(requester.mtu) {
-            Err(Answer::Refused(Fault::INVALID_REQUEST))
+        let reply = if qp.mtu != requester.mtu && work.len > qp.mtu.min(requester.mtu) {
+            Err(Reply::Refused(Fault::INVALID_REQUEST))
         } else if work.reads_ahead >= qp.reads_served {
             let why = format!(
                 "is refused by the peer: it makes {} reads and atomics under way, and {} serves {}",
@@ -61,22 +61,22 @@ impl Pipeline<'_> {
                 qp.reads_served
             );
             self.report_request(from, work, Code::RemoteAccess, &why);
-            Err(Answer::Refused(Fault::INVALID_REQUEST))
+            Err(Reply::Refused(Fault::INVALID_REQUEST))
         } else {
             self.serve(id, from, work)
         };
-        if transport == Transport::Reliable && matches!(answer, Err(Answer::Refused(_))) {
+        if transport == Transport::Reliable && matches!(reply, Err(Reply::Refused(_))) {
             self.fail_qp(id);
         }
-        answer.map_or_else(|answer| answer, Answer::Done)
+        reply.map_or_else(|reply| reply, Reply::Done)
     }
 
-    fn serve(&mut self, id: QpId, from: QpId, work: &Work) -> Result<Vec<u8>, Answer> {
+    fn serve(&mut self, id: QpId, from: QpId, work: &WorkRequest) -> Result<Vec<u8>, Reply> {
         let qp = &self.nic.rdma.qps[id];
         let (pd, name) = (qp.spec.pd, qp.name());
-        let refused = |_: Denial| Answer::Refused(Fault::REMOTE_OPERATION);
+        let refused = |_: Denial| Reply::Refused(Fault::REMOTE_OPERATION);
         let mut response = Vec::new();
-        let mut arrived = Arrived {
+        let mut message = ReceivedMessage {
             opcode: if work.immediate.is_some() {
                 RECEIVED_WITH_IMMEDIATE
             } else {
@@ -89,38 +89,41 @@ impl Pipeline<'_> {
         };
         match work.operation {
             Operation::Nop => {}
-            Operation::Send => self.receive_message(id, &work.data, arrived)?,
+            Operation::Send => self.receive_message(id, &work.data, message)?,
             Operation::SendTo { .. } => {
                 let requester = &self.nic.rdma.qps[from];
-                arrived.source = Some((requester.number, lid(requester.spec.pd.device)));
-                arrived.len += ROUTING_HEADER.len() as u32;
-                self.receive_message(id, &[&ROUTING_HEADER, &work.data[..]].concat(), arrived)?;
+                message.source = Some((requester.number, lid(requester.spec.pd.device)));
+                message.len += ROUTING_HEADER.len() as u32;
+                self.receive_message(id, &[&ROUTING_HEADER, &work.data[..]].concat(), message)?;
             }
             Operation::Write(to) => {
-                let target = self.admit(id, from, work, to, IBV_ACCESS_REMOTE_WRITE)?;
+                let target =
+                    self.check_remote_access(id, from, work, to, IBV_ACCESS_REMOTE_WRITE)?;
                 let posted = work.immediate.map(|_| self.next_posted(id)).transpose()?;
                 if let Some(target) = target {
-                    self.store_unannounced(target, pd, &work.data, name)
+                    self.write_without_cqe(target, pd, &work.data, name)
                         .map_err(refused)?;
                 }
                 if let Some(posted) = posted {
                     self.complete_posted(
                         id,
                         &posted,
-                        Ok(Arrived {
+                        Ok(ReceivedMessage {
                             opcode: WRITE_RECEIVED,
-                            ..arrived
+                            ..message
                         }),
                     );
                 }
             }
             Operation::Read(source) => {
-                if let Some(source) = self.admit(id, from, work, source, IBV_ACCESS_REMOTE_READ)? {
+                if let Some(source) =
+                    self.check_remote_access(id, from, work, source, IBV_ACCESS_REMOTE_READ)?
+                {
                     self.gather(source, pd, &mut response).map_err(refused)?;
                 }
             }
             Operation::Atomic { at, .. } if !at.address.is_multiple_of(8) => {
-                return Err(Answer::Refused(Fault::INVALID_REQUEST));
+                return Err(Reply::Refused(Fault::INVALID_REQUEST));
             }
             Operation::Atomic {
                 at,
@@ -128,7 +131,7 @@ impl Pipeline<'_> {
                 compare,
             } => {
                 let target = self
-                    .admit(id, from, work, at, IBV_ACCESS_REMOTE_ATOMIC)?
+                    .check_remote_access(id, from, work, at, IBV_ACCESS_REMOTE_ATOMIC)?
                     .expect("an atomic has 8 bytes");
                 self.gather(target, pd, &mut response).map_err(refused)?;
                 // The mode in which targets and results are in the host's order.
@@ -140,7 +143,7 @@ impl Pipeline<'_> {
                     } else {
                         old.wrapping_add(operand)
                     };
-                    self.store_unannounced(target, pd, &new.to_le_bytes(), name)
+                    self.write_without_cqe(target, pd, &new.to_le_bytes(), name)
                         .map_err(refused)?;
                 }
             }
@@ -150,14 +153,14 @@ impl Pipeline<'_> {
 
     /// The memory that a request names, if the queue pair and the key both grant `right`. A request
     /// of no bytes names none, and its key is not looked at.
-    fn admit(
+    fn check_remote_access(
         &mut self,
         id: QpId,
         from: QpId,
-        work: &Work,
+        work: &WorkRequest,
         remote: Remote,
         right: i32,
-    ) -> Result<Option<Buffer>, Answer> {
+    ) -> Result<Option<Buffer>, Reply> {
         let qp = &self.nic.rdma.qps[id];
         let buffer = Buffer {
             key: remote.key,
@@ -177,7 +180,7 @@ impl Pipeline<'_> {
             Code::RemoteAccess,
             &format!("is refused by the peer: {denial}"),
         );
-        Err(Answer::Refused(Fault::REMOTE_ACCESS))
+        Err(Reply::Refused(Fault::REMOTE_ACCESS))
     }
 
     /// Takes the next WQE for `qp`; `None` if none is posted, or the process is dead.
@@ -207,29 +210,33 @@ impl Pipeline<'_> {
         &mut self,
         qp: QpId,
         posted: &Posted,
-        outcome: Result<Arrived, Fault>,
+        outcome: Result<ReceivedMessage, Fault>,
     ) {
         let cqe =
             self.nic.rdma.qps[qp]
-                .owner()
+                .identity()
                 .receive_cqe(posted.counter, outcome, self.timestamp());
         self.complete(posted.cq, cqe, posted.arrival);
     }
 
-    fn next_posted(&mut self, id: QpId) -> Result<Posted, Answer> {
+    fn next_posted(&mut self, id: QpId) -> Result<Posted, Reply> {
         let qp = &self.nic.rdma.qps[id];
         let (ring, timer) = (
             qp.receive_ring
-                .ok_or(Answer::Refused(Fault::INVALID_REQUEST))?,
+                .ok_or(Reply::Refused(Fault::INVALID_REQUEST))?,
             qp.rnr_timer,
         );
-        self.take_receive(id, ring)
-            .ok_or(Answer::NotReady { timer })
+        self.take_receive(id, ring).ok_or(Reply::NotReady { timer })
     }
 
-    fn receive_message(&mut self, id: QpId, bytes: &[u8], arrived: Arrived) -> Result<(), Answer> {
+    fn receive_message(
+        &mut self,
+        id: QpId,
+        bytes: &[u8],
+        message: ReceivedMessage,
+    ) -> Result<(), Reply> {
         let posted = self.next_posted(id)?;
-        let (own, requesters) = if self.capacity(&posted) < bytes.len() as u64 {
+        let (local_fault, remote_fault) = if self.capacity(&posted) < bytes.len() as u64 {
             (Fault::LENGTH, Fault::INVALID_REQUEST)
         } else if let Err(denial) = self.fill_posted(id, &posted, bytes) {
             self.report(self.nic.rdma.qps[id].report(
@@ -238,12 +245,12 @@ impl Pipeline<'_> {
             ));
             (Fault::RECEIVE_KEY, Fault::REMOTE_OPERATION)
         } else {
-            self.complete_posted(id, &posted, Ok(arrived));
+            self.complete_posted(id, &posted, Ok(message));
             return Ok(());
         };
-        self.complete_posted(id, &posted, Err(own));
+        self.complete_posted(id, &posted, Err(local_fault));
         self.fail_qp(id);
-        Err(Answer::Refused(requesters))
+        Err(Reply::Refused(remote_fault))
     }
 
     fn fill_posted(&mut self, id: QpId, posted: &Posted, bytes: &[u8]) -> Result<(), Denial> {
@@ -258,7 +265,7 @@ impl Pipeline<'_> {
     }
 
     /// Writes bytes that no CQE announces, so that a thread may read them at any time.
-    pub(super) fn store_unannounced(
+    pub(super) fn write_without_cqe(
         &mut self,
         buffer: Buffer,
         pd: Pd,

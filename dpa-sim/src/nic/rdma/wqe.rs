@@ -10,7 +10,7 @@ use crate::memory::Unpublished;
 use crate::nic::Pipeline;
 use crate::nic::dma::{self, Space};
 use crate::nic::wqe::{BLOCK, COMPLETION_FLAGS, INLINE_DATA, SEGMENT};
-use crate::nic::{Ring, Ringer};
+use crate::nic::{Ring, RingingThread};
 use crate::report::{OTHER, Site};
 
 const MAX_MESSAGE: u64 = 1 << 30;
@@ -48,7 +48,7 @@ impl Operation {
     }
 }
 
-pub(super) struct Work {
+pub(super) struct WorkRequest {
     pub(super) counter: u16,
     pub(super) blocks: u16,
     pub(super) opcode: u8,
@@ -72,7 +72,7 @@ pub(super) struct Work {
     pub(super) len: u64,
 }
 
-impl Work {
+impl WorkRequest {
     pub(super) fn has_own_fence(&self) -> bool {
         self.wqe
             .get(COMPLETION_FLAGS)
@@ -95,16 +95,16 @@ impl Pipeline<'_> {
     /// Reads the first WQE of the blocks `rung`. `None` if that ended the process.
     pub(super) fn read_request(
         &mut self,
-        ringer: &Ringer<'_>,
+        thread: &RingingThread<'_>,
         id: QpId,
         ring: Ring,
         rung: Range<u16>,
-    ) -> Option<Work> {
+    ) -> Option<WorkRequest> {
         let qp = &self.nic.rdma.qps[id];
         let process = qp.spec.process;
         let control: [u8; SEGMENT] =
             self.board.memories[process].read_entry(ring.entry(rung.start.into()));
-        let mut work = Work {
+        let mut work = WorkRequest {
             counter: rung.start,
             blocks: 1,
             opcode: control[3],
@@ -113,10 +113,10 @@ impl Pipeline<'_> {
             is_signalled: control[COMPLETION_FLAGS] & 8 != 0,
             is_solicited: control[COMPLETION_FLAGS] & 2 != 0,
             is_fenced: control[COMPLETION_FLAGS] >> 5 != 0
-                || qp.works.back().is_some_and(|earlier| earlier.is_fenced),
+                || qp.requests.back().is_some_and(|earlier| earlier.is_fenced),
             reads_ahead: 0,
             fault: None,
-            doorbell: ringer.site,
+            doorbell: thread.site,
             wqe: Vec::new(),
             data: Vec::new(),
             buffers: Vec::new(),
@@ -125,7 +125,7 @@ impl Pipeline<'_> {
         let size = usize::from(control[7] & 0x3f) * SEGMENT;
         let read = self.copy_request(id, ring, size, rung.end.wrapping_sub(rung.start), &mut work);
         let read = read.and_then(|()| self.read_operation(id, &mut work));
-        match read.and_then(|data| self.read_data(ringer, id, data, &mut work)) {
+        match read.and_then(|data| self.read_data(thread, id, data, &mut work)) {
             Ok(()) => {}
             Err(Failure::Refused(fault, why)) => {
                 work.fault = Some(fault);
@@ -150,7 +150,7 @@ impl Pipeline<'_> {
     }
 
     #[cold]
-    pub(super) fn report_request(&mut self, id: QpId, work: &Work, code: Code, what: &str) {
+    pub(super) fn report_request(&mut self, id: QpId, work: &WorkRequest, code: Code, what: &str) {
         let report = self.nic.rdma.qps[id].report(code, format!("WQE {} {what}", work.counter));
         self.report(report.after(work.doorbell));
     }
@@ -162,7 +162,7 @@ impl Pipeline<'_> {
         ring: Ring,
         size: usize,
         blocks_rung: u16,
-        work: &mut Work,
+        work: &mut WorkRequest,
     ) -> Result<(), Failure> {
         let qp = &self.nic.rdma.qps[id];
         work.wqe
@@ -197,7 +197,7 @@ impl Pipeline<'_> {
     }
 
     /// Returns the offset of the first data segment.
-    fn read_operation(&self, id: QpId, work: &mut Work) -> Result<usize, Failure> {
+    fn read_operation(&self, id: QpId, work: &mut WorkRequest) -> Result<usize, Failure> {
         let segment = |index: usize| {
             let segment = work
                 .wqe
@@ -274,10 +274,10 @@ impl Pipeline<'_> {
 
     fn read_data(
         &mut self,
-        ringer: &Ringer<'_>,
+        thread: &RingingThread<'_>,
         id: QpId,
         mut offset: usize,
-        work: &mut Work,
+        work: &mut WorkRequest,
     ) -> Result<(), Failure> {
         while let Some(segment) = work.wqe[offset..].first_chunk() {
             let buffer = dma::data_segment(segment);
@@ -298,7 +298,7 @@ impl Pipeline<'_> {
                 return Err(Failure::Refused(Fault::LENGTH, why));
             } else {
                 if !work.operation.has_response() {
-                    self.read_source(ringer, id, buffer, work)?;
+                    self.read_source(thread, id, buffer, work)?;
                 }
                 work.buffers
                     .push((buffer, work.len as usize..(work.len + len) as usize));
@@ -322,15 +322,15 @@ impl Pipeline<'_> {
 
     fn read_source(
         &mut self,
-        ringer: &Ringer<'_>,
+        thread: &RingingThread<'_>,
         id: QpId,
         buffer: Buffer,
-        work: &mut Work,
+        work: &mut WorkRequest,
     ) -> Result<(), Failure> {
         let gathered = self.gather(buffer, self.nic.rdma.qps[id].spec.pd, &mut work.data);
         let (space, observed) =
             gathered.map_err(|denial| Failure::Refused(Fault::SOURCE_KEY, denial))?;
-        if let Some(store) = ringer.unpublished_store(space, buffer, &observed) {
+        if let Some(store) = thread.unpublished_store(space, buffer, &observed) {
             return Err(Failure::Unfenced("its data", store));
         } else if let Some(address) = observed.undefined.filter(|_| !work.is_fenced) {
             self.report_request(
@@ -344,7 +344,11 @@ impl Pipeline<'_> {
     }
 
     /// Reports a store to a WQE or its data since the doorbell, and brings fenced data up to date.
-    pub(super) fn read_again(&mut self, id: QpId, work: &mut Work) -> Result<(), Fault> {
+    pub(super) fn recheck_request(
+        &mut self,
+        id: QpId,
+        work: &mut WorkRequest,
+    ) -> Result<(), Fault> {
         let spec = self.nic.rdma.qps[id].spec;
         let ring = spec.send_ring.expect("it has a WQE");
         let heap = Space::Heap(spec.process);

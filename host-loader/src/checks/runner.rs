@@ -29,18 +29,21 @@ pub(crate) struct Inconclusive(pub(crate) String);
 pub(crate) struct Warning(pub(crate) String);
 
 /// Makes attempts one after another, until one does not end.
-pub(crate) struct Attempts {
+pub(crate) struct CheckRunner {
     limit: Duration,
     /// That which still runs, and may hold the libraries' locks.
-    stuck: Option<&'static str>,
+    hung_check: Option<&'static str>,
 }
 
-impl Attempts {
+impl CheckRunner {
     /// Far longer than any step takes, a call that times out included.
     pub(crate) const LIMIT: Duration = Duration::from_secs(30);
 
     pub(crate) fn new(limit: Duration) -> Self {
-        Self { limit, stuck: None }
+        Self {
+            limit,
+            hung_check: None,
+        }
     }
 
     /// Runs `work`, which gives the detail of a success. It has a thread of its own, since nothing can
@@ -50,11 +53,11 @@ impl Attempts {
         name: &'static str,
         work: impl FnOnce() -> Result<String> + Send + 'static,
     ) -> Result<Check> {
-        if let Some(stuck) = self.stuck {
+        if let Some(hung_check) = self.hung_check {
             return Ok(Check::new(
                 name,
                 Outcome::Skipped,
-                format!("`{stuck}` still runs"),
+                format!("`{hung_check}` still runs"),
             ));
         }
         let capture = Capture::start().context("cannot capture what the libraries print")?;
@@ -64,7 +67,7 @@ impl Attempts {
             .recv_timeout(self.limit)
             .unwrap_or_else(|error| match error {
                 RecvTimeoutError::Timeout => {
-                    self.stuck = Some(name);
+                    self.hung_check = Some(name);
                     Err(anyhow!("it did not end in {:?}", self.limit))
                 }
                 RecvTimeoutError::Disconnected => Err(anyhow!("the check itself panicked")),
@@ -162,15 +165,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_attempt_that_hangs_fails_and_is_the_last() {
+    fn a_check_that_hangs_fails_and_is_the_last() {
         let (_never_sent, receiver) = mpsc::channel::<String>();
-        let mut attempts = Attempts::new(Duration::from_millis(10));
-        let hung = attempts.run("copy", move || Ok(receiver.recv()?)).unwrap();
+        let mut runner = CheckRunner::new(Duration::from_millis(10));
+        let hung = runner.run("copy", move || Ok(receiver.recv()?)).unwrap();
         assert_eq!(
             (hung.outcome, &*hung.detail),
             (Outcome::Failed, "it did not end in 10ms")
         );
-        let next = attempts.run("next", || unreachable!()).unwrap();
+        let next = runner.run("next", || unreachable!()).unwrap();
         assert_eq!(
             (next.outcome, &*next.detail),
             (Outcome::Skipped, "`copy` still runs")

@@ -1,37 +1,37 @@
 //! A queue pair whose peer is the library's own, on the host.
 
 use super::completion::Fault;
-use super::wqe::{Operation, Work};
+use super::wqe::{Operation, WorkRequest};
 use super::{QpId, QpState};
 use crate::finding::Code;
 use crate::nic::Pipeline;
 
-type Take = Box<dyn FnMut(&[u8]) + Send>;
+type OnMessage = Box<dyn FnMut(&[u8]) + Send>;
 
 /// A peer that always has a receive buffer posted.
-pub(crate) struct Listener {
+pub(crate) struct HostPeer {
     pub(crate) buffer_size: usize,
-    pub(crate) take: Take,
+    pub(crate) on_message: OnMessage,
 }
 
 impl Pipeline<'_> {
     /// Makes a new queue pair ready to send to `listener`.
-    pub(crate) fn connect_to_listener(&mut self, id: QpId, listener: Listener) {
+    pub(crate) fn connect_to_host_peer(&mut self, id: QpId, host_peer: HostPeer) {
         let qp = &mut self.nic.rdma.qps[id];
-        (qp.state, qp.listener) = (QpState::ReadyToSend, Some(listener));
+        (qp.state, qp.host_peer) = (QpState::ReadyToSend, Some(host_peer));
     }
 
     /// A listener gets a message at its doorbell, and so also the last one of a process that then dies.
-    pub(super) fn tell_listener(&mut self, id: QpId, work: &mut Work) {
+    pub(super) fn deliver_to_host_peer(&mut self, id: QpId, work: &mut WorkRequest) {
         let qp = &mut self.nic.rdma.qps[id];
         let is_sent = qp.state == QpState::ReadyToSend && work.fault.is_none();
-        let Some(listener) = qp.listener.as_mut().filter(|_| is_sent) else {
+        let Some(host_peer) = qp.host_peer.as_mut().filter(|_| is_sent) else {
             return;
         };
-        let size = listener.buffer_size;
+        let size = host_peer.buffer_size;
         match work.operation {
             Operation::Nop => {}
-            Operation::Send if work.data.len() <= size => (listener.take)(&work.data),
+            Operation::Send if work.data.len() <= size => (host_peer.on_message)(&work.data),
             _ => {
                 work.fault = Some(Fault::INVALID_REQUEST);
                 let why = format!("fails: a message stream takes only sends of up to {size} bytes");

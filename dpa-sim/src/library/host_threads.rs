@@ -15,65 +15,68 @@ use super::instance::lock;
 struct Tid(libc::pid_t);
 
 /// The threads that have used any simulator.
-static USERS: Mutex<BTreeSet<Tid>> = Mutex::new(BTreeSet::new());
+static ALL_USERS: Mutex<BTreeSet<Tid>> = Mutex::new(BTreeSet::new());
 
 thread_local! {
     // SAFETY: the call takes nothing and cannot fail.
-    static OWN: Tid = Tid(unsafe { libc::syscall(libc::SYS_gettid) } as libc::pid_t);
+    static CURRENT_TID: Tid = Tid(unsafe { libc::syscall(libc::SYS_gettid) } as libc::pid_t);
 }
 
-pub(crate) struct Company {
+pub(crate) struct HostThreads {
     /// The threads that were there before the card, such as a test runner's.
-    elders: BTreeSet<Tid>,
+    preexisting: BTreeSet<Tid>,
     /// Those that have used it, and whether another has since each last asked.
     users: BTreeMap<Tid, bool>,
-    latest: Option<Tid>,
+    last_user: Option<Tid>,
 }
 
-impl Company {
+impl HostThreads {
     pub(super) fn new() -> Self {
-        let mut users = lock(&USERS);
-        let elders = living();
-        users.retain(|user| elders.contains(user));
+        let mut users = lock(&ALL_USERS);
+        let preexisting = live_threads();
+        users.retain(|user| preexisting.contains(user));
         Self {
-            elders,
+            preexisting,
             users: BTreeMap::new(),
-            latest: None,
+            last_user: None,
         }
     }
 
     /// Notes that this thread uses the card.
     #[inline]
-    pub(super) fn enter(&mut self) {
-        let own = OWN.with(|own| *own);
-        if self.latest.replace(own) != Some(own) {
+    pub(super) fn note_use(&mut self) {
+        let own = CURRENT_TID.with(|own| *own);
+        if self.last_user.replace(own) != Some(own) {
             self.users.entry(own).or_default();
-            for (&user, has_news) in &mut self.users {
-                *has_news |= user != own;
+            for (&user, other_has_acted) in &mut self.users {
+                *other_has_acted |= user != own;
             }
-            lock(&USERS).insert(own);
+            lock(&ALL_USERS).insert(own);
         }
     }
 
     /// A thread that was started after the card may be about to use it, unless it has another.
-    pub(super) fn ask(&mut self) -> c_int {
-        let own = OWN.with(|own| *own);
+    pub(super) fn others_status(&mut self) -> c_int {
+        let own = CURRENT_TID.with(|own| *own);
         if self.users.insert(own, false) == Some(true) {
             return COMPANY_ACTED;
         }
-        let (living, all_users) = (living(), lock(&USERS));
+        let (live_threads, all_users) = (live_threads(), lock(&ALL_USERS));
         let may_act = |other: &Tid| {
             self.users.contains_key(other)
-                || !self.elders.contains(other) && !all_users.contains(other)
+                || !self.preexisting.contains(other) && !all_users.contains(other)
         };
-        match living.iter().any(|other| *other != own && may_act(other)) {
+        match live_threads
+            .iter()
+            .any(|other| *other != own && may_act(other))
+        {
             true => COMPANY_POSSIBLE,
             false => COMPANY_NONE,
         }
     }
 }
 
-fn living() -> BTreeSet<Tid> {
+fn live_threads() -> BTreeSet<Tid> {
     let tasks = std::fs::read_dir("/proc/self/task").into_iter().flatten();
     let tid = |task: std::fs::DirEntry| task.file_name().to_str()?.parse().ok().map(Tid);
     tasks.flatten().filter_map(tid).collect()

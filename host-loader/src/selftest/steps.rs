@@ -15,15 +15,15 @@ pub(super) struct Step {
     pub(super) run: fn(&Program) -> Result<String>,
 }
 
-macro_rules! ladder {
+macro_rules! steps {
     ($($name:literal after $needs:expr => $run:path, $assumptions:expr;)*) => {
-        pub(super) const LADDER: &[Step] = &[
+        pub(super) const STEPS: &[Step] = &[
             $(Step { name: $name, needs: &$needs, assumptions: &$assumptions, run: $run },)*
         ];
     };
 }
 
-ladder! {
+steps! {
     "load" after [] => cores::load, [
         "layouts", "appended-fields", "version-set", "app-create", "foreign-image", "os-version", "unsigned",
         "process-attributes",

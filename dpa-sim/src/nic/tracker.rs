@@ -8,12 +8,12 @@ use crate::ids::Stamp;
 use crate::stats::{Latency, Timing};
 
 /// A frame that is sent after this many more have arrived counts as built.
-const REMEMBERED: usize = 1 << 18;
+const HISTORY_LEN: usize = 1 << 18;
 
 /// So does a second copy after this many, which keeps the ledger in the processor's cache.
-const REMEMBERED_IF_SENT: usize = 1 << 10;
+const HISTORY_LEN_IF_SENT: usize = 1 << 10;
 
-struct Receipt {
+struct TrackedFrame {
     timestamp: u64,
     arrived: u64,
     /// When a thread freed its completion.
@@ -23,15 +23,15 @@ struct Receipt {
 
 /// What a frame that is being sent was made of.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Lineage {
+pub(super) struct Provenance {
     pub(super) stamp: Stamp,
     /// It is sent from its own buffer, by the activation that took it.
-    pub(super) is_passed_on: bool,
+    pub(super) is_forwarded: bool,
 }
 
-pub(crate) struct Ledger {
+pub(crate) struct FrameTracker {
     /// The latest frames that queues were given. The last has the stamp `received`.
-    receipts: VecDeque<Receipt>,
+    history: VecDeque<TrackedFrame>,
     pub(crate) received: u64,
     /// The first frame's time, and its timestamp. Later times are told on that scale.
     epoch: Option<(u64, u64)>,
@@ -43,16 +43,16 @@ pub(crate) struct Ledger {
     pub(crate) last_departure: u64,
     latencies: Histogram<u64>,
     /// How many more frames threads were given than they have sent.
-    pub(crate) debt: u64,
+    pub(crate) unsent: u64,
     /// When a frame last came off a wire, and when the debt last fell.
     pub(crate) last_arrival: u64,
-    pub(crate) last_repayment: u64,
+    pub(crate) last_unsent_decrease: u64,
 }
 
-impl Ledger {
+impl FrameTracker {
     pub(super) fn new() -> Self {
         Self {
-            receipts: VecDeque::new(),
+            history: VecDeque::new(),
             received: 0,
             epoch: None,
             replay_epoch: None,
@@ -60,14 +60,14 @@ impl Ledger {
             settled_at: None,
             last_departure: 0,
             latencies: Histogram::new(2).expect("two digits are allowed"),
-            debt: 0,
+            unsent: 0,
             last_arrival: 0,
-            last_repayment: 0,
+            last_unsent_decrease: 0,
         }
     }
 
     /// When a replayed frame is due. That is never 0, and within a century.
-    pub(crate) fn due(&mut self, timestamp: u64, now: u64) -> u64 {
+    pub(crate) fn replay_time(&mut self, timestamp: u64, now: u64) -> u64 {
         // A capture that starts before the end of the one that has settled is a new one.
         let settled_at = self.settled_at.take();
         self.replay_epoch
@@ -78,88 +78,88 @@ impl Ledger {
     }
 
     /// Notes that the caller has seen its frames through.
-    pub(crate) fn settle(&mut self) {
+    pub(crate) fn note_settled(&mut self) {
         self.settled_at = Some(self.last_replayed);
     }
 
     /// Notes that frames came off a wire, the first of them with `timestamp`.
-    pub(super) fn arrive(&mut self, timestamp: u64, now: u64) {
+    pub(super) fn note_arrival(&mut self, timestamp: u64, now: u64) {
         self.epoch.get_or_insert((now, timestamp));
         self.last_arrival = now;
     }
 
     /// Notes that a queue is given a frame.
     #[inline]
-    pub(super) fn receive(&mut self, timestamp: u64, now: u64) -> Stamp {
-        let len = self.receipts.len();
-        self.receipts.pop_front_if(|oldest| {
+    pub(super) fn note_received(&mut self, timestamp: u64, now: u64) -> Stamp {
+        let len = self.history.len();
+        self.history.pop_front_if(|oldest| {
             len >= if oldest.is_sent {
-                REMEMBERED_IF_SENT
+                HISTORY_LEN_IF_SENT
             } else {
-                REMEMBERED
+                HISTORY_LEN
             }
         });
-        self.receipts.push_back(Receipt {
+        self.history.push_back(TrackedFrame {
             timestamp,
             arrived: now,
             consumed: u64::MAX,
             is_sent: false,
         });
         self.received += 1;
-        self.debt += 1;
+        self.unsent += 1;
         Stamp(self.received)
     }
 
     #[inline]
-    fn receipt(&mut self, stamp: Stamp) -> Option<&mut Receipt> {
+    fn tracked(&mut self, stamp: Stamp) -> Option<&mut TrackedFrame> {
         let index = self
-            .receipts
+            .history
             .len()
             .checked_sub(1 + (self.received - stamp.0) as usize)?;
-        self.receipts.get_mut(index)
+        self.history.get_mut(index)
     }
 
     #[inline]
-    pub(super) fn consume(&mut self, stamp: Stamp, now: u64) {
-        if let Some(receipt) = self.receipt(stamp) {
-            receipt.consumed = now;
+    pub(super) fn note_consumed(&mut self, stamp: Stamp, now: u64) {
+        if let Some(tracked) = self.tracked(stamp) {
+            tracked.consumed = now;
         }
     }
 
     /// The lineage of a received buffer that an activation sends, which `began` then.
     #[inline]
-    pub(super) fn in_place(&mut self, stamp: Stamp, began: u64) -> Lineage {
-        let is_passed_on = self
-            .receipt(stamp)
-            .is_some_and(|receipt| receipt.consumed >= began);
-        Lineage {
+    pub(super) fn provenance_in_place(&mut self, stamp: Stamp, began: u64) -> Provenance {
+        let is_forwarded = self
+            .tracked(stamp)
+            .is_some_and(|tracked| tracked.consumed >= began);
+        Provenance {
             stamp,
-            is_passed_on,
+            is_forwarded,
         }
     }
 
     /// Notes that a frame leaves its send queue, and gives its timestamp.
     #[inline]
-    pub(super) fn depart(&mut self, lineage: Lineage, now: u64) -> u64 {
+    pub(super) fn note_sent(&mut self, provenance: Provenance, now: u64) -> u64 {
         let (start, timestamp) = *self.epoch.get_or_insert((now, now));
-        let left = timestamp.saturating_add(now.saturating_sub(start));
+        let sent_timestamp = timestamp.saturating_add(now.saturating_sub(start));
         self.last_departure = self.last_departure.max(now);
-        if self.debt > 0 {
-            (self.debt, self.last_repayment) = (self.debt - 1, now);
+        if self.unsent > 0 {
+            (self.unsent, self.last_unsent_decrease) = (self.unsent - 1, now);
         }
-        let Some(receipt) = self.receipt(lineage.stamp) else {
-            return left;
+        let Some(tracked) = self.tracked(provenance.stamp) else {
+            return sent_timestamp;
         };
-        receipt.is_sent = true;
-        let Receipt {
+        tracked.is_sent = true;
+        let TrackedFrame {
             timestamp, arrived, ..
-        } = *receipt;
+        } = *tracked;
         // It grows to hold any value, so this cannot fail.
         let _ = self.latencies.record(now.saturating_sub(arrived));
-        if lineage.is_passed_on {
+        if provenance.is_forwarded {
             timestamp
         } else {
-            left
+            sent_timestamp
         }
     }
 
