@@ -11,7 +11,7 @@ use crate::refusal::{Refusal, Result};
 pub(crate) fn api() -> Api {
     // SAFETY: the exports are this crate's implementation of those C functions.
     let mut api = unsafe { flexio_sys::api_from!(exports) };
-    // What FlexIO 25.01 and older releases of rdma-core lack, and the simulator too.
+    // FlexIO 25.01 and older releases of rdma-core lack these functions, and so does the simulator.
     api.flexio_resources_create = None;
     api.flexio_resources_destroy = None;
     api.flexio_resources_get_app_name = None;
@@ -32,7 +32,7 @@ mod exports {
 
     macro_rules! export {
         ($name:ident as $c_name:expr, $method:ident($($arg:ident: $ty:ty),*) -> $returns:ty) => {
-            // Being inlined nowhere gives the function one address, which may serve as a key.
+            // Never inlined, so that the function has one address, which may serve as a key.
             #[inline(never)]
             pub(super) unsafe extern "C" fn $name($($arg: $ty),*) -> $returns {
                 // SAFETY: the caller keeps the contract of the C function, and the wrappers are
@@ -76,7 +76,7 @@ mod exports {
         ) -> flexio_status;
     }
 
-    /// Where `variadic.c` comes back to.
+    /// Called by the variadic `flexio_process_call` in `variadic.c`, with its `va_list`.
     #[unsafe(no_mangle)]
     unsafe extern "C" fn dpa_sim_call_with(
         process: *mut flexio_process,
@@ -105,7 +105,8 @@ fn enter<R: Failure>(
     value.unwrap_or_else(|| R::failure(name, outcome.err().unwrap_or_default()))
 }
 
-/// The part of [`enter`] that all functions share. It sets `errno`, and fails with it and the status.
+/// The non-generic part of [`enter`]. It catches panics. On failure it sets `errno`, and returns
+/// that and the FlexIO status.
 #[inline(never)]
 fn guard(
     name: &'static str,
@@ -124,7 +125,7 @@ fn guard(
         })
 }
 
-/// The numbers of a [`Refusal`].
+/// The error codes of a [`Refusal`].
 #[derive(Clone, Copy, Default)]
 struct Codes {
     errno: c_int,
@@ -181,7 +182,7 @@ fails_with_default! {
     impl<T> for *const T;
 }
 
-/// Turns what a method returns on success into what its C function does.
+/// Converts a method's successful result to its C function's return type.
 trait IntoC<R> {
     fn into_c(self) -> R;
 }

@@ -1,4 +1,4 @@
-//! Apps and their functions.
+//! Apps (libflexio's name for device images), and the functions that are registered in them.
 
 use std::ffi::c_char;
 use std::sync::Arc;
@@ -67,7 +67,8 @@ impl Library {
         let Some(pointer) = pointer.non_null() else {
             return Ok(());
         };
-        // The stubs that `dpacc` makes destroy it at exit, whatever processes are left.
+        // The stubs that `dpacc` generates destroy the app at exit, even if processes still run it.
+        // So this succeeds, and only a later use of such a process is a finding.
         let (app, processes) = (self.app(pointer)?, &self.machine.rtos.processes);
         let runs_it = |it: &ProcessObject| Arc::ptr_eq(&processes[it.id].app, &app);
         for process in self.objects.find_all::<flexio_process>(runs_it) {
@@ -204,7 +205,8 @@ impl Library {
         unpack_address.write(function.unpack_address)
     }
 
-    /// Only its address matters.
+    /// Programs use only this function's address, as the key to register the device's
+    /// `flexio_hw_rpc` under.
     pub(crate) fn flexio_hw_rpc(&mut self) -> Result {
         Ok(())
     }

@@ -25,7 +25,7 @@ impl Library {
             "a command queue is pending (0) or running (1)"
         );
         let entry = self.entry_point(owner, &entry_points::RPC)?;
-        // No more than these can run at once.
+        // No more workers can run at once than there are execution units.
         let workers = (attr.workers as u32).min(MAX_UNITS) as usize;
         let is_running = attr.state == FLEXIO_CMDQ_STATE_RUNNING;
         let id = self

@@ -1,4 +1,5 @@
-//! Firmware commands and their objects: capabilities, RSS, flow counters, and libflexio's own.
+//! DevX, the interface for raw firmware commands, and its objects: capabilities, RSS, flow
+//! counters, and the objects that libflexio itself makes.
 
 use std::ffi::c_void;
 
@@ -18,7 +19,8 @@ const MODIFY_RQT: u32 = 0x0917;
 const ALLOC_FLOW_COUNTER: u32 = 0x0939;
 const QUERY_FLOW_COUNTER: u32 = 0x093b;
 
-/// Of the input before a table's entries, and of a TIR's whole.
+/// The size of a command's header and context. An RQ table's entries start here, and a `CREATE_TIR`
+/// command ends here.
 const CONTEXT_END: usize = 272;
 const LOG_MAX_RQT_SIZE: u8 = 11;
 
@@ -31,12 +33,12 @@ pub(super) struct Devx {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Kind {
-    /// The one that libflexio makes for a receive queue.
+    /// The TIR that libflexio makes for a receive queue.
     QueueTir(RqId),
     /// The CQ or the RQ itself. The simulator has no command for either.
     Queue,
     TransportDomain,
-    /// With the most entries that it may have.
+    /// An RQ table, with its maximum number of entries.
     Rqt(RqtId, u32),
     Tir(TirId),
     Counter(CounterId),
@@ -94,7 +96,7 @@ impl Command {
         Ok(())
     }
 
-    /// The big-endian number in `len` bytes from `at`.
+    /// The big-endian field of `len` bytes at offset `at` of the input.
     fn field(&self, at: usize, len: usize) -> u32 {
         self.input[at..at + len]
             .iter()
@@ -149,7 +151,8 @@ impl Library {
         Ok(self.object_of_queue(rq.into(), device))
     }
 
-    /// Made when first asked for, as a part of the queue.
+    /// The DevX object of a CQ or an RQ. It is made when first asked for, and destroyed with the
+    /// queue.
     fn object_of_queue(&mut self, queue: Handle, device: usize) -> Handle {
         for child in self.devx_children(queue) {
             if let Ok(Devx {

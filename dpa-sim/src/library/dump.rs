@@ -1,9 +1,9 @@
 //! Dumps of steering objects.
 //!
-//! As in rdma-core, a dump has a line for the object, for each one above it and for each one below,
-//! and a line is a record type and fields, separated by commas. The fields here are the simulator's
-//! own, and are meant to be read: a card's are hardware entries in hexadecimal. As there, the matchers and
-//! rules of a root table are left out.
+//! As in rdma-core, a dump has one line each for the object, its ancestors and its descendants, and
+//! leaves out the matchers and rules of a root table. A line is a record type and fields, separated
+//! by commas. The fields are the simulator's own and are human-readable, whereas a card's are
+//! hardware entries in hexadecimal.
 
 use flexio_sys::*;
 
@@ -24,7 +24,7 @@ enum Level {
 }
 
 impl Library {
-    /// An object's line, and the object above it.
+    /// An object's line, and its parent.
     fn dump_line(
         &mut self,
         level: Level,

@@ -8,7 +8,7 @@ use crate::refusal::{Refusal, Result};
 use crate::rtos::{Function, Packing};
 
 pub(super) struct EntryPoint {
-    /// Part of the name of its unpack stub.
+    /// The source file that defines the function, which is part of its unpack stub's name.
     file: &'static str,
     name: &'static str,
 }
@@ -32,7 +32,7 @@ entry_points! {
 }
 
 impl EntryPoint {
-    /// What the library registers it under.
+    /// The key that the library registers the function under.
     pub(super) fn key(&'static self) -> usize {
         std::ptr::from_ref(self).addr()
     }
@@ -43,7 +43,8 @@ impl EntryPoint {
 }
 
 impl Library {
-    /// libflexio prints each one that the image lacks. Here the call that needs it does.
+    /// Registers those of the entry points that the image has. libflexio prints a message for each
+    /// missing one here. The simulator does so in the call that needs it.
     pub(crate) fn _dpacc_lib_libflexio_dev_register_all(&mut self, app: Ptr<flexio_app>) -> Result {
         let app = self.app(app)?;
         let packing = Packing {

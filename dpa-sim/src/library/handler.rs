@@ -28,7 +28,7 @@ impl Library {
             .non_null()
             .filter(|_| self.reads_newer_fields())
         {
-            // The library takes these bytes whatever the name's length.
+            // libflexio copies all `NAME_SIZE` bytes, whatever the name's length.
             let name = name
                 .bytes(NAME_SIZE)?
                 .split(|&byte| byte == 0)

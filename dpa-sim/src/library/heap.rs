@@ -1,4 +1,4 @@
-//! The device heap, and keys over it.
+//! The device heap, and memory keys over it.
 
 use std::ffi::{c_int, c_void};
 

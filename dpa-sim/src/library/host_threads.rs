@@ -1,7 +1,9 @@
-//! Which of the program's threads may still feed the card.
+//! Tracks whether other threads of the host program may still give the card work. This answers the
+//! `company` entry of the function table.
 //!
-//! Idle virtual time is skipped, so a wait with a limit would give up long before a thread that keeps
-//! real time has had its turn. The answer here only ever makes such a wait last longer in real time.
+//! Idle virtual time is skipped, so a wait with a timeout would expire long before another host
+//! thread, running in real time, had its chance. The answer given here can only make such a wait
+//! last longer in real time.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::c_int;
@@ -23,9 +25,10 @@ thread_local! {
 }
 
 pub(crate) struct HostThreads {
-    /// The threads that were there before the card, such as a test runner's.
+    /// The threads that existed before this simulator, such as a test runner's.
     preexisting: BTreeSet<Tid>,
-    /// Those that have used it, and whether another has since each last asked.
+    /// The threads that have used this simulator. A thread's flag is set if another thread has used
+    /// the simulator since it last called [`Self::others_status`].
     users: BTreeMap<Tid, bool>,
     last_user: Option<Tid>,
 }
@@ -42,7 +45,7 @@ impl HostThreads {
         }
     }
 
-    /// Notes that this thread uses the card.
+    /// Notes that the calling thread uses the simulator.
     #[inline]
     pub(super) fn note_use(&mut self) {
         let own = CURRENT_TID.with(|own| *own);
@@ -55,7 +58,9 @@ impl HostThreads {
         }
     }
 
-    /// A thread that was started after the card may be about to use it, unless it has another.
+    /// Whether another thread has acted, may yet act, or cannot, as a `COMPANY_*` code. A live
+    /// thread may act if it has used this simulator, or if it started after the simulator and has
+    /// used no other.
     pub(super) fn others_status(&mut self) -> c_int {
         let own = CURRENT_TID.with(|own| *own);
         if self.users.insert(own, false) == Some(true) {

@@ -13,7 +13,7 @@ use crate::config::Config;
 use crate::refusal::Result;
 
 static INSTANCES: Mutex<BTreeMap<u32, Weak<Instance>>> = Mutex::new(BTreeMap::new());
-/// Serves the threads that have used no simulator. It has no devices.
+/// Serves the calls of threads that have used no simulator. It has no devices.
 static FALLBACK: LazyLock<Arc<Instance>> = LazyLock::new(|| {
     Instance::new(Config {
         devices: 0,
@@ -25,16 +25,20 @@ thread_local! {
     static CURRENT: RefCell<Weak<Instance>> = const { RefCell::new(Weak::new()) };
 }
 
+/// One simulator: its [`Library`] behind a lock.
 pub(crate) struct Instance {
     library: Mutex<Library>,
-    /// Copies of what other instances need, so that none ever locks another.
+    /// `id` and `device_names` are copied from the library, so that one instance can list another's
+    /// devices without locking it.
     pub(super) id: u32,
     pub(super) device_names: Vec<std::ffi::CString>,
-    /// Itself, while it has objects: they may outlive the `Simulator`.
+    /// A reference to this instance, held while it has C objects, since they may outlive the
+    /// `Simulator`.
     keep_alive: Mutex<Option<Arc<Self>>>,
 }
 
-/// A panic in one call leaves the simulator usable enough to be torn down.
+/// Locks a mutex even if it is poisoned: after a panic in one call, the simulator must still be
+/// torn down.
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -64,6 +68,8 @@ impl Instance {
             .collect()
     }
 
+    /// The instance that owns the first known handle among `addresses`, or else the thread's
+    /// current one.
     pub(crate) fn for_handles(addresses: &[usize]) -> Arc<Self> {
         let owners = addresses
             .iter()
@@ -81,11 +87,11 @@ impl Instance {
     }
 
     pub(crate) fn make_current(self: &Arc<Self>) {
-        // A thread that is ending makes no more calls without handles.
+        // This fails only while the thread is exiting, when it makes no more calls without handles.
         let _ = CURRENT.try_with(|current| current.replace(Arc::downgrade(self)));
     }
 
-    /// For a use of the simulator by this thread.
+    /// Locks the library, and records the calling thread as one of its users.
     pub(crate) fn lock(&self) -> MutexGuard<'_, Library> {
         let mut library = lock(&self.library);
         library.host_threads.note_use();
@@ -98,7 +104,8 @@ impl Instance {
         call: impl FnOnce(&mut Library) -> Result<R>,
     ) -> Result<R> {
         let mut library = lock(&self.library);
-        // A program looks at every device's name, and that is no use of its simulator.
+        // A program makes these calls for every device that it lists, so they do not count as using
+        // this simulator.
         if !matches!(name, "ibv_get_device_name" | "is_scalable_function_of")
             && !self.device_names.is_empty()
         {

@@ -41,14 +41,14 @@ const KEPT_MESSAGES: usize = 100;
 /// From this release on, names and the newer fields of a work queue are read.
 const VERSION_24_10: u64 = 0x180a_0000;
 
-/// One machine's libraries, and the card behind them.
+/// The state of one simulated host's C libraries, and the card behind them.
 pub(crate) struct Library {
     pub(crate) machine: Machine,
-    /// The instance's number, which its handles carry.
+    /// The id of the [`Instance`], which every handle of this library encodes.
     id: u32,
     pub(crate) device_names: Vec<CString>,
     objects: objects::Objects,
-    /// What `flexio_version_set` accepted.
+    /// The version that `flexio_version_set` accepted.
     version: Option<u64>,
     log_level: u32,
     /// The latest lines that the real libraries would have printed.
@@ -61,11 +61,12 @@ pub(crate) struct Library {
     streams: slotmap::SlotMap<stream::StreamId, stream::MessageStream>,
 }
 
-/// A call that is to fail on purpose.
+/// Makes one C call fail on purpose, for `Simulator::fail_call_after`.
 #[derive(Default)]
 pub(crate) struct FaultInjection {
-    /// How many calls succeed before it.
+    /// How many more calls succeed before the one that fails.
     pub(crate) countdown: Option<usize>,
+    /// The function that was made to fail, once it has been.
     pub(crate) failed_call: Option<&'static str>,
 }
 
@@ -112,13 +113,13 @@ impl Library {
         })
     }
 
-    /// For what the real libraries print on standard error.
+    /// Logs a message that the real libraries print on standard error.
     fn print_stderr(&mut self, message: String) {
         log::warn!("{message}");
         self.record_message(message);
     }
 
-    /// For what libflexio prints on standard output.
+    /// Logs a message that libflexio prints on standard output.
     fn print_stdout(&mut self, message: String) {
         log::warn!(target: crate::STANDARD_OUTPUT, "{message}");
         self.record_message(message);
@@ -173,7 +174,8 @@ impl Library {
 }
 
 impl FaultInjection {
-    /// Counts a call that a program must be ready to see fail, and fails it if its turn has come.
+    /// Counts a call, and fails it when the countdown is at zero. Calls that release something or
+    /// cannot fail are not counted.
     fn check(&mut self, name: &'static str) -> Result {
         const RELEASING: [&str; 7] = [
             "destroy",

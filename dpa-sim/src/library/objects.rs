@@ -20,12 +20,12 @@ use crate::report::Report;
 
 /// What a C pointer to an object holds.
 ///
-/// Most are made up: a mark, the instance, and a serial number, so none is ever used twice. Structs
-/// whose fields C reads have their real address.
+/// Most handles are not addresses, but consist of a tag, the instance's id and a serial number, so
+/// none is ever reused. The handle of a struct whose fields C reads is its real address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Handle(usize);
 
-/// The instance of each handle that is a real address.
+/// The owning instance of each handle that is a real address.
 static OWNERS: Mutex<BTreeMap<Handle, u32>> = Mutex::new(BTreeMap::new());
 
 impl Handle {
@@ -56,6 +56,7 @@ impl Handle {
         Self(address.expose_provenance())
     }
 
+    /// The id of the instance that a handle belongs to.
     pub(super) fn owner(address: usize) -> Option<u32> {
         match address {
             0 => None,
@@ -77,7 +78,7 @@ impl<T> From<Ptr<T>> for Handle {
     }
 }
 
-/// A C type that is an object, and what the simulator keeps for one.
+/// A C type that handles point to. `Data` is what the simulator stores for each such object.
 pub(super) trait CObject {
     type Data: Copy;
     const NAME: &'static str;
@@ -154,11 +155,12 @@ pub(super) struct Uar {
 struct Entry {
     object: Object,
     name: &'static str,
-    /// What must outlive it.
+    /// The objects that must outlive this one.
     parents: Vec<Handle>,
-    /// The object that it is a part of, and is destroyed with.
+    /// The object that this one is a part of, and is destroyed with.
     owner: Option<Handle>,
-    /// The type of a parent that has gone, if the libraries let it go first. Any use is then a mistake.
+    /// The type name of a parent that was destroyed first, which the real libraries sometimes
+    /// allow. Any later use of this object is a finding.
     gone_parent: Option<&'static str>,
     /// The struct that C reads.
     fields: Option<Box<[u64]>>,
@@ -167,7 +169,7 @@ struct Entry {
 #[derive(Default)]
 pub(super) struct Objects {
     entries: FxHashMap<Handle, Entry>,
-    /// How many objects each one must outlive.
+    /// For each object, how many others depend on it.
     ref_counts: FxHashMap<Handle, usize>,
 }
 
@@ -228,7 +230,8 @@ impl Objects {
             .find(is_one)
     }
 
-    /// Lets all that depends on `parent`, whose type is `name`, outlive it.
+    /// Lets `parent`, whose type is `name`, be destroyed before its children, and marks them so
+    /// that using one is a finding.
     pub(super) fn detach_children(&mut self, parent: Handle, name: &'static str) {
         let entries = self.entries.values_mut();
         for entry in entries.filter(|entry| entry.parents.contains(&parent)) {
@@ -238,14 +241,14 @@ impl Objects {
         self.ref_counts.remove(&parent);
     }
 
-    /// Notes that an object of the type `name`, which `child` needs, has gone.
+    /// Notes that a parent of `child`, of the type `name`, has been destroyed.
     pub(super) fn mark_parent_gone(&mut self, child: Handle, name: &'static str) {
         self.entries
             .entry(child)
             .and_modify(|entry| entry.gone_parent = Some(name));
     }
 
-    /// The same for all that depends on `parent`, directly or not.
+    /// Calls [`Self::mark_parent_gone`] for everything that depends on `parent`, directly or not.
     pub(super) fn mark_descendants(&mut self, parent: Handle, name: &'static str) {
         let entries = self.entries.iter();
         let children = entries.filter(|(_, entry)| entry.parents.contains(&parent));
@@ -302,7 +305,7 @@ impl Objects {
             .for_each(|parent| self.release(parent));
     }
 
-    /// Makes `part` something that only goes when `whole` does.
+    /// Makes `part` a part of `owner`, so that it can be destroyed only with `owner`.
     pub(super) fn set_owner(&mut self, owner: Handle, part: Handle) {
         self.entries
             .entry(part)
@@ -361,6 +364,8 @@ impl Library {
             .insert::<T>(handle, data, parents, Some(fields))
     }
 
+    /// The data behind a caller's pointer. Unlike [`Self::lookup`], it reports the use of an object
+    /// whose parent is gone.
     pub(super) fn get<T: CObject>(&mut self, pointer: Ptr<T>) -> Result<T::Data> {
         let handle = pointer.require()?.into();
         let data = self.lookup::<T>(handle)?;
@@ -398,7 +403,7 @@ impl Library {
             .errno(libc::EBUSY)
     }
 
-    /// Forgets an object and its parts, unless something else still depends on one of them.
+    /// Removes an object and its parts. Fails if anything else still depends on one of them.
     pub(super) fn destroy<T: CObject>(
         &mut self,
         pointer: Ptr<T>,

@@ -1,4 +1,5 @@
-//! Where a queue of any kind is made, and what must outlive it.
+//! What creating any queue needs: its process, device and protection domain, and the objects that
+//! must outlive it.
 
 use flexio_sys::*;
 
@@ -10,13 +11,15 @@ use crate::keys::Pd;
 use crate::nic::CqId;
 use crate::refusal::{Refusal, Result, require};
 
+/// Log2 of the size of a CQE, or of a send WQE's block.
 pub(super) const LOG_BLOCK: u8 = 6;
+/// Log2 of the size of a WQE's segment.
 pub(super) const LOG_SEGMENT: u8 = 4;
 
-/// A queue's process, its device, and the objects that named them.
+/// A queue's process, its device, and the handles that the caller named them by.
 type QueueDevice = (ProcessObject, usize, Vec<Handle>);
 
-/// Where a work queue is made, and what it depends on.
+/// A work queue's process and protection domain, and the objects that it depends on.
 pub(super) struct Placement {
     pub(super) process: ProcessId,
     pub(super) pd: Pd,

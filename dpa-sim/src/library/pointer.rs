@@ -1,8 +1,9 @@
 //! Pointers that a C caller passed.
 //!
-//! A [`Ptr`] is made only from an argument, or from a field of what one points to. It carries the
-//! caller's promise that it is null or is what the C function's contract says, so each method must
-//! be used only as that contract has it: `bytes` with the length that came with the pointer, say.
+//! A [`Ptr`] is made only from an argument, or from a field of a struct that an argument points to.
+//! It carries the caller's promise that the pointer is null or is valid as the C function's
+//! contract says. So use each method only as that contract allows: for example, call `bytes` with
+//! the length that came with the pointer.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::io::{self, PipeWriter};
@@ -25,7 +26,7 @@ pub(crate) trait Argument {
     /// The value must be an argument of a C call in progress, and valid for that function.
     unsafe fn wrap(self) -> Self::Wrapped;
 
-    /// Its address, if it may be a handle.
+    /// The argument's address if it is a pointer, and so may be a handle. Otherwise 0.
     fn address(_: &Self::Wrapped) -> usize {
         0
     }
@@ -133,7 +134,8 @@ impl<T> Ptr<T> {
     }
 
     pub(crate) fn write_bytes(self, bytes: &[u8]) -> Result {
-        // SAFETY: it is not null, so it points to the room that the caller said, and that is not ours.
+        // SAFETY: it is not null, so it points to as much room as the caller said. That room is the
+        // caller's, so it does not overlap `bytes`.
         unsafe {
             self.require()?
                 .0
@@ -215,20 +217,22 @@ impl Ptr<libc::FILE> {
         Ok(())
     }
 
-    /// The file that a message stream is given.
+    /// Keeps the file beyond this call, for a message stream.
     pub(crate) fn keep(self) -> Result<KeptFile> {
         Ok(KeptFile(self.require()?.0))
     }
 }
 
-/// A file that the caller keeps open until it destroys the message stream, which drops this.
+/// A `FILE` that the caller keeps open until it destroys the message stream, which drops this
+/// value.
 pub(crate) struct KeptFile(*mut libc::FILE);
 
 // SAFETY: C's functions lock a file for each call.
 unsafe impl Send for KeptFile {}
 
 impl KeptFile {
-    /// A failure shows in the file's error flag, as that of any other write to it.
+    /// Writes and flushes. A failure shows only in the file's error flag, as for any other write to
+    /// it.
     pub(crate) fn write(&self, bytes: &[u8]) {
         // SAFETY: the file is open, and there are that many bytes.
         unsafe {
@@ -239,12 +243,13 @@ impl KeptFile {
 }
 
 impl Ptr<libc::pthread_t> {
-    /// Gives the caller a thread that does nothing, and ends when the result is dropped.
+    /// Starts a thread that does nothing, and stores its id through this pointer. The thread ends
+    /// when the returned pipe is dropped.
     pub(crate) fn start_waiter(self) -> io::Result<PipeWriter> {
         let (reader, writer) = io::pipe()?;
         // SAFETY: a stream's caller passes room for a thread, and the descriptor is open.
         match unsafe { dpa_sim_start_waiter(self.0, reader.as_raw_fd()) } {
-            // The thread closes it.
+            // The new thread closes the pipe's read end.
             0 => _ = reader.into_raw_fd(),
             errno => return Err(io::Error::from_raw_os_error(errno)),
         }

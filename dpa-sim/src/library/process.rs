@@ -1,4 +1,5 @@
-//! Processes: their making and end, calls, errors, and their UARs, outboxes and windows.
+//! Processes: creating and destroying them, calls, errors, and their UARs (user access regions),
+//! outboxes and windows.
 
 use std::ffi::{c_char, c_int};
 use std::fs::File;
@@ -336,8 +337,8 @@ impl Library {
     }
 }
 
-/// Writes the file `STEM.PID.SUFFIX`. If that cannot be opened, libflexio writes one elsewhere and
-/// reports success.
+/// Writes the file `STEM.PID.SUFFIX`. If that cannot be opened, it writes one in the temporary
+/// directory and reports success, since libflexio falls back likewise.
 fn write_file(
     stem: Ptr<c_char>,
     suffix: &str,

@@ -1,4 +1,4 @@
-//! Queue pairs and shared receive rings.
+//! Queue pairs, and the receive rings that they can share (receive memory pools, or RMPs).
 
 use flexio_sys::*;
 
@@ -9,7 +9,7 @@ use crate::nic::rdma::{QpSpec, QpState, Receives, Route, Transition, Transport};
 use crate::nic::{ReceiveSpec, Ring};
 use crate::refusal::{Refusal, Result, require};
 
-/// From this release on, a Q_Key is read.
+/// From this release on, libflexio reads a QP's Q_Key.
 const VERSION_25_01: u64 = 0x1901_0000;
 
 fn ring(address: u64, log_depth: i32, log_stride: u8) -> Result<Ring> {

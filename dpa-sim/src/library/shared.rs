@@ -19,7 +19,7 @@ pub(super) enum Shared {
     },
 }
 
-/// Each with the instance whose call made it.
+/// Each object, with the id of the instance whose call created it.
 static SHARED: Mutex<BTreeMap<Handle, (u32, Shared)>> = Mutex::new(BTreeMap::new());
 
 pub(super) fn insert(creator: u32, object: Shared) -> Handle {

@@ -1,4 +1,4 @@
-//! Domains, tables, matchers, actions and rules.
+//! The `mlx5dv_dr` flow steering API: domains, tables, matchers, actions and rules.
 
 use flexio_sys::*;
 
@@ -47,7 +47,7 @@ pub(super) enum Action {
     Miss,
     Tir(Handle),
     Table(Handle),
-    /// With its domain.
+    /// The domain and the vport's number.
     Vport(Handle, u16),
 }
 
@@ -76,7 +76,7 @@ impl Library {
             MLX5DV_DR_DOMAIN_TYPE_FDB => DomainKind::Fdb,
             _ => return Err(Refusal::new(format!("{kind} is no type of domain"))),
         };
-        // A physical function gets the domain even in NIC mode.
+        // A physical function can create an FDB domain even in NIC mode.
         let manages_switch = self.machine.board.config.parent_of(device).is_none();
         require!(
             kind != DomainKind::Fdb || manages_switch,

@@ -1,4 +1,5 @@
-//! Message streams: the device sends text on a queue pair, which a descriptor in its heap describes.
+//! Message streams, which carry a device program's printed text. The device sends the text on a
+//! queue pair, which it finds through a descriptor in its heap.
 
 use std::ffi::c_int;
 use std::io::PipeWriter;
@@ -19,14 +20,16 @@ use crate::refusal::{Refusal, Result, require};
 const DEFAULT_STREAM: u8 = 0;
 /// To the device, this number means every stream.
 const BROADCAST: u8 = 255;
-/// Of the send queue and of its CQ. Each WQE has a chunk for its text.
+/// Log2 of the depth of the send queue and of its CQ.
 const LOG_DEPTH: u8 = 6;
+/// Log2 of the size of a chunk: the buffer that each WQE has for its text.
 const LOG_CHUNK: u8 = 9;
 const RING_SIZE: usize = 1 << (LOG_DEPTH + LOG_BLOCK);
 const CHUNKS_SIZE: usize = 1 << (LOG_DEPTH + LOG_CHUNK);
 const DESCRIPTOR_SIZE: usize = 120;
-/// The descriptor, and then what it points to, in its order: the send ring, the chunks, the CQ's
-/// record and ring, and four areas for the device's own use.
+/// The sizes of a stream's heap blocks. First is the descriptor, and then the blocks that it points
+/// to, in the order of its fields: the send ring, the chunks, the CQ's record and ring, and four
+/// areas for the device's own use.
 const BLOCKS: [usize; 9] = [
     DESCRIPTOR_SIZE,
     RING_SIZE,
@@ -38,7 +41,7 @@ const BLOCKS: [usize; 9] = [
     8192,
     80,
 ];
-/// In the result of closing a stream.
+/// A flag in the result of the device function that closes a stream.
 const LOCK_WAS_HELD: u64 = 1 << 63;
 
 slotmap::new_key_type! {
@@ -47,17 +50,18 @@ slotmap::new_key_type! {
 
 pub(super) struct MessageStream {
     process: ProcessId,
-    /// What the device calls it.
+    /// The stream's id on the device.
     number: u8,
     blocks: [u64; BLOCKS.len()],
     key: KeyNumber,
     cq: CqId,
     qp: QpId,
-    /// Keeps the thread that the program was given waiting.
+    /// Dropping this ends the idle thread that `flexio_msg_stream_create` gave the program.
     waiter_pipe: Option<PipeWriter>,
 }
 
-/// libflexio overwrites the last byte with NUL, and writes the string.
+/// The text that libflexio prints for a message: it overwrites the last byte with NUL, and prints
+/// up to the first NUL.
 fn text_of(message: &[u8]) -> &[u8] {
     let text = message.split_last().map_or(message, |(_, text)| text);
     text.split(|&byte| byte == 0).next().unwrap_or_default()
@@ -108,7 +112,7 @@ impl Library {
         let number = (0..BROADCAST).find(|&number| self.find_stream(owner, number).is_none());
         let number = number
             .ok_or_else(|| Refusal::new(format!("a process has at most {BROADCAST} streams")))?;
-        // Programs from before there were levels leave the default stream's unset.
+        // Programs written before streams had levels leave the default stream's level unset.
         let level = match (number, check_level(attr.level)) {
             (DEFAULT_STREAM, Ok(FLEXIO_MSG_DEV_NO_PRINT) | Err(_)) => FLEXIO_MSG_DEV_INFO,
             (_, level) => level?,
@@ -208,7 +212,8 @@ impl Library {
             stream.key.0,
             nic.devices[qp.spec.pd.device].id.into(),
         ];
-        // The rest stays zero: the synchronous mode, over RC.
+        // The other fields stay zero, which selects the synchronous mode over a reliable
+        // connection.
         let fields: [(u64, &[u8]); 4] = [
             (0, &numbers.map(u32::to_le_bytes).concat()),
             (16, &[LOG_DEPTH, LOG_DEPTH, LOG_CHUNK]),

@@ -18,6 +18,7 @@ pub(super) const CONTEXT_SIZE: usize = 328;
 /// The smallest page of any host.
 const PAGE: u64 = 4096;
 
+/// A handle as a pointer-sized field of a struct that C reads.
 pub(super) fn address_of(handle: Handle) -> u64 {
     handle.pointer::<u8>().addr() as u64
 }
@@ -25,7 +26,8 @@ pub(super) fn address_of(handle: Handle) -> u64 {
 impl Library {
     pub(crate) fn ibv_get_device_list(&mut self, count: Ptr<c_int>) -> Result<Handle> {
         let mut instances = Instance::all();
-        // The calling thread's own come first, for programs that take the first device.
+        // The devices of the calling thread's simulator come first, for programs that take the
+        // first device.
         instances.sort_by_key(|instance| instance.id != self.id);
         let of_instance = |instance: &Instance| {
             (0..instance.device_names.len())
@@ -76,7 +78,8 @@ impl Library {
     pub(crate) fn ibv_open_device(&mut self, device: Ptr<ibv_device>) -> Result<Handle> {
         let device = self.device(device)?;
         self.machine.nic.devices[device].contexts += 1;
-        // Inline functions of `verbs.h` read a context. Zeroes send them to the exported ones.
+        // The inline functions of `verbs.h` read the context's fields. If those are zero, they fall
+        // back to the exported functions.
         Ok(self.create_struct::<ibv_context>(device, &[], &[0; CONTEXT_SIZE / 8]))
     }
 
@@ -94,7 +97,8 @@ impl Library {
     }
 
     pub(crate) fn ibv_close_device(&mut self, context: Ptr<ibv_context>) -> Result {
-        // To rdma-core whatever is left is a leak, and no error. Linux then ends the processes.
+        // rdma-core treats objects that remain as a leak, not as an error. Linux then ends the
+        // context's DPA processes.
         self.get(context)?;
         for process in self.objects.children::<flexio_process>(context.into()) {
             let id = self.lookup::<flexio_process>(process)?.id;
@@ -148,7 +152,8 @@ impl Library {
         self.register(domain, addr, size as u64, iova, access as c_int, memory)
     }
 
-    /// There is no exporter here, so any regular file, such as a memfd, stands for a dma-buf.
+    /// The simulator has no dma-buf exporter, so any regular file, such as a memfd, stands in for a
+    /// dma-buf.
     pub(crate) fn ibv_reg_dmabuf_mr(
         &mut self,
         domain: Ptr<ibv_pd>,
@@ -194,7 +199,7 @@ impl Library {
         })
     }
 
-    /// `first` is what the result's `addr` holds.
+    /// Creates a memory region. `addr` is the value of the `ibv_mr`'s field of that name.
     fn register(
         &mut self,
         domain: Ptr<ibv_pd>,
@@ -245,7 +250,8 @@ impl Library {
     }
 
     pub(super) fn active_mtu(&self) -> ibv_mtu {
-        /// What the headers of InfiniBand transport, UDP, IPv6 and Ethernet take of a frame.
+        /// The bytes of a frame that the InfiniBand transport, UDP, IPv6 and Ethernet headers take
+        /// up.
         const ROCE_OVERHEAD: usize = 110;
         let fits = |mtu: &u32| (128 << mtu) + ROCE_OVERHEAD <= self.machine.board.config.max_frame;
         (IBV_MTU_256..=IBV_MTU_4096)

@@ -6,7 +6,7 @@ use crate::ids::ProcessId;
 use crate::refusal::Result;
 use crate::rtos::{Function, State};
 
-/// The library looks at the reply this often, and gives up after the second time.
+/// libflexio polls for the reply every `POLL`, and gives up after `TIMEOUT`.
 const POLL: u64 = 10 * clock::MILLISECOND;
 const TIMEOUT: u64 = 600 * POLL;
 
@@ -32,7 +32,7 @@ impl Machine {
         self.run_until(TIMEOUT, |machine| {
             has_ended(machine) || machine.kernel().reply(reply_key).is_some()
         });
-        // The library notices the reply only at its next look.
+        // libflexio notices the reply only at its next poll, so the thread may run on until then.
         self.run_until(POLL, |machine| has_ended(machine));
         self.complete_all_sends();
         self.pace.last_call = self.board.now;

@@ -7,7 +7,8 @@ use crate::ids::ProcessId;
 use crate::memory::{self, Piece, pieces};
 use crate::refusal::Result;
 
-/// What a read of the heap takes. Without it, a host that polls the heap would wait for ever.
+/// The virtual time that a read of the heap takes. If it took none, a host that polls the heap
+/// would wait for ever.
 const READ_TIME: u64 = 5 * clock::MICROSECOND;
 
 impl Machine {
@@ -85,7 +86,8 @@ impl Machine {
         Ok(bytes)
     }
 
-    /// Nothing promises that a copy is atomic, so on harsh hardware busy threads run during one.
+    /// A copy is not guaranteed to be atomic, so on harsh hardware busy threads run between its
+    /// cache lines.
     fn run_between_lines(&mut self, next: Piece) {
         if self.board.temper.is_some()
             && next.in_buffer().start > 0

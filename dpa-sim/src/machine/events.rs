@@ -1,4 +1,4 @@
-//! Applying what one part of the card has to tell another.
+//! Applying the events by which the NIC and the RTOS signal each other.
 
 use super::Machine;
 use crate::event::{Doorbell, Event};
@@ -43,7 +43,8 @@ impl Machine {
             Doorbell::Record(_) if thread.view.unfenced.drains_records => {
                 self.kernel().drain_stores(site.thread);
             }
-            // The NIC has stopped at that WQE. A forgiving one waits for the stores, and goes on.
+            // The NIC has stopped at a WQE with unpublished stores. That finding is allowed, so
+            // publish the stores and ring again, without counting a second doorbell.
             Doorbell::Outbox { .. }
                 if self.board.allowances.has(Code::UnfencedDoorbell)
                     && self.board.events.iter().any(is_unfenced) =>
@@ -79,7 +80,8 @@ impl Machine {
         self.kernel().stop_threads(id);
         if is_new {
             if let Some(handler) = self.kernel().begin_error_handler(id) {
-                // What it is passed and how it must end are not published, so any ending will do.
+                // The error handler's arguments and how it must end are undocumented, so any ending
+                // is accepted.
                 while let left @ 1.. = ERROR_HANDLER_BUDGET - self.rtos.threads[handler].age
                     && self.execute(handler, left)
                 {}
@@ -90,4 +92,5 @@ impl Machine {
     }
 }
 
+/// The most instructions that a process's error handler may run.
 const ERROR_HANDLER_BUDGET: u64 = 10_000_000;

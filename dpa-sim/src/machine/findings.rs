@@ -1,4 +1,5 @@
-//! From a report to a finding: forgiving it, leaving out repeats, and adding names and lines.
+//! Turning a report into a finding: leaving out allowed and repeated ones, and adding thread names
+//! and source lines.
 
 use super::Machine;
 use crate::finding::{Code, Finding, Location, Note};
@@ -6,16 +7,18 @@ use crate::ids::ProcessId;
 use crate::report::{Cause, OTHER, Place, Report, Site};
 
 const MAX_FINDINGS: usize = 100;
-/// What the RTOS's statuses mean is not published. These two have been seen on cards.
+/// The RTOS's statuses are undocumented. These two have been seen on cards.
 const STATUS_FAULT: u8 = 2;
 const STATUS_WATCHDOG: u8 = 4;
 
-/// What two findings of one code have in common if they are one mistake.
+/// Two findings with the same code and key are the same mistake.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) enum DedupKey {
-    /// The compiler makes several instructions of a line of source.
+    /// A source line, with those of the callers that it is inlined into. One line compiles to
+    /// several instructions.
     Source(Vec<(String, u32)>),
     Instruction(u64),
+    /// A cache line, by its number.
     Memory(ProcessId, u64),
 }
 
@@ -59,8 +62,8 @@ impl Machine {
         }
     }
 
-    /// If the report is of a missing `fence w,w`, lets the thread's stores through, so that no stall
-    /// follows from it. Returns whether a finding has blamed that fence already.
+    /// If the report is of a missing `fence w,w`, makes the thread's stores visible, so that the
+    /// mistake does not also cause a stall. Returns whether that fence has been reported already.
     fn insert_missing_fence(&mut self, report: &Report, is_forgiven: bool) -> bool {
         let (Code::UnfencedRecord | Code::UnpublishedRecord | Code::UnpublishedStore, Some(id)) =
             (report.code, report.thread)

@@ -1,4 +1,5 @@
-//! The whole card: it owns the parts, moves each on in turn, and applies what that yields.
+//! The whole card. It owns the RTOS, the NIC and the debugger, steps them in turn, and applies the
+//! events that they produce.
 
 mod call;
 mod copy;
@@ -22,7 +23,8 @@ use crate::ids::ProcessId;
 use crate::nic::{Nic, Pipeline};
 use crate::rtos::{Kernel, Rtos};
 
-/// The status of a process that gdb's `kill` ended. It is in the range of the RTOS.
+/// The status of a process that gdb's `kill` ended. It lies in the range that the RTOS's own
+/// statuses use.
 const STATUS_KILLED: u8 = 9;
 
 pub(crate) struct Machine {
@@ -32,7 +34,7 @@ pub(crate) struct Machine {
     pub(crate) debugger: Debugger,
     pace: pace::Pace,
     task_queues: slotmap::SlotMap<TaskQueueId, tasks::TaskQueue>,
-    /// The mistakes that have a finding.
+    /// The mistakes that already have a finding, so that repeats are left out.
     reported: FxHashSet<(Code, findings::DedupKey)>,
 }
 
@@ -63,7 +65,7 @@ impl Machine {
         Pipeline::new(&mut self.nic, &mut self.board)
     }
 
-    /// Has the NIC take one step, and applies what comes of it.
+    /// Runs one NIC operation, and applies the events that it produces.
     #[inline]
     fn step_nic<R>(&mut self, step: impl FnOnce(&mut Pipeline<'_>) -> R) -> R {
         let result = step(&mut self.pipeline());
@@ -71,6 +73,7 @@ impl Machine {
         result
     }
 
+    /// Runs a debugger hook if gdb is in use, and ends the process if gdb kills it.
     #[inline]
     fn debug(&mut self, hook: impl FnOnce(&mut Debugger, &mut Kernel<'_>) -> Option<Killed>) {
         let mut card = Kernel {

@@ -1,4 +1,8 @@
-//! When the wires offer frames and sends complete, which depends on what the threads are doing.
+//! When the wires deliver frames and sends complete, which depends on what the threads are doing.
+//!
+//! The NIC does its untimed work in *rounds*, between the threads' turns. Threads that poll or keep
+//! a timer never go idle, so this file also decides when they have had enough time for a run to
+//! end. docs/simulator.md gives those limits, under "The end of a run".
 
 use super::Machine;
 use crate::agenda::Alarm;
@@ -7,53 +11,61 @@ use crate::ids::ThreadId;
 use crate::rtos::State;
 use crate::stats::Timing;
 
-/// How long the wire waits for a busy thread that takes no completion.
+/// How long the next burst waits for a busy thread that consumes no completion.
 const BACKLOG_TIMEOUT: u64 = 50 * clock::MILLISECOND;
-/// What busy threads that owe no frame get after the last is consumed or sent, to pass on what they took.
+/// How long polling threads that hold no frame may run on after the last frame was consumed or
+/// sent, to pass on what they took from it.
 const POLLER_GRACE: u64 = 20_000 * clock::INSTRUCTION;
 /// The fewest instructions between rounds while threads poll.
 const MIN_ROUND_INSTRUCTIONS: u64 = 200;
-/// A handler that drops frames and sends others of its own pays its debt slowly. After this many
-/// lingers it is waited for no longer.
+/// Each send that lowers the count of unsent frames restarts the linger (`Config::linger`). A
+/// handler that drops frames and slowly sends its own could go on for long, so the wait ends this
+/// many lingers after the last input.
 const MAX_LINGERS: u64 = 1000;
 
-/// Threads that have not asked for the time in this long are not waiting for one. It is over the
-/// longest moderation.
+/// Threads that have not read the time or set a timer for this long are taken not to be waiting for
+/// a deadline. It exceeds the longest moderation period.
 const TIMER_RECENCY: u64 = 10 * clock::MILLISECOND;
-/// Such threads, all together, get this share of the instructions of one linger.
+/// Threads that are not waiting for a deadline get, between them, the instructions of one linger
+/// divided by this.
 const UNTIMED_LINGER_DIVISOR: u64 = 20;
 
 /// What is known of the threads' progress with the frames that they were given.
 #[derive(Default)]
 pub(super) struct Pace {
-    /// How many completions were waiting at the last look, and when that last changed.
+    /// How many completions were unconsumed in the last round.
     backlog: u64,
+    /// When `backlog` last changed.
     last_change: u64,
-    /// How many frames had been received by then.
+    /// How many frames had been received by the last round.
     received: u64,
-    /// For how many rounds there has been no backlog, and since when.
+    /// For how many rounds in a row the threads have had no backlog, or one that has timed out.
     caught_up_rounds: u32,
     caught_up_since: u64,
     pub(super) next_round: Option<u64>,
     last_round: u64,
-    /// Since when some thread has always been running.
+    /// When the card's latest idle period ended.
     pub(super) busy_since: u64,
-    /// Nothing runs, and the next step skips to an alarm.
+    /// Whether nothing runs, so that the next step skips to an alarm.
     pub(super) is_idle_until_alarm: bool,
+    /// When the host last made a call, or added or started tasks.
     pub(super) last_call: u64,
-    /// The time of the [last news](Machine::last_activity), and the instructions retired by then.
+    /// The time of the [last activity](Machine::last_activity), and the instructions retired by
+    /// then.
     activity: (u64, u64),
-    /// The instructions that were retired in waits that came to nothing.
+    /// The instructions that threads retired after their last activity, while a run waited to end.
     linger_instructions: u64,
 }
 
 impl Machine {
-    /// Whether the threads have consumed every frame that they were given, or will not.
+    /// Whether the threads have consumed every frame that they were given, or have stopped
+    /// consuming.
     fn is_caught_up(&self) -> bool {
         self.pace.caught_up_rounds >= 2 && self.pace.received == self.nic.tracker.received
     }
 
-    /// When a frame last came in or was paid back, or the host last made a call.
+    /// When a frame last arrived, a send last lowered the count of unsent frames, or the host last
+    /// made a call.
     fn last_activity(&self) -> u64 {
         let tracker = &self.nic.tracker;
         self.pace
@@ -62,7 +74,8 @@ impl Machine {
             .max(tracker.last_unsent_decrease)
     }
 
-    /// Whether threads that poll or wait for a timer have had their time with the frames that they took.
+    /// Whether threads that poll or wait for a timer have had enough time to deal with the frames
+    /// that they took.
     pub(crate) fn threads_are_done(&self) -> bool {
         let nothing_pending =
             self.nic.tracker.unsent == 0 && !self.is_recent(self.board.timer_was_set);
@@ -90,7 +103,7 @@ impl Machine {
         time.is_some_and(|time| self.board.now < time + TIMER_RECENCY)
     }
 
-    /// The times of the frames, and what the waits for more have cost.
+    /// The frames' timing, and the instructions spent waiting for the run to end.
     pub(crate) fn timing(&self) -> Timing {
         Timing {
             linger_instructions: self.pace.linger_instructions,
@@ -98,6 +111,8 @@ impl Machine {
         }
     }
 
+    /// Whether threads are still running [`POLLER_GRACE`] after they caught up. Each must have
+    /// begun a new activation since then, unless [`BACKLOG_TIMEOUT`] has passed.
     pub(crate) fn poller_grace_expired(&self) -> bool {
         let (scheduler, since) = (
             &self.rtos.scheduler,
@@ -118,7 +133,8 @@ impl Machine {
         self.board.agenda.set(time, Alarm::Round);
     }
 
-    /// A thread that polls waits for what the next round brings.
+    /// Brings the next round forward, for a polling thread that is waiting for frames or
+    /// completions.
     pub(super) fn schedule_early_round(&mut self) {
         let time = self
             .board
@@ -130,7 +146,8 @@ impl Machine {
     }
 
     pub(crate) fn complete_all_sends(&mut self) {
-        // The host's time may be ahead of some threads', to which the NIC's clock must not go back.
+        // The host's time may be ahead of some threads' clocks. Complete at the earliest of them,
+        // so that no thread later sees the NIC's clock go back.
         let now = self.board.now;
         let clocks = self
             .rtos
@@ -142,7 +159,8 @@ impl Machine {
         self.board.now = now;
     }
 
-    /// The NIC's work that has no time of its own. Returns whether there was any.
+    /// Runs one round: the NIC's work that no alarm schedules. Returns whether the NIC did
+    /// anything.
     pub(super) fn nic_round(&mut self) -> bool {
         let progress = |machine: &Self| machine.nic.progress(&machine.board.stats);
         let is_idle = |machine: &Self| machine.rtos.scheduler.is_idle();
@@ -152,7 +170,8 @@ impl Machine {
         let was_idle = is_idle(self);
         self.pace.last_round = self.board.now;
         if let Some(temper) = self.board.temper {
-            // Frames come first, to land on any buffer that was posted too early.
+            // Receive before completing sends, so that a frame overwrites any buffer that was
+            // reposted while its send was in flight.
             if was_idle || self.board.rng.one_in(temper.arrival_odds) {
                 self.step_nic(|nic| nic.offer_bursts());
             }
@@ -178,6 +197,7 @@ impl Machine {
         before != progress(self)
     }
 
+    /// Counts the receive completions that threads have yet to consume, and updates [`Pace`].
     fn update_backlog(&mut self) {
         let mut backlog_cqs = std::mem::take(&mut self.nic.backlog_cqs);
         let mut backlog = 0;
@@ -239,9 +259,9 @@ impl Machine {
         self.step_nic(|nic| nic.report_lost_wakeups(sleepers));
     }
 
-    /// Reports the frames that wait on a wire or in a CQ, and drops the former.
+    /// Reports the frames that are stuck on a wire or in a CQ, and drops those on a wire.
     pub(crate) fn report_stalls(&mut self) {
-        // Threads that have outlasted the wait dropped what they owe.
+        // The wait for the threads is over, so the frames that they have not sent count as dropped.
         if self.idle_time().is_some() && self.threads_are_done() {
             self.nic.tracker.unsent = 0;
             let since = std::mem::replace(&mut self.pace.activity.1, self.rtos.retired);

@@ -1,6 +1,7 @@
-//! What the host takes away, and whether the card still needs it.
+//! Freeing and destroying resources, with a check that the card no longer uses them.
 //!
-//! A card cannot know of most of these mistakes, so the call succeeds.
+//! A real card cannot detect most of these mistakes, so the call succeeds and only a finding is
+//! made.
 
 use super::Machine;
 use crate::bus::{Choice, View};
@@ -64,7 +65,8 @@ impl Machine {
         self.report_if_selected(process, "window", id, |view| view.windows.choices());
     }
 
-    /// Reports a thread that chose this outbox or window in its latest activation, and can run on.
+    /// Reports a thread that selected this outbox or window in its latest activation, and can still
+    /// run.
     fn report_if_selected(
         &mut self,
         process: ProcessId,

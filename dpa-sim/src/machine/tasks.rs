@@ -9,7 +9,8 @@ use crate::ids::{ProcessId, ThreadId};
 use crate::refusal::Result;
 use crate::rtos::{Function, Identity, State};
 
-/// What a look at a queue takes. Without it, a host that polls one would wait for ever.
+/// The virtual time that one poll of a queue takes. If it took none, a host that polls would wait
+/// for ever.
 const POLL_TIME: u64 = 100 * clock::MICROSECOND;
 
 slotmap::new_key_type! {
@@ -28,7 +29,8 @@ pub(super) struct TaskQueue {
 
 #[derive(Default)]
 struct Worker {
-    /// From its first task on.
+    /// The thread id and the statistics account that the worker's tasks run under, assigned at its
+    /// first task.
     identity: Option<Identity>,
     task: Option<ThreadId>,
 }
@@ -81,7 +83,8 @@ impl Machine {
         self.start_tasks(id)
     }
 
-    /// Lets a moment pass, and says whether every task has finished. It fails if they never will.
+    /// Runs for up to [`POLL_TIME`], and returns whether every task has finished. Fails if the
+    /// remaining tasks cannot start.
     pub(crate) fn poll_task_queue(&mut self, id: TaskQueueId) -> Result<bool> {
         self.run_until(POLL_TIME, |machine| machine.task_queues[id].is_empty());
         let is_empty = self.task_queues[id].is_empty();
@@ -91,7 +94,8 @@ impl Machine {
         Ok(is_empty)
     }
 
-    /// Gives the next task to the worker whose last this thread was, if there is one.
+    /// If `thread` ran a task that has now ended, destroys the thread and gives its worker the next
+    /// task.
     pub(super) fn finish_task(&mut self, thread: ThreadId) {
         if self.rtos.threads[thread].state == State::Waiting {
             return;
@@ -101,10 +105,11 @@ impl Machine {
             tasks.find_map(|task| task.take_if(|task| *task == thread).map(|_| id))
         });
         if let Some(id) = found {
-            // Its last events name the thread.
+            // Pending events may refer to the thread, so apply them before it is destroyed.
             self.apply_events();
             self.kernel().destroy_thread(thread);
-            // A task that cannot start stays first, and the host's next look says why.
+            // A task that cannot start stays at the front, and the host's next poll returns the
+            // error.
             let _ = self.start_tasks(id);
         }
     }

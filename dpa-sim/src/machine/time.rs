@@ -1,4 +1,5 @@
-//! Moving the card on: the unit that is furthest behind runs, up to the next alarm.
+//! Advancing virtual time. The execution unit whose clock is furthest behind runs for one *turn*,
+//! which ends at the next alarm at the latest.
 
 use super::Machine;
 use crate::agenda::Alarm;
@@ -7,7 +8,7 @@ use crate::clock;
 use crate::debugger::Debugger;
 use crate::ids::{ProcessId, ThreadId};
 
-/// Far enough from the end of the range that no sum with the clock overflows.
+/// The longest wait. It is small enough that adding it to the clock cannot overflow.
 const MAX_WAIT: u64 = 1_000_000 * clock::SECOND;
 
 /// Why [`Machine::run_until`] returned.
@@ -21,9 +22,10 @@ pub(crate) enum Halt {
 }
 
 impl Machine {
-    /// Runs for at most `time`, or until `done`, which is asked between turns.
+    /// Runs for at most `time`, or until `done`, which is checked between turns.
     pub(crate) fn run_until(&mut self, time: u64, mut done: impl FnMut(&mut Self) -> bool) -> Halt {
-        // Steps are a turn out of order at most. The host's time is that of the latest.
+        // Each unit has its own clock, so `board.now` can go back by up to a turn between steps.
+        // The host's time is the latest that any step reached.
         let mut latest = self.board.now;
         let deadline = latest + time.min(MAX_WAIT);
         let halt = loop {
@@ -44,9 +46,9 @@ impl Machine {
         halt
     }
 
-    /// Lets what is left of `time` since `start` pass on an idle card.
+    /// Moves the clock of an idle card on to `start + time`.
     pub(crate) fn skip_idle_time(&mut self, start: u64, time: u64) {
-        // Programs that wait for ever may do so again and again.
+        // An unlimited wait counts as 1000 s, so that repeating it does not overflow the clock.
         let time = if time < MAX_WAIT {
             time
         } else {
@@ -76,7 +78,7 @@ impl Machine {
         }
     }
 
-    /// When the first alarm that is not void is due.
+    /// When the next alarm is due. Stale alarms ahead of it are discarded.
     #[inline]
     fn next_alarm(&mut self) -> Option<u64> {
         loop {
@@ -90,7 +92,7 @@ impl Machine {
         }
     }
 
-    /// Follows [`next_alarm`](Self::next_alarm).
+    /// Fires the first alarm. Call [`next_alarm`](Self::next_alarm) first, to discard stale ones.
     fn fire_alarm(&mut self) {
         let Some((time, alarm)) = self.board.agenda.first() else {
             return;
@@ -131,6 +133,7 @@ impl Machine {
         self.take_turn(deadline)
     }
 
+    /// The length of the next turn, in instructions.
     fn slice(&mut self) -> u64 {
         self.board.temper.map_or(self.board.slice, |temper| {
             1 + self.board.rng.below(temper.longest_slice)
@@ -147,7 +150,8 @@ impl Machine {
         if !self.rtos.scheduler.is_idle() {
             return None;
         } else if nic_acted {
-            // Charging for it bounds a wait in which only the NIC works.
+            // Advance the clock, so that a wait in which only the NIC works still reaches its
+            // deadline.
             self.board.now += clock::INSTRUCTION;
             return None;
         }
@@ -156,7 +160,7 @@ impl Machine {
         };
         self.pace.busy_since = alarm.max(now);
         if !std::mem::replace(&mut self.pace.is_idle_until_alarm, true) {
-            // The caller may want to stop here.
+            // Return once before skipping to the alarm, so that the caller's `done` can stop here.
             return None;
         } else if alarm > deadline {
             return Some(Halt::Deadline);

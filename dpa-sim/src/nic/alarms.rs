@@ -4,11 +4,11 @@ use super::{Nic, Pipeline};
 use crate::agenda::Alarm;
 use crate::clock;
 
-/// From a doorbell to the completion, on gentle hardware.
+/// The time from a send doorbell to its completion, on gentle hardware (as with seed 0).
 pub(super) const SEND_TIME: u64 = 5 * clock::MICROSECOND;
 
 impl Nic {
-    /// Whether it still waits for this alarm.
+    /// Whether this alarm is still needed. The agenda keeps stale alarms until they come up.
     #[inline]
     pub(crate) fn expects(&self, time: u64, alarm: Alarm) -> bool {
         match alarm {

@@ -1,4 +1,5 @@
-//! Looking at a queue's memory when it changes, rather than when the next frame needs it.
+//! Checks of doorbell records and posted buffers, made as soon as a queue's memory changes.
+//! Otherwise a mistake would show only when the next frame arrives.
 
 use std::ops::Range;
 
@@ -9,7 +10,7 @@ use crate::ids::ProcessId;
 use crate::keys::{Access, Buffer};
 use crate::report::Report;
 
-/// The part of a doorbell record that every kind of queue uses.
+/// The size of the counter at the start of every doorbell record.
 const COUNTER: u64 = 4;
 
 fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
@@ -60,7 +61,7 @@ impl Pipeline<'_> {
         (line.defined >> offset & 0xf == 0xf).then(|| (line.get::<4>(offset) as u32).swap_bytes())
     }
 
-    /// The finding if a CQ's record holds what cannot be its consumer index.
+    /// A finding, if a CQ's doorbell record holds an impossible consumer index.
     pub(super) fn cq_record_error(&self, id: CqId) -> Option<Report> {
         let cq = &self.nic.cqs[id];
         let index = self.stored_counter(cq.spec.process, cq.spec.record)?;
@@ -68,18 +69,19 @@ impl Pipeline<'_> {
             .then(|| cq.bad_index("the doorbell record", index))
     }
 
-    /// The finding if the record of a receive ring posts too much.
+    /// A finding, if a receive ring's doorbell record posts more WQEs than the ring holds.
     pub(super) fn receive_counter_error(&self, id: ReceiveRingId) -> Option<Report> {
         let spec = self.nic.receive_rings[id].spec;
         let counter = self.stored_counter(spec.process, spec.record)?;
         let report = *self.posted_count(id, counter as u16).err()?;
-        // A queue pair that is reset starts again at 0, and its record may not know yet.
+        // Resetting a QP sets the NIC's counter to 0, and the program may not yet have reset the
+        // record. So a QP's record is checked only while the QP can receive.
         let is_ethernet = matches!(self.nic.receive_rings[id].name, QueueName::Rq(_));
         (is_ethernet || self.nic.active_rings().contains(&id)).then_some(report)
     }
 
-    /// Checks the records and the receive rings among the bytes that the host has written or given
-    /// to a new queue. The process lives on, since the host may yet mend them.
+    /// Checks the doorbell records and receive rings that overlap `range`, which the host has just
+    /// written. No finding here is fatal, since the host may still correct the bytes.
     pub(crate) fn audit(&mut self, process: ProcessId, range: Range<u64>) {
         if self.nic.queue_in(process, &range).is_none() {
             return;
@@ -105,7 +107,8 @@ impl Pipeline<'_> {
         }
     }
 
-    /// Checks the queues that a new rule leads to.
+    /// Checks the posted buffers of the RQs that a new rule leads to, unless an earlier rule led
+    /// there.
     pub(crate) fn check_destination(&mut self, destination: Destination) {
         for id in self.nic.steering.queues_of(&destination).to_vec() {
             if !std::mem::replace(&mut self.nic.rqs[id].was_steered, true) {
@@ -132,12 +135,13 @@ impl Pipeline<'_> {
         }
     }
 
-    /// A queue that has such a buffer posted, and may use it. The caller reports that.
+    /// An active queue with a posted buffer that `matches`. The caller reports it as
+    /// `still-in-use`.
     pub(crate) fn find_posted(&mut self, matches: impl Fn(Buffer) -> bool) -> Option<QueueName> {
         let mut rings = self.nic.active_rings().into_iter();
         let id = rings.find(|&id| self.posted(id).into_iter().any(|it| matches(it.1)))?;
         let ring = &mut self.nic.receive_rings[id];
-        // If that report is forgiven, the key's failure still needs its own.
+        // If `still-in-use` is allowed, the later key fault must still get a finding of its own.
         ring.key_fault_reported |= !self.board.allowances.has(Code::StillInUse);
         Some(ring.name)
     }

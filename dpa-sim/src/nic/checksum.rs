@@ -15,7 +15,7 @@ const VXLAN_OVERHEAD: usize = 16;
 /// The ones'-complement sum of `bytes`, as big-endian words.
 #[inline]
 pub(super) fn sum(bytes: &[u8]) -> u16 {
-    // Whole words in one chain of carries: most inputs are too short to gain from vectors.
+    // A scalar sum of 64-bit words: most inputs are too short to gain from SIMD.
     let (words, rest) = bytes.as_chunks();
     let (pairs, odd) = rest.as_chunks();
     let words: u128 = words
@@ -33,12 +33,14 @@ pub(super) fn sum(bytes: &[u8]) -> u16 {
 }
 
 fn fold(total: u64) -> u16 {
-    // A number plus itself with its halves exchanged has their sum, with the carry, on top.
+    // Adding a number to its own half-rotation leaves, in the upper half, the sum of both halves
+    // with the end-around carry.
     let half = (total.wrapping_add(total.rotate_left(32)) >> 32) as u32;
     (half.wrapping_add(half.rotate_left(16)) >> 16) as u16
 }
 
-/// The segment, if its checksum can be worked out, and where in the frame that checksum is.
+/// The TCP or UDP segment and the frame offset of its checksum field. `None` for a fragment or a
+/// truncated packet, whose checksum cannot be computed.
 fn checked_segment(ip: &Ip) -> Option<(Range<usize>, usize)> {
     let segment = ip
         .segment
@@ -66,7 +68,7 @@ pub(super) fn l4_is_good(frame: &[u8], ip: &Ip) -> bool {
     })
 }
 
-/// Fills in the checksums that `flags` ask for. What was in their fields is ignored.
+/// Fills in the checksums that `flags` ask for. The fields' previous contents are ignored.
 pub(super) fn fill(frame: &mut [u8], flags: u8) {
     let Some(ip) = Headers::parse(frame).ip else {
         return;

@@ -20,14 +20,17 @@ const INDEX_MASK: u32 = 0xff_ffff;
 const MAX_PERIOD: u16 = 4095;
 const MINIS_PER_ARRAY: usize = 7;
 
+/// Whether a completion raises an event, which wakes the CQ's thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Arming {
     Unarmed,
+    /// The next event leaves the CQ unarmed.
     Armed,
     Always,
 }
 
-/// How long an event is held back. A period of zero holds none back, and a count of zero is no limit.
+/// Event moderation: an event is delayed until `period` has passed or `max_count` completions have
+/// come. A period of zero delays nothing, and a count of zero is no limit.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Moderation {
     pub(crate) max_count: u16,
@@ -42,11 +45,13 @@ pub(crate) struct CqSpec {
     pub(crate) process: ProcessId,
     pub(crate) device: usize,
     pub(crate) ring: Ring,
+    /// The address of the doorbell record, which holds the consumer index.
     pub(crate) record: u64,
     pub(crate) thread: Option<ThreadId>,
-    /// Where the frames that it announces are counted.
+    /// The statistics account that its received frames are counted in.
     pub(crate) account: Account,
     pub(crate) compression: Option<MiniFormat>,
+    /// Whether every CQE is written to slot 0.
     pub(crate) is_collapsed: bool,
     pub(crate) ignores_overrun: bool,
 }
@@ -58,23 +63,26 @@ pub(crate) struct Cq {
     pub(super) arming: Arming,
     /// How many completions have been written.
     pub(super) produced: u32,
+    /// Orders the NIC's writes for this CQ, for the check that a thread fences before it reads
+    /// them.
     stream: Stream,
     /// Completions since the last event or arm.
     since_event: u32,
     last_event: u64,
+    /// When the event that moderation is delaying will be raised.
     pub(super) due: Option<u64>,
-    /// The frames whose completions have not been consumed, each with its index.
+    /// The received frames whose completions have not been consumed, each with its CQE's index.
     frames: VecDeque<(u32, Stamp)>,
-    /// The last completion, if a mini may follow it.
+    /// The last completion, if a mini CQE may follow it.
     previous: Option<Received>,
     pending: MiniArray,
-    /// Whether it is among those that the wire waits for.
+    /// Whether the CQ is listed in `Nic::backlog_cqs`.
     pub(crate) may_have_backlog: bool,
     pub(super) unarmed_reported: bool,
     overrun_reported: bool,
 }
 
-/// The minis that have been produced and not yet written.
+/// The mini CQEs that have been produced and not yet written. Up to seven go into one slot.
 #[derive(Default)]
 struct MiniArray {
     minis: Vec<[u8; 8]>,
@@ -97,12 +105,12 @@ impl Cq {
         QueueName::Cq(self.number)
     }
 
-    /// How many completions lie beyond a consumer index.
+    /// How many completions have been written from consumer index `index` on.
     pub(super) fn ahead_of(&self, index: u32) -> u32 {
         self.produced.wrapping_sub(index) & INDEX_MASK
     }
 
-    /// Notes that the next completion is that of this frame.
+    /// Notes that the next completion belongs to the frame with this stamp.
     #[inline]
     pub(super) fn track_frame(&mut self, stamp: Stamp) {
         if self.frames.len() > self.spec.ring.depth() as usize {
@@ -201,7 +209,7 @@ impl Pipeline<'_> {
         Ok(())
     }
 
-    /// How many completions lie beyond the index in the doorbell record.
+    /// How many completions the doorbell record does not yet show as consumed.
     pub(crate) fn unconsumed(&mut self, id: CqId) -> u32 {
         let CqSpec {
             process, record, ..
@@ -210,7 +218,8 @@ impl Pipeline<'_> {
         self.nic.cqs[id].ahead_of(index)
     }
 
-    /// Tells the ledger of the frames that a thread's store to the record has consumed.
+    /// After a thread's store to the doorbell record, tells the frame tracker which frames that
+    /// store has consumed.
     pub(super) fn note_consumed(&mut self, id: CqId) {
         let (cq, mut stored) = (&mut self.nic.cqs[id], [0; 4]);
         if cq.frames.is_empty()
@@ -235,7 +244,8 @@ impl Pipeline<'_> {
         }
     }
 
-    /// Claims a slot for the next completion. Without one, the process is dead.
+    /// Claims a slot for the next completion. If none is free, it reports a fatal finding and
+    /// returns `None`.
     #[inline]
     pub(super) fn claim_slot(&mut self, id: CqId) -> Option<Arrival> {
         let CqSpec {
@@ -288,8 +298,9 @@ impl Pipeline<'_> {
         }
     }
 
-    /// Whether another completion would be an overrun, while the program is amid unfenced stores to
-    /// the record. One that never stores it gets its overrun.
+    /// Whether the CQ looks full to the NIC while a store to its doorbell record is still
+    /// unpublished. The frame then waits. A program that never stores to the record still gets its
+    /// overrun.
     #[cold]
     pub(super) fn is_full_until_published(&mut self, id: CqId) -> bool {
         let cq = &self.nic.cqs[id];
@@ -305,7 +316,8 @@ impl Pipeline<'_> {
         used + cq.pending.minis.len() as u32 == cq.spec.ring.depth()
     }
 
-    /// Completes a good receive, as a mini if the CQ allows and the NIC feels like it.
+    /// Completes a successful receive. On a CQ with compression, the NIC chooses at random whether
+    /// to use a mini CQE, and when to end the array.
     #[inline]
     pub(super) fn complete_receive(&mut self, id: CqId, received: Received, arrival: Arrival) {
         let cq = &mut self.nic.cqs[id];
@@ -348,7 +360,7 @@ impl Pipeline<'_> {
         self.write_entry(id, &cqe, 1, arrival);
     }
 
-    /// Writes every array that is being filled.
+    /// Writes the pending mini CQEs of every CQ.
     pub(super) fn flush_all_minis(&mut self) {
         while let Some(id) = self.nic.compressing.pop() {
             self.flush_minis(id);
@@ -364,7 +376,8 @@ impl Pipeline<'_> {
         if self.board.config.has(crate::Defect::ReversedMinis) {
             cq.pending.minis.reverse();
         }
-        // Nothing is known of the unused minis, the reserved bytes or the two lowest bits.
+        // The unused mini CQEs, the reserved bytes and the two lowest bits are undocumented, so
+        // they get random values.
         let noise = self.board.rng.next();
         let mut entry = [noise as u8; 64];
         entry[..count * 8].copy_from_slice(cq.pending.minis.as_flattened());
@@ -401,7 +414,8 @@ impl Pipeline<'_> {
         }
     }
 
-    /// An arm with an index behind the NIC's counts the completions in between as new.
+    /// Arms the CQ. If `index` is behind the NIC's producer index, the completions in between count
+    /// as new, and so raise an event.
     pub(super) fn arm(&mut self, site: Site, id: CqId, index: u32) {
         let cq = &mut self.nic.cqs[id];
         let waiting = cq.ahead_of(index);
@@ -416,7 +430,8 @@ impl Pipeline<'_> {
         self.update_event(id);
     }
 
-    /// Raises the event now, or sets the time at which it is due.
+    /// If the CQ is armed and has new completions, raises its event now, or schedules it for when
+    /// moderation allows.
     pub(super) fn update_event(&mut self, id: CqId) {
         let cq = &mut self.nic.cqs[id];
         if cq.arming == Arming::Unarmed || cq.since_event == 0 {

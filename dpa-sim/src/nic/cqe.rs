@@ -1,4 +1,5 @@
-//! The bytes of completions, plain and mini.
+//! Encoding the completion queue entries (CQEs) of Ethernet queues: full ones, and the 8-byte mini
+//! CQEs of a compressed CQ.
 
 use super::checksum;
 use super::headers::{ETHERNET, Headers, TCP};
@@ -9,7 +10,7 @@ pub(super) const SENT: u8 = 0;
 pub(super) const RECEIVED: u8 = 2;
 pub(super) const SEND_ERROR: u8 = 13;
 pub(super) const RECEIVE_ERROR: u8 = 14;
-/// Real error CQEs mostly have this bit set.
+/// The solicited-event bit of byte 63. Most error CQEs from real NICs have it set.
 pub(super) const SOLICITED: u8 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,13 +54,15 @@ pub(super) struct Received {
     pub(super) hash: u32,
     pub(super) timestamp: u64,
     raw_checksum: u16,
+    /// Which of the L2, L3 and L4 checks passed, in bits 0 to 2.
     checks: u8,
     header_types: u8,
     vlan: u16,
 }
 
 impl Received {
-    /// Fills in what follows from the frame's bytes.
+    /// Fills in the fields that depend only on the frame. `stripped` is the TCI of the VLAN tag
+    /// that the queue removes, if any.
     #[inline]
     pub(super) fn describe(frame: &[u8], headers: &Headers, stripped: Option<u16>) -> Self {
         let mut checks = 1;
@@ -111,9 +114,11 @@ impl Received {
         )
     }
 
-    /// The mini of this completion, if it agrees with `previous` in what a mini leaves out.
+    /// This completion as a mini CQE, if the fields that a mini CQE omits can be inferred from
+    /// `previous`.
     ///
-    /// The hash, the raw checksum and the timestamp need not agree: a mini without them loses them.
+    /// The hash, the raw checksum and the timestamp may differ: a format that omits them loses
+    /// them.
     pub(super) fn mini(&self, previous: &Self, format: MiniFormat) -> Option<[u8; 8]> {
         let agrees = (self.rq_number, self.checks, self.vlan)
             == (previous.rq_number, previous.checks, previous.vlan)
@@ -158,7 +163,7 @@ impl Sent {
     }
 }
 
-/// Adds what all plain CQEs have, except their ownership.
+/// Adds the fields that all full CQEs have, except the owner bit.
 #[inline]
 fn finish(
     mut cqe: Cqe,
@@ -172,7 +177,7 @@ fn finish(
     match error {
         None => cqe[48..56].copy_from_slice(&timestamp.to_be_bytes()),
         Some(syndrome) => {
-            // The vendor's syndromes have no public list. These have been seen with ours.
+            // Vendor syndromes have no public list. Real NICs have given these with each syndrome.
             cqe[54] = match (syndrome, opcode) {
                 (Syndrome::Protection, SEND_ERROR) => 0x51,
                 (Syndrome::Protection, _) => 0x32,
@@ -185,7 +190,7 @@ fn finish(
     cqe
 }
 
-/// What byte 62 holds on a CQ without compression.
+/// The signature in byte 62, on a CQ without compression.
 #[inline]
 pub(super) fn signature(cqe: &Cqe, counter: u32) -> u8 {
     let words = cqe

@@ -1,4 +1,4 @@
-//! The NIC's reads and writes of buffers, through their keys.
+//! The NIC's reads and writes of buffers, each checked against the buffer's memory key.
 
 use super::QueueName;
 use crate::finding::Code;
@@ -17,7 +17,8 @@ pub(super) enum Space {
     Host(KeyNumber),
 }
 
-/// A frame's arrival, as the process that owns the queue will see it.
+/// What a write of received data belongs to: the queue, its process, the completion that announces
+/// the data, and the frame.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Delivery {
     pub(super) process: ProcessId,
@@ -119,7 +120,8 @@ impl Pipeline<'_> {
         Ok(())
     }
 
-    /// Where memory no longer holds `bytes`, and the store that changed it if it was a thread's.
+    /// The first address at which memory no longer holds `bytes`, and the store that changed it, if
+    /// a thread made the change.
     #[inline]
     pub(super) fn first_change(
         &mut self,
@@ -185,6 +187,7 @@ impl Pipeline<'_> {
     }
 }
 
+/// The timing model's name for the memory behind a key.
 fn cached_as(key: &Key) -> model::Space {
     match key.backing {
         Backing::Heap(process) => model::Space::Device(process),
@@ -192,7 +195,7 @@ fn cached_as(key: &Key) -> model::Space {
     }
 }
 
-/// Reads a data segment.
+/// Decodes a WQE's data segment: a length, a memory key and an address.
 #[inline]
 pub(super) fn data_segment(segment: &[u8; 16]) -> Buffer {
     let words = u128::from_be_bytes(*segment);

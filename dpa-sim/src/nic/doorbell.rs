@@ -1,4 +1,5 @@
-//! What threads tell the NIC: writes to the outbox, and stores to doorbell records.
+//! How threads signal the NIC: by writes to the outbox (their memory-mapped doorbell registers),
+//! and by stores to doorbell records.
 
 use super::dma::Space;
 use super::{Pipeline, QueueName, RecordOwner, Ring};
@@ -13,15 +14,16 @@ use crate::stats::Account;
 
 const NUMBER_MASK: u32 = 0xff_ffff;
 
-/// What the NIC is told of the thread that rings.
+/// The thread that rings a doorbell, as far as the NIC's checks need to know it.
 pub(crate) struct RingingThread<'a> {
     pub(crate) site: Site,
     pub(crate) process: ProcessId,
     pub(crate) account: Account,
-    /// The stamp of the frame that it is working on.
+    /// The stamp of the received frame that the thread is working on.
     pub(crate) stamp: Option<Stamp>,
-    /// When its activation began.
+    /// When the thread's current activation began.
     pub(crate) began: u64,
+    /// The thread's unpublished stores.
     pub(crate) stores: &'a dyn Stores,
 }
 
@@ -91,7 +93,7 @@ impl Pipeline<'_> {
             Doorbell::Record(address) => match self.nic.records.get(&(thread.process, address)) {
                 Some(&RecordOwner::Rq(rq)) => self.check_posting(thread, rq),
                 Some(&RecordOwner::Cq(cq)) => match self.cq_record_error(cq) {
-                    // A card cannot notice until its next completion.
+                    // Not fatal: a card would not notice until its next completion.
                     Some(report) => self.report(report.at(thread.site).survived()),
                     None => self.note_consumed(cq),
                 },
@@ -134,12 +136,13 @@ impl Pipeline<'_> {
             self.report(thread.report(Code::UnfencedRecord, cq.name(), message));
         }
         if self.board.temper.is_some() && self.board.rng.one_in(4) {
-            // The gap between a thread's last poll and its arm.
+            // Deliver frames in the race window between the thread's last poll and its arm.
             self.offer_bursts();
         }
         self.arm(thread.site, id, index);
     }
 
+    /// Handles a write to `RXT_DB`, which asks for an empty completion to wake the CQ's thread.
     fn ring_empty(&mut self, thread: &RingingThread<'_>, device: usize, number: u32) {
         let (queue, release) = (QueueName::Cq(number), self.board.release);
         let Ok(id) = self.nic.cq_by_number(thread.process, device, number) else {
@@ -172,7 +175,8 @@ impl Pipeline<'_> {
         self.report(thread.report(Code::UnknownQueue, queue, message));
     }
 
-    /// A thread that sleeps or polls must leave no record that the NIC may never see.
+    /// Reports a store to a doorbell record that is still unpublished when its thread sleeps, or
+    /// has run on for long. The NIC might never see that store.
     fn check_published(&mut self, process: ProcessId, record: u64, lapse: Lapse) {
         let queue = match self.nic.records.get(&(process, record)) {
             Some(&RecordOwner::Cq(cq)) => self.nic.cqs[cq].name(),

@@ -5,8 +5,10 @@ use std::collections::VecDeque;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Frame<'a> {
     pub(crate) bytes: &'a [u8],
+    /// The time on the caller's scale, such as a capture's, in nanoseconds. A receive CQE reports it.
     pub(crate) timestamp: u64,
-    /// The virtual time at which it is due in, or at which it left. 0 comes with the next burst.
+    /// The virtual time at which the frame is due to arrive, or at which it was sent. An incoming
+    /// frame with 0 has no set time, and arrives with the next burst.
     pub(crate) time: u64,
     pub(crate) device: usize,
 }
@@ -19,7 +21,7 @@ pub(crate) struct FrameQueue {
     frames: VecDeque<FrameInfo>,
 }
 
-/// All of a frame but its bytes.
+/// A queued frame's metadata.
 #[derive(Clone, Copy)]
 struct FrameInfo {
     timestamp: u64,
@@ -37,7 +39,7 @@ impl FrameQueue {
         self.frames.is_empty()
     }
 
-    /// The bytes of all its frames.
+    /// The total length of the queued frames, in bytes.
     pub(crate) fn size(&self) -> usize {
         self.bytes.len() - self.start
     }

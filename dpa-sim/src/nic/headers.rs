@@ -18,9 +18,9 @@ const IPV6_OPTIONS: [u8; 3] = [0, 43, 60];
 /// Every range here lies within the frame.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Headers {
-    /// The type and the TCI of the outermost tag.
+    /// The TPID and the TCI of the outermost VLAN tag.
     pub(super) vlan: Option<(u16, u16)>,
-    /// The one after the last tag.
+    /// The EtherType after the last VLAN tag.
     pub(super) ethertype: u16,
     pub(super) ip: Option<Ip>,
 }
@@ -28,16 +28,16 @@ pub(super) struct Headers {
 #[derive(Clone, Debug)]
 pub(super) struct Ip {
     pub(super) version: u8,
-    /// With its options or extension headers.
+    /// The IP header, with its options or extension headers.
     pub(super) header: Range<usize>,
-    /// The source and then the destination.
+    /// The source address, followed by the destination address.
     pub(super) addresses: Range<usize>,
     pub(super) protocol: u8,
     pub(super) traffic_class: u8,
     pub(super) ttl: u8,
     pub(super) has_options: bool,
     pub(super) is_fragment: bool,
-    /// Whether the frame has all the bytes that the header counts.
+    /// Whether the frame is as long as the IP header's length field says.
     pub(super) is_whole: bool,
     /// The TCP or UDP header and what follows it.
     pub(super) segment: Option<Range<usize>>,

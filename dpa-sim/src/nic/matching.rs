@@ -6,7 +6,8 @@ use std::hash::{Hash, Hasher};
 use super::headers::{CVLAN, Headers, TCP, be16};
 use crate::refusal::{Result, require};
 
-/// The outer headers' block, and the start of the next, which holds the source.
+/// The bytes that can be matched: the block of outer headers, and the start of the next block,
+/// which holds the source SQ and port.
 const SIZE: usize = 72;
 const BLOCK: usize = 64;
 const MAX_PARAMETERS: usize = 7 * BLOCK;
@@ -44,7 +45,7 @@ pub(super) struct Origin {
     pub(super) sq_number: u32,
 }
 
-/// A mask, a value, or what a frame has.
+/// Match parameters: a matcher's mask, a rule's value, or the fields of a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Fields([u8; SIZE]);
 
@@ -93,7 +94,7 @@ impl Fields {
         Self(fields)
     }
 
-    /// Reads match parameters, of which `criteria` says what blocks count.
+    /// Reads match parameters. `criteria` has one bit for each 64-byte block that may be used.
     pub(crate) fn parse(bytes: &[u8], criteria: u8) -> Result<Self> {
         let size = bytes.len();
         require!(
@@ -165,8 +166,8 @@ impl Fields {
         Ok(())
     }
 
-    /// Whether Linux takes this value under `mask` for a multicast destination. Of an IPv4 address,
-    /// it wants the mask to look like one too.
+    /// Whether Linux treats this value, under `mask`, as a multicast destination. For IPv4, the
+    /// mask must look like a multicast address too.
     pub(super) fn is_multicast(&self, mask: &Self) -> bool {
         let is_ipv4 = self.get(IP_VERSION) == 4 || self.get(ETHERTYPE) == 0x0800;
         let is_class_d = |fields: &Self| fields.get(ADDRESSES[1]) as u32 >> 28 == 0xe;

@@ -1,4 +1,9 @@
-//! The NIC: queues, steering and the wires.
+//! The simulated NIC: its queues, its flow steering, and the wire to each port.
+//!
+//! Threads post work queue entries (WQEs) to send and receive queues (SQs and RQs) and to RDMA
+//! queue pairs (QPs). The NIC answers with completion queue entries (CQEs). A *doorbell record* is
+//! a counter in the heap that tells the NIC how far a program has come in a ring. A thread's store
+//! is *published*, and so visible to the NIC, once the thread has run `fence w,w`.
 
 mod alarms;
 mod audit;
@@ -61,8 +66,9 @@ const RECORD_SIZE: u64 = 8;
 enum RecordOwner {
     Cq(CqId),
     Rq(RqId),
-    /// A receive ring of queue pairs.
+    /// The receive ring of a QP, or one that QPs share.
     Ring(ReceiveRingId),
+    /// A QP's send counter, which is checked at the doorbell and not when it is stored.
     Other(QueueName),
 }
 
@@ -91,26 +97,27 @@ impl Ring {
         self.address < line + memory::LINE && line < self.address + self.size()
     }
 
+    /// The address of the entry for a free-running counter.
     fn entry(self, counter: u32) -> u64 {
         self.address + (u64::from(counter & (self.depth() - 1)) << self.log_stride)
     }
 }
 
-/// One function of the card, with its port.
+/// One PCI function of the card, physical or scalable, with its port.
 pub(crate) struct Device {
-    /// What an extended UAR calls it.
+    /// The id that `flexio_uar_get_extended_id` returns for this device.
     pub(crate) id: u16,
     pub(crate) mac: [u8; 6],
-    /// How many times it is open. Local loopback is on from the second.
+    /// How many contexts are open on the device. Two or more turn local loopback on.
     pub(crate) contexts: usize,
     /// The frames that are on their way in.
     pub(crate) wire: FrameQueue,
     cqs: FxHashMap<u32, CqId>,
     sqs: FxHashMap<u32, SqId>,
     rqs: FxHashMap<u32, RqId>,
-    /// The queue for whose buffers the wire waits.
+    /// The RQ that has no buffer for the first frame on the wire.
     blocked_on: Option<RqId>,
-    /// The alarm that is set for the first frame on the wire.
+    /// The time of the alarm that is set for the first frame on the wire.
     next_arrival: Option<u64>,
 }
 
@@ -122,21 +129,24 @@ pub(crate) struct Nic {
     receive_rings: SlotMap<ReceiveRingId, ReceiveRing>,
     pub(crate) rdma: rdma::Rdma,
     pub(crate) steering: Steering,
-    /// What has been put on the wires, and not yet collected.
+    /// The frames that have been sent, and that the simulator's caller has not yet collected.
     pub(crate) sent: FrameQueue,
+    /// The owner of each doorbell record, by process and address.
     records: FxHashMap<(ProcessId, u64), RecordOwner>,
     /// The send queues that have work in flight.
     sending: Vec<SqId>,
-    /// The CQs that hold minis not yet written.
+    /// The CQs that hold mini CQEs which are not yet written to their rings.
     compressing: Vec<CqId>,
-    /// The CQs with receives that may not have been consumed.
+    /// The CQs that may hold receive completions which no thread has consumed.
     pub(crate) backlog_cqs: Vec<CqId>,
     pub(crate) tracker: tracker::FrameTracker,
-    /// Room for a frame that offloads change.
+    /// A reused buffer for a frame that send offloads modify.
     scratch: Vec<u8>,
 }
 
-/// The NIC at work, with all that it can reach. It wakes threads by events.
+/// The NIC's state together with the [`Board`], whose memory, keys and clock it uses. The NIC's
+/// operations are methods of this type. They never call the RTOS, but queue an event to wake a
+/// thread.
 pub(crate) struct Pipeline<'a> {
     nic: &'a mut Nic,
     board: &'a mut Board,
@@ -145,7 +155,7 @@ pub(crate) struct Pipeline<'a> {
 impl Nic {
     pub(crate) fn new(config: &Config, identifiers: &mut Identifiers) -> Self {
         let (devices, ports) = (config.functions(), config.devices);
-        // A port's first scalable function answers to the port's own addresses.
+        // A port's first scalable function has the same MAC address as the port.
         let mac_index = |index: usize| if index < ports { index } else { index - ports };
         let device = |index| Device {
             id: identifiers.devices.take(|_| false) as u16,
@@ -176,7 +186,8 @@ impl Nic {
         }
     }
 
-    /// Something that changes whenever the NIC does any work.
+    /// A snapshot of counters, which differs from an earlier one if the NIC has done any work
+    /// since.
     pub(crate) fn progress(&self, stats: &Stats) -> impl PartialEq + use<> {
         (
             [stats.frames_in, stats.completions, stats.rdma.requests],
@@ -213,7 +224,8 @@ impl<'a> Pipeline<'a> {
         Self { nic, board }
     }
 
-    /// After a fatal finding the NIC serves the process no more, even in this step.
+    /// Queues a finding. A fatal one marks the process dead at once, so that the NIC stops serving
+    /// it for the rest of this step.
     #[cold]
     fn report(&mut self, report: Report) {
         let is_allowed = !report.is_firm && self.board.allowances.has(report.code);
@@ -240,7 +252,8 @@ impl<'a> Pipeline<'a> {
         Ok(())
     }
 
-    /// The firmware does not look for this, so the queue is made.
+    /// Reports memory that another queue already uses. The firmware does not check this, so the new
+    /// queue is still created.
     fn check_unshared(&mut self, process: ProcessId, what: &str, range: Range<u64>) {
         if let Some(queue) = self.nic.queue_in(process, &range) {
             let message = format!(

@@ -1,4 +1,5 @@
-//! A ring of receive WQEs: that of an Ethernet queue or a queue pair, or one that several share.
+//! A ring of receive WQEs. It belongs to an Ethernet RQ or to a QP, or is a receive memory pool
+//! (RMP) that several QPs share.
 
 use super::dma::{self, Delivery, Denial};
 use super::{CqId, MAX_LOG_WQ_DEPTH, Pipeline, QueueName, RecordOwner, Ring};
@@ -18,6 +19,7 @@ pub(crate) struct ReceiveSpec {
     pub(crate) process: ProcessId,
     pub(crate) pd: Pd,
     pub(crate) ring: Ring,
+    /// The address of the doorbell record, which counts the WQEs that have been posted.
     pub(crate) record: u64,
     /// Whether each WQE starts with a segment that names the next.
     pub(crate) is_linked: bool,
@@ -28,9 +30,9 @@ pub(crate) struct ReceiveRing {
     pub(crate) name: QueueName,
     /// How many WQEs the NIC has used.
     pub(super) used: u16,
-    /// The counter of the next.
+    /// The index of the next WQE to use. It equals `used` unless the ring is a linked list.
     next: u16,
-    /// Whether a finding has said that one of its posted buffers will fail.
+    /// Whether a finding has already said that a posted buffer's key will fail.
     pub(super) key_fault_reported: bool,
 }
 
@@ -96,7 +98,8 @@ impl Pipeline<'_> {
         }
     }
 
-    /// How many WQEs a receive counter offers, or the finding if that is too many.
+    /// How many WQEs are posted if the doorbell record holds `counter`, or a finding if that is
+    /// more than the ring holds.
     #[inline]
     pub(super) fn posted_count(
         &self,
@@ -134,7 +137,9 @@ impl Pipeline<'_> {
             return Err(TakeError::ProcessDead);
         }
         let counter = self.read_record(spec.process, spec.record) as u16;
-        // Programs store this record just before the CQ's. Only a fence makes the NIC see it first.
+        // Programs store this record just before the CQ's, and fence after both. If this store has
+        // become visible early and without a fence, wait for the CQ's record instead of overrunning
+        // the CQ.
         let is_early = self.board.memories[spec.process].has_drained(spec.record)
             && self.is_full_until_published(cq);
         let arrival = match self.posted_count(id, counter) {
@@ -161,7 +166,7 @@ impl Pipeline<'_> {
         })
     }
 
-    /// One buffer of a WQE, unless its list ends before that.
+    /// Entry `index` of a WQE's scatter list, or `None` past the end of the list.
     #[inline]
     pub(super) fn buffer(
         &mut self,

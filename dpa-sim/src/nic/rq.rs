@@ -1,4 +1,4 @@
-//! Receive queues.
+//! Ethernet receive queues (RQs).
 
 use super::cqe::{Received, Syndrome};
 use super::dma::Delivery;
@@ -26,7 +26,7 @@ pub(crate) struct Rq {
     pub(crate) spec: RqSpec,
     pub(crate) number: u32,
     pub(crate) has_failed: bool,
-    /// Whether a rule has ever led to it.
+    /// Whether a steering rule has ever led to this queue.
     pub(super) was_steered: bool,
     pub(super) ring: ReceiveRingId,
 }
@@ -82,7 +82,8 @@ impl Pipeline<'_> {
             .queue(rq.name())
     }
 
-    /// Gives a frame to a queue. Whatever else befalls it is counted.
+    /// Delivers a frame to a queue. Any failure other than a lack of buffers drops the frame, and
+    /// is counted in the statistics.
     #[inline]
     pub(super) fn receive(
         &mut self,
@@ -164,7 +165,7 @@ impl Pipeline<'_> {
         Ok(())
     }
 
-    /// Checks a thread's store of a receive counter.
+    /// Checks a thread's store to the RQ's doorbell record, which posts buffers.
     pub(super) fn check_posting(&mut self, thread: &RingingThread<'_>, id: RqId) {
         let Rq {
             spec: RqSpec { receives: spec, .. },
@@ -181,11 +182,12 @@ impl Pipeline<'_> {
             Ok(posted) => posted,
             Err(report) => return self.report(report.at(site)),
         };
-        // Once frames come, they find a bad key.
+        // Check the keys only until the first frame arrives. After that, delivery finds a bad key.
         if was_steered && self.nic.receive_rings[ring].used == 0 {
             self.check_keys(id);
         }
-        // Most postings follow no store to a frame or a ring, and need no look at each buffer.
+        // Usually the thread has no unpublished store to a frame or to the ring, so the check of
+        // each buffer can be skipped.
         let memory = &self.board.memories[spec.process];
         let mut dirty = thread.stores.lines().iter().map(|&line| memory.line(line));
         let matters = |line: &Line| line.holds_frame || spec.ring.overlaps_line(line.address());

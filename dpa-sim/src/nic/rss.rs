@@ -1,4 +1,4 @@
-//! Receive-side scaling: the Toeplitz hash of a frame's headers.
+//! Receive-side scaling (RSS): the Toeplitz hash of a frame's headers.
 
 use super::headers::{Headers, TCP, UDP};
 
@@ -6,26 +6,27 @@ use super::headers::{Headers, TCP, UDP};
 const LONGEST_INPUT: usize = 36;
 
 slotmap::new_key_type! {
-    /// A table of receive queues.
+    /// An RQ table (RQT): the indirection table that a hash indexes.
     pub(crate) struct RqtId;
     pub(crate) struct TirId;
 }
 
-/// What a TIR hashes.
+/// Which header fields a TIR hashes.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Selector {
     pub(crate) is_ipv6: bool,
     pub(crate) is_udp: bool,
-    /// The source address, the destination address, the source port and the destination port.
+    /// Whether to hash the source address, the destination address, the source port and the
+    /// destination port.
     pub(crate) fields: [bool; 4],
     pub(crate) is_symmetric: bool,
 }
 
-/// Chooses an entry of a table by a hash.
+/// A transport interface receive object (TIR), which chooses an entry of an RQ table by a hash.
 pub(crate) struct Tir {
     pub(super) table: RqtId,
     selector: Selector,
-    /// What each value of each byte of the input adds to the hash.
+    /// For each input byte's position and value, the term that is XORed into the hash.
     terms: Vec<[u32; 256]>,
 }
 
@@ -45,7 +46,7 @@ impl Tir {
         }
     }
 
-    /// It is 0 for a frame that lacks the chosen headers.
+    /// The frame's hash, or 0 if it lacks the selected headers.
     pub(super) fn hash(&self, frame: &[u8], headers: &Headers) -> u32 {
         let Selector {
             is_ipv6,

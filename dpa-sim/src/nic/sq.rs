@@ -1,7 +1,7 @@
-//! Send queues: from a doorbell to the wire and the completion.
+//! Ethernet send queues (SQs): from a doorbell to the wire and the completion.
 //!
-//! The NIC may read a WQE and its data at any time between the two. So they are read and checked
-//! at the doorbell, and compared with memory when the send completes.
+//! A real NIC may read a WQE and its data at any time between the doorbell and the completion. So
+//! both are copied and checked at the doorbell, and compared with memory when the send completes.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -21,7 +21,8 @@ use crate::nic::Pipeline;
 use crate::refusal::Result;
 use crate::report::{Report, Site};
 
-/// A full ring may describe gigabytes. Past this much, its sends complete at once.
+/// A full ring may describe gigabytes. When a queue's copies exceed this many bytes, its sends
+/// complete at once.
 const MAX_IN_FLIGHT: usize = 16 << 20;
 
 #[derive(Clone, Copy, Debug)]
@@ -37,10 +38,10 @@ pub(crate) struct SqSpec {
 pub(crate) struct Sq {
     pub(crate) spec: SqSpec,
     pub(crate) number: u32,
-    /// The blocks that have been rung, and those that have completed.
+    /// The producer index of the latest doorbell. It and `completed` count 64-byte WQE blocks.
     rung: u16,
     completed: u16,
-    /// After one error, the queue is silent.
+    /// After one error, the queue ignores its doorbells.
     has_failed: bool,
     /// Whether the program has ever asked for a completion, and so can know when a send is done.
     has_signalled: bool,
@@ -51,12 +52,14 @@ pub(crate) struct Sq {
 #[derive(Default)]
 pub(super) struct InFlight {
     pub(super) requests: VecDeque<WorkRequest>,
-    /// The bytes of those WQEs and their frames, which the ranges here index.
+    /// Copies of the WQEs and of their frames. The byte ranges in `sources` and `frames` index
+    /// this.
     pub(super) bytes: Vec<u8>,
     pub(super) sources: Vec<Source>,
     pub(super) frames: Vec<(Range<usize>, Provenance)>,
 }
 
+/// One send WQE, as it was read at its doorbell.
 pub(super) struct WorkRequest {
     pub(super) counter: u16,
     pub(super) blocks: u16,
@@ -64,9 +67,11 @@ pub(super) struct WorkRequest {
     pub(super) is_signalled: bool,
     pub(super) error: Option<Syndrome>,
     pub(super) doorbell: Site,
-    /// When it completes at the latest.
+    /// The time by which the send completes, or `u64::MAX` if no time is set.
     pub(super) due: u64,
+    /// Its entries in [`InFlight::sources`].
     pub(super) sources: Range<usize>,
+    /// Its entries in [`InFlight::frames`].
     pub(super) frames: Range<usize>,
     pub(super) offloads: Offloads,
 }
@@ -78,7 +83,7 @@ pub(super) struct Offloads {
     pub(super) vlan: Option<u16>,
 }
 
-/// Bytes, and where they were read.
+/// Where a range of [`InFlight::bytes`] was copied from.
 pub(super) struct Source {
     pub(super) space: Space,
     pub(super) address: u64,
@@ -121,7 +126,8 @@ impl Pipeline<'_> {
         Ok(id)
     }
 
-    /// What has been rung still leaves: a card sends in far less time than the host needs to destroy.
+    /// Sends in flight complete first: a card sends in far less time than the host needs to destroy
+    /// a queue.
     pub(crate) fn destroy_sq(&mut self, id: SqId) {
         self.drain_sq(id);
         if let Some(Sq { spec, number, .. }) = self.nic.sqs.remove(id) {
@@ -174,7 +180,8 @@ impl Pipeline<'_> {
             let frames = in_flight.frames[frames_before..].iter();
             meter.frames_sent(thread.account, frames.map(|(bytes, _)| bytes.len()));
         }
-        // On harsh hardware frames linger for as long as threads are busy. A NOP has none to wait for.
+        // On harsh hardware, frames get no completion time, and may stay in flight for as long as
+        // threads are busy. A queue that holds only NOPs gets a short random delay.
         let delay = match self.board.temper {
             None => Some(SEND_TIME),
             Some(_) => in_flight
@@ -214,14 +221,15 @@ impl Pipeline<'_> {
         self.advance_sends(|_, sq| sq.due_by(now));
     }
 
-    /// Completes the sends of programs that cannot know when those are done.
+    /// Completes the sends of the queues that have never asked for a completion, whose programs
+    /// cannot know when a send is done.
     ///
-    /// NVIDIA's sample is one. It counts on the NIC to send no slower than it receives.
+    /// NVIDIA's sample is such a program. It relies on the NIC sending no slower than it receives.
     pub(super) fn complete_unsignalled_queues(&mut self) {
         self.advance_sends(|_, sq| if sq.has_signalled { 0 } else { usize::MAX });
     }
 
-    /// Completes some of each queue's sends, or all.
+    /// For each queue, completes either all its sends or a random number of them.
     pub(crate) fn complete_some_sends(&mut self) {
         self.advance_sends(|rng, sq| {
             if rng.one_in(2) {
@@ -236,7 +244,7 @@ impl Pipeline<'_> {
         let mut sending = std::mem::take(&mut self.nic.sending);
         sending.retain(|&id| {
             let sq = &self.nic.sqs[id];
-            // When nobody collects what is sent, the wire pushes back.
+            // Backpressure: sends wait while too many sent frames are uncollected.
             let is_held =
                 sq.has_signalled && !sq.in_flight.frames.is_empty() && self.nic.is_backpressured();
             let count = if is_held {
@@ -249,7 +257,7 @@ impl Pipeline<'_> {
         self.nic.sending = sending;
     }
 
-    /// What the NIC's clock reads, as a CQE has it.
+    /// The NIC's clock, in the format of a CQE's timestamp.
     pub(super) fn timestamp(&self) -> u64 {
         match self.board.config.has(crate::Defect::NoTimestamps) {
             true => 0,
@@ -291,7 +299,8 @@ impl Pipeline<'_> {
                     wqe_opcode: work.opcode,
                 };
                 self.complete(spec.cq, sent.cqe(self.timestamp(), work.error), arrival);
-                // A NOP from another thread is a wake-up.
+                // A NOP that completes into its own thread's CQ is a clock read or, with
+                // moderation, a timer. A NOP from another thread is only a wake-up.
                 if work.frames.is_empty()
                     && self.nic.cqs[spec.cq].spec.thread == Some(work.doorbell.thread)
                 {
@@ -313,6 +322,7 @@ impl Pipeline<'_> {
         is_done
     }
 
+    /// Reports a WQE or its data that has changed in memory since the doorbell.
     #[inline]
     fn check_unchanged(
         &mut self,

@@ -1,4 +1,4 @@
-//! Saying why work is waiting when nothing runs.
+//! Findings that explain why frames or completions are waiting while no thread runs.
 
 use rustc_hash::FxHashSet;
 
@@ -10,7 +10,8 @@ use crate::nic::Pipeline;
 impl Pipeline<'_> {
     /// Reports those of `sleepers` that have completions waiting and no armed CQ at all.
     ///
-    /// One unarmed CQ is no mistake while another can wake the thread: a send CQ is often left so.
+    /// One unarmed CQ is no mistake while another can wake the thread: a send CQ is often left
+    /// unarmed.
     pub(crate) fn report_lost_wakeups(&mut self, mut sleepers: FxHashSet<ThreadId>) {
         let armed = self
             .nic
@@ -27,7 +28,7 @@ impl Pipeline<'_> {
         }
     }
 
-    /// Reports the frames that wait on a wire or in a CQ, and drops the former.
+    /// Reports the frames that are stuck on a wire or in a CQ, and drops those on a wire.
     pub(crate) fn report_stalls(&mut self, sleepers: &FxHashSet<ThreadId>) {
         for id in self.nic.steering.queues() {
             self.check_keys(id);
@@ -66,7 +67,8 @@ impl Pipeline<'_> {
         }
     }
 
-    /// Reports a CQ that holds completions, is unarmed, and names a sleeping thread.
+    /// Reports a CQ that holds completions, is unarmed, and belongs to a sleeping thread. Returns
+    /// whether the CQ is in that state, even if it was reported before.
     fn report_if_unarmed(&mut self, id: CqId, sleepers: &FxHashSet<ThreadId>) -> bool {
         let spec = self.nic.cqs[id].spec;
         let index = self.read_record(spec.process, spec.record);

@@ -1,4 +1,4 @@
-//! Flow tables, and the way of a frame through them.
+//! Flow tables, and how a frame is steered through them.
 
 use std::collections::BTreeSet;
 
@@ -12,12 +12,14 @@ use super::rss::{RqtId, Tir, TirId};
 use super::{Fields, RqId};
 use crate::refusal::{Result, require};
 
+/// How many priorities a root table has.
 const ROOT_PRIORITIES: u32 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum DomainKind {
     NicRx,
     NicTx,
+    /// The forwarding database of the card's embedded switch.
     Fdb,
 }
 
@@ -56,7 +58,8 @@ slotmap::new_key_type! {
     pub(crate) struct CounterId;
 }
 
-/// The rules of one priority and mask. One lookup serves them all, however many matchers made them.
+/// The rules that have one priority and mask. One hash lookup covers them all, even if they came
+/// from different matchers.
 struct Group {
     priority: u32,
     mask: Fields,
@@ -70,13 +73,15 @@ pub(crate) struct Steering {
     /// Each table's groups, in the order in which they are tried. The roots come first.
     tables: Vec<Vec<Group>>,
     free_tables: Vec<TableId>,
-    /// The routes that hold for every frame from one origin, until the rules change.
+    /// Routes that depend only on the frame's origin, not on its headers. A change to the rules
+    /// clears it.
     route_cache: FxHashMap<(TableId, Origin), Route>,
-    /// For each root, the entry of `by_origin` that was used last. Frames come in runs.
+    /// For each root table, the entry of `route_cache` that was used last. Consecutive frames
+    /// usually have the same origin.
     last_route: Vec<Option<(Origin, Route)>>,
     pub(crate) queue_tables: SlotMap<RqtId, Vec<RqId>>,
     pub(crate) tirs: SlotMap<TirId, Tir>,
-    /// Frames and bytes.
+    /// Each flow counter's frames and bytes.
     pub(crate) counters: SlotMap<CounterId, [u64; 2]>,
     /// The counters of the rules that the current frame has matched.
     hits: Vec<CounterId>,
@@ -84,7 +89,7 @@ pub(crate) struct Steering {
 
 impl Matcher {
     fn priority_of(&self, value: &Fields) -> u32 {
-        // The kernel puts these behind all other rules.
+        // Linux puts multicast rules behind all other rules.
         if self.is_root && value.is_multicast(&self.mask) {
             ROOT_PRIORITIES
         } else {
@@ -124,7 +129,8 @@ impl Steering {
         self.free_tables.push(table);
     }
 
-    /// Among groups of one priority the order is undefined: a new one goes first or last.
+    /// Adds a rule. The order among groups of one priority is undefined, so `goes_first` says
+    /// whether a new group goes before the others or after them.
     pub(crate) fn add(&mut self, matcher: &Matcher, rule: &Rule, goes_first: bool) -> Result {
         let Matcher { mask, priority, .. } = *matcher;
         require!(
@@ -236,7 +242,8 @@ impl Steering {
         (queues[hash as usize % queues.len()], hash)
     }
 
-    /// Counts the frame that has been routed, unless it waits on the wire and so has no `len` yet.
+    /// Adds the frame that was just routed to the flow counters of the rules that it matched. `len`
+    /// is `None` if the frame stays on the wire, to be routed and counted later.
     #[inline]
     pub(super) fn count(&mut self, len: Option<usize>) {
         while let Some(counter) = self.hits.pop() {
@@ -247,7 +254,8 @@ impl Steering {
         }
     }
 
-    /// A rule leads only to a table of a higher level, so this ends.
+    /// Follows the rules from `root`. Returns the route, and whether it depends on the frame's
+    /// headers. A rule leads only to a table of a higher level, so the loop ends.
     fn walk(&mut self, root: TableId, fields: &Fields) -> (Route, bool) {
         let (mut destination, mut flow_tag) = (Destination::Table(root), 0);
         let mut depends_on_headers = false;

@@ -1,4 +1,4 @@
-//! The NIC alone: the test writes queue entries and rings doorbells in a thread's place.
+//! Tests of the NIC alone: each writes queue entries and rings doorbells as a thread would.
 
 use flexio_sys::IBV_ACCESS_LOCAL_WRITE;
 use slotmap::SlotMap;
@@ -24,7 +24,7 @@ impl Stores for NoStores {
     }
 }
 
-/// One CQ of eight entries, and 4 KiB of buffers under a key.
+/// A NIC with one CQ of eight entries, and 4 KiB of buffers under a memory key.
 struct Fixture {
     nic: Nic,
     board: Board,

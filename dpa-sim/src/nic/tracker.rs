@@ -1,4 +1,5 @@
-//! When each frame came and went.
+//! Tracks when each frame arrived and was sent, for latencies, for the timestamps of sent frames,
+//! and to tell whether threads may still hold frames.
 
 use std::collections::VecDeque;
 
@@ -7,45 +8,53 @@ use hdrhistogram::Histogram;
 use crate::ids::Stamp;
 use crate::stats::{Latency, Timing};
 
-/// A frame that is sent after this many more have arrived counts as built.
+/// How many received frames are remembered. One that is sent after it has been forgotten counts as
+/// newly built.
 const HISTORY_LEN: usize = 1 << 18;
 
-/// So does a second copy after this many, which keeps the ledger in the processor's cache.
+/// The same limit for a frame that has been sent once already. It is small so that the history
+/// stays in the host processor's cache.
 const HISTORY_LEN_IF_SENT: usize = 1 << 10;
 
 struct TrackedFrame {
     timestamp: u64,
     arrived: u64,
-    /// When a thread freed its completion.
+    /// When a thread consumed the frame's completion, or `u64::MAX` if none has.
     consumed: u64,
     is_sent: bool,
 }
 
-/// What a frame that is being sent was made of.
+/// Which received frame, if any, a sent frame was made from.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Provenance {
     pub(super) stamp: Stamp,
-    /// It is sent from its own buffer, by the activation that took it.
+    /// Whether the frame is sent from its receive buffer, by the activation that consumed its
+    /// completion. Such a frame keeps its timestamp.
     pub(super) is_forwarded: bool,
 }
 
 pub(crate) struct FrameTracker {
-    /// The latest frames that queues were given. The last has the stamp `received`.
+    /// The latest frames that were delivered to queues. The last one's stamp is `received`.
     history: VecDeque<TrackedFrame>,
     pub(crate) received: u64,
-    /// The first frame's time, and its timestamp. Later times are told on that scale.
+    /// The first frame's virtual time and its timestamp. Later virtual times are converted to
+    /// timestamps by the offset between the two.
     epoch: Option<(u64, u64)>,
-    /// The same of the first frame that was replayed.
+    /// The same pair for the first frame of the capture that is being replayed.
     replay_epoch: Option<(u64, u64)>,
-    /// The latest timestamp that was replayed, and the same if no frame has followed a settling.
+    /// The timestamp of the latest replayed frame.
     last_replayed: u64,
+    /// `last_replayed` as it was at the end of `Simulator::settle`, until the next frame is
+    /// replayed.
     settled_at: Option<u64>,
     pub(crate) last_departure: u64,
     latencies: Histogram<u64>,
-    /// How many more frames threads were given than they have sent.
+    /// How many more frames have been delivered than sent. Threads either hold these or dropped
+    /// them.
     pub(crate) unsent: u64,
-    /// When a frame last came off a wire, and when the debt last fell.
+    /// When a frame last came off a wire.
     pub(crate) last_arrival: u64,
+    /// When a send last lowered `unsent`.
     pub(crate) last_unsent_decrease: u64,
 }
 
@@ -66,9 +75,10 @@ impl FrameTracker {
         }
     }
 
-    /// When a replayed frame is due. That is never 0, and within a century.
+    /// The virtual time at which a replayed frame arrives. It is never 0, which means "no set
+    /// time", and at most 2^62 ns after the first frame's.
     pub(crate) fn replay_time(&mut self, timestamp: u64, now: u64) -> u64 {
-        // A capture that starts before the end of the one that has settled is a new one.
+        // After `Simulator::settle`, a timestamp that goes back starts a new capture.
         let settled_at = self.settled_at.take();
         self.replay_epoch
             .take_if(|_| settled_at.is_some_and(|end| timestamp < end));
@@ -77,7 +87,7 @@ impl FrameTracker {
         start + timestamp.saturating_sub(first).min(1 << 62)
     }
 
-    /// Notes that the caller has seen its frames through.
+    /// Notes that `Simulator::settle` has finished with the frames offered so far.
     pub(crate) fn note_settled(&mut self) {
         self.settled_at = Some(self.last_replayed);
     }
@@ -88,7 +98,7 @@ impl FrameTracker {
         self.last_arrival = now;
     }
 
-    /// Notes that a queue is given a frame.
+    /// Notes that a frame is delivered to a queue, and returns the stamp that identifies it.
     #[inline]
     pub(super) fn note_received(&mut self, timestamp: u64, now: u64) -> Stamp {
         let len = self.history.len();
@@ -126,7 +136,8 @@ impl FrameTracker {
         }
     }
 
-    /// The lineage of a received buffer that an activation sends, which `began` then.
+    /// The provenance of a frame that is sent from its receive buffer, by an activation that
+    /// started at `began`.
     #[inline]
     pub(super) fn provenance_in_place(&mut self, stamp: Stamp, began: u64) -> Provenance {
         let is_forwarded = self
@@ -154,7 +165,7 @@ impl FrameTracker {
         let TrackedFrame {
             timestamp, arrived, ..
         } = *tracked;
-        // It grows to hold any value, so this cannot fail.
+        // The histogram resizes itself to hold any value, so this cannot fail.
         let _ = self.latencies.record(now.saturating_sub(arrived));
         if provenance.is_forwarded {
             timestamp

@@ -1,4 +1,4 @@
-//! The way of frames between the wires and the queues.
+//! The path of frames between the wires and the queues.
 
 use flexio_sys::{VPORT_ECPF, VPORT_WIRE};
 
@@ -10,8 +10,9 @@ use super::sq::Offloads;
 use super::{Destination, DomainKind, Fields, Nic, RqId, checksum};
 use crate::agenda::Alarm;
 use crate::nic::Pipeline;
-/// With this much sent and not collected, nothing more comes in; with eight times as much, sends
-/// wait; and with sixteen times, those that cannot wait are dropped.
+/// Limits on the sent frames that the simulator's caller has not collected. At the limit, no more
+/// frames are received. At 8 times the limit, sends wait. At 16 times, frames that cannot wait are
+/// dropped.
 const UNCOLLECTED_FRAMES: usize = 32_768;
 const UNCOLLECTED_BYTES: usize = 4 << 20;
 
@@ -37,7 +38,7 @@ impl Nic {
         !self.sending.is_empty() || self.devices.iter().any(is_ready)
     }
 
-    /// Whether a wire waits for a buffer.
+    /// Whether a frame on some wire is waiting for a receive buffer.
     pub(crate) fn is_blocked(&self) -> bool {
         self.devices
             .iter()
@@ -72,7 +73,7 @@ impl Pipeline<'_> {
         }
     }
 
-    /// Lets each wire offer one burst.
+    /// Receives one burst of frames from each wire.
     pub(crate) fn offer_bursts(&mut self) {
         for device in 0..self.board.config.devices {
             let burst = self.board.config.burst as u64;
@@ -84,19 +85,19 @@ impl Pipeline<'_> {
         }
     }
 
-    /// Lets each wire offer again the frames whose time has come, and that had to wait.
+    /// Retries the timed frames that were due earlier and had to wait.
     pub(crate) fn offer_overdue(&mut self) {
         (0..self.board.config.devices).for_each(|device| self.offer(device, 0));
     }
 
-    /// Takes in the frames that are due, and up to `burst` that have no time.
+    /// Receives the timed frames that are due, and up to `burst` frames that have no set time.
     pub(super) fn offer(&mut self, device: usize, mut burst: u64) {
         let now = self.board.now;
         let mut is_due = move |frame: &Frame<'_>| match frame.time {
             0 => burst.checked_sub(1).map(|left| burst = left).is_some(),
             due => due <= now,
         };
-        // It is a copy, so this look spends none of the burst.
+        // Copying the closure copies its counter, so this peek uses up none of the burst.
         let mut peek = is_due;
         let Some(Frame { timestamp, .. }) = self.nic.devices[device].wire.front().filter(&mut peek)
         else {
@@ -148,7 +149,7 @@ impl Pipeline<'_> {
             port: VPORT_WIRE,
             sq_number: 0,
         };
-        // The switch's rules see what comes in, too.
+        // The embedded switch's rules (the FDB) apply to incoming frames too.
         match self.route(DomainKind::Fdb, frame, origin) {
             None | Some(Destination::Vport(VPORT_ECPF)) => {
                 return self.steer_to_queue(frame, origin);

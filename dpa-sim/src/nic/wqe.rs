@@ -1,4 +1,4 @@
-//! Reading a send WQE, and the frames that it describes.
+//! Parsing an Ethernet send WQE (work queue entry), and gathering the frames that it describes.
 
 use std::ops::Range;
 
@@ -17,6 +17,7 @@ const NOP: u8 = 0x00;
 const SEND: u8 = 0x0a;
 const MULTI_PACKET_SEND: u8 = 0x29;
 
+/// A WQE consists of 16-byte segments, and takes up whole 64-byte blocks of its ring.
 pub(super) const SEGMENT: usize = 16;
 pub(super) const BLOCK: usize = 64;
 pub(super) const COMPLETION_FLAGS: usize = 11;
@@ -38,6 +39,7 @@ fn malformed(why: impl Into<String>) -> Failure {
     Failure::Refused(Syndrome::Malformed, why.into())
 }
 
+/// The state of parsing one WQE.
 struct Reader<'a, 'card> {
     pipeline: &'a mut Pipeline<'card>,
     thread: &'a RingingThread<'a>,
@@ -47,16 +49,20 @@ struct Reader<'a, 'card> {
     work: WorkRequest,
     /// Where the WQE's copy is in `out.bytes`.
     wqe: Range<usize>,
-    /// Whether it has bytes that nothing has written. Those that the NIC ignores may be.
+    /// Whether the WQE has bytes that nothing has written. That is harmless in fields that the NIC
+    /// ignores.
     has_undefined_bytes: bool,
-    /// Where the frame being gathered starts there, and the stamps seen in it.
+    /// Where the frame being gathered starts in `out.bytes`.
     frame_start: usize,
+    /// The received frame whose own buffer this frame is read from, if any.
     received: Option<Stamp>,
+    /// The received frame that a thread was working on when it wrote this frame's bytes, if any.
     derived: Option<Stamp>,
 }
 
 impl Pipeline<'_> {
-    /// Reads the first WQE of the blocks `rung`. `None` if that ended the process.
+    /// Reads the WQE at the start of `rung`, the blocks that the doorbell covers. `None` after an
+    /// `unfenced-doorbell` finding.
     #[inline]
     pub(super) fn read_wqe(
         &mut self,
@@ -186,7 +192,7 @@ impl Reader<'_, '_> {
         }
     }
 
-    /// Copies the WQE out of the ring, over whose end it may run.
+    /// Copies the WQE out of the ring. It may wrap around the ring's end.
     #[inline]
     fn copy_wqe(&mut self, size: usize) -> Result<(), Failure> {
         self.wqe.end += size;
@@ -322,7 +328,8 @@ impl Reader<'_, '_> {
             .undefined
             .filter(|_| self.work.offloads.checksums == 0)
         {
-            // With offloads on, such bytes may be the checksum fields.
+            // With checksum offload, unwritten bytes may be checksum fields, so the filter above
+            // lets them pass.
             self.report(
                 Code::Uninitialised,
                 format!("sends the byte at {address:#x}, which nothing has written"),

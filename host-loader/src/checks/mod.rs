@@ -1,4 +1,5 @@
-//! What `doctor` and `selftest` share: checks that are bounded in time, and their report.
+//! What `doctor` and `selftest` share: their options, checks with a time limit, and how a result is
+//! shown.
 
 mod redact;
 mod runner;
@@ -34,7 +35,7 @@ pub(crate) enum Outcome {
     Passed,
     /// Something is amiss that need not stop a program.
     Warning,
-    /// It shows neither that the assumptions hold nor that they do not.
+    /// The check shows neither that the assumptions hold nor that they do not.
     Inconclusive,
     Failed,
     Skipped,
@@ -45,11 +46,11 @@ pub(crate) struct Check {
     pub(crate) name: &'static str,
     pub(crate) outcome: Outcome,
     pub(crate) detail: String,
-    /// The ids in `docs/hardware.md` that it rests on.
+    /// The ids of the assumptions in `docs/hardware.md` that the check rests on.
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     pub(crate) assumptions: &'static [&'static str],
     pub(crate) remedies: Vec<String>,
-    /// What the libraries printed, unless it passed.
+    /// What the libraries printed, unless the check passed.
     pub(crate) library_output: Vec<String>,
 }
 
@@ -74,7 +75,7 @@ impl Check {
         self.outcome == Outcome::Failed
     }
 
-    /// Prints it, unless the report is to be JSON.
+    /// Prints the result, unless the report is to be JSON.
     pub(crate) fn show(&self, json: bool) -> Result<()> {
         let (style, word) = match self.outcome {
             Outcome::Passed => (GOOD, "ok"),

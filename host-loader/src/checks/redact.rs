@@ -1,6 +1,7 @@
 //! Keeps addresses and serial numbers out of a report that is meant to be passed on.
 
-/// Replaces whatever looks like a MAC, IP, PCI or memory address, or a GUID. Statuses and syndromes are shorter.
+/// Replaces whatever looks like a MAC, IP, PCI or memory address, or a GUID. Statuses and syndromes
+/// are too short to match, so they are kept.
 pub(super) fn redact(text: &str) -> String {
     let may_be_address = |c: char| c.is_ascii_hexdigit() || c == ':' || c == '.';
     let mut redacted = String::new();

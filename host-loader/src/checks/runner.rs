@@ -1,4 +1,5 @@
-//! Running something that may hang, and that says why it failed only by printing.
+//! Runs checks with a time limit, and captures what they print. A C library call may hang, and may
+//! explain a failure only on standard output or standard error.
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
@@ -15,7 +16,7 @@ use super::redact::redact;
 use super::{Check, Outcome};
 use crate::exit;
 
-/// The most lines of the libraries' that a check keeps. The first say the most.
+/// The most lines of library output that a check keeps. The first lines are the most informative.
 const KEPT_LINES: usize = 8;
 
 /// An error that proves nothing about the card.
@@ -23,20 +24,20 @@ const KEPT_LINES: usize = 8;
 #[error("{0}")]
 pub(crate) struct Inconclusive(pub(crate) String);
 
-/// A lack that most programs can live with.
+/// An error for a missing feature that most programs can do without.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct Warning(pub(crate) String);
 
-/// Makes attempts one after another, until one does not end.
+/// Runs checks one after another. Once one has timed out, the rest are skipped.
 pub(crate) struct CheckRunner {
     limit: Duration,
-    /// That which still runs, and may hold the libraries' locks.
+    /// The check that timed out. Its thread still runs, and may hold the libraries' locks.
     hung_check: Option<&'static str>,
 }
 
 impl CheckRunner {
-    /// Far longer than any step takes, a call that times out included.
+    /// Far longer than any check takes, even one in which a device call times out.
     pub(crate) const LIMIT: Duration = Duration::from_secs(30);
 
     pub(crate) fn new(limit: Duration) -> Self {
@@ -46,8 +47,8 @@ impl CheckRunner {
         }
     }
 
-    /// Runs `work`, which gives the detail of a success. It has a thread of its own, since nothing can
-    /// interrupt a call of libflexio.
+    /// Runs `work`, which on success returns the text to show. It runs on a thread of its own,
+    /// since nothing can interrupt a libflexio call.
     pub(crate) fn run(
         &mut self,
         name: &'static str,
@@ -82,7 +83,8 @@ impl CheckRunner {
     }
 }
 
-/// A drop cannot return an error, so `dpa-host` only logs an object that would not be destroyed.
+/// The result of a check that succeeded: a pass, or a warning if its teardown failed. `Drop` cannot
+/// return an error, so `dpa-host` only logs a failure to destroy an object.
 fn success(name: &'static str, detail: String, output: &str) -> Check {
     let is_refusal =
         |line: &&str| line.starts_with("warn:") && line.contains(" failed with status ");
@@ -122,7 +124,7 @@ fn failure(name: &'static str, error: &anyhow::Error, output: &str) -> Check {
     }
 }
 
-/// While it lives, standard output and standard error go to a file.
+/// Redirects standard output and standard error to a temporary file, until it is dropped.
 struct Capture {
     file: File,
     stdout: OwnedFd,
@@ -141,7 +143,7 @@ impl Capture {
         Ok(capture)
     }
 
-    /// Gives the text without its colours.
+    /// Ends the capture, and returns the text without colour codes.
     fn finish(self) -> io::Result<String> {
         let (mut file, mut bytes) = (self.file.try_clone()?, Vec::new());
         drop(self);
@@ -153,9 +155,10 @@ impl Capture {
 
 impl Drop for Capture {
     fn drop(&mut self) {
-        // SAFETY: null stands for every stream. C buffers what it prints to a file.
+        // SAFETY: `fflush` accepts null, which means every stream. The flush is needed because C
+        // buffers its output to a file.
         unsafe { libc::fflush(std::ptr::null_mut()) };
-        // There is nowhere left to tell of a failure.
+        // If this fails, there is no stream left to report the failure on.
         let _ = (dup2_stdout(&self.stdout), dup2_stderr(&self.stderr));
     }
 }

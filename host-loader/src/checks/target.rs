@@ -78,7 +78,8 @@ impl Target {
 }
 
 impl Session {
-    /// Fails if the simulator saw a rule broken, or something left behind. All else must have been dropped.
+    /// Closes the device. Fails if the simulator has a finding, or an object or heap block has
+    /// leaked. Drop everything that uses the device first.
     pub(crate) fn close(self) -> Result<()> {
         drop(self.device);
         let Some(simulator) = self.simulator else {

@@ -9,7 +9,7 @@ use dpa_host::{
 
 use crate::checks::{self, Check, CheckRunner, Outcome, Target};
 
-/// A handler of [`checks::PROGRAM`]. It is made, and never run.
+/// A handler in [`checks::PROGRAM`]. The `thread` check creates it, and never runs it.
 const HANDLER: &str = "sleeper";
 
 pub(super) fn check_device(
@@ -57,7 +57,8 @@ pub(super) fn check_device(
     Ok(checks)
 }
 
-/// The kernel gives a virtual function a link to its parent, and a scalable one a number.
+/// Checks that the device is a physical function. In sysfs, a virtual function has `physfn`, and a
+/// scalable function has `sfnum`.
 fn function(sysfs: &Path) -> Check {
     let has = |entry| sysfs.join("device").join(entry).exists();
     let refuse = |kind| {
@@ -97,7 +98,7 @@ fn model(model: Option<u32>, firmware: Option<String>) -> Check {
     }
 }
 
-/// Calls and threads work whatever the link, so none of this is a failure.
+/// Calls and threads work in any link state, so this check never fails.
 fn link(link: dpa_host::Result<Link>) -> Check {
     let warn = |detail| Check::new("link", Outcome::Warning, detail);
     match link {
@@ -124,7 +125,8 @@ fn switch(device: &Device) -> dpa_host::Result<Check> {
     Ok(Check::new("switch", Outcome::Passed, detail))
 }
 
-/// Only programs with queue pairs need this, so it is never a failure.
+/// Checks which function can hold RDMA queue pairs. Not every program has any, so this check never
+/// fails.
 fn rdma(device: &Device) -> dpa_host::Result<Check> {
     let passed = |detail| Ok(Check::new("rdma", Outcome::Passed, detail));
     if device.link()?.layer != LinkLayer::Ethernet || device.has_gids()? {

@@ -96,7 +96,7 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
     Ok(Status::fine_if(report.ready))
 }
 
-/// The checks that concern no one device, and the devices by name.
+/// The results of the system-wide checks, and the devices to check, each with its name.
 type Survey = (Vec<Check>, Vec<(String, Target)>);
 
 fn simulator(args: &Args, runner: &mut CheckRunner) -> Result<Survey> {

@@ -38,7 +38,8 @@ pub(super) fn unloadable(error: &LoadError) -> Check {
         .remedy("DOCA's package `flexio-sdk` has libflexio, and DOCA brings its own rdma-core. See docs/bluefield.md.")
 }
 
-/// The files that the dynamic loader chose. The names of rdma-core's end with its release.
+/// Lists the library files that the dynamic loader chose. Those of rdma-core have its release at
+/// the end of their names.
 pub(super) fn libraries() -> Check {
     let maps = fs::read_to_string("/proc/self/maps").unwrap_or_default();
     let file = |library: Library| {
@@ -65,7 +66,7 @@ pub(super) fn flexio_version(api: &'static Api) -> Result<String> {
     Ok(format!("release {own}, used as {agreed}"))
 }
 
-/// Only the first is needed.
+/// Lists which newer library functions exist. Only `flexio_hw_rpc` is required.
 pub(super) fn newer_functions(api: &Api) -> Check {
     if api.flexio_hw_rpc.is_none() {
         return Check::new("features", Outcome::Failed, "libflexio does not export flexio_hw_rpc")

@@ -1,4 +1,4 @@
-//! The steps that need only calls.
+//! The steps that need only calls of device functions: no handlers, and no traffic.
 
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::mpsc;
@@ -56,7 +56,8 @@ pub(super) fn call(program: &Program) -> Result<String> {
     Ok("arguments went in, and results came out".into())
 }
 
-/// The runtime reads these from the context, so it does not mind a difference. NVIDIA's has them built in.
+/// Compares the addresses in the thread's context with those built into NVIDIA's runtime. A
+/// difference is only a warning, since `device-rt` reads them from the context.
 pub(super) fn context(program: &Program) -> Result<String> {
     let found: [u64; 5] = invoke(program, "read_context", ())?;
     let expected = [

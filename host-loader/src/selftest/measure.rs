@@ -1,4 +1,5 @@
-//! `selftest --measure`: times what the model otherwise takes from others, or guesses.
+//! `selftest --measure`: measures the timing model's parameters, which otherwise come from
+//! published figures or are guessed.
 //!
 //! Each step changes some parameters, and may use those that the steps before it have set.
 
@@ -17,9 +18,9 @@ use super::threads::TIMEOUT;
 
 const KIB: u64 = 1024;
 const MIB: u64 = 1024 * KIB;
-/// Far more than L1, and far less than any other cache.
+/// A working set that is far larger than L1, and far smaller than any other cache.
 const L2_SIZED: u64 = 256 * KIB;
-/// Several times all the caches together.
+/// A working set that is several times larger than all the caches together.
 const DRAM_SIZED: u64 = 48 * MIB;
 
 pub(super) struct Timing {
@@ -29,6 +30,7 @@ pub(super) struct Timing {
     pub(super) run: fn(&Program, &mut Measurements) -> Result<String>,
 }
 
+/// The model as the steps so far have measured it.
 #[derive(Clone)]
 pub(super) struct Measurements {
     pub(super) model: Model,
@@ -50,7 +52,7 @@ timings! {
     "time-waking" after ["time-doorbell", "threads"] => waking;
 }
 
-/// What is left of each of `turns` that took `cycles`, when the `known` costs are taken away.
+/// The cycles of one loop iteration, when `turns` iterations took `cycles`, less the `known` costs.
 fn net_cycles(cycles: u64, turns: u64, known: &[u32]) -> u32 {
     let each = u32::try_from((cycles + turns / 2) / turns).unwrap_or(u32::MAX);
     known
@@ -125,7 +127,7 @@ fn caches(program: &Program, Measurements { model, .. }: &mut Measurements) -> R
             known,
         ))
     };
-    // The last of some sizes, going up, whose loads take less than `limit` on average.
+    // The largest of `sizes`, which ascend, before the average load takes more than `limit` cycles.
     let largest = |sizes: &[u64], limit: u32| -> Result<u64> {
         let mut fits = sizes[0];
         for &bytes in sizes {
@@ -225,7 +227,8 @@ fn doorbell(program: &Program, Measurements { model, .. }: &mut Measurements) ->
 }
 
 fn waking(program: &Program, Measurements { model, .. }: &mut Measurements) -> Result<String> {
-    // A chip with nothing to do might answer otherwise than one at work, as the simulator does.
+    // Keep one thread busy. An idle chip might have other latencies than a busy one, as the
+    // simulator does.
     let never = SharedSlice::<AtomicU32>::zeroed(program, 1)?;
     let _busy = (program.thread("adder")?.bind("go", &never)?)
         .bind("atomic", &SharedSlice::<AtomicU64>::zeroed(program, 1)?)?

@@ -1,4 +1,4 @@
-//! `host-loader selftest`: tries what `docs/hardware.md` assumes, from the ground up.
+//! `host-loader selftest`: tests the assumptions in `docs/hardware.md`, the most basic first.
 
 mod cores;
 mod measure;
@@ -149,7 +149,7 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
     Ok(Status::fine_if(report.passed))
 }
 
-/// Each step has a process of its own, so that one which dies takes no other with it.
+/// Runs a step in a DPA process of its own, so that a crash does not affect later steps.
 fn run_in_new_process(
     step: impl FnOnce(&Program) -> Result<String>,
     target: &Target,
@@ -163,7 +163,8 @@ fn run_in_new_process(
 
 impl Report {
     fn begin(args: &Args, target: &Target, runner: &mut CheckRunner) -> Result<Self> {
-        // A name that is wrong, or a device that will not open, says nothing of any assumption.
+        // A wrong name or a device that will not open says nothing about any assumption, so it is
+        // an error and not a failed step.
         let session = target.open()?;
         let flexio = runner.run("version", move || {
             Ok(Version::of_library(session.device.api())
@@ -184,6 +185,7 @@ impl Report {
         })
     }
 
+    /// Runs a step, or skips it if one of the steps that it `needs` has not passed.
     fn run_step(
         &self,
         runner: &mut CheckRunner,
@@ -208,7 +210,7 @@ impl Report {
         Ok(())
     }
 
-    /// Runs the timings as further steps. Gives the model that follows, if they all pass.
+    /// Runs the timings as further steps. Returns the measured model, if they all pass.
     fn measure(
         &mut self,
         args: &Args,

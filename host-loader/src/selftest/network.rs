@@ -14,10 +14,10 @@ use dpa_selftest::{BURST, FRAMES, RDMA_BYTES, Tally, Transfers};
 use super::threads::{TIMEOUT, await_report};
 use crate::checks::{Inconclusive, Warning};
 
-/// IEEE's first type for local experiments.
+/// IEEE's first EtherType for local experiments.
 const ETHER_TYPE: u16 = 0x88b5;
 
-/// Without a cable, all that can be seen is that the switch takes the rules that lead to the wire.
+/// Without a cable, this can check only that the switch accepts the rules that lead to the wire.
 pub(super) fn switch_rules(program: &Program) -> Result<String> {
     let device = program.process().device();
     if !device.manages_switch()? {
@@ -62,8 +62,8 @@ pub(super) fn mini_cqes(program: &Program) -> Result<String> {
     }
 }
 
-/// No program has been seen to loop frames back on a card, so their absence proves nothing. Frames that come
-/// back wrong do, and so does a crash.
+/// Sends frames to the same port, and checks those that come back. Loopback is not known to work on
+/// a card, so missing frames are inconclusive. Damaged frames or a crash are a failure.
 fn loop_back(program: &Program, change: fn(&mut PortConfig)) -> Result<Tally> {
     let mut config = PortConfig::default();
     (config.depth, config.loopback) = (4 * BURST as usize, true);
@@ -95,10 +95,11 @@ fn send_to_self(
     );
     // The driver turns local loopback on while a device is open twice.
     let _second = Device::open(device.api(), device.name())?;
-    // Nobody else has this source address, so the rule takes nobody else's frames.
+    // The source address is random, so the rule matches nobody else's frames.
     let [a, b, c, d, e, ..] = RandomState::new().hash_one(()).to_le_bytes();
     let source = [0x02, a, b, c, d, e];
-    // On the Arm cores the function has no GID to tell its address, and the switch's rules need none.
+    // On the Arm cores the function has no GID to derive its MAC address from. Any destination
+    // works there, since the switch's rules do not match on it.
     let destination = device.mac().ok().flatten().unwrap_or(source);
     let header: [u8; 14] =
         [&destination[..], &source, &ETHER_TYPE.to_be_bytes()].concat()[..].try_into()?;

@@ -9,9 +9,9 @@ pub(super) struct Step {
     pub(super) name: &'static str,
     /// The earlier steps that must have passed.
     pub(super) needs: &'static [&'static str],
-    /// The ids in `docs/hardware.md` that it is the first to rest on.
+    /// The ids of the assumptions in `docs/hardware.md` that no earlier step rests on.
     pub(super) assumptions: &'static [&'static str],
-    /// Gives a few words on what it saw.
+    /// Runs the step. On success it returns a few words on what it saw.
     pub(super) run: fn(&Program) -> Result<String>,
 }
 

@@ -7,10 +7,10 @@ use anyhow::{Result, ensure};
 use dpa_host::{HostBuffer, Plain, Program, SharedSlice, SpinLock, Thread, ThreadBuilder};
 use dpa_selftest::{ADDITIONS, ROUNDS};
 
-/// Far longer than a card takes over anything here.
+/// Far longer than a card needs for any wait in these steps.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Waits until what a thread reports in `buffer` is `enough`.
+/// Waits until the value that a thread writes to `buffer` satisfies `is_ready`.
 pub(super) fn await_report<T: Plain>(
     program: &Program,
     what: &str,
@@ -51,7 +51,7 @@ pub(super) fn wake(program: &Program) -> Result<String> {
         })?;
     }
     program.wait(Duration::from_millis(20))?;
-    // A handler may run with nothing to do, but not all the time.
+    // Spurious activations are allowed, but not continuous ones.
     ensure!(
         runs.get(0)? <= 4 * WAKES,
         "the thread runs although nothing wakes it"

@@ -37,7 +37,8 @@ pub(super) fn clock(program: &Program) -> Result<String> {
 }
 
 pub(super) fn timer(program: &Program) -> Result<String> {
-    /// Several times the hops that the waits take.
+    /// Several times what the waits need. A timer waits in hops, each a moderated NOP and an
+    /// activation.
     const MAX_ACTIVATIONS: u64 = 100;
     let report = HostBuffer::<Waits>::zeroed(program.process(), 1)?;
     program

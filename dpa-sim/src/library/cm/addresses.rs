@@ -1,4 +1,4 @@
-//! Which device has which IP address, and the path between two.
+//! Which device has which IP address, and the path between two devices.
 
 use std::ffi::c_int;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
@@ -12,11 +12,11 @@ use crate::nic::rdma::{self, GID_TABLE_LEN};
 use crate::refusal::{Refusal, Result, require};
 
 const HOP_LIMIT: u8 = 64;
-/// 4.096 µs × 2^19.
+/// The code for a timeout of 4.096 µs × 2^19.
 const ACK_TIMEOUT: u8 = 19;
 
 impl Library {
-    /// A device's IPv4 address or its link-local one. It has them if it has GIDs.
+    /// A device's IPv4 address or its IPv6 link-local one. A device without GIDs has neither.
     fn ip_address(&mut self, device: usize, is_ipv4: bool) -> Option<IpAddr> {
         let pipeline = self.machine.pipeline();
         let (link_local, _) = pipeline.gid_entry(device, 0)?;
@@ -41,7 +41,9 @@ impl Library {
         Ok(Endpoint { address, device })
     }
 
-    /// Unless `local` has a device, the route leads through the first that is not the destination's.
+    /// The local and remote endpoints of a connection to `address`, or `None` if no device has that
+    /// address. Unless `local` is bound to a device, the source is the first device with an address
+    /// other than the destination, or else the destination itself.
     pub(super) fn endpoints(
         &mut self,
         local: Endpoint,
@@ -62,7 +64,7 @@ impl Library {
         ))
     }
 
-    /// The GID that stands for an end, and its index.
+    /// An endpoint's GID, and its index in the port's table.
     pub(super) fn gid_of(&mut self, end: Endpoint) -> Option<(ibv_gid, u8)> {
         let (device, pipeline) = (end.device?, self.machine.pipeline());
         (0..GID_TABLE_LEN).find_map(|index| {
@@ -86,7 +88,7 @@ impl Library {
                 path.grh = ibv_global_route {
                     dgid: self.gid_of(remote)?.0,
                     sgid_index: self.gid_of(local)?.1,
-                    // Both ends have the same, and each connection its own.
+                    // Derived from both ports, so that the two ends agree and connections differ.
                     flow_label: ports * 31 % (1 << 20),
                     hop_limit: HOP_LIMIT,
                     traffic_class: 0,

@@ -1,6 +1,6 @@
 //! The kernel's part of RDMA-CM: the state of each identifier, and the messages between them.
 //!
-//! A message arrives at once. Only a silent peer and the time-wait take time.
+//! A message arrives at once. Only the timeout on a silent peer and the time-wait state take time.
 
 use std::collections::VecDeque;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
@@ -13,13 +13,13 @@ use slotmap::SlotMap;
 use crate::clock::SECOND;
 use crate::refusal::{Refusal, Result, require};
 
-/// How long a message is repeated to a peer that does not answer.
+/// How long a message is retried when the peer does not answer.
 const RESPONSE_TIMEOUT: u64 = 60 * SECOND;
-/// How long a peer's queue number is remembered after its connection.
+/// How long a peer's QP number is remembered after its connection has ended.
 const TIME_WAIT: u64 = SECOND;
 const FIRST_FREE_PORT: u16 = 32768;
 
-/// The private bytes of each message. What a program gives is padded to this.
+/// The size of each message's private data. A program's data is padded to this.
 const REQUEST_BYTES: usize = 56;
 const RESPONSE_BYTES: usize = 196;
 const REJECTION_BYTES: usize = 148;
@@ -45,22 +45,24 @@ pub(super) enum State {
     Listening,
     AddressResolved,
     RouteResolved,
-    /// A client has asked, and then has had its answer.
+    /// A client has sent its request.
     Connecting,
+    /// The client has received the response.
     Responded,
-    /// A server has been asked, and then has answered.
+    /// A server has received a request.
     Requested,
+    /// The server has sent its response.
     Accepted,
     Established,
     /// This end has asked to disconnect.
     Disconnecting,
-    /// The peer has.
+    /// The peer has asked to disconnect.
     Disconnected,
     TimeWait,
     Closed,
 }
 
-/// What one end says of its queue pair.
+/// The connection parameters that one end sends: its QP's number and settings.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct ConnParams {
     pub(super) queue: u32,
@@ -70,11 +72,11 @@ pub(super) struct ConnParams {
     pub(super) retry_count: u8,
     pub(super) rnr_retry_count: u8,
     pub(super) srq: u8,
-    /// The sequence number that it expects first.
+    /// The packet sequence number that this end expects to receive first.
     pub(super) psn: u32,
 }
 
-/// An address, and the device that has it. A wildcard has none.
+/// A socket address, and the device that has it. A wildcard address has no device.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Endpoint {
     pub(super) address: SocketAddr,
@@ -87,7 +89,8 @@ impl Endpoint {
         device: None,
     };
 
-    /// The wildcard of IPv6 stands for IPv4's addresses too.
+    /// Whether a binding to this endpoint includes `other`. The IPv6 wildcard includes IPv4
+    /// addresses too.
     fn covers(&self, other: SocketAddr) -> bool {
         let ip = self.address.ip();
         self.address.port() == other.port()
@@ -95,16 +98,17 @@ impl Endpoint {
     }
 }
 
+/// The kernel's state for one `rdma_cm_id`.
 pub(super) struct Id {
     channel: ChannelKey,
     pub(super) state: State,
     pub(super) local: Endpoint,
     pub(super) remote: Endpoint,
     pub(super) ours: ConnParams,
-    /// From the request or the response on.
+    /// The peer's parameters, once its request or response has arrived.
     pub(super) theirs: Option<ConnParams>,
     peer: Option<IdKey>,
-    /// One that came from a listener shares that one's port.
+    /// False for an identifier that a connection request made, which shares its listener's port.
     owns_port: bool,
     deadline: Option<u64>,
 }
@@ -128,6 +132,8 @@ impl Id {
     }
 }
 
+/// A peer's QP that a device's kernel regards as in use. A new connection from that QP is rejected
+/// as stale.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct RemoteQp {
     local_device: Option<usize>,
@@ -159,7 +165,7 @@ impl Event {
 
 struct Channel {
     events: VecDeque<Event>,
-    /// It holds one byte while there are events.
+    /// Holds one byte while there are events, so that the channel's descriptor polls as readable.
     pipe: (PipeReader, PipeWriter),
 }
 
@@ -181,7 +187,8 @@ impl Channel {
 pub(super) struct Manager {
     channels: SlotMap<ChannelKey, Channel>,
     pub(super) ids: SlotMap<IdKey, Id>,
-    /// Oldest first, each with its end. They outlast their identifiers.
+    /// The remote QPs in time-wait, oldest first, each with the time at which that ends. They
+    /// outlast their identifiers.
     time_waits: VecDeque<(u64, RemoteQp)>,
     ports_taken: u16,
     now: u64,
@@ -206,7 +213,7 @@ impl Manager {
         }))
     }
 
-    /// Says whether it was the last.
+    /// Returns whether this was the last channel.
     pub(super) fn destroy_channel(&mut self, channel: ChannelKey) -> bool {
         self.channels.remove(channel);
         self.channels.is_empty()
@@ -220,7 +227,7 @@ impl Manager {
         self.channels[channel].change(VecDeque::pop_front)
     }
 
-    /// Puts the event's identifier into `state`, and tells its program.
+    /// Puts the event's identifier into `state`, and queues the event on its channel.
     fn raise(&mut self, state: State, event: Event) {
         self.enter(event.id, state);
         self.channels[self.ids[event.id].channel].change(|events| events.push_back(event));
@@ -270,7 +277,8 @@ impl Manager {
         })
     }
 
-    /// Tells the peer. Events that were not taken go, and with a listener's its requests.
+    /// Destroys an identifier, and notifies its peer. Its queued events are dropped, and so are a
+    /// listener's connection requests that the program has not taken.
     pub(super) fn destroy_id(&mut self, id: IdKey) {
         let no_data = vec![0; REJECTION_BYTES];
         match self.ids[id].state {
@@ -326,7 +334,8 @@ impl Manager {
         Ok(())
     }
 
-    /// `way` is the two ends, if the destination exists.
+    /// `endpoints` is the local and the remote endpoint, or `None` if the destination does not
+    /// exist.
     pub(super) fn resolve_address(
         &mut self,
         id: IdKey,
@@ -381,7 +390,7 @@ impl Manager {
             .any(|known| known == remote_qp)
     }
 
-    /// `their_psn` is for the identifier that the request makes.
+    /// Sends a connection request. `their_psn` is the starting PSN of the server's new identifier.
     pub(super) fn connect(
         &mut self,
         id: IdKey,
@@ -492,7 +501,8 @@ impl Manager {
         match self.ids[id].state {
             State::Established => self.enter(id, State::Disconnecting),
             State::Disconnected => self.enter(id, State::TimeWait),
-            // The kernel says nothing of a connection that has ended, or is not yet made.
+            // The kernel returns success for a connection that has ended, or is not yet
+            // established.
             _ if self.ids[id].theirs.is_some() => return Ok(()),
             _ => return Err(Refusal::new("the identifier has no connection")),
         }
@@ -500,7 +510,7 @@ impl Manager {
         Ok(())
     }
 
-    /// A request to an end that is connected, and the answer to one that has asked.
+    /// Sends a disconnect request to a connected peer or, if the peer has asked first, the reply.
     fn send_disconnect(&mut self, id: IdKey) {
         let is_request = matches!(
             self.ids[id].state,
@@ -515,7 +525,7 @@ impl Manager {
         }
     }
 
-    /// Does what has become due by `now`.
+    /// Handles the timeouts that have expired by `now`.
     pub(super) fn advance(&mut self, now: u64) {
         let due = |ids: &SlotMap<IdKey, Id>| {
             let deadlines = ids.iter().filter_map(|(key, id)| Some((id.deadline?, key)));

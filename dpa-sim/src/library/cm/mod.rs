@@ -1,7 +1,8 @@
-//! librdmacm, for queue pairs that are made elsewhere.
+//! librdmacm, the RDMA connection manager (RDMA-CM), for queue pairs that the program creates
+//! itself.
 //!
-//! No call blocks, since the card stands still during one. Where the real call would wait for
-//! another thread, this one fails with `EDEADLK`, and the shared library makes it again.
+//! No call blocks, since the card cannot run during a call. Where the real call would wait for
+//! another thread, this one fails with `EDEADLK`, and the shared library (`sim-libs`) retries it.
 
 mod addresses;
 mod manager;
@@ -27,14 +28,16 @@ use crate::refusal::{Refusal, Result, require};
 /// The sizes of C's structs, of which flexio-sys declares only the start.
 const ID_SIZE: usize = 416;
 const EVENT_SIZE: usize = 80;
-/// The most reads and atomics that a queue pair has under way, and the code that asks for that.
+/// The most reads and atomics that a queue pair can have outstanding.
 const MAX_READS: u8 = 16;
+/// The value with which a program asks for `MAX_READS`.
 const DEVICE_MAXIMUM: u8 = 0xff;
 
 #[derive(Default)]
 pub(super) struct Cm {
     manager: Manager,
-    /// Each identifier's C struct. A request has none until it is taken.
+    /// Each identifier's C struct. That of a connection request is made when the program takes the
+    /// event.
     structs: SecondaryMap<IdKey, Handle>,
     /// The library's own context for each device, which stays open while there is a channel.
     contexts: BTreeMap<usize, Handle>,
@@ -327,7 +330,7 @@ impl Library {
         pointer: Ptr<rdma_conn_param>,
     ) -> Result {
         let (key, param) = (self.get(id)?, pointer.read()?);
-        // The kernel draws 32 bits for each end, of which 24 count.
+        // The kernel picks a random 32-bit starting PSN for each end, of which 24 bits are used.
         let [psn, their_psn] = [(); 2].map(|()| self.machine.board.rng.next() as u32);
         let (params, data) = (
             ConnParams {

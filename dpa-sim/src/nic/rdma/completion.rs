@@ -1,4 +1,4 @@
-//! The bytes of a queue pair's completions.
+//! Encoding the completion queue entries (CQEs) of a QP.
 
 use crate::nic::cqe::{Cqe, RECEIVE_ERROR, SEND_ERROR, SENT, SOLICITED};
 
@@ -20,7 +20,7 @@ impl Fault {
     pub(super) const RNR_RETRIES: Self = Self(0x16, 0x87);
 }
 
-/// What a responder reports of a message.
+/// The fields of a responder's CQE that describe the message.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct ReceivedMessage {
     pub(super) opcode: u8,
@@ -31,7 +31,7 @@ pub(super) struct ReceivedMessage {
     pub(super) source: Option<(u32, u16)>,
 }
 
-/// What every completion says of its queue pair.
+/// The fields of every CQE that identify its QP.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct QpIdentity {
     pub(super) number: u32,
@@ -39,7 +39,7 @@ pub(super) struct QpIdentity {
 }
 
 impl QpIdentity {
-    /// `outcome` has the length of what was read.
+    /// On success, `outcome` holds the byte count of an RDMA read, or 0.
     pub(super) fn send_cqe(
         self,
         counter: u16,
@@ -140,7 +140,8 @@ mod tests {
                 Err(fault @ Fault::RECEIVE_KEY) => identity.receive_cqe(counter, Err(fault), 0),
                 _ => identity.send_cqe(counter, real[56], outcome, word(48)),
             };
-            // The CQ adds the signature and the owner. The hardware syndrome has no known meaning.
+            // The CQ adds the signature and the owner bit. The hardware syndrome has no known
+            // meaning.
             (real[62], real[63]) = (0, real[63] & !1);
             real[52] = if outcome.is_err() { 0 } else { real[52] };
             assert_eq!(ours, real, "{name}");

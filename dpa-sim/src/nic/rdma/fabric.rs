@@ -7,7 +7,7 @@ use crate::nic::Pipeline;
 
 pub(crate) const GID_TABLE_LEN: u32 = 4;
 
-/// Where a queue pair or a datagram says that its packets go.
+/// The address vector of a QP or a datagram: where its packets go.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Route {
     pub(crate) loopback: bool,
@@ -19,14 +19,15 @@ pub(crate) struct Route {
     pub(crate) gid_index: u8,
 }
 
+/// A port's InfiniBand local identifier.
 pub(crate) fn lid(device: usize) -> u16 {
     0x11 + device as u16
 }
 
 impl Pipeline<'_> {
-    /// An entry of a port's table, with its type. As under Linux, an Ethernet port has its link-local
-    /// address and then its IPv4 address, each for RoCE v1 and then for v2. In switchdev mode a physical
-    /// function has none.
+    /// An entry of a port's GID table, with its type. As under Linux, an Ethernet port has its
+    /// link-local address and then its IPv4 address, each for RoCE v1 and then for v2. In switchdev
+    /// mode a physical function has no GIDs.
     pub(crate) fn gid_entry(&self, device: usize, index: u32) -> Option<([u8; 16], u32)> {
         if self.board.config.is_switchdev() && self.board.config.parent_of(device).is_none() {
             return None;
@@ -72,14 +73,14 @@ impl Pipeline<'_> {
         [192, 0, 2, 1 + self.nic.devices[device].mac[5]].into()
     }
 
-    /// The device that takes a packet which `from` sends along `route`.
+    /// The device that receives a packet which `from` sends along `route`.
     pub(super) fn destination(&self, from: usize, route: &Route) -> Option<usize> {
         if route.loopback && !self.board.config.has(crate::Defect::NoForcedLoopback) {
             return Some(from);
         }
         let source = self.gid_entry(from, route.gid_index.into());
         let has_gid = |device| {
-            // The source decides the version of RoCE and of IP.
+            // The source GID decides the version of RoCE and of IP.
             source.is_some_and(|(source, kind)| {
                 let mut table =
                     (0..GID_TABLE_LEN).filter_map(|index| self.gid_entry(device, index));

@@ -1,4 +1,4 @@
-//! A queue pair whose peer is the library's own, on the host.
+//! A QP whose peer is libflexio itself, on the host. Message streams use one.
 
 use super::completion::Fault;
 use super::wqe::{Operation, WorkRequest};
@@ -8,20 +8,21 @@ use crate::nic::Pipeline;
 
 type OnMessage = Box<dyn FnMut(&[u8]) + Send>;
 
-/// A peer that always has a receive buffer posted.
+/// A peer on the host that always has a receive buffer posted.
 pub(crate) struct HostPeer {
     pub(crate) buffer_size: usize,
     pub(crate) on_message: OnMessage,
 }
 
 impl Pipeline<'_> {
-    /// Makes a new queue pair ready to send to `listener`.
+    /// Makes a new QP ready to send to `host_peer`.
     pub(crate) fn connect_to_host_peer(&mut self, id: QpId, host_peer: HostPeer) {
         let qp = &mut self.nic.rdma.qps[id];
         (qp.state, qp.host_peer) = (QpState::ReadyToSend, Some(host_peer));
     }
 
-    /// A listener gets a message at its doorbell, and so also the last one of a process that then dies.
+    /// Delivers a message at its doorbell, so that the host gets even the last message of a process
+    /// that then dies.
     pub(super) fn deliver_to_host_peer(&mut self, id: QpId, work: &mut WorkRequest) {
         let qp = &mut self.nic.rdma.qps[id];
         let is_sent = qp.state == QpState::ReadyToSend && work.fault.is_none();

@@ -1,7 +1,8 @@
-//! Queue pairs. For RDMA, the ports of all devices are on one switch.
+//! RDMA queue pairs (QPs). For RDMA, the ports of all devices are connected to one switch.
 //!
 //! A request is read and checked at its doorbell. It later runs as one step, from the responder's
-//! checks to both completions; packets exist only as a count, for the sequence numbers.
+//! checks to both completions. Packets are not simulated, only counted to advance the packet
+//! sequence numbers (PSNs).
 
 mod completion;
 mod fabric;
@@ -40,12 +41,12 @@ impl Rdma {
         self.numbers.get(&(device, number)).copied()
     }
 
-    /// When each requester that waits gives that up.
+    /// For each QP that is waiting to retry, the time at which its wait ends.
     pub(crate) fn retries(&self) -> impl Iterator<Item = u64> {
         self.busy.iter().filter_map(|&id| self.qps[id].wait.due())
     }
 
-    /// Whether any request has been rung, and waits for nothing.
+    /// Whether any QP has a request to run and is not waiting to retry.
     pub(super) fn has_fresh_requests(&self) -> bool {
         let mut busy = self.busy.iter().map(|&id| &self.qps[id]);
         busy.any(|qp| !qp.requests.is_empty() && qp.wait == requester::Wait::None)

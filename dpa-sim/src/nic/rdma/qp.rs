@@ -1,4 +1,4 @@
-//! A queue pair's life: creation, states and failure.
+//! Creating QPs, changing their state, and flushing them after an error.
 
 use std::collections::VecDeque;
 
@@ -15,7 +15,7 @@ use crate::refusal::{Result, require};
 use crate::report::Report;
 use crate::stats::QueuePairSettings;
 
-/// Where a record holds the send counter.
+/// The offset of the send counter in a QP's doorbell record.
 pub(super) const SEND_COUNTER: u64 = 4;
 pub(super) const PSN_MASK: u32 = 0xff_ffff;
 const FIRST_SOURCE_PORT: u16 = 0xc000;
@@ -59,11 +59,11 @@ pub(crate) struct QpSpec {
     pub(crate) send_cq: Option<CqId>,
     pub(crate) receives: Receives,
     pub(crate) receive_cq: Option<CqId>,
-    /// Only a queue pair with a receive ring of its own has one.
+    /// The doorbell record's address. Only a QP with a receive ring of its own has one.
     pub(crate) record: Option<u64>,
 }
 
-/// A change of state, with what it sets.
+/// A state transition, with the attributes that it sets.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Transition {
     Reset,
@@ -97,20 +97,21 @@ pub(crate) struct Qp {
     pub(crate) rnr_timer: u32,
     pub(in crate::nic) receive_ring: Option<ReceiveRingId>,
     pub(super) q_key: u32,
-    /// The device that its packets reach, if any, and the number of its peer there.
+    /// The device that this QP's packets reach, if any, and the peer's QP number there.
     pub(super) peer: (Option<usize>, u32),
-    /// Its peer, if that is the library's.
+    /// Set if the peer is libflexio on the host, and not another QP.
     pub(super) host_peer: Option<HostPeer>,
     pub(super) mtu: u64,
     pub(super) send_psn: u32,
     pub(super) receive_psn: u32,
     pub(super) retries: u8,
-    /// Only a link over RoCE v2 has one.
+    /// The UDP source port. Only a RoCE v2 connection has one.
     source_port: Option<u16>,
-    /// How many reads and atomics it may have under way, and how many of its peer's.
+    /// How many reads and atomics this QP may have outstanding.
     pub(super) reads_in_flight: u8,
+    /// How many of the peer's reads and atomics it accepts at once.
     pub(super) reads_served: u8,
-    /// The blocks that have been rung, and those that have completed.
+    /// The producer index of the latest doorbell. It and `completed` count 64-byte WQE blocks.
     pub(super) rung: u16,
     pub(super) completed: u16,
     pub(super) requests: VecDeque<WorkRequest>,
@@ -303,7 +304,8 @@ impl Pipeline<'_> {
         }
     }
 
-    /// Completes every WQE of a failed queue pair. A shared ring's are left for the others.
+    /// Completes every WQE of a failed QP with a flush error. The WQEs of a shared receive ring are
+    /// left for the other QPs.
     pub(super) fn flush(&mut self, id: QpId) {
         while let Some(work) = self.nic.rdma.qps[id].requests.pop_front() {
             self.retire(id, &work, Err(Fault::FLUSHED), None);

@@ -18,19 +18,19 @@ use crate::nic::doorbell::check_producer;
 
 /// libflexio always asks for the timeout code 20, which is 4.096 µs times 2^20.
 const ACK_TIMEOUT: u64 = 4096 << 20;
-/// This many RNR retries means no limit.
+/// The receiver-not-ready (RNR) retry count that means no limit.
 const INFINITE_RNR_RETRIES: u8 = 7;
 
 /// What the oldest request is waiting for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Wait {
     None,
-    /// The time to send it again, after `timeouts` without an answer.
+    /// An acknowledgement. The request is resent at `due`, and has timed out `timeouts` times.
     Ack {
         due: u64,
         timeouts: u8,
     },
-    /// A receive WQE at the responder, or the time to give up.
+    /// A receive WQE at the responder. The request fails at `due`, if retries are limited.
     Receiver {
         due: Option<u64>,
     },
@@ -46,14 +46,16 @@ impl Wait {
     }
 }
 
-/// The delay that InfiniBand's five-bit code stands for: 10, 20, 30, 40, 60, 80 µs and so on.
+/// The delay that InfiniBand's five-bit RNR timer code stands for: 10, 20, 30, 40, 60, 80 µs and so
+/// on.
 fn rnr_delay(code: u32) -> u64 {
     let code = if code == 0 { 32 } else { code };
     let base = if code % 2 == 0 || code == 1 { 10 } else { 15 };
     (base << (code / 2)) * clock::MICROSECOND
 }
 
-/// The earlier reads and atomics that `work` need not wait for. A fenced request waits for all.
+/// How many earlier reads and atomics may still be outstanding when `work` is sent. A fenced
+/// request waits for all of them.
 fn reads_ahead(qp: &Qp, work: &WorkRequest) -> u8 {
     let (mut count, mut later) = (0, work);
     for earlier in qp.requests.iter().rev() {
@@ -122,10 +124,11 @@ impl Pipeline<'_> {
         }
     }
 
-    /// Runs the requests that have been rung. On harsh hardware they linger while threads are busy.
+    /// Runs the requests that have been rung. On harsh hardware they are delayed at random while
+    /// threads are busy.
     pub(crate) fn run_requests(&mut self, threads_are_busy: bool) {
         let mut index = 0;
-        // The list grows when a request fails its responder.
+        // Not a `for` loop: the list grows when a request puts its responder into the error state.
         while let Some(&id) = self.nic.rdma.busy.get(index) {
             let waiting = self.nic.rdma.qps[id].requests.len() as u64;
             let count = match self.board.temper.filter(|_| threads_are_busy) {
@@ -148,7 +151,7 @@ impl Pipeline<'_> {
             .retain(|&id| !qps[id].requests.is_empty() || qps[id].state == QpState::Error);
     }
 
-    /// Tries the oldest request. Returns whether it is over.
+    /// Tries the oldest request. Returns whether it has completed, with or without an error.
     fn run_request(&mut self, id: QpId) -> bool {
         let qp = &mut self.nic.rdma.qps[id];
         if self.board.memories[qp.spec.process].is_dead {
@@ -217,7 +220,8 @@ impl Pipeline<'_> {
         reply
     }
 
-    /// What an answer makes of the oldest request: its response or its fault, or `None` to wait.
+    /// Applies a reply to the oldest request. Returns the response data or the fault, or `None` if
+    /// the request must wait and retry.
     fn apply_reply(&mut self, id: QpId, reply: Reply) -> Option<Result<Vec<u8>, Fault>> {
         let (qp, now) = (&mut self.nic.rdma.qps[id], self.board.now);
         let before = qp.wait.due();
@@ -254,7 +258,7 @@ impl Pipeline<'_> {
         None
     }
 
-    /// Stores what a read or an atomic brought. Returns the length for the CQE.
+    /// Stores the response to a read or an atomic. Returns the byte count for the CQE.
     fn take_response(
         &mut self,
         id: QpId,

@@ -19,13 +19,15 @@ use crate::report::Report;
 
 const WRITE_RECEIVED: u8 = 1;
 const RECEIVED_WITH_IMMEDIATE: u8 = 3;
-/// What a datagram's buffer starts with. Nothing promises what it holds on every kind of link.
+/// The 40 bytes that a received datagram starts with, for the global routing header (GRH). They are
+/// filler, since their contents are not defined on every kind of link.
 const ROUTING_HEADER: [u8; 40] = [0xa5; 40];
 
+/// What the requester hears back.
 pub(super) enum Reply {
-    /// With the response of a read or an atomic.
+    /// Success, with the response data of a read or an atomic.
     Done(Vec<u8>),
-    /// No receive WQE is posted. `timer` is the code of the delay to ask for.
+    /// No receive WQE is posted (an RNR NAK). `timer` is the code of the delay before a retry.
     NotReady {
         timer: u32,
     },
@@ -34,6 +36,7 @@ pub(super) enum Reply {
 }
 
 impl Pipeline<'_> {
+    /// Runs a request from the QP `from` on the responder `id`.
     pub(super) fn respond(&mut self, id: QpId, from: QpId, work: &WorkRequest) -> Reply {
         let (qp, requester) = (&self.nic.rdma.qps[id], &self.nic.rdma.qps[from]);
         let transport = qp.spec.transport;
@@ -134,7 +137,8 @@ impl Pipeline<'_> {
                     .check_remote_access(id, from, work, at, IBV_ACCESS_REMOTE_ATOMIC)?
                     .expect("an atomic has 8 bytes");
                 self.gather(target, pd, &mut response).map_err(refused)?;
-                // The mode in which targets and results are in the host's order.
+                // Models the atomic mode in which the target and the result are little-endian, as
+                // the host is.
                 let old =
                     u64::from_le_bytes(*response.first_chunk().expect("an atomic has 8 bytes"));
                 if compare.is_none_or(|compare| compare == old) {
@@ -151,8 +155,8 @@ impl Pipeline<'_> {
         Ok(response)
     }
 
-    /// The memory that a request names, if the queue pair and the key both grant `right`. A request
-    /// of no bytes names none, and its key is not looked at.
+    /// The memory that a request names, if both the QP and the key grant `right`. A zero-length
+    /// request gives `None`, and its key is not checked.
     fn check_remote_access(
         &mut self,
         id: QpId,
@@ -264,7 +268,8 @@ impl Pipeline<'_> {
         self.fill(posted, [bytes, &[]], delivery)
     }
 
-    /// Writes bytes that no CQE announces, so that a thread may read them at any time.
+    /// Writes bytes that no CQE announces. A thread may therefore read them at any time, without a
+    /// finding.
     pub(super) fn write_without_cqe(
         &mut self,
         buffer: Buffer,

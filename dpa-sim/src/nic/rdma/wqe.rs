@@ -1,4 +1,4 @@
-//! Reading a queue pair's send WQE.
+//! Parsing a QP's send WQE (work queue entry).
 
 use std::ops::Range;
 
@@ -26,6 +26,7 @@ pub(super) struct Remote {
 pub(super) enum Operation {
     Nop,
     Send,
+    /// A datagram send, with its destination.
     SendTo {
         route: Route,
         queue: u32,
@@ -33,7 +34,7 @@ pub(super) enum Operation {
     },
     Write(Remote),
     Read(Remote),
-    /// Adds `operand` or, if the target is `compare`, swaps it in.
+    /// Fetch-and-add of `operand` or, with `compare`, compare-and-swap.
     Atomic {
         at: Remote,
         operand: u64,
@@ -48,6 +49,7 @@ impl Operation {
     }
 }
 
+/// One send WQE, as it was read at its doorbell.
 pub(super) struct WorkRequest {
     pub(super) counter: u16,
     pub(super) blocks: u16,
@@ -56,19 +58,19 @@ pub(super) struct WorkRequest {
     pub(super) immediate: Option<u32>,
     pub(super) is_signalled: bool,
     pub(super) is_solicited: bool,
-    /// Whether it or one before it is fenced. If not, its data is that at the doorbell, whatever an
-    /// earlier read brings.
+    /// Whether this request or an earlier outstanding one is fenced. If not, it sends its data as
+    /// that was at the doorbell, even if an earlier RDMA read overwrites the buffer.
     pub(super) is_fenced: bool,
-    /// For a read or an atomic, how many others are under way when it leaves.
+    /// For a read or an atomic, how many others are outstanding when it is sent.
     pub(super) reads_ahead: u8,
     pub(super) fault: Option<Fault>,
     pub(super) doorbell: Site,
     pub(super) wqe: Vec<u8>,
-    /// What it sends.
+    /// The payload.
     pub(super) data: Vec<u8>,
-    /// Its data segments, each with the place of its bytes in the message.
+    /// The data segments, each with its byte range in the message.
     pub(super) buffers: Vec<(Buffer, Range<usize>)>,
-    /// The bytes that it moves.
+    /// The message's length in bytes.
     pub(super) len: u64,
 }
 
@@ -92,7 +94,8 @@ fn malformed(why: impl Into<String>) -> Failure {
 }
 
 impl Pipeline<'_> {
-    /// Reads the first WQE of the blocks `rung`. `None` if that ended the process.
+    /// Reads the WQE at the start of `rung`, the blocks that the doorbell covers. `None` after an
+    /// `unfenced-doorbell` finding.
     pub(super) fn read_request(
         &mut self,
         thread: &RingingThread<'_>,
@@ -155,7 +158,7 @@ impl Pipeline<'_> {
         self.report(report.after(work.doorbell));
     }
 
-    /// Copies the WQE out of the ring, over whose end it may run.
+    /// Copies the WQE out of the ring. It may wrap around the ring's end.
     fn copy_request(
         &mut self,
         id: QpId,
@@ -343,7 +346,8 @@ impl Pipeline<'_> {
         Ok(())
     }
 
-    /// Reports a store to a WQE or its data since the doorbell, and brings fenced data up to date.
+    /// Reports a store to a WQE or its data since the doorbell, and rereads the data of a fenced
+    /// request.
     pub(super) fn recheck_request(
         &mut self,
         id: QpId,
@@ -366,7 +370,8 @@ impl Pipeline<'_> {
                 .check(*buffer, spec.pd, Access::Read)
                 .map_err(|_| Fault::SOURCE_KEY)?;
             if let crate::keys::Backing::Heap(process) = key.backing {
-                // A peer or a read may change the data too, and that is no mistake.
+                // Only a thread's store counts: a peer or an RDMA read may legitimately change the
+                // data.
                 let found = self.first_change(
                     Space::Heap(process),
                     buffer.address,
