@@ -160,12 +160,17 @@ impl Pipeline<'_> {
 
     #[cold]
     fn report_unknown(&mut self, thread: &RingingThread<'_>, device: usize, queue: QueueName) {
-        let holds = |device: &super::Device| match queue {
-            QueueName::Cq(number) => device.cqs.contains_key(&number),
-            QueueName::Sq(number) | QueueName::Rq(number) => device.sqs.contains_key(&number),
+        let (devices, rdma) = (&self.nic.devices, &self.nic.rdma);
+        let holds = |&index: &usize| match queue {
+            QueueName::Cq(number) => devices[index].cqs.contains_key(&number),
+            // A send doorbell may be meant for an SQ or for a QP.
+            QueueName::Sq(number) | QueueName::Rq(number) => {
+                devices[index].sqs.contains_key(&number)
+                    || rdma.qp_by_number(index, number).is_some()
+            }
             QueueName::Qp(_) | QueueName::Rmp(_) => false,
         };
-        let message = match self.nic.devices.iter().position(holds) {
+        let message = match (0..devices.len()).find(holds) {
             Some(other) if other != device => {
                 format!("a doorbell on device {device} names {queue}, which is on device {other}")
             }

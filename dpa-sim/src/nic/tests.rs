@@ -39,6 +39,7 @@ impl Fixture {
     fn new(moderation: Moderation) -> Self {
         let mut board = Board::new(Config {
             side: Side::Host,
+            devices: 2,
             ..Config::default()
         });
         let (nic, process) = (
@@ -207,6 +208,11 @@ impl Fixture {
         self.board.memories[self.process]
             .write(ring.address, &wqe)
             .unwrap();
+        self.ring_send(0, number);
+    }
+
+    /// Rings the send doorbell of `device` for the first block of queue `number`.
+    fn ring_send(&mut self, device: usize, number: u32) {
         let thread = RingingThread {
             site: Site::default(),
             process: self.process,
@@ -218,7 +224,7 @@ impl Fixture {
         self.pipeline().ring(
             &thread,
             Doorbell::Outbox {
-                device: 0,
+                device,
                 register: Register::Send,
                 value: u64::from(number) << 32 | 1,
             },
@@ -303,4 +309,40 @@ fn a_send_leaves_when_it_completes_unless_its_key_is_wrong() {
         ),
         (13, vec!["bad-key"], 1)
     );
+}
+
+#[test]
+fn a_doorbell_that_misses_a_qp_says_where_the_qp_is() {
+    for (device, is_own, is_destroyed, ending) in [
+        (1, true, false, "which is on device 0"),
+        (0, false, false, "which is another process's"),
+        (0, true, true, "which is unknown or destroyed"),
+    ] {
+        let mut fixture = Fixture::new(Moderation::default());
+        let mut processes = SlotMap::with_key();
+        let [_, other] = [(); 2].map(|()| processes.insert(()));
+        let spec = rdma::QpSpec {
+            process: if is_own { fixture.process } else { other },
+            pd: fixture.pd,
+            transport: rdma::Transport::Reliable,
+            user_index: 0,
+            isolate_vl_tc: false,
+            send_ring: None,
+            send_cq: None,
+            receives: rdma::Receives::Nowhere,
+            receive_cq: None,
+            record: None,
+        };
+        let qp = fixture.pipeline().create_qp(spec).unwrap();
+        let number = fixture.nic.rdma.qps[qp].number;
+        if is_destroyed {
+            fixture.pipeline().destroy_qp(qp);
+        }
+        fixture.ring_send(device, number);
+        let Some(Event::Finding(report)) = fixture.board.events.pop_front() else {
+            panic!("no finding");
+        };
+        assert_eq!(report.code, Code::UnknownQueue);
+        assert!(report.message.ends_with(ending), "{}", report.message);
+    }
 }
