@@ -205,7 +205,7 @@ impl Pipeline<'_> {
         };
         let (transport, packets) = (qp.spec.transport, work.len.div_ceil(qp.mtu).max(1) as u32);
         let responder = device.and_then(|device| self.nic.rdma.qp_by_number(device, number));
-        let reply = responder.map_or(Reply::NoReply, |responder| {
+        let reply = responder.map_or(Reply::Dropped, |responder| {
             self.respond(responder, id, work)
         });
         if let (Reply::Done(_), Some(responder)) = (&reply, responder) {
@@ -240,14 +240,14 @@ impl Pipeline<'_> {
                         .then(|| now + u64::from(retries) * rnr_delay(timer)),
                 }
             }
-            (Reply::NoReply, Wait::Ack { timeouts, .. }) if timeouts == qp.retries => {
+            (Reply::Dropped, Wait::Ack { timeouts, .. }) if timeouts == qp.retries => {
                 return Some(Err(Fault::RETRIES));
             }
-            (Reply::NoReply, Wait::Ack { timeouts, .. }) => Wait::Ack {
+            (Reply::Dropped, Wait::Ack { timeouts, .. }) => Wait::Ack {
                 due: now + ACK_TIMEOUT,
                 timeouts: timeouts + 1,
             },
-            (Reply::NoReply, _) => Wait::Ack {
+            (Reply::Dropped, _) => Wait::Ack {
                 due: now + ACK_TIMEOUT,
                 timeouts: 0,
             },

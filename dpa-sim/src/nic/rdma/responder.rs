@@ -32,7 +32,8 @@ pub(super) enum Reply {
         timer: u32,
     },
     Refused(Fault),
-    NoReply,
+    /// The request reached no QP that accepts it, so nothing comes back.
+    Dropped,
 }
 
 impl Pipeline<'_> {
@@ -51,7 +52,7 @@ impl Pipeline<'_> {
         let listens = matches!(qp.state, QpState::ReadyToReceive | QpState::ReadyToSend)
             && !self.board.memories[qp.spec.process].is_dead;
         if !listens || transport != requester.spec.transport || !is_expected {
-            return Reply::NoReply;
+            return Reply::Dropped;
         }
         // Every packet but a message's last must be exactly as long as the responder's MTU.
         let reply = if qp.mtu != requester.mtu && work.len > qp.mtu.min(requester.mtu) {
