@@ -28,7 +28,7 @@ impl Library {
             .non_null()
             .filter(|_| self.reads_newer_fields())
         {
-            // The library takes these bytes whatever the name's length.
+            // libflexio copies all `NAME_SIZE` bytes, whatever the name's length.
             let name = name
                 .bytes(NAME_SIZE)?
                 .split(|&byte| byte == 0)
@@ -48,8 +48,8 @@ impl Library {
         };
         let thread = self.create::<flexio_thread>(id, &[]);
         let handler = self.create::<flexio_event_handler>((id, thread), &[process.into()]);
-        self.objects.adopt(handler, thread);
-        out.give(handler)
+        self.objects.set_owner(handler, thread);
+        out.write_handle(handler)
     }
 
     fn units(

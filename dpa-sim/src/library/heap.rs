@@ -1,4 +1,4 @@
-//! The device heap, and keys over it.
+//! The device heap, and memory keys over it.
 
 use std::ffi::{c_int, c_void};
 
@@ -146,7 +146,7 @@ impl Library {
             access,
             backing: Backing::Heap(owner),
         });
-        out.give(self.create::<flexio_mkey>(key, &[process.into(), domain.into()]))
+        out.write_handle(self.create::<flexio_mkey>(key, &[process.into(), domain.into()]))
     }
 
     pub(crate) fn flexio_device_mkey_destroy(&mut self, key: Ptr<flexio_mkey>) -> Result {

@@ -1,10 +1,10 @@
-//! Applying what one part of the card has to tell another.
+//! Applying the events by which the NIC and the RTOS signal each other.
 
 use super::Machine;
 use crate::event::{Doorbell, Event};
 use crate::finding::Code;
 use crate::ids::{CqId, ProcessId};
-use crate::nic::{Pipeline, Ringer};
+use crate::nic::{Pipeline, RingingThread};
 use crate::report::Site;
 
 impl Machine {
@@ -36,14 +36,15 @@ impl Machine {
     }
 
     fn ring(&mut self, site: Site, doorbell: Doorbell) {
-        self.tell_nic(site, doorbell);
+        self.deliver_doorbell(site, doorbell);
         let thread = &self.rtos.threads[site.thread];
         let is_unfenced = |event: &Event| matches!(event, Event::Finding(it) if it.code == Code::UnfencedDoorbell);
         match doorbell {
             Doorbell::Record(_) if thread.view.unfenced.drains_records => {
                 self.kernel().drain_stores(site.thread);
             }
-            // The NIC has stopped at that WQE. A forgiving one waits for the stores, and goes on.
+            // The NIC has stopped at a WQE with unpublished stores. That finding is allowed, so
+            // publish the stores and ring again, without counting a second doorbell.
             Doorbell::Outbox { .. }
                 if self.board.allowances.has(Code::UnfencedDoorbell)
                     && self.board.events.iter().any(is_unfenced) =>
@@ -51,15 +52,15 @@ impl Machine {
                 let (process, account) = (thread.process, thread.account);
                 self.kernel().publish_everything(process);
                 self.board.stats.work(account).doorbells -= 1;
-                self.tell_nic(site, doorbell);
+                self.deliver_doorbell(site, doorbell);
             }
             _ => {}
         }
     }
 
-    fn tell_nic(&mut self, site: Site, doorbell: Doorbell) {
+    fn deliver_doorbell(&mut self, site: Site, doorbell: Doorbell) {
         let thread = &self.rtos.threads[site.thread];
-        let ringer = Ringer {
+        let ringing = RingingThread {
             site,
             process: thread.process,
             account: thread.account,
@@ -67,7 +68,7 @@ impl Machine {
             began: thread.began,
             stores: &thread.view,
         };
-        Pipeline::new(&mut self.nic, &mut self.board).ring(&ringer, doorbell);
+        Pipeline::new(&mut self.nic, &mut self.board).ring(&ringing, doorbell);
     }
 
     /// Ends a process. Its threads stay as they are, for a core dump.
@@ -79,7 +80,8 @@ impl Machine {
         self.kernel().stop_threads(id);
         if is_new {
             if let Some(handler) = self.kernel().begin_error_handler(id) {
-                // What it is passed and how it must end are not published, so any ending will do.
+                // The error handler's arguments and how it must end are undocumented, so any ending
+                // is accepted.
                 while let left @ 1.. = ERROR_HANDLER_BUDGET - self.rtos.threads[handler].age
                     && self.execute(handler, left)
                 {}
@@ -90,4 +92,5 @@ impl Machine {
     }
 }
 
+/// The most instructions that a process's error handler may run.
 const ERROR_HANDLER_BUDGET: u64 = 10_000_000;

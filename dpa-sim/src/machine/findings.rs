@@ -1,4 +1,5 @@
-//! From a report to a finding: forgiving it, leaving out repeats, and adding names and lines.
+//! Turning a report into a finding: leaving out allowed and repeated ones, and adding thread names
+//! and source lines.
 
 use super::Machine;
 use crate::finding::{Code, Finding, Location, Note};
@@ -6,16 +7,18 @@ use crate::ids::ProcessId;
 use crate::report::{Cause, OTHER, Place, Report, Site};
 
 const MAX_FINDINGS: usize = 100;
-/// What the RTOS's statuses mean is not published. These two have been seen on cards.
+/// The RTOS's statuses are undocumented. These two have been seen on cards.
 const STATUS_FAULT: u8 = 2;
 const STATUS_WATCHDOG: u8 = 4;
 
-/// What two findings of one code have in common if they are one mistake.
+/// Two findings with the same code and key are the same mistake.
 #[derive(PartialEq, Eq, Hash)]
-pub(super) enum Origin {
-    /// The compiler makes several instructions of a line of source.
+pub(super) enum DedupKey {
+    /// A source line, with those of the callers that it is inlined into. One line compiles to
+    /// several instructions.
     Source(Vec<(String, u32)>),
     Instruction(u64),
+    /// A cache line, by its number.
     Memory(ProcessId, u64),
 }
 
@@ -29,8 +32,8 @@ impl Machine {
         report.process = (process.or(report.process)).filter(|&id| rtos.processes.contains_key(id));
 
         let is_forgiven = !report.is_firm && self.board.allowances.forgive(code);
-        let was_blamed = self.supply_fence(&report, is_forgiven);
-        if is_forgiven || was_blamed {
+        let was_reported = self.insert_missing_fence(&report, is_forgiven);
+        if is_forgiven || was_reported {
             return;
         }
         if let (Some(other), Some(process)) = (report.other, report.process) {
@@ -59,9 +62,9 @@ impl Machine {
         }
     }
 
-    /// If the report is of a missing `fence w,w`, lets the thread's stores through, so that no stall
-    /// follows from it. Returns whether a finding has blamed that fence already.
-    fn supply_fence(&mut self, report: &Report, is_forgiven: bool) -> bool {
+    /// If the report is of a missing `fence w,w`, makes the thread's stores visible, so that the
+    /// mistake does not also cause a stall. Returns whether that fence has been reported already.
+    fn insert_missing_fence(&mut self, report: &Report, is_forgiven: bool) -> bool {
         let (Code::UnfencedRecord | Code::UnpublishedRecord | Code::UnpublishedStore, Some(id)) =
             (report.code, report.thread)
         else {
@@ -96,16 +99,16 @@ impl Machine {
             let line = |at: Location| at.file.zip(at.line.filter(|&line| line != 0));
             let frames = self.rtos.source(process).frames(pc);
             let lines: Option<_> = frames.into_iter().map(line).collect();
-            lines.map_or(Origin::Instruction(pc), Origin::Source)
+            lines.map_or(DedupKey::Instruction(pc), DedupKey::Source)
         };
         let cause = report.cause.map(|cause| match cause {
             Cause::Instruction(pc) => source_of(pc),
-            Cause::Line(number) => Origin::Memory(process, number),
+            Cause::Line(number) => DedupKey::Memory(process, number),
         });
-        let origins = [pc.map(source_of), cause].into_iter().flatten();
-        let origins = Vec::from_iter(origins.map(|origin| (report.code, origin)));
-        let is_new = !origins.iter().any(|origin| self.origins.contains(origin));
-        self.origins.extend(origins);
+        let keys = [pc.map(source_of), cause].into_iter().flatten();
+        let keys = Vec::from_iter(keys.map(|key| (report.code, key)));
+        let is_new = !keys.iter().any(|key| self.reported.contains(key));
+        self.reported.extend(keys);
         is_new
     }
 

@@ -1,6 +1,7 @@
-//! What the host takes away, and whether the card still needs it.
+//! Freeing and destroying resources, with a check that the card no longer uses them.
 //!
-//! A card cannot know of most of these mistakes, so the call succeeds.
+//! A real card cannot detect most of these mistakes, so the call succeeds and only a finding is
+//! made.
 
 use super::Machine;
 use crate::bus::{Choice, View};
@@ -56,16 +57,17 @@ impl Machine {
 
     pub(crate) fn destroy_outbox(&mut self, process: ProcessId, id: u16) {
         self.kernel().destroy_outbox(process, id);
-        self.report_choosers(process, "outbox", id, |view| [view.outbox.choice, None]);
+        self.report_if_selected(process, "outbox", id, |view| [view.outbox.choice, None]);
     }
 
     pub(crate) fn destroy_window(&mut self, process: ProcessId, id: u16) {
         self.kernel().destroy_window(process, id);
-        self.report_choosers(process, "window", id, |view| view.windows.choices());
+        self.report_if_selected(process, "window", id, |view| view.windows.choices());
     }
 
-    /// Reports a thread that chose this outbox or window in its latest activation, and can run on.
-    fn report_choosers(
+    /// Reports a thread that selected this outbox or window in its latest activation, and can still
+    /// run.
+    fn report_if_selected(
         &mut self,
         process: ProcessId,
         what: &str,

@@ -1,4 +1,5 @@
-//! Moving the card on: the unit that is furthest behind runs, up to the next alarm.
+//! Advancing virtual time. The execution unit whose clock is furthest behind runs for one *turn*,
+//! which ends at the next alarm at the latest.
 
 use super::Machine;
 use crate::agenda::Alarm;
@@ -7,8 +8,8 @@ use crate::clock;
 use crate::debugger::Debugger;
 use crate::ids::{ProcessId, ThreadId};
 
-/// Far enough from the end of the range that no sum with the clock overflows.
-const FOR_EVER: u64 = 1_000_000 * clock::SECOND;
+/// The longest wait. It is small enough that adding it to the clock cannot overflow.
+const MAX_WAIT: u64 = 1_000_000 * clock::SECOND;
 
 /// Why [`Machine::run_until`] returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,11 +22,12 @@ pub(crate) enum Halt {
 }
 
 impl Machine {
-    /// Runs for at most `time`, or until `done`, which is asked between turns.
+    /// Runs for at most `time`, or until `done`, which is checked between turns.
     pub(crate) fn run_until(&mut self, time: u64, mut done: impl FnMut(&mut Self) -> bool) -> Halt {
-        // Steps are a turn out of order at most. The host's time is that of the latest.
+        // Each unit has its own clock, so `board.now` can go back by up to a turn between steps.
+        // The host's time is the latest that any step reached.
         let mut latest = self.board.now;
-        let deadline = latest + time.min(FOR_EVER);
+        let deadline = latest + time.min(MAX_WAIT);
         let halt = loop {
             self.apply_events();
             self.debug(Debugger::catch_up);
@@ -44,10 +46,10 @@ impl Machine {
         halt
     }
 
-    /// Lets what is left of `time` since `start` pass on an idle card.
-    pub(crate) fn rest(&mut self, start: u64, time: u64) {
-        // Programs that wait for ever may do so again and again.
-        let time = if time < FOR_EVER {
+    /// Moves the clock of an idle card on to `start + time`.
+    pub(crate) fn skip_idle_time(&mut self, start: u64, time: u64) {
+        // An unlimited wait counts as 1000 s, so that repeating it does not overflow the clock.
+        let time = if time < MAX_WAIT {
             time
         } else {
             1000 * clock::SECOND
@@ -55,12 +57,12 @@ impl Machine {
         self.board.now = self.board.now.max(start + time);
     }
 
-    pub(crate) fn is_resting(&self) -> bool {
-        self.pace.is_resting
+    pub(crate) fn is_idle_until_alarm(&self) -> bool {
+        self.pace.is_idle_until_alarm
     }
 
     /// For how long nothing will happen; `None` if for ever.
-    pub(crate) fn rests_for(&mut self) -> Option<u64> {
+    pub(crate) fn idle_time(&mut self) -> Option<u64> {
         if !self.rtos.scheduler.is_idle() || self.nic.has_frames_ready() {
             return Some(0);
         }
@@ -71,12 +73,12 @@ impl Machine {
     pub(crate) fn wait(&mut self, process: ProcessId, time: u64) {
         let start = self.board.now;
         if self.run_until(time, |machine| machine.rtos.processes[process].is_dead()) == Halt::Idle {
-            self.rest(start, time);
+            self.skip_idle_time(start, time);
             self.report_lost_wakeups();
         }
     }
 
-    /// When the first alarm that is not void is due.
+    /// When the next alarm is due. Stale alarms ahead of it are discarded.
     #[inline]
     fn next_alarm(&mut self) -> Option<u64> {
         loop {
@@ -90,8 +92,8 @@ impl Machine {
         }
     }
 
-    /// Follows [`next_alarm`](Self::next_alarm).
-    fn sound_alarm(&mut self) {
+    /// Fires the first alarm. Call [`next_alarm`](Self::next_alarm) first, to discard stale ones.
+    fn fire_alarm(&mut self) {
         let Some((time, alarm)) = self.board.agenda.first() else {
             return;
         };
@@ -101,7 +103,7 @@ impl Machine {
             self.pace.next_round = None;
             self.nic_round();
         } else {
-            self.step_nic(|nic| nic.sound(alarm));
+            self.step_nic(|nic| nic.handle_alarm(alarm));
         }
     }
 
@@ -109,28 +111,29 @@ impl Machine {
     #[inline]
     fn advance(&mut self, deadline: u64) -> Option<Halt> {
         if self.rtos.scheduler.turn.is_none() {
-            let Some(behind) = self.rtos.scheduler.furthest_behind() else {
+            let Some(earliest) = self.rtos.scheduler.furthest_behind() else {
                 return self.advance_idle(deadline);
             };
             if self.pace.next_round.is_none() {
                 let period = self.slice() * clock::INSTRUCTION;
-                self.set_round(behind + period);
+                self.schedule_round(earliest + period);
             }
-            match self.next_alarm().filter(|&alarm| alarm <= behind) {
+            match self.next_alarm().filter(|&alarm| alarm <= earliest) {
                 Some(alarm) if alarm <= deadline => {
-                    self.sound_alarm();
+                    self.fire_alarm();
                     return None;
                 }
-                None if behind < deadline => {}
+                None if earliest < deadline => {}
                 _ => return Some(Halt::Deadline),
             }
             let slice = self.slice();
             self.rtos.scheduler.begin_turn(slice);
-            self.pace.is_resting = false;
+            self.pace.is_idle_until_alarm = false;
         }
         self.take_turn(deadline)
     }
 
+    /// The length of the next turn, in instructions.
     fn slice(&mut self) -> u64 {
         self.board.temper.map_or(self.board.slice, |temper| {
             1 + self.board.rng.below(temper.longest_slice)
@@ -147,7 +150,8 @@ impl Machine {
         if !self.rtos.scheduler.is_idle() {
             return None;
         } else if nic_acted {
-            // Charging for it bounds a wait in which only the NIC works.
+            // Advance the clock, so that a wait in which only the NIC works still reaches its
+            // deadline.
             self.board.now += clock::INSTRUCTION;
             return None;
         }
@@ -155,13 +159,13 @@ impl Machine {
             return Some(Halt::Idle);
         };
         self.pace.busy_since = alarm.max(now);
-        if !std::mem::replace(&mut self.pace.is_resting, true) {
-            // The caller may want to stop here.
+        if !std::mem::replace(&mut self.pace.is_idle_until_alarm, true) {
+            // Return once before skipping to the alarm, so that the caller's `done` can stop here.
             return None;
         } else if alarm > deadline {
             return Some(Halt::Deadline);
         }
-        self.sound_alarm();
+        self.fire_alarm();
         None
     }
 
@@ -172,7 +176,7 @@ impl Machine {
         if let Some(ending) = thread.ending.take() {
             self.kernel().end_activation(id, ending);
             if self.rtos.threads[id].is_running() {
-                self.hasten_round();
+                self.schedule_early_round();
             } else if !self.task_queues.is_empty() {
                 self.finish_task(id);
             }
@@ -195,9 +199,9 @@ impl Machine {
             if budget == 0 {
                 return Some(Halt::Deadline);
             }
-            let goes_on = self.execute(id, budget);
+            let can_continue = self.execute(id, budget);
             self.rtos.scheduler.turn.as_mut()?.left -= self.rtos.threads[id].age - age;
-            if !goes_on {
+            if !can_continue {
                 break;
             }
         }
@@ -209,8 +213,8 @@ impl Machine {
     #[inline]
     pub(super) fn execute(&mut self, id: ThreadId, mut budget: u64) -> bool {
         self.debug(|debugger, card| debugger.admit(card, id, &mut budget));
-        let goes_on = self.rtos.threads[id].is_running() && self.kernel().run(id, budget);
+        let can_continue = self.rtos.threads[id].is_running() && self.kernel().run(id, budget);
         self.apply_events();
-        goes_on && self.rtos.threads[id].is_running()
+        can_continue && self.rtos.threads[id].is_running()
     }
 }

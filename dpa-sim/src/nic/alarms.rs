@@ -4,11 +4,11 @@ use super::{Nic, Pipeline};
 use crate::agenda::Alarm;
 use crate::clock;
 
-/// From a doorbell to the completion, on gentle hardware.
+/// The time from a send doorbell to its completion, on gentle hardware (as with seed 0).
 pub(super) const SEND_TIME: u64 = 5 * clock::MICROSECOND;
 
 impl Nic {
-    /// Whether it still waits for this alarm.
+    /// Whether this alarm is still needed. The agenda keeps stale alarms until they come up.
     #[inline]
     pub(crate) fn expects(&self, time: u64, alarm: Alarm) -> bool {
         match alarm {
@@ -23,7 +23,7 @@ impl Nic {
 }
 
 impl Pipeline<'_> {
-    pub(crate) fn sound(&mut self, alarm: Alarm) {
+    pub(crate) fn handle_alarm(&mut self, alarm: Alarm) {
         match alarm {
             Alarm::Arrival(device) => {
                 self.nic.devices[device].next_arrival = None;
@@ -31,7 +31,7 @@ impl Pipeline<'_> {
             }
             Alarm::Sends(_) => self.complete_due_sends(),
             Alarm::Requests | Alarm::Retry => self.run_requests(false),
-            Alarm::Moderation(cq) => self.consider_event(cq),
+            Alarm::Moderation(cq) => self.update_event(cq),
             Alarm::Round => {}
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::cqe::{self, Cqe, MiniFormat, Received};
-use super::{CqId, MAX_LOG_DEPTH, QueueName, Recorded, Ring};
+use super::{CqId, MAX_LOG_DEPTH, QueueName, RecordOwner, Ring};
 use crate::agenda::Alarm;
 use crate::clock;
 use crate::event::Event;
@@ -20,14 +20,17 @@ const INDEX_MASK: u32 = 0xff_ffff;
 const MAX_PERIOD: u16 = 4095;
 const MINIS_PER_ARRAY: usize = 7;
 
+/// Whether a completion raises an event, which wakes the CQ's thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Arming {
     Unarmed,
+    /// The next event leaves the CQ unarmed.
     Armed,
     Always,
 }
 
-/// How long an event is held back. A period of zero holds none back, and a count of zero is no limit.
+/// Event moderation: an event is delayed until `period` has passed or `max_count` completions have
+/// come. A period of zero delays nothing, and a count of zero is no limit.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Moderation {
     pub(crate) max_count: u16,
@@ -42,11 +45,13 @@ pub(crate) struct CqSpec {
     pub(crate) process: ProcessId,
     pub(crate) device: usize,
     pub(crate) ring: Ring,
+    /// The address of the doorbell record, which holds the consumer index.
     pub(crate) record: u64,
     pub(crate) thread: Option<ThreadId>,
-    /// Where the frames that it announces are counted.
+    /// The statistics account that its received frames are counted in.
     pub(crate) account: Account,
     pub(crate) compression: Option<MiniFormat>,
+    /// Whether every CQE is written to slot 0.
     pub(crate) is_collapsed: bool,
     pub(crate) ignores_overrun: bool,
 }
@@ -58,25 +63,28 @@ pub(crate) struct Cq {
     pub(super) arming: Arming,
     /// How many completions have been written.
     pub(super) produced: u32,
+    /// Orders the NIC's writes for this CQ, for the check that a thread fences before it reads
+    /// them.
     stream: Stream,
     /// Completions since the last event or arm.
-    unannounced: u32,
+    since_event: u32,
     last_event: u64,
+    /// When the event that moderation is delaying will be raised.
     pub(super) due: Option<u64>,
-    /// The frames whose completions have not been consumed, each with its index.
+    /// The received frames whose completions have not been consumed, each with its CQE's index.
     frames: VecDeque<(u32, Stamp)>,
-    /// The last completion, if a mini may follow it.
+    /// The last completion, if a mini CQE may follow it.
     previous: Option<Received>,
-    array: Array,
-    /// Whether it is among those that the wire waits for.
-    pub(crate) is_awaited: bool,
-    pub(super) was_found_unarmed: bool,
-    was_found_overrun: bool,
+    pending: MiniArray,
+    /// Whether the CQ is listed in `Nic::backlog_cqs`.
+    pub(crate) may_have_backlog: bool,
+    pub(super) unarmed_reported: bool,
+    overrun_reported: bool,
 }
 
-/// The minis that have been produced and not yet written.
+/// The mini CQEs that have been produced and not yet written. Up to seven go into one slot.
 #[derive(Default)]
-struct Array {
+struct MiniArray {
     minis: Vec<[u8; 8]>,
     last: Option<Arrival>,
 }
@@ -97,19 +105,19 @@ impl Cq {
         QueueName::Cq(self.number)
     }
 
-    /// How many completions lie beyond a consumer index.
+    /// How many completions have been written from consumer index `index` on.
     pub(super) fn ahead_of(&self, index: u32) -> u32 {
         self.produced.wrapping_sub(index) & INDEX_MASK
     }
 
-    /// Notes that the next completion is that of this frame.
+    /// Notes that the next completion belongs to the frame with this stamp.
     #[inline]
-    pub(super) fn announce(&mut self, stamp: Stamp) {
+    pub(super) fn track_frame(&mut self, stamp: Stamp) {
         if self.frames.len() > self.spec.ring.depth() as usize {
             self.frames.pop_front();
         }
         self.frames.push_back((
-            self.produced.wrapping_add(self.array.minis.len() as u32),
+            self.produced.wrapping_add(self.pending.minis.len() as u32),
             stamp,
         ));
     }
@@ -169,19 +177,19 @@ impl Pipeline<'_> {
             arming,
             produced: 0,
             stream: self.board.memories[spec.process].open_stream(),
-            unannounced: 0,
+            since_event: 0,
             last_event: self.board.now,
             due: None,
             frames: VecDeque::new(),
             previous: None,
-            array: Array::default(),
-            is_awaited: false,
-            was_found_unarmed: false,
-            was_found_overrun: false,
+            pending: MiniArray::default(),
+            may_have_backlog: false,
+            unarmed_reported: false,
+            overrun_reported: false,
         });
         numbers.insert(number, id);
-        self.watch_record(spec.process, spec.record, Recorded::Cq(id));
-        if let Some(report) = self.bad_record(id) {
+        self.watch_record(spec.process, spec.record, RecordOwner::Cq(id));
+        if let Some(report) = self.cq_record_error(id) {
             self.report(report.survived());
         }
         Ok(id)
@@ -197,11 +205,11 @@ impl Pipeline<'_> {
     pub(crate) fn moderate(&mut self, id: CqId, moderation: Moderation) -> Result {
         let cq = &mut self.nic.cqs[id];
         (cq.moderation, cq.due) = (moderation.check()?, None);
-        self.consider_event(id);
+        self.update_event(id);
         Ok(())
     }
 
-    /// How many completions lie beyond the index in the doorbell record.
+    /// How many completions the doorbell record does not yet show as consumed.
     pub(crate) fn unconsumed(&mut self, id: CqId) -> u32 {
         let CqSpec {
             process, record, ..
@@ -210,7 +218,8 @@ impl Pipeline<'_> {
         self.nic.cqs[id].ahead_of(index)
     }
 
-    /// Tells the ledger of the frames that a thread's store to the record has consumed.
+    /// After a thread's store to the doorbell record, tells the frame tracker which frames that
+    /// store has consumed.
     pub(super) fn note_consumed(&mut self, id: CqId) {
         let (cq, mut stored) = (&mut self.nic.cqs[id], [0; 4]);
         if cq.frames.is_empty()
@@ -225,7 +234,7 @@ impl Pipeline<'_> {
         while let Some(&(at, stamp)) = cq.frames.front()
             && (1..=depth).contains(&(index.wrapping_sub(at) & INDEX_MASK))
         {
-            self.nic.ledger.consume(stamp, self.board.now);
+            self.nic.tracker.note_consumed(stamp, self.board.now);
             cq.frames.pop_front();
         }
         if let Some(meter) = &mut self.board.meter
@@ -235,7 +244,8 @@ impl Pipeline<'_> {
         }
     }
 
-    /// Claims a slot for the next completion. Without one, the process is dead.
+    /// Claims a slot for the next completion. If none is free, it reports a fatal finding and
+    /// returns `None`.
     #[inline]
     pub(super) fn claim_slot(&mut self, id: CqId) -> Option<Arrival> {
         let CqSpec {
@@ -246,7 +256,7 @@ impl Pipeline<'_> {
         } = self.nic.cqs[id].spec;
         let index = self.read_record(process, record);
         let cq = &self.nic.cqs[id];
-        let used = cq.ahead_of(index) + cq.array.minis.len() as u32;
+        let used = cq.ahead_of(index) + cq.pending.minis.len() as u32;
         let stream = cq.stream;
         if used < ring.depth() || cq.may_overrun() {
             if used >= ring.depth() && !cq.spec.is_collapsed {
@@ -276,7 +286,7 @@ impl Pipeline<'_> {
     fn report_ignored_overrun(&mut self, id: CqId) {
         let cq = &mut self.nic.cqs[id];
         if !self.board.allowances.forgive(Code::CqOverrun)
-            && !std::mem::replace(&mut cq.was_found_overrun, true)
+            && !std::mem::replace(&mut cq.overrun_reported, true)
         {
             let message = format!(
                 "the record shows all {} slots in use, and since the CQ has `overrun_ignore`, \
@@ -288,10 +298,11 @@ impl Pipeline<'_> {
         }
     }
 
-    /// Whether another completion would be an overrun, while the program is amid unfenced stores to
-    /// the record. One that never stores it gets its overrun.
+    /// Whether the CQ looks full to the NIC while a store to its doorbell record is still
+    /// unpublished. The frame then waits. A program that never stores to the record still gets its
+    /// overrun.
     #[cold]
-    pub(super) fn awaits_record(&mut self, id: CqId) -> bool {
+    pub(super) fn is_full_until_published(&mut self, id: CqId) -> bool {
         let cq = &self.nic.cqs[id];
         let memory = &self.board.memories[cq.spec.process];
         let is_storing = memory.unpublished_in(cq.spec.record, 4).is_some();
@@ -302,10 +313,11 @@ impl Pipeline<'_> {
     pub(super) fn is_full(&mut self, id: CqId) -> bool {
         let used = self.unconsumed(id);
         let cq = &self.nic.cqs[id];
-        used + cq.array.minis.len() as u32 == cq.spec.ring.depth()
+        used + cq.pending.minis.len() as u32 == cq.spec.ring.depth()
     }
 
-    /// Completes a good receive, as a mini if the CQ allows and the NIC feels like it.
+    /// Completes a successful receive. On a CQ with compression, the NIC chooses at random whether
+    /// to use a mini CQE, and when to end the array.
     #[inline]
     pub(super) fn complete_receive(&mut self, id: CqId, received: Received, arrival: Arrival) {
         let cq = &mut self.nic.cqs[id];
@@ -316,13 +328,13 @@ impl Pipeline<'_> {
             .previous
             .and_then(|previous| received.mini(&previous, format));
         if let Some(mini) = mini.filter(|_| !self.board.rng.one_in(16)) {
-            if cq.array.minis.is_empty() {
+            if cq.pending.minis.is_empty() {
                 self.nic.compressing.push(id);
             }
-            cq.array.minis.push(mini);
-            cq.array.last = Some(arrival);
-            if cq.array.minis.len() == MINIS_PER_ARRAY || self.board.rng.one_in(10) {
-                self.write_array(id);
+            cq.pending.minis.push(mini);
+            cq.pending.last = Some(arrival);
+            if cq.pending.minis.len() == MINIS_PER_ARRAY || self.board.rng.one_in(10) {
+                self.flush_minis(id);
             }
         } else {
             self.complete(id, received.cqe(None), arrival);
@@ -334,7 +346,7 @@ impl Pipeline<'_> {
     #[inline]
     pub(super) fn complete(&mut self, id: CqId, mut cqe: Cqe, arrival: Arrival) {
         if self.nic.cqs[id].spec.compression.is_some() {
-            self.write_array(id);
+            self.flush_minis(id);
         }
         let cq = &mut self.nic.cqs[id];
         let lap = cq.produced >> cq.spec.ring.log_depth;
@@ -348,29 +360,30 @@ impl Pipeline<'_> {
         self.write_entry(id, &cqe, 1, arrival);
     }
 
-    /// Writes every array that is being filled.
-    pub(super) fn write_arrays(&mut self) {
+    /// Writes the pending mini CQEs of every CQ.
+    pub(super) fn flush_all_minis(&mut self) {
         while let Some(id) = self.nic.compressing.pop() {
-            self.write_array(id);
+            self.flush_minis(id);
         }
     }
 
-    fn write_array(&mut self, id: CqId) {
+    fn flush_minis(&mut self, id: CqId) {
         let cq = &mut self.nic.cqs[id];
-        let Some(arrival) = cq.array.last.take() else {
+        let Some(arrival) = cq.pending.last.take() else {
             return;
         };
-        let count = cq.array.minis.len();
+        let count = cq.pending.minis.len();
         if self.board.config.has(crate::Defect::ReversedMinis) {
-            cq.array.minis.reverse();
+            cq.pending.minis.reverse();
         }
-        // Nothing is known of the unused minis, the reserved bytes or the two lowest bits.
+        // The unused mini CQEs, the reserved bytes and the two lowest bits are undocumented, so
+        // they get random values.
         let noise = self.board.rng.next();
         let mut entry = [noise as u8; 64];
-        entry[..count * 8].copy_from_slice(cq.array.minis.as_flattened());
+        entry[..count * 8].copy_from_slice(cq.pending.minis.as_flattened());
         entry[62] = (cq.produced >> cq.spec.ring.log_depth) as u8;
         entry[63] = (count as u8 - 1) << 4 | 3 << 2 | (noise >> 8) as u8 & 3;
-        cq.array.minis.clear();
+        cq.pending.minis.clear();
         self.board.stats.mini_cqes += count as u64;
         self.write_entry(id, &entry, count as u32, arrival);
     }
@@ -386,7 +399,7 @@ impl Pipeline<'_> {
         } = cq.spec;
         let address = ring.entry(if is_collapsed { 0 } else { cq.produced });
         cq.produced = cq.produced.wrapping_add(completions);
-        cq.unannounced = cq.unannounced.saturating_add(completions);
+        cq.since_event = cq.since_event.saturating_add(completions);
         cq.due.take_if(|_| cq.moderation.mode == 1);
         self.board.stats.completions += u64::from(completions);
         let (name, is_armed) = (cq.name(), cq.arming != Arming::Unarmed);
@@ -397,11 +410,12 @@ impl Pipeline<'_> {
             self.report_overwritten(process, name, store);
         }
         if is_armed {
-            self.consider_event(id);
+            self.update_event(id);
         }
     }
 
-    /// An arm with an index behind the NIC's counts the completions in between as new.
+    /// Arms the CQ. If `index` is behind the NIC's producer index, the completions in between count
+    /// as new, and so raise an event.
     pub(super) fn arm(&mut self, site: Site, id: CqId, index: u32) {
         let cq = &mut self.nic.cqs[id];
         let waiting = cq.ahead_of(index);
@@ -409,17 +423,18 @@ impl Pipeline<'_> {
             let report = cq.bad_index("an arm", index).at(site);
             return self.report(report);
         }
-        cq.unannounced = waiting;
+        cq.since_event = waiting;
         if cq.arming == Arming::Unarmed && !self.board.config.has(crate::Defect::OneEvent) {
             cq.arming = Arming::Armed;
         }
-        self.consider_event(id);
+        self.update_event(id);
     }
 
-    /// Raises the event now, or sets the time at which it is due.
-    pub(super) fn consider_event(&mut self, id: CqId) {
+    /// If the CQ is armed and has new completions, raises its event now, or schedules it for when
+    /// moderation allows.
+    pub(super) fn update_event(&mut self, id: CqId) {
         let cq = &mut self.nic.cqs[id];
-        if cq.arming == Arming::Unarmed || cq.unannounced == 0 {
+        if cq.arming == Arming::Unarmed || cq.since_event == 0 {
             cq.due = None;
             return;
         }
@@ -436,18 +451,20 @@ impl Pipeline<'_> {
         let due = cq
             .due
             .unwrap_or(start + u64::from(period) * clock::MICROSECOND);
-        let is_held = self.board.moderates && (max_count == 0 || cq.unannounced < max_count.into());
+        let is_held = self.board.moderates && (max_count == 0 || cq.since_event < max_count.into());
         if due > self.board.now && is_held {
             if cq.due.replace(due).is_none() {
-                let stuck = 100
+                let extra_delay = 100
                     * clock::MILLISECOND
                     * u64::from(self.board.config.has(crate::Defect::SlowModeration));
-                cq.due = Some(due + stuck);
-                self.board.agenda.set(due + stuck, Alarm::Moderation(id));
+                cq.due = Some(due + extra_delay);
+                self.board
+                    .agenda
+                    .set(due + extra_delay, Alarm::Moderation(id));
             }
             return;
         }
-        (cq.unannounced, cq.last_event, cq.due) = (0, self.board.now, None);
+        (cq.since_event, cq.last_event, cq.due) = (0, self.board.now, None);
         if cq.arming == Arming::Armed {
             cq.arming = Arming::Unarmed;
         }

@@ -1,16 +1,17 @@
-//! The bytes of completions, plain and mini.
+//! Encoding the completion queue entries (CQEs) of Ethernet queues: full ones, and the 8-byte mini
+//! CQEs of a compressed CQ.
 
 use super::checksum;
 use super::headers::{ETHERNET, Headers, TCP};
 
 pub(super) type Cqe = [u8; 64];
 
-const SENT: u8 = 0;
-const RECEIVED: u8 = 2;
-const SEND_ERROR: u8 = 13;
-const RECEIVE_ERROR: u8 = 14;
-/// Real error CQEs mostly have this bit set.
-const SOLICITED: u8 = 2;
+pub(super) const SENT: u8 = 0;
+pub(super) const RECEIVED: u8 = 2;
+pub(super) const SEND_ERROR: u8 = 13;
+pub(super) const RECEIVE_ERROR: u8 = 14;
+/// The solicited-event bit of byte 63. Most error CQEs from real NICs have it set.
+pub(super) const SOLICITED: u8 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Syndrome {
@@ -51,15 +52,17 @@ pub(super) struct Received {
     pub(super) len: u32,
     pub(super) flow_tag: u32,
     pub(super) hash: u32,
-    pub(super) stamp: u64,
+    pub(super) timestamp: u64,
     raw_checksum: u16,
+    /// Which of the L2, L3 and L4 checks passed, in bits 0 to 2.
     checks: u8,
     header_types: u8,
     vlan: u16,
 }
 
 impl Received {
-    /// Fills in what follows from the frame's bytes.
+    /// Fills in the fields that depend only on the frame. `stripped` is the TCI of the VLAN tag
+    /// that the queue removes, if any.
     #[inline]
     pub(super) fn describe(frame: &[u8], headers: &Headers, stripped: Option<u16>) -> Self {
         let mut checks = 1;
@@ -105,15 +108,17 @@ impl Received {
         finish(
             cqe,
             self.wqe_counter,
-            self.stamp,
+            self.timestamp,
             error.map_or(RECEIVED, |_| RECEIVE_ERROR),
             error,
         )
     }
 
-    /// The mini of this completion, if it agrees with `previous` in what a mini leaves out.
+    /// This completion as a mini CQE, if the fields that a mini CQE omits can be inferred from
+    /// `previous`.
     ///
-    /// The hash, the raw checksum and the timestamp need not agree: a mini without them loses them.
+    /// The hash, the raw checksum and the timestamp may differ: a format that omits them loses
+    /// them.
     pub(super) fn mini(&self, previous: &Self, format: MiniFormat) -> Option<[u8; 8]> {
         let agrees = (self.rq_number, self.checks, self.vlan)
             == (previous.rq_number, previous.checks, previous.vlan)
@@ -143,7 +148,7 @@ pub(super) struct Sent {
 }
 
 impl Sent {
-    pub(super) fn cqe(&self, stamp: u64, error: Option<Syndrome>) -> Cqe {
+    pub(super) fn cqe(&self, timestamp: u64, error: Option<Syndrome>) -> Cqe {
         let mut cqe = [0; 64];
         cqe[32..36].copy_from_slice(&(self.user_index & 0xff_ffff).to_be_bytes());
         cqe[56..60]
@@ -151,22 +156,28 @@ impl Sent {
         finish(
             cqe,
             self.wqe_counter,
-            stamp,
+            timestamp,
             error.map_or(SENT, |_| SEND_ERROR),
             error,
         )
     }
 }
 
-/// Adds what all plain CQEs have, except their ownership.
+/// Adds the fields that all full CQEs have, except the owner bit.
 #[inline]
-fn finish(mut cqe: Cqe, wqe_counter: u16, stamp: u64, opcode: u8, error: Option<Syndrome>) -> Cqe {
+fn finish(
+    mut cqe: Cqe,
+    wqe_counter: u16,
+    timestamp: u64,
+    opcode: u8,
+    error: Option<Syndrome>,
+) -> Cqe {
     cqe[60..62].copy_from_slice(&wqe_counter.to_be_bytes());
     cqe[63] = opcode << 4;
     match error {
-        None => cqe[48..56].copy_from_slice(&stamp.to_be_bytes()),
+        None => cqe[48..56].copy_from_slice(&timestamp.to_be_bytes()),
         Some(syndrome) => {
-            // The vendor's syndromes have no public list. These have been seen with ours.
+            // Vendor syndromes have no public list. Real NICs have given these with each syndrome.
             cqe[54] = match (syndrome, opcode) {
                 (Syndrome::Protection, SEND_ERROR) => 0x51,
                 (Syndrome::Protection, _) => 0x32,
@@ -179,7 +190,7 @@ fn finish(mut cqe: Cqe, wqe_counter: u16, stamp: u64, opcode: u8, error: Option<
     cqe
 }
 
-/// What byte 62 holds on a CQ without compression.
+/// The signature in byte 62, on a CQ without compression.
 #[inline]
 pub(super) fn signature(cqe: &Cqe, counter: u32) -> u8 {
     let words = cqe

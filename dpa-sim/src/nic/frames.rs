@@ -5,8 +5,10 @@ use std::collections::VecDeque;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Frame<'a> {
     pub(crate) bytes: &'a [u8],
+    /// The time on the caller's scale, such as a capture's, in nanoseconds. A receive CQE reports it.
     pub(crate) timestamp: u64,
-    /// The virtual time at which it is due in, or at which it left. 0 comes with the next burst.
+    /// The virtual time at which the frame is due to arrive, or at which it was sent. An incoming
+    /// frame with 0 has no set time, and arrives with the next burst.
     pub(crate) time: u64,
     pub(crate) device: usize,
 }
@@ -16,12 +18,12 @@ pub(crate) struct FrameQueue {
     bytes: Vec<u8>,
     /// Where the first frame starts in `bytes`.
     start: usize,
-    frames: VecDeque<Label>,
+    frames: VecDeque<FrameInfo>,
 }
 
-/// All of a frame but its bytes.
+/// A queued frame's metadata.
 #[derive(Clone, Copy)]
-struct Label {
+struct FrameInfo {
     timestamp: u64,
     time: u64,
     len: usize,
@@ -37,7 +39,7 @@ impl FrameQueue {
         self.frames.is_empty()
     }
 
-    /// The bytes of all its frames.
+    /// The total length of the queued frames, in bytes.
     pub(crate) fn size(&self) -> usize {
         self.bytes.len() - self.start
     }
@@ -54,7 +56,7 @@ impl FrameQueue {
             time,
             device,
         } = frame;
-        self.frames.push_back(Label {
+        self.frames.push_back(FrameInfo {
             timestamp,
             time,
             len: bytes.len(),
@@ -63,7 +65,7 @@ impl FrameQueue {
     }
 
     pub(crate) fn front(&self) -> Option<Frame<'_>> {
-        let &Label {
+        let &FrameInfo {
             timestamp,
             time,
             len,
@@ -78,6 +80,6 @@ impl FrameQueue {
     }
 
     pub(crate) fn pop(&mut self) {
-        self.start += self.frames.pop_front().map_or(0, |label| label.len);
+        self.start += self.frames.pop_front().map_or(0, |info| info.len);
     }
 }

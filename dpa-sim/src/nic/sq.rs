@@ -1,7 +1,7 @@
-//! Send queues: from a doorbell to the wire and the completion.
+//! Ethernet send queues (SQs): from a doorbell to the wire and the completion.
 //!
-//! The NIC may read a WQE and its data at any time between the two. So they are read and checked
-//! at the doorbell, and compared with memory when the send completes.
+//! A real NIC may read a WQE and its data at any time between the doorbell and the completion. So
+//! both are copied and checked at the doorbell, and compared with memory when the send completes.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -9,9 +9,10 @@ use std::ops::Range;
 use super::alarms::SEND_TIME;
 use super::cqe::{Sent, Syndrome};
 use super::dma::Space;
+use super::doorbell::check_producer;
 use super::frames::Frame;
-use super::ledger::Lineage;
-use super::{CqId, MAX_LOG_WQ_DEPTH, QueueName, Ring, Ringer, SqId};
+use super::tracker::Provenance;
+use super::{CqId, MAX_LOG_WQ_DEPTH, QueueName, Ring, RingingThread, SqId};
 use crate::agenda::Alarm;
 use crate::finding::Code;
 use crate::ids::ProcessId;
@@ -20,7 +21,8 @@ use crate::nic::Pipeline;
 use crate::refusal::Result;
 use crate::report::{Report, Site};
 
-/// A full ring may describe gigabytes. Past this much, its sends complete at once.
+/// A full ring may describe gigabytes. When a queue's copies exceed this many bytes, its sends
+/// complete at once.
 const MAX_IN_FLIGHT: usize = 16 << 20;
 
 #[derive(Clone, Copy, Debug)]
@@ -36,36 +38,40 @@ pub(crate) struct SqSpec {
 pub(crate) struct Sq {
     pub(crate) spec: SqSpec,
     pub(crate) number: u32,
-    /// The blocks that have been rung, and those that have completed.
+    /// The producer index of the latest doorbell. It and `completed` count 64-byte WQE blocks.
     rung: u16,
     completed: u16,
-    /// After one error, the queue is silent.
+    /// After one error, the queue ignores its doorbells.
     has_failed: bool,
     /// Whether the program has ever asked for a completion, and so can know when a send is done.
-    is_watched: bool,
+    has_signalled: bool,
     in_flight: InFlight,
 }
 
 /// The WQEs that have been rung and have not completed.
 #[derive(Default)]
 pub(super) struct InFlight {
-    pub(super) works: VecDeque<Work>,
-    /// The bytes of those WQEs and their frames, which the ranges here index.
+    pub(super) requests: VecDeque<WorkRequest>,
+    /// Copies of the WQEs and of their frames. The byte ranges in `sources` and `frames` index
+    /// this.
     pub(super) bytes: Vec<u8>,
     pub(super) sources: Vec<Source>,
-    pub(super) frames: Vec<(Range<usize>, Lineage)>,
+    pub(super) frames: Vec<(Range<usize>, Provenance)>,
 }
 
-pub(super) struct Work {
+/// One send WQE, as it was read at its doorbell.
+pub(super) struct WorkRequest {
     pub(super) counter: u16,
     pub(super) blocks: u16,
     pub(super) opcode: u8,
     pub(super) is_signalled: bool,
     pub(super) error: Option<Syndrome>,
     pub(super) doorbell: Site,
-    /// When it completes at the latest.
+    /// The time by which the send completes, or `u64::MAX` if no time is set.
     pub(super) due: u64,
+    /// Its entries in [`InFlight::sources`].
     pub(super) sources: Range<usize>,
+    /// Its entries in [`InFlight::frames`].
     pub(super) frames: Range<usize>,
     pub(super) offloads: Offloads,
 }
@@ -77,7 +83,7 @@ pub(super) struct Offloads {
     pub(super) vlan: Option<u16>,
 }
 
-/// Bytes, and where they were read.
+/// Where a range of [`InFlight::bytes`] was copied from.
 pub(super) struct Source {
     pub(super) space: Space,
     pub(super) address: u64,
@@ -92,10 +98,10 @@ impl Sq {
     /// How many of its WQEs must have completed by `time`.
     #[inline]
     pub(super) fn due_by(&self, time: u64) -> usize {
-        let works = &self.in_flight.works;
-        match works.front() {
+        let requests = &self.in_flight.requests;
+        match requests.front() {
             Some(first) if first.due <= time => {
-                works.iter().take_while(|work| work.due <= time).count()
+                requests.iter().take_while(|work| work.due <= time).count()
             }
             _ => 0,
         }
@@ -113,14 +119,15 @@ impl Pipeline<'_> {
             rung: 0,
             completed: 0,
             has_failed: false,
-            is_watched: false,
+            has_signalled: false,
             in_flight,
         });
         self.nic.devices[spec.pd.device].sqs.insert(number, id);
         Ok(id)
     }
 
-    /// What has been rung still leaves: a card sends in far less time than the host needs to destroy.
+    /// Sends in flight complete first: a card sends in far less time than the host needs to destroy
+    /// a queue.
     pub(crate) fn destroy_sq(&mut self, id: SqId) {
         self.drain_sq(id);
         if let Some(Sq { spec, number, .. }) = self.nic.sqs.remove(id) {
@@ -133,53 +140,48 @@ impl Pipeline<'_> {
         self.nic.sending.retain(|&sending| sending != id);
     }
 
-    pub(super) fn post_sends(&mut self, ringer: &Ringer<'_>, id: SqId, producer: u16) {
-        self.read_sends(ringer, id, producer);
+    pub(super) fn post_sends(&mut self, thread: &RingingThread<'_>, id: SqId, producer: u16) {
+        self.read_sends(thread, id, producer);
         while self.nic.sqs[id].in_flight.bytes.len() > MAX_IN_FLIGHT {
             self.drain_sq(id);
-            if !self.board.memories[ringer.process].is_dead {
-                self.read_sends(ringer, id, producer);
+            if !self.board.memories[thread.process].is_dead {
+                self.read_sends(thread, id, producer);
             }
         }
     }
 
-    fn read_sends(&mut self, ringer: &Ringer<'_>, id: SqId, producer: u16) {
+    fn read_sends(&mut self, thread: &RingingThread<'_>, id: SqId, producer: u16) {
         let sq = &mut self.nic.sqs[id];
         let (spec, number, mut counter) = (sq.spec, sq.number, sq.rung);
-        let (outstanding, depth) = (producer.wrapping_sub(sq.completed), spec.ring.depth());
         if sq.has_failed {
             return;
-        } else if u32::from(outstanding) > depth || outstanding < counter.wrapping_sub(sq.completed)
-        {
-            let message = format!(
-                "the doorbell says {producer}, after one that said {counter}; the NIC has completed {} blocks, and the ring holds {depth}",
-                sq.completed
-            );
-            return self.report(ringer.report(Code::SqOverrun, QueueName::Sq(number), message));
+        } else if let Err(message) = check_producer(spec.ring, producer, sq.rung, sq.completed) {
+            return self.report(thread.report(Code::SqOverrun, QueueName::Sq(number), message));
         }
 
         let mut in_flight = std::mem::take(&mut sq.in_flight);
-        let (was_idle, frames_before) = (in_flight.works.is_empty(), in_flight.frames.len());
-        let (mut has_failed, mut is_watched, works_before) =
-            (false, sq.is_watched, in_flight.works.len());
+        let (was_idle, frames_before) = (in_flight.requests.is_empty(), in_flight.frames.len());
+        let (mut has_failed, mut has_signalled, requests_before) =
+            (false, sq.has_signalled, in_flight.requests.len());
         while counter != producer && !has_failed && in_flight.bytes.len() <= MAX_IN_FLIGHT {
             let Some(work) =
-                self.read_wqe(ringer, &spec, number, counter..producer, &mut in_flight)
+                self.read_wqe(thread, &spec, number, counter..producer, &mut in_flight)
             else {
                 break;
             };
             counter = counter.wrapping_add(work.blocks);
             has_failed = work.error.is_some();
-            is_watched |= work.is_signalled;
-            in_flight.works.push_back(work);
+            has_signalled |= work.is_signalled;
+            in_flight.requests.push_back(work);
         }
-        self.board.stats.work(ringer.account).frames_sent +=
+        self.board.stats.work(thread.account).frames_sent +=
             (in_flight.frames.len() - frames_before) as u64;
         if let Some(meter) = &mut self.board.meter {
             let frames = in_flight.frames[frames_before..].iter();
-            meter.frames_sent(ringer.account, frames.map(|(bytes, _)| bytes.len()));
+            meter.frames_sent(thread.account, frames.map(|(bytes, _)| bytes.len()));
         }
-        // On harsh hardware frames linger for as long as threads are busy. A NOP has none to wait for.
+        // On harsh hardware, frames get no completion time, and may stay in flight for as long as
+        // threads are busy. A queue that holds only NOPs gets a short random delay.
         let delay = match self.board.temper {
             None => Some(SEND_TIME),
             Some(_) => in_flight
@@ -190,24 +192,24 @@ impl Pipeline<'_> {
         if let Some(due) = delay.map(|delay| self.board.now + delay) {
             let due = due.max(
                 in_flight
-                    .works
+                    .requests
                     .iter()
-                    .take(works_before)
+                    .take(requests_before)
                     .next_back()
                     .map_or(0, |work| work.due),
             );
             in_flight
-                .works
-                .range_mut(works_before..)
+                .requests
+                .range_mut(requests_before..)
                 .for_each(|work| work.due = due);
             self.board.agenda.set(due, Alarm::Sends(id));
         }
-        if was_idle && !in_flight.works.is_empty() {
+        if was_idle && !in_flight.requests.is_empty() {
             self.nic.sending.push(id);
         }
         let sq = &mut self.nic.sqs[id];
-        (sq.in_flight, sq.rung, sq.has_failed, sq.is_watched) =
-            (in_flight, counter, has_failed, is_watched);
+        (sq.in_flight, sq.rung, sq.has_failed, sq.has_signalled) =
+            (in_flight, counter, has_failed, has_signalled);
     }
 
     pub(crate) fn complete_all_sends(&mut self) {
@@ -219,20 +221,21 @@ impl Pipeline<'_> {
         self.advance_sends(|_, sq| sq.due_by(now));
     }
 
-    /// Completes the sends of programs that cannot know when those are done.
+    /// Completes the sends of the queues that have never asked for a completion, whose programs
+    /// cannot know when a send is done.
     ///
-    /// NVIDIA's sample is one. It counts on the NIC to send no slower than it receives.
-    pub(super) fn complete_unwatched_sends(&mut self) {
-        self.advance_sends(|_, sq| if sq.is_watched { 0 } else { usize::MAX });
+    /// NVIDIA's sample is such a program. It relies on the NIC sending no slower than it receives.
+    pub(super) fn complete_unsignalled_queues(&mut self) {
+        self.advance_sends(|_, sq| if sq.has_signalled { 0 } else { usize::MAX });
     }
 
-    /// Completes some of each queue's sends, or all.
+    /// For each queue, completes either all its sends or a random number of them.
     pub(crate) fn complete_some_sends(&mut self) {
         self.advance_sends(|rng, sq| {
             if rng.one_in(2) {
                 usize::MAX
             } else {
-                rng.below(sq.in_flight.works.len() as u64) as usize
+                rng.below(sq.in_flight.requests.len() as u64) as usize
             }
         });
     }
@@ -241,19 +244,20 @@ impl Pipeline<'_> {
         let mut sending = std::mem::take(&mut self.nic.sending);
         sending.retain(|&id| {
             let sq = &self.nic.sqs[id];
-            // When nobody collects what is sent, the wire pushes back.
-            let is_held = sq.is_watched && !sq.in_flight.frames.is_empty() && self.nic.is_choked();
+            // Backpressure: sends wait while too many sent frames are uncollected.
+            let is_held =
+                sq.has_signalled && !sq.in_flight.frames.is_empty() && self.nic.is_backpressured();
             let count = if is_held {
                 0
             } else {
                 how_many(&mut self.board.rng, sq)
             };
-            count == 0 && !sq.in_flight.works.is_empty() || !self.complete_sends(id, count)
+            count == 0 && !sq.in_flight.requests.is_empty() || !self.complete_sends(id, count)
         });
         self.nic.sending = sending;
     }
 
-    /// What the NIC's clock reads, as a CQE has it.
+    /// The NIC's clock, in the format of a CQE's timestamp.
     pub(super) fn timestamp(&self) -> u64 {
         match self.board.config.has(crate::Defect::NoTimestamps) {
             true => 0,
@@ -267,17 +271,17 @@ impl Pipeline<'_> {
         let (spec, number) = (sq.spec, sq.number);
         let mut in_flight = std::mem::take(&mut sq.in_flight);
         let InFlight {
-            works,
+            requests,
             bytes,
             sources,
             frames,
         } = &mut in_flight;
-        for work in works.drain(..count.min(works.len())) {
+        for work in requests.drain(..count.min(requests.len())) {
             self.check_unchanged(&spec, number, &work, &sources[work.sources.clone()], bytes);
-            for (range, lineage) in &frames[work.frames.clone()] {
+            for (range, provenance) in &frames[work.frames.clone()] {
                 let frame = Frame {
                     bytes: &bytes[range.clone()],
-                    timestamp: self.nic.ledger.depart(*lineage, self.board.now),
+                    timestamp: self.nic.tracker.note_sent(*provenance, self.board.now),
                     time: self.board.now,
                     device: spec.pd.device,
                 };
@@ -295,7 +299,8 @@ impl Pipeline<'_> {
                     wqe_opcode: work.opcode,
                 };
                 self.complete(spec.cq, sent.cqe(self.timestamp(), work.error), arrival);
-                // A NOP from another thread is a wake-up.
+                // A NOP that completes into its own thread's CQ is a clock read or, with
+                // moderation, a timer. A NOP from another thread is only a wake-up.
                 if work.frames.is_empty()
                     && self.nic.cqs[spec.cq].spec.thread == Some(work.doorbell.thread)
                 {
@@ -306,23 +311,24 @@ impl Pipeline<'_> {
                 }
             }
         }
-        let is_done = works.is_empty();
+        let is_done = requests.is_empty();
         if is_done {
             bytes.clear();
             sources.clear();
             frames.clear();
         }
         self.nic.sqs[id].in_flight = in_flight;
-        self.write_arrays();
+        self.flush_all_minis();
         is_done
     }
 
+    /// Reports a WQE or its data that has changed in memory since the doorbell.
     #[inline]
     fn check_unchanged(
         &mut self,
         spec: &SqSpec,
         number: u32,
-        work: &Work,
+        work: &WorkRequest,
         sources: &[Source],
         bytes: &[u8],
     ) {

@@ -1,4 +1,4 @@
-//! Flow tables, and the way of a frame through them.
+//! Flow tables, and how a frame is steered through them.
 
 use std::collections::BTreeSet;
 
@@ -12,12 +12,14 @@ use super::rss::{RqtId, Tir, TirId};
 use super::{Fields, RqId};
 use crate::refusal::{Result, require};
 
+/// How many priorities a root table has.
 const ROOT_PRIORITIES: u32 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum DomainKind {
     NicRx,
     NicTx,
+    /// The forwarding database of the card's embedded switch.
     Fdb,
 }
 
@@ -56,7 +58,8 @@ slotmap::new_key_type! {
     pub(crate) struct CounterId;
 }
 
-/// The rules of one priority and mask. One lookup serves them all, however many matchers made them.
+/// The rules that have one priority and mask. One hash lookup covers them all, even if they came
+/// from different matchers.
 struct Group {
     priority: u32,
     mask: Fields,
@@ -69,14 +72,16 @@ type Route = Option<(Destination, u32)>;
 pub(crate) struct Steering {
     /// Each table's groups, in the order in which they are tried. The roots come first.
     tables: Vec<Vec<Group>>,
-    spare_tables: Vec<TableId>,
-    /// The routes that hold for every frame from one origin, until the rules change.
-    by_origin: FxHashMap<(TableId, Origin), Route>,
-    /// For each root, the entry of `by_origin` that was used last. Frames come in runs.
-    latest: Vec<Option<(Origin, Route)>>,
+    free_tables: Vec<TableId>,
+    /// Routes that depend only on the frame's origin, not on its headers. A change to the rules
+    /// clears it.
+    route_cache: FxHashMap<(TableId, Origin), Route>,
+    /// For each root table, the entry of `route_cache` that was used last. Consecutive frames
+    /// usually have the same origin.
+    last_route: Vec<Option<(Origin, Route)>>,
     pub(crate) queue_tables: SlotMap<RqtId, Vec<RqId>>,
     pub(crate) tirs: SlotMap<TirId, Tir>,
-    /// Frames and bytes.
+    /// Each flow counter's frames and bytes.
     pub(crate) counters: SlotMap<CounterId, [u64; 2]>,
     /// The counters of the rules that the current frame has matched.
     hits: Vec<CounterId>,
@@ -84,7 +89,7 @@ pub(crate) struct Steering {
 
 impl Matcher {
     fn priority_of(&self, value: &Fields) -> u32 {
-        // The kernel puts these behind all other rules.
+        // Linux puts multicast rules behind all other rules.
         if self.is_root && value.is_multicast(&self.mask) {
             ROOT_PRIORITIES
         } else {
@@ -99,9 +104,9 @@ impl Steering {
             tables: (0..Self::root(devices, DomainKind::NicRx).0)
                 .map(|_| Vec::new())
                 .collect(),
-            spare_tables: Vec::new(),
-            by_origin: FxHashMap::default(),
-            latest: vec![None; Self::root(devices, DomainKind::NicRx).0],
+            free_tables: Vec::new(),
+            route_cache: FxHashMap::default(),
+            last_route: vec![None; Self::root(devices, DomainKind::NicRx).0],
             queue_tables: SlotMap::with_key(),
             tirs: SlotMap::with_key(),
             counters: SlotMap::with_key(),
@@ -114,17 +119,18 @@ impl Steering {
     }
 
     pub(crate) fn create_table(&mut self) -> TableId {
-        self.spare_tables.pop().unwrap_or_else(|| {
+        self.free_tables.pop().unwrap_or_else(|| {
             self.tables.push(Vec::new());
             TableId(self.tables.len() - 1)
         })
     }
 
     pub(crate) fn destroy_table(&mut self, table: TableId) {
-        self.spare_tables.push(table);
+        self.free_tables.push(table);
     }
 
-    /// Among groups of one priority the order is undefined: a new one goes first or last.
+    /// Adds a rule. The order among groups of one priority is undefined, so `goes_first` says
+    /// whether a new group goes before the others or after them.
     pub(crate) fn add(&mut self, matcher: &Matcher, rule: &Rule, goes_first: bool) -> Result {
         let Matcher { mask, priority, .. } = *matcher;
         require!(
@@ -138,35 +144,35 @@ impl Steering {
         );
         let priority = matcher.priority_of(&rule.value);
         let groups = &mut self.tables[matcher.table.0];
-        let place = groups
+        let index = groups
             .iter()
             .position(|group| (group.priority, group.mask) == (priority, mask))
             .unwrap_or_else(|| {
-                let place = groups
+                let index = groups
                     .partition_point(|group| group.priority < priority + u32::from(!goes_first));
                 groups.insert(
-                    place,
+                    index,
                     Group {
                         priority,
                         mask,
                         rules: FxHashMap::default(),
                     },
                 );
-                place
+                index
             });
-        let rules = &mut groups[place].rules;
+        let rules = &mut groups[index].rules;
         require!(
             !rules.contains_key(&rule.value),
             EEXIST,
             "a rule of the same priority, mask and value exists"
         );
         rules.insert(rule.value, *rule);
-        self.forget_routes();
+        self.invalidate_routes();
         Ok(())
     }
 
     pub(crate) fn remove(&mut self, matcher: &Matcher, rule: &Rule) {
-        self.forget_routes();
+        self.invalidate_routes();
         let priority = matcher.priority_of(&rule.value);
         self.tables[matcher.table.0].retain_mut(|group| {
             if (group.priority, group.mask) == (priority, matcher.mask) {
@@ -194,9 +200,9 @@ impl Steering {
         .collect()
     }
 
-    fn forget_routes(&mut self) {
-        self.by_origin.clear();
-        self.latest.fill(None);
+    fn invalidate_routes(&mut self) {
+        self.route_cache.clear();
+        self.last_route.fill(None);
     }
 
     /// Steers a frame through one domain. Its `fields` are worked out only if a rule needs them.
@@ -209,8 +215,8 @@ impl Steering {
         fields: impl FnOnce() -> Fields,
     ) -> Route {
         let root = Self::root(device, kind);
-        match self.latest[root.0] {
-            Some((latest, route)) if latest == origin => route,
+        match self.last_route[root.0] {
+            Some((last_route, route)) if last_route == origin => route,
             _ if self.tables[root.0].is_empty() => None,
             _ => self.look_up(root, origin, fields),
         }
@@ -218,25 +224,26 @@ impl Steering {
 
     #[inline(never)]
     fn look_up(&mut self, root: TableId, origin: Origin, fields: impl FnOnce() -> Fields) -> Route {
-        if let Some(&route) = self.by_origin.get(&(root, origin)) {
-            self.latest[root.0] = Some((origin, route));
+        if let Some(&route) = self.route_cache.get(&(root, origin)) {
+            self.last_route[root.0] = Some((origin, route));
             return route;
         }
         let (route, depends_on_headers) = self.walk(root, &fields());
         if !depends_on_headers && self.hits.is_empty() {
-            self.by_origin.insert((root, origin), route);
+            self.route_cache.insert((root, origin), route);
         }
         route
     }
 
     /// The queue that a TIR chooses, and the frame's hash.
-    pub(super) fn spread(&self, tir: TirId, frame: &[u8], headers: &Headers) -> (RqId, u32) {
+    pub(super) fn rss_queue(&self, tir: TirId, frame: &[u8], headers: &Headers) -> (RqId, u32) {
         let tir = &self.tirs[tir];
         let (queues, hash) = (&self.queue_tables[tir.table], tir.hash(frame, headers));
         (queues[hash as usize % queues.len()], hash)
     }
 
-    /// Counts the frame that has been routed, unless it waits on the wire and so has no `len` yet.
+    /// Adds the frame that was just routed to the flow counters of the rules that it matched. `len`
+    /// is `None` if the frame stays on the wire, to be routed and counted later.
     #[inline]
     pub(super) fn count(&mut self, len: Option<usize>) {
         while let Some(counter) = self.hits.pop() {
@@ -247,7 +254,8 @@ impl Steering {
         }
     }
 
-    /// A rule leads only to a table of a higher level, so this ends.
+    /// Follows the rules from `root`. Returns the route, and whether it depends on the frame's
+    /// headers. A rule leads only to a table of a higher level, so the loop ends.
     fn walk(&mut self, root: TableId, fields: &Fields) -> (Route, bool) {
         let (mut destination, mut flow_tag) = (Destination::Table(root), 0);
         let mut depends_on_headers = false;

@@ -1,4 +1,4 @@
-//! The way of frames between the wires and the queues.
+//! The path of frames between the wires and the queues.
 
 use flexio_sys::{VPORT_ECPF, VPORT_WIRE};
 
@@ -10,22 +10,24 @@ use super::sq::Offloads;
 use super::{Destination, DomainKind, Fields, Nic, RqId, checksum};
 use crate::agenda::Alarm;
 use crate::nic::Pipeline;
-/// With this much sent and not collected, nothing more comes in; with eight times as much, sends
-/// wait; and with sixteen times, those that cannot wait are dropped.
-const SENT_FRAMES: usize = 32_768;
-const SENT_BYTES: usize = 4 << 20;
+/// Limits on the sent frames that the simulator's caller has not collected. At the limit, no more
+/// frames are received. At 8 times the limit, sends wait. At 16 times, frames that cannot wait are
+/// dropped.
+const UNCOLLECTED_FRAMES: usize = 32_768;
+const UNCOLLECTED_BYTES: usize = 4 << 20;
 
 impl Nic {
     pub(crate) fn needs_collecting(&self) -> bool {
-        self.holds_sent(1)
+        self.uncollected_reaches(1)
     }
 
-    pub(super) fn is_choked(&self) -> bool {
-        self.holds_sent(8)
+    pub(super) fn is_backpressured(&self) -> bool {
+        self.uncollected_reaches(8)
     }
 
-    fn holds_sent(&self, times: usize) -> bool {
-        self.sent.len() >= times * SENT_FRAMES || self.sent.size() >= times * SENT_BYTES
+    fn uncollected_reaches(&self, multiple: usize) -> bool {
+        self.sent.len() >= multiple * UNCOLLECTED_FRAMES
+            || self.sent.size() >= multiple * UNCOLLECTED_BYTES
     }
 
     /// Whether a frame is ready to come in or to go out.
@@ -36,7 +38,7 @@ impl Nic {
         !self.sending.is_empty() || self.devices.iter().any(is_ready)
     }
 
-    /// Whether a wire waits for a buffer.
+    /// Whether a frame on some wire is waiting for a receive buffer.
     pub(crate) fn is_blocked(&self) -> bool {
         self.devices
             .iter()
@@ -53,11 +55,11 @@ impl Pipeline<'_> {
     pub(crate) fn enqueue(&mut self, frame: Frame<'_>) {
         self.nic.devices[frame.device].wire.push(frame);
         if frame.time != 0 {
-            self.await_arrival(frame.device);
+            self.schedule_arrival(frame.device);
         }
     }
 
-    fn await_arrival(&mut self, index: usize) {
+    fn schedule_arrival(&mut self, index: usize) {
         let device = &mut self.nic.devices[index];
         let due = device
             .wire
@@ -71,7 +73,7 @@ impl Pipeline<'_> {
         }
     }
 
-    /// Lets each wire offer one burst.
+    /// Receives one burst of frames from each wire.
     pub(crate) fn offer_bursts(&mut self) {
         for device in 0..self.board.config.devices {
             let burst = self.board.config.burst as u64;
@@ -83,21 +85,21 @@ impl Pipeline<'_> {
         }
     }
 
-    /// Lets each wire offer again the frames whose time has come, and that had to wait.
+    /// Retries the timed frames that were due earlier and had to wait.
     pub(crate) fn offer_overdue(&mut self) {
         (0..self.board.config.devices).for_each(|device| self.offer(device, 0));
     }
 
-    /// Takes in the frames that are due, and up to `burst` that have no time.
+    /// Receives the timed frames that are due, and up to `burst` frames that have no set time.
     pub(super) fn offer(&mut self, device: usize, mut burst: u64) {
         let now = self.board.now;
-        let mut may_come = move |frame: &Frame<'_>| match frame.time {
+        let mut is_due = move |frame: &Frame<'_>| match frame.time {
             0 => burst.checked_sub(1).map(|left| burst = left).is_some(),
             due => due <= now,
         };
-        // It is a copy, so this look spends none of the burst.
-        let mut look = may_come;
-        let Some(Frame { timestamp, .. }) = self.nic.devices[device].wire.front().filter(&mut look)
+        // Copying the closure copies its counter, so this peek uses up none of the burst.
+        let mut peek = is_due;
+        let Some(Frame { timestamp, .. }) = self.nic.devices[device].wire.front().filter(&mut peek)
         else {
             return;
         };
@@ -107,12 +109,12 @@ impl Pipeline<'_> {
         let before = self.board.stats.frames_in;
         let mut wire = std::mem::take(&mut self.nic.devices[device].wire);
         let mut blocked_on = None;
-        while let Some(frame) = wire.front().filter(&mut may_come) {
-            let outcome = self.take_in(Frame { time: now, ..frame });
-            let is_gone = outcome.is_ok() || self.board.config.lossy;
+        while let Some(frame) = wire.front().filter(&mut is_due) {
+            let outcome = self.ingress(Frame { time: now, ..frame });
+            let is_dequeued = outcome.is_ok() || self.board.config.lossy;
             self.nic
                 .steering
-                .count(is_gone.then_some(frame.bytes.len()));
+                .count(is_dequeued.then_some(frame.bytes.len()));
             match outcome {
                 Ok(()) => {}
                 Err(_) if self.board.config.lossy => self.board.stats.drops.no_buffer += 1,
@@ -126,19 +128,19 @@ impl Pipeline<'_> {
         }
         let port = &mut self.nic.devices[device];
         (port.wire, port.blocked_on) = (wire, blocked_on);
-        self.await_arrival(device);
-        self.write_arrays();
+        self.schedule_arrival(device);
+        self.flush_all_minis();
         if self.board.stats.frames_in != before {
-            self.nic.ledger.arrive(timestamp, now);
+            self.nic.tracker.note_arrival(timestamp, now);
             if self.board.temper.is_some() {
-                self.complete_unwatched_sends();
+                self.complete_unsignalled_queues();
             }
         }
     }
 
     /// Steers a frame from the wire. Fails with the queue that has no buffer for it.
     #[inline]
-    fn take_in(&mut self, frame: Frame<'_>) -> Result<(), RqId> {
+    fn ingress(&mut self, frame: Frame<'_>) -> Result<(), RqId> {
         if frame.bytes.len() > self.board.config.max_frame {
             self.board.stats.drops.oversize += 1;
             return Ok(());
@@ -147,7 +149,7 @@ impl Pipeline<'_> {
             port: VPORT_WIRE,
             sq_number: 0,
         };
-        // The switch's rules see what comes in, too.
+        // The embedded switch's rules (the FDB) apply to incoming frames too.
         match self.route(DomainKind::Fdb, frame, origin) {
             None | Some(Destination::Vport(VPORT_ECPF)) => {
                 return self.steer_to_queue(frame, origin);
@@ -177,7 +179,7 @@ impl Pipeline<'_> {
             {
                 Some((Destination::Queue(rq), tag)) => ((rq, 0), tag),
                 Some((Destination::Hashed(tir), tag)) => {
-                    (self.nic.steering.spread(tir, frame.bytes, headers), tag)
+                    (self.nic.steering.rss_queue(tir, frame.bytes, headers), tag)
                 }
                 route => {
                     let drops = &mut self.board.stats.drops;
@@ -251,7 +253,7 @@ impl Pipeline<'_> {
 
     #[inline]
     fn put_on_wire(&mut self, frame: Frame<'_>) {
-        if self.nic.holds_sent(16) {
+        if self.nic.uncollected_reaches(16) {
             self.board.stats.drops.uncollected += 1;
             return;
         }

@@ -1,12 +1,12 @@
-//! Reading a send WQE, and the frames that it describes.
+//! Parsing an Ethernet send WQE (work queue entry), and gathering the frames that it describes.
 
 use std::ops::Range;
 
 use super::cqe::Syndrome;
 use super::dma::{self, Space};
-use super::ledger::Lineage;
-use super::sq::{InFlight, Offloads, Source, Work};
-use super::{QueueName, Ringer, SqSpec};
+use super::sq::{InFlight, Offloads, Source, WorkRequest};
+use super::tracker::Provenance;
+use super::{QueueName, RingingThread, SqSpec};
 use crate::finding::Code;
 use crate::ids::Stamp;
 use crate::memory::{LINE, Unpublished, pieces};
@@ -17,14 +17,15 @@ const NOP: u8 = 0x00;
 const SEND: u8 = 0x0a;
 const MULTI_PACKET_SEND: u8 = 0x29;
 
-const SEGMENT: usize = 16;
-const BLOCK: usize = 64;
-const COMPLETION_FLAGS: usize = 11;
+/// A WQE consists of 16-byte segments, and takes up whole 64-byte blocks of its ring.
+pub(super) const SEGMENT: usize = 16;
+pub(super) const BLOCK: usize = 64;
+pub(super) const COMPLETION_FLAGS: usize = 11;
 const CHECKSUM_FLAGS: usize = SEGMENT + 4;
 /// Where the inline header starts: in the last two bytes of the Ethernet segment.
 const INLINE_HEADER: usize = 30;
 const INSERT_VLAN: u16 = 0x8000;
-const INLINE_DATA: u64 = 1 << 31;
+pub(super) const INLINE_DATA: u64 = 1 << 31;
 const MAX_MESSAGE: u64 = 0xffff;
 
 enum Failure {
@@ -38,42 +39,47 @@ fn malformed(why: impl Into<String>) -> Failure {
     Failure::Refused(Syndrome::Malformed, why.into())
 }
 
+/// The state of parsing one WQE.
 struct Reader<'a, 'card> {
     pipeline: &'a mut Pipeline<'card>,
-    ringer: &'a Ringer<'a>,
+    thread: &'a RingingThread<'a>,
     out: &'a mut InFlight,
     spec: &'a SqSpec,
     number: u32,
-    work: Work,
+    work: WorkRequest,
     /// Where the WQE's copy is in `out.bytes`.
     wqe: Range<usize>,
-    /// Whether it has bytes that nothing has written. Those that the NIC ignores may be.
-    has_gaps: bool,
-    /// Where the frame being gathered starts there, and the stamps seen in it.
+    /// Whether the WQE has bytes that nothing has written. That is harmless in fields that the NIC
+    /// ignores.
+    has_undefined_bytes: bool,
+    /// Where the frame being gathered starts in `out.bytes`.
     frame_start: usize,
+    /// The received frame whose own buffer this frame is read from, if any.
     received: Option<Stamp>,
+    /// The received frame that a thread was working on when it wrote this frame's bytes, if any.
     derived: Option<Stamp>,
 }
 
 impl Pipeline<'_> {
-    /// Reads the first WQE of the blocks `rung`. `None` if that ended the process.
+    /// Reads the WQE at the start of `rung`, the blocks that the doorbell covers. `None` after an
+    /// `unfenced-doorbell` finding.
     #[inline]
     pub(super) fn read_wqe(
         &mut self,
-        ringer: &Ringer<'_>,
+        thread: &RingingThread<'_>,
         spec: &SqSpec,
         number: u32,
         rung: Range<u16>,
         out: &mut InFlight,
-    ) -> Option<Work> {
+    ) -> Option<WorkRequest> {
         let (sources, frames) = (out.sources.len(), out.frames.len());
-        let work = Work {
+        let work = WorkRequest {
             counter: rung.start,
             blocks: 1,
             opcode: NOP,
             is_signalled: false,
             error: None,
-            doorbell: ringer.site,
+            doorbell: thread.site,
             due: u64::MAX,
             sources: sources..sources,
             frames: frames..frames,
@@ -82,13 +88,13 @@ impl Pipeline<'_> {
         let wqe = out.bytes.len()..out.bytes.len();
         let mut reader = Reader {
             pipeline: self,
-            ringer,
+            thread,
             out,
             spec,
             number,
             work,
             wqe,
-            has_gaps: false,
+            has_undefined_bytes: false,
             frame_start: 0,
             received: None,
             derived: None,
@@ -125,7 +131,7 @@ impl Pipeline<'_> {
 
 impl Reader<'_, '_> {
     fn finding(&self, code: Code, what: &str) -> Report {
-        self.ringer.report(
+        self.thread.report(
             code,
             QueueName::Sq(self.number),
             format!("WQE {} {what}", self.work.counter),
@@ -186,7 +192,7 @@ impl Reader<'_, '_> {
         }
     }
 
-    /// Copies the WQE out of the ring, over whose end it may run.
+    /// Copies the WQE out of the ring. It may wrap around the ring's end.
     #[inline]
     fn copy_wqe(&mut self, size: usize) -> Result<(), Failure> {
         self.wqe.end += size;
@@ -204,7 +210,7 @@ impl Reader<'_, '_> {
             if let Some(store) = observed.unpublished {
                 return Err(Failure::Unfenced("it", store));
             }
-            self.has_gaps |= observed.undefined.is_some();
+            self.has_undefined_bytes |= observed.undefined.is_some();
             self.out.sources.push(Source {
                 space: Space::Heap(self.spec.process),
                 address,
@@ -216,20 +222,20 @@ impl Reader<'_, '_> {
 
     #[inline]
     fn check_written(&mut self, offset: usize, len: usize, what: &str) {
-        if self.has_gaps {
-            self.report_gap(offset, len, what);
+        if self.has_undefined_bytes {
+            self.report_undefined(offset, len, what);
         }
     }
 
     #[cold]
-    fn report_gap(&mut self, offset: usize, len: usize, what: &str) {
+    fn report_undefined(&mut self, offset: usize, len: usize, what: &str) {
         let memory = &self.pipeline.board.memories[self.spec.process];
-        let gap = pieces(offset as u64, len).find_map(|piece| {
+        let undefined = pieces(offset as u64, len).find_map(|piece| {
             let block = u32::from(self.work.counter) + (piece.address / LINE) as u32;
             let address = self.spec.ring.entry(block) + piece.address % LINE;
             memory.undefined_in(address, piece.in_line().len())
         });
-        if let Some(address) = gap {
+        if let Some(address) = undefined {
             self.report(
                 Code::Uninitialised,
                 format!("has the byte at {address:#x}, which nothing has written, in {what}"),
@@ -316,20 +322,14 @@ impl Reader<'_, '_> {
             .gather(buffer, self.spec.pd, &mut self.out.bytes);
         let (space, observed) =
             gathered.map_err(|denial| Failure::Refused(Syndrome::Protection, denial))?;
-        let unpublished = match space {
-            Space::Heap(_) => observed.unpublished,
-            Space::Host(_) => self
-                .ringer
-                .stores
-                .to_host(buffer.address, buffer.len as usize),
-        };
-        if let Some(store) = unpublished {
+        if let Some(store) = self.thread.unpublished_store(space, buffer, &observed) {
             return Err(Failure::Unfenced("its frame", store));
         } else if let Some(address) = observed
             .undefined
             .filter(|_| self.work.offloads.checksums == 0)
         {
-            // With offloads on, such bytes may be the checksum fields.
+            // With checksum offload, unwritten bytes may be checksum fields, so the filter above
+            // lets them pass.
             self.report(
                 Code::Uninitialised,
                 format!("sends the byte at {address:#x}, which nothing has written"),
@@ -356,15 +356,19 @@ impl Reader<'_, '_> {
                 "its frame is empty".to_owned(),
             ));
         }
-        let derived = self.derived.take().or(self.ringer.stamp);
-        let lineage = match self.received.take() {
-            Some(stamp) => self.pipeline.nic.ledger.in_place(stamp, self.ringer.began),
-            None => Lineage {
+        let derived = self.derived.take().or(self.thread.stamp);
+        let provenance = match self.received.take() {
+            Some(stamp) => self
+                .pipeline
+                .nic
+                .tracker
+                .provenance_in_place(stamp, self.thread.began),
+            None => Provenance {
                 stamp: derived.unwrap_or_default(),
-                is_passed_on: false,
+                is_forwarded: false,
             },
         };
-        self.out.frames.push((frame, lineage));
+        self.out.frames.push((frame, provenance));
         Ok(())
     }
 }

@@ -11,10 +11,10 @@ use crate::checks::{Check, Outcome, sysfs_of};
 
 pub(super) fn privilege() -> Check {
     let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
-    judge_privilege(rustix::process::geteuid().is_root(), held)
+    privilege_check(rustix::process::geteuid().is_root(), held)
 }
 
-fn judge_privilege(is_root: bool, held: CapabilitySet) -> Check {
+fn privilege_check(is_root: bool, held: CapabilitySet) -> Check {
     let (outcome, detail) = match (
         is_root,
         held.contains(CapabilitySet::NET_RAW | CapabilitySet::SYS_RAWIO),
@@ -38,7 +38,8 @@ pub(super) fn unloadable(error: &LoadError) -> Check {
         .remedy("DOCA's package `flexio-sdk` has libflexio, and DOCA brings its own rdma-core. See docs/bluefield.md.")
 }
 
-/// The files that the dynamic loader chose. The names of rdma-core's end with its release.
+/// Lists the library files that the dynamic loader chose. Those of rdma-core have its release at
+/// the end of their names.
 pub(super) fn libraries() -> Check {
     let maps = fs::read_to_string("/proc/self/maps").unwrap_or_default();
     let file = |library: Library| {
@@ -65,7 +66,7 @@ pub(super) fn flexio_version(api: &'static Api) -> Result<String> {
     Ok(format!("release {own}, used as {agreed}"))
 }
 
-/// Only the first is needed.
+/// Lists which newer library functions exist. Only `flexio_hw_rpc` is required.
 pub(super) fn newer_functions(api: &Api) -> Check {
     if api.flexio_hw_rpc.is_none() {
         return Check::new("features", Outcome::Failed, "libflexio does not export flexio_hw_rpc")
@@ -112,7 +113,7 @@ mod tests {
             CapabilitySet::NET_RAW,
         );
         let outcomes = [(true, both), (false, both), (true, one), (false, one)]
-            .map(|(is_root, held)| judge_privilege(is_root, held).outcome);
+            .map(|(is_root, held)| privilege_check(is_root, held).outcome);
         assert_eq!(
             outcomes,
             [

@@ -1,9 +1,9 @@
-//! `host-loader selftest`: tries what `docs/hardware.md` assumes, from the ground up.
+//! `host-loader selftest`: tests the assumptions in `docs/hardware.md`, the most basic first.
 
 mod cores;
-mod ladder;
 mod measure;
 mod network;
+mod steps;
 mod threads;
 mod time;
 
@@ -16,14 +16,13 @@ use dpa_host::{Api, AppConfig, Chip, Image, Program, Version};
 use dpa_sim::{Model, Side};
 use serde::Serialize;
 
-use crate::checks::{self, Attempts, Check, Outcome, Simulated, Target};
+use crate::checks::{self, Check, CheckRunner, CommonArgs, Outcome, Target};
 use crate::destination::{Destination, Protected};
 use crate::exit::Status;
-use crate::loading::LoadArgs;
 use crate::terminal::{self, BOLD};
 use crate::text::count;
-use ladder::LADDER;
-use measure::{Findings, TIMINGS};
+use measure::{Measurements, TIMINGS};
+use steps::STEPS;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -49,13 +48,8 @@ pub(crate) struct Args {
     /// The model that the simulator is timed with, for testing the measurements.
     #[arg(long, hide = true, requires = "measure", conflicts_with = "device")]
     parameters: Option<PathBuf>,
-    /// Print one JSON object
-    #[arg(long)]
-    json: bool,
     #[command(flatten)]
-    load: LoadArgs,
-    #[command(flatten)]
-    simulated: Simulated,
+    common: CommonArgs,
 }
 
 #[derive(Serialize)]
@@ -72,6 +66,7 @@ struct Report {
 
 pub(crate) fn run(args: &Args) -> Result<Status> {
     let protected: Vec<_> = args
+        .common
         .load
         .files()
         .chain(Protected::at("the image", args.image.as_deref()))
@@ -80,7 +75,7 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
         Some(path) => Image::read(path).with_context(|| path.display().to_string())?,
         None => Image::parse(checks::PROGRAM)?,
     };
-    let program = Arc::new((image, args.load.config()?));
+    let program = Arc::new((image, args.common.load.config()?));
     let file = args
         .report
         .as_ref()
@@ -104,27 +99,27 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
     let is_stdout = file
         .as_ref()
         .is_some_and(|(destination, _)| destination.is_stdout);
-    let (json, file) = (args.json || is_stdout, file.filter(|_| !is_stdout));
+    let (json, file) = (args.common.json || is_stdout, file.filter(|_| !is_stdout));
 
     terminal::reserve_stdout()?;
     let target = match &args.device {
         Some(name) => Target::Card(Api::load()?, name.clone()),
-        None => args.simulated.target()?,
+        None => args.common.simulated.target()?,
     };
-    let mut attempts = Attempts::new(Attempts::LIMIT);
-    let mut report = Report::begin(args, &target, &mut attempts)?;
+    let mut runner = CheckRunner::new(CheckRunner::LIMIT);
+    let mut report = Report::begin(args, &target, &mut runner)?;
     if !json {
         terminal::out(format_args!("{BOLD}{}{BOLD:#}", report.title()))?;
     }
-    for step in LADDER {
+    for step in STEPS {
         let (target, program) = (target.clone(), program.clone());
-        let work = move || climb(step.run, &target, &program);
-        let mut check = report.attempt(&mut attempts, step.name, step.needs, work)?;
+        let work = move || run_in_new_process(step.run, &target, &program);
+        let mut check = report.run_step(&mut runner, step.name, step.needs, work)?;
         check.assumptions = step.assumptions;
         report.add(check, json)?;
     }
     if let Some((destination, mut file)) = parameters {
-        match report.measure(args, &mut attempts, target, &program, json)? {
+        match report.measure(args, &mut runner, target, &program, json)? {
             Some(model) => {
                 writeln!(file, "{}", serde_json::to_string_pretty(&model)?)
                     .with_context(|| destination.cannot_write())?;
@@ -154,8 +149,8 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
     Ok(Status::fine_if(report.passed))
 }
 
-/// Each step has a process of its own, so that one which dies takes no other with it.
-fn climb(
+/// Runs a step in a DPA process of its own, so that a crash does not affect later steps.
+fn run_in_new_process(
     step: impl FnOnce(&Program) -> Result<String>,
     target: &Target,
     (image, config): &(Image, AppConfig),
@@ -167,10 +162,11 @@ fn climb(
 }
 
 impl Report {
-    fn begin(args: &Args, target: &Target, attempts: &mut Attempts) -> Result<Self> {
-        // A name that is wrong, or a device that will not open, says nothing of any assumption.
+    fn begin(args: &Args, target: &Target, runner: &mut CheckRunner) -> Result<Self> {
+        // A wrong name or a device that will not open says nothing about any assumption, so it is
+        // an error and not a failed step.
         let session = target.open()?;
-        let flexio = attempts.run("version", move || {
+        let flexio = runner.run("version", move || {
             Ok(Version::of_library(session.device.api())
                 .context("it cannot be told")?
                 .to_string())
@@ -189,9 +185,10 @@ impl Report {
         })
     }
 
-    fn attempt(
+    /// Runs a step, or skips it if one of the steps that it `needs` has not passed.
+    fn run_step(
         &self,
-        attempts: &mut Attempts,
+        runner: &mut CheckRunner,
         name: &'static str,
         needs: &[&str],
         work: impl FnOnce() -> Result<String> + Send + 'static,
@@ -202,7 +199,7 @@ impl Report {
                 Outcome::Skipped,
                 format!("it needs `{need}`"),
             )),
-            None => attempts.run(name, work),
+            None => runner.run(name, work),
         }
     }
 
@@ -213,11 +210,11 @@ impl Report {
         Ok(())
     }
 
-    /// Runs the timings as further steps. Gives the model that follows, if they all pass.
+    /// Runs the timings as further steps. Returns the measured model, if they all pass.
     fn measure(
         &mut self,
         args: &Args,
-        attempts: &mut Attempts,
+        runner: &mut CheckRunner,
         mut target: Target,
         program: &Arc<(Image, AppConfig)>,
         json: bool,
@@ -241,31 +238,32 @@ impl Report {
                 "`selftest --measure` on the simulator, which times only its own model".to_owned()
             }
         };
-        let mut findings = Findings { model, is_on_arm };
+        let mut measurements = Measurements { model, is_on_arm };
         for timing in TIMINGS {
-            let (target, program, mut next) = (target.clone(), program.clone(), findings.clone());
+            let (target, program, mut next) =
+                (target.clone(), program.clone(), measurements.clone());
             let (sender, receiver) = mpsc::channel();
             let work = move || {
-                let detail = climb(
+                let detail = run_in_new_process(
                     |program| (timing.run)(program, &mut next),
                     &target,
                     &program,
                 )?;
                 Ok(sender.send(next).map(|()| detail)?)
             };
-            let check = self.attempt(attempts, timing.name, timing.needs, work)?;
+            let check = self.run_step(runner, timing.name, timing.needs, work)?;
             self.add(check, json)?;
-            findings = receiver.try_recv().unwrap_or(findings);
+            measurements = receiver.try_recv().unwrap_or(measurements);
         }
-        let is_whole = TIMINGS.iter().all(|timing| self.has_passed(timing.name));
-        if let (true, Err(error)) = (is_whole, findings.model.check()) {
+        let all_passed = TIMINGS.iter().all(|timing| self.has_passed(timing.name));
+        if let (true, Err(error)) = (all_passed, measurements.model.check()) {
             self.add(
                 Check::new("parameters", Outcome::Failed, error.to_string()),
                 json,
             )?;
             return Ok(None);
         }
-        Ok(is_whole.then_some(findings.model))
+        Ok(all_passed.then_some(measurements.model))
     }
 
     fn has_passed(&self, name: &str) -> bool {

@@ -4,20 +4,38 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use dpa_host::{HostBuffer, Plain, Program, SharedSlice, SpinLock, Thread};
+use dpa_host::{HostBuffer, Plain, Program, SharedSlice, SpinLock, Thread, ThreadBuilder};
 use dpa_selftest::{ADDITIONS, ROUNDS};
 
-/// Far longer than a card takes over anything here.
-pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+/// Far longer than a card needs for any wait in these steps.
+pub(super) const TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Waits until what a thread reports in `buffer` is `enough`.
+/// Waits until the value that a thread writes to `buffer` satisfies `is_ready`.
 pub(super) fn await_report<T: Plain>(
     program: &Program,
     what: &str,
     buffer: &HostBuffer<T>,
-    enough: impl Fn(&T) -> bool,
+    is_ready: impl Fn(&T) -> bool,
 ) -> dpa_host::Result<T> {
-    program.wait_for(what, PATIENCE, || Ok(Some(buffer.get(0)?).filter(&enough)))
+    program.wait_for(what, TIMEOUT, || Ok(Some(buffer.get(0)?).filter(&is_ready)))
+}
+
+/// Starts `count` threads of `handler`, releases them all at once through its parameter `go`, and
+/// waits until they have finished. `bind` binds the other parameters.
+pub(super) fn run_together(
+    program: &Program,
+    handler: &str,
+    count: u64,
+    bind: impl Fn(ThreadBuilder) -> dpa_host::Result<ThreadBuilder>,
+) -> dpa_host::Result<Vec<Thread>> {
+    let go = SharedSlice::<AtomicU32>::zeroed(program, 1)?;
+    let start = |_| bind(program.thread(handler)?.bind("go", &go)?)?.start();
+    let threads = (0..count).map(start).collect::<Result<Vec<_>, _>>()?;
+    go.set(0, 1)?;
+    for thread in &threads {
+        thread.join(TIMEOUT)?;
+    }
+    Ok(threads)
 }
 
 pub(super) fn wake(program: &Program) -> Result<String> {
@@ -33,7 +51,7 @@ pub(super) fn wake(program: &Program) -> Result<String> {
         })?;
     }
     program.wait(Duration::from_millis(20))?;
-    // A handler may run with nothing to do, but not all the time.
+    // Spurious activations are allowed, but not continuous ones.
     ensure!(
         runs.get(0)? <= 4 * WAKES,
         "the thread runs although nothing wakes it"
@@ -49,7 +67,7 @@ pub(super) fn again(program: &Program) -> Result<String> {
     await_report(program, "the thread to run again", &runs, |&runs| {
         runs >= ROUNDS
     })?;
-    thread.join(PATIENCE)?;
+    thread.join(TIMEOUT)?;
     ensure!(
         runs.get(0)? == ROUNDS,
         "the handler ran after it had finished"
@@ -75,7 +93,7 @@ pub(super) fn polling(program: &Program) -> Result<String> {
         |&answer| answer != 0,
     )?;
     question.set(0, new)?;
-    thread.join(PATIENCE)?;
+    thread.join(TIMEOUT)?;
     ensure!(
         answer.get(0)? == new,
         "a thread that polled host memory for a second did not see it change"
@@ -85,22 +103,11 @@ pub(super) fn polling(program: &Program) -> Result<String> {
 
 pub(super) fn contention(program: &Program) -> Result<String> {
     const THREADS: u64 = 8;
-    let go = SharedSlice::<AtomicU32>::zeroed(program, 1)?;
     let atomic = SharedSlice::<AtomicU64>::zeroed(program, 1)?;
     let locked = SharedSlice::<SpinLock<u64>>::zeroed(program, 1)?;
-    let start = |_| {
-        program
-            .thread("adder")?
-            .bind("go", &go)?
-            .bind("atomic", &atomic)?
-            .bind("locked", &locked)?
-            .start()
-    };
-    let threads = (0..THREADS).map(start).collect::<Result<Vec<_>, _>>()?;
-    go.set(0, 1)?;
-    threads
-        .iter()
-        .try_for_each(|thread| thread.join(PATIENCE))?;
+    let threads = run_together(program, "adder", THREADS, |thread| {
+        thread.bind("atomic", &atomic)?.bind("locked", &locked)
+    })?;
     threads.into_iter().try_for_each(Thread::stop)?;
 
     let expected = THREADS * ADDITIONS;

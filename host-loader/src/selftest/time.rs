@@ -1,31 +1,20 @@
 //! The steps for the clock, the counters of different execution units, and the timer.
 
-use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use dpa_host::{HostBuffer, Program, SharedSlice, SpinLock};
 use dpa_selftest::{Readings, Waits};
 
-use super::threads::PATIENCE;
+use super::threads::{TIMEOUT, run_together};
 use crate::checks::Warning;
 
 pub(super) fn clock(program: &Program) -> Result<String> {
-    const THREADS: usize = 4;
-    let go = SharedSlice::<AtomicU32>::zeroed(program, 1)?;
+    const THREADS: u64 = 4;
     let readings = SharedSlice::<SpinLock<Readings>>::zeroed(program, 1)?;
-    let start = |_| {
-        program
-            .thread("timekeeper")?
-            .bind("go", &go)?
-            .bind("readings", &readings)?
-            .start()
-    };
-    let threads = (0..THREADS).map(start).collect::<Result<Vec<_>, _>>()?;
-    go.set(0, 1)?;
-    threads
-        .iter()
-        .try_for_each(|thread| thread.join(PATIENCE))?;
+    let _threads = run_together(program, "timekeeper", THREADS, |thread| {
+        thread.bind("readings", &readings)
+    })?;
 
     let seen = readings.get(0)?;
     let rate = seen.nanos.checked_div(seen.micros).unwrap_or_default();
@@ -48,14 +37,15 @@ pub(super) fn clock(program: &Program) -> Result<String> {
 }
 
 pub(super) fn timer(program: &Program) -> Result<String> {
-    /// Several times the hops that the waits take.
-    const MOST_ACTIVATIONS: u64 = 100;
+    /// Several times what the waits need. A timer waits in hops, each a moderated NOP and an
+    /// activation.
+    const MAX_ACTIVATIONS: u64 = 100;
     let report = HostBuffer::<Waits>::zeroed(program.process(), 1)?;
     program
         .thread("waiter")?
         .bind("report", &report)?
         .start()?
-        .join(PATIENCE)?;
+        .join(TIMEOUT)?;
 
     let Waits {
         done,
@@ -69,7 +59,7 @@ pub(super) fn timer(program: &Program) -> Result<String> {
         "a timer was {late:.1?} late"
     );
     ensure!(
-        activations <= MOST_ACTIVATIONS,
+        activations <= MAX_ACTIVATIONS,
         Warning(format!(
             "moderation delays little or nothing, so timers poll: {done} waits took {activations} activations"
         ))

@@ -1,22 +1,22 @@
-//! Which device has which IP address, and the path between two.
+//! Which device has which IP address, and the path between two devices.
 
 use std::ffi::c_int;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use flexio_sys::*;
 
-use super::manager::{End, Id, State};
+use super::manager::{Endpoint, Id, State};
 use crate::config::LinkLayer;
 use crate::library::{Library, Ptr};
 use crate::nic::rdma::{self, GID_TABLE_LEN};
 use crate::refusal::{Refusal, Result, require};
 
 const HOP_LIMIT: u8 = 64;
-/// 4.096 µs × 2^19.
+/// The code for a timeout of 4.096 µs × 2^19.
 const ACK_TIMEOUT: u8 = 19;
 
 impl Library {
-    /// A device's IPv4 address or its link-local one. It has them if it has GIDs.
+    /// A device's IPv4 address or its IPv6 link-local one. A device without GIDs has neither.
     fn ip_address(&mut self, device: usize, is_ipv4: bool) -> Option<IpAddr> {
         let pipeline = self.machine.pipeline();
         let (link_local, _) = pipeline.gid_entry(device, 0)?;
@@ -31,24 +31,30 @@ impl Library {
             .find(|&device| self.ip_address(device, ip.is_ipv4()) == Some(ip))
     }
 
-    pub(super) fn local_end(&mut self, address: SocketAddr) -> Result<End> {
+    pub(super) fn local_endpoint(&mut self, address: SocketAddr) -> Result<Endpoint> {
         let (ip, device) = (address.ip(), self.device_with(address.ip()));
         require!(
             device.is_some() || ip.is_unspecified(),
             EADDRNOTAVAIL,
             "no device has the address {ip}"
         );
-        Ok(End { address, device })
+        Ok(Endpoint { address, device })
     }
 
-    /// Unless `local` has a device, the route leads through the first that is not the destination's.
-    pub(super) fn way(&mut self, local: End, address: SocketAddr) -> Option<(End, End)> {
+    /// The local and remote endpoints of a connection to `address`, or `None` if no device has that
+    /// address. Unless `local` is bound to a device, the source is the first device with an address
+    /// other than the destination, or else the destination itself.
+    pub(super) fn endpoints(
+        &mut self,
+        local: Endpoint,
+        address: SocketAddr,
+    ) -> Option<(Endpoint, Endpoint)> {
         let target = self.device_with(address.ip())?;
         let others = (0..self.device_names.len()).filter(|&device| device != target);
         let mut choices = local.device.into_iter().chain(others).chain([target]);
         let (device, ip) = choices
             .find_map(|device| Some((device, self.ip_address(device, address.is_ipv4())?)))?;
-        let end = |address, device| End {
+        let end = |address, device| Endpoint {
             address,
             device: Some(device),
         };
@@ -58,8 +64,8 @@ impl Library {
         ))
     }
 
-    /// The GID that stands for an end, and its index.
-    pub(super) fn gid_of(&mut self, end: End) -> Option<(ibv_gid, u8)> {
+    /// An endpoint's GID, and its index in the port's table.
+    pub(super) fn gid_of(&mut self, end: Endpoint) -> Option<(ibv_gid, u8)> {
         let (device, pipeline) = (end.device?, self.machine.pipeline());
         (0..GID_TABLE_LEN).find_map(|index| {
             let (raw, kind) = pipeline.gid_entry(device, index)?;
@@ -69,7 +75,7 @@ impl Library {
         })
     }
 
-    fn path(&mut self, local: End, remote: End) -> Option<ibv_ah_attr> {
+    fn path(&mut self, local: Endpoint, remote: Endpoint) -> Option<ibv_ah_attr> {
         let mut path = ibv_ah_attr {
             port_num: 1,
             ..Default::default()
@@ -82,7 +88,7 @@ impl Library {
                 path.grh = ibv_global_route {
                     dgid: self.gid_of(remote)?.0,
                     sgid_index: self.gid_of(local)?.1,
-                    // Both ends have the same, and each connection its own.
+                    // Derived from both ports, so that the two ends agree and connections differ.
                     flow_label: ports * 31 % (1 << 20),
                     hop_limit: HOP_LIMIT,
                     traffic_class: 0,

@@ -1,6 +1,6 @@
 //! The kernel's part of RDMA-CM: the state of each identifier, and the messages between them.
 //!
-//! A message arrives at once. Only a silent peer and the time-wait take time.
+//! A message arrives at once. Only the timeout on a silent peer and the time-wait state take time.
 
 use std::collections::VecDeque;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
@@ -13,13 +13,13 @@ use slotmap::SlotMap;
 use crate::clock::SECOND;
 use crate::refusal::{Refusal, Result, require};
 
-/// How long a message is repeated to a peer that does not answer.
-const ANSWER_TIME: u64 = 60 * SECOND;
-/// How long a peer's queue number is remembered after its connection.
+/// How long a message is retried when the peer does not answer.
+const RESPONSE_TIMEOUT: u64 = 60 * SECOND;
+/// How long a peer's QP number is remembered after its connection has ended.
 const TIME_WAIT: u64 = SECOND;
 const FIRST_FREE_PORT: u16 = 32768;
 
-/// The private bytes of each message. What a program gives is padded to this.
+/// The size of each message's private data. A program's data is padded to this.
 const REQUEST_BYTES: usize = 56;
 const RESPONSE_BYTES: usize = 196;
 const REJECTION_BYTES: usize = 148;
@@ -27,10 +27,10 @@ const REJECTION_BYTES: usize = 148;
 /// InfiniBand's codes for a rejection.
 #[derive(Clone, Copy)]
 enum Reason {
-    GaveUp = 4,
+    Timeout = 4,
     NoListener = 8,
     Stale = 10,
-    Program = 28,
+    ConsumerDefined = 28,
 }
 
 slotmap::new_key_type! {
@@ -45,24 +45,26 @@ pub(super) enum State {
     Listening,
     AddressResolved,
     RouteResolved,
-    /// A client has asked, and then has had its answer.
+    /// A client has sent its request.
     Connecting,
+    /// The client has received the response.
     Responded,
-    /// A server has been asked, and then has answered.
+    /// A server has received a request.
     Requested,
+    /// The server has sent its response.
     Accepted,
     Established,
     /// This end has asked to disconnect.
     Disconnecting,
-    /// The peer has.
+    /// The peer has asked to disconnect.
     Disconnected,
     TimeWait,
     Closed,
 }
 
-/// What one end says of its queue pair.
+/// The connection parameters that one end sends: its QP's number and settings.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Offer {
+pub(super) struct ConnParams {
     pub(super) queue: u32,
     pub(super) responder_resources: u8,
     pub(super) initiator_depth: u8,
@@ -70,24 +72,25 @@ pub(super) struct Offer {
     pub(super) retry_count: u8,
     pub(super) rnr_retry_count: u8,
     pub(super) srq: u8,
-    /// The sequence number that it expects first.
+    /// The packet sequence number that this end expects to receive first.
     pub(super) psn: u32,
 }
 
-/// An address, and the device that has it. A wildcard has none.
+/// A socket address, and the device that has it. A wildcard address has no device.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct End {
+pub(super) struct Endpoint {
     pub(super) address: SocketAddr,
     pub(super) device: Option<usize>,
 }
 
-impl End {
+impl Endpoint {
     const UNKNOWN: Self = Self {
         address: SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0),
         device: None,
     };
 
-    /// The wildcard of IPv6 stands for IPv4's addresses too.
+    /// Whether a binding to this endpoint includes `other`. The IPv6 wildcard includes IPv4
+    /// addresses too.
     fn covers(&self, other: SocketAddr) -> bool {
         let ip = self.address.ip();
         self.address.port() == other.port()
@@ -95,26 +98,27 @@ impl End {
     }
 }
 
+/// The kernel's state for one `rdma_cm_id`.
 pub(super) struct Id {
     channel: ChannelKey,
     pub(super) state: State,
-    pub(super) local: End,
-    pub(super) remote: End,
-    pub(super) ours: Offer,
-    /// From the request or the response on.
-    pub(super) theirs: Option<Offer>,
+    pub(super) local: Endpoint,
+    pub(super) remote: Endpoint,
+    pub(super) ours: ConnParams,
+    /// The peer's parameters, once its request or response has arrived.
+    pub(super) theirs: Option<ConnParams>,
     peer: Option<IdKey>,
-    /// One that came from a listener shares that one's port.
+    /// False for an identifier that a connection request made, which shares its listener's port.
     owns_port: bool,
     deadline: Option<u64>,
 }
 
 impl Id {
     /// The peer's queue pair, as this end's kernel remembers it.
-    fn claim(&self) -> Option<Claim> {
-        Some(Claim {
-            by: self.local.device,
-            of: self.remote.device,
+    fn remote_qp(&self) -> Option<RemoteQp> {
+        Some(RemoteQp {
+            local_device: self.local.device,
+            remote_device: self.remote.device,
             queue: self.theirs?.queue,
         })
     }
@@ -128,10 +132,12 @@ impl Id {
     }
 }
 
+/// A peer's QP that a device's kernel regards as in use. A new connection from that QP is rejected
+/// as stale.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Claim {
-    by: Option<usize>,
-    of: Option<usize>,
+struct RemoteQp {
+    local_device: Option<usize>,
+    remote_device: Option<usize>,
     queue: u32,
 }
 
@@ -140,7 +146,7 @@ pub(super) struct Event {
     pub(super) listener: Option<IdKey>,
     pub(super) kind: rdma_cm_event_type,
     pub(super) status: i32,
-    pub(super) offer: Offer,
+    pub(super) params: ConnParams,
     pub(super) data: Vec<u8>,
 }
 
@@ -151,7 +157,7 @@ impl Event {
             listener: None,
             kind,
             status,
-            offer: Offer::default(),
+            params: ConnParams::default(),
             data: Vec::new(),
         }
     }
@@ -159,7 +165,7 @@ impl Event {
 
 struct Channel {
     events: VecDeque<Event>,
-    /// It holds one byte while there are events.
+    /// Holds one byte while there are events, so that the channel's descriptor polls as readable.
     pipe: (PipeReader, PipeWriter),
 }
 
@@ -181,8 +187,9 @@ impl Channel {
 pub(super) struct Manager {
     channels: SlotMap<ChannelKey, Channel>,
     pub(super) ids: SlotMap<IdKey, Id>,
-    /// Oldest first, each with its end. They outlast their identifiers.
-    time_waits: VecDeque<(u64, Claim)>,
+    /// The remote QPs in time-wait, oldest first, each with the time at which that ends. They
+    /// outlast their identifiers.
+    time_waits: VecDeque<(u64, RemoteQp)>,
     ports_taken: u16,
     now: u64,
 }
@@ -206,7 +213,7 @@ impl Manager {
         }))
     }
 
-    /// Says whether it was the last.
+    /// Returns whether this was the last channel.
     pub(super) fn destroy_channel(&mut self, channel: ChannelKey) -> bool {
         self.channels.remove(channel);
         self.channels.is_empty()
@@ -220,7 +227,7 @@ impl Manager {
         self.channels[channel].change(VecDeque::pop_front)
     }
 
-    /// Puts the event's identifier into `state`, and tells its program.
+    /// Puts the event's identifier into `state`, and queues the event on its channel.
     fn raise(&mut self, state: State, event: Event) {
         self.enter(event.id, state);
         self.channels[self.ids[event.id].channel].change(|events| events.push_back(event));
@@ -231,13 +238,13 @@ impl Manager {
         id.state = state;
         id.deadline = match state {
             State::Connecting | State::Accepted | State::Disconnecting => {
-                Some(self.now + ANSWER_TIME)
+                Some(self.now + RESPONSE_TIMEOUT)
             }
             State::TimeWait => Some(self.now + TIME_WAIT),
             _ => None,
         };
         if state == State::TimeWait {
-            self.time_waits.extend(id.deadline.zip(id.claim()));
+            self.time_waits.extend(id.deadline.zip(id.remote_qp()));
         }
     }
 
@@ -260,9 +267,9 @@ impl Manager {
         self.ids.insert(Id {
             channel,
             state: State::Idle,
-            local: End::UNKNOWN,
-            remote: End::UNKNOWN,
-            ours: Offer::default(),
+            local: Endpoint::UNKNOWN,
+            remote: Endpoint::UNKNOWN,
+            ours: ConnParams::default(),
             theirs: None,
             peer: None,
             owns_port: false,
@@ -270,13 +277,14 @@ impl Manager {
         })
     }
 
-    /// Tells the peer. Events that were not taken go, and with a listener's its requests.
+    /// Destroys an identifier, and notifies its peer. Its queued events are dropped, and so are a
+    /// listener's connection requests that the program has not taken.
     pub(super) fn destroy_id(&mut self, id: IdKey) {
-        let nothing = vec![0; REJECTION_BYTES];
+        let no_data = vec![0; REJECTION_BYTES];
         match self.ids[id].state {
-            State::Connecting => self.send_rejection(id, Reason::GaveUp, nothing),
+            State::Connecting => self.send_rejection(id, Reason::Timeout, no_data),
             State::Requested | State::Accepted | State::Responded => {
-                self.send_rejection(id, Reason::Program, nothing)
+                self.send_rejection(id, Reason::ConsumerDefined, no_data)
             }
             State::Established | State::Disconnecting | State::Disconnected => {
                 self.send_disconnect(id);
@@ -295,12 +303,12 @@ impl Manager {
         self.ids.remove(id);
     }
 
-    fn is_taken(&self, end: End) -> bool {
+    fn is_taken(&self, end: Endpoint) -> bool {
         let mut owners = self.ids.values().filter(|id| id.owns_port);
         owners.any(|id| id.local.covers(end.address) || end.covers(id.local.address))
     }
 
-    pub(super) fn bind(&mut self, id: IdKey, mut end: End) -> Result {
+    pub(super) fn bind(&mut self, id: IdKey, mut end: Endpoint) -> Result {
         self.expect(id, &[State::Idle])?;
         if end.address.port() == 0 {
             for _ in FIRST_FREE_PORT..=u16::MAX {
@@ -319,17 +327,22 @@ impl Manager {
 
     pub(super) fn listen(&mut self, id: IdKey) -> Result {
         if self.ids[id].state == State::Idle {
-            self.bind(id, End::UNKNOWN)?;
+            self.bind(id, Endpoint::UNKNOWN)?;
         }
         self.expect(id, &[State::Bound, State::Listening])?;
         self.enter(id, State::Listening);
         Ok(())
     }
 
-    /// `way` is the two ends, if the destination exists.
-    pub(super) fn resolve_address(&mut self, id: IdKey, way: Option<(End, End)>) -> Result {
+    /// `endpoints` is the local and the remote endpoint, or `None` if the destination does not
+    /// exist.
+    pub(super) fn resolve_address(
+        &mut self,
+        id: IdKey,
+        endpoints: Option<(Endpoint, Endpoint)>,
+    ) -> Result {
         self.expect(id, &[State::Idle, State::Bound])?;
-        let Some((mut local, remote)) = way else {
+        let Some((mut local, remote)) = endpoints else {
             let event = Event::new(id, RDMA_CM_EVENT_ADDR_ERROR, -libc::EHOSTUNREACH);
             self.raise(self.ids[id].state, event);
             return Ok(());
@@ -363,31 +376,31 @@ impl Manager {
             ours,
             ..
         } = self.ids[id];
-        let claim = Claim {
-            by: remote.device,
-            of: local.device,
+        let remote_qp = RemoteQp {
+            local_device: remote.device,
+            remote_device: local.device,
             queue: ours.queue,
         };
         let live = self
             .ids
             .values()
             .filter(|id| id.is_live())
-            .filter_map(Id::claim);
-        live.chain(self.time_waits.iter().map(|&(_, claim)| claim))
-            .any(|known| known == claim)
+            .filter_map(Id::remote_qp);
+        live.chain(self.time_waits.iter().map(|&(_, remote_qp)| remote_qp))
+            .any(|known| known == remote_qp)
     }
 
-    /// `their_psn` is for the identifier that the request makes.
+    /// Sends a connection request. `their_psn` is the starting PSN of the server's new identifier.
     pub(super) fn connect(
         &mut self,
         id: IdKey,
-        offer: Offer,
+        params: ConnParams,
         data: &[u8],
         their_psn: u32,
     ) -> Result {
         self.expect(id, &[State::RouteResolved])?;
         let data = padded(data, REQUEST_BYTES)?;
-        self.ids[id].ours = offer;
+        self.ids[id].ours = params;
         let Id { local, remote, .. } = self.ids[id];
         let listens = |id: &Id| id.state == State::Listening && id.local.covers(remote.address);
         let Some((listener, _)) = self.ids.iter().find(|(_, id)| listens(id)) else {
@@ -401,11 +414,11 @@ impl Manager {
         let request = self.create_id(self.ids[listener].channel);
         let server = &mut self.ids[request];
         (server.local, server.remote, server.theirs, server.peer) =
-            (remote, local, Some(offer), Some(id));
-        server.ours = Offer {
+            (remote, local, Some(params), Some(id));
+        server.ours = ConnParams {
             psn: their_psn,
-            retry_count: offer.retry_count,
-            ..Offer::default()
+            retry_count: params.retry_count,
+            ..ConnParams::default()
         };
         self.ids[id].peer = Some(request);
         self.enter(id, State::Connecting);
@@ -414,7 +427,7 @@ impl Manager {
             State::Requested,
             Event {
                 listener: Some(listener),
-                offer,
+                params,
                 data,
                 ..event
             },
@@ -422,29 +435,29 @@ impl Manager {
         Ok(())
     }
 
-    pub(super) fn accept(&mut self, id: IdKey, offer: Offer, data: &[u8]) -> Result {
+    pub(super) fn accept(&mut self, id: IdKey, params: ConnParams, data: &[u8]) -> Result {
         self.expect(id, &[State::Requested])?;
         let data = padded(data, RESPONSE_BYTES)?;
-        let Offer {
+        let ConnParams {
             psn, retry_count, ..
         } = self.ids[id].ours;
-        let offer = Offer {
+        let params = ConnParams {
             psn,
             retry_count,
-            ..offer
+            ..params
         };
-        self.ids[id].ours = offer;
+        self.ids[id].ours = params;
         self.enter(id, State::Accepted);
         if self.is_stale(id) {
             // The client's kernel drops the response, and its program hears nothing.
             self.rejected(id, Reason::Stale, vec![0; REJECTION_BYTES]);
         } else if let Some(client) = self.peer(id, &[State::Connecting]) {
-            self.ids[client].theirs = Some(offer);
+            self.ids[client].theirs = Some(params);
             let event = Event::new(client, RDMA_CM_EVENT_CONNECT_RESPONSE, 0);
             self.raise(
                 State::Responded,
                 Event {
-                    offer,
+                    params,
                     data,
                     ..event
                 },
@@ -467,7 +480,7 @@ impl Manager {
 
     pub(super) fn reject(&mut self, id: IdKey, data: &[u8]) -> Result {
         self.expect(id, &[State::Requested, State::Accepted, State::Responded])?;
-        self.send_rejection(id, Reason::Program, padded(data, REJECTION_BYTES)?);
+        self.send_rejection(id, Reason::ConsumerDefined, padded(data, REJECTION_BYTES)?);
         Ok(())
     }
 
@@ -488,7 +501,8 @@ impl Manager {
         match self.ids[id].state {
             State::Established => self.enter(id, State::Disconnecting),
             State::Disconnected => self.enter(id, State::TimeWait),
-            // The kernel says nothing of a connection that has ended, or is not yet made.
+            // The kernel returns success for a connection that has ended, or is not yet
+            // established.
             _ if self.ids[id].theirs.is_some() => return Ok(()),
             _ => return Err(Refusal::new("the identifier has no connection")),
         }
@@ -496,7 +510,7 @@ impl Manager {
         Ok(())
     }
 
-    /// A request to an end that is connected, and the answer to one that has asked.
+    /// Sends a disconnect request to a connected peer or, if the peer has asked first, the reply.
     fn send_disconnect(&mut self, id: IdKey) {
         let is_request = matches!(
             self.ids[id].state,
@@ -511,7 +525,7 @@ impl Manager {
         }
     }
 
-    /// Does what has become due by `now`.
+    /// Handles the timeouts that have expired by `now`.
     pub(super) fn advance(&mut self, now: u64) {
         let due = |ids: &SlotMap<IdKey, Id>| {
             let deadlines = ids.iter().filter_map(|(key, id)| Some((id.deadline?, key)));
@@ -529,7 +543,7 @@ impl Manager {
                     Event::new(id, RDMA_CM_EVENT_DISCONNECTED, -libc::ETIMEDOUT),
                 ),
                 _ => {
-                    self.send_rejection(id, Reason::GaveUp, vec![0; REJECTION_BYTES]);
+                    self.send_rejection(id, Reason::Timeout, vec![0; REJECTION_BYTES]);
                     self.raise(
                         State::Closed,
                         Event::new(id, RDMA_CM_EVENT_UNREACHABLE, -libc::ETIMEDOUT),

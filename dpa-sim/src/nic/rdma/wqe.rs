@@ -1,4 +1,4 @@
-//! Reading a queue pair's send WQE.
+//! Parsing a QP's send WQE (work queue entry).
 
 use std::ops::Range;
 
@@ -9,12 +9,10 @@ use crate::keys::{Access, Buffer, KeyNumber};
 use crate::memory::Unpublished;
 use crate::nic::Pipeline;
 use crate::nic::dma::{self, Space};
-use crate::nic::{Ring, Ringer};
+use crate::nic::wqe::{BLOCK, COMPLETION_FLAGS, INLINE_DATA, SEGMENT};
+use crate::nic::{Ring, RingingThread};
 use crate::report::{OTHER, Site};
 
-const SEGMENT: usize = 16;
-const BLOCK: usize = 64;
-const INLINE_DATA: u64 = 1 << 31;
 const MAX_MESSAGE: u64 = 1 << 30;
 
 /// A place in the responder's memory.
@@ -28,6 +26,7 @@ pub(super) struct Remote {
 pub(super) enum Operation {
     Nop,
     Send,
+    /// A datagram send, with its destination.
     SendTo {
         route: Route,
         queue: u32,
@@ -35,7 +34,7 @@ pub(super) enum Operation {
     },
     Write(Remote),
     Read(Remote),
-    /// Adds `operand` or, if the target is `compare`, swaps it in.
+    /// Fetch-and-add of `operand` or, with `compare`, compare-and-swap.
     Atomic {
         at: Remote,
         operand: u64,
@@ -50,7 +49,8 @@ impl Operation {
     }
 }
 
-pub(super) struct Work {
+/// One send WQE, as it was read at its doorbell.
+pub(super) struct WorkRequest {
     pub(super) counter: u16,
     pub(super) blocks: u16,
     pub(super) opcode: u8,
@@ -58,25 +58,27 @@ pub(super) struct Work {
     pub(super) immediate: Option<u32>,
     pub(super) is_signalled: bool,
     pub(super) is_solicited: bool,
-    /// Whether it or one before it is fenced. If not, its data is that at the doorbell, whatever an
-    /// earlier read brings.
+    /// Whether this request or an earlier outstanding one is fenced. If not, it sends its data as
+    /// that was at the doorbell, even if an earlier RDMA read overwrites the buffer.
     pub(super) is_fenced: bool,
-    /// For a read or an atomic, how many others are under way when it leaves.
+    /// For a read or an atomic, how many others are outstanding when it is sent.
     pub(super) reads_ahead: u8,
     pub(super) fault: Option<Fault>,
     pub(super) doorbell: Site,
     pub(super) wqe: Vec<u8>,
-    /// What it sends.
+    /// The payload.
     pub(super) data: Vec<u8>,
-    /// Its data segments, each with the place of its bytes in the message.
+    /// The data segments, each with its byte range in the message.
     pub(super) buffers: Vec<(Buffer, Range<usize>)>,
-    /// The bytes that it moves.
+    /// The message's length in bytes.
     pub(super) len: u64,
 }
 
-impl Work {
+impl WorkRequest {
     pub(super) fn has_own_fence(&self) -> bool {
-        self.wqe.get(11).is_some_and(|flags| flags >> 5 != 0)
+        self.wqe
+            .get(COMPLETION_FLAGS)
+            .is_some_and(|flags| flags >> 5 != 0)
     }
 }
 
@@ -92,31 +94,32 @@ fn malformed(why: impl Into<String>) -> Failure {
 }
 
 impl Pipeline<'_> {
-    /// Reads the first WQE of the blocks `rung`. `None` if that ended the process.
+    /// Reads the WQE at the start of `rung`, the blocks that the doorbell covers. `None` after an
+    /// `unfenced-doorbell` finding.
     pub(super) fn read_request(
         &mut self,
-        ringer: &Ringer<'_>,
+        thread: &RingingThread<'_>,
         id: QpId,
         ring: Ring,
         rung: Range<u16>,
-    ) -> Option<Work> {
+    ) -> Option<WorkRequest> {
         let qp = &self.nic.rdma.qps[id];
         let process = qp.spec.process;
         let control: [u8; SEGMENT] =
             self.board.memories[process].read_entry(ring.entry(rung.start.into()));
-        let mut work = Work {
+        let mut work = WorkRequest {
             counter: rung.start,
             blocks: 1,
             opcode: control[3],
             operation: Operation::Nop,
             immediate: None,
-            is_signalled: control[11] & 8 != 0,
-            is_solicited: control[11] & 2 != 0,
-            is_fenced: control[11] >> 5 != 0
-                || qp.works.back().is_some_and(|earlier| earlier.is_fenced),
+            is_signalled: control[COMPLETION_FLAGS] & 8 != 0,
+            is_solicited: control[COMPLETION_FLAGS] & 2 != 0,
+            is_fenced: control[COMPLETION_FLAGS] >> 5 != 0
+                || qp.requests.back().is_some_and(|earlier| earlier.is_fenced),
             reads_ahead: 0,
             fault: None,
-            doorbell: ringer.site,
+            doorbell: thread.site,
             wqe: Vec::new(),
             data: Vec::new(),
             buffers: Vec::new(),
@@ -125,7 +128,7 @@ impl Pipeline<'_> {
         let size = usize::from(control[7] & 0x3f) * SEGMENT;
         let read = self.copy_request(id, ring, size, rung.end.wrapping_sub(rung.start), &mut work);
         let read = read.and_then(|()| self.read_operation(id, &mut work));
-        match read.and_then(|data| self.read_data(ringer, id, data, &mut work)) {
+        match read.and_then(|data| self.read_data(thread, id, data, &mut work)) {
             Ok(()) => {}
             Err(Failure::Refused(fault, why)) => {
                 work.fault = Some(fault);
@@ -150,19 +153,19 @@ impl Pipeline<'_> {
     }
 
     #[cold]
-    pub(super) fn report_request(&mut self, id: QpId, work: &Work, code: Code, what: &str) {
+    pub(super) fn report_request(&mut self, id: QpId, work: &WorkRequest, code: Code, what: &str) {
         let report = self.nic.rdma.qps[id].report(code, format!("WQE {} {what}", work.counter));
         self.report(report.after(work.doorbell));
     }
 
-    /// Copies the WQE out of the ring, over whose end it may run.
+    /// Copies the WQE out of the ring. It may wrap around the ring's end.
     fn copy_request(
         &mut self,
         id: QpId,
         ring: Ring,
         size: usize,
         blocks_rung: u16,
-        work: &mut Work,
+        work: &mut WorkRequest,
     ) -> Result<(), Failure> {
         let qp = &self.nic.rdma.qps[id];
         work.wqe
@@ -197,7 +200,7 @@ impl Pipeline<'_> {
     }
 
     /// Returns the offset of the first data segment.
-    fn read_operation(&self, id: QpId, work: &mut Work) -> Result<usize, Failure> {
+    fn read_operation(&self, id: QpId, work: &mut WorkRequest) -> Result<usize, Failure> {
         let segment = |index: usize| {
             let segment = work
                 .wqe
@@ -274,10 +277,10 @@ impl Pipeline<'_> {
 
     fn read_data(
         &mut self,
-        ringer: &Ringer<'_>,
+        thread: &RingingThread<'_>,
         id: QpId,
         mut offset: usize,
-        work: &mut Work,
+        work: &mut WorkRequest,
     ) -> Result<(), Failure> {
         while let Some(segment) = work.wqe[offset..].first_chunk() {
             let buffer = dma::data_segment(segment);
@@ -298,7 +301,7 @@ impl Pipeline<'_> {
                 return Err(Failure::Refused(Fault::LENGTH, why));
             } else {
                 if !work.operation.has_response() {
-                    self.read_source(ringer, id, buffer, work)?;
+                    self.read_source(thread, id, buffer, work)?;
                 }
                 work.buffers
                     .push((buffer, work.len as usize..(work.len + len) as usize));
@@ -322,19 +325,15 @@ impl Pipeline<'_> {
 
     fn read_source(
         &mut self,
-        ringer: &Ringer<'_>,
+        thread: &RingingThread<'_>,
         id: QpId,
         buffer: Buffer,
-        work: &mut Work,
+        work: &mut WorkRequest,
     ) -> Result<(), Failure> {
         let gathered = self.gather(buffer, self.nic.rdma.qps[id].spec.pd, &mut work.data);
         let (space, observed) =
             gathered.map_err(|denial| Failure::Refused(Fault::SOURCE_KEY, denial))?;
-        let unpublished = match space {
-            Space::Heap(_) => observed.unpublished,
-            Space::Host(_) => ringer.stores.to_host(buffer.address, buffer.len as usize),
-        };
-        if let Some(store) = unpublished {
+        if let Some(store) = thread.unpublished_store(space, buffer, &observed) {
             return Err(Failure::Unfenced("its data", store));
         } else if let Some(address) = observed.undefined.filter(|_| !work.is_fenced) {
             self.report_request(
@@ -347,8 +346,13 @@ impl Pipeline<'_> {
         Ok(())
     }
 
-    /// Reports a store to a WQE or its data since the doorbell, and brings fenced data up to date.
-    pub(super) fn read_again(&mut self, id: QpId, work: &mut Work) -> Result<(), Fault> {
+    /// Reports a store to a WQE or its data since the doorbell, and rereads the data of a fenced
+    /// request.
+    pub(super) fn recheck_request(
+        &mut self,
+        id: QpId,
+        work: &mut WorkRequest,
+    ) -> Result<(), Fault> {
         let spec = self.nic.rdma.qps[id].spec;
         let ring = spec.send_ring.expect("it has a WQE");
         let heap = Space::Heap(spec.process);
@@ -366,7 +370,8 @@ impl Pipeline<'_> {
                 .check(*buffer, spec.pd, Access::Read)
                 .map_err(|_| Fault::SOURCE_KEY)?;
             if let crate::keys::Backing::Heap(process) = key.backing {
-                // A peer or a read may change the data too, and that is no mistake.
+                // Only a thread's store counts: a peer or an RDMA read may legitimately change the
+                // data.
                 let found = self.first_change(
                     Space::Heap(process),
                     buffer.address,
