@@ -13,7 +13,13 @@ use crate::{FunctionCost, LineCost, Location, Profile};
 use tree::Node;
 
 /// Wrappers of an instruction or two, such as `ptr::read` and the fences, live in these directories.
-const PLUMBING: [&str; 3] = ["/library/core/src/", "/zerocopy-", "/device-rt/src/raw/"];
+const PLUMBING: [&str; 5] = [
+    "/library/core/src/",
+    "/zerocopy-",
+    "/vcell-",
+    "/volatile-register-",
+    "/device-rt/src/raw/",
+];
 
 /// Gives the work of inlined wrappers to the line that used them, which is the one that can change.
 pub fn without_plumbing(mut profile: Profile) -> Profile {
