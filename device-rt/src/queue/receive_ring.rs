@@ -10,7 +10,7 @@ use dpa_abi::manifest::{Kind, Need};
 use super::buffers::View;
 use super::{CompletionRing, RUN_MASK};
 use crate::entry::slot::{FrameCounts, Slot};
-use crate::raw::{Entity, fence};
+use crate::raw::{DoorbellRecord, Entity, fence};
 use crate::thread::Thread;
 use crate::{Frame, crash};
 
@@ -301,7 +301,7 @@ impl ReceiveRing {
             self.reposted = until;
             let word = ((until + depth) << 48).swap_bytes() << 16;
             // SAFETY: the host made this record for this queue, and the NIC only reads it.
-            unsafe { (self.descriptor.record.0 as *mut u32).write_volatile(word as u32) };
+            unsafe { DoorbellRecord::at(self.descriptor.record).write(word as u32) };
         }
         (taken - until) * 2 >= depth
     }

@@ -39,11 +39,13 @@ pub(crate) use dpa_asm;
 
 pub mod fence;
 mod outbox;
+mod record;
 pub(crate) mod rtos;
 mod window;
 
 pub(crate) use outbox::Route;
 pub use outbox::{arm, read_outbox, ring_send, write_outbox};
+pub(crate) use record::DoorbellRecord;
 pub(crate) use rtos::{Ending, end_activation, end_hot_activation, end_process, required_call};
 pub use rtos::{context, system_call};
 pub use window::{Entity, bind_window, choose_window, window_pointer};

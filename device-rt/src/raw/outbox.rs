@@ -1,4 +1,7 @@
-//! Doorbells.
+//! The outbox: the page of registers through which a thread rings doorbells and arms CQs.
+//!
+//! These are device registers, not memory, so they are reached by raw pointer. `volatile_register`
+//! works through references, and the compiler may add a load from anything that a reference names.
 #![cfg_attr(not(target_os = "none"), allow(unused_mut, unused_unsafe))]
 
 use dpa_abi::rtos::{outbox, syscall};

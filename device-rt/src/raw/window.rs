@@ -40,7 +40,8 @@ pub unsafe fn choose_window(entity: Entity, window: u16) {
 #[inline]
 pub unsafe fn bind_window(entity: Entity, key: MemoryKey) {
     fence::io();
-    // SAFETY: the context is always readable, and this is the entity's key register.
+    // SAFETY: the context is always readable, and this is the entity's key register. Like the
+    // outbox's registers it is not memory, so `volatile_register` may not hold a reference to it.
     unsafe {
         let context = context();
         let offset = (entity as u64) << (*context).window_config_log_size;

@@ -7,6 +7,8 @@ use dpa_abi::cqe::{Cqe, Opcode};
 use dpa_abi::rdma::descriptor;
 use dpa_abi::{MemoryKey, QueueNumber};
 
+use crate::raw::DoorbellRecord;
+
 #[repr(C)]
 pub(super) struct ReceiveRing {
     descriptor: descriptor::Ring,
@@ -95,9 +97,9 @@ impl ReceiveRing {
             posted = posted.wrapping_add(1);
         }
         if self.posted.replace(posted) != posted {
-            let record = self.descriptor.record.0 as *mut u32;
+            let record = DoorbellRecord::at(self.descriptor.record);
             // SAFETY: the host made this record for this ring, and the NIC only reads it.
-            unsafe { record.write_volatile((posted & 0xffff).to_be()) };
+            unsafe { record.write((posted & 0xffff).to_be()) };
         }
     }
 }

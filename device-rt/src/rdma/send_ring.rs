@@ -11,7 +11,7 @@ use dpa_abi::wqe::{Control, SEGMENTS_PER_BLOCK, Segment};
 use dpa_abi::{MemoryKey, QueueNumber};
 
 use super::member::Failure;
-use crate::raw::{self, Route, fence};
+use crate::raw::{self, DoorbellRecord, Route, fence};
 
 const SEGMENTS: u64 = SEGMENTS_PER_BLOCK as u64;
 
@@ -296,9 +296,9 @@ impl<'q> SendRing<'q> {
         if self.counters.rung.replace(produced) != produced {
             // The NIC reads the record when it recovers a lost doorbell, which may be at any time.
             // So the record follows the WQEs, and the doorbell follows the record.
-            let record = self.descriptor.record.0 as *mut u32;
+            let record = DoorbellRecord::at(self.descriptor.record);
             // SAFETY: the host made this record for this ring, and the NIC only reads it.
-            unsafe { record.write_volatile(u32::from(produced as u16).to_be()) };
+            unsafe { record.write(u32::from(produced as u16).to_be()) };
             fence::publish();
             // SAFETY: the WQEs are published, and their writers vouched for their memory.
             route.through(|| unsafe { raw::ring_send(queue, produced as u16) });

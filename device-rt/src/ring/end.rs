@@ -2,6 +2,9 @@
 //!
 //! The handler works on a mirror in the heap. Host memory is reached only before and after it runs,
 //! when the first window entity is free, so a ring needs no window and a batch shares its fences.
+//!
+//! The counters in host memory are read and written by raw pointer, not through `volatile_register`:
+//! an address in a window names other memory after each rebinding, so no reference may point there.
 
 use core::marker::PhantomData;
 use core::ops::Range;

@@ -11,6 +11,7 @@ use device_rt::abi::wqe::{Control, Opcode, Segment};
 use device_rt::raw::{self, Entity, fence};
 use device_rt::{HostSlice, Next, Window, event_handler, rpc, time};
 use dpa_selftest::timing::*;
+use volatile_register::{RO, WO};
 
 /// The cycles of `$turns` turns of a loop around some instructions, which may change `t0`.
 macro_rules! timed {
@@ -205,7 +206,7 @@ fn time_waking(
     // SAFETY: the host gives new queues of `NOPS` entries, whose CQ wakes this thread.
     unsafe {
         let has_completed =
-            |index: u64| ((queue.cq_ring + 64 * index + 63) as *const u8).read_volatile() & 1 == 0;
+            |index: u64| (*((queue.cq_ring + 64 * index + 63) as *const RO<u8>)).read() & 1 == 0;
         let ring = |index: u64| {
             let start = time::cycles();
             raw::ring_send(queue.number(), index as u16 + 1);
@@ -224,7 +225,7 @@ fn time_waking(
             return leave(RETRIGGER);
         } else if step < 2 * EACH {
             let index = step - EACH;
-            (queue.cq_record as *mut u32).write_volatile((index as u32).to_be());
+            (*(queue.cq_record as *const WO<u32>)).write((index as u32).to_be());
             fence::publish();
             raw::arm(
                 device_rt::abi::CqNumber(queue.cq_number as u32),

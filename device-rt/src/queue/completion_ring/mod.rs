@@ -4,9 +4,10 @@ mod spread;
 
 use dpa_abi::cqe::{Cqe, MiniFormat, Opcode};
 use dpa_abi::{CqNumber, descriptor};
+use volatile_register::RO;
 
 use crate::crash;
-use crate::raw::{self, Route, fence};
+use crate::raw::{self, DoorbellRecord, Route, fence};
 
 /// Bits of an entry's last byte.
 mod last {
@@ -38,7 +39,7 @@ pub(crate) struct CompletionRing {
     next: *mut Cqe,
     first: *mut Cqe,
     end: *mut Cqe,
-    record: *mut u32,
+    record: DoorbellRecord,
     number: CqNumber,
     route: Route,
     /// The bits of the tail that say "ready": the validity count or the owner bit.
@@ -65,7 +66,7 @@ impl CompletionRing {
             next: first,
             first,
             end: first.wrapping_add(1 << descriptor.log_depth),
-            record: descriptor.record.0 as *mut u32,
+            record: DoorbellRecord::at(descriptor.record),
             consumed: 0,
             number: descriptor.number,
             route: Route(descriptor.route),
@@ -98,33 +99,29 @@ impl CompletionRing {
         self.next
     }
 
-    /// The byte at `offset` of an entry's tail.
+    /// Polls the `T` at `offset` in an entry that the NIC may be writing.
     #[inline(always)]
-    fn tail_byte(entry: *const Cqe, offset: usize) -> u8 {
-        // SAFETY: every caller passes an entry of the ring. The NIC may be writing it, hence volatile.
-        unsafe {
-            entry
-                .cast::<u8>()
-                .add(Cqe::TAIL_OFFSET + offset)
-                .read_volatile()
-        }
+    fn poll<T: Copy>(entry: *const Cqe, offset: usize) -> T {
+        // SAFETY: every caller passes an entry of the ring, and an aligned integer within it. `RO`
+        // is an `UnsafeCell`, so the NIC may write under the reference, which ends with this load.
+        unsafe { (*entry.byte_add(offset).cast::<RO<T>>()).read() }
     }
 
     #[inline(always)]
     fn last_byte(entry: *const Cqe) -> u8 {
-        Self::tail_byte(entry, 1)
+        Self::poll(entry, Cqe::TAIL_OFFSET + 1)
+    }
+
+    /// Reads the [`tail`] in one load. Two loads could be reordered, and pair this lap's validity
+    /// count with the previous lap's `op_own`.
+    #[inline(always)]
+    fn read_tail(entry: *const Cqe) -> u16 {
+        Self::poll(entry, Cqe::TAIL_OFFSET)
     }
 
     #[inline(always)]
     pub(crate) fn is_ready(&self) -> bool {
-        // SAFETY: the head is in the ring. The NIC may be writing it, hence volatile.
-        let tail = unsafe {
-            self.next
-                .byte_add(Cqe::TAIL_OFFSET)
-                .cast::<u16>()
-                .read_volatile()
-        };
-        u32::from(tail) & self.ready_bits == self.ready
+        u32::from(Self::read_tail(self.next)) & self.ready_bits == self.ready
     }
 
     #[inline(always)]
@@ -223,7 +220,7 @@ impl CompletionRing {
         // The same as masking and then swapping, in one instruction less.
         let word = ((self.consumed << 40).swap_bytes() << 8) as u32;
         // SAFETY: the host made this record for this CQ, and the NIC only reads it.
-        unsafe { self.record.write_volatile(word) }
+        unsafe { self.record.write(word) }
     }
 
     /// Must follow [`release`](Self::release) and a publishing fence.

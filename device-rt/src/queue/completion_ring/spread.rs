@@ -46,7 +46,8 @@ impl Spread {
     #[inline(always)]
     unsafe fn fill(slot: *mut Cqe, array: *mut Cqe, index: usize, counter_and_tail: u32) {
         let slot = slot.cast::<Self>();
-        // SAFETY: both are ours until the record frees them.
+        // SAFETY: both are ours until the record frees them. The NIC leaves them alone meanwhile, so
+        // even the ownership byte takes a plain store, not one through `volatile_register`.
         unsafe {
             (*slot).mini = array.cast::<u64>().add(index).read();
             (*slot).counter_and_tail = counter_and_tail;
@@ -69,18 +70,6 @@ fn further_minis(last_byte: u8) -> Option<usize> {
 }
 
 impl CompletionRing {
-    /// In one load, since nothing would keep a second from seeing the last lap's byte.
-    #[inline(always)]
-    fn whole_tail(entry: *const Cqe) -> u16 {
-        // SAFETY: the caller passes an entry of the ring. The NIC may be writing it, hence volatile.
-        unsafe {
-            entry
-                .byte_add(Cqe::TAIL_OFFSET)
-                .cast::<u16>()
-                .read_volatile()
-        }
-    }
-
     /// The compressed completion that `cqe` was spread from, if it was.
     #[inline(always)]
     pub(crate) fn mini_of(&self, cqe: &Cqe) -> Option<Mini> {
@@ -103,7 +92,7 @@ impl CompletionRing {
         // An array's length is in its tail, so one fence serves for all that are ready.
         // The greatest last byte of any array is that of the longest.
         let (mut end, mut longest) = (from, 0);
-        while let [validity, last_byte] = Self::whole_tail(end).to_le_bytes()
+        while let [validity, last_byte] = Self::read_tail(end).to_le_bytes()
             && validity == lap
         {
             if let Some(further) = further_minis(last_byte) {

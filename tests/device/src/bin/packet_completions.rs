@@ -12,6 +12,7 @@ use device_rt::{
     CompletionQueue, HostSlice, Metadata, Next, ReceiveQueue, SendQueue, Window, event_handler,
 };
 use test_programs::packets::{ABSENT, Entry, RawQueues, Seen};
+use volatile_register::WO;
 
 fn seen(len: usize, wqe_counter: Option<u16>, metadata: Metadata) -> Seen {
     fn field(value: Option<impl Into<u64>>) -> u64 {
@@ -149,7 +150,7 @@ fn raw_echo(
         let posted = counter.wrapping_add(1).wrapping_add(queues.depth as u16);
         fence::publish();
         // SAFETY: the buffers up to this one have been sent.
-        unsafe { (queues.receive_record.0 as *mut u32).write_volatile(u32::from(posted).to_be()) };
+        unsafe { (*(queues.receive_record.0 as *const WO<u32>)).write(u32::from(posted).to_be()) };
     }
     Next::Sleep
 }

@@ -32,6 +32,9 @@ macro_rules! set {
     };
 }
 
+// Every access is volatile, so that each stays one instruction as in the originals. That covers the
+// doorbell records and ownership bytes too. `volatile_register` could not cover the frames, which
+// may lie behind a window, where no reference may point.
 #[inline(always)]
 unsafe fn load<T>(address: u64) -> T {
     (address as *const T).read_volatile()
