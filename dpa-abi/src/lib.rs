@@ -81,8 +81,9 @@ pub use device_rt_macros::shared;
 pub use ids::{CqNumber, DeviceAddress, MemoryKey, QueueNumber};
 pub use instant::Instant;
 pub use lock::SpinLock;
-pub use plain::{Element, Plain};
+pub use plain::{Element, Member, Plain};
 #[doc(hidden)]
-pub use plain::{Field, Member, SealedElement, Shape};
-#[doc(hidden)]
+pub use plain::{Field, SealedElement, Shape};
+/// The crate whose traits bound [`Plain`], zeroed state and the functions of [`packet`].
+#[doc(no_inline)]
 pub use zerocopy;
