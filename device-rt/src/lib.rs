@@ -25,7 +25,6 @@
 //! run there.
 
 #![no_std]
-#![expect(private_bounds, reason = "only the entry stub may drive a slot")]
 
 extern crate self as device_rt;
 // Gives a program that is only being checked on a host its panic handler.
@@ -36,6 +35,7 @@ mod activation;
 mod allocator;
 mod command;
 mod crash;
+#[expect(private_bounds, reason = "only the entry stub may drive a slot")]
 mod entry;
 mod flow_table;
 mod foreign;
@@ -167,6 +167,9 @@ pub mod __private {
     pub use crate::entry::rpc::{RpcBlock, serve};
     pub use crate::entry::slot::{Exclusive, Pair, Shared, Value, body};
     pub use crate::entry::state::{FirstValue, State, ZeroedState};
+    pub use crate::queue::{ReceiveRing, SendRing};
+    pub use crate::rdma::group::Group;
+    pub use crate::shared::SliceSlot;
 
     pub mod foreign {
         pub use crate::foreign::*;

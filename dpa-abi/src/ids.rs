@@ -1,4 +1,8 @@
 //! Numbers that must not be mistaken for one another.
+#![allow(
+    unnameable_types,
+    reason = "zerocopy's derives make hidden types, which the lint sees only inside a local macro"
+)]
 
 use core::fmt;
 

@@ -58,6 +58,8 @@ unsafe impl<T: Plain, const N: usize> Plain for [T; N] {
 
 /// What a slice shared by many threads may hold: a [`Plain`] type (read-only), [`AtomicU32`],
 /// [`AtomicU64`], a [`#[shared]`](crate::shared) struct of those, or a [`SpinLock`].
+///
+/// The trait is sealed: only `#[shared]` adds implementations.
 #[diagnostic::on_unimplemented(
     message = "threads cannot share a slice of `{Self}`",
     note = "use a `#[plain]` type to read, `AtomicU32` or `AtomicU64` to count, or `SpinLock<T>` to change"
@@ -112,7 +114,8 @@ impl<T: Plain> Element for SpinLock<T> {
 ///
 /// # Safety
 ///
-/// `Value` has the same layout, and the shape says which of its integers are atomic here.
+/// Use the attribute. `Value` must have the same layout, and the layout on record must say which of
+/// its integers are atomic.
 #[diagnostic::on_unimplemented(
     message = "a `#[shared]` struct cannot have a field of `{Self}`",
     note = "use `#[plain]` types, `AtomicU32`, `AtomicU64` or arrays of them, or another `#[shared]` struct"
@@ -120,7 +123,7 @@ impl<T: Plain> Element for SpinLock<T> {
 pub unsafe trait Member: Sync {
     /// With an integer for each atomic.
     type Value: Plain;
-    /// The layout.
+    #[doc(hidden)]
     const SHAPE: Shape;
 }
 

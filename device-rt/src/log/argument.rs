@@ -20,6 +20,10 @@ pub trait Argument: sealed::Word {}
 pub trait Integer: Argument {}
 
 pub(super) mod sealed {
+    #[expect(
+        unnameable_types,
+        reason = "sealed: the host can format only these types"
+    )]
     pub trait Word {
         const TYPE: super::Type;
         fn word(&self) -> u64;

@@ -21,7 +21,7 @@
 //! Nothing that the NIC is using can be touched: a [`Message`] is given up when it is sent on,
 //! plain bytes are copied, and a [`Region`] refuses while an operation names it.
 
-mod group;
+pub(crate) mod group;
 mod member;
 mod queue_pair;
 mod receive;
@@ -42,4 +42,4 @@ pub use receive::{Message, Receiver};
 pub use region::{DmaBufRegion, HostRegion, InFlight, Region, Span};
 pub use request::{PostError, Request};
 pub use send::{Completion, Sender};
-pub use source::{MAX_INLINE, MAX_PARTS, Part, Source};
+pub use source::{Body, IntoBuffer, IntoSpan, MAX_INLINE, MAX_PARTS, Part, Source};

@@ -24,7 +24,8 @@ pub enum PostError {
     /// The bytes to copy or to read are more than the [capacity](super::Sender::capacity), or those
     /// inline more than [`MAX_INLINE`](super::MAX_INLINE).
     TooLong,
-    /// The queue pair is not connected, or only receives.
+    /// The queue pair is not connected yet or, if its [state](super::QueuePair::state) is
+    /// [`Ready`](super::State::Ready), was made only to receive.
     NotReady,
     /// An earlier error has stopped the queue pair.
     Failed(CompletionError),
@@ -44,6 +45,8 @@ impl fmt::Display for PostError {
 impl core::error::Error for PostError {}
 
 /// An operation of a [`Sender`](super::Sender), with the options that it has been given so far.
+///
+/// `B` is its [`Body`]. `HEAD` is the number of WQE segments that the operation puts before the data.
 #[must_use = "nothing happens until the request is posted"]
 pub struct Request<'s, 'q, B, const HEAD: usize> {
     cursor: &'s mut Cursor<'q>,
@@ -173,7 +176,7 @@ impl<'s, 'q, B: Body, const HEAD: usize> Request<'s, 'q, B, HEAD> {
     }
 }
 
-/// A WQE that is being written. It has room for the [size](Body::size) of its body.
+/// A WQE that is being written. It has room for the [size](super::source::Encode::size) of its body.
 pub(super) struct Wqe<'q> {
     member: &'q Member,
     ring: SendRing<'q>,

@@ -26,6 +26,22 @@ pub const MAX_PARTS: usize = 12;
 /// | [`Part`], `[Part; N]` | in each part in turn |
 pub trait Source: Body {}
 
+/// The local memory of a [`Request`](super::Request): a [`Source`], an [`IntoBuffer`] or an
+/// [`IntoSpan`]. No other type can implement it. Use it to write code that takes any request:
+///
+/// ```
+/// use device_rt::rdma::{Body, PostError, Request};
+///
+/// fn post_in_order<B: Body, const HEAD: usize>(request: Request<B, HEAD>) -> Result<(), PostError> {
+///     request.fenced().post()
+/// }
+/// ```
+#[expect(
+    private_bounds,
+    reason = "sealed: the NIC trusts the segments that a body writes"
+)]
+pub trait Body: Encode {}
+
 /// What a body needs of its WQE.
 pub(super) struct Size {
     /// At most.
@@ -34,7 +50,7 @@ pub(super) struct Size {
 }
 
 /// The segments of a WQE that name this end's memory.
-pub(super) trait Body {
+pub(super) trait Encode {
     /// Whether the NIC writes to that memory.
     const IS_INCOMING: bool = false;
 
@@ -128,7 +144,8 @@ impl<'a> From<Span<'a>> for Part<'a> {
 }
 
 impl Source for Part<'_> {}
-impl Body for Part<'_> {
+impl Body for Part<'_> {}
+impl Encode for Part<'_> {
     #[inline(always)]
     fn size(&self) -> Option<Size> {
         Some(Size {
@@ -154,7 +171,8 @@ impl Body for Part<'_> {
 }
 
 impl<const N: usize> Source for [Part<'_>; N] {}
-impl<const N: usize> Body for [Part<'_>; N] {
+impl<const N: usize> Body for [Part<'_>; N] {}
+impl<const N: usize> Encode for [Part<'_>; N] {
     #[inline(always)]
     fn size(&self) -> Option<Size> {
         const { assert!(N <= MAX_PARTS, "a request has at most twelve parts") };
@@ -174,7 +192,8 @@ impl<const N: usize> Body for [Part<'_>; N] {
 macro_rules! single_parts {
     ($([$($generics:tt)*] $type:ty, |$source:pat_param| $buffered:expr;)*) => {$(
         impl<$($generics)*> Source for $type {}
-        impl<$($generics)*> Body for $type {
+        impl<$($generics)*> Body for $type {}
+        impl<$($generics)*> Encode for $type {
             #[inline(always)]
             fn size(&self) -> Option<Size> {
                 let $source = self;
@@ -197,7 +216,8 @@ single_parts! {
 }
 
 impl Source for Inline<'_> {}
-impl Body for Inline<'_> {
+impl Body for Inline<'_> {}
+impl Encode for Inline<'_> {
     #[inline(always)]
     fn size(&self) -> Option<Size> {
         (self.0.len() <= MAX_INLINE).then(|| Size {
@@ -212,10 +232,12 @@ impl Body for Inline<'_> {
     }
 }
 
-/// So many bytes that arrive in the request's own buffer.
+/// The [`Body`] of a [`read`](super::Sender::read) or an atomic, whose result arrives in the
+/// request's own buffer.
 pub struct IntoBuffer(pub(super) usize);
 
-impl Body for IntoBuffer {
+impl Body for IntoBuffer {}
+impl Encode for IntoBuffer {
     const IS_INCOMING: bool = true;
 
     #[inline(always)]
@@ -234,10 +256,11 @@ impl Body for IntoBuffer {
     }
 }
 
-/// Bytes that arrive in a region.
+/// The [`Body`] of a [`read_into`](super::Sender::read_into), whose result arrives in a [`Span`].
 pub struct IntoSpan<'a>(pub(super) Span<'a>);
 
-impl Body for IntoSpan<'_> {
+impl Body for IntoSpan<'_> {}
+impl Encode for IntoSpan<'_> {
     const IS_INCOMING: bool = true;
 
     #[inline(always)]

@@ -1,4 +1,8 @@
 //! Numbers and addresses in network byte order, aligned to two bytes.
+#![allow(
+    unnameable_types,
+    reason = "zerocopy's derives make hidden types, which the lint sees only inside a local macro"
+)]
 
 use zerocopy::transmute;
 

@@ -96,6 +96,7 @@ pub enum Service {
 }
 
 mod sealed {
+    #[expect(unnameable_types, reason = "sealed: the NIC has only these transports")]
     pub trait Sealed {}
 }
 

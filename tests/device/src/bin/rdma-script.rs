@@ -7,8 +7,9 @@ use core::fmt::{self, Write};
 
 use device_rt::abi::QueueNumber;
 use device_rt::rdma::{
-    Connected, Datagram, Destination, HostRegion, Inline, Message, Part, PostError, QueuePair,
-    Region, Reliable, RemoteRegion, Request, Sender, Source, Span, State, Transport, Unreliable,
+    Body, Connected, Datagram, Destination, HostRegion, Inline, Message, Part, PostError,
+    QueuePair, Region, Reliable, RemoteRegion, Request, Sender, Source, Span, State, Transport,
+    Unreliable,
 };
 use device_rt::{HostSlice, Next, Payload, Window, event_handler, raw};
 use test_programs::rdma::{Line, Step, flag, op, source};
@@ -84,40 +85,30 @@ macro_rules! post_from {
     }};
 }
 
-macro_rules! post {
-    ($request:expr, $step:ident) => {{
-        let request = $request;
-        let request = if $step.flags & flag::FENCED != 0 {
-            request.fenced()
-        } else {
-            request
-        };
-        if $step.tag != 0 {
-            request.tag($step.tag)
-        } else {
-            request
-        }
-        .post()
-    }};
+fn post<B: Body, const HEAD: usize>(
+    mut request: Request<B, HEAD>,
+    step: &Step,
+) -> Result<(), PostError> {
+    if step.flags & flag::FENCED != 0 {
+        request = request.fenced();
+    }
+    if step.tag != 0 {
+        request = request.tag(step.tag);
+    }
+    request.post()
 }
 
 fn post_with_options<S: Source, const HEAD: usize>(
-    request: Request<S, HEAD>,
+    mut request: Request<S, HEAD>,
     step: &Step,
 ) -> Result<(), PostError> {
-    let request = if step.flags & flag::IMMEDIATE != 0 {
-        request.immediate(step.immediate)
-    } else {
-        request
-    };
-    post!(
-        if step.flags & flag::SOLICITED != 0 {
-            request.solicited()
-        } else {
-            request
-        },
-        step
-    )
+    if step.flags & flag::IMMEDIATE != 0 {
+        request = request.immediate(step.immediate);
+    }
+    if step.flags & flag::SOLICITED != 0 {
+        request = request.solicited();
+    }
+    post(request, step)
 }
 
 /// What differs between the transports.
@@ -148,10 +139,10 @@ impl Operations for Reliable {
     fn post(tx: &mut Sender, step: &Step, data: Data) -> Result<(), PostError> {
         let (at, [first, second]) = (step.remote.at(0), step.operands);
         match (step.op, step.source) {
-            (op::READ, source::COPY) => post!(tx.read(at, second as usize), step),
-            (op::READ, place) => post!(tx.read_into(at, data.span(step, place)), step),
-            (op::FETCH_ADD, _) => post!(tx.fetch_add(at, first), step),
-            (op::COMPARE_SWAP, _) => post!(tx.compare_swap(at, first, second), step),
+            (op::READ, source::COPY) => post(tx.read(at, second as usize), step),
+            (op::READ, place) => post(tx.read_into(at, data.span(step, place)), step),
+            (op::FETCH_ADD, _) => post(tx.fetch_add(at, first), step),
+            (op::COMPARE_SWAP, _) => post(tx.compare_swap(at, first, second), step),
             _ => post_connected(tx, step, data),
         }
     }
@@ -305,7 +296,7 @@ impl Script<'_> {
 macro_rules! handlers {
     ($($name:ident: $transport:ty),*) => {$(
         #[event_handler]
-                fn $name(
+        fn $name(
             links: &mut [QueuePair<$transport>],
             window: &mut Window,
             steps: &HostSlice<Step>,
