@@ -65,6 +65,64 @@ pub(crate) trait Slot {
     }
 }
 
+/// Inside an `impl Slot`, passes the listed steps on to the slot in one field, as in
+/// `delegate_steps!(ring: begin, arm)`.
+macro_rules! delegate_steps {
+    ($field:tt: $($step:ident),+) => { $(delegate_steps!(@$step $field);)+ };
+    (@start $field:tt) => {
+        fn start(&mut self, thread: &$crate::thread::Thread) {
+            self.$field.start(thread);
+        }
+    };
+    (@map_buffers $field:tt) => {
+        fn map_buffers(&mut self, entity: $crate::raw::Entity) {
+            self.$field.map_buffers(entity);
+        }
+    };
+    (@count_frames $field:tt) => {
+        fn count_frames(&self, counts: &mut $crate::entry::slot::FrameCounts) {
+            self.$field.count_frames(counts);
+        }
+    };
+    (@begin $field:tt) => {
+        #[inline(always)]
+        fn begin(&mut self) {
+            self.$field.begin();
+        }
+    };
+    (@release $field:tt) => {
+        #[inline(always)]
+        fn release(&mut self) {
+            self.$field.release();
+        }
+    };
+    (@post $field:tt) => {
+        #[inline(always)]
+        fn post(&mut self) -> bool {
+            self.$field.post()
+        }
+    };
+    (@arm $field:tt) => {
+        #[inline(always)]
+        fn arm(&mut self, short_of_buffers: bool) {
+            self.$field.arm(short_of_buffers);
+        }
+    };
+    (@has_work $field:tt) => {
+        #[inline(always)]
+        fn has_work(&self) -> bool {
+            self.$field.has_work()
+        }
+    };
+    (@is_sending $field:tt) => {
+        #[inline(always)]
+        fn is_sending(&self) -> bool {
+            self.$field.is_sending()
+        }
+    };
+}
+pub(crate) use delegate_steps;
+
 /// A type that an entry point can take as `&T`.
 #[diagnostic::on_unimplemented(
     message = "an entry point cannot take `&{Self}`",

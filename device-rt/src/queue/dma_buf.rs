@@ -7,8 +7,7 @@ use dpa_abi::wqe::Data;
 
 use super::{Checksums, ReceiveRing, SendError, SendQueue, SendRing};
 use crate::Metadata;
-use crate::entry::slot::{Exclusive, FrameCounts, Slot};
-use crate::thread::Thread;
+use crate::entry::slot::{Exclusive, Slot, delegate_steps};
 
 /// A receive queue whose frames land in a dma-buf, for its owner to work on.
 ///
@@ -164,23 +163,7 @@ impl DmaBufReceiveQueue {
 impl Slot for DmaBufReceiveQueue {
     const NEED: Need = Need::of(Kind::DMA_BUF_RECEIVE_QUEUE);
 
-    fn start(&mut self, thread: &Thread) {
-        self.ring.start(thread);
-    }
-
-    fn count_frames(&self, counts: &mut FrameCounts) {
-        self.ring.count_frames(counts);
-    }
-
-    #[inline(always)]
-    fn begin(&mut self) {
-        self.ring.begin();
-    }
-
-    #[inline(always)]
-    fn release(&mut self) {
-        self.ring.release();
-    }
+    delegate_steps!(ring: start, count_frames, begin, release, arm, has_work);
 
     #[inline(always)]
     fn post(&mut self) -> bool {
@@ -189,16 +172,6 @@ impl Slot for DmaBufReceiveQueue {
             self.released = self.ring.taken();
         }
         self.ring.repost(self.released)
-    }
-
-    #[inline(always)]
-    fn arm(&mut self, short_of_buffers: bool) {
-        self.ring.arm(short_of_buffers);
-    }
-
-    #[inline(always)]
-    fn has_work(&self) -> bool {
-        self.ring.has_work()
     }
 }
 
@@ -256,43 +229,12 @@ impl DmaBufSendQueue {
 impl Slot for DmaBufSendQueue {
     const NEED: Need = Need::of(Kind::DMA_BUF_SEND_QUEUE);
 
-    fn start(&mut self, thread: &Thread) {
-        self.0.start(thread);
-    }
-
-    fn count_frames(&self, counts: &mut FrameCounts) {
-        self.0.count_frames(counts);
-    }
-
-    #[inline(always)]
-    fn begin(&mut self) {
-        self.0.begin();
-    }
-
-    #[inline(always)]
-    fn release(&mut self) {
-        self.0.release();
-    }
-
-    #[inline(always)]
-    fn post(&mut self) -> bool {
-        self.0.post()
-    }
+    delegate_steps!(0: start, count_frames, begin, release, post, has_work, is_sending);
 
     #[inline(always)]
     fn arm(&mut self, _short_of_buffers: bool) {
         // It borrows no receive buffer, so its completions free none.
         self.0.arm(false);
-    }
-
-    #[inline(always)]
-    fn has_work(&self) -> bool {
-        self.0.has_work()
-    }
-
-    #[inline(always)]
-    fn is_sending(&self) -> bool {
-        self.0.is_sending()
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::env;
-use std::process::Command;
 
 use dpa_abi::cqe::{self, Cqe, L3Type, Syndrome};
 use dpa_abi::wqe::{self, Control, Ethernet};
+use xshell::{Shell, cmd};
 
 use crate::{assert_encodes_back, cqe_field, from_hex, segment_field};
 
@@ -120,18 +120,6 @@ const CONSTANTS: &[(&str, u8)] = &[
     ),
 ];
 
-fn output_of(command: &mut Command) -> String {
-    let output = command
-        .output()
-        .unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    String::from_utf8(output.stdout).unwrap()
-}
-
 #[test]
 #[ignore = "needs libibverbs-dev"]
 fn entries_and_constants_agree_with_mlx5dv_h() {
@@ -141,16 +129,20 @@ fn entries_and_constants_agree_with_mlx5dv_h() {
         .iter()
         .map(|(name, ours)| format!("_Static_assert({name} == {ours}, \"{name}\");"))
         .collect();
-    let mut compiler = Command::new(env::var_os("CC").unwrap_or("cc".into()));
-    output_of(compiler.args([
-        source,
-        "-o",
-        program,
-        &format!("-DCHECK_CONSTANTS={assertions}"),
-    ]));
+    let (sh, cc) = (
+        Shell::new().unwrap(),
+        env::var_os("CC").unwrap_or("cc".into()),
+    );
+    cmd!(
+        sh,
+        "{cc} {source} -o {program} -DCHECK_CONSTANTS={assertions}"
+    )
+    .quiet()
+    .run()
+    .unwrap();
 
     let mut seen = BTreeMap::new();
-    let output = output_of(&mut Command::new(program));
+    let output = cmd!(sh, "{program}").read().unwrap();
     for line in output.lines() {
         let [kind, hex, fields @ ..] = &line.split(' ').collect::<Vec<_>>()[..] else {
             panic!("{line}")

@@ -341,6 +341,8 @@ struct Subject {
     seeds: u64,
     variants: u64,
     excuses: Excuses,
+    /// At least this many mutants must fail, or the search for sites has stopped finding them.
+    min_caught: usize,
 }
 
 impl Subject {
@@ -364,15 +366,15 @@ impl Subject {
 
 #[test]
 fn each_fence_doorbell_and_arm_of_the_reflector_is_needed_or_excused() {
-    let caught = mutate(&Subject {
+    mutate(&Subject {
         program: "reflector",
         part: |site| site.is_in("device-rt/src") && !site.orders_a_call(),
         run: reflect,
         seeds: 2,
         variants: 10,
         excuses: REFLECTOR_EXCUSES,
+        min_caught: 20,
     });
-    assert!(caught >= 20, "only {caught} sites were found and caught");
 }
 
 /// No run can show this, since the simulator delays a load only past the stores of other threads.
@@ -392,45 +394,45 @@ fn loads_of_a_frame_are_ordered_before_the_record_that_frees_it() {
 
 #[test]
 fn so_is_each_of_the_queue_pairs() {
-    let caught = mutate(&Subject {
+    mutate(&Subject {
         program: "rdma-stress",
         part: |site| site.is_in("device-rt/src/rdma"),
         run: request_and_respond,
         seeds: 4,
         variants: 1,
         excuses: QUEUE_PAIR_EXCUSES,
+        min_caught: 4,
     });
-    assert!(caught >= 4, "only {caught} sites were found and caught");
 }
 
 #[test]
 fn so_is_each_of_the_message_rings() {
-    let caught = mutate(&Subject {
+    mutate(&Subject {
         program: "messages",
         part: |site| site.is_in("device-rt/src/ring"),
         run: reverse_messages,
         seeds: 4,
         variants: 2,
         excuses: RING_EXCUSES,
+        min_caught: 2,
     });
-    assert!(caught >= 2, "only {caught} sites were found and caught");
 }
 
 #[test]
 fn each_fence_between_a_call_and_the_threads_is_needed() {
-    let caught = mutate(&Subject {
+    mutate(&Subject {
         program: "litmus",
         part: Site::orders_a_call,
         run: count_with_host,
         seeds: 8,
         variants: 1,
         excuses: &[],
+        min_caught: 3,
     });
-    assert!(caught >= 3, "only {caught} sites were found and caught");
 }
 
-/// Gives the number of mutants that failed.
-fn mutate(subject: &Subject) -> usize {
+/// Removes each site in turn. Every mutant must fail, be unreachable, or have an excuse.
+fn mutate(subject: &Subject) {
     let (original, excuses) = (image(subject.program), subject.excuses);
     assert_eq!(subject.first_failure(&original), None);
     // Loading is much quicker without debug information, and the code is where it was.
@@ -466,7 +468,10 @@ fn mutate(subject: &Subject) -> usize {
         stale.is_empty(),
         "these excuses are no longer needed: {stale:#?}"
     );
-    caught
+    assert!(
+        caught >= subject.min_caught,
+        "only {caught} sites were found and caught"
+    );
 }
 
 /// Whether `name` has the parts of `pattern`, in order, with anything in place of each `*`.

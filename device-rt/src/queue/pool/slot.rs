@@ -8,8 +8,7 @@ use dpa_abi::wqe::Segment;
 
 use super::Pool;
 use super::shelf::{List, Record};
-use crate::entry::slot::{Exclusive, FrameCounts, Slot};
-use crate::raw::Entity;
+use crate::entry::slot::{Exclusive, Slot, delegate_steps};
 use crate::thread::Thread;
 
 /// How many pools have started. An address would not do to tell them apart: a handle in a static
@@ -72,6 +71,8 @@ impl Slot for Pool {
         ..Need::of(Kind::POOL)
     };
 
+    delegate_steps!(ring: map_buffers, count_frames, begin, arm, has_work);
+
     fn start(&mut self, thread: &Thread) {
         self.ring.start(thread);
         self.ring.mark_by_buffer();
@@ -80,19 +81,6 @@ impl Slot for Pool {
         self.posted = List::untouched(0, depth);
         self.spare = List::untouched(depth, self.capacity() as u32);
         self.room.set(self.capacity());
-    }
-
-    fn map_buffers(&mut self, entity: Entity) {
-        self.ring.map_buffers(entity);
-    }
-
-    fn count_frames(&self, counts: &mut FrameCounts) {
-        self.ring.count_frames(counts);
-    }
-
-    #[inline(always)]
-    fn begin(&mut self) {
-        self.ring.begin();
     }
 
     #[inline(always)]
@@ -109,16 +97,6 @@ impl Slot for Pool {
     #[inline(always)]
     fn post(&mut self) -> bool {
         self.ring.post_before(self.filled() - self.ring.depth())
-    }
-
-    #[inline(always)]
-    fn arm(&mut self, short_of_buffers: bool) {
-        self.ring.arm(short_of_buffers);
-    }
-
-    #[inline(always)]
-    fn has_work(&self) -> bool {
-        self.ring.has_work()
     }
 }
 

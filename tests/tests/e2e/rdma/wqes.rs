@@ -1,11 +1,11 @@
 //! The send ring that the runtime leaves, against the one that `wqes.c` builds with `mlx5dv.h`.
 
 use std::env;
-use std::process::Command;
 
 use dpa_host::DeviceAddress;
 use dpa_host::rdma::{Datagram, Reliable};
 use test_programs::rdma::{flag, op, source};
+use xshell::{Shell, cmd};
 
 use super::script::{Do, Script, config, on_cards};
 
@@ -15,29 +15,20 @@ fn ring(script: &Script, address: DeviceAddress) -> Vec<String> {
     script.run((0..BLOCKS).map(|block| Do::new(op::PEEK, address.offset(64 * block).0, 0)))
 }
 
-fn output_of(command: &mut Command) -> String {
-    let output = command
-        .output()
-        .unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    String::from_utf8(output.stdout).unwrap()
-}
-
 #[test]
 #[ignore = "needs libibverbs-dev"]
 fn wqes_equal_those_of_mlx5dv_h() {
     let directory = tempfile::tempdir().unwrap();
     let program = directory.path().join("wqes");
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/rdma/wqes.c");
-    output_of(
-        Command::new(env::var_os("CC").unwrap_or("cc".into()))
-            .args([source, "-o"])
-            .arg(&program),
+    let (sh, cc) = (
+        Shell::new().unwrap(),
+        env::var_os("CC").unwrap_or("cc".into()),
     );
+    cmd!(sh, "{cc} {source} -o {program}")
+        .quiet()
+        .run()
+        .unwrap();
     let theirs = |kind: &str, queue: u32, [a, b]: [&Script; 2], more: [u64; 2]| {
         let (local, remote) = (a.heap.remote(), b.host.remote());
         let numbers = [
@@ -49,11 +40,8 @@ fn wqes_equal_those_of_mlx5dv_h() {
             more[0],
             more[1],
         ];
-        let output = output_of(
-            Command::new(&program)
-                .arg(kind)
-                .args(numbers.map(|number| number.to_string())),
-        );
+        let numbers = numbers.map(|number| number.to_string());
+        let output = cmd!(sh, "{program} {kind} {numbers...}").read().unwrap();
         output.lines().map(String::from).collect::<Vec<_>>()
     };
 
