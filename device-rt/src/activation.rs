@@ -1,4 +1,4 @@
-//! What a handler knows of its thread, and what it says when it returns.
+//! What a handler can learn about its thread, and what it returns.
 
 use core::marker::PhantomData;
 
@@ -12,7 +12,7 @@ use crate::thread::Thread;
 #[non_exhaustive]
 #[must_use]
 pub enum Next {
-    /// Wait for work. If a queue that is not paused still has some, that wait is over at once.
+    /// Sleep until there is work. If a queue that is not paused still has some, run again at once.
     Sleep,
     /// Run again without waiting: this is how to poll.
     Again,

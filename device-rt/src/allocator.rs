@@ -37,7 +37,7 @@ use talc::{ErrOnOom, Span, Talc};
 pub struct Allocator;
 
 impl Allocator {
-    /// Every one is the same allocator.
+    /// All instances share one arena.
     pub const fn new() -> Self {
         Self
     }
@@ -50,7 +50,7 @@ struct State {
     talc: Talc<ErrOnOom>,
 }
 
-/// The linker drops it from an image that never allocates, which is how the host knows.
+/// The linker drops this from an image that never allocates, which tells the host to make no arena.
 #[cfg_attr(target_os = "none", unsafe(export_name = "__dpa_allocator"))]
 static STATE: SpinLock<State> = SpinLock::new(State {
     arena: Arena {
@@ -74,7 +74,7 @@ impl State {
             // SAFETY: the host keeps this memory for the allocator alone, until the process ends.
             self.is_claimed = unsafe { self.talc.claim(span) }.is_ok();
         }
-        // SAFETY: `GlobalAlloc` is never asked for no bytes.
+        // SAFETY: `GlobalAlloc`'s callers never ask for zero bytes.
         let block = unsafe { self.talc.malloc(layout) };
         match block {
             Ok(_) => self.count(0, layout.size()),

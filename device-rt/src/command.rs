@@ -63,8 +63,8 @@ macro_rules! command_queue {
     };
 }
 
-/// Gives each idle worker a batch, in its share of `tasks`. Returns the number of the oldest task
-/// that has not finished.
+/// Gives each idle worker a batch, copied into that worker's share of `tasks`. Returns the number
+/// of the oldest task that has not finished.
 pub fn dispatch(
     queue: &mut FromHost<Task>,
     batches: &[SpinLock<Batch>],
@@ -112,7 +112,7 @@ pub unsafe fn work(
     if len == 0 {
         return;
     }
-    // A task logs, and reports its panic, as this thread.
+    // A task's logs and panics are reported through this thread's block.
     let call = Call {
         thread: DeviceAddress(core::ptr::from_ref(Thread::current()) as u64),
         ..Call::default()

@@ -18,13 +18,14 @@ pub fn exit(code: u8) -> ! {
     die(FIRST_USER_STATUS + code.min(119), |_| ())
 }
 
-/// An Ethernet queue in error gives no further completions and cannot be reset, so going on would
-/// only hide a stall.
+/// Ends the process because of an error CQE. An Ethernet queue in error gives no further
+/// completions and cannot be reset, so going on would only hide a stall.
 #[cold]
 pub(crate) fn queue_failed(cqe: &Cqe) -> ! {
     die(status::QUEUE_FAILED, |crash| crash.cqe = cqe.0)
 }
 
+/// Ends the process with `status`, after `describe` has filled in the crash report for the host.
 #[inline(never)]
 pub(crate) fn die(status: u8, describe: impl FnOnce(&mut Crash)) -> ! {
     // The error handler has no mailbox, and nor has a thread that started in C.
@@ -40,7 +41,7 @@ pub(crate) fn die(status: u8, describe: impl FnOnce(&mut Crash)) -> ! {
     // SAFETY: the handler never resumes, and the host only reads the mailbox.
     unsafe {
         (&raw mut (*thread.open_mailbox()).crash).write(crash);
-        thread.announce(mailbox::CRASHED);
+        thread.report_final_state(mailbox::CRASHED);
     }
     raw::end_process(status)
 }
@@ -55,21 +56,21 @@ mod panic {
             if let Some(location) = info.location() {
                 let path = location.file().as_bytes();
                 let tail = &path[path.len().saturating_sub(crash.file.len())..];
-                Cut(&mut crash.file, &mut crash.file_len).append(tail);
+                TruncatingWriter(&mut crash.file, &mut crash.file_len).append(tail);
                 (crash.line, crash.column) = (location.line(), location.column());
             }
             let _ = write!(
-                Cut(&mut crash.message, &mut crash.message_len),
+                TruncatingWriter(&mut crash.message, &mut crash.message_len),
                 "{}",
                 info.message()
             );
         })
     }
 
-    /// A buffer and its length. What does not fit is left out.
-    struct Cut<'a>(&'a mut [u8], &'a mut u32);
+    /// A buffer, and how much of it is used. What does not fit is left out.
+    struct TruncatingWriter<'a>(&'a mut [u8], &'a mut u32);
 
-    impl Cut<'_> {
+    impl TruncatingWriter<'_> {
         fn append(&mut self, bytes: &[u8]) {
             for (place, byte) in self.0.iter_mut().skip(*self.1 as usize).zip(bytes) {
                 *place = *byte;
@@ -78,7 +79,7 @@ mod panic {
         }
     }
 
-    impl Write for Cut<'_> {
+    impl Write for TruncatingWriter<'_> {
         fn write_str(&mut self, text: &str) -> fmt::Result {
             self.append(text.as_bytes());
             Ok(())

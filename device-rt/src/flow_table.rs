@@ -11,8 +11,8 @@ use dpa_abi::{Instant, Plain};
 use crate::entry::slot::{Shared, Slot};
 use crate::shared::SliceSlot;
 
-/// The most buckets that a key may try, which bounds the work for a frame.
-const PROBES: u32 = 64;
+/// The most buckets that are tried for one key, which bounds the work for a frame.
+const MAX_PROBES: u32 = 64;
 
 /// Values by key, which expire when they are idle. No thread has to sweep it.
 ///
@@ -50,11 +50,11 @@ pub struct FlowTable<K, V>(SliceSlot<Bucket<K, V>>);
 /// A [`FlowTable`] at one instant. Its closures run with an entry locked, so they must not use the table.
 #[derive(Clone, Copy)]
 pub struct Flows<'t, K, V> {
-    /// A power of two of them.
+    /// Their number is a power of two.
     buckets: &'t [Bucket<K, V>],
     now: Instant,
     /// When an entry that is used now expires.
-    until: Instant,
+    new_expiry: Instant,
 }
 
 /// An entry of a [`FlowTable`], locked.
@@ -64,13 +64,16 @@ pub struct FlowEntry<'e, K, V> {
     pub key: &'e K,
     /// Its value.
     pub value: &'e mut V,
-    /// When it expires. Set it to give this entry another time, or to [`Instant::ZERO`] to remove it.
+    /// When it expires. Set it to give this entry another expiry, or to [`Instant::ZERO`] to remove
+    /// it.
     pub expires: &'e mut Instant,
-    /// Its place, below the table's capacity. No other entry has it, and it lasts as long as this one.
+    /// Its bucket's index, below the table's capacity. It is unique, and fixed for the entry's
+    /// life.
     pub index: usize,
 }
 
-/// A key found no free place. That is very rare until three quarters of the table are in use.
+/// There is no free bucket for a new key. That is very rare until three quarters of the table are
+/// in use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TableFull;
@@ -84,29 +87,30 @@ impl fmt::Display for TableFull {
 impl core::error::Error for TableFull {}
 
 impl<K: Plain, V: Plain> FlowTable<K, V> {
-    /// How many places it has: a power of two.
+    /// How many buckets it has: a power of two.
     #[inline(always)]
     pub fn capacity(&self) -> usize {
         self.0.elements().len()
     }
 
-    /// The table as it is `now`. An entry that is used through the result lasts for `idle` more.
+    /// A view of the table at the time `now`. An entry that is used through it expires `idle`
+    /// later.
     #[inline(always)]
     pub fn at(&self, now: Instant, idle: Duration) -> Flows<'_, K, V> {
         let buckets = self.0.elements();
-        // Lets the compiler drop the test of each masked index.
+        // Lets the compiler drop the bounds check of each masked index.
         assert!(!buckets.is_empty());
-        // A new entry must outlast the call that makes it.
+        // A new entry must expire after `now`, or `find_or_insert` would never find it.
         let now = now.min(Instant::NEVER - Duration::from_nanos(1));
         Flows {
             buckets,
             now,
-            until: now + idle.max(Duration::from_nanos(1)),
+            new_expiry: now + idle.max(Duration::from_nanos(1)),
         }
     }
 
-    /// The table for entries that stay until they are removed, which needs no clock. Do not mix
-    /// it with [`at`](Self::at): an entry that had expired would be found, and stay.
+    /// A view in which entries stay until they are removed, so no clock is needed. Do not mix it
+    /// with [`at`](Self::at): an entry that had expired would be found again, and never expire.
     #[inline(always)]
     pub fn without_expiry(&self) -> Flows<'_, K, V> {
         self.at(Instant::ZERO, Duration::MAX)
@@ -114,7 +118,7 @@ impl<K: Plain, V: Plain> FlowTable<K, V> {
 }
 
 impl<K: Plain, V: Plain> Flows<'_, K, V> {
-    /// Renews the entry for `key`, and lends it to `use_entry`; `None` if there is none.
+    /// Renews the entry for `key`, and lends it to `use_entry`; `None` if there is no such entry.
     #[inline(always)]
     pub fn find<R>(
         &self,
@@ -129,7 +133,7 @@ impl<K: Plain, V: Plain> Flows<'_, K, V> {
     ///
     /// # Errors
     ///
-    /// If there is none, and no place for one.
+    /// If `key` has no entry, and there is no free bucket for one.
     #[inline(always)]
     pub fn find_or_insert<R>(
         &self,
@@ -143,7 +147,13 @@ impl<K: Plain, V: Plain> Flows<'_, K, V> {
                 return Ok(result);
             }
             core::hint::cold_path();
-            first = insert(self.buckets, rebuilt(key), first, self.now, self.until)?;
+            first = insert(
+                self.buckets,
+                copy_via_registers(key),
+                first,
+                self.now,
+                self.new_expiry,
+            )?;
         }
     }
 
@@ -176,25 +186,26 @@ impl<K: Plain, V: Plain> Flows<'_, K, V> {
                     if !is_same(record.key, key) || record.expires <= self.now {
                         return None;
                     }
-                    record.expires = self.until;
+                    record.expires = self.new_expiry;
                     Some(use_entry(entry(record, index & mask)))
                 },
             );
-            // Worked out from the step, so that a hit at the first try does not pay for it.
-            let home = index.wrapping_sub(distance(step)) & mask;
+            // The key's home bucket is recomputed from the step, so that a hit on the first probe
+            // does not pay for keeping it.
+            let home = index.wrapping_sub(probe_offset(step)) & mask;
             if found.is_some() || step >= self.buckets[home].reach() {
                 return found;
             }
             step += 1;
-            index = (home + distance(step)) & mask;
+            index = (home + probe_offset(step)) & mask;
         }
     }
 }
 
-/// From a key's home to a bucket that it may try. Strides that grow by one reach every bucket of a power
-/// of two, and form no long runs.
+/// The offset of probe `step` from a key's home bucket. This is quadratic probing, which visits
+/// every bucket of a power-of-two table and forms no long clusters.
 #[inline(always)]
-fn distance(step: u32) -> usize {
+fn probe_offset(step: u32) -> usize {
     (step * (step + 1) / 2) as usize
 }
 
@@ -208,8 +219,8 @@ fn entry<K, V>(record: &mut Record<K, V>, index: usize) -> FlowEntry<'_, K, V> {
     }
 }
 
-/// Does nothing if another thread has added the key meanwhile. It gives `first` back, since lending it
-/// would cost every search a store.
+/// Adds an entry for `key`, unless another thread has just done so. `first` is passed by value and
+/// returned, because passing a reference would cost every search a store to the stack.
 #[cold]
 #[inline(never)]
 fn insert<K: Plain, V: Plain, F: FnMut() -> V>(
@@ -222,7 +233,7 @@ fn insert<K: Plain, V: Plain, F: FnMut() -> V>(
     let mask = buckets.len() - 1;
     let home = hash(key) & mask;
 
-    let bucket_at = |step: u32| &buckets[(home + distance(step)) & mask];
+    let bucket_at = |step: u32| &buckets[(home + probe_offset(step)) & mask];
 
     buckets[home].with_reach(|reach| {
         let mut farthest = 0;
@@ -232,7 +243,8 @@ fn insert<K: Plain, V: Plain, F: FnMut() -> V>(
                     return false;
                 }
                 if record.expires <= now {
-                    // Or a thread whose reading of the clock is older could renew it beside the new one.
+                    // Remove it, or a thread with an older reading of the clock could renew it, and
+                    // the key would have two entries.
                     record.expires = Instant::ZERO;
                     return false;
                 }
@@ -254,7 +266,7 @@ fn insert<K: Plain, V: Plain, F: FnMut() -> V>(
             }
             is_free
         };
-        let step = (0..PROBES)
+        let step = (0..MAX_PROBES)
             .take(buckets.len())
             .find(|&step| bucket_at(step).with_record(&mut claim));
         *reach = farthest.max(step.ok_or(TableFull)?);
@@ -276,9 +288,10 @@ fn words<K: Plain>(key: &Aligned<K>) -> impl Iterator<Item = u64> {
         .chain(last)
 }
 
-/// A copy that is made from registers. Passing the key itself would keep it in memory for every search.
+/// Copies `key` word by word through registers. Passing the key itself to `insert` would make the
+/// compiler keep it in memory for every search.
 #[inline(always)]
-fn rebuilt<K: Plain>(key: Aligned<K>) -> Aligned<K> {
+fn copy_via_registers<K: Plain>(key: Aligned<K>) -> Aligned<K> {
     let mut copy = Aligned(K::new_zeroed());
     let (whole, rest) = copy.0.as_mut_bytes().as_chunks_mut();
     let (from_whole, from_rest) = key.0.as_bytes().as_chunks();
@@ -294,7 +307,7 @@ fn is_same<K: Plain>(one: Aligned<K>, other: Aligned<K>) -> bool {
     words(&one).eq(words(&other))
 }
 
-/// The two halves of a product, XORed, depend on every bit of the word.
+/// A folded multiply: the XOR of a 128-bit product's two halves depends on every bit of the word.
 #[inline(always)]
 fn hash<K: Plain>(key: Aligned<K>) -> usize {
     let mix = |hash: u64, word: u64| {

@@ -1,4 +1,5 @@
-//! What the library for C needs of the runtime. C may run under Rust code, or on a thread of its own.
+//! What the C device library, `flexio-dev`, needs of the runtime. C code may be called from Rust,
+//! or run on a thread of its own.
 
 pub use crate::raw::rtos::Ending;
 use crate::{crash, raw};
@@ -6,7 +7,8 @@ use crate::{crash, raw};
 /// The index of the Rust handler or RPC that is running, or `None` if libflexio started C code.
 #[inline]
 pub fn runtime_thread_index() -> Option<u32> {
-    // libflexio's own block is long enough for this, and has zeros there.
+    // A thread that libflexio started has libflexio's block in place of ours. That block is long
+    // enough to read as ours, and has zeros where ours has the mailbox's address.
     // SAFETY: the context and the block that it names are always readable.
     unsafe {
         let block = (*raw::context()).metadata as *const dpa_abi::descriptor::Thread;

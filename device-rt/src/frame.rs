@@ -11,7 +11,7 @@ use zerocopy::{Immutable, IntoBytes};
 use crate::queue::ReceiveRing;
 use crate::{Checksums, Metadata, packet};
 
-/// Ties a verdict to its own frame: a lifetime that can be neither shortened nor lengthened.
+/// An invariant lifetime, which ties a [`Verdict`] to the frame that it came from.
 type Brand<'f> = PhantomData<fn(&'f ()) -> &'f ()>;
 
 /// A received frame, without its FCS, to read and edit in place.
@@ -22,7 +22,7 @@ pub struct Frame<'f> {
     /// Aligned to 64.
     data: *mut u8,
     len: usize,
-    /// Where a send starts, from `data`. Between minus the headroom and `len`.
+    /// Where a send starts, as an offset from `data`. It lies between minus the headroom and `len`.
     start: isize,
     checksums: Checksums,
     lender: Lender<'f>,
@@ -32,9 +32,9 @@ pub struct Frame<'f> {
 impl<'f> Frame<'f> {
     /// # Safety
     ///
-    /// `cqe` is a scanned entry of `ring` and `data` its buffer, which has not been lent before and
-    /// is not reposted during `'f`. A pool passes its copy of the entry, and lends a buffer again
-    /// only where that cannot race.
+    /// `cqe` is a scanned CQE of `ring`, and `data` is its buffer. The buffer has not been lent
+    /// before, and is not reposted during `'f`. A pool passes its copy of the CQE, and may lend a
+    /// buffer again if no other `Frame` can conflict with this one.
     #[inline(always)]
     pub(crate) unsafe fn new(ring: &'f ReceiveRing, cqe: *const Cqe, data: *mut u8) -> Self {
         // SAFETY: the entry is freed no earlier than its buffer.
@@ -61,7 +61,7 @@ impl<'f> Frame<'f> {
 
     /// # Safety
     ///
-    /// `edits` are the latest of the frame that is in this buffer.
+    /// `edits` are the latest edits of the frame that is in this buffer.
     #[inline(always)]
     pub(crate) unsafe fn with(self, edits: Edits) -> Self {
         Self {
@@ -135,7 +135,8 @@ impl<'f> Frame<'f> {
     #[inline(always)]
     #[must_use = "nothing is swapped if the frame is too short"]
     pub fn swap_macs(&mut self) -> Option<()> {
-        // Two words rather than twelve bytes: the first holds the destination and the source's start.
+        // Two loads, not twelve: `first` holds the destination and the source's first two bytes,
+        // and `second` the rest of the source.
         let (second, first) = (self.read::<u32>(8)?, self.read::<u64>(0)?);
         self.write(0, first >> 48 | u64::from(second) << 16 | first << 48)?;
         self.write(8, (first >> 16) as u32)
@@ -172,14 +173,16 @@ impl<'f> Frame<'f> {
     #[must_use = "nothing is pushed if the headroom is too small"]
     pub fn push_header<H: IntoBytes + Immutable>(&mut self, header: &H) -> Option<()> {
         let place = self.make_room(size_of::<H>())?;
-        // SAFETY: there is that much room, in buffers that the host cleared.
+        // SAFETY: there is that much room, and it is initialised, since the host zeroed the
+        // buffers.
         packet::put(
             unsafe { core::slice::from_raw_parts_mut(place, size_of::<H>()) },
             header,
         )
     }
 
-    /// Moves the start back by `len` bytes, all of them this frame's own, and gives it.
+    /// Moves the start of the send back by `len` bytes, into the headroom if need be, and returns
+    /// it.
     #[inline(always)]
     fn make_room(&mut self, len: usize) -> Option<*mut u8> {
         let start = self.start - len as isize;
@@ -198,8 +201,8 @@ impl<'f> Frame<'f> {
         (count <= self.outgoing_len()).then(|| self.start += count as isize)
     }
 
-    /// Has just these bytes sent, whatever was pushed or popped, and cuts the frame after them;
-    /// `None` if it lacks some.
+    /// Sends only the range `bytes`, whatever was pushed or popped, and cuts the frame after it;
+    /// `None` if the range goes past the end.
     #[inline(always)]
     #[must_use = "nothing changes if the frame is too short"]
     pub fn keep(&mut self, bytes: Range<usize>) -> Option<()> {
@@ -291,7 +294,7 @@ impl Edits {
     }
 }
 
-/// The queue that a frame belongs to, and the frame's place in it.
+/// The receive ring that a frame belongs to, and the frame's CQE.
 #[derive(Clone, Copy)]
 pub(crate) struct Lender<'f> {
     ring: &'f ReceiveRing,
@@ -304,7 +307,7 @@ impl Lender<'_> {
         self.ring.key_for(sender)
     }
 
-    /// Keeps the buffer from the NIC until the returned mark is cleared.
+    /// Keeps the buffer from being reposted until the returned lent flag is cleared.
     #[inline(always)]
     pub(crate) fn lend(self) -> *mut bool {
         self.ring.lend(self.cqe)
@@ -315,7 +318,7 @@ impl Lender<'_> {
 #[must_use = "a verdict does nothing until it is returned to the port"]
 pub struct Verdict<'f> {
     pub(crate) start: *const u8,
-    /// 0 sends nothing.
+    /// 0 means that nothing is sent.
     pub(crate) len: usize,
     pub(crate) checksums: Checksums,
     brand: Brand<'f>,

@@ -156,7 +156,7 @@ pub use device_rt_macros::device_plain as plain;
 /// depends on `device-rt` alone.
 pub use device_rt_macros::device_shared as shared;
 
-/// What the macros expand to. None of it is a promise.
+/// What the macros expand to. None of it is a stable interface.
 #[doc(hidden)]
 pub mod __private {
     pub use crate::__manifest as manifest;

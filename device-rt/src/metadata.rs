@@ -4,7 +4,8 @@ use dpa_abi::cqe::{Checks, Cqe, Headers, Mini};
 
 /// What the NIC says about a received frame.
 ///
-/// A compressed completion carries only what its [format](dpa_abi::cqe::MiniFormat) names. All else is `None` then.
+/// A compressed completion carries only what its [format](dpa_abi::cqe::MiniFormat) names. Every
+/// other field is then `None`.
 #[derive(Clone, Copy, Debug)]
 pub struct Metadata<'q> {
     cqe: &'q Cqe,

@@ -34,10 +34,11 @@ pub struct Port {
     rx: ReceiveRing,
     /// The counter of the oldest frame that `tx` may still be sending in place.
     in_flight_from: u64,
-    gap: [u8; PORT_SEND_OFFSET - size_of::<ReceiveRing>() - size_of::<u64>()],
+    /// Puts `tx` at the offset where the host writes its descriptor.
+    padding: [u8; PORT_SEND_OFFSET - size_of::<ReceiveRing>() - size_of::<u64>()],
     tx: SendRing,
-    /// While it holds fewer receive buffers than this, `tx` need not ask for a completion.
-    patience: u64,
+    /// While the port holds fewer receive buffers than this, `tx` need not ask for a completion.
+    signal_threshold: u64,
 }
 
 const _: () = assert!(core::mem::offset_of!(Port, tx) == PORT_SEND_OFFSET);
@@ -46,11 +47,11 @@ impl Port {
     /// Lends each waiting frame to `handle`, in order, up to the activation's budget.
     #[inline(always)]
     pub fn receive(&mut self, mut handle: impl for<'f> FnMut(Frame<'f>) -> Verdict<'f>) {
-        while self.run(usize::MAX, &mut handle) {}
+        while self.receive_run(usize::MAX, &mut handle) {}
     }
 
     /// As [`receive`](Self::receive), for frames that may leave by `output`. It takes a frame only
-    /// while that too has room for one.
+    /// while `output` also has room for one.
     ///
     /// ```
     /// use device_rt::{Next, Port, SendQueue, Verdict, event_handler};
@@ -76,16 +77,17 @@ impl Port {
     ) {
         while output.has_room() {
             let limit = output.ring.room() / MAX_WQE_BLOCKS;
-            if !self.run(limit, &mut |frame| handle(frame, output)) {
+            if !self.receive_run(limit, &mut |frame| handle(frame, output)) {
                 return;
             }
         }
         self.rx.ignore_arrivals();
     }
 
-    /// As [`receive`](Self::receive), but [`Frame::send`] sends by `output`. `handle` also gets this
-    /// port's own send queue, for replies, which may be [full](crate::SendError::Full). It costs about half of what
-    /// [`receive_for`](Self::receive_for) and [`forward`](SendQueue::forward) do.
+    /// As [`receive`](Self::receive), but [`Frame::send`] sends by `output`. `handle` also gets
+    /// this port's own send queue, for replies, which may be [full](crate::SendError::Full). This
+    /// costs about half as much as [`receive_for`](Self::receive_for) with
+    /// [`forward`](SendQueue::forward).
     ///
     /// ```
     /// use device_rt::{Next, Port, event_handler};
@@ -103,7 +105,7 @@ impl Port {
         output: &mut Port,
         mut handle: impl for<'f> FnMut(Frame<'f>, &mut SendQueue) -> Verdict<'f>,
     ) {
-        let (rx, back, tx) = (&mut self.rx, SendQueue::lend(&mut self.tx), &mut output.tx);
+        let (rx, replies, tx) = (&mut self.rx, SendQueue::lend(&mut self.tx), &mut output.tx);
         loop {
             let Some(run) = Self::scan(rx, tx, usize::MAX) else {
                 return;
@@ -112,22 +114,23 @@ impl Port {
             let is_sending = tx.batch(
                 #[inline(always)]
                 |batch| {
-                    // SAFETY: `scan` found the frames and the room. The loan below keeps their buffers.
+                    // SAFETY: `scan` found the frames and the room. `lend_run` below keeps their
+                    // buffers from being reposted.
                     unsafe {
-                        Self::fill(
+                        Self::handle_run(
                             rx,
                             run,
                             batch,
                             Some(key),
                             #[inline(always)]
-                            |frame| handle(frame, back),
+                            |frame| handle(frame, replies),
                         )
                     }
                 },
             );
             if is_sending {
-                // SAFETY: the batch's last WQE is the latest, and the mark is of this thread's queue.
-                unsafe { tx.end_foreign_batch(rx.lend_run(rx.len_of(run))) };
+                // SAFETY: the batch has a frame, and the flag belongs to this thread's ring `rx`.
+                unsafe { tx.end_forwarded_batch(rx.lend_run(rx.len_of(run))) };
             }
             if !rx.consume_run(run) {
                 return;
@@ -135,10 +138,10 @@ impl Port {
         }
     }
 
-    /// Handles frames that lie side by side in every ring, so that the loop only steps pointers.
-    /// Returns whether more may be waiting.
+    /// Handles one run of frames, which wraps round no ring, so that the loop only increments
+    /// pointers. Returns whether more frames may be waiting.
     #[inline(always)]
-    fn run(
+    fn receive_run(
         &mut self,
         limit: usize,
         handle: &mut impl for<'f> FnMut(Frame<'f>) -> Verdict<'f>,
@@ -147,14 +150,14 @@ impl Port {
             return false;
         };
         self.tx.batch(
-            // SAFETY: `scan` found the frames and the room. `post` keeps the buffers.
+            // SAFETY: `scan` found the frames and the room. `post` reposts no buffer in flight.
             #[inline(always)]
-            |batch| unsafe { Self::fill(&self.rx, run, batch, None, handle) },
+            |batch| unsafe { Self::handle_run(&self.rx, run, batch, None, handle) },
         );
         self.rx.consume_run(run)
     }
 
-    /// The frames that wait in `rx` for one batch of `tx`, if any.
+    /// Finds the frames waiting in `rx` that fit one batch of `tx`, if any.
     #[inline(always)]
     fn scan(rx: &mut ReceiveRing, tx: &mut SendRing, most: usize) -> Option<Run> {
         let limit = most.min(rx.run_limit()).min(tx.batch_limit());
@@ -172,10 +175,11 @@ impl Port {
     ///
     /// # Safety
     ///
-    /// They have been scanned and not lent, and the batch has room for as many. `key`, or else the
-    /// batch's own, covers them. The caller keeps their buffers until the sends have completed.
+    /// The frames have been scanned and not yet lent, and the batch has room for all of them. `key`
+    /// covers their buffers or, if it is `None`, the batch's own key does. The caller does not
+    /// repost the buffers until the sends have completed.
     #[inline(always)]
-    unsafe fn fill(
+    unsafe fn handle_run(
         rx: &ReceiveRing,
         run: Run,
         batch: &mut Batch,
@@ -188,8 +192,8 @@ impl Port {
         rx.acquire_scanned();
         loop {
             buffer = raw::opaque(buffer);
-            // SAFETY: each frame is lent once, and its brand proves that the verdict is about that
-            // frame, which the handler has given up.
+            // SAFETY: each frame is lent once. The verdict's invariant lifetime proves that it came
+            // from that frame, which the handler has given up.
             unsafe {
                 let Verdict {
                     start,
@@ -241,7 +245,7 @@ impl Slot for Port {
         self.rx.start(thread);
         self.tx.start(thread);
         self.tx.allow_batches(self.rx.buffers().key);
-        self.patience = self.rx.depth() / 8 + 1;
+        self.signal_threshold = self.rx.depth() / 8 + 1;
     }
 
     fn map_buffers(&mut self, entity: Entity) {
@@ -257,8 +261,8 @@ impl Slot for Port {
     #[inline(always)]
     fn begin(&mut self) {
         self.rx.begin();
-        if let Some(taken_then) = self.tx.reap() {
-            self.in_flight_from = taken_then;
+        if let Some(taken_at_signal) = self.tx.reap() {
+            self.in_flight_from = taken_at_signal;
         }
     }
 
@@ -266,27 +270,28 @@ impl Slot for Port {
     fn release(&mut self) {
         self.rx.release();
         let taken = self.rx.taken();
-        // Asking for a completion and taking it would be a fifth of a lone frame's work.
-        if self.tx.is_regular() && taken - self.in_flight_from < self.patience {
+        // Skip the signal while few buffers are in flight: asking for a completion and taking it
+        // would be a fifth of the work for a lone frame.
+        if self.tx.has_nothing_to_restore() && taken - self.in_flight_from < self.signal_threshold {
             return;
         }
-        if self.tx.has_new() {
+        if self.tx.needs_doorbell() {
             self.tx.signal(taken);
-        } else if self.tx.is_unsignalled() {
+        } else if self.tx.has_unsignalled() {
             core::hint::cold_path();
-            // SAFETY: the last WQE was left without a signal, so it left most of the ring free.
+            // SAFETY: a WQE is left unsignalled only while most of the ring is free.
             unsafe { self.tx.push_nop() };
             self.tx.signal(taken);
         }
     }
 
-    fn wind_down(&mut self) {
-        self.patience = 0;
+    fn begin_drain(&mut self) {
+        self.signal_threshold = 0;
     }
 
     #[inline(always)]
     fn post(&mut self) -> bool {
-        if !self.tx.ring() {
+        if !self.tx.ring_doorbell() {
             self.in_flight_from = self.rx.taken();
         }
         self.rx.repost(self.in_flight_from)
@@ -360,8 +365,8 @@ impl Slot for SliceSlot<Port> {
         <[Port]>::lend(self).iter_mut().for_each(Port::release);
     }
 
-    fn wind_down(&mut self) {
-        <[Port]>::lend(self).iter_mut().for_each(Port::wind_down);
+    fn begin_drain(&mut self) {
+        <[Port]>::lend(self).iter_mut().for_each(Port::begin_drain);
     }
 
     fn post(&mut self) -> bool {

@@ -11,7 +11,7 @@ use dpa_abi::published::{Head, STRIPES, side_of};
 use crate::entry::slot::{Shared, Slot};
 use crate::thread::Thread;
 
-/// Rows that the host can replace at any time, with any number of others.
+/// A table that the host can replace at any time, with any number of rows.
 ///
 /// Threads read them in place and all at once: none waits for another, or for the host. A read
 /// costs two atomic additions and three fences, so put a whole burst inside one.
@@ -34,8 +34,8 @@ use crate::thread::Thread;
 pub struct Published<T>(*const Head, PhantomData<T>);
 
 impl<T: Plain> Published<T> {
-    /// Lends the latest version to `use_rows`. It stays as it is until that returns, which the host's
-    /// next replacement waits for.
+    /// Lends the latest version to `use_rows`. The rows do not change until it returns, and the
+    /// host's next replacement waits for that.
     #[inline]
     pub fn read<R>(&self, use_rows: impl FnOnce(&[T]) -> R) -> R {
         let head = self.head();
@@ -53,15 +53,17 @@ impl<T: Plain> Published<T> {
             version = latest;
         };
         let [address, len] = head.rows[side].each_ref().map(|word| word.load(Relaxed));
-        // SAFETY: the host filled these rows before it stored the version. That was still current
-        // after this thread was counted, so the host leaves them alone until the count has fallen.
+        // SAFETY: the host filled these rows before it stored the version. That version was still
+        // current after this thread counted itself as a reader, so the host leaves the rows alone
+        // until the count is decremented.
         let result =
             use_rows(unsafe { core::slice::from_raw_parts(address as *const T, len as usize) });
         stripe[side].fetch_sub(1, Release);
         result
     }
 
-    /// How often the host has replaced the rows. A read that follows sees this version or a later.
+    /// How often the host has replaced the rows. A read that follows sees this version or a later
+    /// one.
     #[inline]
     pub fn version(&self) -> u64 {
         self.head().version.load(Acquire)

@@ -7,7 +7,8 @@ use dpa_abi::{Element, descriptor};
 
 use crate::entry::slot::{Shared, Slot};
 
-/// Only the host can make one: it exists only inside a thread's block or an RPC's arguments.
+/// The slot of a slice parameter. Only the host can make one: it exists only inside a thread's
+/// block or an RPC's arguments.
 #[repr(transparent)]
 pub struct SliceSlot<T>(descriptor::Slice, PhantomData<*mut T>);
 

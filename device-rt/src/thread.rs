@@ -1,4 +1,4 @@
-//! The head of a thread's block in the heap.
+//! The header of a thread's block: its memory in the heap, in which the slots follow this header.
 
 use core::cell::Cell;
 
@@ -7,13 +7,14 @@ use dpa_abi::mailbox::Mailbox;
 
 use crate::log::Recorder;
 use crate::raw::{self, Entity, fence};
-use crate::wake::{Bell, WakeQueue};
+use crate::wake::{WakeQueue, WakeState};
 
-/// All zeros after the descriptor is how a thread starts.
+/// A thread starts with the host's descriptor, and zeros in every other field.
 #[repr(C)]
 pub(crate) struct Thread {
-    /// The only part that other threads reach. It starts with the descriptor.
-    pub(crate) bell: Bell,
+    /// The only part that other threads reach. It must come first, since it starts with the
+    /// descriptor.
+    pub(crate) wake_state: WakeState,
     pub(crate) wake_queue: WakeQueue,
     /// The handler is running for the last time.
     pub(crate) stopping: Cell<bool>,
@@ -44,10 +45,11 @@ impl Thread {
 
     #[inline(always)]
     pub(crate) fn descriptor(&self) -> &descriptor::Thread {
-        &self.bell.descriptor
+        &self.wake_state.descriptor
     }
 
-    /// Binds the first entity to the mailbox.
+    /// Binds the first window entity to the thread's mailbox in host memory, and returns the
+    /// mailbox.
     ///
     /// # Safety
     ///
@@ -58,12 +60,13 @@ impl Thread {
         raw::window_pointer(Entity::First, self.descriptor().mailbox).cast()
     }
 
-    /// Tells the host of the thread's last state, after everything written before.
+    /// Flushes the logs and writes the thread's final state to its mailbox. The host sees the state
+    /// after all earlier writes.
     ///
     /// # Safety
     ///
     /// As for [`open_mailbox`](Self::open_mailbox).
-    pub(crate) unsafe fn announce(&self, state: u64) {
+    pub(crate) unsafe fn report_final_state(&self, state: u64) {
         // SAFETY: passed on from the caller.
         unsafe { self.flush_last_records() };
         // SAFETY: binding writes earlier stores back, and the host only reads the mailbox.

@@ -1,4 +1,5 @@
-//! Waking a thread that has no traffic: a signalled NOP on a send queue whose completions name it.
+//! Waking a thread without traffic. Each thread has a send queue whose CQ wakes it, and a waker
+//! posts a signalled NOP there.
 
 use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicU32, Ordering};
@@ -11,8 +12,8 @@ use crate::queue::{CompletionRing, post_nop};
 use crate::raw::fence;
 use crate::shared::SliceSlot;
 
-/// Bits of [`Bell::attention`].
-pub(crate) mod attention {
+/// Bits of [`WakeState::flags`].
+pub(crate) mod flag {
     /// No NOP is outstanding. Whoever clears this bit owns the wake queue and posts one.
     pub(crate) const WAKEABLE: u32 = 1;
     /// The slots have been set up.
@@ -23,33 +24,31 @@ pub(crate) mod attention {
     pub(crate) const DRAINING: u32 = 8;
     /// Each activation must bind a window to the packet buffers.
     pub(crate) const HOST_BUFFERS: u32 = 16;
-    /// A lossless trace has a backlog, which must reach the host before the handler runs.
-    pub(crate) const HELD: u32 = 32;
-    /// The host waits for the counts of frames.
-    pub(crate) const COUNT: u32 = 64;
-    /// The one value with which an activation goes straight to the handler.
-    pub(crate) const CALM: u32 = WAKEABLE | STARTED;
+    /// A lossless log or trace has records waiting, which must reach the host before the handler
+    /// runs.
+    pub(crate) const LOG_BACKLOG: u32 = 32;
+    /// The host has asked for the thread's frame counts.
+    pub(crate) const REPORT_COUNTS: u32 = 64;
+    /// The only value of the flags with which an activation goes straight to the handler.
+    pub(crate) const FAST_PATH: u32 = WAKEABLE | STARTED;
 }
 
 /// The part of a thread's block that other threads use.
 #[repr(C)]
-pub(crate) struct Bell {
+pub(crate) struct WakeState {
     pub(crate) descriptor: descriptor::Thread,
-    pub(crate) attention: AtomicU32,
+    pub(crate) flags: AtomicU32,
+    /// How many NOPs have been posted, which is the index of the next.
     posted: AtomicU32,
 }
 
-impl Bell {
+impl WakeState {
     pub(crate) fn wake(&self) {
-        // The woken thread sets the bit again before it runs its handler. So either it sees what
-        // the caller has written, or this finds the bit set and causes another activation.
+        // The woken thread sets `WAKEABLE` again before it runs its handler. So either the handler
+        // sees what the caller has written, or this call finds the bit set and causes another
+        // activation.
         fence::publish();
-        if self
-            .attention
-            .fetch_and(!attention::WAKEABLE, Ordering::SeqCst)
-            & attention::WAKEABLE
-            != 0
-        {
+        if self.flags.fetch_and(!flag::WAKEABLE, Ordering::SeqCst) & flag::WAKEABLE != 0 {
             // SAFETY: clearing the bit made this the queue's only user, with no NOP outstanding.
             unsafe { self.post_nop() }
         }
@@ -65,30 +64,30 @@ impl Bell {
     }
 }
 
-/// The woken thread's end of the queue.
+/// The CQ of the wake queue, which only the woken thread uses.
 pub(crate) struct WakeQueue(UnsafeCell<CompletionRing>);
 
 impl WakeQueue {
-    pub(crate) fn start(&self, bell: &Bell) {
+    pub(crate) fn start(&self, wake_state: &WakeState) {
         // SAFETY: only the owning thread comes here, and nothing else borrows the ring.
         unsafe {
             self.0
                 .get()
-                .write(CompletionRing::new(&bell.descriptor.wake_cq))
+                .write(CompletionRing::new(&wake_state.descriptor.wake_cq))
         }
     }
 
-    /// Takes the outstanding NOP's completion if it has come, and lets the next waker in.
-    pub(crate) fn acknowledge(&self, bell: &Bell) {
+    /// Takes the outstanding NOP's completion, if it is ready, and makes the thread wakeable again.
+    pub(crate) fn acknowledge(&self, wake_state: &WakeState) {
         // SAFETY: as in `start`.
         let completions = unsafe { &mut *self.0.get() };
         if completions.take_send().is_some() {
             fence::publish();
-            // No completion can slip in before this arm: no NOP is posted until the bit is set.
+            // No completion can arrive before the CQ is armed: no NOP is posted until `WAKEABLE` is
+            // set.
             completions.arm();
             fence::system();
-            bell.attention
-                .fetch_or(attention::WAKEABLE, Ordering::SeqCst);
+            wake_state.flags.fetch_or(flag::WAKEABLE, Ordering::SeqCst);
         }
     }
 }
@@ -109,7 +108,7 @@ impl WakeQueue {
 /// }
 /// ```
 #[repr(transparent)]
-pub struct Waker(*const Bell);
+pub struct Waker(*const WakeState);
 
 impl Waker {
     /// Has the thread's handler run at least once more, seeing all that was written before this.

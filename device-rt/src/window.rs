@@ -34,8 +34,8 @@ impl<T> HostSlice<T> {
 /// A window on host memory. Some cards may give a thread two, and the host checks that before it
 /// runs an entry point that needs both.
 ///
-/// A window shows one [`HostSlice`] at a time, and forgets it when the handler returns. A
-/// [`Binding`] borrows the window, so it can outlive neither.
+/// A window maps one [`HostSlice`] at a time, until the handler returns. A [`Binding`] borrows the
+/// window, so it ends before the window is bound again and before the handler returns.
 ///
 /// ```
 /// use device_rt::{HostSlice, Window, rpc};
@@ -143,11 +143,12 @@ impl<T: Plain> Binding<'_, T> {
     #[track_caller]
     pub fn read(&self, start: usize, values: &mut [T]) {
         let source = self.range(start, values.len());
-        // Invalidating may drop lines that are dirty, as edited frames in host memory are.
+        // Invalidating may drop dirty cache lines, such as those of edited frames in host memory.
         if Thread::current().descriptor().packet_key.0 != 0 {
             fence::window_write_back();
         }
-        // SAFETY: every write of a binding has been written back, and so have those frames.
+        // SAFETY: `write` writes its stores back, and any edited frames have just been written
+        // back.
         unsafe { fence::invalidate_clean() };
         for (index, value) in values.iter_mut().enumerate() {
             // SAFETY: in range of a live binding; any bytes that the host leaves are a valid `T`.

@@ -97,7 +97,7 @@ fn stub(role: Role, signature: &Signature, parameters: &[Parameter]) -> TokenStr
         ReturnType::Type(_, ty) => quote!(#ty),
     };
 
-    // The slots form a list of nested pairs, so that the runtime can walk them without a macro.
+    // The slots form a list of nested pairs, so that the runtime can walk them by trait recursion.
     let (mut markers, mut slots, mut arguments, mut needs) = (vec![], vec![], vec![], vec![]);
     let (mut place, mut list) = (quote!(__slots), quote!(slots));
     for (position, parameter) in parameters.iter().enumerate() {

@@ -77,7 +77,8 @@ impl Mistakes {
         }
     }
 
-    /// The item itself goes out in either case, so that its uses raise no further errors.
+    /// Returns `expansion` if there was no mistake. Otherwise it returns the errors with the
+    /// original item, so that uses of the item raise no further errors.
     fn or_else(
         self,
         item: impl quote::ToTokens,

@@ -20,12 +20,12 @@ enum Passing {
     Value,
     Shared,
     Exclusive,
-    /// With its first value; all zeros if there is none.
+    /// `#[state]`, with its first value; all zeros if there is none.
     State(Option<Box<Expr>>),
 }
 
 impl Parameter {
-    /// Also takes `#[state]` off the argument, since the compiler does not know it.
+    /// Also removes `#[state]` from the argument, since the compiler does not know that attribute.
     pub(crate) fn parse(role: Role, argument: &mut FnArg, mistakes: &mut Mistakes) -> Option<Self> {
         let FnArg::Typed(argument) = argument else {
             mistakes.add(argument, "an entry point is a free function");
@@ -86,7 +86,7 @@ impl Parameter {
         })
     }
 
-    /// The slot's type. `marker` is a free name for the type that holds a state's first value.
+    /// The slot's type. `marker` is an unused name for the type that holds a state's first value.
     pub(crate) fn slot(&self, marker: &syn::Ident) -> TokenStream {
         let ty = &self.ty;
         let span = ty.span();
@@ -115,7 +115,7 @@ impl Parameter {
         })
     }
 
-    /// The argument to pass, given the place of its slot.
+    /// The expression to pass as the argument, given the expression for its slot.
     pub(crate) fn lend(&self, slot: &TokenStream) -> TokenStream {
         let (ty, rt) = (&self.ty, quote!(::device_rt::__private));
         match self.passing {

@@ -17,7 +17,8 @@ pub(crate) fn expand(abi: &TokenStream, options: TokenStream, item: TokenStream)
     };
     plain::check("#[shared]", &record, &mut mistakes);
 
-    // The derives go to the twin alone, since atomics can be neither cloned nor compared.
+    // The twin is the plain `...Value` struct that the host uses. Only the twin gets the derives,
+    // since atomics can be neither cloned nor compared.
     let mut twin = record.clone();
     record.attrs.retain(|it| !it.path().is_ident("derive"));
     mistakes.or_else(&record, || {

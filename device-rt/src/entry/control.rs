@@ -7,7 +7,7 @@ use dpa_abi::MemoryKey;
 use dpa_abi::descriptor::Control;
 
 use crate::raw::{self, Entity, fence};
-use crate::wake::{Bell, attention};
+use crate::wake::{WakeState, flag};
 
 #[crate::rpc]
 fn __dpa_control(request: Control) {
@@ -28,18 +28,22 @@ fn __dpa_control(request: Control) {
 ///
 /// The target is a thread's block, and is started only once.
 unsafe fn signal(request: &Control) {
-    // SAFETY: a block starts with its bell.
-    let bell = unsafe { &*(request.target.0 as *const Bell) };
+    // SAFETY: a thread's block starts with its `WakeState`.
+    let wake_state = unsafe { &*(request.target.0 as *const WakeState) };
     if request.operation == Control::START {
         // SAFETY: a thread is not wakeable until this first NOP has completed.
-        return unsafe { bell.post_nop() };
+        return unsafe { wake_state.post_nop() };
     }
     match request.operation {
-        Control::STOP => _ = bell.attention.fetch_or(attention::STOP, Ordering::SeqCst),
-        Control::COUNT_FRAMES => _ = bell.attention.fetch_or(attention::COUNT, Ordering::SeqCst),
+        Control::STOP => _ = wake_state.flags.fetch_or(flag::STOP, Ordering::SeqCst),
+        Control::COUNT_FRAMES => {
+            _ = wake_state
+                .flags
+                .fetch_or(flag::REPORT_COUNTS, Ordering::SeqCst)
+        }
         _ => {}
     }
-    bell.wake();
+    wake_state.wake();
 }
 
 /// # Safety
@@ -59,8 +63,8 @@ unsafe fn read_clock(request: &Control) {
 
 /// # Safety
 ///
-/// The request names two words of host memory. The process is one that the host can do without,
-/// since a card that has one window may end it.
+/// The request names two words of host memory. The host can afford to lose this process, since a
+/// card that has only one window entity may kill it.
 unsafe fn probe_windows(request: &Control) {
     // SAFETY: passed on from the caller.
     unsafe {

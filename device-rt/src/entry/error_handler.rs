@@ -14,11 +14,12 @@ use crate::thread::Thread;
 /// The RTOS has just started this thread, as the process's error handler.
 #[inline(always)]
 pub unsafe fn after_error(handler: fn()) -> ! {
-    // The host gives this thread no block. This one has no mailbox, and rings that go nowhere.
+    // The host gives this thread no block, so make one on the stack. It has no mailbox, and its log
+    // records all go to `sink`.
     // SAFETY: every block starts as zeros.
     let mut thread: Thread = unsafe { core::mem::zeroed() };
     let mut sink = Record::new_zeroed();
-    for rings in &mut thread.bell.descriptor.rings {
+    for rings in &mut thread.wake_state.descriptor.rings {
         rings.heap = DeviceAddress((&raw mut sink) as u64);
     }
     thread.enter();

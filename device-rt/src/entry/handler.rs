@@ -8,7 +8,9 @@ use super::slot::{FrameCounts, Slot};
 use crate::Next;
 use crate::raw::{self, Ending, Entity, fence};
 use crate::thread::Thread;
-use crate::wake::attention::{CALM, COUNT, DRAINING, HELD, HOST_BUFFERS, STARTED, STOP, WAKEABLE};
+use crate::wake::flag::{
+    DRAINING, FAST_PATH, HOST_BUFFERS, LOG_BACKLOG, REPORT_COUNTS, STARTED, STOP, WAKEABLE,
+};
 
 /// A thread's memory in the heap. Its address is the handler's argument.
 #[repr(C)]
@@ -18,8 +20,8 @@ pub struct HandlerBlock<S> {
     pub slots: S,
 }
 
-/// Runs `handler` once and ends the activation. It never returns, but its type does not say so: the
-/// compiler takes all that leads to such an end for cold, and lays the common path out in pieces.
+/// Runs `handler` once and ends the activation. It never returns, but is not typed `!`: the
+/// compiler would treat every path to such a call as cold, and scatter the common path.
 ///
 /// # Safety
 ///
@@ -29,8 +31,8 @@ pub unsafe fn activate<S: Slot>(block: *mut HandlerBlock<S>, handler: impl FnOnc
     // SAFETY: other threads reach only the atomics in `thread`, and no one else reaches the slots.
     let (thread, slots) = unsafe { (&(*block).thread, &mut (*block).slots) };
     thread.enter();
-    if thread.bell.attention.load(Ordering::Relaxed) != CALM {
-        attend(thread, slots);
+    if thread.wake_state.flags.load(Ordering::Relaxed) != FAST_PATH {
+        attend_to_flags(thread, slots);
     }
     slots.begin();
     if S::BINDS_WINDOW && thread.descriptor().packet_key.0 != 0 {
@@ -40,15 +42,16 @@ pub unsafe fn activate<S: Slot>(block: *mut HandlerBlock<S>, handler: impl FnOnc
 
     let short_of_buffers = publish(thread, slots);
     if thread.recorder.is_pending() {
-        return flush_and_conclude(thread, slots, next, short_of_buffers);
+        return flush_and_end(thread, slots, next, short_of_buffers);
     }
-    conclude(thread, slots, next, short_of_buffers)
+    arm_and_end(thread, slots, next, short_of_buffers)
 }
 
-/// A copy of the ending, because a call that returned would cost every activation its registers.
+/// Flushes the logs and ends the activation. It has its own copy of `arm_and_end`, because a call
+/// that returned to `activate` would make every activation save registers.
 #[cold]
 #[inline(never)]
-fn flush_and_conclude<S: Slot>(thread: &Thread, slots: &mut S, next: Next, short: bool) {
+fn flush_and_end<S: Slot>(thread: &Thread, slots: &mut S, next: Next, short: bool) {
     // SAFETY: the handler has returned.
     unsafe { thread.flush_records() };
     let next = if thread.stopping.get() {
@@ -56,17 +59,21 @@ fn flush_and_conclude<S: Slot>(thread: &Thread, slots: &mut S, next: Next, short
     } else {
         next
     };
-    conclude(thread, slots, next, short)
+    arm_and_end(thread, slots, next, short)
 }
 
+/// Ends the activation as `next` asks. Before the thread sleeps, this arms its CQs.
 #[inline(always)]
-fn conclude<S: Slot>(thread: &Thread, slots: &mut S, next: Next, short_of_buffers: bool) {
+fn arm_and_end<S: Slot>(thread: &Thread, slots: &mut S, next: Next, short_of_buffers: bool) {
     if next == Next::Finish {
-        thread.bell.attention.fetch_or(DRAINING, Ordering::Relaxed);
+        thread
+            .wake_state
+            .flags
+            .fetch_or(DRAINING, Ordering::Relaxed);
     } else if next == Next::Sleep {
         slots.arm(short_of_buffers);
-        // A completion may have come between the handler's last look and the arm, and nothing
-        // promises an event for it. The fence keeps this look after the arm.
+        // A completion that arrived between the handler's last poll and the arming may raise no
+        // event, so poll once more. The fence keeps that poll after the arming.
         fence::system();
         if !slots.has_work() {
             return raw::end_hot_activation(Ending::Reschedule);
@@ -76,7 +83,7 @@ fn conclude<S: Slot>(thread: &Thread, slots: &mut S, next: Next, short_of_buffer
     raw::end_hot_activation(Ending::Retrigger)
 }
 
-/// Hands the activation's work to the NIC.
+/// Hands the activation's work to the NIC. Returns whether any slot is short of receive buffers.
 #[inline(always)]
 fn publish<S: Slot>(thread: &Thread, slots: &mut S) -> bool {
     slots.release();
@@ -84,9 +91,10 @@ fn publish<S: Slot>(thread: &Thread, slots: &mut S) -> bool {
         core::hint::cold_path();
         fence::window_release();
     }
-    // WQEs and frames before their doorbell. CQ records before the RQ records too, or a reposted
-    // buffer could complete into a CQ that still looks full. And the handler's loads of a frame
-    // before the record that lets the NIC write the next one there.
+    // This fence orders three things. WQEs and frames come before their doorbell. CQ doorbell
+    // records come before RQ records, or a reposted buffer could complete into a CQ that still
+    // looks full. And the handler's loads from a frame come before the RQ record that lets the NIC
+    // overwrite it.
     fence::release();
     let short_of_buffers = slots.post();
     // The NIC is sure to see an RQ record only after this.
@@ -94,17 +102,18 @@ fn publish<S: Slot>(thread: &Thread, slots: &mut S) -> bool {
     short_of_buffers
 }
 
-/// Everything that is rare, behind one test of one word.
+/// The slow path: the first run, a wake-up, a stop and every other rare case, behind one test of
+/// the flags.
 #[cold]
 #[inline(never)]
-fn attend<S: Slot>(thread: &Thread, slots: &mut S) {
-    let attention = &thread.bell.attention;
+fn attend_to_flags<S: Slot>(thread: &Thread, slots: &mut S) {
+    let flags = &thread.wake_state.flags;
     let packet_key = thread.descriptor().packet_key;
-    if attention.load(Ordering::Relaxed) & STARTED == 0 {
-        thread.wake_queue.start(&thread.bell);
+    if flags.load(Ordering::Relaxed) & STARTED == 0 {
+        thread.wake_queue.start(&thread.wake_state);
         slots.start(thread);
         slots.map_buffers(packet_entity::<S>());
-        attention.fetch_or(
+        flags.fetch_or(
             if packet_key.0 == 0 {
                 STARTED
             } else {
@@ -113,25 +122,26 @@ fn attend<S: Slot>(thread: &Thread, slots: &mut S) {
             Ordering::Relaxed,
         );
     }
-    if attention.load(Ordering::Relaxed) & WAKEABLE == 0 {
-        thread.wake_queue.acknowledge(&thread.bell);
+    if flags.load(Ordering::Relaxed) & WAKEABLE == 0 {
+        thread.wake_queue.acknowledge(&thread.wake_state);
     }
-    // Read after the acknowledgement: a stop that this misses finds the thread wakeable.
-    let reasons = attention.load(Ordering::SeqCst);
-    if reasons & COUNT != 0 {
-        attention.fetch_and(!COUNT, Ordering::Relaxed);
+    // Read the flags after the acknowledgement. A stop request that this load misses then finds the
+    // thread wakeable, and wakes it again.
+    let reasons = flags.load(Ordering::SeqCst);
+    if reasons & REPORT_COUNTS != 0 {
+        flags.fetch_and(!REPORT_COUNTS, Ordering::Relaxed);
         report_counts(thread, slots);
     }
     if reasons & DRAINING != 0 {
         drain(thread, slots);
     }
-    if reasons & HELD != 0 {
+    if reasons & LOG_BACKLOG != 0 {
         // SAFETY: the handler has not started.
-        unsafe { thread.yield_to_backlog() };
+        unsafe { thread.retrigger_if_backlogged() };
     }
     if reasons & STOP != 0 {
         thread.stopping.set(true);
-        // Only the ending that flushes looks for a stop, which spares the other a test.
+        // Only `flush_and_end` checks for a stop, which saves the fast path a test.
         thread.recorder.request_flush();
     }
     if reasons & HOST_BUFFERS != 0 && !S::BINDS_WINDOW {
@@ -139,7 +149,8 @@ fn attend<S: Slot>(thread: &Thread, slots: &mut S) {
     }
 }
 
-/// A card may have only the first entity, so packet buffers take that unless the handler does.
+/// The window entity for packet buffers in host memory. A card may have only the first entity, so
+/// they use that unless the handler takes a window.
 const fn packet_entity<S: Slot>() -> Entity {
     if S::WINDOWS == 0 {
         Entity::First
@@ -148,14 +159,15 @@ const fn packet_entity<S: Slot>() -> Entity {
     }
 }
 
-/// Comes after the last step that binds the first entity, and before the handler.
+/// Must follow the last step that binds the first entity, and come before the handler.
 fn bind_packet_buffers<S: Slot>(thread: &Thread) {
-    // SAFETY: the handler has not started, and is not lent this entity: the host refuses such
-    // buffers for one that takes two windows.
+    // SAFETY: the handler has not started, and is not lent this entity: the host refuses packet
+    // buffers in host memory for a handler that takes two windows.
     unsafe { raw::bind_window(packet_entity::<S>(), thread.descriptor().packet_key) };
 }
 
-/// The counters are behind the handler's `&mut`, so only the thread itself may read them.
+/// Writes the frame counts to the mailbox. They are behind the handler's `&mut`, so only the thread
+/// itself may read them.
 fn report_counts<S: Slot>(thread: &Thread, slots: &S) {
     let mut counts = FrameCounts::default();
     slots.count_frames(&mut counts);
@@ -171,9 +183,10 @@ fn report_counts<S: Slot>(thread: &Thread, slots: &S) {
     fence::window_write_back();
 }
 
-/// Polls until the last send has completed, so that the host can take the queues away.
+/// Retriggers the thread until its last send has completed, and then finishes it, so that the host
+/// can destroy the queues.
 fn drain<S: Slot>(thread: &Thread, slots: &mut S) -> ! {
-    slots.wind_down();
+    slots.begin_drain();
     slots.begin();
     publish(thread, slots);
     if slots.is_sending() {
@@ -181,6 +194,6 @@ fn drain<S: Slot>(thread: &Thread, slots: &mut S) -> ! {
     }
     report_counts(thread, slots);
     // SAFETY: the handler is not running.
-    unsafe { thread.announce(mailbox::FINISHED) };
+    unsafe { thread.report_final_state(mailbox::FINISHED) };
     raw::end_activation(Ending::Finish)
 }

@@ -29,8 +29,9 @@ pub unsafe fn serve<S: Slot, R: Plain>(
     block: *mut RpcBlock<S>,
     function: impl FnOnce(&mut S) -> R,
 ) -> u64 {
-    // If the call times out, libflexio may give its request to the next. So the arguments are copied
-    // out of it or, if the stack is too small for that, lie in heap that the host keeps.
+    // If the call times out, libflexio may reuse its request memory for the next call. So the
+    // arguments are copied to the stack or, if they are too large for that, lie in heap memory that
+    // the host keeps.
     let mut copy;
     // SAFETY: the block is whole, and its slots have no destructors.
     let RpcBlock { call, slots } = unsafe {
@@ -62,7 +63,7 @@ pub unsafe fn serve<S: Slot, R: Plain>(
     u64::from_le_bytes(reply)
 }
 
-/// Where libflexio starts the thread of every call. It looks for this name.
+/// The entry point of every RPC's thread. libflexio finds it by this name.
 #[cfg_attr(
     target_os = "none",
     unsafe(no_mangle),
@@ -95,6 +96,6 @@ unsafe extern "C" fn flexio_hw_rpc(request: *mut RpcRequest) -> ! {
     raw::end_activation(Ending::Reschedule)
 }
 
-// Only libflexio refers to it, by name.
+// Marks the function as used in a host build. Only libflexio refers to it, by name.
 #[cfg(not(target_os = "none"))]
 const _: unsafe extern "C" fn(*mut RpcRequest) -> ! = flexio_hw_rpc;

@@ -1,4 +1,5 @@
-//! A slot is the memory behind one parameter. The stub takes every slot through the same steps.
+//! A *slot* is the memory behind one parameter of an entry point. The *stub*, which the entry macro
+//! generates, takes every slot through the same steps around the user's function.
 
 use dpa_abi::Plain;
 use dpa_abi::manifest::{Kind, Need};
@@ -13,18 +14,19 @@ pub(crate) struct FrameCounts {
     pub(crate) sent: u64,
 }
 
-/// The steps, in the order in which the stub takes them. Most slots need none.
+/// The steps of an activation, in the order in which the stub takes them. Most slots need none.
 ///
 /// A slot starts as the host's descriptor followed by zeros, so that must be a valid value.
 pub(crate) trait Slot {
+    /// What the manifest asks the host to put in the slot.
     const NEED: Need;
-    /// Whether it is safe beside other threads, and needs no steps.
+    /// Whether an RPC may take it: it is safe to use beside other threads, and needs no steps.
     const IN_RPC: bool = false;
     /// How many window entities it takes.
     const WINDOWS: usize = 0;
     /// Whether its steps bind the first entity, while the handler is not running.
     const BINDS_WINDOW: bool = false;
-    /// How much state `start` writes.
+    /// How many bytes of first values `start` writes.
     const FIRST_VALUE_BYTES: usize = 0;
 
     /// Once, before the handler first runs.
@@ -33,13 +35,13 @@ pub(crate) trait Slot {
     /// Follows `start`. Packet buffers in host memory are reached through `entity`.
     fn map_buffers(&mut self, _entity: Entity) {}
 
-    /// When the host asks, and before the thread finishes.
+    /// Adds the slot's frames to `counts`, when the host asks and before the thread finishes.
     fn count_frames(&self, _counts: &mut FrameCounts) {}
 
     /// Before the handler: takes send completions and renews the budget.
     fn begin(&mut self) {}
 
-    /// After the handler: stores CQ records and finishes WQEs. A publishing fence follows.
+    /// After the handler: writes CQ doorbell records and signals WQEs. A publishing fence follows.
     fn release(&mut self) {}
 
     /// Rings doorbells and reposts buffers. A publishing fence follows. Returns whether so many
@@ -48,16 +50,18 @@ pub(crate) trait Slot {
         false
     }
 
-    /// Asks for events. `short_of_buffers` is whether any slot's `post` said so.
+    /// Before the thread sleeps: arms CQs. `short_of_buffers` is whether any slot's `post` returned
+    /// true.
     fn arm(&mut self, _short_of_buffers: bool) {}
 
-    /// After a full fence: whether something that was armed already has work.
+    /// After the arming and a full fence: whether there is work already, so that the thread must
+    /// not sleep.
     fn has_work(&self) -> bool {
         false
     }
 
-    /// The handler will not run again. From now on, `release` asks for every completion.
-    fn wind_down(&mut self) {}
+    /// The handler will not run again. From now on, `release` must leave no WQE unsignalled.
+    fn begin_drain(&mut self) {}
 
     /// Whether the thread has to wait for the NIC before it may finish.
     fn is_sending(&self) -> bool {
@@ -164,7 +168,8 @@ impl<T: Plain> Slot for Value<T> {
     const IN_RPC: bool = true;
 }
 
-/// Gives a closure its argument's type, with a lifetime that the closure cannot choose.
+/// Returns `body`. Passing a closure through it fixes the argument's type as `&mut S` for any
+/// lifetime, so that the closure cannot keep the borrow.
 #[inline(always)]
 pub fn body<S, R, F: FnOnce(&mut S) -> R>(body: F) -> F {
     body
@@ -238,9 +243,9 @@ impl<A: Slot, B: Slot> Slot for Pair<A, B> {
     }
 
     #[inline(always)]
-    fn wind_down(&mut self) {
-        self.first.wind_down();
-        self.rest.wind_down();
+    fn begin_drain(&mut self) {
+        self.first.begin_drain();
+        self.rest.begin_drain();
     }
 
     #[inline(always)]

@@ -17,8 +17,8 @@ pub trait FirstValue {
     const VALUE: Self::Type;
 }
 
-/// The slot of a `#[state]` that names no first value. The host has cleared it, which a thread
-/// could not do for a large one before the watchdog ended it.
+/// The slot of a `#[state]` that names no first value. The host zeroes it, since a thread could not
+/// zero a large one before the watchdog ended the process.
 #[repr(transparent)]
 pub struct ZeroedState<T>(T);
 

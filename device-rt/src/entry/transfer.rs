@@ -1,4 +1,5 @@
-//! Copying between host memory and shared elements, the way that threads reach those.
+//! Copies between host memory and the elements of shared slices, using the same atomics and locks
+//! as the threads do.
 
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
 
@@ -62,7 +63,8 @@ unsafe fn list(mut next: *mut u8, end: *mut u8) {
             } else {
                 copy(&first, values);
             }
-            // The host relies on the order of a list, even of a store and a later load.
+            // The host relies on the transfers of a list happening in order, even a store and a
+            // later load.
             if next < end {
                 fence(Ordering::SeqCst);
             }
@@ -72,7 +74,8 @@ unsafe fn list(mut next: *mut u8, end: *mut u8) {
 
 /// # Safety
 ///
-/// The target holds as many elements as `values` does values, of the kind that the operation names.
+/// The target has `transfer.count` elements of the kind that the operation names, and `values` has
+/// as many values.
 #[inline(never)]
 unsafe fn copy(transfer: &Transfer, values: *mut u8) {
     let size = transfer.value_size as usize;
@@ -109,7 +112,7 @@ unsafe fn copy(transfer: &Transfer, values: *mut u8) {
 
 /// # Safety
 ///
-/// This thread holds the lock of `element`, and the transfer's field lies within that.
+/// This thread holds the lock of `element`, and the transfer's field lies within the element.
 unsafe fn write(transfer: &Transfer, element: *mut u8, value: *const u8) {
     // SAFETY: passed on from the caller.
     unsafe {
@@ -122,6 +125,6 @@ unsafe fn write(transfer: &Transfer, element: *mut u8, value: *const u8) {
 ///
 /// `element` is a `SpinLock` of any type, which outlives the call.
 unsafe fn lock<'a>(element: *mut u8) -> &'a SpinLock<()> {
-    // SAFETY: every lock starts with its word.
+    // SAFETY: the lock word comes first in every `SpinLock`, whatever its value's type.
     unsafe { &*element.cast() }
 }

@@ -74,7 +74,8 @@ arguments! {
     char: CHAR = |letter| letter.into();
     Ipv4Addr: IPV4 = |address| u32::from_le_bytes(address.octets()).into();
     Mac: MAC = |Mac([a, b, c, d, e, f])| u64::from_le_bytes([a, b, c, d, e, f, 0, 0]);
-    // An image lies below 4 GiB. Text from anywhere else is shown as unknown.
+    // An image lies below 4 GiB, so its addresses fit 32 bits. The host shows other text as
+    // unknown.
     &'static str: STR = |text| (text.as_ptr() as u64).min(u32::MAX.into()) | (text.len() as u64) << 32;
 }
 

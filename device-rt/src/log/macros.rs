@@ -62,14 +62,15 @@ macro_rules! span {
     };
 }
 
-/// Defines a site, and gives its id if it is compiled in and switched on.
+/// Defines a log site (one call in the source), and gives its id if it is compiled in and switched
+/// on.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __enabled_site {
     ($compiled:ident, $json:literal) => {{
         const TEXT: &str =
             ::core::concat!(::core::module_path!(), "\0", ::core::file!(), "\0", $json);
-        // Side by side, so that the host sets them all in one call.
+        // All the switches share one section, so that the host can set them in one call.
         #[cfg_attr(target_os = "none", unsafe(link_section = ".bss.dpa_log"))]
         static SWITCH: ::core::sync::atomic::AtomicU32 = ::core::sync::atomic::AtomicU32::new(0);
         #[cfg_attr(target_os = "none", unsafe(link_section = ".dpa.log"))]
@@ -86,7 +87,8 @@ macro_rules! __enabled_site {
     }};
 }
 
-/// The section lies at address 0, out of reach of the compiler's addressing from `pc`.
+/// A site's id is its address in `.dpa.log`. That section lies at address 0, out of range of the
+/// compiler's PC-relative addressing, so the address is loaded in assembly.
 #[cfg(target_os = "none")]
 #[doc(hidden)]
 #[macro_export]

@@ -37,7 +37,7 @@
 //!
 //! The features `max-level-off`, `max-level-error`, `max-level-warn`, `max-level-info` and
 //! `max-level-debug` remove the messages beyond that level, and `no-tracer` removes events and
-//! spans. They are still checked.
+//! spans. The compiler still checks their formats and arguments.
 
 mod argument;
 mod macros;

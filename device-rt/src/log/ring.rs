@@ -1,4 +1,4 @@
-//! A thread's records, from its rings in the heap to those in host memory.
+//! Copying a thread's log and trace records from its rings in the heap to those in host memory.
 
 use core::cell::Cell;
 use core::sync::atomic::Ordering;
@@ -8,7 +8,7 @@ use dpa_abi::log::{Channel, Header, Record, Rings};
 
 use crate::raw::{self, Ending, Entity, fence};
 use crate::thread::Thread;
-use crate::wake::attention::HELD;
+use crate::wake::flag::LOG_BACKLOG;
 
 /// The part of a thread's block that logs and traces use.
 pub(crate) struct Recorder {
@@ -18,10 +18,11 @@ pub(crate) struct Recorder {
 }
 
 struct Counts {
-    made: Cell<u64>,
-    /// Those that went to the host, as themselves or in a gap.
+    /// The records ever written to the heap ring.
+    written: Cell<u64>,
+    /// Those that the host has been sent, or has been told were overwritten.
     reported: Cell<u64>,
-    /// The records and gaps in the host's ring, ever.
+    /// The records and gap markers ever written to the host's ring.
     sent: Cell<u64>,
 }
 
@@ -35,14 +36,14 @@ impl Recorder {
         self.pending.set(true);
     }
 
-    /// The place of the next record, which is that of the oldest.
+    /// Returns where to write the next record. In a full ring that overwrites the oldest.
     #[inline(always)]
     pub(super) fn claim(&self, descriptor: &descriptor::Thread, channel: Channel) -> *mut Record {
-        let made = &self.channels[channel as usize].made;
+        let written = &self.channels[channel as usize].written;
         self.pending.set(true);
         heap_record(
             &descriptor.rings[channel as usize],
-            made.replace(made.get() + 1),
+            written.replace(written.get() + 1),
         )
     }
 }
@@ -66,7 +67,8 @@ impl Thread {
         }
     }
 
-    /// Gives the host all the records, in the room that was kept for this.
+    /// Gives the host all the remaining records, using the room in its ring that was reserved for
+    /// this.
     ///
     /// # Safety
     ///
@@ -76,57 +78,63 @@ impl Thread {
         unsafe { self.flush(true) };
     }
 
-    /// Ends the activation if a lossless ring still has a backlog, which the handler could overwrite.
-    /// Waiting inside the handler instead would starve the unit's other threads.
+    /// Flushes, and retriggers the thread if a lossless ring still has a backlog, which the handler
+    /// could overwrite. Spinning instead would starve the other threads of the execution unit.
     ///
     /// # Safety
     ///
     /// The handler has not started.
-    pub(crate) unsafe fn yield_to_backlog(&self) {
-        self.bell.attention.fetch_and(!HELD, Ordering::Relaxed);
+    pub(crate) unsafe fn retrigger_if_backlogged(&self) {
+        self.wake_state
+            .flags
+            .fetch_and(!LOG_BACKLOG, Ordering::Relaxed);
         // SAFETY: passed on from the caller.
         if unsafe { self.flush(false) } {
             raw::end_activation(Ending::Retrigger);
         }
     }
 
-    /// Returns whether the thread is held.
+    /// Returns whether a lossless ring still has a backlog, so that the handler must not run.
     #[cold]
     #[inline(never)]
     unsafe fn flush(&self, last: bool) -> bool {
-        let (mut pending, mut held) = (false, false);
+        let (mut pending, mut must_wait) = (false, false);
         for (counts, rings) in self.recorder.channels.iter().zip(&self.descriptor().rings) {
             if counts.has_backlog() {
-                // SAFETY: a record was made, so the rings exist; the caller frees the entity.
+                // SAFETY: a record was written, so the rings exist. The caller promises that the
+                // first entity is free.
                 let lossless = unsafe { counts.send(rings, last) };
                 pending |= counts.has_backlog();
-                held |= counts.has_backlog() && lossless;
+                must_wait |= counts.has_backlog() && lossless;
             }
         }
-        // A task flushes in the middle of an activation, whose end must still notice a stop.
+        // A command queue's task flushes in the middle of an activation. Keep `pending` set during
+        // a stop, since only the flushing end of an activation checks for one.
         self.recorder.pending.set(pending || self.stopping.get());
-        if held {
-            self.bell.attention.fetch_or(HELD, Ordering::Relaxed);
+        if must_wait {
+            self.wake_state
+                .flags
+                .fetch_or(LOG_BACKLOG, Ordering::Relaxed);
         }
-        held
+        must_wait
     }
 }
 
 impl Counts {
     fn has_backlog(&self) -> bool {
-        self.reported.get() != self.made.get()
+        self.reported.get() != self.written.get()
     }
 
-    /// Copies records to the host. Returns whether it wants none lost.
+    /// Copies records to the host. Returns whether the host has made this channel lossless.
     ///
     /// # Safety
     ///
     /// `rings` are this channel's, and nothing else is using the first entity.
     unsafe fn send(&self, rings: &Rings, last: bool) -> bool {
         let heap_depth = u64::from(rings.heap_mask) + 1;
-        let kept_free = if last { 0 } else { heap_depth + 1 };
-        let (made, mut reported, mut sent) =
-            (self.made.get(), self.reported.get(), self.sent.get());
+        let reserved = if last { 0 } else { heap_depth + 1 };
+        let (written, mut reported, mut sent) =
+            (self.written.get(), self.reported.get(), self.sent.get());
         // SAFETY: each index is masked to its ring. The host reads no record beyond `sent`, and is
         // done with those before `taken`.
         unsafe {
@@ -134,12 +142,12 @@ impl Counts {
             let header = raw::window_pointer(Entity::First, rings.host).cast::<Header>();
             let records = header.add(1).cast::<Record>();
             fence::invalidate_clean();
-            let end = (&raw const (*header).taken).read_volatile() + rings.host_depth - kept_free;
+            let end = (&raw const (*header).taken).read_volatile() + rings.host_depth - reserved;
             let lossless = (&raw const (*header).lossless).read_volatile() != 0;
 
-            while reported < made && sent < end {
+            while reported < written && sent < end {
                 let place = records.add((sent & (rings.host_depth - 1)) as usize);
-                let overwritten = (made - reported).saturating_sub(heap_depth);
+                let overwritten = (written - reported).saturating_sub(heap_depth);
                 if overwritten == 0 {
                     place.write(heap_record(rings, reported).read());
                 } else {
@@ -149,7 +157,7 @@ impl Counts {
                 sent += 1;
             }
             fence::window_write_back();
-            (&raw mut (*header).backlog).write_volatile(made - reported);
+            (&raw mut (*header).backlog).write_volatile(written - reported);
             (&raw mut (*header).sent).write_volatile(sent);
             fence::window_write_back();
             self.reported.set(reported);

@@ -1,4 +1,4 @@
-//! What a call expands to.
+//! What the logging and tracing macros expand to. A *site* is one such call in the source.
 
 use core::marker::PhantomData;
 
@@ -49,14 +49,14 @@ pub struct Enabled(u32);
 impl Enabled {
     /// # Safety
     ///
-    /// The host has switched the site on, which it does only if every thread has its channel's
-    /// rings. The result is used only as the site's kind says.
+    /// The host has switched the site on, which it does only if every thread has rings for the
+    /// site's channel. Only the method that matches the site's kind is called on the result.
     #[inline(always)]
     pub unsafe fn new(id: u32) -> Self {
         Self(id)
     }
 
-    /// Nothing switches a site on there.
+    /// Stands in for `new` in a host build, where no site is ever switched on.
     #[cfg(not(target_os = "none"))]
     pub fn off_the_dpa<T>(_site: &T) -> Self {
         unreachable!()
@@ -93,7 +93,7 @@ impl Enabled {
 
     #[inline(always)]
     fn record<const N: usize>(self, channel: Channel, values: [Value; N], began: Option<u64>) {
-        // The switches are the process's, and a thread that started in C has no ring.
+        // The switches apply to the whole process, but a thread that started in C has no ring.
         if cfg!(feature = "foreign-threads") && crate::foreign::runtime_thread_index().is_none() {
             return;
         }

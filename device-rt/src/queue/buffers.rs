@@ -4,16 +4,17 @@ use dpa_abi::descriptor;
 
 use crate::raw::{self, Entity};
 
-/// The core's view of buffers that the NIC knows by their descriptor.
+/// Translates between a buffer's pointer on this core and the address that the NIC uses for it.
 #[derive(Clone, Copy)]
 pub(crate) struct View {
     first: *mut u8,
-    /// From a pointer to the NIC's address for the same byte: 0 in the heap.
-    to_nic: u64,
+    /// Added to a pointer, gives the NIC's address for the same byte. It is 0 for heap buffers.
+    nic_offset: u64,
 }
 
 impl View {
-    /// For host memory this holds while `entity` is bound to the buffers.
+    /// For buffers in host memory, the pointers are valid only while `entity` is bound to their
+    /// key.
     pub(crate) fn of(buffers: &descriptor::Buffers, entity: Entity) -> Self {
         let first = match buffers.in_host_memory {
             0 => buffers.address as *mut u8,
@@ -21,7 +22,7 @@ impl View {
         };
         Self {
             first,
-            to_nic: buffers.address.wrapping_sub(first as u64),
+            nic_offset: buffers.address.wrapping_sub(first as u64),
         }
     }
 
@@ -32,6 +33,6 @@ impl View {
 
     #[inline(always)]
     pub(crate) fn nic_address(self, pointer: *const u8) -> u64 {
-        (pointer as u64).wrapping_add(self.to_nic)
+        (pointer as u64).wrapping_add(self.nic_offset)
     }
 }

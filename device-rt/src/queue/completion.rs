@@ -31,9 +31,10 @@ pub struct CompletionQueue {
     descriptor: descriptor::CompletionQueue,
     ring: CompletionRing,
     budget: u32,
+    /// What remains of `budget` in this activation.
     left: u32,
-    /// A compressed completion has none of its own: it counts on from the latest plain one, which
-    /// an earlier activation may have taken.
+    /// A compressed CQE carries no WQE counter. Its counter follows from the latest plain CQE,
+    /// which an earlier activation may have taken.
     next_wqe_counter: u16,
 }
 
@@ -108,7 +109,8 @@ impl Slot for CompletionQueue {
 
     fn start(&mut self, thread: &Thread) {
         self.ring = CompletionRing::new(&self.descriptor);
-        // Entries are freed only after the handler has returned, but it may repost as it goes.
+        // CQEs are freed only after the handler has returned, but the handler may repost buffers as
+        // it goes. Taking at most half the ring leaves room for their completions.
         let half = (1 << self.descriptor.log_depth) / 2;
         self.budget = thread.descriptor().budget.min(half).max(1);
     }

@@ -11,13 +11,13 @@ use crate::entry::slot::{Exclusive, Slot, delegate_steps};
 
 /// A receive queue whose frames land in a dma-buf, for its owner to work on.
 ///
-/// A frame's buffer stays away from the NIC, over any number of activations, until the frame is
-/// [released](Self::release_through) or [forwarded](Self::forward). Buffers go back in order.
+/// The NIC does not reuse a frame's buffer, over any number of activations, until the frame is
+/// [released](Self::release_through) or [forwarded](Self::forward). Buffers are reposted in order.
 ///
 /// ```
 /// use device_rt::{DmaBufReceiveQueue, FromHost, Next, ToHost, event_handler};
 ///
-/// /// Tells the host where each frame is, and hears which the GPU has finished with.
+/// /// Tells the host where each frame is, and learns which frames the GPU is done with.
 /// #[event_handler]
 /// fn feed(
 ///     rx: &mut DmaBufReceiveQueue,
@@ -36,9 +36,9 @@ use crate::entry::slot::{Exclusive, Slot, delegate_steps};
 /// ```
 #[repr(C)]
 pub struct DmaBufReceiveQueue {
-    /// It starts with the descriptor.
+    /// Must come first: the host writes the descriptor at the start of the slot.
     ring: ReceiveRing,
-    /// The frames from `released` to before `received` are held.
+    /// The handler holds the frames with the numbers `released..received`.
     released: u64,
     received: u64,
 }
@@ -57,13 +57,13 @@ pub struct DmaBufFrame<'q> {
     pub metadata: Metadata<'q>,
 }
 
-/// From the first buffer's frame to that of `number`.
+/// The offset of frame `number` from the frame in the first buffer.
 #[inline(always)]
-fn distance(buffers: &Buffers, depth: u64, number: u64) -> u64 {
+fn frame_offset(buffers: &Buffers, depth: u64, number: u64) -> u64 {
     (number & (depth - 1)) * u64::from(buffers.stride)
 }
 
-/// The first `len` bytes of the frame `number`, if its buffer has so many.
+/// A data segment for the first `len` bytes of frame `number`, if they fit its buffer.
 #[inline(always)]
 fn segment(buffers: &Buffers, depth: u64, number: u64, len: usize) -> Result<Data, SendError> {
     match len {
@@ -72,7 +72,7 @@ fn segment(buffers: &Buffers, depth: u64, number: u64, len: usize) -> Result<Dat
         _ => Ok(Data {
             len: len as u32,
             key: buffers.key,
-            address: buffers.address + distance(buffers, depth, number),
+            address: buffers.address + frame_offset(buffers, depth, number),
         }),
     }
 }
@@ -90,13 +90,14 @@ impl DmaBufReceiveQueue {
         self.received = number + 1;
         Some(DmaBufFrame {
             number,
-            offset: u64::from(buffers.headroom) + distance(buffers, self.ring.depth(), number),
+            offset: u64::from(buffers.headroom) + frame_offset(buffers, self.ring.depth(), number),
             len: cqe.byte_count() as usize,
             metadata: Metadata::new(cqe, self.ring.completions.mini_of(cqe)),
         })
     }
 
-    /// Gives the NIC the buffers of the frame `number` and of all before it, unless it has them.
+    /// Gives the NIC back the buffers of frame `number` and of all earlier frames. Frames that were
+    /// released already are skipped.
     ///
     /// # Panics
     ///
@@ -167,7 +168,8 @@ impl Slot for DmaBufReceiveQueue {
 
     #[inline(always)]
     fn post(&mut self) -> bool {
-        // The handler never sees a frame that was too long, so it could not release a ring of them.
+        // The handler never sees an oversized frame, and so never releases it. Release such frames
+        // here once it holds no others, or they could fill the ring.
         if self.released >= self.received {
             self.released = self.ring.taken();
         }
@@ -188,7 +190,7 @@ impl DmaBufSendQueue {
     #[inline]
     pub fn offset_of(&self, number: u64) -> u64 {
         let buffers = self.0.buffers();
-        u64::from(buffers.headroom) + distance(buffers, self.0.depth(), number)
+        u64::from(buffers.headroom) + frame_offset(buffers, self.0.depth(), number)
     }
 
     /// Sends the first `len` bytes of the next frame.
@@ -202,7 +204,8 @@ impl DmaBufSendQueue {
         if !self.0.reserve(1) {
             return Err(SendError::Full);
         }
-        // SAFETY: there is room, the segment is not empty, and nothing of this program reaches it.
+        // SAFETY: there is room, the segment is not empty, and device code cannot touch the
+        // dma-buf.
         unsafe {
             self.0
                 .push(&[], &[data], checksums as u8, core::ptr::null_mut())
@@ -216,8 +219,8 @@ impl DmaBufSendQueue {
         self.0.produced()
     }
 
-    /// How many of those the NIC has finished with. While it has not finished with all, the thread
-    /// is woken when there are more.
+    /// How many of the queued frames the NIC has sent. While any are outstanding, the thread is
+    /// woken when more complete.
     #[inline]
     pub fn completed(&mut self) -> u64 {
         let depth = self.0.depth();

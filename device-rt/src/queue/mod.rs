@@ -1,4 +1,5 @@
-//! Queues. A *ring* is the machinery, with no opinion on who drives it; a *queue* is its safe face.
+//! Ethernet queues and CQs. A *ring* manages the memory that is shared with the NIC, whatever
+//! drives it. A *queue* is the safe interface over a ring that a handler takes.
 
 mod buffers;
 mod completion;
@@ -12,8 +13,8 @@ mod receive_ring;
 mod send;
 mod send_ring;
 
-/// A run of entries crosses no multiple of 256, so that a big-endian counter can be stepped by adding
-/// to one of its bytes.
+/// A *run* is a series of adjacent ring entries that one loop handles. Its counter never crosses a
+/// multiple of 256, so a big-endian copy of the counter can be incremented by adding to one byte.
 const RUN_MASK: u64 = 0xff;
 
 pub use completion::{Completion, CompletionQueue};

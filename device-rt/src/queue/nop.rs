@@ -31,14 +31,14 @@ impl CompletionRing {
     ///
     /// # Safety
     ///
-    /// This ring is that of `queue`, and every earlier NOP has been [awaited](Self::await_nop).
+    /// This ring is the CQ of `queue`, and every earlier NOP has been [awaited](Self::await_nop).
     #[inline]
     pub(crate) unsafe fn post_nop(&self, queue: &descriptor::NopQueue) {
         // SAFETY: passed on from the caller.
         unsafe { post_nop(queue.ring, queue.number, self.consumed() as u16) }
     }
 
-    /// Waits for the NOP that was posted, which takes microseconds, and gives its timestamp.
+    /// Polls until the posted NOP completes, which takes microseconds, and returns its timestamp.
     #[inline]
     pub(crate) fn await_nop(&mut self) -> u64 {
         let cqe = self.head();

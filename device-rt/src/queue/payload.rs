@@ -15,7 +15,7 @@ use crate::entry::slot::{Shared, Slot};
 pub struct Payload(descriptor::KeyedSlice);
 
 impl Payload {
-    /// All of them.
+    /// All the payload's bytes.
     #[inline]
     pub fn bytes(&self) -> &[u8] {
         // SAFETY: the host filled them, never changes them, and keeps them as long as the thread.
@@ -27,7 +27,7 @@ impl Payload {
         self.0.rdma_key
     }
 
-    /// Some of them as a piece of a frame; `None` if `range` goes past the end.
+    /// A range of the bytes as a piece of a frame; `None` if `range` goes past the end.
     #[inline]
     pub fn part(&self, range: Range<usize>) -> Option<Part<'_>> {
         let bytes = self.bytes().get(range)?;

@@ -1,5 +1,9 @@
-//! A cyclic receive queue with its own CQ. Entry `i` always names buffer `i`, so buffers go back
-//! to the NIC in order, by raising one counter. Only a [`Pool`](super::Pool) rewrites entries.
+//! A cyclic receive queue with its own CQ. Entry `i` always names buffer `i`, so buffers go back to
+//! the NIC in order, by raising the counter in the doorbell record. Only a [`Pool`](super::Pool)
+//! rewrites entries.
+//!
+//! Each buffer has a *lent flag* in the scratch area. It is set while a frame is being forwarded
+//! from the buffer, and keeps the buffer from being reposted. A port's own batches need no flags.
 
 use core::cell::Cell;
 
@@ -14,44 +18,44 @@ use crate::raw::{DoorbellRecord, Entity, fence};
 use crate::thread::Thread;
 use crate::{Frame, crash};
 
-/// What the handler may still take in this activation. One word, so that one copy renews it.
+/// What the handler may still take in this activation. It is one word, so one store resets it.
 #[derive(Clone, Copy)]
 #[repr(C, align(8))]
-struct Allowance {
+struct Quota {
     frames: u32,
-    /// Not 0 if it cannot take frames now, so that their arrival is no reason to wake it.
-    deaf: u32,
+    /// Not 0 if the handler cannot take frames now, so a new frame must not wake the thread.
+    ignore_arrivals: u32,
 }
 
-/// Frames at the head of a ring that lie side by side, so that a loop over them only steps pointers.
+/// Adjacent frames at the head of the ring, so that a loop over them only increments pointers.
 #[derive(Clone, Copy)]
 pub(crate) struct Run {
-    /// The entry after the last.
+    /// The CQE after the run's last.
     pub(crate) end: *mut Cqe,
-    /// Where it would have ended at its limit.
+    /// What `end` would be if the run had reached its limit.
     stop: *mut Cqe,
 }
 
-/// The slot of a [`ReceiveQueue`](super::ReceiveQueue), and half of a port's.
+/// The slot of a [`ReceiveQueue`](super::ReceiveQueue), and the receiving half of a port.
 #[repr(C)]
 pub struct ReceiveRing {
     descriptor: descriptor::ReceiveQueue,
-    /// Its counter is also that of the buffers taken.
+    /// Its consumer index also counts the buffers taken, since each buffer gets one CQE.
     pub(crate) completions: CompletionRing,
     pub(crate) view: View,
-    /// Buffers before this one are back with the NIC.
+    /// The buffers before this counter have been given back to the NIC.
     reposted: u64,
     mask: u64,
-    /// From a WQE counter to its mark in the scratch area.
-    mark_mask: u64,
+    /// Masks a WQE counter to the index of its lent flag.
+    flag_mask: u64,
     oversized: u64,
     /// Frames at the head that have been scanned and fenced, but not yet taken.
     scanned: usize,
     budget: u32,
     /// What each activation starts with.
-    quota: Allowance,
-    allowance: Allowance,
-    /// Some buffer may be marked in the scratch area as lent to a send queue.
+    initial_quota: Quota,
+    quota: Quota,
+    /// Whether any lent flag may be set.
     lending: Cell<bool>,
 }
 
@@ -83,37 +87,38 @@ impl ReceiveRing {
 
     pub(crate) fn set_paused(&mut self, paused: bool) {
         if paused != self.is_paused() {
-            self.quota = Allowance {
+            self.initial_quota = Quota {
                 frames: if paused { 0 } else { self.budget },
-                deaf: paused.into(),
+                ignore_arrivals: paused.into(),
             };
-            (self.allowance, self.scanned) = (self.quota, 0);
+            (self.quota, self.scanned) = (self.initial_quota, 0);
         }
     }
 
     pub(crate) fn is_paused(&self) -> bool {
-        self.quota.deaf != 0
+        self.initial_quota.ignore_arrivals != 0
     }
 
     pub(crate) fn oversized(&self) -> u64 {
         self.oversized
     }
 
-    /// Something other than a new frame will wake the thread.
+    /// Leaves the CQ unarmed after this activation. Something else must wake the thread.
     #[inline(always)]
     pub(crate) fn ignore_arrivals(&mut self) {
-        self.allowance.deaf = 1;
+        self.quota.ignore_arrivals = 1;
     }
 
     /// The most frames that one run can have. It stops at the budget, at the ring's end and at a
     /// [multiple of 256](RUN_MASK).
     #[inline(always)]
     pub(crate) fn run_limit(&self) -> usize {
-        let to_edge = (!self.taken() & self.mask & RUN_MASK) as u32 + 1;
-        self.allowance.frames.min(to_edge) as usize
+        let to_boundary = (!self.taken() & self.mask & RUN_MASK) as u32 + 1;
+        self.quota.frames.min(to_boundary) as usize
     }
 
-    /// Finds the frames at the head, if any, without making them readable. `limit` is from 1 to the
+    /// Finds the frames at the head, if any. They may be read only after
+    /// [`acquire_scanned`](Self::acquire_scanned). `limit` is from 1 to the
     /// [`run_limit`](Self::run_limit).
     #[inline(always)]
     pub(crate) fn scan(&mut self, limit: usize) -> Option<Run> {
@@ -124,7 +129,7 @@ impl ReceiveRing {
             self.completions.scan_received(stop)
         };
         if end == self.completions.head() {
-            if !(self.completions.is_ready() && self.judge_head()) {
+            if !(self.completions.is_ready() && self.handle_unusual_head()) {
                 return None;
             }
             end = self.completions.head().wrapping_add(1);
@@ -138,8 +143,8 @@ impl ReceiveRing {
         (run.end.addr() - self.completions.head().addr()) / size_of::<Cqe>()
     }
 
-    /// Makes the frames that were [scanned](Self::scan) readable. It is a step of its own because
-    /// the compiler forgets at a fence all that it has loaded.
+    /// Fences so that the [scanned](Self::scan) frames can be read. It is separate from the scan
+    /// because a fence makes the compiler reload whatever it had loaded.
     #[inline(always)]
     pub(crate) fn acquire_scanned(&self) {
         fence::acquire();
@@ -149,11 +154,13 @@ impl ReceiveRing {
         }
     }
 
-    /// The head is ready, but the scan did not count it. Returns whether it is a frame after all.
-    /// Whatever else comes of it, or lies behind it, is found by the look that follows the arm.
+    /// Handles a CQE at the head that is ready, but that the scan did not count. Returns true if it
+    /// is a frame after all: a solicited one, or one that has just arrived. An oversized frame is
+    /// skipped. The CQEs after that, like an array that has just arrived, are found by the poll
+    /// after the CQ is armed.
     #[cold]
     #[inline(never)]
-    fn judge_head(&mut self) -> bool {
+    fn handle_unusual_head(&mut self) -> bool {
         fence::acquire();
         // SAFETY: the entry is ready.
         let cqe = unsafe { &*self.completions.head() };
@@ -186,15 +193,15 @@ impl ReceiveRing {
 
     #[inline(always)]
     fn consume(&mut self, count: usize) {
-        self.allowance.frames -= count as u32;
+        self.quota.frames -= count as u32;
         self.completions.consume(count);
     }
 
-    /// Takes the frames of `run`. Returns whether its limit kept it from more.
+    /// Consumes the frames of `run`. Returns whether the run hit its limit with another CQE ready.
     #[inline(always)]
     pub(crate) fn consume_run(&mut self, run: Run) -> bool {
         let count = self.len_of(run);
-        self.allowance.frames -= count as u32;
+        self.quota.frames -= count as u32;
         self.completions.advance(run.end, count);
         if run.end != run.stop {
             return false;
@@ -203,11 +210,11 @@ impl ReceiveRing {
         self.completions.is_ready()
     }
 
-    /// Takes up to `most` frames that lie side by side. Gives the first one's entry, and how many.
+    /// Takes up to `most` adjacent frames. Returns the first one's CQE, and how many it took.
     #[inline(always)]
     pub(super) fn take_run(&mut self, most: usize) -> (*const Cqe, usize) {
         if self.scanned == 0
-            && self.allowance.frames != 0
+            && self.quota.frames != 0
             && let Some(run) = self.scan(self.run_limit())
         {
             self.scanned = self.len_of(run);
@@ -221,7 +228,7 @@ impl ReceiveRing {
         (first, count)
     }
 
-    /// Takes the next frame by itself.
+    /// Takes one frame.
     #[inline(always)]
     pub(super) fn take(&mut self) -> Option<Frame<'_>> {
         let (cqe, 1) = self.take_run(1) else {
@@ -230,18 +237,19 @@ impl ReceiveRing {
         let buffer = self
             .view
             .buffer(self.buffers(), self.slot_of(self.taken() - 1));
-        // SAFETY: scanned, and taken only now. The frame borrows `self`, so it ends before `post`.
+        // SAFETY: the CQE has been scanned, and is taken only this once. The frame borrows `self`,
+        // so it ends before `post` reposts its buffer.
         Some(unsafe { Frame::new(self, cqe, buffer) })
     }
 
-    /// Keeps the buffer that `cqe` announced from the NIC, until the returned mark is cleared.
+    /// Sets the lent flag of `cqe`'s buffer, and returns the flag for the send queue to clear.
     #[inline(always)]
     pub(crate) fn lend(&self, cqe: &Cqe) -> *mut bool {
         self.lend_at(cqe.wqe_counter().into())
     }
 
-    /// As [`lend`](Self::lend), for all of the next `count` buffers that are not yet lent, of which there
-    /// is one at least. Buffers go back in order, so it is enough to mark the first.
+    /// As [`lend`](Self::lend), for those of the next `count` buffers that are not yet lent; there
+    /// must be at least one. Buffers are reposted in order, so flagging the first keeps them all.
     #[inline(always)]
     pub(crate) fn lend_run(&self, count: usize) -> *mut bool {
         let last = self.taken() + count as u64 - 1;
@@ -251,14 +259,15 @@ impl ReceiveRing {
 
     #[inline(always)]
     pub(super) fn lend_at(&self, counter: u64) -> *mut bool {
-        let mark = self.mark(counter);
+        let flag = self.lent_flag(counter);
         self.lending.set(true);
         // SAFETY: the scratch area has a byte for each buffer, and only this thread reaches it.
-        unsafe { mark.write(true) };
-        mark
+        unsafe { flag.write(true) };
+        flag
     }
 
-    /// The key with which a send queue of this thread, whose buffers are `sender`, reaches these.
+    /// The memory key for this ring's buffers in the protection domain of a send queue of this
+    /// thread. `sender` describes that queue's own buffers.
     #[inline(always)]
     pub(crate) fn key_for(&self, sender: &descriptor::Buffers) -> dpa_abi::MemoryKey {
         let keys = self.descriptor.scratch.0 as *const dpa_abi::MemoryKey;
@@ -267,24 +276,24 @@ impl ReceiveRing {
     }
 
     #[inline(always)]
-    fn mark(&self, counter: u64) -> *mut bool {
-        let index = (counter & self.mark_mask) as usize;
+    fn lent_flag(&self, counter: u64) -> *mut bool {
+        let index = (counter & self.flag_mask) as usize;
         self.descriptor.scratch.offset(index).0 as *mut bool
     }
 
     #[inline(always)]
     pub(super) fn is_lent(&self, counter: u64) -> bool {
         // SAFETY: as in `lend_at`.
-        unsafe { self.mark(counter).read() }
+        unsafe { self.lent_flag(counter).read() }
     }
 
-    /// For a pool, whose frames have the number of their buffer in place of a WQE counter.
-    pub(super) fn mark_by_buffer(&mut self) {
-        self.mark_mask = u16::MAX.into();
+    /// For a pool, whose CQE copies hold a buffer's number in place of a WQE counter.
+    pub(super) fn index_flags_by_buffer(&mut self) {
+        self.flag_mask = u16::MAX.into();
     }
 
-    /// Gives the NIC the buffers before `until`, stopping at the first that is marked as lent.
-    /// Returns whether half of the ring or more is still away.
+    /// Gives the NIC the buffers before `until`, stopping at the first that is lent. Returns
+    /// whether half the ring or more is still not posted.
     #[inline(always)]
     pub(crate) fn repost(&mut self, mut until: u64) -> bool {
         if self.lending.get() {
@@ -293,12 +302,13 @@ impl ReceiveRing {
         self.post_before(until)
     }
 
-    /// As [`repost`](Self::repost), whatever the marks say.
+    /// As [`repost`](Self::repost), ignoring the lent flags.
     #[inline(always)]
     pub(super) fn post_before(&mut self, until: u64) -> bool {
         let (taken, depth) = (self.taken(), self.depth());
         if until != self.reposted {
             self.reposted = until;
+            // The low 16 bits, as a big-endian `u32`.
             let word = ((until + depth) << 48).swap_bytes() << 16;
             // SAFETY: the host made this record for this queue, and the NIC only reads it.
             unsafe { DoorbellRecord::at(self.descriptor.record).write(word as u32) };
@@ -306,13 +316,16 @@ impl ReceiveRing {
         (taken - until) * 2 >= depth
     }
 
+    /// The counter of the first lent buffer that has not been reposted, or `until` if there is none
+    /// before it.
     #[cold]
     #[inline(never)]
     fn first_lent(&self, until: u64) -> u64 {
         let mut first = self.reposted;
         while first < until {
-            let word = self.mark(first).cast::<u64>();
-            // SAFETY: as in `lend_at`. A ring that has eight buffers away has whole words of marks.
+            let word = self.lent_flag(first).cast::<u64>();
+            // SAFETY: as in `lend_at`. With eight buffers outstanding the ring has at least eight
+            // flags, so this aligned word lies within them.
             if first.is_multiple_of(8) && until - first >= 8 && unsafe { word.read() } == 0 {
                 first += 8;
             } else if self.is_lent(first) {
@@ -332,9 +345,9 @@ impl Slot for ReceiveRing {
     fn start(&mut self, thread: &Thread) {
         self.completions = CompletionRing::new(&self.descriptor.cq);
         self.budget = thread.descriptor().budget;
-        self.quota.frames = self.budget;
+        self.initial_quota.frames = self.budget;
         self.mask = self.descriptor.depth - 1;
-        self.mark_mask = self.mask;
+        self.flag_mask = self.mask;
     }
 
     fn map_buffers(&mut self, entity: Entity) {
@@ -347,7 +360,7 @@ impl Slot for ReceiveRing {
 
     #[inline(always)]
     fn begin(&mut self) {
-        self.allowance = self.quota;
+        self.quota = self.initial_quota;
     }
 
     #[inline(always)]
@@ -362,7 +375,7 @@ impl Slot for ReceiveRing {
 
     #[inline(always)]
     fn arm(&mut self, _short_of_buffers: bool) {
-        if self.allowance.deaf != 0 {
+        if self.quota.ignore_arrivals != 0 {
             return core::hint::cold_path();
         }
         self.completions.arm();
@@ -370,6 +383,6 @@ impl Slot for ReceiveRing {
 
     #[inline(always)]
     fn has_work(&self) -> bool {
-        self.completions.is_ready() && self.allowance.deaf == 0
+        self.completions.is_ready() && self.quota.ignore_arrivals == 0
     }
 }

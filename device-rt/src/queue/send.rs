@@ -59,7 +59,7 @@ pub struct Part<'a> {
 
 struct Registered<'a> {
     data: Data,
-    /// Set for a received frame, which has a key in every domain.
+    /// Set for a received frame, whose buffer has a key in every protection domain.
     lender: Option<Lender<'a>>,
 }
 
@@ -75,7 +75,7 @@ impl<'a> Part<'a> {
 
     /// A received frame, with its pushes and pops, sent from where it is.
     ///
-    /// It is copied instead if it is not the first such part.
+    /// Only the first such part of a frame is sent in place. Any others are copied.
     #[inline]
     pub fn frame<'f: 'a>(frame: Frame<'f>) -> Self {
         let (bytes, data, lender) = frame.into_outgoing();
@@ -127,10 +127,10 @@ pub struct SendQueue {
 impl SendQueue {
     /// The longest header that [`gather`](Self::gather) puts into the WQE itself.
     pub const MAX_INLINE: usize = 128;
-    /// The most parts that it takes.
+    /// The most parts that [`gather`](Self::gather) takes.
     pub const MAX_PARTS: usize = 6;
 
-    /// The most bytes that one frame can have built or copied.
+    /// The size of a send buffer: the most bytes that can be built or copied for one frame.
     #[inline]
     pub fn capacity(&self) -> usize {
         self.ring.buffers().capacity as usize
@@ -157,7 +157,7 @@ impl SendQueue {
     pub fn forward(&mut self, frame: Frame<'_>) -> Result<(), SendError> {
         let checksums = frame.checksums();
         let (_, data, lender) = frame.into_outgoing();
-        self.admit(data.len as usize, 0, 1)?;
+        self.check_and_reserve(data.len as usize, 0, 1)?;
         let data = Data {
             key: lender.key_for(self.ring.buffers()),
             ..data
@@ -175,7 +175,7 @@ impl SendQueue {
         checksums: Checksums,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), SendError> {
-        self.admit(len, len, 1)?;
+        self.check_and_reserve(len, len, 1)?;
         let (buffer, address) = self.ring.next_buffer();
         // SAFETY: there is room, so the buffer is free. It is 64-aligned, and its capacity is a
         // multiple of 64 that is at least `len`. Nothing else reaches it until the WQE completes.
@@ -197,8 +197,9 @@ impl SendQueue {
     /// Sends up to `count` new frames of `len` bytes. Each is what `start` gives, and then zeros.
     /// Returns how many had room. If that is fewer, the thread is woken when there is more.
     ///
-    /// This is the cheapest way to make frames. While a send-only port sends no others, it keeps the
-    /// zeros and the WQEs from one lap of its ring to the next, so their length costs nothing.
+    /// This is the cheapest way to make frames. As long as a send-only port sends only frames of
+    /// this shape, the zeros and the WQEs stay in place from one pass round its ring to the next,
+    /// so a frame's length costs nothing.
     ///
     /// ```
     /// # use device_rt::packet::UdpHeaders;
@@ -220,7 +221,7 @@ impl SendQueue {
         checksums: Checksums,
         start: impl FnMut() -> H,
     ) -> Result<usize, SendError> {
-        self.admit(len, len, 0)?;
+        self.check_and_reserve(len, len, 0)?;
         if size_of::<H>() > len {
             return Err(SendError::TooLong);
         }
@@ -253,21 +254,22 @@ impl SendQueue {
         if inline.len() > Self::MAX_INLINE {
             return Err(SendError::TooLong);
         }
-        let (mut total, mut to_copy, mut has_loan) = (inline.len(), 0, false);
+        let (mut total, mut to_copy, mut has_lent_buffer) = (inline.len(), 0, false);
         for part in &mut parts {
-            // A constant's key is good only in the process's domain, and a WQE remembers one loan.
+            // Copy what cannot be sent in place: a payload's key works only in the process's own
+            // protection domain, and a WQE can record only one lent buffer.
             let usable = |r: &Registered| match r.lender {
-                Some(_) => !has_loan,
+                Some(_) => !has_lent_buffer,
                 None => self.ring.buffers().domain == 0,
             };
             part.registered = part.registered.take().filter(usable);
             match &part.registered {
-                Some(registered) => has_loan |= registered.lender.is_some(),
+                Some(registered) => has_lent_buffer |= registered.lender.is_some(),
                 None => to_copy += part.bytes.len(),
             }
             total += part.bytes.len();
         }
-        self.admit(total, to_copy, SendRing::blocks_for(inline.len(), N))?;
+        self.check_and_reserve(total, to_copy, SendRing::blocks_for(inline.len(), N))?;
 
         let (mut buffer, mut address) = self.ring.next_buffer();
         let key = self.ring.buffers().key;
@@ -279,7 +281,7 @@ impl SendQueue {
             }; N],
             0,
         );
-        let mut loan = core::ptr::null_mut();
+        let mut lent_flag = core::ptr::null_mut();
         for Part { bytes, registered } in parts.into_iter().filter(|part| !part.bytes.is_empty()) {
             segments[count] = match registered {
                 Some(Registered { data, lender: None }) => data,
@@ -287,7 +289,7 @@ impl SendQueue {
                     data,
                     lender: Some(lender),
                 }) => {
-                    loan = lender.lend();
+                    lent_flag = lender.lend();
                     Data {
                         key: lender.key_for(self.ring.buffers()),
                         ..data
@@ -299,7 +301,8 @@ impl SendQueue {
                         key,
                         address,
                     };
-                    // SAFETY: the buffer is free, and `admit` found it large enough for every copy.
+                    // SAFETY: the buffer is free, and `check_and_reserve` found it large enough for
+                    // every copy.
                     unsafe { buffer.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
                     (buffer, address) = (
                         buffer.wrapping_add(bytes.len()),
@@ -314,13 +317,20 @@ impl SendQueue {
         // constant, or a frame that has been given up and is now on loan.
         unsafe {
             self.ring
-                .push(inline, &segments[..count], checksums as u8, loan)
+                .push(inline, &segments[..count], checksums as u8, lent_flag)
         };
         Ok(())
     }
 
+    /// Checks a frame of `total` bytes, `in_buffer` of them in the send buffer, whose WQE takes
+    /// `blocks`.
     #[inline(always)]
-    fn admit(&mut self, total: usize, in_buffer: usize, blocks: usize) -> Result<(), SendError> {
+    fn check_and_reserve(
+        &mut self,
+        total: usize,
+        in_buffer: usize,
+        blocks: usize,
+    ) -> Result<(), SendError> {
         if total == 0 {
             Err(SendError::Empty)
         } else if in_buffer > self.capacity() {

@@ -17,7 +17,7 @@ macro_rules! fences {
 fences! {
     /// the NIC and the host see earlier heap stores, and see them before later ones.
     publish = "fence w, w";
-    /// later heap loads see what the NIC wrote before the value of an earlier load.
+    /// once a load has seen a write by the NIC, later heap loads see the NIC's earlier writes.
     acquire = "fence r, r";
     /// the host sees earlier stores through a window.
     window_write_back = "fence o, o";
@@ -42,26 +42,27 @@ pub fn window_invalidate() {
 ///
 /// # Safety
 ///
-/// Every store through a window has been written back, as binding one does.
+/// Every store through a window has been written back. Binding a window does that.
 #[inline(always)]
 pub(crate) unsafe fn invalidate_clean() {
     // SAFETY: with no dirty line to drop, it changes no value that the program has stored.
     unsafe { dpa_asm!("fence i, i", options(nostack, preserves_flags)) }
 }
 
-/// `fence rw, w`: as [`publish`], and earlier loads come before later stores too. It goes before the
-/// store that gives the NIC a buffer or an entry that has been read.
+/// `fence rw, w`: as [`publish`], and it also orders earlier loads before later stores. Put it
+/// before the store that gives the NIC back a buffer or a CQE that has been read.
 #[inline(always)]
 pub fn release() {
     // SAFETY: a fence changes no value. Without `nomem` it orders the compiler as well.
     unsafe { dpa_asm!("fence rw, w", options(nostack, preserves_flags)) }
 }
 
-/// `fence i, r`: later heap loads see what the host had stored there before an earlier load's value.
+/// `fence i, r`: once a load through a window has seen a store by the host, later heap loads see
+/// what the host had put in the heap before it.
 ///
 /// # Safety
 ///
-/// As for [`invalidate_clean`], should it invalidate too.
+/// As for [`invalidate_clean`], since this fence may invalidate the window's cache too.
 #[inline(always)]
 pub(crate) unsafe fn window_acquire() {
     // SAFETY: with no dirty line to drop, it changes no value that the program has stored.
@@ -72,6 +73,7 @@ pub(crate) unsafe fn window_acquire() {
 #[inline(always)]
 pub(crate) fn window_release() {
     window_write_back();
-    // SAFETY: should it invalidate too, every store has just been written back.
+    // SAFETY: the fence may invalidate the window's cache, but every store has just been written
+    // back.
     unsafe { dpa_asm!("fence i, w", options(nostack, preserves_flags)) }
 }

@@ -1,7 +1,8 @@
-//! The hardware, with nothing in between: fences, the outbox, windows and system calls.
+//! Direct access to the hardware: fences, the outbox (the doorbell registers), windows onto host
+//! memory, and system calls.
 //!
-//! With the formats in [`abi`](crate::abi) this can write any WQE to a queue that the host made
-//! piece by piece. The rules that the safe layers keep are then yours to keep:
+//! With the formats in [`abi`](crate::abi), a handler can write any WQE to a queue that the host
+//! made from low-level objects. It must then keep the rules that the safe layers keep:
 //!
 //! - [`fence::publish`] between writing a WQE or its data and [`ring_send`], and before [`arm`];
 //! - [`fence::acquire`] between seeing that a CQE is ready and reading it or its packet;
@@ -50,8 +51,8 @@ pub(crate) use rtos::{Ending, end_activation, end_hot_activation, end_process, r
 pub use rtos::{context, system_call};
 pub use window::{Entity, bind_window, choose_window, window_pointer};
 
-/// `value`, with all that the compiler knows about it forgotten. It costs no instruction, and keeps
-/// a tight loop from growing a second counter.
+/// Returns `value`, but hides from the optimiser where it came from. It costs no instruction, and
+/// keeps the compiler from adding a second induction variable to a tight loop.
 #[inline(always)]
 #[cfg_attr(not(target_os = "none"), allow(unused_mut, unused_unsafe))]
 #[allow(
@@ -66,7 +67,8 @@ pub(crate) fn opaque<T>(mut value: *mut T) -> *mut T {
     value
 }
 
-/// Moves an otherwise empty branch aside, so that the other one falls through instead of jumping.
+/// Marks an otherwise empty branch as cold, so that the other branch falls through instead of
+/// jumping.
 #[inline(always)]
 #[cfg_attr(not(target_os = "none"), allow(unused_unsafe))]
 pub(crate) fn out_of_line() {

@@ -51,7 +51,8 @@ pub unsafe fn write_outbox(offset: usize, value: u64) {
     unsafe { idle_outbox().byte_add(offset).write_volatile(value) }
 }
 
-/// Has the NIC run the WQEs of `queue` that lie before the block `produced`.
+/// Rings a send queue's doorbell: the NIC runs the WQEs of `queue` before the block counter
+/// `produced`.
 ///
 /// # Safety
 ///
@@ -79,13 +80,13 @@ pub unsafe fn arm(cq: CqNumber, consumed: u32) {
     }
 }
 
-/// The way to a queue's doorbell.
+/// Which outbox and which device a queue's doorbell is reached through.
 #[derive(Clone, Copy)]
 pub(crate) struct Route(pub(crate) descriptor::Route);
 
 impl Route {
-    /// Runs `write` with the outbox pointed at the queue. The default is restored at once, so no
-    /// other doorbell has to ask where the outbox points.
+    /// Runs `write` with the outbox pointed at the queue's device. The default is restored at once,
+    /// so queues on the default route never have to check where the outbox points.
     #[inline(always)]
     pub(crate) fn through(&self, write: impl FnOnce()) {
         if self.0.flags == 0 {
@@ -124,7 +125,7 @@ impl Route {
 }
 
 fn redirect(call: u64, id: u16) {
-    // A write that is still on its way must not follow the outbox to its new target.
+    // Wait for pending writes, which must not be delivered to the outbox's new target.
     let base = idle_outbox();
     fence::io();
     // SAFETY: the id comes from the host, and `through` undoes the change.

@@ -39,7 +39,7 @@ pub unsafe fn system_call(number: u64, [mut first, second, third, fourth]: [u64;
     first
 }
 
-/// A call whose result is 0 on failure, and without which the thread cannot go on.
+/// Makes a system call that returns 0 on failure, and ends the process if it fails.
 ///
 /// # Safety
 ///
@@ -51,14 +51,14 @@ pub(crate) unsafe fn required_call(number: u64, first: u64, second: u64) {
     }
 }
 
-/// What follows an activation.
+/// What the RTOS does with a thread after an activation.
 #[derive(Clone, Copy)]
 pub enum Ending {
-    /// The next event starts the thread anew.
+    /// It runs the handler again at the next event.
     Reschedule = 0,
-    /// Nothing does.
+    /// It never runs the handler again.
     Finish = 1,
-    /// It starts anew at once.
+    /// It runs the handler again at once.
     Retrigger = 2,
 }
 
@@ -67,7 +67,8 @@ pub(crate) fn end_activation(ending: Ending) -> ! {
     final_call(syscall::END_ACTIVATION, ending as u64)
 }
 
-/// As [`end_activation`], for a caller that the compiler should optimise as one that returns.
+/// As [`end_activation`], but not typed `!`, which would make the compiler treat the caller as
+/// cold.
 #[inline(always)]
 pub(crate) fn end_hot_activation(ending: Ending) {
     // SAFETY: the call does not return, and the caller has nothing left that must be dropped.

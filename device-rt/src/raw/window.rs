@@ -5,7 +5,8 @@ use dpa_abi::rtos::syscall;
 
 use super::{context, fence, required_call};
 
-/// One of a thread's two window slots. Both start each activation unbound.
+/// One of a thread's two window slots, which FlexIO calls entities. Both start each activation
+/// unbound.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u64)]
 pub enum Entity {
@@ -17,7 +18,8 @@ pub enum Entity {
     Second = 1,
 }
 
-/// Puts another window than the process's default into `entity`. [`bind_window`] must follow.
+/// Makes `entity` use `window` in place of the process's default window. [`bind_window`] must
+/// follow.
 ///
 /// # Safety
 ///
@@ -50,7 +52,7 @@ pub unsafe fn bind_window(entity: Entity, key: MemoryKey) {
     fence::io();
 }
 
-/// Where `host_address` appears through `entity`. It is arithmetic, and checks nothing.
+/// The pointer at which `host_address` appears through `entity`. Nothing is checked.
 #[inline]
 pub fn window_pointer(entity: Entity, host_address: u64) -> *mut u8 {
     // SAFETY: the context is always readable.

@@ -1,7 +1,8 @@
 //! The slot of the queue pairs that share a CQ.
 //!
-//! The CQ is emptied before the handler runs, and each entry is noted in the ring that it belongs
-//! to. So a handler may leave one ring's work waiting and still see the completions of the others.
+//! The CQ is emptied before the handler runs, and each CQE is recorded in the queue pair that it
+//! belongs to. So a handler may leave one queue pair's work waiting and still see the completions
+//! of the others.
 
 use core::marker::PhantomData;
 
@@ -43,13 +44,15 @@ impl<T, const MANY: bool> Group<T, MANY> {
         unsafe { core::slice::from_raw_parts(self.descriptor.members.address.0 as _, self.len()) }
     }
 
-    /// A handler may reorder or swap these, so the runtime itself never looks at them.
+    /// The `QueuePair`s that the handler is lent. It may reorder or swap them, so the runtime
+    /// itself uses `members` instead.
     #[inline(always)]
     fn handles(&self) -> *mut QueuePair<T> {
         self.descriptor.handles.0 as _
     }
 
-    /// Looks from `latest` onwards, since completions come in runs.
+    /// Finds the queue pair that `cqe` belongs to. The search starts at `latest`, the previous
+    /// match, since completions come in runs.
     #[inline(always)]
     fn owner_of(&self, cqe: &Cqe, latest: &mut usize) -> &'static Member {
         let members = self.members();
@@ -83,7 +86,8 @@ impl<T: Transport, const MANY: bool> Slot for Group<T, MANY> {
 
     #[inline]
     fn begin(&mut self) {
-        // Phases first: once a reset has been seen, the CQ holds all that came before it.
+        // Read the phases before the CQ: once a reset has been seen, the CQ holds every completion
+        // from before it.
         if self
             .members()
             .iter()
@@ -92,7 +96,7 @@ impl<T: Transport, const MANY: bool> Slot for Group<T, MANY> {
             fence::acquire();
         }
         let mut latest = 0;
-        // This ends, because the NIC gets no new WQE until the handler has returned.
+        // This loop ends, because the NIC gets no new WQE until the handler has returned.
         while let Some(cqe) = self.completions.take(0) {
             // SAFETY: the entry is freed only after the handler has returned.
             let cqe = unsafe { &*cqe };

@@ -1,4 +1,4 @@
-//! One queue pair's rings, and how far the host has brought it.
+//! One queue pair of a group: its rings, and the connection phase that the host has set.
 
 use core::cell::Cell;
 use core::sync::atomic::{AtomicU32, Ordering};
@@ -13,29 +13,31 @@ use super::send_ring::{SendCounters, SendRing};
 use crate::crash;
 use crate::raw::{Route, fence};
 
-/// Regions and other queue pairs point into it, so it is only ever shared, and changes by cells.
+/// A queue pair's state. Regions and other queue pairs point into it, so it is never borrowed
+/// mutably, and its fields are `Cell`s.
 #[repr(C, align(64))]
 pub(super) struct Member {
     descriptor: descriptor::QueuePair,
     counters: SendCounters,
     pub(super) inbox: Inbox,
-    /// What the host wanted when this activation began.
-    wanted: Cell<u32>,
+    /// The phase that the host had asked for when this activation began.
+    requested_phase: Cell<u32>,
+    /// The phase that the thread has entered.
     phase: Cell<u32>,
-    error: Cell<Failure>,
+    error: Cell<MaybeError>,
 }
 
 const _: () = assert!(size_of::<Member>() == descriptor::QUEUE_PAIR_BYTES);
 
-/// An optional error for which zeros are a valid value, as they must be in the heap.
+/// An `Option<CompletionError>` for which all zeros is `None`, since a slot starts as zeros.
 #[derive(Clone, Copy)]
 #[repr(u8)]
-pub(super) enum Failure {
+pub(super) enum MaybeError {
     None = 0,
     Some(CompletionError),
 }
 
-impl Failure {
+impl MaybeError {
     #[inline(always)]
     pub(super) fn of(error: Option<CompletionError>) -> Self {
         error.map_or(Self::None, Self::Some)
@@ -67,6 +69,7 @@ impl Member {
         unsafe { (self.descriptor.receive.0 as *const ReceiveRing).as_ref() }
     }
 
+    /// The phase that the host asks for, and the last one that this thread has acknowledged.
     #[inline(always)]
     fn phases(&self) -> &[AtomicU32; 2] {
         // SAFETY: the host keeps them as long as the thread, and changes them only atomically.
@@ -83,11 +86,12 @@ impl Member {
         }
     }
 
-    /// Returns whether the host wants a change.
+    /// Reads the phase that the host asks for. Returns whether it differs from the current one.
     #[inline(always)]
     pub(super) fn read_phase(&self) -> bool {
-        self.wanted.set(self.phases()[0].load(Ordering::Relaxed));
-        self.wanted != self.phase
+        self.requested_phase
+            .set(self.phases()[0].load(Ordering::Relaxed));
+        self.requested_phase != self.phase
     }
 
     #[inline]
@@ -100,19 +104,20 @@ impl Member {
             (Opcode::SENT | Opcode::SEND_ERROR, _) if self.send().is_sending() => {
                 self.send().complete(cqe.wqe_counter(), error);
             }
-            (Opcode::RECEIVE_ERROR, Some(ring)) => ring.abandon(cqe),
+            (Opcode::RECEIVE_ERROR, Some(ring)) => ring.complete_with_error(cqe),
             (
                 Opcode::RECEIVED
                 | Opcode::RECEIVED_WITH_IMMEDIATE
                 | Opcode::RECEIVED_WITH_INVALIDATE
                 | Opcode::WRITE_WITH_IMMEDIATE_RECEIVED,
                 Some(ring),
-            ) => self.inbox.push(ring.arrive(cqe)),
+            ) => self.inbox.push(ring.complete(cqe)),
             _ => crash::queue_failed(cqe),
         }
     }
 
-    /// The flush of one ring may overtake the other's error, so a flush gives way to a cause.
+    /// Records the queue pair's first error. One ring's flush may complete before the other ring's
+    /// error that caused it, so a later error replaces a flush.
     #[cold]
     fn fail(&self, error: CompletionError) {
         if self
@@ -121,13 +126,13 @@ impl Member {
             .get()
             .is_none_or(|first| first.syndrome == Syndrome::FLUSHED)
         {
-            self.error.set(Failure::Some(error));
+            self.error.set(MaybeError::Some(error));
         }
     }
 
     #[inline]
     pub(super) fn begin(&self, budget: u32) {
-        if self.wanted != self.phase {
+        if self.requested_phase != self.phase {
             self.change_phase();
         }
         self.send().begin(self.state() == State::Ready);
@@ -136,9 +141,9 @@ impl Member {
 
     #[cold]
     fn change_phase(&self) {
-        self.phase.set(self.wanted.get());
+        self.phase.set(self.requested_phase.get());
         if self.phase.get() == phase::RESET {
-            self.error.set(Failure::None);
+            self.error.set(MaybeError::None);
             self.send().reset();
             if let (Some(ring), 0) = (self.receive(), self.descriptor.shares_receive) {
                 ring.reset();
@@ -149,19 +154,20 @@ impl Member {
     #[inline]
     pub(super) fn post(&self, route: &Route) {
         self.send().ring_doorbell(self.number(), route);
-        // A failed ring would flush each buffer straight back.
-        let works = matches!(self.state(), State::Connecting | State::Ready);
+        // A queue pair in error would flush each reposted buffer straight back.
+        let is_usable = matches!(self.state(), State::Connecting | State::Ready);
         if let Some(ring) = self.receive()
-            && (works || self.descriptor.shares_receive != 0)
+            && (is_usable || self.descriptor.shares_receive != 0)
         {
             ring.repost();
         }
-        let taken_up = &self.phases()[1];
-        if taken_up.load(Ordering::Relaxed) != self.phase.get() {
+        let acknowledged = &self.phases()[1];
+        if acknowledged.load(Ordering::Relaxed) != self.phase.get() {
             core::hint::cold_path();
-            // The host takes this to mean that the buffers are posted, or the doorbell is quiet.
+            // The host takes the acknowledgement to mean that the buffers are posted or, before a
+            // reset, that no more doorbells will be rung.
             fence::system();
-            taken_up.store(self.phase.get(), Ordering::Relaxed);
+            acknowledged.store(self.phase.get(), Ordering::Relaxed);
         }
     }
 

@@ -21,14 +21,14 @@ pub struct QueuePair<T = Reliable>(&'static Member, PhantomData<T>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum State {
-    /// Nothing: the host has not yet set it up, or is resetting it.
+    /// It can do nothing: the host has not yet set it up, or is resetting it.
     Down,
     /// It has buffers posted, but may not send.
     Connecting,
-    /// Everything.
+    /// It can send and receive.
     Ready,
-    /// Nothing, until the host has reset it. This is the error that began it; a queue pair that was
-    /// failed by its peer's request, or by the host, knows only that its work was flushed.
+    /// It can do nothing until the host has reset it. This is the first error. A queue pair that
+    /// was failed by its peer's request, or by the host, knows only that its work was flushed.
     Failed(CompletionError),
 }
 
@@ -63,7 +63,7 @@ impl<T: Transport> QueuePair<T> {
         self.split().0
     }
 
-    /// The outgoing direction. Keep it for a run of requests: it holds what they have in common.
+    /// The outgoing direction. Reuse it for a run of requests: it caches the ring's counters.
     #[inline(always)]
     pub fn sender(&mut self) -> Sender<'_, T> {
         self.split().1

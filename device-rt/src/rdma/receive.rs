@@ -8,7 +8,7 @@ use dpa_abi::{MemoryKey, QueueNumber};
 
 use super::Sender;
 use super::member::Member;
-use super::receive_ring::Note;
+use super::receive_ring::BufferInfo;
 
 /// The incoming direction of a [`QueuePair`](super::QueuePair).
 pub struct Receiver<'q, T = Reliable>(&'q Member, PhantomData<T>);
@@ -22,13 +22,13 @@ impl<'q, T: Transport> Receiver<'q, T> {
     /// The next message, if there is one and the activation's budget is not spent.
     #[inline]
     pub fn receive(&mut self) -> Option<Message<'q, T>> {
-        let (ring, note) = (self.0.receive()?, self.0.inbox.pop()?);
-        // SAFETY: the NIC has finished with the buffer and has it back only after the handler has
-        // returned. Its key has no remote rights, and a note leaves the inbox once.
-        let buffer = unsafe { &mut *ring.buffer(note) };
-        let len = match note.opcode.get() {
+        let (ring, info) = (self.0.receive()?, self.0.inbox.pop()?);
+        // SAFETY: the NIC has finished with the buffer, and gets it back only after the handler has
+        // returned. Its key has no remote rights, and a message leaves the inbox only once.
+        let buffer = unsafe { &mut *ring.buffer(info) };
+        let len = match info.opcode.get() {
             Opcode::WRITE_WITH_IMMEDIATE_RECEIVED => 0,
-            _ => buffer.len().min(note.len.get() as usize),
+            _ => buffer.len().min(info.len.get() as usize),
         };
         let start = if T::SERVICE == Service::Datagram {
             ROUTING_HEADER_BYTES.min(len)
@@ -37,7 +37,7 @@ impl<'q, T: Transport> Receiver<'q, T> {
         };
         Some(Message {
             bytes: &mut buffer[start..len],
-            note,
+            info,
             key: ring.key(),
             transport: PhantomData,
         })
@@ -54,12 +54,12 @@ impl<'q, T: Transport> Receiver<'q, T> {
             return None;
         }
         let has_room = output.has_room();
-        self.0.inbox.deaf.set(!has_room);
+        self.0.inbox.ignore_arrivals.set(!has_room);
         if has_room { self.receive() } else { None }
     }
 
-    /// While paused, it yields no messages and the thread may sleep though some are waiting. When
-    /// the ring is full of them, a reliable peer waits too.
+    /// While paused, it yields no messages, and the thread may sleep though some are waiting. Once
+    /// they fill the ring, a reliable peer has to wait too.
     #[inline]
     pub fn set_paused(&mut self, paused: bool) {
         self.0.inbox.paused.set(paused);
@@ -81,7 +81,7 @@ impl<'q, T: Transport> Receiver<'q, T> {
 /// ```
 pub struct Message<'q, T = Reliable> {
     pub(super) bytes: &'q mut [u8],
-    pub(super) note: &'q Note,
+    pub(super) info: &'q BufferInfo,
     pub(super) key: MemoryKey,
     transport: PhantomData<T>,
 }
@@ -103,23 +103,23 @@ impl<T> Message<'_, T> {
     #[inline]
     pub fn immediate(&self) -> Option<u32> {
         matches!(
-            self.note.opcode.get(),
+            self.info.opcode.get(),
             Opcode::RECEIVED_WITH_IMMEDIATE | Opcode::WRITE_WITH_IMMEDIATE_RECEIVED
         )
-        .then(|| self.note.immediate.get())
+        .then(|| self.info.immediate.get())
     }
 
     /// If this is the notice of a write, how many bytes that wrote.
     #[inline]
     pub fn written(&self) -> Option<usize> {
-        (self.note.opcode.get() == Opcode::WRITE_WITH_IMMEDIATE_RECEIVED)
-            .then(|| self.note.len.get() as usize)
+        (self.info.opcode.get() == Opcode::WRITE_WITH_IMMEDIATE_RECEIVED)
+            .then(|| self.info.len.get() as usize)
     }
 
     /// The number that the host gave the receiving queue pair.
     #[inline]
     pub fn user_index(&self) -> u32 {
-        self.note.user_index.get()
+        self.info.user_index.get()
     }
 }
 
@@ -127,6 +127,6 @@ impl Message<'_, Datagram> {
     /// The queue pair that sent it.
     #[inline]
     pub fn source(&self) -> QueueNumber {
-        self.note.source.get()
+        self.info.source.get()
     }
 }

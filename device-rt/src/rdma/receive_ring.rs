@@ -18,13 +18,14 @@ pub(super) struct ReceiveRing {
 
 const _: () = assert!(size_of::<ReceiveRing>() <= descriptor::RECEIVE_RING_BYTES);
 
-/// What the ring knows about one buffer.
+/// The state of one receive buffer, and of the message in it.
 #[repr(C)]
-pub(super) struct Note {
+pub(super) struct BufferInfo {
     /// The message that came after this one on the same queue pair.
-    next: Cell<*const Note>,
-    /// 1 while the NIC, an inbox or a send has the buffer.
-    pub(super) holds: Cell<u32>,
+    next: Cell<*const BufferInfo>,
+    /// A reference count: 1 while the NIC, an inbox or a send has the buffer. At 0 it may be
+    /// reposted.
+    pub(super) refs: Cell<u32>,
     pub(super) len: Cell<u32>,
     pub(super) immediate: Cell<u32>,
     pub(super) user_index: Cell<u32>,
@@ -33,14 +34,15 @@ pub(super) struct Note {
     is_posted: Cell<bool>,
 }
 
-const _: () = assert!(size_of::<Note>() == descriptor::RECEIVE_SCRATCH);
+const _: () = assert!(size_of::<BufferInfo>() == descriptor::RECEIVE_SCRATCH);
 
 impl ReceiveRing {
     #[inline(always)]
-    fn note(&self, counter: u32) -> &Note {
+    fn info(&self, counter: u32) -> &BufferInfo {
         let slot = (counter & (self.descriptor.depth - 1)) as usize;
-        // SAFETY: the scratch area has a note for each slot, and only this thread reaches it.
-        unsafe { &*(self.descriptor.scratch.0 as *const Note).add(slot) }
+        // SAFETY: the scratch area has a `BufferInfo` for each slot, and only this thread reaches
+        // it.
+        unsafe { &*(self.descriptor.scratch.0 as *const BufferInfo).add(slot) }
     }
 
     #[inline(always)]
@@ -48,9 +50,9 @@ impl ReceiveRing {
         self.descriptor.key
     }
 
-    /// The buffer of one of this ring's notes.
+    /// The buffer that `info` describes. `info` must belong to this ring.
     #[inline(always)]
-    pub(super) fn buffer(&self, note: &Note) -> *mut [u8] {
+    pub(super) fn buffer(&self, info: &BufferInfo) -> *mut [u8] {
         let descriptor::Ring {
             scratch,
             buffers,
@@ -58,42 +60,45 @@ impl ReceiveRing {
             capacity,
             ..
         } = self.descriptor;
-        let slot = (core::ptr::from_ref(note).addr() - scratch.0 as usize) / size_of::<Note>();
+        let slot =
+            (core::ptr::from_ref(info).addr() - scratch.0 as usize) / size_of::<BufferInfo>();
         let first = buffers.offset(slot * stride as usize).0 as *mut u8;
         core::ptr::slice_from_raw_parts_mut(first, capacity as usize)
     }
 
-    /// Notes a message. Its buffer stays held.
+    /// Records the message that `cqe` reports. The NIC's reference to the buffer passes to the
+    /// inbox.
     #[inline(always)]
-    pub(super) fn arrive(&self, cqe: &Cqe) -> &Note {
-        let note = self.note(cqe.wqe_counter().into());
-        note.is_posted.set(false);
-        note.opcode.set(cqe.opcode());
-        note.len.set(cqe.byte_count());
-        note.immediate.set(cqe.immediate());
-        note.user_index.set(cqe.user_index());
-        note.source.set(cqe.source_queue());
-        note
+    pub(super) fn complete(&self, cqe: &Cqe) -> &BufferInfo {
+        let info = self.info(cqe.wqe_counter().into());
+        info.is_posted.set(false);
+        info.opcode.set(cqe.opcode());
+        info.len.set(cqe.byte_count());
+        info.immediate.set(cqe.immediate());
+        info.user_index.set(cqe.user_index());
+        info.source.set(cqe.source_queue());
+        info
     }
 
     /// Frees the buffer of a receive that failed.
-    pub(super) fn abandon(&self, cqe: &Cqe) {
-        self.note(cqe.wqe_counter().into()).take_back();
+    pub(super) fn complete_with_error(&self, cqe: &Cqe) {
+        self.info(cqe.wqe_counter().into()).unpost();
     }
 
-    /// Follows the NIC back to entry 0. Messages that are waiting or on loan keep their buffers.
+    /// Restarts at entry 0, as the NIC does after a reset. Messages that are waiting or being sent
+    /// keep their buffers.
     pub(super) fn reset(&self) {
-        (0..self.descriptor.depth).for_each(|slot| self.note(slot).take_back());
+        (0..self.descriptor.depth).for_each(|slot| self.info(slot).unpost());
         self.posted.set(0);
     }
 
-    /// Gives the NIC the free buffers up to the first that is held.
+    /// Gives the NIC the free buffers, up to the first that is still referenced.
     #[inline]
     pub(super) fn repost(&self) {
         let mut posted = self.posted.get();
-        while self.note(posted).holds.get() == 0 {
-            self.note(posted).holds.set(1);
-            self.note(posted).is_posted.set(true);
+        while self.info(posted).refs.get() == 0 {
+            self.info(posted).refs.set(1);
+            self.info(posted).is_posted.set(true);
             posted = posted.wrapping_add(1);
         }
         if self.posted.replace(posted) != posted {
@@ -104,10 +109,10 @@ impl ReceiveRing {
     }
 }
 
-impl Note {
-    fn take_back(&self) {
+impl BufferInfo {
+    fn unpost(&self) {
         if self.is_posted.replace(false) {
-            self.holds.set(0);
+            self.refs.set(0);
         }
     }
 }
@@ -115,42 +120,44 @@ impl Note {
 /// One queue pair's messages that the handler has not taken, oldest first.
 #[repr(C)]
 pub(super) struct Inbox {
-    first: Cell<*const Note>,
-    last: Cell<*const Note>,
+    first: Cell<*const BufferInfo>,
+    last: Cell<*const BufferInfo>,
+    /// What remains of the activation's budget.
     left: Cell<u32>,
     pub(super) paused: Cell<bool>,
     /// The handler cannot take messages now, so they are no reason to run it again.
-    pub(super) deaf: Cell<bool>,
+    pub(super) ignore_arrivals: Cell<bool>,
 }
 
 impl Inbox {
     #[inline(always)]
     pub(super) fn begin(&self, budget: u32) {
         self.left.set(budget);
-        self.deaf.set(false);
+        self.ignore_arrivals.set(false);
     }
 
     #[inline(always)]
-    pub(super) fn push(&self, note: &Note) {
-        note.next.set(core::ptr::null());
+    pub(super) fn push(&self, info: &BufferInfo) {
+        info.next.set(core::ptr::null());
         if self.first.get().is_null() {
-            self.first.set(note);
+            self.first.set(info);
         } else {
-            // SAFETY: the list is not empty, and notes last as long as the thread.
-            unsafe { (*self.last.get()).next.set(note) };
+            // SAFETY: the list is not empty, and a `BufferInfo` lasts as long as the thread.
+            unsafe { (*self.last.get()).next.set(info) };
         }
-        self.last.set(note);
+        self.last.set(info);
     }
 
-    /// Takes the oldest. Its buffer is reposted after the handler has returned, unless held anew.
+    /// Takes the oldest message. Its buffer is reposted after the handler has returned, unless a
+    /// send takes a new reference to it.
     #[inline(always)]
-    pub(super) fn pop(&self) -> Option<&Note> {
-        // SAFETY: notes last as long as the thread.
-        let note = unsafe { self.first.get().as_ref() }.filter(|_| !self.paused.get())?;
+    pub(super) fn pop(&self) -> Option<&BufferInfo> {
+        // SAFETY: a `BufferInfo` lasts as long as the thread.
+        let info = unsafe { self.first.get().as_ref() }.filter(|_| !self.paused.get())?;
         self.left.set(self.left.get().checked_sub(1)?);
-        self.first.set(note.next.get());
-        note.holds.set(0);
-        Some(note)
+        self.first.set(info.next.get());
+        info.refs.set(0);
+        Some(info)
     }
 
     #[inline(always)]
@@ -160,6 +167,6 @@ impl Inbox {
 
     #[inline(always)]
     pub(super) fn has_work(&self) -> bool {
-        !self.is_empty() && !self.deaf.get() && !self.paused.get()
+        !self.is_empty() && !self.ignore_arrivals.get() && !self.paused.get()
     }
 }

@@ -12,7 +12,7 @@ use dpa_abi::rdma::{MAX_MESSAGE_BYTES, descriptor};
 use dpa_abi::wqe::Data;
 
 use super::member::Member;
-use super::send_ring::Place;
+use super::send_ring::SegmentId;
 use crate::entry::slot::{Shared, Slot};
 use crate::raw::fence;
 use crate::{HostSlice, Window};
@@ -29,31 +29,34 @@ impl fmt::Display for InFlight {
 
 impl core::error::Error for InFlight {}
 
-/// The requests in flight that use a region in one direction.
+/// The requests in flight that read a region, or those that write it.
 ///
-/// A ring completes in order, so only its latest segment matters, and a run of requests on one
-/// queue pair costs a store each. Only when another takes over is a hold noted in the ring.
+/// A send ring completes in order, so only the latest segment that uses the region matters, and
+/// each request on one queue pair costs one store. When another queue pair uses the region, the
+/// earlier one's latest segment is turned into a counted reference.
 #[repr(C)]
 pub(super) struct Users {
+    /// The queue pair that last used the region, or null.
     member: Cell<*const Member>,
-    segment: Cell<Place>,
-    holds: Cell<u32>,
+    segment: Cell<SegmentId>,
+    /// How many references the segments of earlier queue pairs still have.
+    refs: Cell<u32>,
 }
 
 impl Users {
     #[inline(always)]
-    pub(super) fn add(&self, member: &Member, segment: Place) {
+    pub(super) fn add(&self, member: &Member, segment: SegmentId) {
         if !core::ptr::eq(self.member.get(), member) {
-            self.hand_over(member);
+            self.switch_queue_pair(member);
         }
         self.segment.set(segment);
     }
 
     #[cold]
-    fn hand_over(&self, member: &Member) {
+    fn switch_queue_pair(&self, member: &Member) {
         if let Some(earlier) = self.latest_in_flight() {
             // SAFETY: `self` is in a slot, which lasts as long as the thread.
-            unsafe { earlier.send().hold(self.segment.get(), &self.holds) };
+            unsafe { earlier.send().add_ref(self.segment.get(), &self.refs) };
         }
         self.member.set(member);
     }
@@ -66,8 +69,8 @@ impl Users {
     }
 
     #[inline]
-    fn are_done(&self) -> Result<(), InFlight> {
-        if self.holds.get() == 0 && self.latest_in_flight().is_none() {
+    fn check_idle(&self) -> Result<(), InFlight> {
+        if self.refs.get() == 0 && self.latest_in_flight().is_none() {
             Ok(())
         } else {
             Err(InFlight)
@@ -84,12 +87,12 @@ pub(super) struct Usage {
 impl Usage {
     #[inline]
     fn may_read(&self) -> Result<(), InFlight> {
-        self.writers.are_done()
+        self.writers.check_idle()
     }
 
     #[inline]
     fn may_write(&self) -> Result<(), InFlight> {
-        self.writers.are_done().and(self.readers.are_done())
+        self.writers.check_idle().and(self.readers.check_idle())
     }
 }
 
@@ -241,7 +244,8 @@ impl<T: Plain> HostRegion<T> {
     pub fn write(&self, window: &mut Window, start: usize, values: &[T]) -> Result<(), InFlight> {
         self.usage.may_write()?;
         let mut region = window.bind(&HostSlice::new(self.slice));
-        // A line that is cached from before a read completed would be written back over its data.
+        // A cache line from before an RDMA read completed would be written back over that read's
+        // data.
         // SAFETY: binding has written every store back.
         unsafe { crate::raw::fence::invalidate_clean() };
         region.write(start, values);

@@ -7,16 +7,17 @@ use dpa_abi::cqe::CompletionError;
 use dpa_abi::wqe::{Control, Data, Opcode, SEGMENTS_PER_BLOCK, Segment};
 
 use super::Source;
-use super::member::{Failure, Member};
+use super::member::{MaybeError, Member};
 use super::region::Users;
 use super::send::Cursor;
-use super::send_ring::{Place, Report, SendRing};
+use super::send_ring::{Report, SegmentId, SendRing};
 use super::source::Body;
 
 /// Why a request was not posted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-// With a word of its own for the variant, a caller's test for success compiles to nothing.
+// With a whole word for the discriminant, the compiler can optimise away a caller's test for
+// success.
 #[repr(u64)]
 pub enum PostError {
     /// The ring is full. The thread will be woken when it has room.
@@ -100,9 +101,9 @@ impl<'s, 'q, B: Body, const HEAD: usize> Request<'s, 'q, B, HEAD> {
         }
     }
 
-    /// Has the request's end reported as a [`Completion`](super::Completion) with this tag. A
-    /// [`read`](super::Sender::read) or an atomic always is, by default with tag 0. Any other
-    /// request ends unseen, unless it [fails the queue pair](super::State::Failed).
+    /// Has the request reported as a [`Completion`](super::Completion) with this tag when it ends.
+    /// A [`read`](super::Sender::read) or an atomic is always reported, by default with tag 0. Any
+    /// other request completes silently, unless it [fails the queue pair](super::State::Failed).
     #[inline(always)]
     pub fn tag(mut self, tag: u64) -> Self {
         self.flags |= Control::SIGNALLED;
@@ -163,11 +164,11 @@ impl<'s, 'q, B: Body, const HEAD: usize> Request<'s, 'q, B, HEAD> {
             } else {
                 0
             };
-            ring.promise(Report {
+            ring.push_report(Report {
                 tag,
                 start,
                 len,
-                error: Failure::None,
+                error: MaybeError::None,
             });
         }
         cursor.produced = start + control.blocks() as u64;
@@ -193,7 +194,8 @@ impl Wqe<'_> {
         self.segments += 1;
     }
 
-    /// Names the next `len` bytes of the WQE's own buffer, and returns them.
+    /// Adds a data segment for the next `len` bytes of the WQE's own buffer, and returns those
+    /// bytes.
     #[inline(always)]
     pub(super) fn put_buffer(&mut self, len: usize) -> *mut u8 {
         let bytes = self.ring.buffer(self.start).wrapping_add(self.buffered);
@@ -209,15 +211,15 @@ impl Wqe<'_> {
         bytes
     }
 
-    /// Names a receive buffer, whose count of holds is `holds`.
+    /// Adds a data segment for a receive buffer, whose reference count is `refs`.
     #[inline(always)]
-    pub(super) fn put_message(&mut self, data: Data, holds: &Cell<u32>) {
-        // SAFETY: the count is in a receive ring's note, which lasts as long as the thread.
-        unsafe { self.ring.hold(self.next_segment(), holds) };
+    pub(super) fn put_message(&mut self, data: Data, refs: &Cell<u32>) {
+        // SAFETY: the count is in a receive ring's `BufferInfo`, which lasts as long as the thread.
+        unsafe { self.ring.add_ref(self.next_segment(), refs) };
         self.put(data.encode());
     }
 
-    /// Names part of a region.
+    /// Adds a data segment for part of a region.
     #[inline(always)]
     pub(super) fn put_span(&mut self, data: Data, users: &Users) {
         users.add(self.member, self.next_segment());
@@ -225,8 +227,8 @@ impl Wqe<'_> {
     }
 
     #[inline(always)]
-    fn next_segment(&self) -> Place {
-        Place {
+    fn next_segment(&self) -> SegmentId {
+        SegmentId {
             start: self.start,
             position: self.segments,
         }

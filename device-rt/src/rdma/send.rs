@@ -28,12 +28,13 @@ use super::{PostError, Request, Source, Span, State};
 /// ```
 pub struct Sender<'q, T = Reliable>(Cursor<'q>, PhantomData<T>);
 
-/// Copies of what every request needs. Only the one sender of a ring changes the originals.
+/// Cached copies of what every request needs. They stay right because a ring has only one sender.
 pub(super) struct Cursor<'q> {
     pub(super) member: &'q Member,
     pub(super) ring: SendRing<'q>,
     pub(super) queue: QueueNumber,
     pub(super) produced: u64,
+    /// What `produced` may reach before the ring is full.
     limit: u64,
 }
 
@@ -43,13 +44,13 @@ impl Cursor<'_> {
         if self.produced + blocks as u64 <= self.limit {
             Ok(())
         } else {
-            Err(refusal(self.member))
+            Err(why_no_room(self.member))
         }
     }
 }
 
 #[cold]
-fn refusal(member: &Member) -> PostError {
+fn why_no_room(member: &Member) -> PostError {
     match member.state() {
         State::Ready if member.send().exists() => {
             member.send().want_room();
@@ -90,8 +91,8 @@ impl<'q, T: Transport> Sender<'q, T> {
         self.0.reserve(MAX_WQE_BLOCKS).is_ok()
     }
 
-    /// The end of the oldest request that is [reported](Request::tag), if it has ended. Until then
-    /// it keeps its room in the ring, and so do those after it.
+    /// The completion of the oldest [reported](Request::tag) request, if that has ended. Until its
+    /// completion is taken, a request keeps its room in the ring, and so do those after it.
     #[inline]
     pub fn completion(&mut self) -> Option<Completion<'_>> {
         let ring = self.0.ring;
@@ -196,9 +197,10 @@ impl<'q> Sender<'q, Reliable> {
     }
 }
 
-/// The end of a reported request.
+/// The outcome of a reported request.
 ///
-/// Its bytes are in a buffer that the next request may take, so copy out what that needs:
+/// Its bytes are in a buffer that the next request may reuse, so copy them out before posting
+/// again:
 ///
 /// ```compile_fail,E0499
 /// # use device_rt::rdma::Sender;
@@ -230,7 +232,8 @@ impl<'s> Completion<'s> {
         self.result
     }
 
-    /// What an atomic found, taken as little-endian; `None` unless eight bytes came.
+    /// The value that an atomic found, read as little-endian; `None` unless the result is eight
+    /// bytes.
     #[inline]
     pub fn previous(&self) -> Option<u64> {
         Some(u64::from_le_bytes(self.result.ok()?.try_into().ok()?))

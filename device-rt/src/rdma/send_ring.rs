@@ -1,7 +1,8 @@
 //! A queue pair's send ring.
 //!
-//! The last WQE of each doorbell is signalled, and so is each that the handler wants reported. A
-//! completion retires all before it, so whatever is in flight, one is always on its way.
+//! The last WQE before each doorbell is signalled, and so is each one whose completion the handler
+//! wants reported. A completion frees all earlier WQEs too, so everything in flight is freed in the
+//! end.
 
 use core::cell::Cell;
 
@@ -10,42 +11,44 @@ use dpa_abi::rdma::descriptor;
 use dpa_abi::wqe::{Control, SEGMENTS_PER_BLOCK, Segment};
 use dpa_abi::{MemoryKey, QueueNumber};
 
-use super::member::Failure;
+use super::member::MaybeError;
 use crate::raw::{self, DoorbellRecord, Route, fence};
 
 const SEGMENTS: u64 = SEGMENTS_PER_BLOCK as u64;
 
-/// The counters never wrap or go back. The NIC's are their low 16 bits.
+/// The counters never wrap or decrease. The NIC's counters are their low 16 bits.
 #[repr(C)]
 pub(super) struct SendCounters {
-    // Of blocks.
+    // Counters of 64-byte blocks.
     produced: Cell<u64>,
+    /// `produced` at the last doorbell.
     rung: Cell<u64>,
     completed: Cell<u64>,
     /// Where the latest WQE starts.
     last: Cell<u64>,
-    // Of reports.
-    promised: Cell<u64>,
-    ready: Cell<u64>,
-    taken: Cell<u64>,
-    /// How many segments have a hold noted.
-    holds: Cell<u32>,
+    // Counters of reports: pushed with a request, completed by a CQE, and taken by the handler.
+    reports_pushed: Cell<u64>,
+    reports_ready: Cell<u64>,
+    reports_taken: Cell<u64>,
+    /// How many segments in flight have a counted reference.
+    refs: Cell<u32>,
+    /// Whether requests may be posted in this activation.
     is_open: Cell<bool>,
     /// The handler was refused for lack of room.
     wants_room: Cell<bool>,
-    /// It has since made room by taking a report, and no CQE will come to say so.
+    /// The handler has since made room by taking a report. No CQE will wake it to use that room.
     made_room: Cell<bool>,
 }
 
-/// A segment: the block at which its WQE starts, and its position in that.
+/// A segment of a WQE: the counter of the WQE's first block, and the segment's index in the WQE.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) struct Place {
+pub(super) struct SegmentId {
     pub(super) start: u64,
     pub(super) position: usize,
 }
 
-/// A WQE whose end the handler will be told of.
+/// A WQE whose completion the handler will be told of.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(super) struct Report {
@@ -53,25 +56,27 @@ pub(super) struct Report {
     pub(super) start: u64,
     /// How many bytes the WQE brings into its own buffer.
     pub(super) len: u32,
-    pub(super) error: Failure,
+    pub(super) error: MaybeError,
 }
 
-/// The scratch area has one for each block.
+/// Bookkeeping in the scratch area, one for each block.
 #[repr(C, align(64))]
-struct Note {
-    /// For each segment, null or a count to lower when it has completed.
-    holds: [Cell<*const Cell<u32>>; SEGMENTS_PER_BLOCK],
-    /// An entry of the queue of reports, which has its own counters.
+struct BlockInfo {
+    /// For each segment, null or a reference count to decrement when the segment has completed.
+    refs: [Cell<*const Cell<u32>>; SEGMENTS_PER_BLOCK],
+    /// One entry of the queue of reports. That queue is indexed by its own counters, not by block.
     report: Cell<Report>,
 }
 
-const _: () = assert!(size_of::<Note>() == descriptor::SEND_SCRATCH);
+const _: () = assert!(size_of::<BlockInfo>() == descriptor::SEND_SCRATCH);
 
-/// Made afresh for each use, so that a run of requests finds the first fields in registers.
+/// A view of the ring that is made for each use, so that a run of requests keeps `entries` and
+/// `mask` in registers.
 #[derive(Clone, Copy)]
 pub(super) struct SendRing<'q> {
     entries: *mut Segment,
-    /// Gives a block's slot. A ring of depth 0 never opens, so nothing then uses it.
+    /// Masks a block counter to its slot. It is wrong for a depth of 0, but such a ring is never
+    /// open.
     mask: u64,
     descriptor: &'q descriptor::Ring,
     counters: &'q SendCounters,
@@ -94,7 +99,7 @@ impl<'q> SendRing<'q> {
         self.descriptor.depth != 0
     }
 
-    /// The segment `position` of the WQE that starts at block `start`, wherever the ring ends.
+    /// Segment `position` of the WQE that starts at block `start`, wrapping round the ring's end.
     #[inline(always)]
     pub(super) fn segment(self, start: u64, position: usize) -> *mut Segment {
         let slot = (start + position as u64 / SEGMENTS) & self.mask;
@@ -104,9 +109,12 @@ impl<'q> SendRing<'q> {
     }
 
     #[inline(always)]
-    fn note(self, counter: u64) -> &'q Note {
-        // SAFETY: the scratch area has a note for each slot, and only this thread reaches it.
-        unsafe { &*(self.descriptor.scratch.0 as *const Note).add((counter & self.mask) as usize) }
+    fn info(self, counter: u64) -> &'q BlockInfo {
+        // SAFETY: the scratch area has a `BlockInfo` for each slot, and only this thread reaches
+        // it.
+        unsafe {
+            &*(self.descriptor.scratch.0 as *const BlockInfo).add((counter & self.mask) as usize)
+        }
     }
 
     /// The buffer that belongs to the WQE at `start`. It is free whenever that block is.
@@ -131,23 +139,24 @@ impl<'q> SendRing<'q> {
         self.counters.produced.get()
     }
 
-    /// The first block that is not free. A WQE keeps its buffer until its report has been taken.
+    /// The counter of the first block that is not free. A WQE keeps its blocks and its buffer until
+    /// its report has been taken.
     #[inline(always)]
     pub(super) fn limit(self) -> u64 {
         let SendCounters {
             completed,
-            ready,
-            taken,
+            reports_ready,
+            reports_taken,
             is_open,
             ..
         } = self.counters;
         if !is_open.get() {
             return 0;
         }
-        let oldest = if taken == ready {
+        let oldest = if reports_taken == reports_ready {
             completed.get()
         } else {
-            self.note(taken.get()).report.get().start
+            self.info(reports_taken.get()).report.get().start
         };
         oldest + u64::from(self.descriptor.depth)
     }
@@ -164,46 +173,50 @@ impl<'q> SendRing<'q> {
         self.counters.produced.set(end);
     }
 
-    /// Its WQE must be signalled.
+    /// Queues a report for the handler. Its WQE must be signalled.
     #[inline(always)]
-    pub(super) fn promise(self, report: Report) {
-        let promised = self.counters.promised.get();
-        self.note(promised).report.set(report);
-        self.counters.promised.set(promised + 1);
+    pub(super) fn push_report(self, report: Report) {
+        let reports_pushed = self.counters.reports_pushed.get();
+        self.info(reports_pushed).report.set(report);
+        self.counters.reports_pushed.set(reports_pushed + 1);
     }
 
     #[inline(always)]
     pub(super) fn take_report(self) -> Option<Report> {
         let SendCounters {
-            ready,
-            taken,
+            reports_ready,
+            reports_taken,
             wants_room,
             made_room,
             ..
         } = self.counters;
-        if taken == ready {
+        if reports_taken == reports_ready {
             return None;
         }
         made_room.set(wants_room.get());
-        Some(self.note(taken.replace(taken.get() + 1)).report.get())
+        Some(
+            self.info(reports_taken.replace(reports_taken.get() + 1))
+                .report
+                .get(),
+        )
     }
 
     #[inline(always)]
-    pub(super) fn has_completed(self, segment: Place) -> bool {
+    pub(super) fn has_completed(self, segment: SegmentId) -> bool {
         segment.start < self.counters.completed.get()
     }
 
-    /// Raises `count` until `segment` has completed.
+    /// Increments `count`, and has it decremented when `segment` has completed.
     ///
     /// # Safety
     ///
     /// `count` lasts as long as the thread.
     #[inline]
-    pub(super) unsafe fn hold(self, segment: Place, count: &Cell<u32>) {
+    pub(super) unsafe fn add_ref(self, segment: SegmentId, count: &Cell<u32>) {
         let block = segment.start + segment.position as u64 / SEGMENTS;
-        self.note(block).holds[segment.position % SEGMENTS_PER_BLOCK].set(count);
+        self.info(block).refs[segment.position % SEGMENTS_PER_BLOCK].set(count);
         count.update(|count| count + 1);
-        self.counters.holds.update(|holds| holds + 1);
+        self.counters.refs.update(|refs| refs + 1);
     }
 
     #[inline(always)]
@@ -218,13 +231,15 @@ impl<'q> SendRing<'q> {
     pub(super) fn complete(self, index: u16, error: Option<CompletionError>) {
         let SendCounters {
             completed,
-            promised,
-            ready,
+            reports_pushed,
+            reports_ready,
             ..
         } = self.counters;
         let start = completed.get() + u64::from(index.wrapping_sub(completed.get() as u16));
-        if ready != promised && self.note(ready.get()).report.get().start == start {
-            self.settle_report(error);
+        if reports_ready != reports_pushed
+            && self.info(reports_ready.get()).report.get().start == start
+        {
+            self.complete_report(error);
         }
         // SAFETY: the WQE is in the ring, and the NIC never changes one.
         let control = Control::decode(unsafe { self.segment(start, 0).read() });
@@ -232,11 +247,13 @@ impl<'q> SendRing<'q> {
     }
 
     #[inline(always)]
-    fn settle_report(self, error: Option<CompletionError>) {
-        let ready = &self.counters.ready;
-        let report = &self.note(ready.replace(ready.get() + 1)).report;
+    fn complete_report(self, error: Option<CompletionError>) {
+        let reports_ready = &self.counters.reports_ready;
+        let report = &self
+            .info(reports_ready.replace(reports_ready.get() + 1))
+            .report;
         report.update(|report| Report {
-            error: Failure::of(error),
+            error: MaybeError::of(error),
             ..report
         });
     }
@@ -244,34 +261,35 @@ impl<'q> SendRing<'q> {
     #[inline(always)]
     fn retire(self, end: u64) {
         let start = self.counters.completed.replace(end);
-        if self.counters.holds.get() != 0 {
-            self.let_go(start, end);
+        if self.counters.refs.get() != 0 {
+            self.release_refs(start, end);
         }
     }
 
     #[inline(never)]
-    fn let_go(self, start: u64, end: u64) {
-        for hold in (start..end).flat_map(|block| &self.note(block).holds) {
-            // SAFETY: `hold` was promised that the count lasts.
-            if let Some(count) = unsafe { hold.replace(core::ptr::null()).as_ref() } {
+    fn release_refs(self, start: u64, end: u64) {
+        for reference in (start..end).flat_map(|block| &self.info(block).refs) {
+            // SAFETY: the caller of `add_ref` promised that the count lasts as long as the thread.
+            if let Some(count) = unsafe { reference.replace(core::ptr::null()).as_ref() } {
                 count.update(|count| count - 1);
-                self.counters.holds.update(|holds| holds - 1);
+                self.counters.refs.update(|refs| refs - 1);
             }
         }
     }
 
-    /// Fails what the NIC has forgotten, and skips to where its counter is 0.
+    /// After a reset, fails the reports of the WQEs that the NIC has dropped. The counters then
+    /// skip to the next multiple of 2^16, since the NIC's counter restarts at 0.
     pub(super) fn reset(self) {
         let SendCounters {
             produced,
             rung,
             completed,
-            promised,
-            ready,
+            reports_pushed,
+            reports_ready,
             ..
         } = self.counters;
-        for _ in ready.get()..promised.get() {
-            self.settle_report(Some(CompletionError::FLUSHED));
+        for _ in reports_ready.get()..reports_pushed.get() {
+            self.complete_report(Some(CompletionError::FLUSHED));
         }
         self.retire(produced.get());
         let zero = produced.get().next_multiple_of(1 << u16::BITS);
@@ -294,8 +312,9 @@ impl<'q> SendRing<'q> {
     pub(super) fn ring_doorbell(self, queue: QueueNumber, route: &Route) {
         let produced = self.produced();
         if self.counters.rung.replace(produced) != produced {
-            // The NIC reads the record when it recovers a lost doorbell, which may be at any time.
-            // So the record follows the WQEs, and the doorbell follows the record.
+            // The NIC reads the doorbell record when it recovers a lost doorbell, which may be at
+            // any time. So the record is written after the WQEs, and the doorbell is rung after the
+            // record.
             let record = DoorbellRecord::at(self.descriptor.record);
             // SAFETY: the host made this record for this ring, and the NIC only reads it.
             unsafe { record.write(u32::from(produced as u16).to_be()) };
@@ -307,7 +326,7 @@ impl<'q> SendRing<'q> {
 
     #[inline(always)]
     pub(super) fn has_work(self) -> bool {
-        self.counters.taken != self.counters.ready || self.counters.made_room.get()
+        self.counters.reports_taken != self.counters.reports_ready || self.counters.made_room.get()
     }
 
     #[inline(always)]

@@ -44,12 +44,13 @@ pub trait Body: Encode {}
 
 /// What a body needs of its WQE.
 pub(super) struct Size {
-    /// At most.
+    /// An upper bound, since empty pieces get no segment.
     pub(super) segments: usize,
+    /// The bytes that it takes of the WQE's own buffer.
     pub(super) buffered: usize,
 }
 
-/// The segments of a WQE that name this end's memory.
+/// Writes the segments of a WQE that name local memory.
 pub(super) trait Encode {
     /// Whether the NIC writes to that memory.
     const IS_INCOMING: bool = false;
@@ -124,7 +125,7 @@ impl<'a, T> From<Message<'a, T>> for Part<'a> {
     #[inline(always)]
     fn from(
         Message {
-            bytes, note, key, ..
+            bytes, info, key, ..
         }: Message<'a, T>,
     ) -> Self {
         let data = Data {
@@ -132,7 +133,7 @@ impl<'a, T> From<Message<'a, T>> for Part<'a> {
             key,
             address: bytes.as_ptr() as u64,
         };
-        Self(Piece::Message(data, &note.holds))
+        Self(Piece::Message(data, &info.refs))
     }
 }
 
@@ -163,7 +164,7 @@ impl Encode for Part<'_> {
                 unsafe { buffer.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
             }
             Piece::Constant(data) if data.len != 0 => wqe.put(data.encode()),
-            Piece::Message(data, holds) if data.len != 0 => wqe.put_message(data, holds),
+            Piece::Message(data, refs) if data.len != 0 => wqe.put_message(data, refs),
             Piece::Span(span) if span.data.len != 0 => wqe.put_span(span.data, &span.usage.readers),
             _ => {}
         }
@@ -188,7 +189,8 @@ impl<const N: usize> Encode for [Part<'_>; N] {
     }
 }
 
-/// Makes a source of a type that is one part, of which `$buffered` bytes are copied.
+/// Implements [`Source`] for types that convert to one [`Part`], of which `$buffered` bytes are
+/// copied.
 macro_rules! single_parts {
     ($([$($generics:tt)*] $type:ty, |$source:pat_param| $buffered:expr;)*) => {$(
         impl<$($generics)*> Source for $type {}

@@ -1,10 +1,8 @@
 //! The device's end of a ring, in either direction.
 //!
-//! The handler works on a mirror in the heap. Host memory is reached only before and after it runs,
-//! when the first window entity is free, so a ring needs no window and a batch shares its fences.
-//!
-//! The counters in host memory are read and written by raw pointer, not through `volatile_register`:
-//! an address in a window names other memory after each rebinding, so no reference may point there.
+//! The handler works on a *mirror*: a copy of the ring in the heap. Host memory is reached only
+//! before and after the handler runs, when the first window entity is free. So a ring needs no
+//! `Window` of its own, and a batch of messages shares its fences.
 
 use core::marker::PhantomData;
 use core::ops::Range;
@@ -24,12 +22,13 @@ pub(super) struct End<T> {
     pub(super) published: u64,
     /// How far the count may go. It is never more than the depth beyond `published`.
     pub(super) limit: u64,
-    /// The handler would have liked a higher limit in this activation.
+    /// In this activation the handler asked for a message, or was refused room to send one.
     pub(super) wants_more: bool,
     is_polling: bool,
+    /// The last value written to the header's `wake_at`.
     wake_at: u64,
-    /// When the count last moved, in microseconds.
-    moved_at: u64,
+    /// When the count was last published, in microseconds.
+    published_at: u64,
     messages: PhantomData<*mut T>,
 }
 
@@ -44,29 +43,31 @@ impl<T: Plain> End<T> {
         (number & (self.ring.depth - 1)) as usize
     }
 
-    /// The place of a message in the heap, which only this end reaches.
+    /// Where message `number` lies in the mirror, which only this end reaches.
     #[inline(always)]
     pub(super) fn mirrored(&self, number: u64) -> *mut T {
         (self.ring.mirror.0 as *mut T).wrapping_add(self.index(number))
     }
 
     pub(super) fn start(&mut self) {
-        self.moved_at = time::micros();
+        self.published_at = time::micros();
     }
 
+    /// Binds the first window entity to the ring's host memory.
+    ///
     /// # Safety
     ///
     /// The handler is not running, and the result is not used once the entity has been rebound.
     #[inline]
-    pub(super) unsafe fn open(&self) -> Opened {
+    pub(super) unsafe fn bind(&self) -> BoundHeader {
         // SAFETY: passed on from the caller.
         unsafe { raw::bind_window(Entity::First, self.ring.key) };
-        Opened(raw::window_pointer(Entity::First, self.ring.host).cast())
+        BoundHeader(raw::window_pointer(Entity::First, self.ring.host).cast())
     }
 
     /// Takes the host's latest limit.
     #[inline]
-    pub(super) fn look(&mut self, host: &Opened) {
+    pub(super) fn refresh_limit(&mut self, host: &BoundHeader) {
         let limit = host.limit();
         assert!(
             (self.limit..=self.published + self.ring.depth).contains(&limit),
@@ -75,9 +76,14 @@ impl<T: Plain> End<T> {
         self.limit = limit;
     }
 
-    /// The places of the messages `numbers` as (host, mirror, how many), cut at the ring's end.
+    /// Where the messages `numbers` lie, as (host, mirror, how many): before the ring's end, and
+    /// after it.
     #[inline]
-    pub(super) fn runs(&self, host: &Opened, numbers: Range<u64>) -> [(*mut T, *mut T, usize); 2] {
+    pub(super) fn runs(
+        &self,
+        host: &BoundHeader,
+        numbers: Range<u64>,
+    ) -> [(*mut T, *mut T, usize); 2] {
         let (start, len) = (
             self.index(numbers.start),
             (numbers.end - numbers.start) as usize,
@@ -96,11 +102,11 @@ impl<T: Plain> End<T> {
 
     /// Tells the host of the count.
     #[inline]
-    pub(super) fn publish(&mut self, host: &Opened) {
+    pub(super) fn publish(&mut self, host: &BoundHeader) {
         // SAFETY: the header is bound, and the host only reads this line.
         unsafe { (&raw mut (*host.0).count).write_volatile(self.count) };
         fence::window_write_back();
-        (self.published, self.moved_at) = (self.count, time::micros());
+        (self.published, self.published_at) = (self.count, time::micros());
     }
 
     /// Decides between polling and asking the host for a wake-up.
@@ -114,18 +120,19 @@ impl<T: Plain> End<T> {
             return;
         }
         // On another execution unit the clock may jump, which only ends the polling early or late.
-        let quiet_for = time::micros().wrapping_sub(self.moved_at);
-        self.is_polling = self.count != self.limit || quiet_for < self.ring.linger.into();
+        let idle_for = time::micros().wrapping_sub(self.published_at);
+        self.is_polling = self.count != self.limit || idle_for < self.ring.linger.into();
         if !self.is_polling && self.wake_at != self.limit + 1 {
             self.wake_at = self.limit + 1;
             // SAFETY: passed on from the caller; the host only reads this line.
-            unsafe { (&raw mut (*self.open().0).wake_at).write_volatile(self.wake_at) };
+            unsafe { (&raw mut (*self.bind().0).wake_at).write_volatile(self.wake_at) };
             fence::window_write_back();
         }
     }
 
-    /// The host raises the limit and then reads `wake_at`; this side wrote `wake_at` and now reads
-    /// the limit. Each has a full fence between, so at least one sees the other's word.
+    /// Whether to run again instead of sleeping. The host raises the limit and then reads
+    /// `wake_at`. This side has written `wake_at`, and now reads the limit. Each has a full fence
+    /// in between, so at least one sees the other's write, and no wake-up is lost.
     ///
     /// # Safety
     ///
@@ -133,14 +140,17 @@ impl<T: Plain> End<T> {
     #[inline]
     pub(super) unsafe fn has_work(&self) -> bool {
         // SAFETY: passed on from the caller.
-        self.wants_more && (self.is_polling || unsafe { self.open() }.limit() != self.limit)
+        self.wants_more && (self.is_polling || unsafe { self.bind() }.limit() != self.limit)
     }
 }
 
-/// A ring's host memory, through the first entity.
-pub(super) struct Opened(*mut Header);
+/// A pointer to a ring's header in host memory, while the first entity is bound to it.
+///
+/// It is a raw pointer, not a reference to `volatile_register` cells, because the same address names
+/// other memory as soon as the entity is rebound.
+pub(super) struct BoundHeader(*mut Header);
 
-impl Opened {
+impl BoundHeader {
     #[inline]
     fn limit(&self) -> u64 {
         // SAFETY: the header has just been bound, and nothing has been stored since.

@@ -42,7 +42,7 @@ pub struct FromHost<T> {
 }
 
 impl<T: Plain> FromHost<T> {
-    /// The oldest message; `None` if this activation has had them all.
+    /// The oldest message; `None` if this activation has received all that were fetched for it.
     #[inline]
     pub fn receive(&mut self) -> Option<T> {
         self.end.wants_more = true;
@@ -68,8 +68,8 @@ impl<T: Plain> Slot for FromHost<T> {
     fn begin(&mut self) {
         self.end.wants_more = false;
         // SAFETY: the handler has not started.
-        let host = unsafe { self.end.open() };
-        self.end.look(&host);
+        let host = unsafe { self.end.bind() };
+        self.end.refresh_limit(&host);
         let until = self.end.limit.min(self.end.count + self.budget);
         if until > self.fetched {
             // The messages must not be read before the limit that announces them, and nor must shared
@@ -80,7 +80,7 @@ impl<T: Plain> Slot for FromHost<T> {
                 fence::window_acquire();
             }
             for (host, mirror, len) in self.end.runs(&host, self.fetched..until) {
-                // SAFETY: `look` kept the run within the depth of both memories.
+                // SAFETY: `refresh_limit` kept the run within the depth of both rings.
                 unsafe { mirror.copy_from_nonoverlapping(host, len) };
             }
             self.fetched = until;
@@ -91,7 +91,7 @@ impl<T: Plain> Slot for FromHost<T> {
     fn post(&mut self) -> bool {
         if self.end.count != self.end.published {
             // SAFETY: the handler has returned.
-            let host = unsafe { self.end.open() };
+            let host = unsafe { self.end.bind() };
             self.end.publish(&host);
         }
         false
@@ -178,11 +178,11 @@ impl<T: Plain> Slot for ToHost<T> {
     #[inline]
     fn begin(&mut self) {
         self.0.wants_more = false;
-        // A ring that is known to be empty costs nothing.
+        // If the ring is known to be empty, the limit cannot rise, so the window need not be bound.
         if self.0.limit - self.0.count != self.0.depth() {
             // SAFETY: the handler has not started.
-            let host = unsafe { self.0.open() };
-            self.0.look(&host);
+            let host = unsafe { self.0.bind() };
+            self.0.refresh_limit(&host);
         }
     }
 
@@ -190,12 +190,13 @@ impl<T: Plain> Slot for ToHost<T> {
     fn post(&mut self) -> bool {
         if self.0.count != self.0.published {
             // SAFETY: the handler has returned.
-            let host = unsafe { self.0.open() };
+            let host = unsafe { self.0.bind() };
             for (host, mirror, len) in self.0.runs(&host, self.0.published..self.0.count) {
-                // SAFETY: `look` kept the run within the depth of both memories.
+                // SAFETY: `refresh_limit` kept the run within the depth of both rings.
                 unsafe { host.copy_from_nonoverlapping(mirror, len) };
             }
-            // Lines are written back in no known order, so the messages go before their count.
+            // Cache lines are written back in no known order, so write the messages back before
+            // their count.
             fence::window_write_back();
             self.0.publish(&host);
         }

@@ -9,7 +9,7 @@ use crate::thread::Thread;
 
 /// The card's one clock. Its readings compare between activations, threads and execution units.
 ///
-/// The host library supplies it unasked.
+/// The host library supplies it automatically.
 ///
 /// ```
 /// use device_rt::time::{Duration, Instant};
@@ -50,14 +50,14 @@ impl Clock {
 
     /// Reads the clock. That asks the NIC and waits for its answer, which takes microseconds.
     pub fn now(&mut self) -> Instant {
-        // SAFETY: the ring is that queue's, and each NOP is awaited here.
+        // SAFETY: `completions` is that queue's CQ, and each NOP is awaited here.
         unsafe { self.completions.post_nop(&self.descriptor.queue) };
         let timestamp = self.completions.await_nop();
         *self.reading.insert(self.instant_of(timestamp))
     }
 
-    /// The latest reading of this activation. Only the first call asks the NIC, so this suits work
-    /// for each frame.
+    /// The latest reading of this activation. Only the first call asks the NIC, so it is cheap
+    /// enough to call for each frame.
     #[inline]
     pub fn recent(&mut self) -> Instant {
         self.reading.unwrap_or_else(|| self.now())

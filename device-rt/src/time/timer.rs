@@ -1,8 +1,8 @@
-//! Waking at a time, by a chain of hops.
+//! Timers, built from CQ event moderation.
 //!
-//! A hop is one NOP on a queue whose event moderation holds back for a fixed time. Hops only
-//! choose when the thread looks again. The clock alone decides that a deadline has passed, so the
-//! timer is right whether an event comes early, late or at once.
+//! A *hop* is one NOP on a queue whose CQ delays its event by a fixed time, and a wait is a chain
+//! of hops. Hops only choose when the thread next checks the time. The clock alone decides that a
+//! deadline has passed, so the timer is right whether an event comes early, late or at once.
 
 use core::time::Duration;
 
@@ -16,15 +16,16 @@ use crate::queue::CompletionRing;
 use crate::thread::Thread;
 
 const SHORTEST_HOP_NANOS: u64 = SHORTEST_HOP * 1000;
-/// A wait may end late by this share of itself, and by this many nanoseconds at most. That saves
-/// its last few hops.
-const SLACK: (u64, u64) = (64, 64_000);
+/// A wait may end late by one part in `SLACK_DIVISOR` of its length, up to `MAX_SLACK_NANOS`. That
+/// saves its last few hops.
+const SLACK_DIVISOR: u64 = 64;
+const MAX_SLACK_NANOS: u64 = 64_000;
 
 /// Wakes its thread at an instant, after a time, or periodically.
 ///
 /// It is never early, and the thread holds no execution unit while it waits. The handler also runs
-/// with nothing due, about every 4 ms of a long wait, so it asks for the
-/// [expirations](Self::take_expirations). The host library supplies a timer unasked.
+/// with nothing due, about every 4 ms of a long wait, so it must check the
+/// [expirations](Self::take_expirations). The host library supplies a timer automatically.
 ///
 /// ```
 /// use device_rt::time::Duration;
@@ -43,7 +44,7 @@ const SLACK: (u64, u64) = (64, 64_000);
 /// ```
 #[repr(C)]
 pub struct Timer {
-    /// With the clock's own descriptor, these are the timer's.
+    /// These and the descriptor at the start of `clock` are the host's `descriptor::Timer`.
     queues: [NopQueue; HOPS],
     clock: Clock,
     completions: [CompletionRing; HOPS],
@@ -51,12 +52,13 @@ pub struct Timer {
     /// In nanoseconds; 0 if the timer does not repeat.
     period: u64,
     expirations: u64,
-    /// How late the wait for this deadline may end, once it has begun.
+    /// How many nanoseconds late this wait may end. It is chosen at the first hop.
     slack: Option<u64>,
-    /// The queue whose NOP has not been awaited.
+    /// The index of the queue whose NOP is outstanding.
     hop: Option<u8>,
-    /// When the last hop was to end, and this unit's counter at the start of the activation.
-    guess: Option<(Instant, u64)>,
+    /// A time near the start of this activation, and `micros()` at that moment. The time is when
+    /// the last hop was due to end, or else a reading of the clock.
+    time_base: Option<(Instant, u64)>,
     is_due: bool,
 }
 
@@ -73,8 +75,8 @@ impl Timer {
         self.clock.recent()
     }
 
-    /// Expires once, at `deadline`. Like each way to set the timer, this replaces the last, and
-    /// forgets expirations that were not taken.
+    /// Expires once, at `deadline`. Every way to set the timer replaces the previous setting, and
+    /// discards expirations that were not taken.
     #[inline]
     pub fn wake_at(&mut self, deadline: Instant) {
         self.set(deadline, 0);
@@ -125,10 +127,12 @@ impl Timer {
         (self.deadline, self.period, self.expirations, self.slack) = (deadline, period, 0, None);
     }
 
+    /// Reads the clock and, if `deadline` has passed, counts the expirations and sets the next
+    /// deadline.
     fn expire(&mut self, deadline: Instant) {
         let now = self.clock.now();
         let overdue = now.as_nanos().checked_sub(deadline.as_nanos());
-        self.guess = Some((now, micros()));
+        self.time_base = Some((now, micros()));
         let Some(overdue) = overdue else { return };
         let missed = overdue.checked_div(self.period);
         let count = missed.unwrap_or(0) + 1;
@@ -142,11 +146,11 @@ impl Timer {
             .filter(|&next| next != Instant::NEVER);
     }
 
-    /// Behind the true time by as long as the thread took to wake, and ahead of it only if the thread
-    /// woke before its hop ended.
+    /// Estimates the time in nanoseconds, usually without asking the NIC. The estimate lags by as
+    /// long as the thread took to wake. It is ahead only if the thread woke before its hop ended.
     #[inline]
     fn estimate(&mut self) -> u64 {
-        match self.guess {
+        match self.time_base {
             Some((then, counter)) => {
                 let read = self.clock.reading.unwrap_or(Instant::ZERO).as_nanos();
                 read.max(then.as_nanos() + micros().wrapping_sub(counter) * 1000)
@@ -170,14 +174,15 @@ impl Slot for Timer {
     #[inline(always)]
     fn begin(&mut self) {
         self.clock.begin();
-        // The last hop's timestamp gives the time nearly enough, and spares most activations a reading.
-        self.guess = self.hop.take().map(|hop| {
+        // The last hop's timestamp and length give the time closely enough that most activations
+        // need not read the clock.
+        self.time_base = self.hop.take().map(|hop| {
             let timestamp = self.completions[usize::from(hop)].await_nop();
             let end = self.clock.instant_of(timestamp).as_nanos() + (SHORTEST_HOP_NANOS << hop);
             (Instant::from_nanos(end), micros())
         });
         if let Some(deadline) = self.deadline
-            && self.guess.is_none_or(|(guess, _)| guess >= deadline)
+            && self.time_base.is_none_or(|(time, _)| time >= deadline)
         {
             self.expire(deadline);
         }
@@ -194,14 +199,16 @@ impl Slot for Timer {
             self.is_due = true;
             return;
         }
-        let slack = *self.slack.get_or_insert((left / SLACK.0).min(SLACK.1));
+        let slack = *self
+            .slack
+            .get_or_insert((left / SLACK_DIVISOR).min(MAX_SLACK_NANOS));
         let hop = ((left.saturating_add(slack) / SHORTEST_HOP_NANOS) | 1)
             .ilog2()
             .min(HOPS as u32 - 1);
         let completions = &self.completions[hop as usize];
-        // The CQ is empty, so this arm is sure to meet the NOP's completion.
+        // The CQ is empty and is armed first, so the NOP's completion is sure to raise an event.
         completions.arm();
-        // SAFETY: the ring is that queue's, and `begin` has awaited the last NOP.
+        // SAFETY: `completions` is that queue's CQ, and `begin` has awaited the last NOP.
         unsafe { completions.post_nop(&self.queues[hop as usize]) };
         self.hop = Some(hop as u8);
     }

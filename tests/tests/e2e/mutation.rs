@@ -1,6 +1,6 @@
-//! Every fence, doorbell and arm of the reflector, of the queue pairs, of the message rings and of
-//! calls is replaced by a no-op, one at a time. Either the run fails, or the program never gets there,
-//! or an excuse says why.
+//! Mutation tests of the runtime's ordering. Each *site* (a fence, a doorbell or the arming of a CQ)
+//! in the reflector, the queue pairs, the message rings and calls is replaced by a no-op, one at a
+//! time. The run must then fail, unless it never reaches the site or an *excuse* says why it passes.
 
 use std::error::Error;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -34,7 +34,7 @@ const QUEUE_PAIR_EXCUSES: Excuses = &[
 const RING_EXCUSES: Excuses = &[
     (
         "fence io,io in bind_window",
-        "the first of two. It writes back what went through the entity before, and every write has been",
+        "the first of two. It writes back earlier stores through the entity, and none is pending",
     ),
     (
         "fence i,i in limit",
@@ -53,7 +53,10 @@ const RING_EXCUSES: Excuses = &[
         "fence i,r in begin",
         "it orders loads of shared data after a message, and this handler has none",
     ),
-    ("fence o,o in arm", "so does the binding for the last look"),
+    (
+        "fence o,o in arm",
+        "binding the window for the last poll writes `wake_at` back too",
+    ),
 ];
 
 const REFLECTOR_EXCUSES: Excuses = &[
@@ -63,9 +66,9 @@ const REFLECTOR_EXCUSES: Excuses = &[
          handler that returns `Again` has no other",
     ),
     (
-        "fence iorw,iorw in conclude",
-        "it keeps the last look after the arm. In the simulator no load misses a write by the NIC, and it \
-         cannot ask for the fence, since NVIDIA's sample has neither it nor the look",
+        "fence iorw,iorw in arm_and_end",
+        "it keeps the last poll after the CQs are armed. In the simulator no load misses a write by the \
+         NIC, and it cannot demand the fence, since NVIDIA's sample has neither the fence nor the poll",
     ),
     (
         "fence iorw,iorw in acknowledge",
@@ -74,7 +77,7 @@ const REFLECTOR_EXCUSES: Excuses = &[
     (
         "fence o,o in report_counts",
         "the first keeps the counts before the word that announces them, and the simulator's host cannot \
-         look in between. A later fence of the same activation does the second's work",
+         read in between. A later fence of the same activation does the second's work",
     ),
     (
         "fence i,w in ",
@@ -95,14 +98,14 @@ const REFLECTOR_EXCUSES: Excuses = &[
         "it keeps our stores to freed slots before the CQ record. The simulator publishes a \
          thread's stores in order",
     ),
-    ("fence w,w in spread_with_care", "the same"),
+    ("fence w,w in decompress_each", "the same"),
     (
         "fence * in publish < drain",
         "the handler no longer runs, so there is no WQE or frame to publish",
     ),
     (
         "fence io,io in bind_window",
-        "it writes back what went through the entity before. Every write has been written back",
+        "it writes back earlier stores through the entity, and none is pending",
     ),
     (
         "fence o,o in choose_window",
@@ -121,8 +124,8 @@ const REFLECTOR_EXCUSES: Excuses = &[
         "it publishes what the waker wrote. The host's waker writes nothing, and the NOP has its own",
     ),
     (
-        "fence r*,rw in attend",
-        "Rust's ordering of the load of the attention word, which announces nothing but itself",
+        "fence r*,rw in attend_to_flags",
+        "Rust's ordering of the load of the thread's flags, which guard no other data",
     ),
 ];
 
@@ -206,7 +209,7 @@ fn sites(image: &Image) -> Vec<Site> {
     sites
 }
 
-/// The last part of a path, for functions above the hardware layer.
+/// A function's name without its path; `None` for the wrappers below the runtime's own logic.
 fn short_name(function: &str) -> Option<&str> {
     let plumbing = [
         "core::",
@@ -224,7 +227,7 @@ fn short_name(function: &str) -> Option<&str> {
         .filter(|_| !plumbing.iter().any(|part| path.contains(part)))
 }
 
-/// One life of a thread, in one of the ways in which a port can be set up.
+/// Starts, feeds and stops a reflector, in one of the ways in which a port can be set up.
 fn reflect(sim: &Simulator, image: &Image, variant: u64) -> Outcome {
     let device = Device::open(sim.api(), sim.device_name())?;
     let program = Program::load(&device, image)?;
@@ -277,7 +280,7 @@ fn request_and_respond(sim: &Simulator, image: &Image, _: u64) -> Outcome {
     let load =
         |index: usize| Program::load(&Device::open(sim.api(), &sim.device_names()[index])?, image);
     let programs = [load(0)?, load(1)?];
-    let run = || crate::rdma::load::mixed_operations(&programs, 100, PATIENCE);
+    let run = || crate::rdma::load::mixed_operations(&programs, 100, TIMEOUT);
     Ok(catch_unwind(AssertUnwindSafe(run)).map_err(|_| "a step failed")??)
 }
 
@@ -299,10 +302,10 @@ fn reverse_messages(sim: &Simulator, image: &Image, variant: u64) -> Outcome {
         let batch: Vec<_> = (0..=round % 8)
             .map(|index| Odd([round * 8 + index + 1; 13]))
             .collect();
-        requests.send(&batch, PATIENCE)?;
+        requests.send(&batch, TIMEOUT)?;
         sim.run(Duration::from_micros(3 * u64::from(round)));
         for message in batch {
-            if replies.receive(PATIENCE)? != message {
+            if replies.receive(TIMEOUT)? != message {
                 return Err("wrong output".into());
             }
         }
@@ -326,12 +329,12 @@ fn count_with_host(sim: &Simulator, image: &Image, _: u64) -> Outcome {
         }
     }
     words.set(4, 1)?;
-    Ok(thread.join(PATIENCE)?)
+    Ok(thread.join(TIMEOUT)?)
 }
 
 type Outcome = Result<(), Box<dyn Error>>;
 
-const PATIENCE: Duration = Duration::from_millis(20);
+const TIMEOUT: Duration = Duration::from_millis(20);
 
 struct Subject {
     program: &'static str,
@@ -351,7 +354,7 @@ impl Subject {
             (0..self.seeds).flat_map(|seed| (0..self.variants).map(move |variant| (variant, seed)));
         runs.find_map(|(variant, seed)| {
             let mut config = seeded(seed);
-            (config.watchdog, config.devices) = (PATIENCE, 2);
+            (config.watchdog, config.devices) = (TIMEOUT, 2);
             let sim = Simulator::new(config).unwrap();
             let error = (self.run)(&sim, image, variant)
                 .err()
@@ -393,7 +396,7 @@ fn loads_of_a_frame_are_ordered_before_the_record_that_frees_it() {
 }
 
 #[test]
-fn so_is_each_of_the_queue_pairs() {
+fn each_site_of_the_queue_pairs_is_needed_or_excused() {
     mutate(&Subject {
         program: "rdma-stress",
         part: |site| site.is_in("device-rt/src/rdma"),
@@ -406,7 +409,7 @@ fn so_is_each_of_the_queue_pairs() {
 }
 
 #[test]
-fn so_is_each_of_the_message_rings() {
+fn each_site_of_the_message_rings_is_needed_or_excused() {
     mutate(&Subject {
         program: "messages",
         part: |site| site.is_in("device-rt/src/ring"),
@@ -501,7 +504,7 @@ fn a_window_without_its_write_back_or_invalidation_fails() {
             rig.program
                 .wait_for("the answer", Duration::from_millis(2), poll)
         });
-        // Ends the process, which a handler that waits for ever would be slow to do.
+        // End the process now. A handler that spins for ever would make teardown wait for it.
         let _ = rig.program.function::<(u8,), ()>("quit")?.call((0,));
         answered
     };

@@ -1,4 +1,4 @@
-//! Format strings. The image holds them already parsed, so this is their only parser.
+//! Format strings. The image holds them already parsed, so the host needs no parser of its own.
 
 use std::fmt::Write;
 
@@ -7,17 +7,17 @@ const MAX_WIDTH: usize = 255;
 #[derive(Debug, PartialEq)]
 pub(super) enum Piece {
     Text(String),
-    Hole(Reference, Spec),
+    Placeholder(Reference, Spec),
 }
 
-/// Which argument a hole shows.
+/// Which argument a placeholder shows.
 #[derive(Debug, PartialEq)]
 pub(super) enum Reference {
     Position(usize),
     Name(String),
 }
 
-/// What follows the colon.
+/// What follows the colon in a placeholder.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Spec {
     fill: Option<char>,
@@ -60,7 +60,7 @@ pub(super) fn parse(mut format: &str) -> Result<Vec<Piece>, String> {
             )
         })?;
         pieces.extend((!text.is_empty()).then(|| Piece::Text(std::mem::take(&mut text))));
-        pieces.push(Piece::Hole(reference, spec));
+        pieces.push(Piece::Placeholder(reference, spec));
         format = rest;
     }
     text += format;
@@ -92,7 +92,8 @@ impl Spec {
         self.style.is_some_and(|style| style != '?')
     }
 
-    /// A hole for the record's `value`, without the fields that have their default.
+    /// The JSON for a placeholder that shows the record's value number `value`. Fields that have
+    /// their default are left out.
     pub(super) fn json(&self, value: usize) -> String {
         let mut json = format!("{{\"value\":{value}");
         for (name, letter) in [
@@ -120,7 +121,7 @@ impl Spec {
     }
 }
 
-/// A JSON string. A library for this would lengthen every first build for the device.
+/// Quotes `text` as a JSON string. A JSON library would lengthen every first build for the device.
 pub(super) fn quoted(text: &str) -> String {
     let escaped = text.chars().map(|letter| match letter {
         '"' | '\\' | ..' ' => format!("\\u{:04x}", u32::from(letter)),

@@ -1,4 +1,5 @@
-//! `info!`, `span!` and their kin: a description of the call for the host, and its values.
+//! `info!`, `span!` and the like. Each expands to a JSON description of the call for the host, and
+//! to code that records its values.
 
 mod format;
 
@@ -11,7 +12,7 @@ use syn::{Error, Expr, Ident, LitStr, Token};
 
 use format::{Piece, Reference, quoted};
 
-/// What one record holds. A span needs one of them for itself.
+/// How many values one record holds. A span uses one of them for its start time.
 const MAX_VALUES: usize = 6;
 
 struct Call {
@@ -130,7 +131,8 @@ impl Call {
         })
     }
 
-    /// Describes a message, and adds the variables that its format captures to the arguments.
+    /// Returns the JSON for a message, and adds the variables that its format captures to the
+    /// arguments.
     fn pieces(&mut self) -> syn::Result<String> {
         let at_format = |message: String| Error::new(self.text.span(), message);
         let given = self.arguments.len();
@@ -138,7 +140,7 @@ impl Call {
         let mut pieces = Vec::new();
         for piece in format::parse(&self.text.value()).map_err(at_format)? {
             let (reference, spec) = match piece {
-                Piece::Hole(reference, spec) => (reference, spec),
+                Piece::Placeholder(reference, spec) => (reference, spec),
                 Piece::Text(text) => {
                     pieces.push(quoted(&text));
                     continue;
@@ -169,7 +171,7 @@ impl Call {
         }
     }
 
-    /// Describes an event or a span.
+    /// Returns the JSON for an event or a span.
     fn fields(&self) -> syn::Result<String> {
         let name = self.text.value();
         if name.contains(['{', '}']) {
@@ -199,7 +201,7 @@ impl Call {
 /// The index of the argument called `name`. If there is none, the variable of that name becomes one.
 fn named(arguments: &mut Vec<Argument>, name: &str, format: &LitStr) -> syn::Result<usize> {
     let mut name: Ident = syn::parse_str(name)?;
-    // So that it is looked up where the format was written.
+    // Hygiene: resolve the name in the scope where the format string was written.
     name.set_span(format.span());
     let known = arguments
         .iter()

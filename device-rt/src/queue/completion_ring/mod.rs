@@ -1,6 +1,11 @@
-//! Reading a CQ's ring.
+//! Polling a completion queue (CQ).
+//!
+//! The NIC writes 64-byte entries (CQEs) round a ring, and one pass round it is a *lap*. A CQE is
+//! ready when its last two bytes, its *tail*, name the current lap: by the owner bit, or on a CQ
+//! with compression by the validity count. The doorbell record tells the NIC which CQEs it may
+//! reuse.
 
-mod spread;
+mod decompress;
 
 use dpa_abi::cqe::{Cqe, MiniFormat, Opcode};
 use dpa_abi::{CqNumber, descriptor};
@@ -9,33 +14,36 @@ use volatile_register::RO;
 use crate::crash;
 use crate::raw::{self, DoorbellRecord, Route, fence};
 
-/// Bits of an entry's last byte.
-mod last {
+/// Bits of `op_own`, a CQE's last byte.
+mod op_own {
     pub(super) const OWNER: u8 = 0x01;
     pub(super) const FORMAT: u8 = 0x0c;
+    /// The format of a CQE that holds an array of compressed completions.
     pub(super) const ARRAY: u8 = FORMAT;
-    /// Marks an entry that was spread from an array. The NIC uses this format only on CQs with
-    /// 128-byte entries, which libflexio never makes.
-    pub(super) const SPREAD: u8 = 0x08;
+    /// Marks a CQE that the runtime has decompressed from an array. The NIC uses this format only
+    /// on CQs with 128-byte entries, which libflexio never makes.
+    pub(super) const DECOMPRESSED: u8 = 0x08;
     pub(super) const OPCODE_SHIFT: u32 = 4;
     pub(super) const OPCODE: u8 = 0xf << OPCODE_SHIFT;
     pub(super) const RECEIVED: u8 = super::Opcode::RECEIVED.0 << OPCODE_SHIFT;
 
-    /// Whether a ready entry is one successful receive, plain or spread.
+    /// Whether a ready CQE is one successful receive, plain or decompressed.
     #[inline(always)]
     pub(super) fn is_received(byte: u8) -> bool {
-        byte & (OPCODE | FORMAT & !SPREAD) == RECEIVED
+        byte & (OPCODE | FORMAT & !DECOMPRESSED) == RECEIVED
     }
 }
 
-/// An entry's last two bytes, as they are loaded together.
-const fn tail(validity: u8, last: u8) -> u16 {
-    u16::from_le_bytes([validity, last])
+/// A CQE's validity count and `op_own`, as one 16-bit load reads them.
+const fn tail(validity: u8, op_own: u8) -> u16 {
+    u16::from_le_bytes([validity, op_own])
 }
 
 #[repr(C)]
 pub(crate) struct CompletionRing {
+    /// How many CQEs have ever been taken: the consumer index.
     consumed: u64,
+    /// The head: the next CQE to poll.
     next: *mut Cqe,
     first: *mut Cqe,
     end: *mut Cqe,
@@ -44,11 +52,11 @@ pub(crate) struct CompletionRing {
     route: Route,
     /// The bits of the tail that say "ready": the validity count or the owner bit.
     ready_bits: u32,
-    /// What they are on this lap.
+    /// The value of those bits in a CQE that was written on this lap.
     ready: u32,
     /// The owner bit of this lap.
     owner: u8,
-    /// The last byte of a plain, successful receive on this lap.
+    /// The `op_own` of a plain, successful receive on this lap.
     received: u8,
     mini_format: Option<MiniFormat>,
     log_depth: u8,
@@ -60,7 +68,7 @@ impl CompletionRing {
         let ready_bits = if descriptor.compressed != 0 {
             tail(u8::MAX, 0)
         } else {
-            tail(0, last::OWNER)
+            tail(0, op_own::OWNER)
         };
         Self {
             next: first,
@@ -73,7 +81,7 @@ impl CompletionRing {
             ready_bits: ready_bits.into(),
             ready: 0,
             owner: 0,
-            received: last::RECEIVED,
+            received: op_own::RECEIVED,
             log_depth: descriptor.log_depth as u8,
             mini_format: MiniFormat::from_code(descriptor.mini_format),
         }
@@ -108,7 +116,7 @@ impl CompletionRing {
     }
 
     #[inline(always)]
-    fn last_byte(entry: *const Cqe) -> u8 {
+    fn read_op_own(entry: *const Cqe) -> u8 {
         Self::poll(entry, Cqe::TAIL_OFFSET + 1)
     }
 
@@ -135,7 +143,7 @@ impl CompletionRing {
         self.advance(self.next.wrapping_add(count), count);
     }
 
-    /// As [`consume`](Self::consume), for a caller that already has the entry after them.
+    /// As [`consume`](Self::consume), for a caller that has already computed the new head, `next`.
     #[inline(always)]
     pub(crate) fn advance(&mut self, next: *mut Cqe, count: usize) {
         self.consumed += count as u64;
@@ -143,8 +151,8 @@ impl CompletionRing {
         if self.next == self.end {
             core::hint::cold_path();
             self.next = self.first;
-            self.owner ^= last::OWNER;
-            self.received ^= last::OWNER;
+            self.owner ^= op_own::OWNER;
+            self.received ^= op_own::OWNER;
             self.ready = u32::from(tail(self.lap(), self.owner)) & self.ready_bits;
         }
     }
@@ -159,26 +167,27 @@ impl CompletionRing {
             return None;
         }
         fence::acquire();
-        if Self::last_byte(entry) & last::FORMAT == last::ARRAY {
-            self.spread(entry, wqe_counter);
+        if Self::read_op_own(entry) & op_own::FORMAT == op_own::ARRAY {
+            self.decompress(entry, wqe_counter);
             fence::publish();
         }
         self.consume(1);
         Some(entry)
     }
 
-    /// Takes the next entry of an Ethernet send queue's own CQ, frees it, and gives its WQE's index.
+    /// Takes and frees the next CQE of a send queue's own CQ. Returns the index of the WQE that
+    /// completed.
     #[inline(always)]
     pub(crate) fn take_send(&mut self) -> Option<u16> {
-        let last_byte = Self::last_byte(self.next);
-        if last_byte & last::OWNER != self.owner {
+        let op_own = Self::read_op_own(self.next);
+        if op_own & op_own::OWNER != self.owner {
             return None;
         }
         fence::acquire();
         // SAFETY: the entry is ready, and the NIC leaves it alone until the record frees it.
         let cqe = unsafe { &*self.next };
         // A successful send has opcode 0.
-        if last_byte & last::OPCODE != 0 {
+        if op_own & op_own::OPCODE != 0 {
             crash::queue_failed(cqe);
         }
         let index = cqe.wqe_counter();
@@ -187,16 +196,18 @@ impl CompletionRing {
         Some(index)
     }
 
-    /// Gives the end of the successful receives at the head of a CQ without compression. It goes no
-    /// further than `stop`, and reads only last bytes: the caller fences once for them all.
+    /// Returns the end of the run of successful receives at the head of a CQ without compression,
+    /// going no further than `stop`. It reads only `op_own` bytes, so the caller must issue one
+    /// acquire fence before it reads the rest of those CQEs.
     ///
-    /// One comparison judges each, so it also stops at a receive that is marked as solicited.
+    /// Each CQE costs one comparison, so the scan also stops at a receive that is marked as
+    /// solicited.
     #[inline(always)]
     pub(crate) fn scan_received(&self, stop: *mut Cqe) -> *mut Cqe {
-        /// Entries for each taken branch.
+        /// The loop is unrolled this many times, since a taken branch is slow.
         const GROUP: usize = 8;
         let received = self.received;
-        let differs = |entry: *mut Cqe| Self::last_byte(entry) != received;
+        let differs = |entry: *mut Cqe| Self::read_op_own(entry) != received;
         let mut entry = self.next;
         let last_group = raw::opaque(stop.wrapping_sub(GROUP));
         while entry <= last_group {
@@ -214,16 +225,19 @@ impl CompletionRing {
         entry
     }
 
-    /// Gives the consumed slots back. The NIC sees it after the next publishing fence.
+    /// Stores the consumer index in the doorbell record, which frees the consumed CQEs. The NIC
+    /// sees it after the next publishing fence.
     #[inline(always)]
     pub(crate) fn release(&self) {
-        // The same as masking and then swapping, in one instruction less.
+        // The low 24 bits, big-endian. This takes one instruction less than masking and then
+        // swapping.
         let word = ((self.consumed << 40).swap_bytes() << 8) as u32;
         // SAFETY: the host made this record for this CQ, and the NIC only reads it.
         unsafe { self.record.write(word) }
     }
 
-    /// Must follow [`release`](Self::release) and a publishing fence.
+    /// Asks for an event at the next completion. It must follow [`release`](Self::release) and a
+    /// publishing fence.
     #[inline(always)]
     pub(crate) fn arm(&self) {
         // SAFETY: the CQ is this thread's, and its record has been published.

@@ -1,9 +1,10 @@
 //! A receive queue whose frames can outlast the activation.
 //!
-//! It has more buffers than its ring has entries. A frame keeps its buffer, and the entry gets
-//! another. Each buffer is posted, spare, queued, or named by exactly one [`Held`].
+//! A pool has more buffers than its ring has entries. A held frame keeps its buffer, and the ring
+//! entry gets a free one. Each buffer is in one of three lists (posted, free or queued), or is
+//! named by exactly one [`Held`].
 
-mod shelf;
+mod records;
 mod slot;
 
 use core::cell::Cell;
@@ -12,25 +13,25 @@ use core::ops::Deref;
 
 use dpa_abi::descriptor;
 
-use self::shelf::{List, Record, Shelf};
+use self::records::{List, Record, Records};
 use super::{ReceiveRing, SendError, SendQueue};
 use crate::Frame;
 
 /// A frame in a [`Pool`]. It can be kept in `#[state]` for as long as the thread runs.
 ///
-/// Give it back with [`take`](Pool::take), [`discard`](Pool::discard) or [`push`](Pool::push). One
-/// that is only dropped costs the pool room for one frame, for good.
+/// Give it back with [`take`](Pool::take), [`discard`](Pool::discard) or [`push`](Pool::push).
+/// Dropping it leaks the frame's buffer, so the pool can hold one frame fewer from then on.
 #[derive(Debug)]
 #[must_use = "a handle that is dropped keeps its buffer for good; give it to `Pool::discard`"]
 pub struct Held(
-    /// The pool's id, and then 16 bits for the buffer.
+    /// The pool's id in the top 48 bits, and the buffer's number in the low 16.
     NonZeroU64,
 );
 
 /// A receive queue whose frames can be held across activations, without a copy.
 ///
-/// The host chooses how many. Held frames take nothing from the receive ring. While the pool is
-/// full, new frames wait in the ring and do not wake the thread.
+/// The host chooses how many frames it can hold. Held frames take nothing from the receive ring.
+/// While the pool is full, new frames wait in the ring and do not wake the thread.
 ///
 /// Keep each [`Held`] in state, or in the pool's own first-in first-out queue, which has room for
 /// all of them:
@@ -53,17 +54,19 @@ pub struct Held(
 #[repr(C)]
 pub struct Pool {
     descriptor: descriptor::Pool,
-    /// It starts with its own descriptor.
+    /// Must come second: the host writes the receive queue's descriptor right after the pool's.
     ring: ReceiveRing,
-    /// Not 0, and no other pool of the process has had it.
+    /// Never 0, and unique among all the pools that the process has started.
     id: u64,
     room: Cell<usize>,
-    /// The counter of the entry that names the first buffer of `posted`.
-    followed: u64,
-    /// In the order of the ring's entries.
+    /// The counter of the ring entry that has the first buffer of `posted`.
+    posted_start: u64,
+    /// The buffers in the ring, in the order of its entries.
     posted: List,
-    /// Free, or lent as a [`Frame`] or to a send. None is reused before the handler has returned.
-    spare: List,
+    /// The buffers that hold no frame now. Some may still be lent as a [`Frame`] or to a send, but
+    /// none is reused before the handler has returned.
+    free: List,
+    /// The pool's first-in first-out queue of held frames.
     queued: List,
 }
 
@@ -76,10 +79,10 @@ impl Pool {
         let (cqe, 1) = self.ring.take_run(1) else {
             return None;
         };
-        self.pass_errors(self.ring.taken() - 1);
-        let buffer = self.follow();
+        self.free_failed_entries(self.ring.taken() - 1);
+        let buffer = self.pop_posted();
         // SAFETY: the entry is ours until the handler returns, and every frame borrows `self`.
-        unsafe { self.shelf().record(buffer).fill(buffer, &*cqe) };
+        unsafe { self.records().record(buffer).fill(buffer, &*cqe) };
         self.room.set(room);
         Some(self.handle(buffer))
     }
@@ -90,15 +93,15 @@ impl Pool {
     pub fn queue_arrivals(&mut self) -> usize {
         let before = self.room();
         while let (mut cqe, count @ 1..) = self.ring.take_run(self.room()) {
-            self.pass_errors(self.ring.taken() - count as u64);
+            self.free_failed_entries(self.ring.taken() - count as u64);
             self.posted
-                .move_to(&self.queued, self.shelf(), count, |buffer, record| {
+                .move_to(&self.queued, self.records(), count, |buffer, record| {
                     // SAFETY: as in `receive`, for each entry of the run.
                     unsafe { record.fill(buffer, &*cqe) };
                     cqe = cqe.wrapping_add(1);
                     true
                 });
-            self.followed += count as u64;
+            self.posted_start += count as u64;
             self.room.set(self.room() - count);
         }
         before - self.room()
@@ -111,19 +114,19 @@ impl Pool {
     pub fn forward_queued(&mut self, output: &mut SendQueue, most: usize) -> usize {
         let moved = self
             .queued
-            .move_to(&self.spare, self.shelf(), most, |buffer, _| {
-                // SAFETY: a queued frame has no handle. It becomes spare unless the send is refused, and
-                // the ring is not refilled with a buffer that is on loan.
+            .move_to(&self.free, self.records(), most, |buffer, _| {
+                // SAFETY: a queued frame has no handle. Its buffer joins the free list unless the
+                // send is refused, and `refill` posts no buffer that is lent to a send.
                 output.forward(unsafe { self.frame(buffer) }) != Err(SendError::Full)
             });
         self.room.set(self.room() + moved);
         moved
     }
 
-    /// The frame, to read. It has its metadata still.
+    /// The frame, to read, with its metadata.
     #[inline]
     pub fn get<'a>(&'a self, held: &'a Held) -> impl Deref<Target = Frame<'a>> {
-        // SAFETY: the one handle is borrowed, and the frame can only be read.
+        // SAFETY: the frame's only handle is borrowed, and the frame can only be read.
         ReadOnly(unsafe { self.frame(self.buffer_of(held)) })
     }
 
@@ -131,11 +134,11 @@ impl Pool {
     #[inline]
     pub fn edit<R>(&self, held: &mut Held, edit: impl for<'f> FnOnce(&mut Frame<'f>) -> R) -> R {
         let buffer = self.buffer_of(held);
-        // SAFETY: the one handle is borrowed exclusively. The frame's brand keeps `edit` from
-        // exchanging it for another, so it cannot be moved out and sent.
+        // SAFETY: the frame's only handle is borrowed exclusively. Its invariant lifetime keeps
+        // `edit` from swapping it for another frame, so it cannot be moved out and sent.
         let mut frame = unsafe { self.frame(buffer) };
         let result = edit(&mut frame);
-        self.shelf().record(buffer).edits.set(frame.edits());
+        self.records().record(buffer).edits.set(frame.edits());
         result
     }
 
@@ -147,10 +150,10 @@ impl Pool {
     #[inline]
     pub fn take(&self, held: Held) -> Frame<'_> {
         let buffer = self.buffer_of(&held);
-        self.spare.push(self.shelf(), buffer);
+        self.free.push(self.records(), buffer);
         self.room.set(self.room() + 1);
-        // SAFETY: the one handle is gone. The frame borrows `self`, so it ends before the ring is
-        // refilled, and that passes over a buffer which is on loan to a send.
+        // SAFETY: the frame's only handle is consumed. The frame borrows `self`, so it ends before
+        // `refill` runs, and `refill` posts no buffer that is lent to a send.
         unsafe { self.frame(buffer) }
     }
 
@@ -169,13 +172,13 @@ impl Pool {
     /// Puts a frame at the back of the pool's queue.
     #[inline]
     pub fn push(&mut self, held: Held) {
-        self.queued.push(self.shelf(), self.buffer_of(&held));
+        self.queued.push(self.records(), self.buffer_of(&held));
     }
 
     /// Removes the frame at the front of the queue. It is still held.
     #[inline]
     pub fn pop(&mut self) -> Option<Held> {
-        let buffer = self.queued.pop(self.shelf())?;
+        let buffer = self.queued.pop(self.records())?;
         Some(self.handle(buffer))
     }
 
@@ -204,7 +207,7 @@ impl Pool {
         self.queued.len() as usize
     }
 
-    /// Whether the queue has none.
+    /// Whether the queue is empty.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
@@ -251,10 +254,10 @@ impl Pool {
     }
 
     #[inline(always)]
-    fn shelf(&self) -> Shelf<'_> {
+    fn records(&self) -> Records<'_> {
         let descriptor::Slice { address, len } = self.descriptor.records;
-        // SAFETY: the host cleared that many records, of the manifest's stride, for this pool alone.
-        Shelf(unsafe { core::slice::from_raw_parts(address.0 as *const Record, len as usize) })
+        // SAFETY: the host zeroed that many records, at the manifest's stride, for this pool alone.
+        Records(unsafe { core::slice::from_raw_parts(address.0 as *const Record, len as usize) })
     }
 
     #[inline(always)]
@@ -264,10 +267,11 @@ impl Pool {
 
     /// # Safety
     ///
-    /// `buffer` has a frame. While the result lives, no other reaches it, or none of them writes.
+    /// `buffer` holds a frame. While the result lives, either no other `Frame` refers to that
+    /// buffer, or none of them writes to it.
     #[inline(always)]
     unsafe fn frame(&self, buffer: u16) -> Frame<'_> {
-        let record = self.shelf().record(buffer);
+        let record = self.records().record(buffer);
         // SAFETY: passed on from the caller. The edits are those that this frame was left with.
         unsafe {
             Frame::new(&self.ring, record.cqe.get(), self.data(buffer)).with(record.edits.get())

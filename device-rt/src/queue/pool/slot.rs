@@ -1,4 +1,4 @@
-//! The stub's steps for a pool, which keep its receive ring full.
+//! A pool's [`Slot`] steps, which keep its receive ring full.
 
 use core::sync::atomic::{AtomicU64, Ordering};
 
@@ -7,42 +7,44 @@ use dpa_abi::manifest::{Kind, Need};
 use dpa_abi::wqe::Segment;
 
 use super::Pool;
-use super::shelf::{List, Record};
+use super::records::{List, Record};
 use crate::entry::slot::{Exclusive, Slot, delegate_steps};
 use crate::thread::Thread;
 
-/// How many pools have started. An address would not do to tell them apart: a handle in a static
-/// can outlive its thread, whose memory another may get.
+/// How many pools have started, which gives each its id. A pool's address would not do: a handle in
+/// a static can outlive its thread, and a later thread may get the same memory.
 static POOLS: AtomicU64 = AtomicU64::new(0);
 
 impl Pool {
-    /// Frees the buffers of the entries before `counter` that brought no frame, only an error.
+    /// Frees the buffers of the ring entries before `counter` that completed with an error, not a
+    /// frame.
     #[inline]
-    pub(super) fn pass_errors(&mut self, counter: u64) {
-        while self.followed != counter {
-            let buffer = self.follow();
-            self.spare.push(self.shelf(), buffer);
+    pub(super) fn free_failed_entries(&mut self, counter: u64) {
+        while self.posted_start != counter {
+            let buffer = self.pop_posted();
+            self.free.push(self.records(), buffer);
         }
     }
 
-    /// The buffer of the next entry, which the NIC has used.
+    /// Takes the buffer of the oldest posted entry, which the NIC has completed.
     #[inline]
-    pub(super) fn follow(&mut self) -> u16 {
-        self.followed += 1;
-        let buffer = self.posted.pop(self.shelf());
+    pub(super) fn pop_posted(&mut self) -> u16 {
+        self.posted_start += 1;
+        let buffer = self.posted.pop(self.records());
         buffer.expect("the NIC uses only posted entries")
     }
 
     /// The counter after the last entry that has a buffer.
     #[inline(always)]
-    fn filled(&self) -> u64 {
-        self.followed + u64::from(self.posted.len())
+    fn posted_end(&self) -> u64 {
+        self.posted_start + u64::from(self.posted.len())
     }
 
-    /// Gives each used entry a spare buffer, stopping at the first that is still being sent.
+    /// Gives each completed ring entry a free buffer, stopping at the first that is still being
+    /// sent.
     #[inline]
     fn refill(&self) {
-        let (depth, mut counter) = (self.ring.depth(), self.filled());
+        let (depth, mut counter) = (self.ring.depth(), self.posted_end());
         let (
             entries,
             &Buffers {
@@ -50,14 +52,14 @@ impl Pool {
             },
         ) = (self.descriptor.ring.0 as *mut Segment, self.ring.buffers());
         let used = depth as usize - self.posted.len() as usize;
-        self.spare
-            .move_to(&self.posted, self.shelf(), used, |buffer, _| {
+        self.free
+            .move_to(&self.posted, self.records(), used, |buffer, _| {
                 if self.ring.is_lent(buffer.into()) {
                     return false;
                 }
                 let address = address + u64::from(buffer) * u64::from(stride);
-                // SAFETY: the entry is in the ring, and is not posted: the NIC has completed it. Its
-                // length and its key, which come before the address, suit every buffer.
+                // SAFETY: the entry is in the ring, and the NIC has completed it. Only its address
+                // changes: its length and key are the same for every buffer.
                 unsafe { (*entries.add((counter & (depth - 1)) as usize)).0[1] = address.to_be() };
                 counter += 1;
                 true
@@ -75,20 +77,21 @@ impl Slot for Pool {
 
     fn start(&mut self, thread: &Thread) {
         self.ring.start(thread);
-        self.ring.mark_by_buffer();
+        self.ring.index_flags_by_buffer();
         self.id = POOLS.fetch_add(1, Ordering::Relaxed) + 1;
         let depth = self.ring.depth() as u32;
-        self.posted = List::untouched(0, depth);
-        self.spare = List::untouched(depth, self.capacity() as u32);
+        self.posted = List::consecutive(0, depth);
+        self.free = List::consecutive(depth, self.capacity() as u32);
         self.room.set(self.capacity());
     }
 
     #[inline(always)]
     fn release(&mut self) {
         self.ring.release();
-        self.pass_errors(self.ring.taken());
+        self.free_failed_entries(self.ring.taken());
         self.refill();
-        // Only the handler can make room, so no event is lost by this.
+        // A full pool gets room only when the handler runs, so waking for a new frame would be
+        // useless.
         if self.room() == 0 {
             self.ring.ignore_arrivals();
         }
@@ -96,7 +99,7 @@ impl Slot for Pool {
 
     #[inline(always)]
     fn post(&mut self) -> bool {
-        self.ring.post_before(self.filled() - self.ring.depth())
+        self.ring.post_before(self.posted_end() - self.ring.depth())
     }
 }
 

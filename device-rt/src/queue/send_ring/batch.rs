@@ -6,9 +6,10 @@ use dpa_abi::wqe::{Data, Ethernet, Opcode};
 use super::{Block, SendRing};
 
 impl SendRing {
-    /// Prepares every block for batches of frames under `key`, before anything is sent.
+    /// Writes the constant words of every block, for batches of frames under `key`. It must come
+    /// before the first send.
     pub(crate) fn allow_batches(&mut self, key: MemoryKey) {
-        (self.batch_key, self.reshaped_until) = (Some(key), 1);
+        (self.batch_key, self.rewrite_until) = (Some(key), 1);
         self.restore(0..self.depth);
     }
 
@@ -20,7 +21,8 @@ impl SendRing {
             .min((!self.produced & self.run_mask) as usize + 1)
     }
 
-    /// Lends `fill` a batch of up to [`batch_limit`](Self::batch_limit) frames. Returns whether it took any.
+    /// Lends `fill` a batch with room for [`batch_limit`](Self::batch_limit) frames. Returns
+    /// whether `fill` added any.
     #[inline(always)]
     pub(crate) fn batch(&mut self, fill: impl FnOnce(&mut Batch)) -> bool {
         let cursor = Cursor::new(self);
@@ -35,22 +37,23 @@ impl SendRing {
             self.produced += ((end.addr() - first.addr()) / size_of::<Block>()) as u64;
             self.last = end.wrapping_sub(1);
             if batch.offloaded {
-                (self.irregular_until, self.reshaped_until) = (self.produced, self.produced);
+                (self.restore_until, self.rewrite_until) = (self.produced, self.produced);
             }
         }
         end != first
     }
 
-    /// Follows a batch of another queue's frames, whose `loan` ends when the last has been sent.
+    /// Ends a batch of another port's frames. `lent_flag` is cleared when its last WQE completes.
     ///
     /// # Safety
     ///
-    /// The batch took a frame, and `loan` is a mark from this thread's receive queues.
+    /// The batch has at least one frame, and `lent_flag` belongs to one of this thread's receive
+    /// rings.
     #[inline(always)]
-    pub(crate) unsafe fn end_foreign_batch(&mut self, loan: *mut bool) {
-        // SAFETY: there is a note for each block, and only this thread reaches them.
-        unsafe { (*self.note(self.last)).loan = loan };
-        self.irregular_until = self.produced;
+    pub(crate) unsafe fn end_forwarded_batch(&mut self, lent_flag: *mut bool) {
+        // SAFETY: there is a `WqeInfo` for each block, and only this thread reaches them.
+        unsafe { (*self.info(self.last)).lent_flag = lent_flag };
+        self.restore_until = self.produced;
     }
 }
 
@@ -58,32 +61,32 @@ impl SendRing {
 pub(super) struct Cursor {
     block: *mut Block,
     /// The next WQE's first four bytes: its index and its opcode.
-    start: usize,
+    first_word: usize,
 }
 
 impl Cursor {
     /// At the next WQE of `ring`.
     #[inline(always)]
     pub(super) fn new(ring: &SendRing) -> Self {
-        let start = (ring.produced << 48).swap_bytes() << 8 | u64::from(Opcode::SEND.0) << 24;
+        let first_word = (ring.produced << 48).swap_bytes() << 8 | u64::from(Opcode::SEND.0) << 24;
         Self {
             block: ring.block(ring.produced),
-            start: start as usize,
+            first_word: first_word as usize,
         }
     }
 
-    /// Gives the next block its index.
+    /// Writes the next block's index and opcode, and returns the block.
     ///
     /// # Safety
     ///
-    /// It is within the [`batch_limit`](SendRing::batch_limit) that held at the cursor's start.
+    /// That block is within the [`batch_limit`](SendRing::batch_limit) of when the cursor was made.
     #[inline(always)]
     pub(super) unsafe fn step(&mut self) -> &mut Block {
         let block = self.block;
         // SAFETY: the block is free.
-        unsafe { block.cast::<u32>().write(self.start as u32) };
-        // The index's low byte carries only where the batch must end.
-        (self.block, self.start) = (block.wrapping_add(1), self.start + (1 << 16));
+        unsafe { block.cast::<u32>().write(self.first_word as u32) };
+        // This increments the index's low byte. A batch ends before that byte would carry.
+        (self.block, self.first_word) = (block.wrapping_add(1), self.first_word + (1 << 16));
         // SAFETY: as above.
         unsafe { &mut *block }
     }
@@ -92,14 +95,18 @@ impl Cursor {
 /// A run of one-block WQEs that differ only in index, length and address.
 pub(crate) struct Batch {
     cursor: Cursor,
+    /// Whether any WQE asks for checksums, so that its Ethernet segment must be restored.
     offloaded: bool,
 }
 
 impl Batch {
+    /// Adds a WQE that sends `len` bytes at `address`.
+    ///
     /// # Safety
     ///
-    /// Batches are [allowed](SendRing::allow_batches), under the memory's key unless that is given.
-    /// This one is not full, `len` is not 0, and the memory stays as it is until it has been sent.
+    /// [`allow_batches`](SendRing::allow_batches) has been called. `key` covers the memory or, if
+    /// it is `None`, the key given there does. The batch is not full, `len` is not 0, and the
+    /// memory stays as it is until it has been sent.
     #[inline(always)]
     pub(crate) unsafe fn push(
         &mut self,

@@ -1,8 +1,12 @@
 //! An Ethernet send queue with its own CQ.
 //!
-//! Only the last WQE of a doorbell is signalled; its completion retires all before it. A port may
-//! leave even that out while little is in flight, so a completion is on its way whenever anything
-//! waits for one.
+//! A work queue entry (WQE) takes one or more 64-byte blocks. Only the last WQE before a doorbell
+//! is *signalled*, that is, asks for a completion, which then frees all earlier WQEs too. While few
+//! frames are in flight a port may signal none. Whenever anything waits for a completion, one has
+//! been asked for.
+//!
+//! In a port's ring every free block holds a template WQE, of which a [`Batch`] writes only three
+//! words. Any other WQE overwrites the template, which is restored when that WQE has completed.
 
 mod batch;
 mod series;
@@ -28,29 +32,29 @@ type Block = [Segment; SEGMENTS_PER_BLOCK];
 /// Control, Ethernet and one data segment.
 const SIMPLE_SEGMENTS: u8 = 3;
 
-/// What the ring remembers about the WQE that starts at a block. Notes are spaced as blocks are, so
-/// each lies a fixed distance from its own.
+/// Bookkeeping for the WQE that starts at a block. It has the size of a block, so each one lies at
+/// a fixed offset from its block.
 #[repr(C, align(64))]
-struct Note {
-    /// A receive queue's mark to clear when the WQE has completed, or null.
-    loan: *mut bool,
+struct WqeInfo {
+    /// A receive ring's lent flag, to clear when the WQE has completed; or null.
+    lent_flag: *mut bool,
     /// For a signalled WQE, the producer counter after it.
     end: u64,
-    /// For a signalled WQE, what the ring's owner asked to be given back.
+    /// For a signalled WQE, the value that was passed to [`SendRing::signal`].
     tag: u64,
 }
 
-const _: () = assert!(size_of::<Note>() == descriptor::SEND_SCRATCH);
-const _: () = assert!(size_of::<Note>() == size_of::<Block>());
+const _: () = assert!(size_of::<WqeInfo>() == descriptor::SEND_SCRATCH);
+const _: () = assert!(size_of::<WqeInfo>() == size_of::<Block>());
 
-/// The slot of a [`SendQueue`](super::SendQueue), and half of a port's.
+/// The slot of a [`SendQueue`](super::SendQueue), and the sending half of a port.
 #[repr(C)]
 pub struct SendRing {
     descriptor: descriptor::SendQueue,
-    // Counters of blocks.
+    // Counters of blocks, which never wrap.
     produced: u64,
-    /// Those that did not start a frame.
-    continued: u64,
+    /// Blocks that did not start a frame: NOPs, and the later blocks of long WQEs.
+    non_frame_blocks: u64,
     completed: u64,
     /// Where the latest signalled WQE ends.
     signalled: u64,
@@ -59,19 +63,21 @@ pub struct SendRing {
     depth: u64,
     mask: u64,
     run_mask: u64,
-    to_note: usize,
-    /// The queue's number where the doorbell has it.
+    /// From a block's address to that of its [`WqeInfo`].
+    info_offset: usize,
+    /// The queue's number, shifted to its place in the doorbell register.
     doorbell: u64,
-    /// Blocks before this may hold a loan, or differ from what a [`Batch`] expects to find.
-    irregular_until: u64,
-    /// Those from this on differ in their key at most.
-    reshaped_until: u64,
-    /// Where the latest WQE starts; null once the NIC has been told of it.
+    /// Blocks before this counter may have a lent flag to clear, or differ from the template.
+    restore_until: u64,
+    /// Blocks before this counter may need the whole template. Later ones differ at most in their
+    /// key.
+    rewrite_until: u64,
+    /// The first block of the latest WQE; null once the doorbell has been rung for it.
     last: *mut Block,
-    /// Set if batches are used: the key that they send under.
+    /// The memory key in the template. Only a port's ring has one.
     batch_key: Option<MemoryKey>,
-    /// The thread must be woken by the next completion. Only ever set while one is on its way.
-    awaited: bool,
+    /// The next completion must wake the thread. It is set only while a signalled WQE is in flight.
+    wake_on_completion: bool,
     series: Series,
 }
 
@@ -92,8 +98,8 @@ impl SendRing {
     }
 
     #[inline(always)]
-    fn note(&self, block: *mut Block) -> *mut Note {
-        block.addr().wrapping_add(self.to_note) as *mut Note
+    fn info(&self, block: *mut Block) -> *mut WqeInfo {
+        block.addr().wrapping_add(self.info_offset) as *mut WqeInfo
     }
 
     #[inline(always)]
@@ -118,7 +124,7 @@ impl SendRing {
     pub(crate) fn reserve(&mut self, blocks: usize) -> bool {
         let enough = self.room() >= blocks;
         if !enough {
-            self.awaited = true;
+            self.wake_on_completion = true;
         }
         enough
     }
@@ -143,19 +149,19 @@ impl SendRing {
         (2 + ethernet.inline_segments() + data).div_ceil(SEGMENTS_PER_BLOCK)
     }
 
-    /// Writes a WQE of any shape, which may run over the ring's end.
+    /// Writes a WQE of any shape, which may wrap round the ring's end.
     ///
     /// # Safety
     ///
     /// There is room for it, no length in `data` is 0, and the memory there stays as it is until
-    /// the WQE completes. `loan` is null or a mark from this thread's receive queues.
+    /// the WQE completes. `lent_flag` is null, or belongs to one of this thread's receive rings.
     #[inline(always)]
     pub(super) unsafe fn push(
         &mut self,
         inline: &[u8],
         data: &[Data],
         checksums: u8,
-        loan: *mut bool,
+        lent_flag: *mut bool,
     ) {
         let (start, rest) = inline.split_at(inline.len().min(2));
         let ethernet = Ethernet {
@@ -187,24 +193,24 @@ impl SendRing {
         data.iter().for_each(|data| put(data.encode()));
 
         self.last = self.block(self.produced);
-        // SAFETY: there is a note for each block, and only this thread reaches them.
-        unsafe { (*self.note(self.last)).loan = loan };
+        // SAFETY: there is a `WqeInfo` for each block, and only this thread reaches them.
+        unsafe { (*self.info(self.last)).lent_flag = lent_flag };
         self.produced += control.blocks() as u64;
-        self.continued += control.blocks() as u64 - 1;
+        self.non_frame_blocks += control.blocks() as u64 - 1;
         if self.batch_key.is_some() {
-            (self.irregular_until, self.reshaped_until) = (self.produced, self.produced);
-        } else if !loan.is_null() {
-            self.irregular_until = self.produced;
+            (self.restore_until, self.rewrite_until) = (self.produced, self.produced);
+        } else if !lent_flag.is_null() {
+            self.restore_until = self.produced;
         }
     }
 
-    /// Takes the completions that have come, and gives the tag of the latest.
+    /// Takes the completions that are ready. Returns the tag of the latest, if there was one.
     #[inline(always)]
     pub(crate) fn reap(&mut self) -> Option<u64> {
         let from = self.completed;
         let tag = self.reap_one()?;
-        self.awaited = false;
-        if self.completed != self.signalled || from < self.irregular_until {
+        self.wake_on_completion = false;
+        if self.completed != self.signalled || from < self.restore_until {
             return Some(self.reap_rest(from, tag));
         }
         Some(tag)
@@ -214,10 +220,10 @@ impl SendRing {
     fn reap_one(&mut self) -> Option<u64> {
         let index = self.completions.take_send()?;
         let block = self.block(index.into());
-        // SAFETY: the WQE has completed, so its block is ours again; so is its note, as ever.
-        let Note { end, tag, .. } = unsafe {
+        // SAFETY: the WQE has completed, so its block is ours again. Its `WqeInfo` always is.
+        let WqeInfo { end, tag, .. } = unsafe {
             set_flags(block, 0);
-            self.note(block).read()
+            self.info(block).read()
         };
         self.completed = end;
         Some(tag)
@@ -232,29 +238,31 @@ impl SendRing {
         {
             tag = later;
         }
-        self.restore(from..self.completed.min(self.irregular_until));
+        self.restore(from..self.completed.min(self.restore_until));
         tag
     }
 
-    /// Returns the loans of free blocks, and writes the words that a batch leaves alone.
+    /// Clears the lent flags of the free blocks `counters`, and writes the template back into them.
     #[inline(always)]
     fn restore(&mut self, counters: Range<u64>) {
-        let (key, is_reshaped) = (self.batch_key, counters.start < self.reshaped_until);
+        let (key, needs_rewrite) = (self.batch_key, counters.start < self.rewrite_until);
         let simple =
             Control::new(Opcode::SEND, self.descriptor.number, 0, SIMPLE_SEGMENTS).encode();
         let mut from = counters.start;
         while from < counters.end {
-            // As far as the ring's end, so that the loops only step a pointer.
+            // Stop at the ring's end, so that the loops only increment a pointer.
             let len = (counters.end - from).min(self.depth - (from & self.mask)) as usize;
             // SAFETY: the blocks are free.
             let blocks = unsafe { core::slice::from_raw_parts_mut(self.block(from), len) };
-            let to_note = self.to_note;
-            let return_loan = |block: &mut Block| {
-                let note = core::ptr::from_mut(block).addr().wrapping_add(to_note) as *mut Note;
-                // SAFETY: a note is this thread's alone, and a mark outlasts it.
+            let info_offset = self.info_offset;
+            let clear_lent_flag = |block: &mut Block| {
+                let info =
+                    core::ptr::from_mut(block).addr().wrapping_add(info_offset) as *mut WqeInfo;
+                // SAFETY: only this thread reaches a `WqeInfo`, and lent flags last as long as the
+                // thread.
                 unsafe {
-                    if let Some(mark) = (*note).loan.as_mut() {
-                        (*mark, (*note).loan) = (false, core::ptr::null_mut());
+                    if let Some(flag) = (*info).lent_flag.as_mut() {
+                        (*flag, (*info).lent_flag) = (false, core::ptr::null_mut());
                     }
                 }
             };
@@ -267,12 +275,12 @@ impl SendRing {
                 .encode()
                 .0[0]
             }) {
-                None => blocks.iter_mut().for_each(return_loan),
-                Some(keyed) => blocks.iter_mut().for_each(|block| {
-                    return_loan(block);
+                None => blocks.iter_mut().for_each(clear_lent_flag),
+                Some(key_word) => blocks.iter_mut().for_each(|block| {
+                    clear_lent_flag(block);
                     let [control, ethernet, data, _] = block;
-                    data.0[0] = keyed;
-                    if is_reshaped {
+                    data.0[0] = key_word;
+                    if needs_rewrite {
                         (*control, *ethernet) = (simple, Segment::default());
                     }
                 }),
@@ -281,25 +289,25 @@ impl SendRing {
         }
     }
 
-    /// Whether some WQE in flight has no completion on its way.
+    /// Whether any WQE in flight comes after the last signalled one.
     #[inline(always)]
-    pub(crate) fn is_unsignalled(&self) -> bool {
+    pub(crate) fn has_unsignalled(&self) -> bool {
         self.signalled != self.produced
     }
 
-    /// Whether all that is in flight is a port's own frames, in WQEs that need no restoring.
+    /// Whether every WQE in flight is a template WQE that sends one of the port's own frames.
     #[inline(always)]
-    pub(crate) fn is_regular(&self) -> bool {
-        self.irregular_until <= self.completed
+    pub(crate) fn has_nothing_to_restore(&self) -> bool {
+        self.restore_until <= self.completed
     }
 
-    /// Whether the NIC has yet to be told of some WQE.
+    /// Whether any WQE has been written since the last doorbell.
     #[inline(always)]
-    pub(crate) fn has_new(&self) -> bool {
+    pub(crate) fn needs_doorbell(&self) -> bool {
         !self.last.is_null()
     }
 
-    /// Adds a WQE that sends nothing, to carry a signal.
+    /// Adds a NOP, so that there is a new WQE to signal.
     ///
     /// # Safety
     ///
@@ -310,29 +318,30 @@ impl SendRing {
         self.last = self.block(self.produced);
         // SAFETY: the block is free.
         unsafe { (*self.last)[0] = nop.encode() };
-        (self.produced, self.continued) = (self.produced + 1, self.continued + 1);
-        (self.irregular_until, self.reshaped_until) = (self.produced, self.produced);
+        (self.produced, self.non_frame_blocks) = (self.produced + 1, self.non_frame_blocks + 1);
+        (self.restore_until, self.rewrite_until) = (self.produced, self.produced);
     }
 
-    /// Asks for a completion of all that is in flight, if anything [is new](Self::has_new).
-    /// [`reap`](Self::reap) gives `tag` back.
+    /// Signals the latest WQE, unless its doorbell has been rung. Its completion covers all that is
+    /// in flight, and makes [`reap`](Self::reap) return `tag`.
     #[inline(always)]
     pub(crate) fn signal(&mut self, tag: u64) {
         let (last, end) = (self.last, self.produced);
         if !last.is_null() {
             self.signalled = end;
-            // SAFETY: the NIC has not been told of this WQE, and its note is this thread's alone.
+            // SAFETY: the NIC has not been told of this WQE, and only this thread reaches its
+            // `WqeInfo`.
             unsafe {
-                let note = &mut *self.note(last);
-                (note.end, note.tag) = (end, tag);
+                let info = &mut *self.info(last);
+                (info.end, info.tag) = (end, tag);
                 set_flags(last, Control::SIGNALLED);
             }
         }
     }
 
-    /// Rings the doorbell if anything is new, and returns whether anything is in flight.
+    /// Rings the doorbell if there are new WQEs. Returns whether any WQE is in flight.
     #[inline(always)]
-    pub(crate) fn ring(&mut self) -> bool {
+    pub(crate) fn ring_doorbell(&mut self) -> bool {
         if self.last.is_null() {
             return self.is_sending();
         }
@@ -379,7 +388,7 @@ impl Slot for SendRing {
         } = self.descriptor;
         (self.depth, self.mask) = (depth.into(), u64::from(depth) - 1);
         self.run_mask = self.mask & RUN_MASK;
-        self.to_note = scratch.0.wrapping_sub(ring.0) as usize;
+        self.info_offset = scratch.0.wrapping_sub(ring.0) as usize;
         self.doorbell = u64::from(number.0) << 32;
     }
 
@@ -388,7 +397,7 @@ impl Slot for SendRing {
     }
 
     fn count_frames(&self, counts: &mut FrameCounts) {
-        counts.sent += self.produced - self.continued;
+        counts.sent += self.produced - self.non_frame_blocks;
     }
 
     #[inline(always)]
@@ -403,23 +412,24 @@ impl Slot for SendRing {
 
     #[inline(always)]
     fn post(&mut self) -> bool {
-        self.ring();
+        self.ring_doorbell();
         false
     }
 
     #[inline(always)]
     fn arm(&mut self, short_of_buffers: bool) {
-        // Otherwise the completion waits for the next activation, which saves one of its own.
-        if self.awaited || short_of_buffers && self.signalled != self.completed {
+        // Arm only if something waits for the completion. Otherwise the next activation takes it,
+        // which saves waking the thread for it alone.
+        if self.wake_on_completion || short_of_buffers && self.signalled != self.completed {
             core::hint::cold_path();
-            self.awaited = true;
+            self.wake_on_completion = true;
             self.completions.arm();
         }
     }
 
     #[inline(always)]
     fn has_work(&self) -> bool {
-        self.awaited && self.completions.is_ready()
+        self.wake_on_completion && self.completions.is_ready()
     }
 
     #[inline(always)]

@@ -1,7 +1,7 @@
-//! New frames of one shape, sent one after another.
+//! A *series*: new frames of one length and layout, sent one after another.
 //!
-//! Each block has a buffer of its own. So once a series has been round the ring, a block still holds
-//! the right WQE but for its index, and a buffer the right zeros.
+//! Each block has a buffer of its own. So once a series has been round the ring, each block still
+//! holds the right WQE except for its index, and each buffer still holds the right zeros.
 
 use core::ops::Range;
 
@@ -12,7 +12,7 @@ use zerocopy::{Immutable, IntoBytes};
 use super::batch::Cursor;
 use super::{SIMPLE_SEGMENTS, SendRing};
 
-/// The latest series. Its blocks follow one another, and nothing else has changed them.
+/// The latest series. Its blocks are consecutive, and nothing else has written to them.
 pub(super) struct Series {
     shape: Shape,
     counters: Range<u64>,
@@ -75,14 +75,14 @@ impl SendRing {
     #[inline(never)]
     unsafe fn extend_series(&mut self, shape: Shape, count: usize) {
         let end = self.produced + count as u64;
-        // A port rewrites the blocks that have completed, for its batches.
+        // A port restores its template in each completed block, so its series never carries over.
         let is_port = self.batch_key.is_some();
         if is_port || (self.series.shape, self.series.counters.end) != (shape, self.produced) {
             (self.series.shape, self.series.counters.start) = (shape, self.produced);
         }
         self.series.counters.end = end;
         if is_port {
-            (self.irregular_until, self.reshaped_until) = (end, end);
+            (self.restore_until, self.rewrite_until) = (end, end);
         }
 
         let Shape {

@@ -32,9 +32,8 @@ macro_rules! set {
     };
 }
 
-// Every access is volatile, so that each stays one instruction as in the originals. That covers the
-// doorbell records and ownership bytes too. `volatile_register` could not cover the frames, which
-// may lie behind a window, where no reference may point.
+// Every access is volatile, so that each stays one instruction as in the originals. Doorbell records
+// and ownership bytes are no special case here, so `volatile_register` would mark nothing out.
 #[inline(always)]
 unsafe fn load<T>(address: u64) -> T {
     (address as *const T).read_volatile()

@@ -1,4 +1,4 @@
-//! What a pool remembers about each of its buffers, and lists of them.
+//! A pool's record of each buffer, and linked lists of buffers.
 
 use core::cell::{Cell, UnsafeCell};
 
@@ -9,17 +9,17 @@ use crate::frame::Edits;
 /// All zeros is a valid record.
 #[repr(C)]
 pub(super) struct Record {
-    /// The frame's completion, with the buffer's number for a WQE counter. The original's slot goes
-    /// back to the NIC.
+    /// A copy of the frame's CQE, whose ring slot goes back to the NIC. Its WQE counter is replaced
+    /// by the buffer's number.
     pub(super) cqe: UnsafeCell<Cqe>,
     pub(super) edits: Cell<Edits>,
-    /// The next buffer of its list, as a distance less one. So zeros link the buffers in order, and
-    /// a thread has nothing to set up.
-    skip: Cell<u16>,
+    /// The next buffer of the list, stored as `next - this - 1`. Zeroed records therefore link the
+    /// buffers in order, and a thread has nothing to set up.
+    link: Cell<u16>,
 }
 
 impl Record {
-    /// Notes the frame that `cqe` announces in `buffer`, whose record this is.
+    /// Records the frame that `cqe` reports. `buffer` is this record's buffer.
     ///
     /// # Safety
     ///
@@ -36,9 +36,9 @@ impl Record {
 
 /// One record for each buffer.
 #[derive(Clone, Copy)]
-pub(super) struct Shelf<'a>(pub(super) &'a [Record]);
+pub(super) struct Records<'a>(pub(super) &'a [Record]);
 
-impl<'a> Shelf<'a> {
+impl<'a> Records<'a> {
     #[inline(always)]
     pub(super) fn record(self, buffer: u16) -> &'a Record {
         &self.0[usize::from(buffer)]
@@ -53,8 +53,8 @@ pub(super) struct List {
 }
 
 impl List {
-    /// The `len` buffers from `first` on, which no list has held. `len` is not 0.
-    pub(super) fn untouched(first: u32, len: u32) -> Self {
+    /// A list of the `len` buffers from `first` on, whose records are still zeros. `len` is not 0.
+    pub(super) fn consecutive(first: u32, len: u32) -> Self {
         Self {
             first: Cell::new(first as u16),
             last: Cell::new((first + len - 1) as u16),
@@ -73,61 +73,62 @@ impl List {
     }
 
     #[inline]
-    pub(super) fn push(&self, shelf: Shelf<'_>, buffer: u16) {
-        self.append(shelf, buffer, buffer, 1);
+    pub(super) fn push(&self, records: Records<'_>, buffer: u16) {
+        self.append(records, buffer, buffer, 1);
     }
 
     /// Adds `len` buffers that are already linked.
     #[inline(always)]
-    fn append(&self, shelf: Shelf<'_>, first: u16, last: u16, len: u32) {
+    fn append(&self, records: Records<'_>, first: u16, last: u16, len: u32) {
         let before = self.last.replace(last);
         if self.len.replace(self.len() + len) == 0 {
             self.first.set(first);
         } else {
-            shelf
+            records
                 .record(before)
-                .skip
+                .link
                 .set(first.wrapping_sub(before).wrapping_sub(1));
         }
     }
 
-    /// Moves up to `most` buffers to the back of `to`, as long as `accept` does. Returns how many.
+    /// Moves up to `most` buffers to the back of `to`, stopping at the first that `accept` refuses.
+    /// Returns how many it moved.
     ///
-    /// They keep their links, so each costs no store.
+    /// The buffers stay linked to one another, so moving each costs no store.
     #[inline(always)]
     pub(super) fn move_to<'a>(
         &self,
         to: &Self,
-        shelf: Shelf<'a>,
+        records: Records<'a>,
         most: usize,
         mut accept: impl FnMut(u16, &'a Record) -> bool,
     ) -> usize {
         let (first, most) = (self.first.get(), most.min(self.len() as usize));
         let (mut next, mut last, mut moved) = (first, first, 0);
         while moved < most {
-            let record = shelf.record(next);
+            let record = records.record(next);
             if !accept(next, record) {
                 break;
             }
             (last, next, moved) = (
                 next,
-                next.wrapping_add(record.skip.get()).wrapping_add(1),
+                next.wrapping_add(record.link.get()).wrapping_add(1),
                 moved + 1,
             );
         }
         if moved != 0 {
             self.first.set(next);
             self.len.set(self.len() - moved as u32);
-            to.append(shelf, first, last, moved as u32);
+            to.append(records, first, last, moved as u32);
         }
         moved
     }
 
     #[inline]
-    pub(super) fn pop(&self, shelf: Shelf<'_>) -> Option<u16> {
+    pub(super) fn pop(&self, records: Records<'_>) -> Option<u16> {
         let buffer = self.first()?;
-        let skip = shelf.record(buffer).skip.get();
-        self.first.set(buffer.wrapping_add(skip).wrapping_add(1));
+        let link = records.record(buffer).link.get();
+        self.first.set(buffer.wrapping_add(link).wrapping_add(1));
         self.len.set(self.len() - 1);
         Some(buffer)
     }
