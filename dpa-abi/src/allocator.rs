@@ -4,7 +4,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// A `SpinLock` whose value starts with an [`Arena`]. Only an image that uses the allocator has it.
 pub const SYMBOL: &str = "__dpa_allocator";
-/// Where the arena is within the lock.
+/// The offset of the [`Arena`] within that lock.
 pub const OFFSET: usize = 8;
 
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
@@ -16,5 +16,6 @@ pub struct Arena {
     /// The bytes that were asked for and have not been freed.
     pub used: u64,
     pub peak: u64,
+    /// How many allocations have failed.
     pub refusals: u64,
 }

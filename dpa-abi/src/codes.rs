@@ -1,4 +1,4 @@
-//! Hardware codes as open sets: a value that is not listed survives, and prints as a number.
+//! Hardware codes as open enums: a value that is not listed is kept, and prints as a number.
 
 macro_rules! codes {
     ($(#[$doc:meta])* $name:ident { $($code:ident = $value:literal, $words:literal;)* }) => {

@@ -12,7 +12,7 @@ pub struct Task {
     pub slots: [u64; 15],
 }
 
-/// The tasks that one worker has been given, by their numbers. It is idle if there are none.
+/// The range of task numbers that one worker has been given. The worker is idle if `len` is 0.
 #[crate::plain]
 pub struct Batch {
     pub first: u64,

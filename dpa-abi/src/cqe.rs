@@ -1,4 +1,5 @@
-//! Completion queue entries of the mlx5 family. Fields are big-endian in memory.
+//! Completion queue entries (CQEs) of the mlx5 family: what the NIC writes when a work queue entry
+//! (WQE) has finished. Fields are big-endian in memory.
 
 use core::fmt;
 
@@ -40,7 +41,8 @@ const LOW_24: u32 = 0xff_ffff;
 pub struct Cqe(pub [u8; 64]);
 
 impl Cqe {
-    /// What a ring holds before the NIC writes to it: not ready, with or without compression.
+    /// What a ring must hold before the NIC writes to it. It reads as not ready, with or without
+    /// compression.
     pub const EMPTY: Self = {
         let mut bytes = [0; 64];
         bytes[field::VALIDITY] = 0xff;
@@ -88,13 +90,14 @@ impl Cqe {
         self.0[field::OP_OWN] & 2 != 0
     }
 
-    /// The parity of the lap on which the NIC wrote this entry.
+    /// The owner bit: the parity of the lap, or pass round the ring, on which the NIC wrote this
+    /// entry.
     #[inline]
     pub fn owner(&self) -> bool {
         self.0[field::OP_OWN] & 1 != 0
     }
 
-    /// On a compressed queue, the low byte of the lap on which the NIC wrote this entry.
+    /// On a CQ with compression, the low byte of the lap on which the NIC wrote this entry.
     #[inline]
     pub fn validity(&self) -> u8 {
         self.0[field::VALIDITY]
@@ -247,7 +250,7 @@ codes! {
     }
 }
 
-/// The cause in an error completion. Only `syndrome` has a public meaning.
+/// The cause in an error completion. Only the meaning of `syndrome` is published.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CompletionError {
@@ -260,7 +263,7 @@ pub struct CompletionError {
 }
 
 impl CompletionError {
-    /// What became of a WQE that the NIC forgot in a reset.
+    /// The error of a WQE that the NIC dropped in a reset.
     pub const FLUSHED: Self = Self {
         syndrome: Syndrome::FLUSHED,
         vendor_syndrome: 0,

@@ -18,22 +18,22 @@ macro_rules! descriptors {
 pub(crate) use descriptors;
 
 descriptors! {
-    /// Starts a thread's block. The slots follow.
+    /// The start of a thread's block, its memory in the heap. The slots follow.
     pub struct Thread {
         pub index: u32,
         /// How many items each queue yields in one activation.
         pub budget: u32,
-        /// Covers this thread's packet buffers if they are in host memory; else 0.
+        /// The key of this thread's packet buffers if they are in host memory; else 0.
         pub packet_key: MemoryKey,
         pub mailbox_key: MemoryKey,
         /// The host address of a [`Mailbox`](crate::mailbox::Mailbox).
         pub mailbox: u64,
-        /// A one-block send queue, whose completions wake the thread.
+        /// The ring of the wake queue: a send queue for NOPs, whose completions wake the thread.
         pub wake_ring: DeviceAddress,
         pub wake_queue: QueueNumber,
         pub wake_depth: u32,
         pub wake_cq: CompletionQueue,
-        /// By [`Channel`](crate::log::Channel).
+        /// The log and trace rings, indexed by [`Channel`](crate::log::Channel).
         pub rings: [crate::log::Rings; 2],
     }
 
@@ -42,12 +42,13 @@ descriptors! {
         pub flags: u16,
         pub outbox: u16,
         pub device: u16,
-        /// The device to go back to.
+        /// The process's own device, which the outbox is pointed back at after the doorbell.
         pub home_device: u16,
     }
 
     pub struct CompletionQueue {
         pub ring: DeviceAddress,
+        /// The doorbell record.
         pub record: DeviceAddress,
         pub route: Route,
         pub number: CqNumber,
@@ -62,7 +63,8 @@ descriptors! {
         /// Where the NIC finds the first frame. Its headroom lies before it.
         pub address: u64,
         pub key: MemoryKey,
-        /// Keys serve only queues of the same protection domain. A thread's count from 0, the process's.
+        /// The index of the protection domain that `key` belongs to, among those that the thread
+        /// uses. The process's own is 0. A key works only for queues of its domain.
         pub domain: u32,
         /// A multiple of 64, as `address` and `headroom` are.
         pub stride: u32,
@@ -73,20 +75,21 @@ descriptors! {
         pub in_host_memory: u32,
     }
 
-    /// In format 1, the `u64` after it counts the frames taken.
+    /// In format 1 the host reads the count of frames taken from the `u64` that follows this.
     pub struct ReceiveQueue {
         /// Twice as deep as the queue, and used by no other.
         pub cq: CompletionQueue,
         pub buffers: Buffers,
         pub record: DeviceAddress,
-        /// [`RECEIVE_SCRATCH`] zero bytes for each entry, aligned to 8. Before them, going down, lies the
-        /// buffers' key in each of the thread's domains.
+        /// [`RECEIVE_SCRATCH`] zero bytes for each entry, aligned to 8. Just below this address
+        /// lies the buffers' key for each of the thread's domains, with domain 0 at the highest
+        /// address.
         pub scratch: DeviceAddress,
         pub depth: u64,
     }
 
-    /// In format 1, the two `u64`s after it count the blocks written, and those that did not
-    /// start a frame.
+    /// In format 1 the host reads two `u64`s that follow this: the blocks written, and those of
+    /// them that did not start a frame.
     pub struct SendQueue {
         /// Used by no other queue.
         pub cq: CompletionQueue,
@@ -98,12 +101,13 @@ descriptors! {
         pub depth: u32,
     }
 
-    /// A [`ReceiveQueue`] follows. It has a buffer and scratch for each record, which is more than
-    /// its depth, and its entries start with the first buffers.
+    /// A [`ReceiveQueue`] follows this. That queue has a buffer and scratch for each of `records`,
+    /// which outnumber its entries. At first, entry `i` names buffer `i`.
     pub struct Pool {
         /// The receive queue's entries.
         pub ring: DeviceAddress,
-        /// Zeros, at the manifest's stride; at most [`MAX_POOL_BUFFERS`].
+        /// One zeroed record for each buffer, at the manifest's stride; at most
+        /// [`MAX_POOL_BUFFERS`].
         pub records: Slice,
     }
 
@@ -123,8 +127,8 @@ descriptors! {
     }
 
     pub struct Timer {
-        /// Each one's event comes twice as long after a completion as that of the one before,
-        /// starting from [`SHORTEST_HOP`].
+        /// Queues whose CQs delay their events: the first by [`SHORTEST_HOP`], and each later one
+        /// twice as long as the one before.
         pub hops: [NopQueue; HOPS],
         pub clock: Clock,
     }
@@ -140,7 +144,8 @@ descriptors! {
         pub address: u64,
         pub len: u64,
         pub key: MemoryKey,
-        /// The key for the WQEs of queue pairs, which may be on another function than the process.
+        /// The key for the WQEs of queue pairs, which may be on another PCI function than the
+        /// process.
         pub rdma_key: MemoryKey,
     }
 
@@ -168,7 +173,7 @@ descriptors! {
     /// One step of a [`Control::TRANSFER`]: a field of `count` elements. Its values follow it,
     /// padded to eight bytes.
     pub struct Transfer {
-        /// One of [`Control`]'s that read or write.
+        /// One of [`Control`]'s `READ_` and `WRITE_` operations on elements.
         pub operation: u64,
         /// The first element.
         pub target: DeviceAddress,
@@ -194,19 +199,20 @@ impl Control {
     pub const WRITE_LOCKED: u64 = 6;
     /// Has a thread put its [counts](crate::mailbox::Mailbox::reports) into its mailbox.
     pub const COUNT_FRAMES: u64 = 7;
-    /// XORs a word of `host`, through the first window, into that at the host address `target`,
-    /// through the second and under the key `stride`. Both are bound before either is used.
+    /// Tests whether the card has two window entities. It XORs a word of `host`, read through the
+    /// first, into the word at the host address `target`, through the second. `stride` holds that
+    /// word's key. Both entities are bound before either is used.
     pub const PROBE_WINDOWS: u64 = 8;
-    /// Makes the [`Transfer`]s in the bytes of `host`, in order.
+    /// Carries out, in order, the list of [`Transfer`]s in the bytes of `host`.
     pub const TRANSFER: u64 = 9;
-    /// Reads what never changes.
+    /// Reads elements that never change, with a plain copy.
     pub const READ_PLAIN: u64 = 10;
     /// Puts the time into `host`. The target is a [`Clock`] that has never been used.
     pub const READ_CLOCK: u64 = 16;
 }
 
 impl Transfer {
-    /// Of `count` atomic `u64`s in a row.
+    /// A transfer of `count` consecutive atomic `u64`s.
     pub const fn words(operation: u64, target: DeviceAddress, count: u32) -> Self {
         Self {
             operation,
@@ -222,7 +228,7 @@ impl Transfer {
         self.count as usize * self.value_size as usize
     }
 
-    /// How far on the next one starts.
+    /// The size of this transfer with its values, which is the offset of the next.
     pub const fn size(&self) -> usize {
         size_of::<Self>() + self.size_of_values().next_multiple_of(8)
     }
@@ -231,7 +237,8 @@ impl Transfer {
         self.operation == Control::WRITE_LOCKED && self.count == 1
     }
 
-    /// Whether it is made under the lock that `first` took, if it comes straight after.
+    /// Whether this transfer, coming straight after `first`, is made without releasing the lock
+    /// that `first` took.
     pub const fn continues(&self, first: &Self) -> bool {
         self.writes_one_locked() && self.target.0 == first.target.0
     }
@@ -242,11 +249,12 @@ unsafe impl crate::Plain for Control {
     const SHAPE: crate::Shape = <[u64; size_of::<Self>() / 8]>::SHAPE;
 }
 
-/// One NOP is outstanding at most. The rest is margin, since no card has shown a smaller ring.
+/// At most one NOP is outstanding. The rest is margin, since no card is known to accept a smaller
+/// ring.
 pub const NOP_QUEUE_DEPTH: usize = 4;
-/// In microseconds.
+/// The delay of a timer's first queue, in microseconds.
 pub const SHORTEST_HOP: u64 = 16;
-/// The last is as long as moderation can be.
+/// How many queues a timer has. The last one's delay is the longest that event moderation allows.
 pub const HOPS: usize = 9;
 
 /// The most bytes of arguments that a call copies to its stack.
@@ -257,7 +265,8 @@ pub const CONTROL_FUNCTION: &str = "__dpa_control";
 pub const ERROR_HANDLER: &str = "__dpa_error_handler";
 pub const RECEIVE_SCRATCH: usize = 1;
 pub const SEND_SCRATCH: usize = 64;
-/// Of a [`Pool`] and its ring together. A buffer's number takes the place of a WQE counter.
+/// The most buffers of a [`Pool`], held and posted together. A buffer's number must fit a 16-bit
+/// WQE counter.
 pub const MAX_POOL_BUFFERS: usize = 1 << 16;
 /// Where a port's slot holds its [`SendQueue`]. Its [`ReceiveQueue`] comes first.
 pub const PORT_SEND_OFFSET: usize = 256;

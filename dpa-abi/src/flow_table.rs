@@ -8,12 +8,13 @@ use core::sync::atomic::{AtomicU32, Ordering};
 use crate::manifest::{Kind, Need};
 use crate::{Instant, Plain, Shape, SpinLock};
 
-/// Makes a layout depend on sizes alone, which are all that the manifest records.
+/// Aligns a key or value to 8, so that a bucket's layout depends only on their sizes. The manifest
+/// records no alignments.
 #[derive(Clone, Copy, Debug)]
 #[repr(C, align(8))]
 pub struct Aligned<T>(pub T);
 
-/// A flow, if it has not expired.
+/// A table entry. It is in use until `expires`.
 #[derive(Debug)]
 #[repr(C)]
 pub struct Record<K, V> {
@@ -22,14 +23,16 @@ pub struct Record<K, V> {
     pub value: Aligned<V>,
 }
 
-/// A table is a power of two of these. A key's search starts at its *home*, which its hash chooses.
+/// A table has a power of two of these. The search for a key starts at its *home* bucket, which its
+/// hash chooses.
 #[derive(Debug)]
 #[repr(C)]
 pub struct Bucket<K, V> {
     /// Guards the record.
     lock: SpinLock<()>,
-    /// Twice the [reach](Self::reach), and one more while a key of this home is being added. One word
-    /// for both keeps a bucket of two-word entries to half a cache line.
+    /// The [reach](Self::reach) in the upper bits. Bit 0 is a lock, held while a key with this home
+    /// is being added. Sharing one word keeps a bucket with a one-word key and value to half a
+    /// cache line.
     home: AtomicU32,
     record: UnsafeCell<Record<K, V>>,
 }
@@ -55,13 +58,14 @@ impl<K: Plain, V: Plain> Bucket<K, V> {
         )
     }
 
-    /// How many further buckets a search from this home has to try.
+    /// How many probes beyond this bucket a search has to make, for a key whose home this is.
     #[inline(always)]
     pub fn reach(&self) -> u32 {
         self.home.load(Ordering::Relaxed) / 2
     }
 
-    /// Lends the reach to one thread at a time, so that two cannot both add a key of this home.
+    /// Lends the reach to one thread at a time, so that two threads cannot both add a key with this
+    /// home.
     #[inline(always)]
     pub fn with_reach<R>(&self, add_key: impl FnOnce(&mut u32) -> R) -> R {
         while self.home.fetch_or(1, Ordering::Acquire) & 1 != 0 {}

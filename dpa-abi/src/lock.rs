@@ -1,4 +1,4 @@
-//! A lock made of what the DPA is known to do well: a swap and a store.
+//! A spin lock that needs only an atomic swap and a store, which the DPA is known to do well.
 
 use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicU32, Ordering};
@@ -39,7 +39,7 @@ impl<T> SpinLock<T> {
     /// Waits for the lock and lends the value to `use_value`.
     #[inline]
     pub fn with<R>(&self, use_value: impl FnOnce(&mut T) -> R) -> R {
-        // Not compare-and-swap: that compiles to lr/sc, which NVIDIA's own code has given up.
+        // Not compare-and-swap: that compiles to lr/sc, which NVIDIA's own code no longer uses.
         while self.held.swap(1, Ordering::AcqRel) != 0 {}
         // SAFETY: this thread changed `held` from 0 to 1.
         unsafe { self.lend_and_release(use_value) }

@@ -1,8 +1,8 @@
 //! Logs and traces, from the call in the program's source to the host's memory.
 //!
 //! Each call is a [`Site`] in a section that is not loaded. When it runs it adds a [`Record`] to a
-//! ring in the heap, over the oldest one. At the end of the activation the thread copies what it
-//! can to a larger ring in host memory, which starts with a [`Header`].
+//! ring in the heap, overwriting the oldest. At the end of the activation the thread copies as many
+//! records as fit to a larger ring in host memory, which starts with a [`Header`].
 //!
 //! Stored images depend on these layouts. A change needs a new [`FORMAT`].
 
@@ -16,7 +16,8 @@ use crate::{DeviceAddress, MemoryKey};
 pub const SECTION: &str = ".dpa.log";
 pub const MAX_VALUES: usize = 6;
 
-/// A thread has a ring for each, so that a flood of events costs no message.
+/// A thread has separate rings for each channel, so that a flood of trace events overwrites no log
+/// message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Channel {
     Log = 0,
@@ -67,7 +68,8 @@ pub struct Record {
 }
 
 impl Record {
-    /// Stands for as many overwritten records as its first value says.
+    /// The `site` of a gap marker, whose first value is the number of records that were
+    /// overwritten.
     pub const GAP: u32 = 0;
 
     /// The piece of a formatted message that this is, if it is one. The message goes on in the next
@@ -102,7 +104,7 @@ impl Type {
     pub const TEXT: Self = Self(10);
 }
 
-/// One channel of one thread. All zeros if the image has no site of that channel.
+/// The two rings of one channel of one thread. All zeros if the image has no site of that channel.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Rings {
@@ -112,11 +114,13 @@ pub struct Rings {
     pub key: MemoryKey,
     /// The depth of the heap's ring, less one. Both depths are powers of two.
     pub heap_mask: u32,
-    /// More than the heap's ring and a gap: that much is kept free for the thread's last words.
+    /// More than the heap ring's depth plus one gap marker, since that much is reserved for the
+    /// thread's final flush.
     pub host_depth: u64,
 }
 
-/// Each side writes one cache line, since writing a line back may overwrite all of it.
+/// Host and device each write a cache line of their own, since writing a line back may overwrite
+/// all of it.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Header {

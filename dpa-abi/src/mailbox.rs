@@ -1,4 +1,5 @@
-//! Host memory in which a thread leaves word, since the heap of a dead process cannot be read.
+//! Host memory in which a thread reports its state, since the heap of a dead process cannot be
+//! read.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -6,9 +7,10 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Mailbox {
-    /// [`RUNNING`], [`FINISHED`] or [`CRASHED`]. Written after everything that it announces.
+    /// [`RUNNING`], [`FINISHED`] or [`CRASHED`]. It is written last, after the counts or the crash
+    /// report.
     pub state: u64,
-    /// How often the next two have been written. Written after them.
+    /// How often `received` and `sent` have been written. It is incremented after them.
     pub reports: u64,
     /// The frames that the thread had taken from its receive rings.
     pub received: u64,

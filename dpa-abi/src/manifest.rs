@@ -36,12 +36,12 @@ impl Kind {
     pub const SEND_QUEUE: Self = Self("send_queue");
     /// A `ReceiveQueue` whose buffers only the NIC can reach.
     pub const DMA_BUF_RECEIVE_QUEUE: Self = Self("dma_buf_receive_queue");
-    /// A `SendQueue`, likewise.
+    /// A `SendQueue` whose buffers only the NIC can reach.
     pub const DMA_BUF_SEND_QUEUE: Self = Self("dma_buf_send_queue");
     pub const COMPLETION_QUEUE: Self = Self("completion_queue");
-    /// A `Clock`, which the host library makes unasked.
+    /// A `Clock`, which the host library makes automatically.
     pub const CLOCK: Self = Self("clock");
-    /// A `Timer`, likewise.
+    /// A `Timer`, which the host library makes automatically.
     pub const TIMER: Self = Self("timer");
     /// A `Slice`, as the next two are.
     pub const SLICE: Self = Self("slice");
@@ -97,7 +97,7 @@ impl Need {
 pub struct Parameter {
     pub name: &'static str,
     pub need: Need,
-    /// Of the slot, from the start of the thread's block or of the RPC's arguments.
+    /// The slot's offset from the start of the thread's block, or of the RPC's arguments.
     pub offset: usize,
     pub size: usize,
 }
@@ -107,7 +107,7 @@ pub struct Entry {
     /// `handler`, `rpc`, or `runtime` for the record that sizes a thread block without slots.
     pub kind: &'static str,
     pub name: &'static str,
-    /// Of the thread's block or the RPC's arguments.
+    /// The size of the thread's block, or of the RPC's arguments.
     pub size: usize,
     pub parameters: &'static [Parameter],
     pub result: Option<Shape>,

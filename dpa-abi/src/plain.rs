@@ -15,8 +15,8 @@ use crate::manifest::Kind;
 ///
 /// # Safety
 ///
-/// Use the attribute. The layout on record must be the type's own, aligned to at most 8 bytes: the
-/// host sizes memory by it.
+/// Implement it with the attribute. The layout that it records must be the type's own, aligned to
+/// at most 8 bytes, since the host sizes memory by that layout.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot pass between host and device",
     note = "use fixed-width integers, arrays of them, or a struct marked `#[plain]`"
@@ -81,28 +81,28 @@ pub trait Element: Sync + Sized + 'static + SealedElement {
 /// The hidden items of the type's [`Element`] describe its layout.
 pub unsafe trait SealedElement {}
 
-// SAFETY: the items below are its own.
+// SAFETY: the `Element` impl below describes this type.
 unsafe impl<T: Plain> SealedElement for T {}
 impl<T: Plain> Element for T {
     type Value = T;
     const KIND: Kind = Kind::SLICE;
 }
 
-// SAFETY: the items below are its own.
+// SAFETY: the `Element` impl below describes this type.
 unsafe impl SealedElement for AtomicU32 {}
 impl Element for AtomicU32 {
     type Value = u32;
     const KIND: Kind = Kind::ATOMICS;
 }
 
-// SAFETY: the items below are its own.
+// SAFETY: the `Element` impl below describes this type.
 unsafe impl SealedElement for AtomicU64 {}
 impl Element for AtomicU64 {
     type Value = u64;
     const KIND: Kind = Kind::ATOMICS;
 }
 
-// SAFETY: the items below are its own.
+// SAFETY: the `Element` impl below describes this type.
 unsafe impl<T: Plain> SealedElement for SpinLock<T> {}
 impl<T: Plain> Element for SpinLock<T> {
     type Value = T;
@@ -121,13 +121,13 @@ impl<T: Plain> Element for SpinLock<T> {
     note = "use `#[plain]` types, `AtomicU32`, `AtomicU64` or arrays of them, or another `#[shared]` struct"
 )]
 pub unsafe trait Member: Sync {
-    /// With an integer for each atomic.
+    /// The same type with an integer in place of each atomic, as the host sees it.
     type Value: Plain;
     #[doc(hidden)]
     const SHAPE: Shape;
 }
 
-// SAFETY: it is its own value.
+// SAFETY: a plain type has no atomics, so it is its own `Value`.
 #[diagnostic::do_not_recommend]
 unsafe impl<T: Plain> Member for T {
     type Value = T;

@@ -1,12 +1,12 @@
-//! A table with two sides: threads read one while the host fills the other.
+//! A double-buffered table: threads read one *side* while the host fills the other.
 //!
-//! A reader counts itself in on the version's side, and then looks at the version again. The host
-//! stores the next version, and then looks at the counts. All four accesses are sequentially
-//! consistent, so either the host sees the reader or the reader sees the new version.
+//! A reader increments the reader count of the current version's side, and then reads the version
+//! again. The host stores the next version, and then reads the counts. All four accesses are
+//! sequentially consistent, so either the host sees the reader or the reader sees the new version.
 
 use core::sync::atomic::AtomicU64;
 
-/// How many lines the readers' counts are spread over, so that few threads write each.
+/// How many cache lines the reader counts are spread over, so that few threads write each.
 pub const STRIPES: usize = 16;
 
 #[derive(Debug)]
@@ -19,7 +19,7 @@ pub struct Head {
     pub readers: [Readers; STRIPES],
 }
 
-/// By side.
+/// One cache line's reader counts, one for each side.
 #[derive(Debug)]
 #[repr(C, align(64))]
 pub struct Readers(pub [AtomicU64; 2]);

@@ -9,14 +9,15 @@ use crate::descriptor::descriptors;
 use crate::{DeviceAddress, MemoryKey};
 
 descriptors! {
-    /// Each side writes a line of its own, since a window may write back a whole line.
+    /// Host and device each write a cache line of their own, since a window may write back a whole
+    /// line.
     pub struct Header {
         /// From the host: how many messages the device may have received, or sent.
         pub limit: u64,
         pub host_reserved: [u64; 7],
-        /// From the device: how many it has.
+        /// From the device: how many messages it has received, or sent.
         pub count: u64,
-        /// From the device: the host must wake it when it raises the limit to this.
+        /// From the device: the host must wake the thread when it raises the limit to this value.
         pub wake_at: u64,
         pub device_reserved: [u64; 6],
     }

@@ -24,15 +24,15 @@ pub struct ThreadContext {
     pub metadata: u64,
     /// The latest recoverable error, or 0.
     pub errno: u32,
-    /// The log of the distance between those tables.
+    /// Log2 of the distance between those tables.
     pub per_app_table_shift: u8,
-    /// The log of the distance between the entities' key registers.
+    /// Log2 of the distance between the window entities' key registers.
     pub window_config_log_size: u8,
     /// The window that entity 1 starts with.
     pub default_secondary_window: u16,
     /// The top bits of a pointer into entity 0.
     pub window_msbs: u8,
-    /// The log of the span of one entity.
+    /// Log2 of the size of one window entity's address range.
     pub window_log_size: u8,
     reserved: [u8; 14],
 }
@@ -91,7 +91,8 @@ pub mod outbox {
     pub const SEND: usize = 0x1c0;
 }
 
-/// Process statuses that `device-rt` ends with. 128 to 255 are the program's own; it keeps these.
+/// Process statuses that `device-rt` ends with. 128 to 255 belong to the program, and the runtime
+/// reserves these among them.
 pub mod status {
     /// Rust code panicked.
     pub const PANIC: u8 = 0xff;

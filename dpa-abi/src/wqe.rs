@@ -1,4 +1,5 @@
-//! Work queue entries of the mlx5 family: lists of 16-byte, big-endian segments.
+//! Work queue entries (WQEs) of the mlx5 family: the requests that the NIC carries out. Each is a
+//! list of 16-byte, big-endian segments.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -196,7 +197,7 @@ pub struct Data {
     pub len: u32,
     /// The key that covers the memory.
     pub key: MemoryKey,
-    /// A heap address or a host address, as the key has it.
+    /// A heap address or a host address, whichever kind of memory the key covers.
     pub address: u64,
 }
 

@@ -36,7 +36,7 @@ impl MiniFormat {
     }
 }
 
-/// An entry that holds up to seven completions. It stands for as many slots of the ring.
+/// An entry that holds up to seven compressed completions. It takes one slot of the ring for each.
 #[derive(Clone, Copy, Debug)]
 pub struct MiniArray<'a>(&'a Cqe);
 
@@ -80,7 +80,7 @@ impl Mini {
     #[inline]
     pub const fn byte_count(self) -> u32 {
         match self.format {
-            // The tag's top byte takes the place of the length's.
+            // The flow tag's top byte overlays the length's top byte.
             MiniFormat::FlowTag => self.word() as u32 & super::LOW_24,
             _ => self.word() as u32,
         }

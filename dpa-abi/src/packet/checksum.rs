@@ -33,14 +33,14 @@ impl Sum {
     #[inline(always)]
     fn pairs(self, bytes: &[u8]) -> Self {
         let Ok((pairs, odd)) = <[u16]>::ref_from_prefix(bytes) else {
-            return self.at_an_odd_address(bytes);
+            return self.unaligned_pairs(bytes);
         };
         let last = odd.first().map_or(0, |&byte| u16::from_ne_bytes([byte, 0]));
         Self(self.0 + pairs.iter().copied().map(u64::from).sum::<u64>() + u64::from(last))
     }
 
     #[cold]
-    fn at_an_odd_address(self, bytes: &[u8]) -> Self {
+    fn unaligned_pairs(self, bytes: &[u8]) -> Self {
         let pair = |pair: &[u8]| u16::from_ne_bytes([pair[0], *pair.get(1).unwrap_or(&0)]);
         Self(self.0 + bytes.chunks(2).map(pair).map(u64::from).sum::<u64>())
     }
@@ -48,7 +48,8 @@ impl Sum {
     /// The checksum of what was added, with its own field as zero.
     #[inline(always)]
     pub fn checksum(self) -> Be16 {
-        // A number plus itself with its halves exchanged has their sum, with the carry, on top.
+        // Adding a number to itself rotated by half leaves the sum of its halves, with the
+        // end-around carry, in the top half.
         let half = (self.0.wrapping_add(self.0.rotate_left(32)) >> 32) as u32;
         Be16::from_native(!fold(half))
     }
@@ -60,14 +61,14 @@ impl Sum {
     }
 }
 
-/// Gives 0 only for 0.
+/// Folds a 32-bit sum to 16 bits, with the end-around carry. The result is 0 only if `sum` is.
 #[inline(always)]
 fn fold(sum: u32) -> u16 {
     (sum.wrapping_add(sum.rotate_left(16)) >> 16) as u16
 }
 
-/// What new values of some fields do to a checksum that covers them. A checksum that was wrong stays
-/// wrong, so the receiver still sees the damage.
+/// The change to a checksum when some fields that it covers get new values. A checksum that was
+/// wrong stays wrong, so the receiver still sees the damage.
 ///
 /// ```
 /// use dpa_abi::packet::{Be16, Change, Ipv4Address, Ipv4Header, UdpHeader};
@@ -104,7 +105,8 @@ impl Change {
     /// Updates the checksum of IPv4 or TCP.
     #[inline(always)]
     pub fn apply(self, checksum: &mut Be16) {
-        // These write zero as 0, which a fold never gives.
+        // IPv4 and TCP write a zero checksum as 0, but `fold` gives 0xffff for it. Adding 1 before
+        // the fold and subtracting it afterwards gives 0.
         let sum = u32::from(checksum.native()) + self.0 + 1;
         *checksum = Be16::from_native(fold(sum).wrapping_sub(1));
     }

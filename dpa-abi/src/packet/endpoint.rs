@@ -6,13 +6,13 @@ use core::net::SocketAddrV4;
 use super::network::count_hop;
 use super::{Be16, Change, Icmp, IcmpHeader, Ipv4, Ipv4Address, Tcp, Udp, protocol};
 
-/// One end of a conversation over IPv4. It is one word, so it makes a cheap key.
+/// One end of a flow over IPv4. It is one 64-bit word, so it makes a cheap key.
 #[crate::plain]
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Endpoint {
     /// The host.
     pub address: Ipv4Address,
-    /// The port or, for whoever pings, the identifier of the echoes.
+    /// The TCP or UDP port, or the identifier of an ICMP echo.
     pub port: Be16,
     /// The IP protocol.
     pub protocol: u16,
@@ -55,14 +55,16 @@ impl End {
 }
 
 impl<'a> EndpointMut<'a> {
-    /// The sender of TCP, UDP or an echo request. `None` for anything else: also for a fragment, and
-    /// for an authenticated packet, which no change would leave valid.
+    /// The source of a TCP segment, a UDP datagram or an echo request. `None` for anything else,
+    /// including a fragment, and a packet with an authentication header, which any change would
+    /// invalidate.
     #[inline(always)]
     pub fn source(ip: Ipv4<'a>) -> Option<Self> {
         Self::of(ip, End::Source, IcmpHeader::ECHO_REQUEST)
     }
 
-    /// The receiver of TCP, UDP or an echo reply, likewise.
+    /// The destination of a TCP segment, a UDP datagram or an echo reply. `None` for anything else,
+    /// as for [`source`](Self::source).
     #[inline(always)]
     pub fn destination(ip: Ipv4<'a>) -> Option<Self> {
         Self::of(ip, End::Destination, IcmpHeader::ECHO_REPLY)
@@ -114,13 +116,14 @@ impl<'a> EndpointMut<'a> {
         })
     }
 
-    /// The segment's [flags](super::TcpHeader::flags), by which a mapping's time is chosen; 0 unless it is TCP.
+    /// The segment's [flags](super::TcpHeader::flags), from which a NAT chooses a mapping's
+    /// time-out; 0 unless it is TCP.
     #[inline(always)]
     pub fn tcp_flags(&self) -> u8 {
         self.tcp_flags
     }
 
-    /// Who it is.
+    /// The endpoint's address, port and protocol.
     #[inline(always)]
     pub fn get(&self) -> Endpoint {
         Endpoint {
@@ -130,13 +133,14 @@ impl<'a> EndpointMut<'a> {
         }
     }
 
-    /// Makes it another, and updates the checksums.
+    /// Replaces the address and the port, and updates the checksums.
     #[inline(always)]
     pub fn set(self, address: Ipv4Address, port: Be16) {
         self.rewrite(address, port, Change::default());
     }
 
-    /// As [`set`](Self::set), and counts a hop; `None`, with nothing changed, if the packet may go no further.
+    /// As [`set`](Self::set), and decrements the time to live; `None`, with nothing changed, if
+    /// that has run out.
     #[inline(always)]
     #[must_use = "a packet that has run out of hops must be dropped"]
     pub fn route(self, address: Ipv4Address, port: Be16) -> Option<()> {

@@ -1,21 +1,21 @@
-//! Who talks to whom: a key for rules and tables.
+//! The flow that a packet belongs to: a key for rules and tables.
 
 use core::fmt;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use super::{Ipv4Address, Ipv6Address, Network, Packet};
 
-/// One direction of a conversation.
+/// One direction of a conversation: its addresses, ports and protocol.
 #[crate::plain]
 #[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Flow {
     /// The sender's address as a number, with its high half first.
     pub source: [u64; 2],
-    /// The receiver's, likewise.
+    /// The receiver's address, in the same form.
     pub destination: [u64; 2],
     /// 0 unless the protocol is TCP or UDP.
     pub source_port: u16,
-    /// Likewise.
+    /// 0 unless the protocol is TCP or UDP.
     pub destination_port: u16,
     /// The IP protocol.
     pub protocol: u16,
@@ -26,14 +26,14 @@ pub struct Flow {
 /// Why a frame belongs to no flow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NoFlow {
-    /// It is whole, and carries something else, such as ARP.
+    /// It is well formed, but carries something other than IP, such as ARP.
     NotIp,
     /// It is [opaque](super::Opaque).
     Unreadable,
 }
 
 impl Flow {
-    /// The flow of an Ethernet frame. Checksums are left to its receiver.
+    /// The flow of an Ethernet frame. Checksums are not verified.
     #[inline(always)]
     pub fn of(frame: &mut [u8]) -> Result<Self, NoFlow> {
         let packet = Packet::parse(frame).map_err(|_| NoFlow::Unreadable)?;

@@ -1,9 +1,9 @@
-//! Code for the usual frame, whose headers lie at constant offsets.
+//! A fast path for plain IPv4 frames, whose headers lie at constant offsets.
 
 use super::{EthernetHeader, Ipv4Header, UdpHeader, ether_type, split};
 
-/// Gives what `handle` makes of `frame`, and compiles it twice: in line for IPv4 without a VLAN tag or
-/// options, and out of the way for all else.
+/// Returns `handle(frame)`, and compiles `handle` twice: inline for IPv4 without a VLAN tag or
+/// options, and as a cold function for all other frames.
 ///
 /// The first copy knows where each header lies. So it has no arithmetic on offsets and no tests of
 /// alignment, and [`put`](super::put) and [`set`](super::set) store whole words. Mark the closure
@@ -20,19 +20,19 @@ use super::{EthernetHeader, Ipv4Header, UdpHeader, ether_type, split};
 /// ```
 #[inline(always)]
 pub fn favour_ipv4<R>(frame: &mut [u8], handle: impl FnOnce(&mut [u8]) -> R) -> R {
-    // With room for a header of UDP or ICMP, which spares more tests.
-    let is_usual = frame.len() >= size_of::<(EthernetHeader, Ipv4Header, UdpHeader)>()
+    // Requiring room for a UDP or ICMP header too lets the compiler drop more length checks.
+    let is_plain_ipv4 = frame.len() >= size_of::<(EthernetHeader, Ipv4Header, UdpHeader)>()
         && split::<EthernetHeader>(frame)
             .is_some_and(|(ethernet, ip)| ethernet.ether_type == ether_type::IPV4 && ip[0] == 0x45);
-    if is_usual {
+    if is_plain_ipv4 {
         handle(frame)
     } else {
-        out_of_the_way(frame, handle)
+        cold_copy(frame, handle)
     }
 }
 
 #[cold]
 #[inline(never)]
-fn out_of_the_way<R>(frame: &mut [u8], handle: impl FnOnce(&mut [u8]) -> R) -> R {
+fn cold_copy<R>(frame: &mut [u8], handle: impl FnOnce(&mut [u8]) -> R) -> R {
     handle(frame)
 }

@@ -43,11 +43,11 @@ wire_types! {
         pub kind: [Be16; 3],
         /// [`Arp::REQUEST`] or [`Arp::REPLY`].
         pub operation: Be16,
-        /// Who speaks.
+        /// The sender's MAC address.
         pub sender_mac: Mac,
-        /// Its address.
+        /// The sender's IPv4 address.
         pub sender: Ipv4Address,
-        /// In a reply, who asked.
+        /// In a reply, the MAC address of the host that asked.
         pub target_mac: Mac,
         /// The address asked for; in a reply, the asker's.
         pub target: Ipv4Address,
@@ -79,7 +79,7 @@ impl Arp {
     /// `sender` is at `sender_mac`.
     pub const REPLY: Be16 = Be16::new(2);
 
-    /// Turns a request, and the header that it came under, into the reply that its `target` is at `mac`.
+    /// Turns a request and its Ethernet header into the reply that `target` is at `mac`.
     #[inline(always)]
     pub fn answer(&mut self, ethernet: &mut EthernetHeader, mac: Mac) {
         (ethernet.destination, ethernet.source) = (ethernet.source, mac);

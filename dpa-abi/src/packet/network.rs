@@ -93,14 +93,15 @@ impl Ipv4Header {
         self.fragment.native() & 0x3fffu16.to_be() != 0
     }
 
-    /// Counts a hop, and updates the checksum; `None` if the packet may go no further.
+    /// Decrements the time to live, and updates the checksum; `None` if the time to live has run
+    /// out.
     #[inline(always)]
     #[must_use = "a packet that has run out of hops must be dropped"]
     pub fn count_hop(&mut self) -> Option<()> {
         count_hop(&mut self.time_to_live).map(|hop| hop.apply(&mut self.checksum))
     }
 
-    /// What the checksum of a UDP or TCP packet of `len` bytes covers of this header.
+    /// The sum of the pseudo-header, for the checksum of a UDP or TCP packet of `len` bytes.
     #[inline(always)]
     pub fn pseudo_header(&self, len: usize) -> Sum {
         pseudo_header(self.protocol, len)
@@ -110,7 +111,7 @@ impl Ipv4Header {
 }
 
 impl Ipv6Header {
-    /// What the checksum of a `protocol` packet of `len` bytes covers of this header.
+    /// The sum of the pseudo-header, for the checksum of a `protocol` packet of `len` bytes.
     #[inline(always)]
     pub fn pseudo_header(&self, protocol: u8, len: usize) -> Sum {
         pseudo_header(protocol, len)
@@ -122,7 +123,7 @@ impl Ipv6Header {
 #[inline(always)]
 pub(super) fn count_hop(time_to_live: &mut u8) -> Option<Change> {
     *time_to_live = Some(*time_to_live).filter(|&hops| hops > 1)? - 1;
-    // The checksum depends only on the difference.
+    // The checksum's change depends only on the difference, which is 1 in the high byte of a word.
     Some(Change::replace(&mut Be16::new(0x100), Be16::new(0)))
 }
 
@@ -187,7 +188,7 @@ pub struct Ipv6<'a> {
 }
 
 impl<'a> Ipv6<'a> {
-    /// The `protocol` of one of several pieces of a packet.
+    /// The `protocol` of a fragment.
     pub const FRAGMENT: u8 = 44;
     pub(super) const ROUTING: u8 = 43;
     /// Hop-by-hop options, routing, destination options, and authentication.
@@ -199,7 +200,8 @@ impl<'a> Ipv6<'a> {
         Self::parse_until(bytes, |_, _| false)
     }
 
-    /// As [`parse`](Self::parse), but an extension header for which `stops` holds starts the payload.
+    /// As [`parse`](Self::parse), but it stops at the first extension header for which `stops` is
+    /// true. That header then starts the payload.
     #[inline(always)]
     pub(super) fn parse_until(
         bytes: &'a mut [u8],
@@ -222,7 +224,7 @@ impl<'a> Ipv6<'a> {
     }
 }
 
-/// What follows the extension header of this `kind`, and its protocol.
+/// Skips an extension header of this `kind`. Returns the next protocol and the bytes that follow.
 #[inline(always)]
 pub(super) fn skip_header(kind: u8, bytes: &mut [u8]) -> Option<(u8, &mut [u8])> {
     let &[next, units] = bytes.first_chunk()?;

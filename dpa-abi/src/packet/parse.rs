@@ -8,8 +8,8 @@ use super::{
     ether_type, protocol, split,
 };
 
-/// Why the parser cannot tell what a frame carries. It may be anything, such as the very traffic that
-/// a filter is there to drop.
+/// Why the parser cannot tell what a frame carries. Such a frame may carry anything, even the
+/// traffic that a filter is meant to drop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Opaque {
@@ -99,20 +99,21 @@ impl<'a> Packet<'a> {
         };
         let (network, transport) = if kind == ether_type::IPV4 {
             let ip = Ipv4::parse(payload).ok_or(Opaque::Malformed)?;
-            let transport = over_ipv4(ip.header, ip.payload)?;
+            let transport = parse_ipv4_payload(ip.header, ip.payload)?;
             (Network::Ipv4(ip.header), Some(transport))
         } else if kind == ether_type::IPV6 {
-            // While a route has segments left, the header's destination is not the packet's.
+            // While a routing header has segments left, the IPv6 header's destination is not the
+            // final one.
             let is_rerouted = |kind, header: &[u8]| {
                 kind == Ipv6::ROUTING && matches!(header, [_, _, _, 1..=255, ..])
             };
             let ip = Ipv6::parse_until(payload, is_rerouted).ok_or(Opaque::Malformed)?;
             (
                 Network::Ipv6(ip.header),
-                Some(over_ipv6(ip.protocol, ip.payload)?),
+                Some(parse_ipv6_payload(ip.protocol, ip.payload)?),
             )
         } else {
-            (not_ip(kind, payload)?, None)
+            (parse_non_ip(kind, payload)?, None)
         };
         Ok(Self {
             ethernet,
@@ -124,7 +125,10 @@ impl<'a> Packet<'a> {
 }
 
 #[inline(always)]
-fn over_ipv4<'a>(ip: &Ipv4Header, mut payload: &'a mut [u8]) -> Result<Transport<'a>, Opaque> {
+fn parse_ipv4_payload<'a>(
+    ip: &Ipv4Header,
+    mut payload: &'a mut [u8],
+) -> Result<Transport<'a>, Opaque> {
     if ip.is_fragment() {
         return Err(Opaque::Fragment);
     }
@@ -137,12 +141,12 @@ fn over_ipv4<'a>(ip: &Ipv4Header, mut payload: &'a mut [u8]) -> Result<Transport
         protocol::ICMP => Icmp::parse(payload)
             .map(Transport::Icmp)
             .ok_or(Opaque::Malformed),
-        _ => over_either(protocol, payload),
+        _ => parse_transport(protocol, payload),
     }
 }
 
 #[inline(always)]
-fn over_ipv6(protocol: u8, payload: &mut [u8]) -> Result<Transport<'_>, Opaque> {
+fn parse_ipv6_payload(protocol: u8, payload: &mut [u8]) -> Result<Transport<'_>, Opaque> {
     match protocol {
         protocol::ICMPV6 => Icmp::parse(payload)
             .map(Transport::Icmpv6)
@@ -150,16 +154,16 @@ fn over_ipv6(protocol: u8, payload: &mut [u8]) -> Result<Transport<'_>, Opaque> 
         Ipv6::FRAGMENT => Err(Opaque::Fragment),
         // Mobility, HIP, Shim6 and two for experiments: the rest of IANA's extension headers.
         Ipv6::ROUTING | 135 | 139 | 140 | 253 | 254 => Err(Opaque::Encapsulated),
-        _ => over_either(protocol, payload),
+        _ => parse_transport(protocol, payload),
     }
 }
 
 #[inline(always)]
-fn over_either(protocol: u8, payload: &mut [u8]) -> Result<Transport<'_>, Opaque> {
+fn parse_transport(protocol: u8, payload: &mut [u8]) -> Result<Transport<'_>, Opaque> {
     match protocol {
         protocol::TCP => Tcp::parse(payload).map(Transport::Tcp),
         protocol::UDP => Udp::parse(payload).map(Transport::Udp),
-        // The second wraps it.
+        // 141 is Wrapped ESP.
         protocol::ESP | 141 => return Err(Opaque::Encrypted),
         // IPComp.
         108 => return Err(Opaque::Encapsulated),
@@ -169,18 +173,20 @@ fn over_either(protocol: u8, payload: &mut [u8]) -> Result<Transport<'_>, Opaque
 }
 
 #[inline(always)]
-fn not_ip(kind: Be16, payload: &mut [u8]) -> Result<Network<'_>, Opaque> {
+fn parse_non_ip(kind: Be16, payload: &mut [u8]) -> Result<Network<'_>, Opaque> {
     if kind == ether_type::ARP {
         let (&mut arp_kind, _) = split::<[Be16; 3]>(payload).ok_or(Opaque::Malformed)?;
         if arp_kind == Arp::IPV4_OVER_ETHERNET {
             return Ok(Network::Arp(split(payload).ok_or(Opaque::Malformed)?.0));
         }
     }
-    hides_ip(kind, payload).map_or(Ok(Network::Other(kind)), Err)
+    why_opaque(kind, payload).map_or(Ok(Network::Other(kind)), Err)
 }
 
+/// Why a frame of this EtherType is opaque, if it may carry IP behind a header that is not
+/// followed.
 #[cold]
-fn hides_ip(kind: Be16, payload: &[u8]) -> Option<Opaque> {
+fn why_opaque(kind: Be16, payload: &[u8]) -> Option<Opaque> {
     match (kind.get(), payload) {
         (0x88e5, _) => Some(Opaque::Encrypted),
         // VLAN tags of five kinds, and the tags of VN, port extension, redundancy and HSR.

@@ -61,7 +61,7 @@ wire_types! {
 
     /// What comes before the inner frame in a datagram to [`VxlanHeader::PORT`] (RFC 7348).
     pub struct VxlanHeader {
-        /// Only one is defined, which says that there is an identifier.
+        /// Only one flag is defined, which says that `vni` is valid.
         pub flags: Be32,
         /// The network's identifier, in the top 24 bits.
         pub vni: Be32,
@@ -69,9 +69,9 @@ wire_types! {
 
     /// All that a VXLAN tunnel over IPv4 puts before a frame.
     pub struct VxlanHeaders {
-        /// The way to the far end.
+        /// The Ethernet, IP and UDP headers that take the frame to the tunnel's far end.
         pub outer: UdpHeaders,
-        /// The network.
+        /// The VXLAN header, which names the network.
         pub vxlan: VxlanHeader,
     }
 }
@@ -180,7 +180,7 @@ impl<'a> Udp<'a> {
         pseudo_header.field(self.header).bytes(self.payload)
     }
 
-    /// Whether the checksum of a datagram that came under `ip` is right, or left out.
+    /// Whether the checksum is right, or was left out. `ip` is the datagram's IPv4 header.
     #[inline(always)]
     pub fn is_intact(&self, ip: &Ipv4Header) -> bool {
         self.header.checksum == Be16::new(0)

@@ -19,10 +19,10 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 pub fn put<H: IntoBytes + Immutable>(bytes: &mut [u8], header: &H) -> Option<()> {
     let (to, from) = (bytes.get_mut(..size_of::<H>())?, header.as_bytes());
     match to.as_ptr().addr() % 8 {
-        0 => pieces(to, from, 0),
-        2 => pieces(to, from, 6),
-        4 => pieces(to, from, 4),
-        6 => pieces(to, from, 2),
+        0 => copy_aligned(to, from, 0),
+        2 => copy_aligned(to, from, 6),
+        4 => copy_aligned(to, from, 4),
+        6 => copy_aligned(to, from, 2),
         _ => to.copy_from_slice(from),
     }
     Some(())
@@ -34,31 +34,33 @@ pub fn set<H: FromBytes + IntoBytes + Immutable>(place: &mut H, header: H) {
     put(place.as_mut_bytes(), &header).expect("it fits its own place");
 }
 
-/// `head` is the distance to the first whole word.
+/// Copies `from` to `to` in aligned pieces. `head` is the number of bytes before `to` reaches an
+/// 8-byte boundary.
 #[inline(always)]
-fn pieces(to: &mut [u8], from: &[u8], head: usize) {
+fn copy_aligned(to: &mut [u8], from: &[u8], head: usize) {
     let mut rest = (to, from);
     if head & 2 != 0 {
-        rest = piece::<u16>(rest);
+        rest = copy_one::<u16>(rest);
     }
     if head & 4 != 0 {
-        rest = piece::<u32>(rest);
+        rest = copy_one::<u32>(rest);
     }
     for _ in 0..rest.1.len() / 8 {
-        rest = piece::<u64>(rest);
+        rest = copy_one::<u64>(rest);
     }
-    piece::<u8>(piece::<u16>(piece::<u32>(rest)));
+    copy_one::<u8>(copy_one::<u16>(copy_one::<u32>(rest)));
 }
 
 /// Copies one `W`, if there is that much left.
 #[inline(always)]
-fn piece<'a, W: FromBytes + IntoBytes + KnownLayout + 'a>(
+fn copy_one<'a, W: FromBytes + IntoBytes + KnownLayout + 'a>(
     (to, from): (&'a mut [u8], &'a [u8]),
 ) -> (&'a mut [u8], &'a [u8]) {
     let Some((bytes, rest)) = from.split_at_checked(size_of::<W>()) else {
         return (to, from);
     };
-    // By fields' widths. A wider load would keep a header that was just built from living in registers.
+    // Load two bytes at a time, the width of the fields. With a wider load the compiler could not
+    // keep a header that was just built in registers.
     let pair = |index: usize| match (bytes.get(2 * index..).map(u16::read_from_prefix), bytes) {
         (Some(Ok((pair, _))), _) => u64::from(u16::from_le(pair)) << (16 * index),
         (_, &[only]) if index == 0 => only.into(),

@@ -20,7 +20,8 @@ descriptors! {
     }
 
     pub struct QueuePair {
-        /// Two `AtomicU32`: the [`phase`] that the host wants, and the last that the thread took up.
+        /// Two `AtomicU32`: the [`phase`] that the host asks for, and the last that the thread
+        /// acknowledged.
         pub phase: DeviceAddress,
         /// A [`Ring`] at the start of [`RECEIVE_RING_BYTES`]; 0 for none.
         pub receive: DeviceAddress,
@@ -34,7 +35,7 @@ descriptors! {
     /// A work queue with one buffer in the heap for each entry.
     pub struct Ring {
         pub entries: DeviceAddress,
-        /// The word that holds this ring's counter.
+        /// The ring's doorbell record.
         pub record: DeviceAddress,
         /// [`SEND_SCRATCH`] or [`RECEIVE_SCRATCH`] zero bytes for each entry.
         pub scratch: DeviceAddress,
@@ -47,10 +48,10 @@ descriptors! {
     }
 }
 
-/// What a thread may do with a queue pair. While the thread runs, the host waits for it to take up
-/// each phase before it goes on.
+/// What a thread may do with a queue pair. While the thread runs, the host waits for it to
+/// acknowledge each phase before it goes on.
 pub mod phase {
-    /// The NIC has forgotten every WQE, and its counters are 0.
+    /// The NIC has dropped every WQE, and its counters are 0.
     pub const RESET: u32 = 0;
     pub const RECEIVING: u32 = 1;
     pub const SENDING: u32 = 2;

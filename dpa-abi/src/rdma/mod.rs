@@ -65,7 +65,7 @@ pub struct Destination {
 }
 
 impl Destination {
-    /// Another queue pair behind the same port.
+    /// The same destination with another queue pair's number.
     #[inline]
     #[must_use]
     pub const fn with_queue(mut self, queue: QueueNumber) -> Self {
@@ -75,7 +75,7 @@ impl Destination {
     }
 }
 
-/// What a queue pair promises, and so which operations it has.
+/// A queue pair's service type, which decides what operations it has.
 pub trait Transport: sealed::Sealed + 'static {
     /// The kinds of a parameter that takes one queue pair, and of one that takes a slice.
     #[doc(hidden)]

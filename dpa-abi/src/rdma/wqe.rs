@@ -36,7 +36,7 @@ pub struct Inline<'a>(pub &'a [u8]);
 impl Inline<'_> {
     const HEADER_BYTES: usize = 4;
 
-    /// How many segments they take.
+    /// How many segments the bytes take, with their length header.
     #[inline]
     pub const fn segments(&self) -> usize {
         match self.0.len() {
@@ -90,7 +90,7 @@ pub struct AddressVector {
 }
 
 impl AddressVector {
-    /// The form in which a handler takes it.
+    /// The address in the form that a handler sends to.
     pub fn encode(&self) -> Destination {
         const LONG_FORM: u32 = 1 << 31;
         let routing = u32::from(self.routed) << 30 | u32::from(self.gid_index) << 20;

@@ -49,7 +49,8 @@ fn a_rewritten_packet_is_the_one_that_etherparse_builds() {
     for protocol in [protocol::UDP, protocol::TCP, protocol::ICMP] {
         for port in 0..=u16::MAX {
             let [high, low] = port.to_be_bytes();
-            // ICMP's checksum and IP's each follow one of the two, and the others both.
+            // The port takes the transport's checksum through every value. ICMP's checksum covers
+            // no address, so there the address can do the same for IP's.
             let address = if protocol == protocol::ICMP {
                 [10, 0, high, low]
             } else {
