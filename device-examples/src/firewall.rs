@@ -31,7 +31,7 @@ impl Prefix {
     }
 }
 
-/// A kind of flow, and what becomes of its frames.
+/// A rule: a kind of flow, and what to do with its frames.
 #[dpa_abi::plain]
 #[derive(Debug, Default)]
 pub struct Entry {
@@ -47,7 +47,7 @@ pub struct Entry {
     pub versions: [u16; 2],
     /// 1 to drop the frames, 0 to pass them.
     pub drops: u16,
-    /// Where they are counted.
+    /// The index of the counter that counts them.
     pub counter: u16,
 }
 

@@ -6,13 +6,14 @@ use dpa_abi::packet::{Be16, Ipv4Address, Mac};
 #[dpa_abi::plain]
 #[derive(Debug, PartialEq, Eq)]
 pub struct Settings {
-    /// The first public address. There is one for every [`PORTS`] places of the table.
+    /// The first public address. There is one public address for every [`PORTS`] buckets of the
+    /// table.
     pub public: Ipv4Address,
     /// The address by which inside hosts know their router.
     pub gateway: Ipv4Address,
-    /// The NAT's own, on both sides.
+    /// The NAT's own MAC address, on both sides.
     pub mac: Mac,
-    /// The outside router's.
+    /// The outside router's MAC address.
     pub next_hop: Mac,
     /// For how many seconds a mapping outlasts the last frame from its inside host.
     pub idle: u16,
@@ -24,7 +25,7 @@ pub struct Settings {
 #[dpa_abi::plain]
 #[derive(Debug, Default)]
 pub struct Mapping {
-    /// The inside host's.
+    /// The inside host's MAC address.
     pub mac: Mac,
     /// How many more SYNs the host has sent from this port than FINs and RSTs.
     pub connections: u16,
@@ -58,8 +59,8 @@ impl Settings {
         }
     }
 
-    /// The public end of the mapping at `index` of the table. So no two have the same, and a reply
-    /// needs no search.
+    /// The public address and port of the mapping at `index` of the table. Deriving them from the
+    /// index makes them unique, and lets a reply find its mapping without a search.
     #[inline(always)]
     pub fn public_end(&self, index: usize) -> (Ipv4Address, Be16) {
         let address = u32::from_be_bytes(self.public.get()).wrapping_add((index / PORTS) as u32);
@@ -84,7 +85,7 @@ impl Settings {
     }
 }
 
-/// The places of the counters.
+/// The counters, in the order of their indices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Counter {
     /// Frames translated on their way out.
@@ -97,16 +98,17 @@ pub enum Counter {
     Resolved,
     /// Frames dropped because the table had no room for their mapping.
     Full,
-    /// Frames from outside that were dropped for want of a mapping.
+    /// Frames from outside that were dropped because they had no mapping.
     Unmapped,
     /// Frames dropped as [opaque](dpa_abi::packet::Opaque), fragments among them.
     Opaque,
-    /// Frames dropped as of another protocol, tagged, for another station, with IP options, or out of hops.
+    /// Frames dropped for any other reason: another protocol, a VLAN tag, another destination MAC
+    /// address, IP options, or an expired time to live.
     Other,
 }
 
 impl Counter {
-    /// Each, in the order of their places.
+    /// Every counter, in the order of their indices.
     pub const ALL: [Self; 8] = [
         Self::Outbound,
         Self::Inbound,

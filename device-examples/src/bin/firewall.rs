@@ -1,8 +1,8 @@
 //! A firewall on one port: what its rules pass goes back to the router that sent it, with the MAC
 //! addresses swapped.
 //!
-//! The host may replace the rules at any time, and each frame is judged by one whole table. Frames
-//! that the parser cannot see through, fragments among them, are dropped.
+//! The host may replace the rules at any time, and each frame is checked against one whole table.
+//! Frames that the parser finds opaque, such as fragments, are dropped.
 
 #![no_std]
 #![no_main]
@@ -30,7 +30,7 @@ fn firewall(
         });
     }
     port.receive(|mut frame| {
-        let (drops, counter) = judge(table, frame.bytes_mut());
+        let (drops, counter) = classify(table, frame.bytes_mut());
         if let Some(counter) = counters.get(counter) {
             counter.fetch_add(1, Ordering::Relaxed);
         }
@@ -43,8 +43,8 @@ fn firewall(
     Next::Sleep
 }
 
-/// Whether to drop the frame, and where to count it.
-fn judge(table: &Table, frame: &mut [u8]) -> (bool, usize) {
+/// Whether to drop the frame, and the index of the counter that counts it.
+fn classify(table: &Table, frame: &mut [u8]) -> (bool, usize) {
     let mut entries = table.entries.iter().take(table.len as usize);
     let matching = match Flow::of(frame) {
         Ok(flow) => entries.find(|entry| entry.matches(&flow)),

@@ -29,7 +29,7 @@ type Stamp = [Be32; 3];
 
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
-struct Start {
+struct FrameStart {
     headers: UdpHeaders,
     stamp: Stamp,
 }
@@ -66,7 +66,7 @@ fn generator(
         headers.udp.source = Be16::new(FIRST_PORT + flow as u16);
         let stamp = [(number >> 32) as u32, number as u32, thread].map(Be32::new);
         (number, flow) = (number + 1, if flow + 1 == flows { 0 } else { flow + 1 });
-        Start { headers, stamp }
+        FrameStart { headers, stamp }
     });
     let queued = queued.expect("`size` is over the port's MTU");
     *sent = number;

@@ -1,4 +1,5 @@
-//! Answers requests for keys from a table that the host fills, and tells the host what it lacks.
+//! Answers requests for keys from a table that the host fills, and tells the host which keys are
+//! missing.
 //!
 //! A request is `GET key`, in UDP over IPv4 to port 11311. The reply is `VALUE key value`, or
 //! `MISS key` if the client should ask again once the host has had time to find the value. A key

@@ -1,7 +1,7 @@
 //! A NAT44 router between two ports, for TCP, UDP and ICMP echo. Any thread can take any frame.
 //!
-//! An inside endpoint keeps one public address and port, whoever it talks to, and anyone may answer
-//! there. Only its own frames keep the mapping alive. Fragments, IP options and ICMP errors are dropped.
+//! An inside endpoint keeps one public address and port for all peers, and any peer may send to it.
+//! Only outbound frames renew a mapping. Fragments, IP options and ICMP errors are dropped.
 #![no_std]
 #![no_main]
 #![forbid(unsafe_code)]
@@ -45,10 +45,10 @@ fn nat(
     Next::Sleep
 }
 
-/// The sender and the packet, if the frame is for `mac`, untagged, and IPv4 without options.
+/// The source MAC and the packet, if the frame is for `mac`, untagged, and IPv4 without options.
 #[inline(always)]
 fn routable(frame: &mut [u8], mac: Mac) -> Option<(&Mac, Ipv4<'_>)> {
-    // Long enough for both headers, which spares a test of each.
+    // One length check here covers both headers.
     frame.get(size_of::<(EthernetHeader, Ipv4Header)>())?;
     let (ethernet, rest) = split::<EthernetHeader>(frame)?;
     let is_plain = ethernet.ether_type == ether_type::IPV4 && rest.first() == Some(&0x45);
@@ -59,7 +59,7 @@ fn routable(frame: &mut [u8], mac: Mac) -> Option<(&Mac, Ipv4<'_>)> {
 }
 
 impl Nat<'_> {
-    /// Passes on what `translate` finds a receiver for, and answers ARP. Returns how many it passed.
+    /// Forwards the frames that `translate` finds a next hop for, and counts them. Answers ARP too.
     fn route(
         &self,
         from: &mut Port,

@@ -25,18 +25,19 @@ fn pacer(
     frames_per_second: u32,
     #[state] credit: &mut u64,
 ) -> Next {
-    // Each expiry allows one frame, so a late wake-up is made up for.
+    // Each expiry earns credit for one frame, so the rate catches up after a late wake-up.
     *credit += timer.take_expirations();
     loop {
         *credit -= pool.forward_queued(tx, *credit as usize) as u64;
-        // Sending makes room for more, which a small pool needs to spend its credit.
+        // Sending makes room for more arrivals, without which a small pool could not spend its
+        // credit.
         if pool.queue_arrivals() == 0 || *credit == 0 {
             break;
         }
     }
 
     if pool.is_empty() && *credit > 0 {
-        // A quiet time earns no burst.
+        // Credit is not saved while the pool is empty, or a burst would follow.
         timer.cancel();
         *credit = 0;
     } else if !pool.is_empty() && timer.deadline().is_none() {

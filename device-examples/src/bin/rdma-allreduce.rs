@@ -1,7 +1,7 @@
-//! Two DPAs add up their hosts' vectors, and each host gets the whole sum without running.
+//! Two DPAs add up their hosts' vectors. Each host gets the whole sum, and its CPU does no work.
 //!
 //! Each `rank` sums one half. It reads the peer's elements by RDMA and its own through a window,
-//! and writes the sums to both hosts. An empty message then tells the peer that this half is in.
+//! and writes the sums to both hosts. An empty message then tells the peer that this half is done.
 
 #![no_std]
 #![no_main]
@@ -15,7 +15,7 @@ use device_rt::{HostSlice, Next, Window, event_handler};
 
 /// The elements of one read: as many as fit a send buffer of the default size.
 const CHUNK: usize = 128;
-/// The elements of a 64-byte line, which the window and the peer must not both write to.
+/// The elements of a 64-byte cache line. The window and the peer must not write to the same line.
 const LINE: usize = 8;
 
 #[derive(FromZeros)]

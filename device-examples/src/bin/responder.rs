@@ -57,8 +57,8 @@ impl Station {
         frame.keep(reply)
     }
 
-    /// Gives the reply's place in `frame`. `verified` says that the NIC found the IP and UDP
-    /// checksums good.
+    /// Rewrites a request as its reply, and returns the reply's range in `frame`. `verified` says
+    /// that the NIC found the IP and UDP checksums good.
     #[inline(always)]
     fn reply(&self, frame: &mut [u8], verified: bool) -> Option<Range<usize>> {
         let ethernet = Ethernet::parse(frame)?;
@@ -90,7 +90,8 @@ impl Station {
         Some(reply.start..start + reply.end)
     }
 
-    /// Gives the reply's place in `packet`, once its header has been moved up over the options.
+    /// Rewrites an echo request as its reply. Returns the range in `packet` that the reply will
+    /// have once the caller has moved its header up over the IP options.
     #[inline(always)]
     fn echo(&self, packet: &mut [u8], verified: bool) -> Option<Range<usize>> {
         let ip = Ipv4::parse(packet)?;
@@ -112,7 +113,7 @@ impl Station {
     }
 }
 
-/// Checks what the NIC would have.
+/// Verifies the IP and UDP checksums in software, for a frame that the NIC did not verify.
 #[cold]
 #[inline(never)]
 fn is_intact(header: &mut Ipv4Header, options: &mut [u8], payload: &mut [u8]) -> bool {
@@ -126,7 +127,7 @@ fn is_intact(header: &mut Ipv4Header, options: &mut [u8], payload: &mut [u8]) ->
             || Udp::parse(ip.payload).is_some_and(|udp| udp.is_intact(ip.header)))
 }
 
-/// Gives the reply's length.
+/// Rewrites an ICMP echo request as its reply, and returns the reply's length.
 #[inline(never)]
 fn echo_icmp(message: &mut [u8]) -> Option<usize> {
     let (icmp, data) = split::<IcmpHeader>(message)?;
@@ -142,7 +143,8 @@ fn echo_icmp(message: &mut [u8]) -> Option<usize> {
     Some(message.len())
 }
 
-/// Gives the reply's length. Exchanging the addresses and ports leaves its checksum right.
+/// Rewrites a UDP echo request as its reply, and returns the reply's length. Exchanging the
+/// addresses and the ports does not change the checksum.
 #[inline(always)]
 fn echo_udp(datagram: &mut [u8]) -> Option<usize> {
     let udp = Udp::parse(datagram)?;

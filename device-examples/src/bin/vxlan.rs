@@ -34,7 +34,7 @@ struct Tunnel {
 enum Action {
     /// Send it to the far end, from this UDP port.
     Wrap(u16),
-    /// Send these of its bytes.
+    /// Send this range of its bytes, the inner frame.
     Unwrap(Range<usize>),
 }
 
@@ -102,14 +102,15 @@ impl Tunnel {
                     return None;
                 }
             } else if Udp::parse(ip.payload)?.header.destination == VxlanHeader::PORT {
-                return open(ip, ethernet.header_len, self.vni).map(Action::Unwrap);
+                return decapsulate(ip, ethernet.header_len, self.vni).map(Action::Unwrap);
             }
         }
         source_port(frame).map(Action::Wrap)
     }
 }
 
-/// Routers spread tunnels over their paths by this port, so each pair of hosts keeps one.
+/// The outer UDP source port, a hash of the inner addresses. Routers choose among paths by this
+/// port, so each pair of hosts keeps to one path.
 #[inline(always)]
 fn source_port(frame: &mut [u8]) -> Option<u16> {
     let ethernet = Ethernet::parse(frame)?;
@@ -123,16 +124,17 @@ fn source_port(frame: &mut [u8]) -> Option<u16> {
     Some(0xc000 | u16::from_be((flow ^ flow >> 16) as u16))
 }
 
-/// Of the whole words alone.
+/// Sums the whole 32-bit words of `bytes`, and ignores any bytes left over.
 #[inline(always)]
 fn sum(bytes: &[u8]) -> u32 {
     let words = bytes.as_chunks().0.iter();
     words.fold(0, |sum, &word| sum.wrapping_add(u32::from_le_bytes(word)))
 }
 
-/// Finds the inner frame, given a packet for the tunnel's port and where that starts.
+/// The range of the inner frame, given a packet for the tunnel's port and its offset `start` in the
+/// frame.
 #[inline(always)]
-fn open(ip: Ipv4, start: usize, vni: u32) -> Option<Range<usize>> {
+fn decapsulate(ip: Ipv4, start: usize, vni: u32) -> Option<Range<usize>> {
     if !ip.is_intact() {
         return None;
     }

@@ -1,4 +1,4 @@
-//! What the two halves of `host-loader selftest` agree on.
+//! What the host and the device sides of `host-loader selftest` agree on.
 //!
 //! The crate is published so that `host-loader` can embed the program. Its items are not a stable
 //! interface, and any release may change them.
@@ -26,7 +26,7 @@ pub const BURST: u64 = 16;
 /// The bytes that go through each RDMA operation.
 pub const RDMA_BYTES: [u8; 16] = *b"to and fro again";
 
-/// Arithmetic that compiles to the M, Zbb and Zbs extensions. Both halves run it.
+/// Arithmetic that compiles to the M, Zbb and Zbs extensions. The host and the device both run it.
 pub fn mix(seed: u64, rounds: u32) -> u64 {
     (0..rounds).fold(seed, |x, round| {
         let (bit, other) = (x >> 58, x.rotate_left(round).swap_bytes());
@@ -56,16 +56,16 @@ pub struct Elapsed {
     pub instructions: u64,
 }
 
-/// What threads saw that read the clock and `rdtime` in turn, under one lock.
+/// The results of threads that take turns, under one lock, to read the clock and `rdtime`.
 #[plain]
 pub struct Readings {
-    /// The latest of the clock.
+    /// The latest reading of the clock.
     pub clock: Instant,
-    /// The latest of `rdtime`.
+    /// The latest reading of `rdtime`.
     pub counter: u64,
-    /// How often the clock was behind the reading before.
+    /// How often the clock was behind the previous reading.
     pub clock_reversals: u64,
-    /// The most that `rdtime` was.
+    /// The most that `rdtime` was behind the previous reading.
     pub counter_skew: u64,
     /// How far the clock moved within the threads' activations.
     pub nanos: u64,
@@ -73,19 +73,19 @@ pub struct Readings {
     pub micros: u64,
 }
 
-/// What a timer is set to, one after the other.
+/// The delays that a timer is set to, one after the other.
 pub const WAITS_MICROS: [u64; 3] = [50, 1000, 20_000];
 
-/// How a thread's timer has done.
+/// How a thread's timer waits went.
 #[plain]
 pub struct Waits {
-    /// How many are over.
+    /// How many waits have ended.
     pub done: u64,
-    /// The most that one ended late.
+    /// The most that a wait ended late.
     pub late_nanos: u64,
     /// How often the handler has run.
     pub activations: u64,
-    /// The end of the current one.
+    /// The deadline of the current wait.
     pub deadline: Instant,
 }
 
@@ -103,7 +103,7 @@ pub struct Tally {
 /// How far a thread has come with its RDMA requests.
 #[plain]
 pub struct Transfers {
-    /// The requests that have completed with the right bytes, and the messages that have so arrived.
+    /// The requests that have completed, and the messages that have arrived, with the right bytes.
     pub right: u32,
     /// Those with other bytes.
     pub wrong: u32,

@@ -1,6 +1,7 @@
-//! The device half of `selftest --measure`. Each function gives cycles; the host does the sums.
+//! The device side of `selftest --measure`. Each function returns cycles, and the host does the
+//! arithmetic.
 //!
-//! The timed loops are spelled out, so that no compiler adds to them.
+//! The timed loops are written in assembly, so that the compiler adds nothing to them.
 
 #![expect(unsafe_code, reason = "it times single instructions")]
 
@@ -29,12 +30,12 @@ macro_rules! timed {
     }};
 }
 
-/// Where the thread finds the start of `area`.
+/// The thread's address for the start of `area`. For host memory it binds the first window entity.
 ///
 /// # Safety
 ///
 /// Nothing else uses the first window.
-unsafe fn reach(area: Area) -> u64 {
+unsafe fn bind_area(area: Area) -> u64 {
     if area.key == 0 {
         return area.address;
     }
@@ -61,12 +62,12 @@ fn time_instructions(line: u64) -> Instructions {
     }
 }
 
-/// Gives the loops around a store, that and `fence o,o`, and `fence i,i` and a load.
+/// Times three loops through a window: a store; a store and `fence o,o`; `fence i,i` and a load.
 #[rpc]
 fn time_window_fences(area: Area) -> [u64; 3] {
     // SAFETY: the host gives memory that nothing else uses, and every store is written back.
     unsafe {
-        let line = reach(area);
+        let line = bind_area(area);
         [
             timed!(TURNS, "sd zero, 0({x})", x = in(reg) line),
             timed!(TURNS, "sd zero, 0({x})" "fence o, o", x = in(reg) line),
@@ -75,11 +76,11 @@ fn time_window_fences(area: Area) -> [u64; 3] {
     }
 }
 
-/// One lap that loads from each line.
+/// Times one pass that loads from each of `lines` cache lines.
 ///
 /// # Safety
 ///
-/// There are `lines` of them, and more than none.
+/// That many lines are readable from `start`, and `lines` is not 0.
 unsafe fn sweep(start: u64, lines: u64) -> u64 {
     // SAFETY: passed on from the caller.
     unsafe {
@@ -87,28 +88,31 @@ unsafe fn sweep(start: u64, lines: u64) -> u64 {
     }
 }
 
-/// After `laps` over an area, times single loads throughout one more.
+/// After `laps` passes over an area to warm the caches, times single loads throughout one more
+/// pass.
 #[rpc]
 fn time_loads(area: Area, laps: u64) -> [u64; SAMPLES] {
     let step = area.bytes / 64 / SAMPLES as u64;
     let mut times = [0; SAMPLES];
     // SAFETY: the host gives at least two lines for each sample.
     unsafe {
-        let start = reach(area);
+        let start = bind_area(area);
         for _ in 0..laps {
             sweep(start, area.bytes / 64);
         }
         for (index, time) in (0..).zip(&mut times) {
             let line = start + 64 * step * index;
             sweep(line + 64, step - 1);
-            // The second load is sure to hit, and takes the timer's own cost away.
+            // The second load is sure to hit, so subtracting it removes the cost of the timing
+            // itself.
             *time = sweep(line, 1).saturating_sub(sweep(line, 1));
         }
     }
     times
 }
 
-/// The last of `laps` over an area of the heap, which loads from each line or stores to it.
+/// Times the last of `laps` passes over an area of the heap. Each pass loads from every line, or
+/// stores to it.
 #[rpc]
 fn time_lap(area: Area, laps: u64, stores: u64) -> u64 {
     let (start, lines) = (area.address, area.bytes / 64);
@@ -135,7 +139,8 @@ unsafe fn write_nops(queue: &Queue, flags: u8) {
     fence::publish();
 }
 
-/// The loop that rings once for each of [`NOPS`] NOPs, waiting for the outbox as the runtime does.
+/// Times a loop that rings the doorbell for each of [`NOPS`] NOPs, waiting for the outbox as the
+/// runtime does.
 #[rpc]
 fn time_doorbells(queue: Queue) -> u64 {
     // SAFETY: the host gives a new queue of that depth, and each doorbell is for one more NOP.
@@ -153,7 +158,7 @@ fn time_doorbells(queue: Queue) -> u64 {
     }
 }
 
-/// The quickest of some calls that choose the outbox that is chosen already.
+/// The shortest time of a system call that selects the outbox that is already selected.
 #[rpc]
 fn time_system_call() -> u64 {
     // SAFETY: the call changes nothing.
@@ -176,8 +181,8 @@ fn time_system_call() -> u64 {
 ///
 /// # Safety
 ///
-/// The handler has no queue that the stub tends, and no store through a window to write back.
-unsafe fn leave(how: u64) -> Next {
+/// The handler has no queue that the runtime manages, and no store through a window to write back.
+unsafe fn end_activation(how: u64) -> Next {
     // SAFETY: passed on from the caller.
     unsafe { raw::system_call(syscall::END_ACTIVATION, [how, 0, 0, 0]) };
     Next::Finish
@@ -198,7 +203,7 @@ fn time_waking(
     const RETRIGGER: u64 = 2;
     const EACH: u64 = NOPS / 2;
     let taken = time::cycles().wrapping_sub(*since);
-    let note = |least: &mut u64, taken: u64| {
+    let keep_least = |least: &mut u64, taken: u64| {
         if *least == 0 || taken < *least {
             *least = taken;
         }
@@ -214,15 +219,15 @@ fn time_waking(
         };
         match *steps {
             0 => write_nops(&queue, Control::SIGNALLED),
-            1..=EACH => note(&mut least.retrigger, taken),
-            step if has_completed(step - EACH - 1) => note(&mut least.slept, taken),
-            _ => return leave(RESCHEDULE),
+            1..=EACH => keep_least(&mut least.retrigger, taken),
+            step if has_completed(step - EACH - 1) => keep_least(&mut least.slept, taken),
+            _ => return end_activation(RESCHEDULE),
         }
         let step = *steps;
         *steps += 1;
         if step < EACH {
             *since = time::cycles();
-            return leave(RETRIGGER);
+            return end_activation(RETRIGGER);
         } else if step < 2 * EACH {
             let index = step - EACH;
             (*(queue.cq_record as *const WO<u32>)).write((index as u32).to_be());
@@ -232,12 +237,12 @@ fn time_waking(
                 index as u32,
             );
             *since = ring(index);
-            return leave(RESCHEDULE);
+            return end_activation(RESCHEDULE);
         }
         for index in EACH..NOPS {
             let start = ring(index);
             while !has_completed(index) {}
-            note(&mut least.polled, time::cycles().wrapping_sub(start));
+            keep_least(&mut least.polled, time::cycles().wrapping_sub(start));
         }
     }
     window.bind(report).set(0, *least);

@@ -1,4 +1,4 @@
-//! What the two halves of `selftest --measure` agree on.
+//! What the host and the device sides of `selftest --measure` agree on.
 
 use dpa_abi::{QueueNumber, plain};
 
@@ -65,7 +65,7 @@ pub struct Instructions {
     pub atomic: u64,
 }
 
-/// The fewest cycles that each took.
+/// The fewest cycles that each way of getting a thread to run took.
 #[plain]
 pub struct Waking {
     /// From the end of an activation to the next.

@@ -26,7 +26,8 @@ pub mod order {
     pub const FORWARD: u8 = 0x10;
     /// Send a copy onward.
     pub const COPY: u8 = 0x20;
-    /// Send onward a new frame of `n` bytes, of which only the first 24 are written: as its own.
+    /// Send onward a new frame of `n` bytes, of which only the first 24 are written, copied from
+    /// this frame.
     pub const BUILD: u8 = 0x21;
     /// Send onward the first `n` bytes of the payload inline, and then the frame.
     pub const INLINE: u8 = 0x22;
@@ -97,9 +98,9 @@ pub struct Seen {
 /// An entry to write into a CQ's ring, in place of the NIC.
 #[plain]
 pub struct Entry {
-    /// Where.
+    /// The index of its slot.
     pub slot: u64,
-    /// What.
+    /// Its bytes.
     pub bytes: [u8; 64],
 }
 

@@ -6,7 +6,7 @@ pub const DEPTH: usize = 128;
 pub const MULTIPLIES: u64 = 2048;
 /// The frames behind one doorbell of [`Job::GATHER`].
 pub const BATCH: u64 = 16;
-/// The bytes that it puts before its payload.
+/// The header bytes that [`Job::GATHER`] puts before its payload.
 pub const HEADER: usize = 46;
 
 /// What one thread is to run: once to warm the caches, and once to be measured.
@@ -25,7 +25,7 @@ pub struct Job {
     pub turns: [u64; 2],
     /// A word in which the host says which run may begin, counting from 1.
     pub go: u64,
-    /// A word in which the thread says which it has ended.
+    /// A word in which the thread says which run it has finished.
     pub done: u64,
 }
 
@@ -42,7 +42,8 @@ impl Job {
     pub const GATHER: u64 = 8;
 }
 
-/// A thread's queues. As in the originals, every frame loads and stores what it needs of this.
+/// A thread's queues. As in the published kernels, these fields are loaded and stored anew for
+/// every frame.
 #[dpa_abi::plain]
 #[derive(Default)]
 #[expect(missing_docs, reason = "these are the usual parts of mlx5 queues")]

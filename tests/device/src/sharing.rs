@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 #[dpa_abi::plain]
 #[derive(Debug, PartialEq)]
 pub struct Account {
-    /// The threads' own.
+    /// Only the threads change it.
     pub visits: u64,
     /// The host keeps this equal to the last of `limits`.
     pub weight: u16,
@@ -30,10 +30,10 @@ pub struct Totals {
 pub struct Backend {
     /// Never changes.
     pub address: [u8; 4],
-    /// The host's.
+    /// Only the host changes it.
     pub weight: AtomicU32,
     /// Scales the weight.
     pub factor: u64,
-    /// The threads'.
+    /// Only the threads change it.
     pub totals: Totals,
 }

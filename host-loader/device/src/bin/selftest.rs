@@ -1,4 +1,5 @@
-//! One entry point for each step of `host-loader selftest`. Each does its thing; the host judges.
+//! One entry point for each step of `host-loader selftest`. Each reports what it saw, and the host
+//! checks that.
 
 #![no_std]
 #![no_main]
@@ -120,7 +121,8 @@ fn chatter() {
     }
 }
 
-/// Swaps, adds, ANDs and ORs in each width. Gives what each found, and then what is left.
+/// Tries the atomic swap, add, AND and OR in each width. Gives the value that each found, and then
+/// the final value.
 #[rpc]
 fn amos(narrow: &[AtomicU32], wide: &[AtomicU64]) -> [[u64; 5]; 2] {
     macro_rules! each {
@@ -164,7 +166,8 @@ fn repeater(window: &mut Window, runs: &HostSlice<u64>, #[state] count: &mut u64
     }
 }
 
-/// Answers 1 once it has read the question, and then polls that for a second, to repeat it.
+/// Answers 1 once it has read the question. It then polls the question for up to a second, and
+/// answers with its new value.
 #[event_handler]
 fn poller(window: &mut Window, question: &HostSlice<u64>, answer: &HostSlice<u64>) -> Next {
     let (start, old) = (time::micros(), window.bind(question).get(0));
@@ -176,7 +179,8 @@ fn poller(window: &mut Window, question: &HostSlice<u64>, answer: &HostSlice<u64
     Next::Finish
 }
 
-/// Waits for the host's word, so that all its kind run at once, and then adds to both counts.
+/// Waits for the host to set `go`, so that all the adders run at once, and then adds to both
+/// counts.
 #[event_handler]
 fn adder(
     cx: &Activation,
@@ -203,7 +207,7 @@ fn adder(
     }
 }
 
-/// The length of frame `number`, and its bytes. Neighbours differ in both.
+/// The length of frame `number`, and its bytes. Consecutive frames differ in both.
 fn frame(header: &[u8; 14], number: u64) -> (usize, impl Iterator<Item = u8>) {
     let len = 64 + number as usize * 37 % 400;
     (
@@ -216,7 +220,7 @@ fn frame(header: &[u8; 14], number: u64) -> (usize, impl Iterator<Item = u8>) {
     )
 }
 
-/// Once the host says so, sends a burst whenever the last has come back.
+/// Once the host sets `go`, sends a burst of frames each time the previous burst has come back.
 #[event_handler]
 fn looper(
     port: &mut Port,
@@ -305,7 +309,8 @@ fn transfer(
     Next::Sleep
 }
 
-/// Polls until all its kind are running, so that they are on different execution units.
+/// Polls until the host sets `go`, so that all the timekeepers are running on different execution
+/// units. It then compares the clock with `rdtime`.
 #[event_handler]
 fn timekeeper(clock: &mut Clock, go: &[AtomicU32], readings: &[SpinLock<Readings>]) -> Next {
     if go[0].load(Acquire) == 0 {

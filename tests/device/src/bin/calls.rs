@@ -51,7 +51,7 @@ fn copy_reversed(
     }
 }
 
-/// Answers each new question of the host's with its square, without ever returning in between.
+/// Answers each of the host's questions with its square, all in one activation.
 #[event_handler]
 fn square(
     first: &mut Window,
@@ -77,7 +77,7 @@ fn accumulate(
     #[state] done: &mut usize,
 ) -> Next {
     let next = cx.work(|| {
-        // Each thread starts elsewhere, so that they cross.
+        // Each thread starts at another index, so that their accesses interleave.
         let index = (*done + 511 * cx.thread_index() as usize) % table.len();
         table[index].fetch_add(weight * index as u64 + 1, Ordering::Relaxed);
         *done += 1;
@@ -90,7 +90,7 @@ fn accumulate(
     }
 }
 
-/// Raises every stripe by one, for ever, and counts those that it finds torn.
+/// Increments every word of every stripe, for ever, and counts the stripes whose words differ.
 #[event_handler]
 fn churn(stripes: &[SpinLock<Stripe>], torn: &[AtomicU32]) -> Next {
     for stripe in stripes {
@@ -115,7 +115,7 @@ fn big_state(#[state([7; 20_000])] table: &mut [u32; 20_000], sum: &[AtomicU64])
     Next::Sleep
 }
 
-/// Keeps its execution unit until the host lets go.
+/// Occupies its execution unit until the host sets `release`.
 #[event_handler]
 fn hog(window: &mut Window, release: &HostSlice<u64>) -> Next {
     let release = window.bind(release);

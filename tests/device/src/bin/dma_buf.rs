@@ -9,7 +9,8 @@ use device_rt::{
     SendQueue, ToHost, Window, event_handler, rpc,
 };
 
-/// Each order is whether to write, the first of its own elements, their number, and an offset at the peer.
+/// Each order is: whether to write or read, the first element of `own`, the number of elements, and
+/// the offset at the peer.
 #[event_handler]
 fn mover(
     link: &mut QueuePair,
@@ -30,7 +31,8 @@ fn mover(
     Next::Sleep
 }
 
-/// Reports each frame's number, offset and length. A verdict is a number and how many bytes to send, if any.
+/// Reports each frame's number, offset and length. Each verdict from the host is a frame's number
+/// and how many of its bytes to send; 0 drops it.
 #[event_handler]
 fn feed(
     rx: &mut DmaBufReceiveQueue,

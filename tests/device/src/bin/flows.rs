@@ -7,10 +7,10 @@
 use device_rt::time::{Duration, Instant};
 use device_rt::{FlowTable, rpc};
 
-/// Neither is a whole number of words.
+/// Neither the key nor the value is a whole number of words.
 type Table = FlowTable<[u8; 11], u32>;
 
-/// Gives the key's count, with this use; 0 if there is no room.
+/// Increments the key's count, and returns it; 0 if there is no room.
 #[rpc]
 fn count(table: &Table, key: [u8; 11], now: Instant, idle: u64) -> u32 {
     let counted = table.at(now, Duration::from_nanos(idle)).find_or_insert(
@@ -25,7 +25,7 @@ fn count(table: &Table, key: [u8; 11], now: Instant, idle: u64) -> u32 {
     counted.unwrap_or(0)
 }
 
-/// Gives the key's count; 0 if it had none.
+/// Removes the key, and returns its count; 0 if it had no entry.
 #[rpc]
 fn remove(table: &Table, key: [u8; 11], now: Instant) -> u32 {
     let count = table.at(now, Duration::MAX).find(&key, |entry| {

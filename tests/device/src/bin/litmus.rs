@@ -1,5 +1,7 @@
-//! The litmus tests of memory models. Each thread of a handler does its part to `x` and `y`, which
-//! start as zeros, and says whether it saw its share of the weak outcome.
+//! The litmus tests of memory models: message passing (`mp`), store buffering (`sb`), load
+//! buffering (`lb`) and independent reads of independent writes (`iriw`). Each thread of a handler
+//! runs its part on `x` and `y`, which start as zeros, and returns whether it saw its share of the
+//! weakly ordered outcome.
 
 #![no_std]
 #![no_main]
@@ -11,7 +13,8 @@ use core::sync::atomic::{AtomicU32, Ordering, compiler_fence, fence};
 
 use device_rt::{Next, event_handler};
 
-/// `cells` has four words for each round: `x`, `y`, a count of arrivals, and one of weak shares.
+/// `cells` has four words for each round: `x`, `y`, a barrier's count of threads, and the count of
+/// threads whose part returned true.
 #[inline(always)]
 fn rounds(cells: &[AtomicU32], threads: u32, part: impl Fn(&AtomicU32, &AtomicU32) -> bool) {
     for batch in cells.as_chunks::<4>().0.as_chunks::<16>().0 {
@@ -37,7 +40,7 @@ macro_rules! litmus {
     )*};
 }
 
-/// What stands between two accesses: a fence, or with `Relaxed` only the compiler's order.
+/// What separates two accesses: a fence or, with `Relaxed`, only a compiler barrier.
 #[inline(always)]
 fn between(order: Ordering) {
     if order == Relaxed {
@@ -148,8 +151,8 @@ litmus! {
     iriw_fenced: |x, _| set(x), |_, y| set(y), |x, y| receive(x, Acquire, y), |x, y| receive(y, Acquire, x);
 }
 
-/// Until the fifth word is set: counts in the second word and then the first, and panics if the
-/// host's count in the fourth is ever ahead of that in the third.
+/// Runs until `words[4]` is set. It stores its count in `words[1]` and then `words[0]`, and panics
+/// if the host's count in `words[3]` is ever ahead of that in `words[2]`.
 #[event_handler]
 fn count_with_host(words: &[AtomicU32], #[state] count: &mut u32) -> Next {
     for _ in 0..100 {

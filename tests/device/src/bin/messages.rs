@@ -76,7 +76,7 @@ fn square_in_place(window: &mut Window, values: &HostSlice<u64>) {
     }
 }
 
-/// Keeps in `cells[1]` the most of these that have run at once.
+/// Records in `cells[1]` the greatest number of these calls that have run at once.
 #[rpc]
 fn overlap(cells: &[AtomicU64], micros: u64) {
     cells[1].fetch_max(cells[0].fetch_add(1, SeqCst) + 1, SeqCst);

@@ -1,4 +1,4 @@
-//! Handlers that report what completions hold, and that work below the ports.
+//! Handlers that report what completions hold, and that drive queues without a port.
 
 #![no_std]
 #![no_main]
@@ -47,7 +47,7 @@ fn describe(from: &mut ReceiveQueue, to: &mut SendQueue) -> Next {
     Next::Sleep
 }
 
-fn play(entry: &Entry, ring: u64) {
+fn inject(entry: &Entry, ring: u64) {
     // SAFETY: the test names a slot of a ring that no traffic reaches.
     unsafe {
         (ring as *mut [u8; 64])
@@ -72,7 +72,7 @@ fn replay_to_a_completion_queue(
     let Some(entry) = script.get(*played) else {
         return Next::Finish;
     };
-    play(entry, ring);
+    inject(entry, ring);
     *played += 1;
     let mut reports = window.bind(reports);
     while let Some(completion) = cq.poll() {
@@ -83,8 +83,8 @@ fn replay_to_a_completion_queue(
     Next::Again
 }
 
-/// The same for a receive queue, once `ring[0]` is set. It exits instead of returning, which would
-/// repost buffers that the NIC never used.
+/// The same for a receive queue, once `ring[0]` is set. It exits instead of returning, since
+/// returning would repost buffers that the NIC never used.
 #[event_handler]
 fn replay_to_a_receive_queue(
     port: &mut ReceiveQueue,
@@ -99,7 +99,7 @@ fn replay_to_a_receive_queue(
     }
     let (mut reports, mut reported) = (window.bind(reports), 0);
     for entry in script {
-        play(entry, ring);
+        inject(entry, ring);
         while let Some(frame) = port.receive() {
             reports.set(reported, seen(frame.len(), None, frame.metadata()));
             reported += 1;

@@ -30,8 +30,8 @@ fn gate(
     Next::Sleep
 }
 
-/// A frame's first byte chooses a place, and it stays there until another takes that place. The
-/// newcomer's second byte says what becomes of it.
+/// A frame's first byte chooses a place in the state, where it is held until another frame takes
+/// that place. The new frame's second byte says what is done with the old one.
 #[event_handler]
 fn shuffle(
     pool: &mut Pool,

@@ -1,4 +1,4 @@
-//! Every way to edit and send a frame. Each frame carries its own order.
+//! Every way to edit and send a frame. Each frame carries an order that says what to do with it.
 
 #![no_std]
 #![no_main]
@@ -10,11 +10,11 @@ use device_rt::{
 };
 use test_programs::packets::{Making, ORDER_OFFSET, ROUNDS, numbered_start, order};
 
-/// Two ports, each the other's way onward.
+/// Two ports, each of which sends its onward frames by the other.
 #[event_handler]
 fn two_ports(left: &mut Port, right: &mut Port, payload: &Payload) -> Next {
-    left.receive_for(right.sender(), |frame, to| obey(frame, to, payload));
-    right.receive_for(left.sender(), |frame, to| obey(frame, to, payload));
+    left.receive_for(right.sender(), |frame, to| carry_out(frame, to, payload));
+    right.receive_for(left.sender(), |frame, to| carry_out(frame, to, payload));
     Next::Sleep
 }
 
@@ -22,7 +22,7 @@ fn two_ports(left: &mut Port, right: &mut Port, payload: &Payload) -> Next {
 #[event_handler]
 fn two_queues(from: &mut ReceiveQueue, to: &mut SendQueue, payload: &Payload) -> Next {
     while let Some(frame) = from.receive_for(to) {
-        let _ = obey(frame, to, payload);
+        let _ = carry_out(frame, to, payload);
     }
     Next::Sleep
 }
@@ -32,8 +32,8 @@ fn order_of(frame: &Frame) -> (u8, usize) {
     (order, u16::from_be_bytes([high, low]).into())
 }
 
-/// An edit that the frame refuses makes it a discard.
-fn obey<'f>(mut frame: Frame<'f>, onward: &mut SendQueue, payload: &Payload) -> Verdict<'f> {
+/// Carries out the frame's order. If the frame refuses an edit, it is discarded.
+fn carry_out<'f>(mut frame: Frame<'f>, onward: &mut SendQueue, payload: &Payload) -> Verdict<'f> {
     let (order, n) = order_of(&frame);
     let constant = |range| payload.part(range).unwrap();
     let queued = match order {

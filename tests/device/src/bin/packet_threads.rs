@@ -82,7 +82,8 @@ fn poll(port: &mut Port, count: u32, #[state] sent: &mut u32) -> Next {
     }
 }
 
-/// While `baton[0]`, the hops left, names this thread: counts a turn and wakes the next.
+/// A relay race. `baton[0]` is the number of hops left, which also picks the thread that holds the
+/// baton. That thread counts a turn and wakes the next.
 #[event_handler]
 fn relay(cx: &Activation, runners: &[Waker], baton: &[AtomicU32], turns: &[AtomicU32]) -> Next {
     let holder = |hops: u32| hops as usize % runners.len();
@@ -116,8 +117,9 @@ fn show_hash(port: &mut Port) -> Next {
     Next::Sleep
 }
 
-/// By its first byte, a frame from the left goes on, goes back, is dropped, or goes on with a header.
-/// The right reflects, so that its send queue takes batches under both keys.
+/// By its first byte, a frame from the left port is forwarded, sent back, dropped, or forwarded
+/// with a header. The right port reflects, so that its send queue takes batches under both ports'
+/// keys.
 #[event_handler]
 fn triage(left: &mut Port, right: &mut Port) -> Next {
     left.forward_to(right, |mut frame, back| match frame.bytes()[0] % 4 {

@@ -1,4 +1,5 @@
-//! Handlers whose threads race, their mended twins, and correct ones that look as if they did.
+//! Handlers whose threads race, their corrected versions, and correct ones that look as if they
+//! raced.
 
 #![no_std]
 #![no_main]
@@ -105,7 +106,8 @@ fn stamp_last_seen(port: &mut Port, clock: &mut Clock, wide: &[AtomicU64]) -> Ne
     })
 }
 
-/// An item is changed, and goes back to the place that it came from, which others have used since.
+/// An item is changed and put back in the pool, perhaps in a place that other threads have used
+/// since.
 #[event_handler]
 fn borrow_from_pool(port: &mut Port) -> Next {
     static POOL: SpinLock<(usize, [u32; 4])> = SpinLock::new((4, [0, 1 << 16, 2 << 16, 3 << 16]));
@@ -178,7 +180,8 @@ fn lock_twice(port: &mut Port, locks: &[SpinLock<u32>]) -> Next {
     serve(port, || transfer(&locks[0], &locks[0]))
 }
 
-/// Takes a lock of its own making twice. It looks before it exchanges, and may count its tries.
+/// Takes a hand-written lock twice. It tests the word before it exchanges it, and may count its
+/// tries.
 #[event_handler]
 fn exchange_twice(narrow: &[AtomicU32], counts_tries: u32) -> Next {
     for _ in 0..2 {

@@ -1,4 +1,4 @@
-//! Posts the requests that the host lists, and keeps a journal of what comes of them.
+//! Posts the RDMA requests that the host lists, and keeps a journal of their results.
 
 #![no_std]
 #![no_main]
@@ -16,7 +16,7 @@ use test_programs::rdma::{Line, Step, flag, op, source};
 
 const LINKS: usize = 4;
 
-struct Memory {
+struct Progress {
     steps: usize,
     lines: usize,
     has_failed: [bool; LINKS],
@@ -24,7 +24,7 @@ struct Memory {
     forward: [Option<(usize, RemoteRegion)>; LINKS],
 }
 
-const FIRST: Memory = Memory {
+const FIRST: Progress = Progress {
     steps: 0,
     lines: 0,
     has_failed: [false; LINKS],
@@ -34,7 +34,7 @@ const FIRST: Memory = Memory {
 struct Script<'a> {
     window: &'a mut Window,
     journal: &'a HostSlice<Line>,
-    memory: &'a mut Memory,
+    memory: &'a mut Progress,
     data: Data<'a>,
 }
 
@@ -187,7 +187,7 @@ impl Write for Text {
 
 impl Script<'_> {
     #[inline(never)]
-    fn note(&mut self, link: usize, write: &dyn Fn(&mut Text) -> fmt::Result) {
+    fn record(&mut self, link: usize, write: &dyn Fn(&mut Text) -> fmt::Result) {
         let mut text = Text([0; _], 0);
         write!(text, "{link} ")
             .and_then(|()| write(&mut text))
@@ -198,8 +198,8 @@ impl Script<'_> {
         self.memory.lines += 1;
     }
 
-    fn note_message<T: Operations>(&mut self, link: usize, message: &Message<T>) {
-        self.note(link, &|text| {
+    fn record_message<T: Operations>(&mut self, link: usize, message: &Message<T>) {
+        self.record(link, &|text| {
             match message.written() {
                 Some(len) => write!(text, "got a write of {len}")?,
                 None => write!(text, "got `{}`", message.bytes().escape_ascii())?,
@@ -221,11 +221,11 @@ impl Script<'_> {
             matches!(state, State::Failed(_)),
         );
         if let (State::Failed(error), false) = (state, had_failed) {
-            self.note(link, &|text| write!(text, "failed: {error}"));
+            self.record(link, &|text| write!(text, "failed: {error}"));
         }
         let mut tx = links[link].sender();
         while let Some(done) = tx.completion() {
-            self.note(
+            self.record(
                 link,
                 &|text| match (done.tag(), done.result(), done.previous()) {
                     (tag, _, Some(previous)) => write!(text, "tag {tag} found {previous:#x}"),
@@ -245,7 +245,7 @@ impl Script<'_> {
             }
         } else {
             while let Some(message) = links[link].receiver().receive() {
-                self.note_message(link, &message);
+                self.record_message(link, &message);
             }
         }
     }
@@ -262,7 +262,7 @@ impl Script<'_> {
                     ),
                     _ => (data.heap.read(0, &mut [0]), data.heap.write(0, b"!")),
                 };
-                self.note(link, &|text| {
+                self.record(link, &|text| {
                     write!(text, "read {read:?}, wrote {written:?}")
                 });
             }
@@ -273,7 +273,7 @@ impl Script<'_> {
             op::PEEK => {
                 // SAFETY: as above.
                 let words = unsafe { (first as *const [u64; 8]).read_volatile() };
-                self.note(link, &|text| {
+                self.record(link, &|text| {
                     words
                         .iter()
                         .try_for_each(|word| write!(text, "{:016x}", word.to_be()))
@@ -286,7 +286,7 @@ impl Script<'_> {
             }
             _ => {
                 if let Err(error) = T::post(&mut queue_pair.sender(), step, data) {
-                    self.note(link, &|text| write!(text, "refused: {error}"));
+                    self.record(link, &|text| write!(text, "refused: {error}"));
                 }
             }
         }
@@ -305,7 +305,7 @@ macro_rules! handlers {
             host: &HostRegion<u8>,
             payload: &Payload,
             destinations: &HostSlice<Destination>,
-            #[state(FIRST)] memory: &mut Memory,
+            #[state(FIRST)] memory: &mut Progress,
         ) -> Next {
             let destination = &window.bind(destinations).get(0);
             let mut script = Script { window, journal, memory, data: Data { heap, host, payload, destination } };

@@ -9,7 +9,7 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use device_rt::{Activation, Next, Port, Published, SpinLock, event_handler, rpc};
 use test_programs::sharing::{Account, Backend};
 
-fn until(done: &mut u32, rounds: u32) -> Next {
+fn count_round(done: &mut u32, rounds: u32) -> Next {
     *done += 1;
     if *done < rounds {
         Next::Again
@@ -26,7 +26,7 @@ fn visit(accounts: &[SpinLock<Account>], rounds: u32, #[state] done: &mut u32) -
             account.visits += 1;
         });
     }
-    until(done, rounds)
+    count_round(done, rounds)
 }
 
 /// Counts each visit in the account, or else as missed.
@@ -42,7 +42,7 @@ fn try_visit(
         account.visits += 1;
     });
     missed[0].fetch_add(visited.is_none().into(), Relaxed);
-    until(done, rounds)
+    count_round(done, rounds)
 }
 
 #[event_handler]
@@ -52,11 +52,11 @@ fn weigh(cx: &Activation, backends: &[Backend], rounds: u32, #[state] done: &mut
         backend.totals.weight.fetch_add(weight, Relaxed);
         backend.totals.by_parity[cx.thread_index() as usize % 2].fetch_add(1, Relaxed);
     }
-    until(done, rounds)
+    count_round(done, rounds)
 }
 
-/// Version `n` is `n % 7 + 1` copies of `n`. Panics at any other table, or one that is older than
-/// the host has been told every thread has.
+/// Version `n` is `n % 7 + 1` copies of `n`. Panics at any other table, or at one older than
+/// `floor[0]`, the version that the host believes every thread has reached.
 #[event_handler]
 fn follow(table: &Published<u64>, floor: &[AtomicU64], #[state] seen: &mut u64) -> Next {
     for _ in 0..8 {
@@ -73,7 +73,8 @@ fn follow(table: &Published<u64>, floor: &[AtomicU64], #[state] seen: &mut u64) 
     Next::Again
 }
 
-/// Does little but enter and leave, so that a replacement often falls in the middle of that.
+/// Starts and ends many short reads, so that a replacement often lands while one is starting or
+/// ending.
 #[event_handler]
 fn glance(table: &Published<u64>) -> Next {
     for _ in 0..100 {

@@ -1,4 +1,4 @@
-//! Safe code that outlasts the host's patience, or mixes windows with frames in host memory.
+//! Safe code that runs past the host's time-out, or mixes windows with frames in host memory.
 
 #![no_std]
 #![no_main]
@@ -14,7 +14,8 @@ fn await_release(window: &mut Window, release: &HostSlice<u64>) {
     while release.get(0) == 0 {}
 }
 
-/// Counts in the heap once it is released, and then says that it has.
+/// Waits for the host to set `release`, increments a counter in the heap, and then sets `release`
+/// to 2.
 #[rpc]
 fn count_late(window: &mut Window, release: &HostSlice<u64>, counters: &[AtomicU64]) {
     await_release(window, release);
@@ -22,7 +23,8 @@ fn count_late(window: &mut Window, release: &HostSlice<u64>, counters: &[AtomicU
     window.bind(release).set(0, 2);
 }
 
-/// Has too many arguments to copy, and looks at `answer` only once it is released.
+/// Has too many arguments to copy to the stack, and uses `answer` only after the host sets
+/// `release`.
 #[rpc]
 fn sign_late(
     window: &mut Window,

@@ -63,7 +63,8 @@ fn compare(clock: &mut Clock, latest: &[SpinLock<[u64; 4]>], #[state] rounds: &m
     }
 }
 
-/// Copies each frame, and sends it after as many milliseconds as its first byte says. It never rests.
+/// Copies each frame, and sends it after as many milliseconds as its first byte says. It never
+/// sleeps.
 #[event_handler]
 fn delay_by_polling(
     port: &mut Port,

@@ -1,6 +1,8 @@
-//! Arithmetic and memory. Where a description lists a loop's instructions, they are spelled out.
+//! The arithmetic and memory kernels. Where a published description lists a loop's instructions,
+//! the loop is written in assembly.
 //!
-//! Each `unsafe` function must be given memory of the size that it is told, and a count above 0.
+//! Each `unsafe` function must be given valid memory of the size that its arguments say, and a
+//! count above 0.
 
 use core::arch::asm;
 
@@ -31,7 +33,8 @@ pub(crate) fn hash(turns: u64) -> u32 {
     (0..turns as u32).fold(0, |before, index| mix(index, before, 17))
 }
 
-/// Takes as many cycles alone, and has as many instructions, as the loop whose code was not found.
+/// Stands in for a published loop whose code was not found. It has as many instructions, and takes
+/// as many cycles on a thread that runs alone.
 pub(crate) fn share(turns: u64) {
     // SAFETY: it changes only the registers that it names.
     unsafe {

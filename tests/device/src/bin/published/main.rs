@@ -1,7 +1,7 @@
-//! Kernels that others have timed on cards, written anew from their descriptions.
+//! Kernels that others have timed on cards, rewritten from their descriptions.
 //!
-//! They are there to try the model, and are no examples: they leave out the fences that the
-//! originals leave out.
+//! They test the timing model, and are not examples: they leave out the fences that the originals
+//! leave out.
 
 #![no_std]
 #![no_main]
@@ -14,7 +14,7 @@ use device_rt::raw::{self, Entity, fence};
 use device_rt::{Next, event_handler, rpc, time};
 use test_programs::published::{Job, Queues};
 
-/// Polls between the two runs, so that all threads begin each at once.
+/// Runs a job twice. It polls `job.go` before each run, so that all threads start together.
 #[event_handler]
 fn work(job: Job, #[state] runs: &mut u64, #[state] place: &mut u64) -> Next {
     // SAFETY: the host keeps all that the job names, and gives each thread its own part.
@@ -25,7 +25,7 @@ fn work(job: Job, #[state] runs: &mut u64, #[state] place: &mut u64) -> Next {
         if (job.go as *const u64).read_volatile() == *runs {
             return Next::Again;
         }
-        let (start, is_first) = (reach(job.address, job.key), *runs == 0);
+        let (start, is_first) = (bind_buffer(job.address, job.key), *runs == 0);
         match job.kernel {
             Job::CHASE if is_first => {
                 loops::link(start, job.bytes);
@@ -49,7 +49,7 @@ fn work(job: Job, #[state] runs: &mut u64, #[state] place: &mut u64) -> Next {
     Next::Again
 }
 
-/// The original spins for ever. This one sleeps when its ring is empty, once in 128 frames.
+/// The published kernel spins for ever. This one sleeps when its ring is empty, once in 128 frames.
 #[event_handler]
 fn serve(queues: u64, reflects: u64, #[state] has_started: &mut bool) -> Next {
     let is_first = !core::mem::replace(has_started, true);
@@ -94,7 +94,7 @@ fn time_lines(frame: u64) -> [u64; 16] {
 /// # Safety
 ///
 /// Nothing else uses the first window.
-unsafe fn reach(address: u64, key: u64) -> u64 {
+unsafe fn bind_buffer(address: u64, key: u64) -> u64 {
     if key == 0 {
         return address;
     }

@@ -44,11 +44,11 @@ unsafe fn store<T>(address: u64, value: T) {
     (address as *mut T).write_volatile(value);
 }
 
-/// Binds the window, and at first prepares every WQE.
+/// Binds the window if the buffers are in host memory, and on the first call prepares every WQE.
 pub(crate) unsafe fn open(address: u64, is_first: bool) -> *mut Queues {
     let q = address as *mut Queues;
     if get!(q.in_host_memory) != 0 {
-        set!(q.to_window = super::reach(0, get!(q.key)));
+        set!(q.to_window = super::bind_buffer(0, get!(q.key)));
     }
     for wqe in (0..DEPTH as u64).take_while(|_| is_first) {
         let wqe = get!(q.sq_ring) + 64 * wqe;
@@ -90,7 +90,7 @@ unsafe fn repost(q: *mut Queues) {
 }
 
 #[inline(always)]
-unsafe fn post(q: *mut Queues, address: u64, length: u32, is_far: bool) {
+unsafe fn post(q: *mut Queues, address: u64, length: u32, in_host_memory: bool) {
     let index = get!(q.sq_index);
     let wqe = get!(q.sq_ring) + 64 * (index & get!(q.mask));
     store(wqe, first_word(index));
@@ -98,7 +98,7 @@ unsafe fn post(q: *mut Queues, address: u64, length: u32, is_far: bool) {
     store(wqe + DATA + 8, address.to_be());
     set!(q.sq_index = index + 1);
     fence::publish();
-    if is_far {
+    if in_host_memory {
         fence::window_write_back();
     }
     raw::ring_send(QueueNumber(get!(q.sq_number) as u32), (index + 1) as u16);
@@ -176,7 +176,8 @@ pub(crate) unsafe fn gather(q: *mut Queues, batches: u64) {
         for left in (0..BATCH).rev() {
             let (frame, index) = (next_buffer(q, 8192), get!(q.sq_index));
             copy_macs(q, frame);
-            // What the fields are is not described. Here half are zeros and half come from counters.
+            // The description does not say what these fields are. Here half are zeros, and half
+            // come from counters.
             unrolled!(byte in [12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28] store(frame + byte, 0_u8));
             unrolled!(byte in [29 30 31 32 33 34 35 36 37 38 39 40 41 42 43 44 45] store(frame + byte, (index >> (byte % 8 * 8)) as u8));
 
