@@ -25,9 +25,10 @@ macro_rules! declare_api {
             /// Not the vendor's: as `wait`, for a caller that sleeps by other means. It never blocks
             /// on a card, whose time passes anyway.
             elapse: unsafe extern "C" fn(process: *mut flexio_process, time_us: u64) -> c_int,
-            /// Not the vendor's: whether other threads of the program may be feeding the device, for
-            /// a caller whose limit has passed in the device's time and perhaps not in its own. It is
-            /// [`COMPANY_NONE`](crate::COMPANY_NONE) or one of its fellows.
+            /// Not the vendor's: whether other threads of the program may still give the device
+            /// work. A caller asks this when its time-out has passed in the device's time, but
+            /// perhaps not in real time. The answer is [`COMPANY_NONE`](crate::COMPANY_NONE) or
+            /// another `COMPANY_` constant.
             company: unsafe extern "C" fn(process: *mut flexio_process) -> c_int,
             /// Not the vendor's: 1 if `device` is a scalable function of the physical function
             /// `parent`, else 0. On a card it reads sysfs.
@@ -84,7 +85,7 @@ macro_rules! declare_table {
         /// An entry is an `Option` where a supported release may lack it. libflexio's getters give
         /// `u32::MAX` or null on error. rdma-core's creators give null and set `errno`, and its
         /// destroyers return an errno. Calls on one process must not run at the same time.
-        // Not `Clone`: with a table of its own, safe code could put any function into it.
+        // Not `Clone`: safe code that owned a table could put any function into it.
         #[derive(Debug)]
         #[non_exhaustive]
         pub struct Api {

@@ -121,12 +121,12 @@ pub enum LoadError {
 }
 
 /// A library that stays loaded for ever.
-pub(crate) struct Opened {
+pub(crate) struct LoadedLibrary {
     handle: *mut c_void,
     path: PathBuf,
 }
 
-impl Opened {
+impl LoadedLibrary {
     /// The file that the dynamic loader chose, which matters when it is the wrong one.
     fn file(&self) -> PathBuf {
         #[cfg(all(target_os = "linux", target_env = "gnu"))]
@@ -154,7 +154,8 @@ impl Opened {
     fn new(library: Library) -> Result<Self, LoadError> {
         let mut attempts = Vec::new();
         for path in library.candidates() {
-            // Binding at once turns a broken installation into an error here, not an abort later.
+            // Resolving every symbol at once turns a broken installation into an error here, not an
+            // abort later.
             // SAFETY: loading runs the library's initialisers, which is what the caller asks for.
             match unsafe { unix::Library::open(Some(&path), unix::RTLD_NOW | unix::RTLD_LOCAL) } {
                 Ok(opened) => {
@@ -169,8 +170,9 @@ impl Opened {
         Err(LoadError::NotLoaded { library, attempts })
     }
 
-    /// libibverbs keeps incompatible twins of its functions under an older version, so ask for
-    /// the right one. A library built without versions, such as a simulator, has only the name.
+    /// libibverbs keeps incompatible functions of the same names under an older symbol version, so
+    /// ask for the right version. A library built without versions, such as a simulator, has only
+    /// the name.
     #[cfg_attr(not(target_env = "gnu"), allow(unused_variables))]
     fn address(&self, name: &str, version: &str) -> Option<*mut c_void> {
         let name = CString::new(name).ok()?;
@@ -206,18 +208,18 @@ fn describe_attempt(path: &Path, error: &libloading::Error) -> String {
     }
 }
 
-/// The libraries, open.
+/// The loaded libraries.
 pub(crate) struct Symbols {
-    flexio: Opened,
-    ibverbs: Opened,
-    mlx5: Opened,
-    pub(crate) rdmacm: Result<Opened, LoadError>,
+    flexio: LoadedLibrary,
+    ibverbs: LoadedLibrary,
+    mlx5: LoadedLibrary,
+    pub(crate) rdmacm: Result<LoadedLibrary, LoadError>,
 }
 
 impl Symbols {
     fn open() -> Result<Self, LoadError> {
-        // libflexio comes first: the others then resolve to the copies that it brought in.
-        let flexio = Opened::new(Library::Flexio)?;
+        // Load libflexio first, so that the others resolve to the copies that it brought in.
+        let flexio = LoadedLibrary::new(Library::Flexio)?;
         if flexio.address("flexio_version_set", "").is_none() {
             return Err(LoadError::TooOld {
                 path: flexio.file(),
@@ -225,9 +227,9 @@ impl Symbols {
         }
         Ok(Self {
             flexio,
-            ibverbs: Opened::new(Library::Ibverbs)?,
-            mlx5: Opened::new(Library::Mlx5)?,
-            rdmacm: Opened::new(Library::Rdmacm),
+            ibverbs: LoadedLibrary::new(Library::Ibverbs)?,
+            mlx5: LoadedLibrary::new(Library::Mlx5)?,
+            rdmacm: LoadedLibrary::new(Library::Rdmacm),
         })
     }
 
@@ -235,7 +237,7 @@ impl Symbols {
         self.flexio.address("dpasim_refuse", "").is_some()
     }
 
-    fn opened(&self, library: Library) -> Result<&Opened, LoadError> {
+    fn opened(&self, library: Library) -> Result<&LoadedLibrary, LoadError> {
         match library {
             Library::Flexio => Ok(&self.flexio),
             Library::Ibverbs => Ok(&self.ibverbs),

@@ -45,7 +45,8 @@ impl<T: CStruct> Padded<T> {
     /// Copies the fields of `value`. The gaps between them stay zero, since new fields may use those too.
     pub fn new(value: T) -> Self {
         let mut padded = Self::default();
-        // SAFETY: the buffer is new, so apart from `value`, and `default` asserts that a `T` fits.
+        // SAFETY: the buffer is new, so it does not overlap `value`, and `default` asserts that a
+        // `T` fits.
         unsafe { write_fields(&value, padded.as_mut_ptr()) };
         padded
     }

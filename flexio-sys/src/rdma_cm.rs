@@ -21,19 +21,19 @@ opaque! {
 }
 
 structs! {
-    /// Where the events of some identifiers arrive.
+    /// The channel on which the events of some connection identifiers arrive.
     struct rdma_event_channel {
         /// Readable while an event waits. It may be made non-blocking.
         fd: c_int,
     }
 
-    /// The start of an identifier: a listener, or one end of a connection.
+    /// The first fields of a connection identifier: a listener, or one end of a connection.
     struct rdma_cm_id {
-        /// librdmacm's own context for the device, once the address has led to one.
+        /// librdmacm's own context for the device, once the address has been resolved to one.
         verbs: *mut ibv_context,
         /// Its channel.
         channel: *mut rdma_event_channel,
-        /// The caller's own.
+        /// A pointer for the caller's own use.
         context: *mut c_void,
         /// Null, for a queue pair that is made elsewhere.
         qp: *mut ibv_qp,
@@ -45,7 +45,7 @@ structs! {
         port_num: u8,
     }
 
-    /// The way between two ends.
+    /// The route between the two ends of a connection.
     struct rdma_route {
         /// The ends.
         addr: rdma_addr,
@@ -67,17 +67,17 @@ structs! {
 
     /// The GIDs of two ends.
     struct rdma_ib_addr {
-        /// This end's.
+        /// This end's GID.
         sgid: ibv_gid,
-        /// The peer's.
+        /// The peer's GID.
         dgid: ibv_gid,
         /// The partition, big-endian.
         pkey: u16,
     }
 
-    /// An event, as far as a connection uses it.
+    /// An event, with only the fields that a connection uses.
     struct rdma_cm_event {
-        /// Whose it is. A request brings a new identifier.
+        /// The identifier that the event is for. A connection request brings a new one.
         id: *mut rdma_cm_id,
         /// The listener of a request.
         listen_id: *mut rdma_cm_id,
@@ -85,7 +85,7 @@ structs! {
         event: rdma_cm_event_type,
         /// A negated errno, or InfiniBand's code for the reason of a rejection.
         status: c_int,
-        /// What the peer said. Its two read depths are from the receiver's side.
+        /// The peer's parameters. The two read depths are given from this end's point of view.
         param: rdma_conn_param,
     }
 
@@ -97,11 +97,11 @@ structs! {
         private_data_len: u8,
         /// How many of the peer's reads and atomics this end serves at once.
         responder_resources: u8,
-        /// How many of its own it has under way.
+        /// How many reads and atomics this end may have outstanding.
         initiator_depth: u8,
         /// Whether it has end-to-end flow control.
         flow_control: u8,
-        /// How often both ends repeat a request. Only the client says.
+        /// How often both ends retry a request. Only the client sets it.
         retry_count: u8,
         /// How often the peer tries again when no buffer is posted; 7 is for ever.
         rnr_retry_count: u8,
@@ -125,7 +125,7 @@ structs! {
         qkey: u32,
         /// The first sequence number to receive, in its low 24 bits.
         rq_psn: u32,
-        /// The first to send, likewise.
+        /// The first sequence number to send, in its low 24 bits.
         sq_psn: u32,
         /// The peer's queue pair.
         dest_qp_num: u32,
@@ -139,15 +139,15 @@ structs! {
         alt_ah_attr: ibv_ah_attr,
         /// The partition's index.
         pkey_index: u16,
-        /// That of the alternate path.
+        /// The alternate path's partition index.
         alt_pkey_index: u16,
         /// Whether a drained send ring raises an event.
         en_sqd_async_notify: u8,
         /// Whether the send ring is draining.
         sq_draining: u8,
-        /// How many reads and atomics it has under way.
+        /// How many reads and atomics this end may have outstanding.
         max_rd_atomic: u8,
-        /// How many of the peer's it serves at once.
+        /// How many of the peer's reads and atomics this end serves at once.
         max_dest_rd_atomic: u8,
         /// The code of a peer's wait when no buffer is posted.
         min_rnr_timer: u8,
@@ -161,7 +161,7 @@ structs! {
         rnr_retry: u8,
         /// The port of the alternate path.
         alt_port_num: u8,
-        /// Its time-out.
+        /// The alternate path's time-out.
         alt_timeout: u8,
         /// The rate limit in kbit/s.
         rate_limit: u32,
@@ -216,13 +216,13 @@ structs! {
 
 constants! {
     rdma_cm_event_type {
-        /// The address has led to a device.
+        /// The address has been resolved to a device.
         RDMA_CM_EVENT_ADDR_RESOLVED = 0;
-        /// It has not.
+        /// The address could not be resolved.
         RDMA_CM_EVENT_ADDR_ERROR = 1;
         /// There is a path to the peer.
         RDMA_CM_EVENT_ROUTE_RESOLVED = 2;
-        /// There is none.
+        /// There is no path to the peer.
         RDMA_CM_EVENT_ROUTE_ERROR = 3;
         /// A client asks for a connection.
         RDMA_CM_EVENT_CONNECT_REQUEST = 4;
@@ -232,13 +232,13 @@ constants! {
         RDMA_CM_EVENT_CONNECT_ERROR = 6;
         /// The peer does not answer.
         RDMA_CM_EVENT_UNREACHABLE = 7;
-        /// The peer, or its kernel, said no.
+        /// The peer, or its kernel, rejected the request.
         RDMA_CM_EVENT_REJECTED = 8;
         /// The client has confirmed.
         RDMA_CM_EVENT_ESTABLISHED = 9;
         /// The connection has ended.
         RDMA_CM_EVENT_DISCONNECTED = 10;
-        /// The device is going, and the identifier must be destroyed.
+        /// The device is being removed, and the identifier must be destroyed.
         RDMA_CM_EVENT_DEVICE_REMOVAL = 11;
         /// The interface's hardware address has changed, as when a bond fails over.
         RDMA_CM_EVENT_ADDR_CHANGE = 14;

@@ -10,10 +10,11 @@ use crate::load::LOADED;
 pub const COMPANY_NONE: c_int = 0;
 /// Another thread may yet feed the device.
 pub const COMPANY_POSSIBLE: c_int = 1;
-/// Another thread has used the device since this one last asked.
+/// Another thread has used the device since this thread last asked.
 pub const COMPANY_ACTED: c_int = 2;
 
-/// A card keeps real time, so there is no need to know better.
+/// Always gives the cautious answer. A card's time is real time, so a better one would change
+/// nothing.
 pub(crate) extern "C" fn company(_: *mut flexio_process) -> c_int {
     COMPANY_POSSIBLE
 }
@@ -37,8 +38,9 @@ pub(crate) unsafe extern "C" fn wait(process: *mut flexio_process, timeout_us: u
     };
     // SAFETY: the caller vouches that the handle is live, and it is not null.
     let fd = unsafe { (api.flexio_err_handler_fd)(process) };
-    // Getting the status polls this and then reads it, with no lock. Of two threads that saw one
-    // event, the second would block for ever.
+    // libflexio reads the status by polling this descriptor and then reading it, with no lock. If
+    // two threads saw one event, the second would block for ever, so make the descriptor
+    // non-blocking.
     // SAFETY: the calls touch no memory, and fail on a descriptor that is not open.
     unsafe {
         libc::fcntl(

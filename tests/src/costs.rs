@@ -12,7 +12,8 @@ pub fn rdma_write() -> Result<f64> {
     Ok((write_batch(96)? - write_batch(32)?) as f64 / 64.0)
 }
 
-/// All that the thread retires to post `count` writes behind one doorbell, and to see them complete.
+/// The instructions that the thread retires to post `count` writes behind one doorbell, and to see
+/// them complete.
 fn write_batch(count: usize) -> Result<u64> {
     let rig = Rig::new("rdma-stress");
     let region = |access| Region::<[u8; 64]>::zeroed(&rig.program, 128, access);

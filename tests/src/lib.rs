@@ -15,7 +15,8 @@ pub fn image(name: &str) -> Image {
     Image::read(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
 }
 
-/// The default simulator, with a seed. Any seed but 0 is harsh.
+/// The default simulator, with a seed. Any seed but 0 is *harsh*: it varies timing and ordering as
+/// a card might.
 pub fn seeded(seed: u64) -> Config {
     let mut config = Config::default();
     config.seed = seed;

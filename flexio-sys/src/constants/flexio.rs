@@ -190,7 +190,7 @@ constants! {
         FLEXIO_MSG_DEV_SYNC_MODE_SYNC = 0;
         /// Messages gather in a ring of the host until it is flushed.
         FLEXIO_MSG_DEV_SYNC_MODE_ASYNC = 1;
-        /// The same as the first.
+        /// The same as [`FLEXIO_MSG_DEV_SYNC_MODE_SYNC`].
         FLEXIO_MSG_DEV_SYNC_MODE_BATCH = 2;
         /// The device sends arguments, and the host formats them.
         FLEXIO_MSG_DEV_SYNC_MODE_TRACER = 3;

@@ -1,4 +1,4 @@
-//! A simulator with the model, and the threads of one experiment on it.
+//! A simulator with the timing model, and the threads of one experiment on it.
 
 use std::time::Duration;
 
@@ -16,14 +16,14 @@ pub(super) struct Bench {
     pub(super) is_pinned: bool,
 }
 
-/// Memory of either kind, as a kernel is told of it.
+/// A buffer in the heap or in host memory, by the address and key that a kernel needs.
 pub(super) struct Buffer {
     pub(super) address: u64,
     pub(super) key: u64,
     _owner: Box<dyn std::any::Any>,
 }
 
-/// What was estimated of the run that counts, and what the threads did in it.
+/// The estimate for the measured run, and the work that the threads did in it.
 pub(super) struct Measured(pub(super) Estimate, Work);
 
 impl Bench {
@@ -40,14 +40,14 @@ impl Bench {
         }
     }
 
-    pub(super) fn is_far(&self) -> bool {
+    pub(super) fn in_host_memory(&self) -> bool {
         self.point.memory != Memory::Heap
     }
 
-    /// Zeros, in the point's kind of memory.
+    /// A zeroed buffer, in the point's kind of memory.
     pub(super) fn buffer(&self, bytes: u64) -> Result<Buffer> {
         let (process, bytes) = (self.rig.program.process(), bytes as usize);
-        let (address, key, _owner): (_, _, Box<dyn std::any::Any>) = if self.is_far() {
+        let (address, key, _owner): (_, _, Box<dyn std::any::Any>) = if self.in_host_memory() {
             let buffer = HostBuffer::<u8>::zeroed(process, bytes)?;
             (buffer.address(), buffer.key(), Box::new(buffer))
         } else {
@@ -75,7 +75,8 @@ impl Bench {
         Ok(self.rig.program.thread_with(handler, self.config(index))?)
     }
 
-    /// Runs a job on each thread. `job` also gives whatever the thread uses.
+    /// Runs a job on each thread, and measures its second run. `job` also returns whatever must be
+    /// kept alive for the thread.
     pub(super) fn run_jobs<K>(
         &self,
         mut job: impl FnMut(u32, &ThreadBuilder) -> Result<(Job, K)>,
@@ -124,8 +125,9 @@ impl Bench {
 }
 
 impl Measured {
-    /// The outcome of `steps`, whose value follows from the seconds that each took.
-    pub(super) fn each(&self, steps: u64, value: impl Fn(f64) -> f64) -> Outcome {
+    /// The outcome of a run of `steps` steps. `value` converts the seconds for one step to the
+    /// point's unit.
+    pub(super) fn per_step(&self, steps: u64, value: impl Fn(f64) -> f64) -> Outcome {
         let value = |seconds: f64| value(seconds / steps as f64);
         let [a, b] = self.0.seconds_range.map(value);
         Outcome {

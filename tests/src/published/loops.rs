@@ -8,20 +8,32 @@ use super::bench::{Bench, Measured};
 use super::{Outcome, Point};
 
 const MIB: u64 = 1 << 20;
-/// No cache of the model holds any of a longer list, so it would only take longer to run.
+/// A list this long already misses every cache of the model, so a longer one would only take longer
+/// to run.
 const LONGEST_LIST: u64 = 64 * MIB;
-/// Enough for the start and the end of an activation not to count.
+/// Enough steps for the start and the end of an activation to be negligible.
 const STEPS: u64 = 20_000;
 
-/// Gives each thread `bytes` of its own. After them come `spare`, whose zeroing empties the caches.
-fn run(bench: &Bench, kernel: u64, bytes: u64, spare: u64, turns: [u64; 2]) -> Result<Measured> {
-    let buffer = bench.buffer(bytes * u64::from(bench.point.threads) + spare)?;
+/// Gives each thread `bytes` of its own. Another `flush_bytes` follow them, and zeroing those
+/// empties the caches.
+fn run(
+    bench: &Bench,
+    kernel: u64,
+    bytes: u64,
+    flush_bytes: u64,
+    turns: [u64; 2],
+) -> Result<Measured> {
+    let buffer = bench.buffer(bytes * u64::from(bench.point.threads) + flush_bytes)?;
     bench.run_jobs(|index, _| {
         let job = Job {
             kernel,
             address: buffer.address + u64::from(index) * bytes,
             bytes,
-            key: if bench.is_far() { buffer.key } else { 0 },
+            key: if bench.in_host_memory() {
+                buffer.key
+            } else {
+                0
+            },
             turns,
             ..Job::default()
         };
@@ -39,7 +51,7 @@ fn hertz(model: &Model) -> f64 {
 
 pub(super) fn hash(point: &Point, model: &Model) -> Result<Outcome> {
     let measured = run(&bench(point, model), Job::HASH, 64, 0, [0, STEPS])?;
-    Ok(measured.each(STEPS, |seconds| seconds * hertz(model)))
+    Ok(measured.per_step(STEPS, |seconds| seconds * hertz(model)))
 }
 
 pub(super) fn hash_once(point: &Point, model: &Model) -> Result<Outcome> {
@@ -62,14 +74,14 @@ pub(super) fn multiply(point: &Point, model: &Model) -> Result<Outcome> {
     bench.is_pinned = false;
     let measured = run(&bench, Job::MULTIPLY, 8 * WORDS, 0, [0, WORDS])?;
     let steps = WORDS * MULTIPLIES * u64::from(point.threads);
-    Ok(measured.each(steps, |seconds| 1e-9 / seconds))
+    Ok(measured.per_step(steps, |seconds| 1e-9 / seconds))
 }
 
 pub(super) fn share(point: &Point, model: &Model) -> Result<Outcome> {
     const TURNS: u64 = 1000;
     let measured = run(&bench(point, model), Job::SHARE, 64, 0, [0, TURNS])?;
     let threads = u64::from(point.threads);
-    Ok(measured.each(TURNS * threads, |seconds| {
+    Ok(measured.per_step(TURNS * threads, |seconds| {
         seconds * hertz(model) * threads as f64
     }))
 }
@@ -79,10 +91,10 @@ pub(super) fn chase(point: &Point, model: &Model) -> Result<Outcome> {
     let nodes = bytes / 64;
     let (warm, steps) = ((4 * nodes).clamp(STEPS, 50 * STEPS), 15 * STEPS);
     let measured = run(&bench(point, model), Job::CHASE, bytes, 0, [warm, steps])?;
-    Ok(measured.each(steps, |seconds| seconds * 1e9))
+    Ok(measured.per_step(steps, |seconds| seconds * 1e9))
 }
 
-/// The GB/s of one word in each step.
+/// The GB/s of steps that each move one 8-byte word in `seconds`.
 fn bandwidth(seconds: f64) -> f64 {
     8e-9 / seconds
 }
@@ -93,13 +105,13 @@ pub(super) fn read_lines(point: &Point, model: &Model) -> Result<Outcome> {
     let laps = STEPS.div_ceil(lines);
     let turns = [laps.max(4), laps];
     let measured = run(&bench(point, model), Job::READ_LINES, 64 * lines, 0, turns)?;
-    Ok(measured.each(threads * lines * laps, bandwidth))
+    Ok(measured.per_step(threads * lines * laps, bandwidth))
 }
 
 /// One pass over memory that no cache holds.
 fn stream(point: &Point, model: &Model, kernel: u64) -> Result<Outcome> {
     let measured = run(&bench(point, model), kernel, 8 * STEPS, 32 * MIB, [0, 1])?;
-    Ok(measured.each(STEPS * u64::from(point.threads), bandwidth))
+    Ok(measured.per_step(STEPS * u64::from(point.threads), bandwidth))
 }
 
 pub(super) fn read_words(point: &Point, model: &Model) -> Result<Outcome> {

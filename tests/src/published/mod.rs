@@ -1,4 +1,4 @@
-//! Tries the model on what others have measured on cards.
+//! Checks the timing model against what others have measured on cards.
 
 mod bench;
 mod loops;
@@ -37,7 +37,7 @@ pub struct Point {
     pub unit: &'static str,
 }
 
-/// What the model makes of a point, in its unit.
+/// What the model estimates for a point, in the point's unit.
 #[derive(Clone, Copy, Debug)]
 pub struct Outcome {
     /// The estimate.
@@ -48,41 +48,41 @@ pub struct Outcome {
     pub work: (Work, u64),
 }
 
-/// What a kernel had to do with the model's numbers.
+/// How a kernel was used in choosing the model's parameters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// A constant was read from it.
     Source,
     /// Free parameters were fitted on it.
     Fitted,
-    /// It was run only once they were frozen.
+    /// It was run only after the parameters were fixed.
     HeldOut,
 }
 
 /// The points of one kernel that are judged together.
 #[derive(Clone, Copy, Debug)]
 pub struct Group {
-    /// The kernel, with which the ids start.
+    /// The kernel's name, with which its points' ids start.
     pub kernel: &'static str,
     /// Which of its points.
     pub part: &'static str,
-    /// What it had to do with the model.
+    /// How it was used in choosing the model's parameters.
     pub role: Role,
     /// The most that its median error should be, in per cent.
     pub target: Option<u32>,
-    holds: fn(&Point) -> bool,
+    includes: fn(&Point) -> bool,
     run: fn(&Point, &Model) -> Result<Outcome>,
 }
 
 macro_rules! groups {
-    ($($kernel:literal $part:literal $role:ident $target:expr, $holds:expr, $run:path;)+) => {
-        /// Every kernel that has been written anew.
+    ($($kernel:literal $part:literal $role:ident $target:expr, $includes:expr, $run:path;)+) => {
+        /// Every published kernel that has been rewritten here.
         pub const GROUPS: &[Group] = &[$(Group {
             kernel: $kernel,
             part: $part,
             role: Role::$role,
             target: $target,
-            holds: $holds,
+            includes: $includes,
             run: $run,
         }),+];
     };
@@ -142,7 +142,7 @@ pub fn points() -> impl Iterator<Item = Point> {
 impl Group {
     /// Its points.
     pub fn points(&self) -> impl Iterator<Item = Point> {
-        points().filter(|point| point.id.starts_with(self.kernel) && (self.holds)(point))
+        points().filter(|point| point.id.starts_with(self.kernel) && (self.includes)(point))
     }
 
     /// Runs the kernel as it ran for `point`.
@@ -158,7 +158,7 @@ impl Point {
     }
 }
 
-/// The median of the sizes of some errors.
+/// The median of the errors' absolute values.
 pub fn median(errors: impl IntoIterator<Item = f64>) -> f64 {
     let mut sizes = Vec::from_iter(errors.into_iter().map(f64::abs));
     sizes.sort_by(f64::total_cmp);

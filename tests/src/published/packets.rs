@@ -21,7 +21,7 @@ const PORT: usize = 36;
 fn port(bench: &Bench, depth: usize, stride: usize) -> PortConfig {
     let mut port = crate::ring(depth);
     (port.max_frame, port.headroom) = (stride, 0);
-    port.in_host_memory = bench.is_far();
+    port.in_host_memory = bench.in_host_memory();
     port
 }
 
@@ -39,7 +39,7 @@ fn queues(bench: &Bench, cq: &CompletionQueue, sq: &SendQueue) -> Queues {
         mask: DEPTH as u64 - 1,
         sq_ring: sq.ring().0,
         sq_number: sq.number().0.into(),
-        in_host_memory: bench.is_far().into(),
+        in_host_memory: bench.in_host_memory().into(),
         length: bench.point.bytes,
         macs: [2, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 2],
         ..Queues::default()
@@ -66,13 +66,13 @@ fn feed(bench: &Bench, run: usize, laps: u64) -> Result<()> {
     Ok(())
 }
 
-fn overloaded(image: &str, point: &Point, model: &Model, run: usize) -> Bench {
+fn bench_with_bursts(image: &str, point: &Point, model: &Model, run: usize) -> Bench {
     let burst = (run * point.threads as usize).min(WIRE);
     Bench::new(image, point, model, burst)
 }
 
 fn serve(point: &Point, model: &Model, reflects: bool) -> Result<Measured> {
-    let bench = overloaded("published", point, model, DEPTH);
+    let bench = bench_with_bursts("published", point, model, DEPTH);
     let start = |index| {
         let thread = bench.thread("serve", index)?;
         let rx = cq(&bench, DEPTH, Some(thread.event_handler()))?;
@@ -95,12 +95,12 @@ fn serve(point: &Point, model: &Model, reflects: bool) -> Result<Measured> {
     bench.measure(|| feed(&bench, DEPTH, LAPS[1]))
 }
 
-/// In Gbit/s, once it is sure that every frame has been handled.
+/// The rate in the point's unit, Mpps or Gbit/s. It fails unless every frame was handled.
 fn rate(point: &Point, measured: &Measured) -> Result<Outcome> {
     let frames = LAPS[1] * DEPTH as u64 * u64::from(point.threads);
     let handled = measured.0.traffic.map(|traffic| traffic.frames);
     ensure!(handled == Some(frames), "{handled:?} of {frames} frames");
-    Ok(measured.each(frames, |seconds| match point.unit {
+    Ok(measured.per_step(frames, |seconds| match point.unit {
         "Mpps" => 1e-6 / seconds,
         _ => point.bytes as f64 * 8e-9 / seconds,
     }))
@@ -114,7 +114,8 @@ pub(super) fn reflect(point: &Point, model: &Model) -> Result<Outcome> {
     rate(point, &serve(point, model, true)?)
 }
 
-/// Each thread has `DEPTH` buffers that are `stride` apart, and after all of those lies one payload.
+/// Each thread has `DEPTH` buffers that are `stride` apart. One shared payload follows all the
+/// buffers.
 fn transmit(bench: &Bench, kernel: u64, stride: u64, frames_a_turn: u64) -> Result<Outcome> {
     let (point, each) = (&bench.point, stride * DEPTH as u64);
     let buffers = bench.buffer(each * u64::from(point.threads) + point.bytes)?;
@@ -154,7 +155,8 @@ pub(super) fn gather(point: &Point, model: &Model) -> Result<Outcome> {
     transmit(&bench, Job::GATHER, 8192, BATCH)
 }
 
-/// The share of a frame's lines that are in L2, with 0 to 128 KiB more than `point.bytes` behind it.
+/// The share of a frame's cache lines that are still in L2 after `point.bytes`, and up to 128 KiB
+/// more, of newer frames have arrived.
 pub(super) fn landing(point: &Point, model: &Model) -> Result<Outcome> {
     const FRAMES: usize = 1024;
     const FLUSH: u64 = 16 << 20;
@@ -163,7 +165,7 @@ pub(super) fn landing(point: &Point, model: &Model) -> Result<Outcome> {
         bytes: 1024,
         ..*point
     };
-    let bench = overloaded("published", &point, model, FRAMES);
+    let bench = bench_with_bursts("published", &point, model, FRAMES);
     let program = &bench.rig.program;
     let rq = ReceiveQueue::new(&cq(&bench, FRAMES, None)?, &port(&bench, FRAMES, 1024))?;
     rq.steer(&flow(0)?)?;
@@ -172,7 +174,7 @@ pub(super) fn landing(point: &Point, model: &Model) -> Result<Outcome> {
     flush.call((other.address, FLUSH))?;
     feed(&bench, FRAMES, 1)?;
 
-    // Only every other frame, since each load that misses pushes another line out.
+    // Only every other frame, since each load that misses evicts another line.
     let time_lines = program.function::<(u64,), [u64; 16]>("time_lines")?;
     let mut times = Vec::new();
     for behind in (newer..newer + 128).step_by(2) {
@@ -193,9 +195,9 @@ pub(super) fn landing(point: &Point, model: &Model) -> Result<Outcome> {
 pub struct Reflector {
     /// How many threads it has.
     pub threads: u32,
-    /// How many frames each finds when it wakes.
+    /// How many frames each thread finds when it wakes.
     pub burst: usize,
-    /// Their budget.
+    /// Each thread's budget.
     pub budget: u32,
 }
 
@@ -218,7 +220,7 @@ impl Reflector {
 
     /// The `reflector` example.
     pub fn ours(&self, model: &Model) -> Result<Estimate> {
-        let bench = overloaded("reflector", &self.point(), model, self.burst);
+        let bench = bench_with_bursts("reflector", &self.point(), model, self.burst);
         let start = |index| {
             let mut config = bench.config(index);
             config.budget = self.budget;

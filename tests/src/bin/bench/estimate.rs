@@ -1,4 +1,4 @@
-//! How far the model is from what others measured, and what it says of our reflector.
+//! How far the timing model is from what others measured, and what it estimates for our reflector.
 
 use std::path::Path;
 

@@ -6,7 +6,8 @@ use anyhow::Result;
 use dpa_sim::Model;
 use dpa_tests::published::{GROUPS, Memory, Point, Role};
 
-/// A store and its miss. Each pair gives `stream-write` the 14 cycles a store that it took.
+/// The cycles of a store, and of its cache miss. Each pair gives `stream-write` its measured 14
+/// cycles a store.
 const STORES: [(u32, u32); 4] = [(4, 80), (7, 55), (10, 32), (14, 0)];
 
 pub(crate) fn print(_: &Path) -> Result<()> {
@@ -18,7 +19,8 @@ pub(crate) fn print(_: &Path) -> Result<()> {
         println!("| {kept} | {:.1}% |", error(&model, is_near_l1)?);
     }
 
-    // More threads would bring in the core's limit and the ceilings, which are not free.
+    // With more threads the core's limit and the bandwidth ceilings would bind, and those are not
+    // fitted.
     let is_plain =
         |it: &Point| !it.id.starts_with("chase") && it.memory == Memory::Heap && it.threads <= 4;
     let mut rows = Vec::new();
@@ -46,7 +48,7 @@ pub(crate) fn print(_: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The mean over the kernels of the mean over their chosen points.
+/// The mean error of the fitted kernels, each of which counts as the mean over its chosen points.
 fn error(model: &Model, is_chosen: impl Fn(&Point) -> bool) -> Result<f64> {
     let mean = |values: &[f64]| values.iter().sum::<f64>() / values.len() as f64;
     let mut means = Vec::new();

@@ -18,7 +18,7 @@ const MEMORIES: [(Memory, &str, &str); 3] = [
     (Memory::Host, "host memory", "#009e73"),
 ];
 
-/// A point, its estimate, and whether it was held out.
+/// A measured point, its estimate, and whether it was held out of the fit.
 type Dot = (Point, Outcome, bool);
 
 pub(crate) fn svg(trials: &[Trial]) -> String {

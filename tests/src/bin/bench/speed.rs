@@ -63,7 +63,8 @@ pub(crate) fn print(loader: &Path) -> Result<()> {
 
 fn row(job: &str, command: &mut Command, output: &Path) -> Result<()> {
     let mut run = || {
-        // Replacing a large file takes time that is not the program's.
+        // Remove the old output first: truncating a large file takes time that is not the
+        // program's.
         let _ = std::fs::remove_file(output);
         measure(command)
     };
