@@ -8,6 +8,10 @@ use std::ops::{Deref, DerefMut};
 use crate::describe::{Struct, Type};
 
 mod sealed {
+    #[expect(
+        unnameable_types,
+        reason = "sealed: `Padded` relies on every such struct being valid when zeroed"
+    )]
     pub trait Sealed {
         const LAYOUT: crate::describe::Struct;
     }
