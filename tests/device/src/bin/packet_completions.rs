@@ -1,4 +1,4 @@
-//! Handlers that report what completions hold, and that work below the ports.
+//! Handlers that report what completions hold, and that drive queues without a port.
 
 #![no_std]
 #![no_main]
@@ -12,6 +12,7 @@ use device_rt::{
     CompletionQueue, HostSlice, Metadata, Next, ReceiveQueue, SendQueue, Window, event_handler,
 };
 use test_programs::packets::{ABSENT, Entry, RawQueues, Seen};
+use volatile_register::WO;
 
 fn seen(len: usize, wqe_counter: Option<u16>, metadata: Metadata) -> Seen {
     fn field(value: Option<impl Into<u64>>) -> u64 {
@@ -46,7 +47,7 @@ fn describe(from: &mut ReceiveQueue, to: &mut SendQueue) -> Next {
     Next::Sleep
 }
 
-fn play(entry: &Entry, ring: u64) {
+fn inject(entry: &Entry, ring: u64) {
     // SAFETY: the test names a slot of a ring that no traffic reaches.
     unsafe {
         (ring as *mut [u8; 64])
@@ -71,7 +72,7 @@ fn replay_to_a_completion_queue(
     let Some(entry) = script.get(*played) else {
         return Next::Finish;
     };
-    play(entry, ring);
+    inject(entry, ring);
     *played += 1;
     let mut reports = window.bind(reports);
     while let Some(completion) = cq.poll() {
@@ -82,8 +83,8 @@ fn replay_to_a_completion_queue(
     Next::Again
 }
 
-/// The same for a receive queue, once `ring[0]` is set. It exits instead of returning, which would
-/// repost buffers that the NIC never used.
+/// The same for a receive queue, once `ring[0]` is set. It exits instead of returning, since
+/// returning would repost buffers that the NIC never used.
 #[event_handler]
 fn replay_to_a_receive_queue(
     port: &mut ReceiveQueue,
@@ -98,7 +99,7 @@ fn replay_to_a_receive_queue(
     }
     let (mut reports, mut reported) = (window.bind(reports), 0);
     for entry in script {
-        play(entry, ring);
+        inject(entry, ring);
         while let Some(frame) = port.receive() {
             reports.set(reported, seen(frame.len(), None, frame.metadata()));
             reported += 1;
@@ -149,7 +150,7 @@ fn raw_echo(
         let posted = counter.wrapping_add(1).wrapping_add(queues.depth as u16);
         fence::publish();
         // SAFETY: the buffers up to this one have been sent.
-        unsafe { (queues.receive_record.0 as *mut u32).write_volatile(u32::from(posted).to_be()) };
+        unsafe { (*(queues.receive_record.0 as *const WO<u32>)).write(u32::from(posted).to_be()) };
     }
     Next::Sleep
 }

@@ -1,4 +1,4 @@
-//! Posts the requests that the host lists, and keeps a journal of what comes of them.
+//! Posts the RDMA requests that the host lists, and keeps a journal of their results.
 
 #![no_std]
 #![no_main]
@@ -7,15 +7,16 @@ use core::fmt::{self, Write};
 
 use device_rt::abi::QueueNumber;
 use device_rt::rdma::{
-    Connected, Datagram, Destination, HostRegion, Inline, Message, Part, PostError, QueuePair,
-    Region, Reliable, RemoteRegion, Request, Sender, Source, Span, State, Transport, Unreliable,
+    Body, Connected, Datagram, Destination, HostRegion, Inline, Message, Part, PostError,
+    QueuePair, Region, Reliable, RemoteRegion, Request, Sender, Source, Span, State, Transport,
+    Unreliable,
 };
 use device_rt::{HostSlice, Next, Payload, Window, event_handler, raw};
 use test_programs::rdma::{Line, Step, flag, op, source};
 
 const LINKS: usize = 4;
 
-struct Memory {
+struct Progress {
     steps: usize,
     lines: usize,
     has_failed: [bool; LINKS],
@@ -23,7 +24,7 @@ struct Memory {
     forward: [Option<(usize, RemoteRegion)>; LINKS],
 }
 
-const FIRST: Memory = Memory {
+const FIRST: Progress = Progress {
     steps: 0,
     lines: 0,
     has_failed: [false; LINKS],
@@ -33,7 +34,7 @@ const FIRST: Memory = Memory {
 struct Script<'a> {
     window: &'a mut Window,
     journal: &'a HostSlice<Line>,
-    memory: &'a mut Memory,
+    memory: &'a mut Progress,
     data: Data<'a>,
 }
 
@@ -84,40 +85,30 @@ macro_rules! post_from {
     }};
 }
 
-macro_rules! post {
-    ($request:expr, $step:ident) => {{
-        let request = $request;
-        let request = if $step.flags & flag::FENCED != 0 {
-            request.fenced()
-        } else {
-            request
-        };
-        if $step.tag != 0 {
-            request.tag($step.tag)
-        } else {
-            request
-        }
-        .post()
-    }};
+fn post<B: Body, const HEAD: usize>(
+    mut request: Request<B, HEAD>,
+    step: &Step,
+) -> Result<(), PostError> {
+    if step.flags & flag::FENCED != 0 {
+        request = request.fenced();
+    }
+    if step.tag != 0 {
+        request = request.tag(step.tag);
+    }
+    request.post()
 }
 
 fn post_with_options<S: Source, const HEAD: usize>(
-    request: Request<S, HEAD>,
+    mut request: Request<S, HEAD>,
     step: &Step,
 ) -> Result<(), PostError> {
-    let request = if step.flags & flag::IMMEDIATE != 0 {
-        request.immediate(step.immediate)
-    } else {
-        request
-    };
-    post!(
-        if step.flags & flag::SOLICITED != 0 {
-            request.solicited()
-        } else {
-            request
-        },
-        step
-    )
+    if step.flags & flag::IMMEDIATE != 0 {
+        request = request.immediate(step.immediate);
+    }
+    if step.flags & flag::SOLICITED != 0 {
+        request = request.solicited();
+    }
+    post(request, step)
 }
 
 /// What differs between the transports.
@@ -148,10 +139,10 @@ impl Operations for Reliable {
     fn post(tx: &mut Sender, step: &Step, data: Data) -> Result<(), PostError> {
         let (at, [first, second]) = (step.remote.at(0), step.operands);
         match (step.op, step.source) {
-            (op::READ, source::COPY) => post!(tx.read(at, second as usize), step),
-            (op::READ, place) => post!(tx.read_into(at, data.span(step, place)), step),
-            (op::FETCH_ADD, _) => post!(tx.fetch_add(at, first), step),
-            (op::COMPARE_SWAP, _) => post!(tx.compare_swap(at, first, second), step),
+            (op::READ, source::COPY) => post(tx.read(at, second as usize), step),
+            (op::READ, place) => post(tx.read_into(at, data.span(step, place)), step),
+            (op::FETCH_ADD, _) => post(tx.fetch_add(at, first), step),
+            (op::COMPARE_SWAP, _) => post(tx.compare_swap(at, first, second), step),
             _ => post_connected(tx, step, data),
         }
     }
@@ -196,7 +187,7 @@ impl Write for Text {
 
 impl Script<'_> {
     #[inline(never)]
-    fn note(&mut self, link: usize, write: &dyn Fn(&mut Text) -> fmt::Result) {
+    fn record(&mut self, link: usize, write: &dyn Fn(&mut Text) -> fmt::Result) {
         let mut text = Text([0; _], 0);
         write!(text, "{link} ")
             .and_then(|()| write(&mut text))
@@ -207,8 +198,8 @@ impl Script<'_> {
         self.memory.lines += 1;
     }
 
-    fn note_message<T: Operations>(&mut self, link: usize, message: &Message<T>) {
-        self.note(link, &|text| {
+    fn record_message<T: Operations>(&mut self, link: usize, message: &Message<T>) {
+        self.record(link, &|text| {
             match message.written() {
                 Some(len) => write!(text, "got a write of {len}")?,
                 None => write!(text, "got `{}`", message.bytes().escape_ascii())?,
@@ -230,11 +221,11 @@ impl Script<'_> {
             matches!(state, State::Failed(_)),
         );
         if let (State::Failed(error), false) = (state, had_failed) {
-            self.note(link, &|text| write!(text, "failed: {error}"));
+            self.record(link, &|text| write!(text, "failed: {error}"));
         }
         let mut tx = links[link].sender();
         while let Some(done) = tx.completion() {
-            self.note(
+            self.record(
                 link,
                 &|text| match (done.tag(), done.result(), done.previous()) {
                     (tag, _, Some(previous)) => write!(text, "tag {tag} found {previous:#x}"),
@@ -254,7 +245,7 @@ impl Script<'_> {
             }
         } else {
             while let Some(message) = links[link].receiver().receive() {
-                self.note_message(link, &message);
+                self.record_message(link, &message);
             }
         }
     }
@@ -271,7 +262,7 @@ impl Script<'_> {
                     ),
                     _ => (data.heap.read(0, &mut [0]), data.heap.write(0, b"!")),
                 };
-                self.note(link, &|text| {
+                self.record(link, &|text| {
                     write!(text, "read {read:?}, wrote {written:?}")
                 });
             }
@@ -282,7 +273,7 @@ impl Script<'_> {
             op::PEEK => {
                 // SAFETY: as above.
                 let words = unsafe { (first as *const [u64; 8]).read_volatile() };
-                self.note(link, &|text| {
+                self.record(link, &|text| {
                     words
                         .iter()
                         .try_for_each(|word| write!(text, "{:016x}", word.to_be()))
@@ -295,7 +286,7 @@ impl Script<'_> {
             }
             _ => {
                 if let Err(error) = T::post(&mut queue_pair.sender(), step, data) {
-                    self.note(link, &|text| write!(text, "refused: {error}"));
+                    self.record(link, &|text| write!(text, "refused: {error}"));
                 }
             }
         }
@@ -305,7 +296,7 @@ impl Script<'_> {
 macro_rules! handlers {
     ($($name:ident: $transport:ty),*) => {$(
         #[event_handler]
-                fn $name(
+        fn $name(
             links: &mut [QueuePair<$transport>],
             window: &mut Window,
             steps: &HostSlice<Step>,
@@ -314,7 +305,7 @@ macro_rules! handlers {
             host: &HostRegion<u8>,
             payload: &Payload,
             destinations: &HostSlice<Destination>,
-            #[state(FIRST)] memory: &mut Memory,
+            #[state(FIRST)] memory: &mut Progress,
         ) -> Next {
             let destination = &window.bind(destinations).get(0);
             let mut script = Script { window, journal, memory, data: Data { heap, host, payload, destination } };
