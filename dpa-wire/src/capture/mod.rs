@@ -1,4 +1,8 @@
 //! The pcap and pcapng formats, streamed in constant memory with no allocation for a frame.
+//!
+//! Two crates were tried in place of this parser. `pcap-parser` 0.17 fails on a pipe that delivers the
+//! header in pieces, and misreads binary timestamp resolutions and big-endian offsets. `pcap-file` 3.0
+//! takes about 30% longer, and reports a damaged length as the end of the file, which would pass for a cut.
 
 mod link;
 mod pcap;
