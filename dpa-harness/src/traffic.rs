@@ -39,6 +39,9 @@ impl Traffic {
     }
 
     /// The frames of a pcap or pcapng capture, gzipped or not.
+    ///
+    /// A frame check sequence that the capture declares is stripped. A note on standard error tells of
+    /// that, of made-up Ethernet headers and of snapped frames.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let read = || -> Result<_, BoxError> {
@@ -50,6 +53,9 @@ impl Traffic {
             // A test that passes on half of its input has shown less than it claims.
             if reader.tally().cut_off {
                 return Err(capture::Error::CutOff.into());
+            }
+            for note in reader.tally().notes(&path.display().to_string()) {
+                eprintln!("note: {note}");
             }
             Ok(Self { arrivals })
         };

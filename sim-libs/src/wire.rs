@@ -86,11 +86,7 @@ fn read_capture(path: PathBuf, sender: SyncSender<Arrival>) -> Result<()> {
                 Err(error) => return process::fail(format_args!("{name}: {error}")),
             }
         }
-        if reader.tally().cut_off {
-            crate::say(format_args!(
-                "{name} is cut off: the frames before the cut are used"
-            ));
-        }
+        reader.tally().notes(&name).iter().for_each(crate::say);
     })?;
     has_opened.recv()?
 }

@@ -71,10 +71,47 @@ pub struct Tally {
     pub frames: u64,
     /// Frames of which only the start was captured.
     pub snapped: u64,
+    /// Frames whose declared frame check sequence (FCS) was removed.
+    pub fcs_stripped: u64,
     /// The link type of the latest frame that needed an Ethernet header made up.
     pub foreign_link: Option<Link>,
     /// Whether the capture ended inside a record.
     pub cut_off: bool,
+}
+
+impl Tally {
+    /// What to tell the user about the capture called `name`, a line each.
+    pub fn notes(&self, name: &str) -> Vec<String> {
+        let count = |number: u64, noun: &str| match number {
+            1 => format!("1 {noun}"),
+            _ => format!("{number} {noun}s"),
+        };
+        let mut notes = Vec::new();
+        if let Some(link) = self.foreign_link {
+            notes.push(format!(
+                "{name} is a {link} capture: its frames got a made-up Ethernet header"
+            ));
+        }
+        if self.fcs_stripped > 0 {
+            let frames = count(self.fcs_stripped, "frame");
+            notes.push(format!(
+                "{name} declares a frame check sequence (FCS): stripped it from {frames}"
+            ));
+        }
+        if self.snapped > 0 {
+            let frames = count(self.snapped, "frame");
+            notes.push(format!(
+                "{name} has {frames} truncated by its snapshot length, fed as captured"
+            ));
+        }
+        if self.cut_off {
+            let frames = count(self.frames, "whole frame");
+            notes.push(format!(
+                "{name} is cut off (the file is truncated): used the {frames} before the cut"
+            ));
+        }
+        notes
+    }
 }
 
 /// A packet as either format describes it.
@@ -83,7 +120,10 @@ struct Record {
     link: Link,
     /// Where its bytes are in what the stream lent last.
     bytes: Range<usize>,
+    /// Includes the FCS.
     length_on_wire: usize,
+    /// How many bytes at the end of the packet on the wire are its FCS.
+    fcs_length: usize,
 }
 
 enum Parser {
@@ -155,7 +195,13 @@ impl<'a> Reader<'a> {
         };
         let mut bytes = &self.stream.taken()[record.bytes];
         self.tally.frames += 1;
-        self.tally.snapped += u64::from(bytes.len() < record.length_on_wire);
+        // The FCS ends the packet on the wire, so a snapped packet holds part of it or none.
+        let length = (record.length_on_wire.max(bytes.len())).saturating_sub(record.fcs_length);
+        self.tally.snapped += u64::from(bytes.len() < length);
+        if bytes.len() > length {
+            self.tally.fcs_stripped += 1;
+            bytes = &bytes[..length];
+        }
         if record.link != Link::Ethernet {
             self.tally.foreign_link = Some(record.link);
             record.link.to_ethernet(bytes, &mut self.rebuilt);

@@ -9,11 +9,14 @@ pub(super) const MAGIC_MICRO: u32 = 0xa1b2_c3d4;
 pub(super) const MAGIC_NANO: u32 = 0xa1b2_3c4d;
 /// A variant from old Linux distributions and some routers, with eight more bytes before each packet.
 const MAGIC_MODIFIED: u32 = 0xa1b2_cd34;
+/// In the header's link-type word: the top four bits give the FCS's length, in 16-bit words.
+const FCS_LENGTH_PRESENT: u32 = 1 << 26;
 
 pub(super) struct Pcap {
     pub(super) precision: Precision,
     endian: Endian,
     link: Link,
+    fcs_length: usize,
     record_header: usize,
 }
 
@@ -40,12 +43,17 @@ impl Pcap {
                 minor,
             });
         }
-        // The word's upper half says whether packets end in a frame check sequence.
-        let link = Link::from_number(endian.u32(header, 20) as u16)?;
+        let link_word = endian.u32(header, 20);
+        let link = Link::from_number(link_word as u16)?;
+        let fcs_length = match link_word & FCS_LENGTH_PRESENT {
+            0 => 0,
+            _ => 2 * (link_word >> 28) as usize,
+        };
         Ok(Self {
             precision,
             endian,
             link,
+            fcs_length,
             record_header,
         })
     }
@@ -75,6 +83,7 @@ impl Pcap {
             link: self.link,
             bytes: self.record_header..end,
             length_on_wire: on_wire as usize,
+            fcs_length: self.fcs_length,
         }))
     }
 }

@@ -11,8 +11,12 @@ const SIMPLE_PACKET: u32 = 3;
 pub(super) const ENHANCED_PACKET: u32 = 6;
 
 pub(super) const BYTE_ORDER_MAGIC: u32 = 0x1a2b_3c4d;
+const END_OF_OPTIONS: u16 = 0;
 pub(super) const OPTION_RESOLUTION: u16 = 9;
+const OPTION_FCS_LENGTH: u16 = 13;
 const OPTION_OFFSET: u16 = 14;
+/// Of a packet block. Bits 5 to 8 are the FCS's length in bytes, or 0 to leave that to the interface.
+const OPTION_FLAGS: u16 = 2;
 
 /// A block's type and length, and the length again at its end.
 pub(super) const BLOCK_FRAME: usize = 12;
@@ -32,6 +36,7 @@ struct Interface {
     /// Judged only when a packet uses it: a capture may list interfaces that saw nothing.
     link_type: u16,
     snap_length: usize,
+    fcs_length: usize,
     ticks_per_second: u64,
     offset_seconds: i64,
 }
@@ -42,6 +47,7 @@ struct Packet<'a> {
     start: usize,
     captured: usize,
     on_wire: usize,
+    fcs_length: usize,
 }
 
 impl Pcapng {
@@ -120,16 +126,15 @@ impl Pcapng {
                 .push(Interface::parse(block, self.endian).map_err(damaged)?),
             OBSOLETE_PACKET | SIMPLE_PACKET | ENHANCED_PACKET => {
                 let packet = self.packet(kind, block).map_err(damaged)?;
-                let (link, length_on_wire) = (
-                    Link::from_number(packet.interface.link_type)?,
-                    packet.on_wire,
-                );
+                let link = Link::from_number(packet.interface.link_type)?;
+                let (length_on_wire, fcs_length) = (packet.on_wire, packet.fcs_length);
                 let bytes = packet.start..packet.start + packet.captured;
                 return Ok(Some(Record {
                     time: self.latest,
                     link,
                     bytes,
                     length_on_wire,
+                    fcs_length,
                 }));
             }
             _ => {}
@@ -149,13 +154,14 @@ impl Pcapng {
                 "a packet is from interface {index}, which was not declared"
             ));
         };
-        let packet = if kind == SIMPLE_PACKET {
+        let mut packet = if kind == SIMPLE_PACKET {
             let on_wire = endian.length(block, 8);
             Packet {
                 interface,
                 start: 12,
                 captured: on_wire.min(interface.snap_length),
                 on_wire,
+                fcs_length: interface.fcs_length,
             }
         } else {
             let ticks = u64::from(endian.u32(block, 12)) << 32 | u64::from(endian.u32(block, 16));
@@ -165,6 +171,7 @@ impl Pcapng {
                 start: 28,
                 captured: endian.length(block, 20),
                 on_wire: endian.length(block, 24),
+                fcs_length: interface.fcs_length,
             }
         };
         if packet.captured > block.len() - packet.start {
@@ -173,8 +180,34 @@ impl Pcapng {
                 packet.captured
             ));
         }
+        if kind != SIMPLE_PACKET {
+            let after_data = &block[packet.start + packet.captured.next_multiple_of(4)..];
+            for option in options(after_data, endian) {
+                if let (OPTION_FLAGS, flags @ [_, _, _, _]) = option?
+                    && let length @ 1.. = endian.length(flags, 0) >> 5 & 0xf
+                {
+                    packet.fcs_length = length;
+                }
+            }
+        }
         Ok(packet)
     }
+}
+
+/// The code and value of each option in `bytes`.
+fn options(
+    mut bytes: &[u8],
+    endian: Endian,
+) -> impl Iterator<Item = Result<(u16, &[u8]), &'static str>> {
+    std::iter::from_fn(move || {
+        let (header, rest) = std::mem::take(&mut bytes).split_at_checked(4)?;
+        let (code, length) = (endian.u16(header, 0), usize::from(endian.u16(header, 2)));
+        let Some((padded, rest)) = rest.split_at_checked(length.next_multiple_of(4)) else {
+            return Some(Err("an option runs past its block"));
+        };
+        bytes = rest;
+        (code != END_OF_OPTIONS).then_some(Ok((code, &padded[..length])))
+    })
 }
 
 impl Interface {
@@ -184,18 +217,12 @@ impl Interface {
             snap_length: Some(endian.length(block, 12))
                 .filter(|&length| length != 0)
                 .unwrap_or(usize::MAX),
+            fcs_length: 0,
             ticks_per_second: 1_000_000,
             offset_seconds: 0,
         };
-        let mut options = &block[16..];
-        while options.len() >= 4 {
-            let (code, length) = (endian.u16(options, 0), usize::from(endian.u16(options, 2)));
-            let Some((option, rest)) = options.split_at_checked(4 + length.next_multiple_of(4))
-            else {
-                return Err("an interface's option runs past its block".into());
-            };
-            match (code, &option[4..4 + length]) {
-                (0, _) => break,
+        for option in options(&block[16..], endian) {
+            match option? {
                 (OPTION_RESOLUTION, &[resolution]) => {
                     let base: u64 = if resolution & 0x80 == 0 { 10 } else { 2 };
                     let exponent = u32::from(resolution & 0x7f);
@@ -203,12 +230,15 @@ impl Interface {
                         format!("an interface counts time in units of {base}^-{exponent} seconds")
                     })?;
                 }
-                (OPTION_OFFSET, value) if length == 8 => {
+                // The specification says bits, but its example is in bytes, and writers follow
+                // either. Wireshark also takes a value under 8 for bytes.
+                (OPTION_FCS_LENGTH, &[bytes @ ..8]) => this.fcs_length = bytes.into(),
+                (OPTION_FCS_LENGTH, &[bits]) => this.fcs_length = (bits / 8).into(),
+                (OPTION_OFFSET, value) if value.len() == 8 => {
                     this.offset_seconds = i64::from_le_bytes(endian.little(value, 0));
                 }
                 _ => {}
             }
-            options = rest;
         }
         Ok(this)
     }

@@ -205,6 +205,78 @@ fn simple_and_obsolete_packets_are_read() {
     assert_eq!(tally.snapped, 1);
 }
 
+/// The length of each frame, and how many were stripped and how many snapped.
+fn lengths(capture: &[u8]) -> (Vec<usize>, u64, u64) {
+    let (frames, tally) = read(capture).unwrap();
+    let lengths = frames.iter().map(|frame| frame.1.len()).collect();
+    (lengths, tally.fcs_stripped, tally.snapped)
+}
+
+#[test]
+fn a_pcap_header_declares_the_fcs_only_with_its_flag() {
+    let bytes = Vec::from_iter(0..64);
+    for (link_word, kept) in [
+        (0x2400_0001, 60),
+        (0x1400_0001, 62),
+        (0x0400_0001, 64),
+        (0x2000_0001, 64),
+    ] {
+        let (frames, tally) = read(&pcap(link_word, &bytes)[..]).unwrap();
+        assert_eq!(frames[0].1, bytes[..kept], "{link_word:#x}");
+        assert_eq!(tally.fcs_stripped, u64::from(kept < 64));
+    }
+    let raw_ip = pcap(0x2400_0000 | 101, &[0x45; 24]);
+    assert_eq!(lengths(&raw_ip), (vec![14 + 20], 1, 0));
+}
+
+#[test]
+fn only_the_captured_part_of_an_fcs_is_stripped() {
+    for (captured, on_wire, kept, stripped, snapped) in [
+        (62, 64, 60, 1, 0),
+        (60, 64, 60, 0, 0),
+        (59, 64, 59, 0, 1),
+        (64, 0, 60, 1, 0),
+        (4, 4, 0, 1, 0),
+        (3, 3, 0, 1, 0),
+        (0, 0, 0, 0, 0),
+    ] {
+        let mut capture = pcap(0x2400_0001, &vec![1; captured]);
+        capture[39] = on_wire;
+        let expected = (vec![kept], stripped, snapped);
+        assert_eq!(lengths(&capture), expected, "{captured} of {on_wire}");
+    }
+}
+
+#[test]
+fn a_packets_flags_or_else_its_interface_declare_the_fcs() {
+    let fcs = |length: u32| [0x000d_0001, length << 24];
+    let interface = |options: &[u32]| block(1, &[&[0x0001_0000, 0], options].concat());
+    // Seven bytes, so that options follow padding. `first` is the interface's word.
+    let packet =
+        |kind, first, options: &[u32]| block(kind, &[&[first, 0, 0, 7, 7, 1, 2], options].concat());
+    let (comment, flags) = (0x0001_0004, 0x0002_0004);
+    let blocks = [
+        interface(&[]),
+        interface(&fcs(32)),
+        interface(&fcs(16)),
+        interface(&fcs(0)),
+        packet(6, 0, &[]),
+        packet(6, 1, &[]),
+        packet(6, 2, &[]),
+        packet(6, 3, &[]),
+        packet(6, 4, &[]),
+        packet(6, 1, &[comment, !0, flags, 4 << 5 | 1, 0]),
+        packet(6, 0, &[flags, 2 << 5]),
+        packet(6, 0, &[flags, !(0xf << 5)]),
+        packet(6, 1, &[0, flags, 4 << 5]),
+        packet(2, 1 << 16, &[flags, 4 << 5]),
+        block(3, &[7, 1, 2]),
+        section(&[], &[packet(6, 0, &[])]),
+    ];
+    let expected = (vec![3, 7, 3, 5, 7, 3, 5, 3, 7, 3, 3, 7], 8, 0);
+    assert_eq!(lengths(&section(&fcs(4), &blocks)), expected);
+}
+
 #[test]
 fn other_links_get_an_ethernet_header() {
     let (ours, theirs, sender) = (
@@ -266,6 +338,10 @@ fn errors_name_their_cause() {
         (section(&[], &[words(&[6, 0, 0])]), "cannot be 0 bytes"),
         (section(&[0x0009_0001, 99 << 24], &[]), "10^-99"),
         (section(&[0x0002_0040], &[]), "runs past its block"),
+        (
+            section(&[], &[block(6, &[0, 0, 0, 0, 0, 0x0002_0004])]),
+            "runs past its block",
+        ),
     ] {
         let error = error_of(&capture);
         assert!(error.contains(cause), "{error:?} should say {cause:?}");
@@ -277,7 +353,11 @@ fn mutated_captures_never_panic_or_make_up_data() {
     let mut corpus = samples();
     corpus.push(section(
         &[0x0009_0001, 0x8a << 24, 0x000e_0008, 0, 1],
-        &[packet(0, 1), block(3, &[3, 0])],
+        &[
+            packet(0, 1),
+            block(3, &[3, 0]),
+            block(6, &[0, 0, 0, 3, 3, 0, 0x0002_0004, 4 << 5]),
+        ],
     ));
     corpus.extend([0, 101, 113, 276].map(|link_type| pcap(link_type, &[6; 24])));
     let (mut accepted, mut refused) = (0, 0);

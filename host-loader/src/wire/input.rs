@@ -13,7 +13,6 @@ use anyhow::{Context, Result, ensure};
 use super::capture::{Error, Reader};
 use super::{Next, Precision, Source};
 use crate::stop;
-use crate::text::count;
 
 /// A capture being read.
 pub(crate) struct Input {
@@ -89,26 +88,10 @@ impl Source for Input {
     }
 
     fn notices(&self) -> Vec<String> {
-        let (name, tally) = (&self.name, self.reader.tally());
-        let mut notices = Vec::new();
-        if let Some(link) = tally.foreign_link {
-            notices.push(format!(
-                "{name} is a {link} capture: its frames got a made-up Ethernet header"
-            ));
-        }
-        if tally.snapped > 0 {
-            let snapped = count(tally.snapped, "frame");
-            notices.push(format!(
-                "{name} has {snapped} truncated by its snapshot length, fed as captured"
-            ));
-        }
-        if tally.cut_off && !stop::is_due() {
-            let whole = count(tally.frames, "whole frame");
-            notices.push(format!(
-                "{name} is cut off (the file is truncated): used the {whole} before the cut"
-            ));
-        }
-        notices
+        let mut tally = self.reader.tally();
+        // A stop ends a pipe wherever it is, which is no fault of the capture.
+        tally.cut_off &= !stop::is_due();
+        tally.notes(&self.name)
     }
 }
 

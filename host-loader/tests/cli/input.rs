@@ -8,6 +8,7 @@ use flate2::{Compression, write::GzEncoder};
 use serde_json::{Value, json};
 
 use crate::frames::{Frame, frames, parse, pcap, reflected, tshark};
+use crate::libraries::{over, repository, with_libraries};
 use crate::support::{Dir, Outcome, assert_includes, finish, shared};
 
 #[test]
@@ -52,6 +53,83 @@ fn runts_and_giants_are_dropped_and_the_rest_keep_their_timestamps() {
         [0, 3, 5, 8].map(|index| sent[index].reflected())
     );
     dir.run(run).ok().prints("--mtu");
+}
+
+#[test]
+fn a_declared_fcs_is_stripped_with_a_note() {
+    let dir = with_libraries();
+    let mut expected = Vec::new();
+    for Frame { bytes, .. } in reflected(&parse(&without_fcs_flag(case("fcs.pcap")))) {
+        expected.push(bytes[..300].to_vec());
+    }
+    let sent = |name| Vec::from_iter(parse(&dir.read(name)).into_iter().map(|it| it.bytes));
+    let note = "declares a frame check sequence (FCS): stripped it from 2 frames";
+    for name in ["fcs.pcap", "fcs.pcapng"] {
+        dir.write("in", case(name));
+        let run = "run reflector --input in --output out.pcap --mtu 300 --json";
+        let report = dir.run(run).ok().says(note).json();
+        assert_eq!(report["notices"], json!([format!("in {note}")]));
+        assert_eq!(sent("out.pcap"), expected, "{name}");
+
+        let on_card = dir.command("run reflector --device mlx5_0 --match all");
+        let settings = "INPUT=in OUTPUT=card.pcap END_SIGNAL=INT";
+        finish(&mut over(&dir, on_card, settings)).ok().says(note);
+        assert_eq!(sent("card.pcap"), expected, "{name}");
+    }
+}
+
+fn case(name: &str) -> Vec<u8> {
+    std::fs::read(repository("tests/cases").join(name)).unwrap()
+}
+
+fn without_fcs_flag(mut pcap: Vec<u8>) -> Vec<u8> {
+    pcap[23] = 0;
+    pcap
+}
+
+#[test]
+#[ignore = "needs tshark, editcap and mergecap"]
+fn what_is_stripped_is_what_tshark_takes_for_the_fcs() {
+    let dir = Dir::new();
+    // The case's if_fcslen is at byte 48. Its first packet's block is bytes 60 to 396.
+    let with_fcslen = |length| {
+        let mut capture = case("fcs.pcapng");
+        capture[48] = length;
+        capture
+    };
+    let mut flagged = with_fcslen(0);
+    flagged.splice(
+        392..396,
+        [0x0004_0002, 4 << 5, 344]
+            .into_iter()
+            .flat_map(u32::to_le_bytes),
+    );
+    flagged[64..68].copy_from_slice(&344_u32.to_le_bytes());
+    dir.write("bytes", with_fcslen(4));
+    dir.write("bits", with_fcslen(32));
+    dir.write("flagged", flagged);
+    dir.write("pcap", case("fcs.pcap"));
+    dir.write("unflagged", without_fcs_flag(case("fcs.pcap")));
+    finish(&mut dir.tool("mergecap", "-a -I none -w merged bits flagged bytes")).ok();
+    finish(&mut dir.tool("editcap", "-s 100 bytes snapped")).ok();
+    let mut stripped = 0;
+    for name in ["pcap", "unflagged", "merged", "snapped"] {
+        dir.run(&format!("run reflector --input {name} --output out.pcap"))
+            .ok();
+        // "Never" turns off only the guessing: a declared FCS is still shown.
+        let fields = "-n -o eth.fcs:Never -T fields -e frame.cap_len -e eth.fcs";
+        let seen = finish(&mut dir.tool("tshark", &format!("{fields} -r {name}"))).ok();
+        let theirs = seen.text().lines().map(|line| {
+            let (length, fcs) = line.split_once('\t').unwrap();
+            stripped += usize::from(!fcs.is_empty());
+            length.parse::<usize>().unwrap() - if fcs.is_empty() { 0 } else { 4 }
+        });
+        let ours = parse(&dir.read("out.pcap"))
+            .into_iter()
+            .map(|it| it.bytes.len());
+        assert_eq!(Vec::from_iter(ours), Vec::from_iter(theirs), "{name}");
+    }
+    assert_eq!(stripped, 7);
 }
 
 #[test]

@@ -127,6 +127,15 @@ fn two_wires_are_fed_at_once() {
 }
 
 #[test]
+fn a_declared_fcs_is_no_part_of_the_traffic() {
+    for name in ["fcs.pcap", "fcs.pcapng"] {
+        let traffic = Traffic::read(format!("{}/cases/{name}", env!("CARGO_MANIFEST_DIR")));
+        let lengths = Vec::from_iter(traffic.unwrap().frames().map(<[u8]>::len));
+        assert_eq!(lengths, [300, 300], "{name}");
+    }
+}
+
+#[test]
 fn a_crash_a_finding_and_a_stuck_thread_are_errors() {
     let harness = harness("harnessed").seeds(5..9);
     let obey = |harness: &Harness, order| harness.exchange(start("obey"), [[order; 64]]);
