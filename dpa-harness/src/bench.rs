@@ -113,10 +113,8 @@ impl<'a> Bench<'a> {
         let arrivals = traffic.into().arrivals;
         let devices = self.devices.len();
         if let Some(stray) = arrivals.iter().find(|it| it.device >= devices) {
-            return Err(Error::Invalid(format!(
-                "there is traffic for device {}, but `Config::devices` is {devices}",
-                stray.device
-            )));
+            let device = stray.device;
+            return Err(Error::NoSuchDevice { device, devices });
         }
         let (mut sent, began) = (Vec::new(), self.simulator().now());
         let mut keep = |frame: SentFrame<'_>| {

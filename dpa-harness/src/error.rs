@@ -1,9 +1,11 @@
 //! Why a test could not run, or failed.
 
-use std::fmt;
 use std::path::PathBuf;
+use std::{fmt, io};
 
-use dpa_sim::Finding;
+use dpa_sim::{ConfigError, Finding};
+
+use crate::ImageError;
 
 /// The result of anything in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -15,10 +17,43 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 #[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The image, a setting or the traffic makes no sense.
+    /// The bytes are not a DPA image.
     #[error("{0}")]
-    Invalid(String),
-    /// A capture cannot be read to its end.
+    Image(ImageError),
+    /// A setting of the simulator, or a `DPA_SIM_` variable, is out of range.
+    #[error("{0}")]
+    Config(ConfigError),
+    /// The list of seeds is empty.
+    #[error("there are no seeds, so no test would run")]
+    NoSeeds,
+    /// There is traffic for a device that the simulator does not have.
+    #[error("there is traffic for device {device}, but `Config::devices` is {devices}")]
+    #[non_exhaustive]
+    NoSuchDevice {
+        /// The index that the traffic names.
+        device: usize,
+        /// How many devices there are.
+        devices: usize,
+    },
+    /// A capture cannot be opened.
+    #[error("{}: {cause}", path.display())]
+    #[non_exhaustive]
+    Open {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// A capture ends in the middle of a packet. A test of the rest would show less than it claims.
+    #[error("{}: the capture is cut off", path.display())]
+    #[non_exhaustive]
+    CutOff {
+        /// The file.
+        path: PathBuf,
+        /// How many whole frames come before the cut.
+        frames: u64,
+    },
+    /// A file is not a capture, is of an unsupported kind, or is damaged.
     #[error("{}: {cause}", path.display())]
     #[non_exhaustive]
     Capture {
@@ -30,6 +65,9 @@ pub enum Error {
     /// The program or the test failed.
     #[error("{0}")]
     Failed(Failure),
+    /// For a test's own use. The harness gives one of the other variants.
+    #[error("{0}")]
+    Invalid(String),
 }
 
 /// The first seed that failed, and how. It has a cause, findings or both.
@@ -58,11 +96,5 @@ impl fmt::Display for Failure {
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
-    }
-}
-
-impl Error {
-    pub(crate) fn invalid(cause: impl fmt::Display) -> Self {
-        Self::Invalid(cause.to_string())
     }
 }

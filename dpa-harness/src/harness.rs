@@ -42,9 +42,9 @@ impl Harness {
     /// It takes [`DPA_SIM_ALLOW` and `DPA_SIM_WATCHDOG`](Config::read_variables) from the environment.
     pub fn new(elf: &[u8]) -> Result<Self> {
         let mut config = Config::default();
-        config.read_variables().map_err(Error::invalid)?;
+        config.read_variables().map_err(Error::Config)?;
         Ok(Self {
-            image: Image::parse(elf).map_err(Error::invalid)?,
+            image: Image::parse(elf).map_err(Error::Image)?,
             config,
             seeds: None,
             allowed: Vec::new(),
@@ -128,7 +128,7 @@ impl Harness {
         mut test: impl FnMut(&Bench<'_>) -> Result<T, BoxError>,
     ) -> Result<Vec<T>> {
         match (self.seeds.as_deref()).unwrap_or(std::slice::from_ref(&self.config.seed)) {
-            [] => Err(Error::invalid("there are no seeds, so no test would run")),
+            [] => Err(Error::NoSeeds),
             seeds => (seeds.iter().map(|&seed| self.once(seed, &mut test))).collect(),
         }
     }
@@ -140,7 +140,7 @@ impl Harness {
     ) -> Result<T> {
         let mut config = self.config.clone();
         config.seed = seed;
-        let simulator = Simulator::new(config).map_err(Error::invalid)?;
+        let simulator = Simulator::new(config).map_err(Error::Config)?;
         simulator.add_debug_info(self.image.bytes());
         let judge = Judge {
             harness: self,

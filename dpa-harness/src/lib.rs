@@ -16,6 +16,7 @@
 //! [`Harness::run`] is for a test that steers for itself, or looks at more than frames.
 
 #![forbid(unsafe_code)]
+#![warn(unnameable_types)]
 
 mod bench;
 mod error;
@@ -23,6 +24,7 @@ mod harness;
 mod traffic;
 
 pub use bench::{Bench, Sent};
+pub use dpa_image::Error as ImageError;
 pub use dpa_sim as sim;
 pub use error::{BoxError, Error, Failure, Result};
 pub use harness::{Harness, Threads};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use dpa_wire::capture;
 
-use crate::{BoxError, Error, Result};
+use crate::{Error, Result};
 
 /// Frames for the simulated wires. Any list of byte strings converts into it.
 ///
@@ -44,25 +44,30 @@ impl Traffic {
     /// that, of made-up Ethernet headers and of snapped frames.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let read = || -> Result<_, BoxError> {
-            let mut reader = capture::Reader::new(File::open(path)?)?;
-            let mut arrivals = Vec::new();
-            while let Some(frame) = reader.next_frame()? {
-                arrivals.push(Arrival::new(frame.bytes, frame.time));
-            }
-            // A test that passes on half of its input has shown less than it claims.
-            if reader.tally().cut_off {
-                return Err(capture::Error::CutOff.into());
-            }
-            for note in reader.tally().notes(&path.display().to_string()) {
-                eprintln!("note: {note}");
-            }
-            Ok(Self { arrivals })
-        };
-        read().map_err(|cause| Error::Capture {
+        let file = File::open(path).map_err(|cause| Error::Open {
             path: path.to_owned(),
             cause,
-        })
+        })?;
+        let unreadable = |cause: capture::Error| Error::Capture {
+            path: path.to_owned(),
+            cause: cause.into(),
+        };
+        let mut reader = capture::Reader::new(file).map_err(unreadable)?;
+        let mut arrivals = Vec::new();
+        while let Some(frame) = reader.next_frame().map_err(unreadable)? {
+            arrivals.push(Arrival::new(frame.bytes, frame.time));
+        }
+        let tally = reader.tally();
+        if tally.cut_off {
+            return Err(Error::CutOff {
+                path: path.to_owned(),
+                frames: tally.frames,
+            });
+        }
+        for note in tally.notes(&path.display().to_string()) {
+            eprintln!("note: {note}");
+        }
+        Ok(Self { arrivals })
     }
 
     /// Has each frame of a capture come when its timestamp says, counted from the first.

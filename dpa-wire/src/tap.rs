@@ -18,16 +18,43 @@ pub struct Tap {
 
 /// What could not be done with a TAP device, and why.
 #[derive(Debug, thiserror::Error)]
-#[error("{what}")]
-pub struct Error {
-    what: String,
-    source: Option<io::Error>,
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the messages say it")]
+pub enum Error {
+    #[error("{0:?} cannot name a network device: use 1 to 15 letters, digits, dots or dashes")]
+    BadName(String),
+    #[error("cannot open /dev/net/tun for a TAP device")]
+    NoDriver(#[source] io::Error),
+    #[error(
+        "cannot attach to TAP device {0}: run as root, or first `sudo ip tuntap add dev {0} mode tap user $USER`"
+    )]
+    NotPermitted(String),
+    #[error("cannot attach to TAP device {0}: another program is using it")]
+    Busy(String),
+    #[error("cannot attach to TAP device {0}: a device of another kind has that name")]
+    NotATap(String),
+    #[error("TAP device {0} was deleted")]
+    Deleted(String),
+    #[error("cannot {action} TAP device {name}")]
+    Io {
+        action: &'static str,
+        name: String,
+        source: io::Error,
+    },
 }
 
 impl Error {
-    fn new(what: String, source: impl Into<Option<io::Error>>) -> Self {
-        let source = source.into();
-        Self { what, source }
+    /// For an errno that means the same whatever the call.
+    fn io(action: &'static str, name: &str, source: io::Error) -> Self {
+        let name = name.to_owned();
+        match source.raw_os_error() {
+            Some(libc::EBADFD) => Self::Deleted(name),
+            _ => Self::Io {
+                action,
+                name,
+                source,
+            },
+        }
     }
 }
 
@@ -39,35 +66,22 @@ impl Tap {
     pub fn open(name: &str) -> Result<Self, Error> {
         let allowed = |byte: u8| byte.is_ascii_graphic() && !b"/:%".contains(&byte);
         if !(1..libc::IFNAMSIZ).contains(&name.len()) || !name.bytes().all(allowed) {
-            let what = format!(
-                "{name:?} cannot name a network device: use 1 to 15 letters, digits, dots or dashes"
-            );
-            return Err(Error::new(what, None));
+            return Err(Error::BadName(name.to_owned()));
         }
         let device = File::options()
             .read(true)
             .write(true)
             .custom_flags(libc::O_NONBLOCK)
             .open("/dev/net/tun")
-            .map_err(|error| {
-                Error::new("cannot open /dev/net/tun for a TAP device".into(), error)
-            })?;
+            .map_err(Error::NoDriver)?;
         let flags = libc::IFF_TAP | libc::IFF_NO_PI;
         flags_request(&device, Request::Attach, name, flags).map_err(|error| {
-            let cause = match error.raw_os_error() {
-                Some(libc::EPERM) => {
-                    format!(
-                        "run as root, or first `sudo ip tuntap add dev {name} mode tap user $USER`"
-                    )
-                }
-                Some(libc::EBUSY) => "another program is using it".to_owned(),
-                Some(libc::EINVAL) => "a device of another kind has that name".to_owned(),
-                _ => "the kernel refused".to_owned(),
-            };
-            Error::new(
-                format!("cannot attach to TAP device {name}: {cause}"),
-                error,
-            )
+            match error.raw_os_error() {
+                Some(libc::EPERM) => Error::NotPermitted(name.to_owned()),
+                Some(libc::EBUSY) => Error::Busy(name.to_owned()),
+                Some(libc::EINVAL) => Error::NotATap(name.to_owned()),
+                _ => Error::io("attach to", name, error),
+            }
         })?;
         // The owner of a device that root made may attach to it but not configure it.
         let _ = bring_up(name);
@@ -94,10 +108,7 @@ impl Tap {
             {
                 Ok(None)
             }
-            Err(error) => {
-                let what = format!("cannot read from {}; was it deleted?", self.name);
-                Err(Error::new(what, error))
-            }
+            Err(error) => Err(Error::io("read from", &self.name, error)),
         }
     }
 
@@ -107,7 +118,7 @@ impl Tap {
             Ok(length) => Ok(length == bytes.len()),
             Err(error) => match error.raw_os_error() {
                 Some(libc::EIO | libc::EINVAL | libc::EAGAIN) => Ok(false),
-                _ => Err(Error::new(format!("cannot write to {}", self.name), error)),
+                _ => Err(Error::io("write to", &self.name, error)),
             },
         }
     }

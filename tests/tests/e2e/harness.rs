@@ -213,8 +213,31 @@ fn a_test_cannot_hide_a_finding_and_its_own_error_gets_the_seed() {
         _ => Ok(()),
     });
     assert_eq!(failure(own).to_string(), "seed 2 failed: outer: inner");
-    assert!(harness.seeds(0..0).run(|_| Ok(())).is_err());
-    assert!(Harness::new(b"no image").is_err());
+}
+
+#[test]
+fn each_mistake_of_the_caller_has_its_own_variant() {
+    let run = |harness: Harness| harness.run(|_| Ok(())).unwrap_err();
+    assert!(matches!(Harness::new(b"no image"), Err(Error::Image(_))));
+    assert!(matches!(run(harness("reflector").seeds(0..0)), Error::NoSeeds));
+    let no_devices = harness("reflector").configure(|config| config.devices = 0);
+    assert!(matches!(run(no_devices), Error::Config(_)));
+    let stray = Traffic::from([[0; 64]]).on_device(3);
+    assert!(matches!(
+        harness("reflector").exchange(start("reflector"), stray),
+        Err(Error::NoSuchDevice { device: 3, devices: 1, .. })
+    ));
+
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("in.pcap");
+    assert!(matches!(
+        Traffic::read(&path),
+        Err(Error::Open { cause, .. }) if cause.kind() == std::io::ErrorKind::NotFound
+    ));
+    std::fs::write(&path, "no capture").unwrap();
+    assert!(matches!(Traffic::read(&path), Err(Error::Capture { .. })));
+    std::fs::write(&path, &include_bytes!("../../cases/fcs.pcap")[..600]).unwrap();
+    assert!(matches!(Traffic::read(&path), Err(Error::CutOff { frames: 1, .. })));
 }
 
 #[test]
