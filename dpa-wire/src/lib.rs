@@ -6,6 +6,7 @@
 #![warn(unnameable_types)]
 
 pub mod capture;
+pub mod extension;
 pub mod generator;
 pub mod tap;
 

@@ -7,6 +7,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use dpa_wire::extension;
 use tempfile::TempPath;
 
 /// As many as Linux follows.
@@ -116,6 +117,12 @@ impl Destination {
             .map_err(|failed| failed.error)
             .with_context(|| self.cannot_write())
     }
+}
+
+/// Refuses an output whose name asks for a format other than the `supported` ones.
+pub(crate) fn check_format(path: Option<&Path>, supported: &'static [&'static str]) -> Result<()> {
+    let Some(path) = path else { return Ok(()) };
+    extension::check(path, supported).with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Devices never count, since anything may share `/dev/null`.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use dpa_sim::{Config, Model, Side};
+use dpa_wire::extension;
 use dpa_wire::generator::{Generator, MAX_FLOWS, RATES, SIZES};
 
 /// From 25.01 to 26.04, as `flexio_version_set` encodes them.
@@ -97,10 +98,10 @@ impl Settings {
             config,
             feed,
             pacing,
-            output: path("DPA_SIM_OUTPUT"),
+            output: output("DPA_SIM_OUTPUT", extension::CAPTURE)?,
             end_signal: choice("DPA_SIM_END_SIGNAL", signals)?,
             debug_info: path("DPA_SIM_DEBUG_INFO"),
-            profile: path("DPA_SIM_PROFILE"),
+            profile: output("DPA_SIM_PROFILE", extension::PROFILE)?,
             gdb_port: number("DPA_SIM_GDB", 0..=u16::MAX)?,
         })
     }
@@ -111,6 +112,16 @@ fn path(name: &str) -> Option<PathBuf> {
     env::var_os(name)
         .filter(|value| !value.is_empty())
         .map(PathBuf::from)
+}
+
+/// The path of a file that is written in one of `formats`.
+fn output(name: &str, formats: &'static [&'static str]) -> Result<Option<PathBuf>> {
+    let Some(path) = path(name) else {
+        return Ok(None);
+    };
+    extension::check(&path, formats)
+        .with_context(|| format!("{name}: cannot write {}", path.display()))?;
+    Ok(Some(path))
 }
 
 fn text(name: &str) -> Option<String> {

@@ -116,10 +116,6 @@ fn read_tap(tap: Arc<Tap>, sender: SyncSender<Arrival>) -> Result<()> {
 
 fn create_capture(path: PathBuf) -> Result<(PathBuf, Writer<BufWriter<File>>)> {
     let name = path.to_string_lossy();
-    ensure!(
-        !name.ends_with(".gz"),
-        "DPA_SIM_OUTPUT cannot be gzipped: name a .pcap or .pcapng"
-    );
     let format = Format::for_name(&name, Precision::Nano);
     let writer = File::create(&path).and_then(|file| Writer::new(BufWriter::new(file), format));
     let writer = writer.with_context(|| cannot_write(&path))?;

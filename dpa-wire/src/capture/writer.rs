@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::{pcap, pcapng};
-use crate::{Frame, Precision};
+use crate::{Frame, Precision, extension};
 
 /// The longest packet that tcpdump and Wireshark accept, and more than any frame of ours.
 const SNAP_LENGTH: u32 = 262_144;
@@ -21,7 +21,7 @@ pub enum Format {
 impl Format {
     /// The format that a file's name asks for. `precision` is for pcap.
     pub fn for_name(name: &str, precision: Precision) -> Self {
-        if name.ends_with(".pcapng") {
+        if extension::strip(name, "pcapng").is_some() {
             Self::Pcapng
         } else {
             Self::Pcap(precision)

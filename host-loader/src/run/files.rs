@@ -5,11 +5,12 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
+use dpa_wire::extension;
 
 use super::args::Args;
 use super::console::Channel;
 use super::plan::Plan;
-use crate::destination::{Destination, Protected};
+use crate::destination::{Destination, Protected, check_format};
 use crate::wire::Precision;
 use crate::wire::output::Output;
 
@@ -30,6 +31,17 @@ pub(super) struct Diagnostics {
 }
 
 impl Files {
+    /// Judges the names alone, so that it can come before any input is opened or waited for.
+    pub(super) fn check_formats(args: &Args) -> Result<()> {
+        let wire = &args.simulation;
+        wire.output
+            .as_deref()
+            .map_or(Ok(()), Output::check_format)?;
+        check_format(wire.profile.as_deref(), extension::PROFILE)?;
+        check_format(args.trace.trace.as_deref(), &["json"])?;
+        check_format(args.ports.dump_steering.as_deref(), &["csv", "txt"])
+    }
+
     pub(super) fn open(
         args: &Args,
         plan: &Plan<'_>,

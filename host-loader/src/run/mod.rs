@@ -28,6 +28,7 @@ use crate::exit::Status;
 use crate::terminal;
 
 pub(crate) fn run(args: &Args) -> Result<Status> {
+    Files::check_formats(args)?;
     let app = args.app.load()?;
     let plan = Plan::new(&app, args)?;
     match &args.device {

@@ -18,7 +18,7 @@ use super::pump::Pump;
 use super::recorded::Recorded;
 use super::running::Running;
 use crate::app::{App, AppArg};
-use crate::destination::{Destination, Protected};
+use crate::destination::{Destination, Protected, check_format};
 use crate::estimate::{self, DISCLAIMER, Estimated, chart, figure, span};
 use crate::exit::Status;
 use crate::simulated::Allowed;
@@ -138,6 +138,7 @@ struct Report<'a> {
 }
 
 pub(crate) fn run(args: &Args) -> Result<Status> {
+    check_format(args.svg.as_deref(), &["svg"])?;
     let (app, model) = (args.app.load()?, estimate::model(args.parameters.as_ref())?);
     let first = args.for_run(1, args.sizes[0], Buffers::Heap)?;
     let Plan {

@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use dpa_wire::extension;
 use flate2::{Compression, write::GzEncoder};
 
 use super::capture::{Format, Writer};
@@ -21,6 +22,14 @@ pub(crate) struct Output {
 }
 
 impl Output {
+    /// Refuses a name that asks for a format other than pcap or pcapng, gzipped or not.
+    pub(crate) fn check_format(path: &Path) -> Result<()> {
+        let name = path.to_string_lossy();
+        let stem = extension::strip(&name, "gz").unwrap_or(&name);
+        extension::check(Path::new(stem), extension::CAPTURE)
+            .map_err(|error| anyhow!("cannot write {name}: {error}, with or without .gz"))
+    }
+
     /// Starts a capture at `path`. The name's ending chooses pcapng and gzip.
     pub(crate) fn create(
         path: &Path,
@@ -33,7 +42,7 @@ impl Output {
             !file.is_terminal(),
             "{name} is a terminal: send the capture to a file or a pipe"
         );
-        let (encoder, stem) = match name.strip_suffix(".gz") {
+        let (encoder, stem) = match extension::strip(name, "gz") {
             Some(stem) => (
                 Encoder::Gzip(Box::new(GzEncoder::new(file, Compression::fast()))),
                 stem,

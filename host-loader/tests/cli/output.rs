@@ -7,6 +7,7 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt, symlink};
 use rustix::process::Signal;
 
 use crate::frames::{frames, parse, pcap, reflected};
+use crate::libraries::{over, with_libraries};
 use crate::support::{Dir, Outcome, finish, signal};
 
 const FIVE: &str = "run reflector --generate 5 --output";
@@ -117,6 +118,63 @@ fn an_output_that_cannot_be_written_is_named() {
             .refused(&format!("cannot write {output}"));
     }
     assert_eq!(dir.names(), [""; 0]);
+}
+
+#[test]
+fn a_name_that_asks_for_a_format_we_lack_is_refused_before_anything_is_written() {
+    let dir = Dir::new();
+    dir.write("kept", "precious");
+    for (option, name, asked) in [
+        ("run reflector --trace kept --output", "a.pcap.zst", "zst"),
+        (
+            "run reflector --input missing --output",
+            "a.pcapng.XZ",
+            "xz",
+        ),
+        ("run reflector --output", "a.Bz2", "bz2"),
+        ("run reflector --output", "a.lz4.gz", "lz4"),
+        ("run reflector --output", "a.gz.gz", "gz"),
+        ("run reflector --output", "a.erf", "erf"),
+        ("run reflector --output kept --trace", "a.json.gz", "gz"),
+        ("run reflector --trace", "a.pftrace", "pftrace"),
+        ("run reflector --profile", "a.folded.zst", "zst"),
+        ("run reflector --profile", "a.PNG", "png"),
+        ("run reflector --dump-steering", "a.xz", "xz"),
+        ("estimate reflector --svg", "a.svgz", "svgz"),
+        ("selftest --report", "a.json.zst", "zst"),
+        ("selftest --measure", "a.yaml", "yaml"),
+    ] {
+        dir.write(name, "precious");
+        let outcome = dir.run(&format!("{option} {name}"));
+        assert_eq!(outcome.text(), "");
+        outcome.refused(&format!("cannot write {name}: the name asks for .{asked},"));
+        assert_eq!([dir.read(name), dir.read("kept")], [b"precious"; 2]);
+    }
+
+    let dir = with_libraries();
+    for setting in ["OUTPUT=a.pcap.zst", "OUTPUT=a.GZ", "PROFILE=a.xz"] {
+        let on_card = dir.command("run reflector --device mlx5_0 --match all --duration 0.1");
+        finish(&mut over(&dir, on_card, setting)).refused("the name asks for");
+    }
+    assert!(!dir.names().iter().any(|name| name.starts_with("a.")));
+}
+
+#[test]
+fn the_last_extension_chooses_the_format_in_either_case() {
+    let dir = Dir::new();
+    let written = |option: &str, name: &str| {
+        dir.run(&format!("run reflector --generate 5 {option} {name}"))
+            .ok();
+        dir.read(name)
+    };
+    for name in ["a.pcapng", "a.pcap.gz", "a.pcapng.gz"] {
+        let upper = written("--output", &name.to_uppercase());
+        assert_eq!(upper, written("--output", name), "{name}");
+    }
+    assert!(written("--profile", "P.FOLDED") == written("--profile", "p.folded"));
+    for name in ["a.PCAP", "a.zst.pcap", "zst", "a.out"] {
+        assert_eq!(parse(&written("--output", name)).len(), 5);
+    }
 }
 
 #[test]
