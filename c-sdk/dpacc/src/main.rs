@@ -36,7 +36,13 @@ fn run(options: &Options) -> Result<()> {
     }
 
     let elf = match &options.inputs[..] {
-        [image] if image.extension() == Some("elf".as_ref()) => image.clone(),
+        [image]
+            if image
+                .extension()
+                .is_some_and(|it| it.eq_ignore_ascii_case("elf")) =>
+        {
+            image.clone()
+        }
         _ if options.gen_libs => return library(&tools, &output),
         _ => device::link(&tools, &device::objects(&tools)?)?,
     };

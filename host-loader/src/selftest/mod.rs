@@ -17,7 +17,7 @@ use dpa_sim::{Model, Side};
 use serde::Serialize;
 
 use crate::checks::{self, Attempts, Check, Outcome, Simulated, Target};
-use crate::destination::{Destination, Protected};
+use crate::destination::{Destination, Protected, check_format};
 use crate::exit::Status;
 use crate::loading::LoadArgs;
 use crate::terminal::{self, BOLD};
@@ -71,6 +71,8 @@ struct Report {
 }
 
 pub(crate) fn run(args: &Args) -> Result<Status> {
+    check_format(args.report.as_deref(), &["json"])?;
+    check_format(args.measure.as_deref(), &["json"])?;
     let protected: Vec<_> = args
         .load
         .files()

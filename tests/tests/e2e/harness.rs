@@ -219,13 +219,20 @@ fn a_test_cannot_hide_a_finding_and_its_own_error_gets_the_seed() {
 fn each_mistake_of_the_caller_has_its_own_variant() {
     let run = |harness: Harness| harness.run(|_| Ok(())).unwrap_err();
     assert!(matches!(Harness::new(b"no image"), Err(Error::Image(_))));
-    assert!(matches!(run(harness("reflector").seeds(0..0)), Error::NoSeeds));
+    assert!(matches!(
+        run(harness("reflector").seeds(0..0)),
+        Error::NoSeeds
+    ));
     let no_devices = harness("reflector").configure(|config| config.devices = 0);
     assert!(matches!(run(no_devices), Error::Config(_)));
     let stray = Traffic::from([[0; 64]]).on_device(3);
     assert!(matches!(
         harness("reflector").exchange(start("reflector"), stray),
-        Err(Error::NoSuchDevice { device: 3, devices: 1, .. })
+        Err(Error::NoSuchDevice {
+            device: 3,
+            devices: 1,
+            ..
+        })
     ));
 
     let dir = tempfile::tempdir().unwrap();
@@ -237,7 +244,10 @@ fn each_mistake_of_the_caller_has_its_own_variant() {
     std::fs::write(&path, "no capture").unwrap();
     assert!(matches!(Traffic::read(&path), Err(Error::Capture { .. })));
     std::fs::write(&path, &include_bytes!("../../cases/fcs.pcap")[..600]).unwrap();
-    assert!(matches!(Traffic::read(&path), Err(Error::CutOff { frames: 1, .. })));
+    assert!(matches!(
+        Traffic::read(&path),
+        Err(Error::CutOff { frames: 1, .. })
+    ));
 }
 
 #[test]

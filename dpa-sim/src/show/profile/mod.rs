@@ -47,7 +47,7 @@ impl Sums {
 pub fn flame_graph(profile: &Profile, title: &str, path: &Path) -> String {
     let root = Node::of(profile);
     match path.extension() {
-        Some(ending) if ending == "folded" => root.folded(),
+        Some(ending) if ending.eq_ignore_ascii_case("folded") => root.folded(),
         _ => flame::svg(&root, title),
     }
 }
