@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use dpa_sim::show::estimate::Estimated;
 use dpa_sim::show::profile::{self, Sums};
 use dpa_sim::{Chip, Simulator};
+use dpa_wire::extension;
 
 use crate::settings::{Feed, Settings};
 use crate::{process, wire};
@@ -31,6 +32,7 @@ impl Measures {
                     "DPA_SIM_PROFILE is the same file as an input, which is never overwritten"
                 );
             }
+            extension::check(path, extension::PROFILE).with_context(|| cannot_write(path))?;
             // An older profile stays until there is a new one.
             let file = File::options().append(true).create(true).open(path);
             simulator.start_profile();

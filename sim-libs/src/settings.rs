@@ -10,6 +10,8 @@ use dpa_sim::{Config, Model, Side};
 use dpa_wire::extension;
 use dpa_wire::generator::{Generator, MAX_FLOWS, RATES, SIZES};
 
+use crate::wire;
+
 /// From 25.01 to 26.04, as `flexio_version_set` encodes them.
 const RELEASES: RangeInclusive<u64> = 0x1901_0000..=0x1a04_0000;
 
@@ -93,15 +95,19 @@ impl Settings {
             Some(_) if replay || rate.is_some() => Pacing::Replay,
             Some(_) => Pacing::Bursts,
         };
+        let output = path("DPA_SIM_OUTPUT");
+        if let Some(path) = &output {
+            extension::check(path, extension::CAPTURE).with_context(|| wire::cannot_write(path))?;
+        }
         let signals = [("INT", libc::SIGINT), ("TERM", libc::SIGTERM)];
         Ok(Self {
             config,
             feed,
             pacing,
-            output: output("DPA_SIM_OUTPUT", extension::CAPTURE)?,
+            output,
             end_signal: choice("DPA_SIM_END_SIGNAL", signals)?,
             debug_info: path("DPA_SIM_DEBUG_INFO"),
-            profile: output("DPA_SIM_PROFILE", extension::PROFILE)?,
+            profile: path("DPA_SIM_PROFILE"),
             gdb_port: number("DPA_SIM_GDB", 0..=u16::MAX)?,
         })
     }
@@ -112,16 +118,6 @@ fn path(name: &str) -> Option<PathBuf> {
     env::var_os(name)
         .filter(|value| !value.is_empty())
         .map(PathBuf::from)
-}
-
-/// The path of a file that is written in one of `formats`.
-fn output(name: &str, formats: &'static [&'static str]) -> Result<Option<PathBuf>> {
-    let Some(path) = path(name) else {
-        return Ok(None);
-    };
-    extension::check(&path, formats)
-        .with_context(|| format!("{name}: cannot write {}", path.display()))?;
-    Ok(Some(path))
 }
 
 fn text(name: &str) -> Option<String> {

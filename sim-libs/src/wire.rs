@@ -122,7 +122,7 @@ fn create_capture(path: PathBuf) -> Result<(PathBuf, Writer<BufWriter<File>>)> {
     Ok((path, writer))
 }
 
-fn cannot_write(path: &Path) -> String {
+pub(crate) fn cannot_write(path: &Path) -> String {
     format!("DPA_SIM_OUTPUT: cannot write {}", path.display())
 }
 

@@ -146,7 +146,7 @@ fn a_file_changes_the_parameters_and_a_bad_one_is_refused() {
     dir.run("call hello add 1 2 --estimate --device mlx5_0")
         .exits(2)
         .says("--device");
-    dir.run("run reflector --estimate --parameters slow.json --output slow.json")
+    dir.run("run reflector --estimate --parameters slow.json --trace slow.json")
         .refused("never overwritten");
 }
 
