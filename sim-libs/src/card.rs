@@ -33,7 +33,7 @@ struct Shared {
 pub(crate) struct Card {
     pub(crate) simulator: Simulator,
     adapter: Adapter,
-    sink: Sink,
+    pub(crate) sink: Sink,
     sysfs: Sysfs,
     measures: Measures,
     pub(crate) start: Start,
@@ -71,7 +71,13 @@ pub(crate) fn conclude() {
         .and_then(|shared| shared.card.try_lock_for(Duration::from_secs(1)));
     if let Some(mut card) = card {
         card.sysfs = Sysfs::default();
-        card.measures.report(&card.simulator);
+        card.sink.drain();
+        let Card {
+            measures,
+            simulator,
+            ..
+        } = &mut *card;
+        measures.report(simulator);
         let stats = card.simulator.stats();
         for (code, &times) in &stats.allowed {
             let plural = if times == 1 { "" } else { "s" };

@@ -7,6 +7,7 @@ mod adapt;
 mod card;
 mod exports;
 mod measures;
+mod output;
 mod process;
 mod runner;
 mod settings;

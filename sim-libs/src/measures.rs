@@ -10,13 +10,14 @@ use dpa_sim::show::profile::{self, Sums};
 use dpa_sim::{Chip, Simulator};
 use dpa_wire::extension;
 
+use crate::output::Output;
 use crate::settings::{Feed, Settings};
 use crate::{process, wire};
 
 pub(crate) struct Measures {
     chip: Chip,
     /// It is open from the start, since the program may change its directory or its user.
-    flame_graph: Option<(PathBuf, File)>,
+    flame_graph: Option<(PathBuf, Output)>,
 }
 
 impl Measures {
@@ -34,7 +35,9 @@ impl Measures {
             }
             extension::check(path, extension::PROFILE).with_context(|| cannot_write(path))?;
             // An older profile stays until there is a new one.
-            let file = File::options().append(true).create(true).open(path);
+            let file = Output::open(path, |path| {
+                File::options().append(true).create(true).open(path)
+            });
             simulator.start_profile();
             Ok((path.clone(), file.with_context(|| cannot_write(path))?))
         };
@@ -44,20 +47,22 @@ impl Measures {
         })
     }
 
-    pub(crate) fn report(&self, simulator: &Simulator) {
+    pub(crate) fn report(&mut self, simulator: &Simulator) {
         let mut lines = Vec::new();
         if let Some(estimate) = simulator.estimate() {
             // The advice is in terms of `host-loader`'s flags, so there is none.
             lines.extend(Estimated::new(estimate, self.chip, Vec::new()).lines());
         }
-        if let Some((path, file)) = &self.flame_graph {
+        if let Some((path, file)) = &mut self.flame_graph {
             let counts = profile::without_plumbing(simulator.profile());
             lines.extend(Sums::of(&counts).table(""));
             let title = std::env::args_os().next().unwrap_or_default();
             let graph = profile::flame_graph(&counts, &title.to_string_lossy(), path);
-            // A pipe has no length.
-            let _ = file.set_len(0);
-            if let Err(error) = { file }.write_all(graph.as_bytes()) {
+            if let Output::File(file) = file {
+                // A device has no length.
+                let _ = file.set_len(0);
+            }
+            if let Err(error) = file.write_all(graph.as_bytes()).and_then(|()| file.drain()) {
                 process::fail(format_args!("{}: {error}", cannot_write(path)));
             }
         }

@@ -18,6 +18,11 @@ const NAP: Duration = Duration::from_millis(1);
 /// How long the program has to post a buffer that the wire waits for.
 const PATIENCE: Duration = Duration::from_secs(2);
 
+/// With this many bytes of output unread, the feed pauses. The card runs on, so that the program can stop it.
+const FEED_BACKLOG: usize = 16 << 20;
+/// With this many, as from a handler that only sends, the card pauses too.
+const MAX_BACKLOG: usize = 64 << 20;
+
 pub(crate) struct Runner {
     /// Until the feed has ended and its frames have been dealt with.
     arrivals: Option<Receiver<Arrival>>,
@@ -26,6 +31,7 @@ pub(crate) struct Runner {
     pacing: Pacing,
     last_turn: Instant,
     stalled_since: Option<Instant>,
+    has_reported_end: bool,
     end_signal: Option<libc::c_int>,
 }
 
@@ -41,6 +47,7 @@ impl Runner {
             pacing,
             last_turn: Instant::now(),
             stalled_since: None,
+            has_reported_end: false,
             end_signal,
         }
     }
@@ -55,11 +62,21 @@ impl Runner {
 
     /// Returns whether there is more to do at once.
     fn turn(&mut self, card: &mut Card) -> bool {
-        let has_ended = card.start.has_come() && self.feed(&card.simulator);
+        let backlog = card.sink.backlog();
+        if backlog > MAX_BACKLOG {
+            card.publish();
+            self.last_turn = Instant::now();
+            return false;
+        }
+        let is_feeding = card.start.has_come() && backlog <= FEED_BACKLOG;
+        let has_ended = is_feeding && self.feed(&card.simulator);
         let simulator = &card.simulator;
         let has_work = || simulator.rests_for().is_some_and(|rest| rest.is_zero());
         // Idle time is skipped for a recorded feed. Otherwise it passes as the program's own does.
-        let skips = self.pacing != Pacing::Live && self.arrivals.is_some() && card.start.has_come();
+        let skips = self.pacing != Pacing::Live
+            && self.arrivals.is_some()
+            && is_feeding
+            && !self.has_reported_end;
         let (before, waited) = (simulator.now(), self.last_turn.elapsed());
         let progress = if skips || has_work() {
             simulator.step(QUANTUM)
@@ -79,12 +96,14 @@ impl Runner {
             simulator.report_stalls();
         }
         let is_over = has_ended && matches!(progress, Progress::Idle | Progress::Drained);
-        if is_over {
+        if is_over && !std::mem::replace(&mut self.has_reported_end, true) {
             simulator.report_stalls();
         }
         let is_busy = (skips || has_work()) && simulator.now() != before;
         card.publish();
-        if is_over || progress == Progress::Died {
+        // The end signal waits for a slow reader, which would get only a short wait at exit.
+        if is_over && card.sink.backlog() == 0 || card.sink.has_failed || progress == Progress::Died
+        {
             self.end();
         }
         is_busy

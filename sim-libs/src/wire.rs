@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, SendError, SyncSender, sync_channel};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -15,18 +15,23 @@ use dpa_wire::capture::{Format, Reader, Writer};
 use dpa_wire::tap::Tap;
 use dpa_wire::{Frame, Precision};
 
+use crate::output::Output;
 use crate::process;
 use crate::settings::Feed;
 
 const READ_AHEAD: usize = 4096;
+/// How long the program's first call waits for a pipe to deliver a capture's header.
+const HEADER_WAIT: Duration = Duration::from_secs(1);
 
 /// A frame and its time.
 pub(crate) type Arrival = (Vec<u8>, Duration);
 
 /// Where sent frames go.
 pub(crate) struct Sink {
-    capture: Option<(PathBuf, Writer<BufWriter<File>>)>,
+    capture: Option<(PathBuf, Writer<BufWriter<Output>>)>,
     tap: Option<Arc<Tap>>,
+    /// Whether a write to either has failed.
+    pub(crate) has_failed: bool,
 }
 
 /// Opens both ends. The receiver is disconnected when the feed has ended.
@@ -56,7 +61,14 @@ pub(crate) fn open(
     }
     // Last, so that a mistake in another setting leaves an older output alone.
     let capture = output.map(create_capture).transpose()?;
-    Ok((arrivals, Sink { capture, tap }))
+    Ok((
+        arrivals,
+        Sink {
+            capture,
+            tap,
+            has_failed: false,
+        },
+    ))
 }
 
 pub(crate) fn is_same_file(a: &Path, b: &Path) -> bool {
@@ -68,17 +80,24 @@ fn pass(sender: &SyncSender<Arrival>, frame: Frame<'_>) -> bool {
     sender.send((frame.bytes.to_vec(), frame.time)).is_ok()
 }
 
-/// Returns once the capture's header has been read.
+/// Returns once the capture's header has been read, or a pipe has kept it waiting for [`HEADER_WAIT`].
 fn read_capture(path: PathBuf, sender: SyncSender<Arrival>) -> Result<()> {
     let name = format!("DPA_SIM_INPUT: {}", path.display());
-    let file = File::open(&path).with_context(|| name.clone())?;
-    let (opened, has_opened) = sync_channel(1);
+    let is_file = path.metadata().with_context(|| name.clone())?.is_file();
+    // With no room in the channel, an error is either received or handed back.
+    let (opening, open_error) = sync_channel(0);
     process::spawn("dpa-sim feed", move || {
-        let mut reader = match Reader::new(file) {
+        let open = || anyhow::Ok(Reader::new(File::open(path)?)?);
+        let mut reader = match open() {
             Ok(reader) => reader,
-            Err(error) => return drop(opened.send(Err(anyhow::Error::new(error).context(name)))),
+            Err(error) => {
+                if let Err(SendError(error)) = opening.send(error.context(name)) {
+                    process::fail(format_args!("{error:#}"));
+                }
+                return;
+            }
         };
-        let _ = opened.send(Ok(()));
+        drop(opening);
         loop {
             match reader.next_frame() {
                 Ok(Some(frame)) if pass(&sender, frame) => {}
@@ -88,7 +107,8 @@ fn read_capture(path: PathBuf, sender: SyncSender<Arrival>) -> Result<()> {
         }
         reader.tally().notes(&name).iter().for_each(crate::say);
     })?;
-    has_opened.recv()?
+    let wait = if is_file { Duration::MAX } else { HEADER_WAIT };
+    open_error.recv_timeout(wait).map_or(Ok(()), Err)
 }
 
 fn read_tap(tap: Arc<Tap>, sender: SyncSender<Arrival>) -> Result<()> {
@@ -114,10 +134,11 @@ fn read_tap(tap: Arc<Tap>, sender: SyncSender<Arrival>) -> Result<()> {
     Ok(())
 }
 
-fn create_capture(path: PathBuf) -> Result<(PathBuf, Writer<BufWriter<File>>)> {
+fn create_capture(path: PathBuf) -> Result<(PathBuf, Writer<BufWriter<Output>>)> {
     let name = path.to_string_lossy();
     let format = Format::for_name(&name, Precision::Nano);
-    let writer = File::create(&path).and_then(|file| Writer::new(BufWriter::new(file), format));
+    let writer = Output::open(&path, |path| File::create(path))
+        .and_then(|file| Writer::new(BufWriter::new(file), format));
     let writer = writer.with_context(|| cannot_write(&path))?;
     Ok((path, writer))
 }
@@ -137,7 +158,7 @@ impl Sink {
             .map(|tap| tap.send(bytes))
         {
             process::fail(format_args!("{:#}", anyhow::Error::new(error)));
-            self.tap = None;
+            (self.tap, self.has_failed) = (None, true);
         }
     }
 
@@ -145,15 +166,25 @@ impl Sink {
         self.with_capture(|writer| writer.get_mut().flush());
     }
 
+    /// How many bytes of the capture wait for a pipe's reader.
+    pub(crate) fn backlog(&self) -> usize {
+        (self.capture.as_ref()).map_or(0, |(_, writer)| writer.get_ref().get_ref().backlog())
+    }
+
+    /// Waits for that reader, unless it is stalled.
+    pub(crate) fn drain(&mut self) {
+        self.with_capture(|writer| writer.get_ref().get_ref().drain());
+    }
+
     fn with_capture(
         &mut self,
-        action: impl FnOnce(&mut Writer<BufWriter<File>>) -> std::io::Result<()>,
+        action: impl FnOnce(&mut Writer<BufWriter<Output>>) -> std::io::Result<()>,
     ) {
         if let Some((path, writer)) = &mut self.capture
             && let Err(error) = action(writer)
         {
             process::fail(format_args!("{}: {error}", cannot_write(path)));
-            self.capture = None;
+            (self.capture, self.has_failed) = (None, true);
         }
     }
 }
