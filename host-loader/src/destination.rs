@@ -10,6 +10,8 @@ use anyhow::{Context, Result, bail};
 use dpa_wire::extension;
 use tempfile::TempPath;
 
+use crate::stream::{self, FirstError, Writer};
+
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
 
@@ -36,6 +38,7 @@ pub(crate) struct Destination {
     /// Whether it is standard output, under any name, so that nothing else may be printed there.
     pub(crate) is_stdout: bool,
     replacement: Option<Replacement>,
+    write_error: FirstError,
 }
 
 /// A new file beside the one whose place it will take.
@@ -46,7 +49,7 @@ struct Replacement {
 
 impl Destination {
     /// Opens `path`, or standard output for `-`, and gives the file to write to.
-    pub(crate) fn open(path: &Path, protected: &[Protected]) -> Result<(Self, File)> {
+    pub(crate) fn open(path: &Path, protected: &[Protected]) -> Result<(Self, Writer)> {
         let dash = path == Path::new("-");
         let name = if dash {
             "standard output".to_owned()
@@ -92,11 +95,14 @@ impl Destination {
         } else {
             open(path, existing.as_ref()).with_context(cannot_write)?
         };
+        let write_error = FirstError::default();
+        let file = Writer::new(file, write_error.clone()).with_context(cannot_write)?;
         Ok((
             Self {
                 name,
                 is_stdout,
                 replacement,
+                write_error,
             },
             file,
         ))
@@ -107,9 +113,13 @@ impl Destination {
         format!("cannot write {}", self.name)
     }
 
-    /// Puts what was written in place.
+    /// Puts what was written in place, unless a write has failed. The writer has reported that.
     pub(crate) fn commit(mut self) -> Result<()> {
-        let Some(Replacement { temporary, target }) = self.replacement.take() else {
+        let replacement = self
+            .replacement
+            .take()
+            .filter(|_| self.write_error.get().is_none());
+        let Some(Replacement { temporary, target }) = replacement else {
             return Ok(());
         };
         temporary
@@ -133,7 +143,7 @@ fn same_file(a: &Metadata, b: &Metadata) -> bool {
 fn open(path: &Path, existing: Option<&Metadata>) -> io::Result<(File, Option<Replacement>)> {
     if let Some(metadata) = existing {
         // Opening also proves that we may write a regular file, which a rename would not ask.
-        let file = File::options().write(true).open(path)?;
+        let file = stream::open_to_write(path)?;
         if !metadata.is_file() {
             return Ok((file, None));
         }

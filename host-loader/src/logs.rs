@@ -5,6 +5,7 @@ use dpa_host::Program;
 use dpa_host::logs::Report;
 use log::{Level, LevelFilter};
 
+use crate::stop;
 use crate::terminal::{self, BAD, DIM, WARN};
 use crate::text::count;
 
@@ -68,8 +69,9 @@ fn show_message(report: &Report<'_>) {
                 true => String::new(),
                 false => format!(" {DIM}({}:{}){DIM:#}", message.file, message.line),
             };
-            // In one write, since standard error has no buffer.
-            terminal::err(format!("{style}{level}:{style:#} {origin}: {text}{place}"));
+            stop::on_error(terminal::try_err(format_args!(
+                "{style}{level}:{style:#} {origin}: {text}{place}"
+            )));
         }
         Report::Dropped {
             origin,

@@ -17,6 +17,7 @@ mod run;
 mod selftest;
 mod simulated;
 mod stop;
+mod stream;
 mod terminal;
 mod text;
 mod trace;

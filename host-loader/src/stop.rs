@@ -1,24 +1,22 @@
-//! When a run should stop early: on Ctrl-C, SIGTERM or SIGHUP, or when its time is up. These are only
-//! requests, so that the output is kept and the device is torn down.
+//! When a run should stop early: on Ctrl-C, SIGTERM or SIGHUP, when its time is up, or when an output
+//! or the TAP device fails. These are only requests, so that the good outputs are kept and the device is torn down.
 
-use std::io;
-use std::os::fd::AsFd;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
-
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 /// When the first signal came, in seconds of the wall clock; 0 before that.
 static REQUESTED_AT: AtomicI64 = AtomicI64::new(0);
 
 static DEADLINE: OnceLock<Instant> = OnceLock::new();
 
+static IO_ERRORS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
 /// A signal this long after the first ends the process at once. Sooner than that it is an echo:
 /// `timeout`, for one, signals both its child and the child's group.
 const PATIENCE_SECONDS: i64 = 2;
 
-/// How long a blocked reader may take to notice a signal that came just before it blocked.
+/// How long a wait on a file may take to notice a signal that came just before the wait began.
 pub(crate) const TICK: Duration = Duration::from_millis(100);
 
 extern "C" fn on_signal(signal: libc::c_int) {
@@ -32,12 +30,14 @@ extern "C" fn on_signal(signal: libc::c_int) {
     }
 }
 
-/// Starts the clock, and starts catching the signals. Until now, as while a FIFO waits for its other
-/// end, they simply kill. Under `nohup`, SIGHUP stays ignored.
+/// Starts the clock, and starts catching the signals. Until now they simply kill. Under `nohup`,
+/// SIGHUP stays ignored.
 pub(crate) fn begin(duration: Option<Duration>) {
     if let Some(deadline) = duration.and_then(|duration| Instant::now().checked_add(duration)) {
         DEADLINE.get_or_init(|| deadline);
     }
+    // SAFETY: ignoring a signal runs no code. A write past `ulimit -f` then fails, instead of killing.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     let handler = on_signal as extern "C" fn(libc::c_int) as libc::sighandler_t;
     for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
         // SAFETY: the handler touches one atomic and makes only async-signal-safe calls.
@@ -52,6 +52,7 @@ pub(crate) fn begin(duration: Option<Duration>) {
 /// Whether it is time to stop.
 pub(crate) fn is_due() -> bool {
     was_signalled()
+        || !lock_errors().is_empty()
         || DEADLINE
             .get()
             .is_some_and(|&deadline| Instant::now() >= deadline)
@@ -61,12 +62,25 @@ pub(crate) fn was_signalled() -> bool {
     REQUESTED_AT.load(Relaxed) != 0
 }
 
-/// Waits until `file` has something to read, a signal comes or `timeout` passes; true in the first case.
-pub(crate) fn wait_readable(file: impl AsFd, timeout: Duration) -> io::Result<bool> {
-    let timeout = Timespec::try_from(timeout).map_err(io::Error::other)?;
-    match poll(&mut [PollFd::new(&file, PollFlags::IN)], Some(&timeout)) {
-        Ok(ready) => Ok(ready > 0),
-        Err(rustix::io::Errno::INTR) => Ok(false),
-        Err(errno) => Err(errno.into()),
+/// Stops the run if `outcome` is an error, which the run reports at its end.
+#[inline]
+pub(crate) fn on_error<T>(outcome: anyhow::Result<T>) -> Option<T> {
+    outcome.map_err(record).ok()
+}
+
+#[cold]
+fn record(error: anyhow::Error) {
+    let (message, mut errors) = (format!("{error:#}"), lock_errors());
+    if !errors.contains(&message) {
+        errors.push(message);
     }
+}
+
+/// What [`on_error`] has been given, without repeats.
+pub(crate) fn io_errors() -> Vec<String> {
+    lock_errors().clone()
+}
+
+fn lock_errors() -> MutexGuard<'static, Vec<String>> {
+    IO_ERRORS.lock().unwrap_or_else(PoisonError::into_inner)
 }

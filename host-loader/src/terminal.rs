@@ -1,14 +1,17 @@
-//! Everything that is printed goes through here: colour only where it is wanted, and no panic on a closed pipe.
+//! Everything that is printed goes through here: colour only where it is wanted, no panic on a closed pipe,
+//! and no endless wait on a stalled one.
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
+use anstream::{AutoStream, stream::RawStream};
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
 
+use crate::stream::{self, FirstError};
 use crate::text::printable;
 
 pub(crate) const BOLD: Style = Style::new().bold();
@@ -34,23 +37,38 @@ pub(crate) fn reserve_stdout() -> Result<()> {
 
 /// Prints `text` and a line break on standard output. A reader that has left is no error.
 pub(crate) fn out(text: impl Display) -> Result<()> {
-    let written = match RESERVED.get() {
-        Some(file) => file.try_clone().and_then(|file| {
-            anstream::AutoStream::auto(file).write_all(format!("{text}\n").as_bytes())
-        }),
-        None => writeln!(anstream::stdout(), "{text}"),
-    };
-    match written {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(error).context("cannot write to standard output")
-        }
-        _ => Ok(()),
+    static FIRST_ERROR: LazyLock<FirstError> = LazyLock::new(FirstError::default);
+    match RESERVED.get() {
+        Some(file) => file
+            .try_clone()
+            .and_then(|file| print(file, &FIRST_ERROR, text)),
+        None => print(io::stdout(), &FIRST_ERROR, text),
     }
+    .or_else(stream::ignore_broken_pipe)
+    .context("cannot write to standard output")
 }
 
 /// Prints `text` and a line break on standard error, the last place where a failure could be told.
 pub(crate) fn err(text: impl Display) {
-    let _ = writeln!(anstream::stderr(), "{text}");
+    let _ = try_err(text);
+}
+
+/// As [`err`], for text whose loss matters. A reader that has left is no error.
+pub(crate) fn try_err(text: impl Display) -> Result<()> {
+    static FIRST_ERROR: LazyLock<FirstError> = LazyLock::new(FirstError::default);
+    print(io::stderr(), &FIRST_ERROR, text)
+        .or_else(stream::ignore_broken_pipe)
+        .context("cannot write to standard error")
+}
+
+fn print(
+    file: impl RawStream + AsFd,
+    first_error: &FirstError,
+    text: impl Display,
+) -> io::Result<()> {
+    let mut line = AutoStream::new(Vec::new(), AutoStream::choice(&file));
+    writeln!(line, "{text}")?;
+    stream::Writer::new(file, first_error.clone())?.write_all(&line.into_inner())
 }
 
 pub(crate) fn json(value: &impl serde::Serialize) -> Result<()> {

@@ -1,11 +1,12 @@
 //! `--trace`: the device program's events and spans, in a file for Perfetto.
 
-use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use dpa_host::Program;
-use dpa_host::trace::{Summary, Trace, TraceConfig};
+use dpa_host::trace::{Trace, TraceConfig};
+
+use crate::{stop, stream};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Logs and traces")]
@@ -32,7 +33,7 @@ pub(crate) struct TraceArgs {
 
 impl TraceArgs {
     /// To be called before the program runs anything.
-    pub(crate) fn start(&self, program: &Program, file: File) -> Result<Trace> {
+    pub(crate) fn start(&self, program: &Program, file: stream::Writer) -> Result<Trace> {
         let mut config = TraceConfig::default();
         config.lossless = self.trace_lossless;
         config.ring = self.trace_ring;
@@ -53,12 +54,12 @@ impl TraceArgs {
     }
 }
 
-pub(crate) fn finish(trace: Trace) -> Result<Summary> {
-    trace.finish().map_err(|error| match error {
-        // The file's fault, not the device's.
-        dpa_host::Error::System { cause, .. } => {
-            anyhow::Error::new(cause).context("cannot write the trace")
+/// Stops the run if the file cannot be written, and then gives `None`. Other errors are the device's.
+pub(crate) fn stop_on_write_error<T>(outcome: dpa_host::Result<T>) -> dpa_host::Result<Option<T>> {
+    match outcome {
+        Err(dpa_host::Error::System { cause, .. }) => {
+            Ok(stop::on_error(Err(cause).context("cannot write the trace")))
         }
-        other => other.into(),
-    })
+        other => other.map(Some),
+    }
 }

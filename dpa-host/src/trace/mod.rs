@@ -115,6 +115,16 @@ impl Trace {
         self.program.set_tracing(true)
     }
 
+    /// Writes out the records that have reached the host.
+    ///
+    /// It fails if any write has, after which records are discarded. Call it now and then to learn of
+    /// a full disk before [`finish`](Self::finish).
+    pub fn flush(&self) -> Result<()> {
+        lock(&self.program.collector().trace)
+            .as_mut()
+            .map_or(Ok(()), Writer::flush)
+    }
+
     /// What it has allocated and used so far.
     pub fn info(&self) -> Info {
         self.program.trace_info()

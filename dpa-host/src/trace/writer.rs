@@ -124,13 +124,25 @@ impl Writer {
         }
     }
 
+    pub(super) fn flush(&mut self) -> Result<()> {
+        if self.outcome.is_ok() {
+            self.outcome = self.output.flush();
+        }
+        // `finish` returns the original.
+        let copy = |cause: &io::Error| io::Error::new(cause.kind(), cause.to_string());
+        self.outcome
+            .as_ref()
+            .copied()
+            .map_err(copy)
+            .map_err(write_failed)
+    }
+
     pub(super) fn finish(mut self) -> Result<Summary> {
         let written = self.outcome.and_then(|()| {
             self.output.write_all(TAIL.as_bytes())?;
             self.output.flush()
         });
-        let function = "writing the trace";
-        written.map_err(|cause| Error::System { function, cause })?;
+        written.map_err(write_failed)?;
         Ok(self.summary)
     }
 
@@ -158,6 +170,11 @@ impl Writer {
         }
         !self.is_full
     }
+}
+
+fn write_failed(cause: io::Error) -> Error {
+    let function = "writing the trace";
+    Error::System { function, cause }
 }
 
 fn nanoseconds(cycles: u64) -> u64 {

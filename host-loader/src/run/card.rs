@@ -39,16 +39,15 @@ pub(super) fn run(args: &Args, plan: &Plan<'_>, name: &str) -> Result<Status> {
         },
         0,
     );
-    stop::begin(args.duration);
     console.say(format_args!(
         "{BOLD}{}{BOLD:#}, on {}; Ctrl-C stops it",
         plan.title(),
         printable(name)
     ))?;
     let report = drive(&device, plan, args, &mut files.diagnostics, |line| {
-        console.say(line)
+        stop::on_error(console.say(line));
     })?;
-    super::conclude(&report, files, args, &console)
+    super::conclude(report, files, args, &console)
 }
 
 /// Starts the program, has `say` tell its counters at each interval, and stops it.
@@ -57,7 +56,7 @@ fn drive(
     plan: &Plan<'_>,
     args: &Args,
     files: &mut Diagnostics,
-    mut say: impl FnMut(String) -> Result<()>,
+    mut say: impl FnMut(String),
 ) -> Result<Report> {
     let mut running = Running::start(device, plan, args, files)?;
     // A dead process cannot be asked, so its report has the last counts that were read.
@@ -77,7 +76,7 @@ fn drive(
                     "{:>8.1} s  {}",
                     elapsed.as_secs_f64(),
                     Frames::total(&threads)
-                ))?;
+                ));
             }
         }
         running.unsteer();
@@ -127,7 +126,6 @@ mod tests {
             }
             lines.push(line);
             simulator.run(Duration::from_millis(1));
-            Ok(())
         };
         let plan = Plan::new(&app, &args).unwrap();
         let report = drive(&device, &plan, &args, &mut Diagnostics::default(), say).unwrap();

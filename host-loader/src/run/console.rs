@@ -7,6 +7,7 @@ use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::describe::describe;
+use crate::stop;
 use crate::terminal::{self, DIM};
 use crate::text::grouped;
 
@@ -79,14 +80,14 @@ impl Console {
 
     /// Shows a frame if it is among the first.
     #[inline]
-    pub(super) fn frame(&mut self, direction: Direction, bytes: &[u8]) -> Result<()> {
+    pub(super) fn frame(&mut self, direction: Direction, bytes: &[u8]) {
         let left = &mut self.to_show[direction as usize];
         if *left == 0 {
-            return Ok(());
+            return;
         }
         *left -= 1;
         let label = ["in ", "out"][direction as usize];
-        self.say(format_args!("  {DIM}{label}{DIM:#}{}", describe(bytes)))
+        stop::on_error(self.say(format_args!("  {DIM}{label}{DIM:#}{}", describe(bytes))));
     }
 
     /// Draws on standard error, if that is a terminal. `share` runs from 0 to 1 where the end is known.

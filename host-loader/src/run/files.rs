@@ -1,7 +1,6 @@
 //! The files that a run writes. All are opened before it starts, and put in place at its end.
 
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
@@ -11,6 +10,8 @@ use super::args::Args;
 use super::console::Channel;
 use super::plan::Plan;
 use crate::destination::{Destination, Protected, check_format};
+use crate::stop;
+use crate::stream::Writer;
 use crate::wire::Precision;
 use crate::wire::output::Output;
 
@@ -25,9 +26,9 @@ pub(super) struct Files {
 /// Each is taken by the first start of the program.
 #[derive(Default)]
 pub(super) struct Diagnostics {
-    pub(super) steering: Option<File>,
-    pub(super) trace: Option<File>,
-    pub(super) profile: Option<File>,
+    pub(super) steering: Option<Writer>,
+    pub(super) trace: Option<Writer>,
+    pub(super) profile: Option<Writer>,
 }
 
 impl Files {
@@ -79,7 +80,7 @@ impl Files {
         }
 
         let mut destinations = Vec::new();
-        let mut open = |path: &Option<PathBuf>| -> Result<Option<File>> {
+        let mut open = |path: &Option<PathBuf>| -> Result<Option<Writer>> {
             let Some(path) = path else { return Ok(None) };
             let (destination, file) = Destination::open(path, &protected)?;
             destinations.push(destination);
@@ -114,16 +115,16 @@ impl Files {
         })
     }
 
-    /// After a failure the diagnostics are still wanted, if they were written, but the output is incomplete.
-    pub(super) fn commit(self, passed: bool) -> Result<()> {
-        self.output
-            .filter(|_| passed)
-            .map_or(Ok(()), Output::commit)?;
-        if self.diagnostics.steering.is_some() || self.diagnostics.trace.is_some() {
-            return Ok(());
+    /// After a failure of the device the diagnostics are still wanted, if they were written, but the
+    /// output is incomplete. A file that fails does not hold back the others.
+    pub(super) fn commit(self, device_passed: bool) {
+        if let Some(output) = self.output.filter(|_| device_passed) {
+            stop::on_error(output.commit());
         }
-        self.destinations
-            .into_iter()
-            .try_for_each(Destination::commit)
+        if self.diagnostics.steering.is_none() && self.diagnostics.trace.is_none() {
+            for destination in self.destinations {
+                stop::on_error(destination.commit());
+            }
+        }
     }
 }

@@ -25,11 +25,13 @@ use plan::Plan;
 use report::Report;
 
 use crate::exit::Status;
-use crate::terminal;
+use crate::{stop, terminal};
 
 pub(crate) fn run(args: &Args) -> Result<Status> {
     Files::check_formats(args)?;
     let app = args.app.load()?;
+    // Before any other file is opened, since each may be a FIFO that nobody serves.
+    stop::begin(args.duration);
     let plan = Plan::new(&app, args)?;
     match &args.device {
         Some(device) => card::run(args, &plan, device),
@@ -47,19 +49,26 @@ fn device_failure(outcome: Result<()>) -> Result<Option<String>> {
 }
 
 /// Puts the files in place, and prints the report.
-fn conclude(report: &Report, files: Files, args: &Args, console: &Console) -> Result<Status> {
-    files.commit(report.passed())?;
+fn conclude(mut report: Report, files: Files, args: &Args, console: &Console) -> Result<Status> {
+    let device_passed = report.passed();
+    files.commit(device_passed);
     report
         .notices
         .iter()
         .for_each(|notice| terminal::note(notice));
-    if args.json {
-        terminal::json(report)
+    let failures = summary::failures(&report);
+    stop::on_error(if args.json {
+        report.error = report.error.or(stop::io_errors().into_iter().next());
+        terminal::json(&report)
     } else {
-        console.say(summary::summary(report, args))
-    }?;
-    summary::failures(report)
-        .iter()
-        .for_each(|failure| terminal::error(failure));
-    Ok(Status::fine_if(report.passed()))
+        console.say(summary::summary(&report, args))
+    });
+    let io_errors = stop::io_errors();
+    for failure in failures.iter().chain(&io_errors) {
+        terminal::error(failure);
+    }
+    Ok(match device_passed {
+        true if !io_errors.is_empty() => Status::BadInput,
+        _ => Status::fine_if(device_passed),
+    })
 }

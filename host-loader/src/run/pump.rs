@@ -29,6 +29,8 @@ pub(super) struct Pump<'a> {
     linger: Duration,
     /// Whether the run ended with threads that had not come to rest.
     pub(super) gave_up: bool,
+    /// Whether a request to stop came before the run had ended by itself.
+    pub(super) cut_short: bool,
 }
 
 /// Why feeding paused.
@@ -58,6 +60,7 @@ impl<'a> Pump<'a> {
             is_timed: wire.replay || wire.rate.is_some(),
             linger: wire.linger,
             gave_up: false,
+            cut_short: false,
         }
     }
 
@@ -65,7 +68,7 @@ impl<'a> Pump<'a> {
     pub(super) fn serve(&mut self, running: &mut Running) -> Result<()> {
         let (mut fed, mut stopped_at) = (Fed::SourceIdle, None);
         loop {
-            if self.should_stop() {
+            if self.check_stop() {
                 fed = Fed::SourceEnded;
                 let now = self.simulator.now();
                 // Frames that are due later, or that a handler holds, could take any time.
@@ -78,6 +81,8 @@ impl<'a> Pump<'a> {
                 }
             } else if fed != Fed::SourceEnded {
                 fed = self.feed()?;
+                // A request to stop also ends a pipe or a TAP device's frames.
+                self.check_stop();
             }
             let mut progress = match self.simulator.rests_for().unwrap_or(stop::TICK) {
                 rest if fed == Fed::SourceIdle && self.source.is_live() && !rest.is_zero() => {
@@ -110,7 +115,7 @@ impl<'a> Pump<'a> {
                         return Ok(());
                     }
                 }
-                (_, Fed::SourceIdle) => self.flush()?,
+                (_, Fed::SourceIdle) => self.with_output(Output::flush),
                 _ => {}
             }
             self.console
@@ -120,7 +125,7 @@ impl<'a> Pump<'a> {
 
     /// Runs a program that does not receive, until nothing is left running.
     pub(super) fn watch(&mut self, running: &mut Running) -> Result<()> {
-        while !self.should_stop() && !matches!(self.step(running)?, Progress::Idle | Progress::Died)
+        while !self.check_stop() && !matches!(self.step(running)?, Progress::Idle | Progress::Died)
         {
             self.console
                 .progress(None, self.simulator.stats().frames_out, "frames out");
@@ -129,29 +134,28 @@ impl<'a> Pump<'a> {
     }
 
     /// Passes on what has been sent since the last time.
-    pub(super) fn collect(&mut self) -> Result<()> {
-        let mut outcome = Ok(());
+    pub(super) fn collect(&mut self) {
         self.simulator.collect(|sent| {
-            if outcome.is_ok() {
-                outcome = self.deliver(Frame {
-                    time: sent.timestamp,
-                    bytes: sent.bytes,
-                });
-            }
+            self.deliver(Frame {
+                time: sent.timestamp,
+                bytes: sent.bytes,
+            });
         });
-        outcome
     }
 
-    fn should_stop(&self) -> bool {
-        stop::is_due()
-            || self
-                .output
-                .as_ref()
-                .is_some_and(|output| output.reader_left())
+    /// Whether the run should stop. If so, it counts as cut short.
+    fn check_stop(&mut self) -> bool {
+        self.cut_short |= stop::is_due() || self.output.as_deref().is_some_and(Output::reader_left);
+        self.cut_short
     }
 
-    fn flush(&mut self) -> Result<()> {
-        self.output.as_mut().map_or(Ok(()), |output| output.flush())
+    #[inline]
+    fn with_output(&mut self, action: impl FnOnce(&mut Output) -> Result<()>) {
+        if let Some(output) = &mut self.output
+            && stop::on_error(action(output)).is_none()
+        {
+            self.output = None;
+        }
     }
 
     fn feed(&mut self) -> Result<Fed> {
@@ -173,7 +177,7 @@ impl<'a> Pump<'a> {
                 Next::End => return Ok(Fed::SourceEnded),
             };
             self.offered += 1;
-            self.console.frame(Direction::In, bytes)?;
+            self.console.frame(Direction::In, bytes);
             if offer(self.simulator, 0, bytes, time).is_err() {
                 self.held = Some(time);
                 bytes.clone_into(&mut self.held_bytes);
@@ -196,7 +200,7 @@ impl<'a> Pump<'a> {
     fn tend(&mut self, running: &mut Running, progress: Progress) -> Result<Progress> {
         let ran_until = self.simulator.now();
         running.tend(Duration::ZERO)?;
-        self.collect()?;
+        self.collect();
         let woke_one = self.simulator.now() != ran_until;
         Ok(if woke_one {
             Progress::Working
@@ -219,7 +223,7 @@ impl<'a> Pump<'a> {
             let has_waited = |patience| simulator.now() - start >= patience;
             if simulator
                 .patience()
-                .is_some_and(|time| has_waited(time) || self.should_stop())
+                .is_some_and(|time| has_waited(time) || self.check_stop())
             {
                 return Ok(progress);
             }
@@ -233,11 +237,9 @@ impl<'a> Pump<'a> {
     }
 
     #[inline]
-    fn deliver(&mut self, frame: Frame<'_>) -> Result<()> {
-        self.console.frame(Direction::Out, frame.bytes)?;
-        self.source.answer(frame.bytes)?;
-        self.output
-            .as_mut()
-            .map_or(Ok(()), |output| output.write(frame))
+    fn deliver(&mut self, frame: Frame<'_>) {
+        self.console.frame(Direction::Out, frame.bytes);
+        stop::on_error(self.source.answer(frame.bytes));
+        self.with_output(|output| output.write(frame));
     }
 }

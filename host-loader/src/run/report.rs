@@ -8,6 +8,7 @@ use super::recorded::Recorded;
 use crate::estimate::Estimated;
 use crate::simulated::Allowed;
 use crate::stop;
+use crate::text::{count, grouped};
 
 #[derive(Serialize)]
 pub(super) struct Report {
@@ -17,11 +18,14 @@ pub(super) struct Report {
     pub(super) frames: Frames,
     /// Whether a signal ended the run.
     pub(super) interrupted: bool,
-    /// How the device program or the card failed.
+    /// How the device program or the card failed. In the JSON, failing that, how an output did.
     pub(super) error: Option<String>,
     pub(super) notices: Vec<String>,
+    /// The seeds that passed, and the one that failed. One that was cut short is neither.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) seeds_tried: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) seeds_passed: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) profile: Option<dpa_sim::show::profile::Sums>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -71,6 +75,8 @@ pub(super) struct Simulated {
     pub(super) timing: Timing,
     /// Whether the run ended while threads still polled or waited for timers.
     pub(super) ended_by_linger: bool,
+    /// Whether a signal, `--duration` or an output ended the run before it ended by itself.
+    cut_short: bool,
     pub(super) completions: u64,
     pub(super) mini_cqes: u64,
     pub(super) findings: Vec<Finding>,
@@ -95,6 +101,7 @@ impl Report {
         simulator: &Simulator,
         error: Option<String>,
         ended_by_linger: bool,
+        cut_short: bool,
     ) -> Self {
         let stats = simulator.stats();
         let by_handler = stats
@@ -114,6 +121,7 @@ impl Report {
             total: stats.total,
             timing: simulator.timing(),
             ended_by_linger,
+            cut_short,
             completions: stats.completions,
             mini_cqes: stats.mini_cqes,
             findings: simulator.findings(),
@@ -138,11 +146,41 @@ impl Report {
             error,
             notices: Vec::new(),
             seeds_tried: None,
+            seeds_passed: None,
             recorded: Recorded::default(),
             profile: None,
             estimate: None,
             simulated: None,
         }
+    }
+
+    /// Records that `started` of the `wanted` seeds were run, of which this report is of the last.
+    pub(super) fn count_seeds(&mut self, started: u64, wanted: u64) {
+        let (failed, cut_short) = (!self.passed(), self.is_cut_short());
+        let passed = started - u64::from(failed || cut_short);
+        self.seeds_passed = Some(passed);
+        self.seeds_tried = Some(passed + u64::from(failed));
+        if let Some(run) = self
+            .simulated
+            .as_ref()
+            .filter(|_| !failed && passed < wanted)
+        {
+            let next = run.seed.wrapping_add(u64::from(!cut_short));
+            let fate = if cut_short {
+                "cut short"
+            } else {
+                "not started"
+            };
+            self.notices.push(format!(
+                "stopped with {} of {} passed: seed {next} was {fate}, so go on with --seed {next}",
+                grouped(passed),
+                count(wanted, "seed")
+            ));
+        }
+    }
+
+    pub(super) fn is_cut_short(&self) -> bool {
+        self.simulated.iter().any(|run| run.cut_short)
     }
 
     /// Whether threads may have held frames when the wait for them ran out.

@@ -12,6 +12,7 @@ use super::files::Diagnostics;
 use super::memory::Memory;
 use super::plan::Plan;
 use super::recorded::{Recorded, TraceRings};
+use crate::trace::stop_on_write_error;
 
 pub(super) struct Running {
     pub(super) threads: Vec<Thread>,
@@ -85,6 +86,9 @@ impl Running {
     /// Waits for `time`, empties every ring to the host, and wakes any thread that was waiting for that.
     pub(super) fn tend(&mut self, time: Duration) -> dpa_host::Result<()> {
         self.program.wait(time)?;
+        if let Some(trace) = &self.trace {
+            stop_on_write_error(trace.flush())?;
+        }
         self.memory.drain()
     }
 
@@ -104,7 +108,7 @@ impl Running {
         });
         let stopped = stopped.and(self.memory.drain());
         let used = self.trace.as_ref().map(Trace::info);
-        let trace = self.trace.map(crate::trace::finish).transpose()?;
+        let trace = stop_on_write_error(self.trace.map(Trace::finish).transpose())?.flatten();
         *recorded = Recorded::new(self.program.logs().counts(), trace, self.memory.messages);
         recorded.trace_rings = allocated.zip(used).map(TraceRings::new);
         Ok(stopped.and_then(|()| self.program.check())?)

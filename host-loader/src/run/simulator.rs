@@ -1,6 +1,6 @@
 //! A run on the simulator, or one for each of many seeds.
 
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -20,13 +20,13 @@ use super::running::Running;
 use crate::destination::Protected;
 use crate::estimate;
 use crate::exit::Status;
-use crate::stop;
 use crate::terminal::{self, BOLD};
 use crate::text::{count, printable};
 use crate::wire::Source;
 use crate::wire::generator::Generator;
 use crate::wire::input::Input;
 use crate::wire::tap::Tap;
+use crate::{stop, stream};
 
 const DEFAULT_FRAMES: u64 = 1000;
 const LONGEST_FRAME: usize = 65_535;
@@ -57,7 +57,6 @@ pub(super) fn run(args: &Args, plan: &Plan<'_>) -> Result<Status> {
     let mut traffic = Traffic::open(args, plan)?;
     let mut files = Files::open(args, plan, traffic.file.take(), traffic.source.precision())?;
     let mut console = Console::new(files.channel, wire.show);
-    stop::begin(args.duration);
     if !plan.receives && (wire.input.is_some() || wire.generate.is_some()) {
         terminal::note(&format!(
             "{} has no port that receives, so it is fed nothing",
@@ -77,16 +76,15 @@ pub(super) fn run(args: &Args, plan: &Plan<'_>) -> Result<Status> {
         &mut files,
         &mut console,
     )?;
-    let (mut tried, mut cut_short) = (1, None);
-    while tried < wire.seeds.unwrap_or(1) && report.passed() && !stop::is_due() {
-        if report.may_have_lost_frames() {
-            cut_short.get_or_insert(wire.seed.wrapping_add(tried - 1));
+    let (mut tried, mut lingered) = (1, None);
+    while let Some(seeds) = wire.seeds {
+        if report.may_have_lost_frames() && !report.is_cut_short() {
+            lingered.get_or_insert(wire.seed.wrapping_add(tried - 1));
         }
-        console.progress(
-            wire.seeds.map(|seeds| tried as f64 / seeds as f64),
-            tried,
-            "seeds passed",
-        );
+        if tried == seeds || !report.passed() || stop::is_due() {
+            break;
+        }
+        console.progress(Some(tried as f64 / seeds as f64), tried, "seeds passed");
         let (seed, mut again) = (wire.seed.wrapping_add(tried), Traffic::open(args, plan)?);
         let earlier = report.simulated;
         report = once(
@@ -102,13 +100,15 @@ pub(super) fn run(args: &Args, plan: &Plan<'_>) -> Result<Status> {
         }
         tried += 1;
     }
-    report.seeds_tried = wire.seeds.map(|_| tried);
     report.notices = traffic.source.notices();
-    report.notices.extend(cut_short.map(|seed| {
+    if let Some(seeds) = wire.seeds {
+        report.count_seeds(tried, seeds);
+    }
+    report.notices.extend(lingered.map(|seed| {
         format!("with seed {seed}, --linger ended the run while the handler had sent fewer frames than it took")
     }));
     console.end_progress();
-    super::conclude(&report, files, args, &console)
+    super::conclude(report, files, args, &console)
 }
 
 pub(super) fn config(args: &Args, seed: u64, model: Option<Model>) -> Result<Config> {
@@ -165,8 +165,15 @@ fn once(
         served.and(running.stop(&mut recorded))
     })();
     let failure = super::device_failure(outcome)?;
-    pump.collect()?;
-    let mut report = Report::of_simulator(plan, seed, &simulator, failure, pump.gave_up);
+    pump.collect();
+    let mut report = Report::of_simulator(
+        plan,
+        seed,
+        &simulator,
+        failure,
+        pump.gave_up,
+        pump.cut_short,
+    );
     report.recorded = recorded;
     if report.error.is_none() {
         report.estimate = estimate::of(&simulator, &config, args.setting());
@@ -175,10 +182,11 @@ fn once(
         (args.simulation.profile.as_ref()).zip(diagnostics.profile.take())
     {
         let counts = profile::without_plumbing(simulator.profile());
-        match file.write_all(profile::flame_graph(&counts, &plan.title(), path).as_bytes()) {
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
-            outcome => outcome.with_context(|| format!("cannot write {}", path.display()))?,
-        }
+        let graph = profile::flame_graph(&counts, &plan.title(), path);
+        let written = file
+            .write_all(graph.as_bytes())
+            .or_else(stream::ignore_broken_pipe);
+        stop::on_error(written.with_context(|| format!("cannot write {}", path.display())));
         report.profile = Some(profile::Sums::of(&counts));
     }
     Ok(report)

@@ -39,13 +39,11 @@ pub(super) fn summary(report: &Report, args: &Args) -> String {
         );
         lines.extend(run.allowed.line());
         if report.passed() {
-            let seeds = report
-                .seeds_tried
-                .map(|seeds| format!(" with {}", count(seeds, "seed")));
-            lines.push(format!(
-                "{GOOD}no findings{GOOD:#}{}",
-                seeds.unwrap_or_default()
-            ));
+            lines.push(match report.seeds_passed {
+                None => format!("{GOOD}no findings{GOOD:#}"),
+                Some(0) => "no seed ran to its end".to_owned(),
+                Some(seeds) => format!("{GOOD}no findings{GOOD:#} with {}", count(seeds, "seed")),
+            });
         }
     }
     if report.card_threads.len() > 1 {
@@ -78,8 +76,8 @@ pub(super) fn failures(report: &Report) -> Vec<String> {
         .map(ToString::to_string)
         .chain(report.error.clone())
         .collect();
-    if let (Some(tried), false) = (report.seeds_tried, failures.is_empty()) {
-        let (seed, passed) = (run.seed, grouped(tried - 1));
+    if let (Some(passed), false) = (report.seeds_passed, failures.is_empty()) {
+        let (seed, passed) = (run.seed, grouped(passed));
         failures.push(format!(
             "seed {seed} fails, after {passed} that passed: repeat it with --seed {seed}"
         ));

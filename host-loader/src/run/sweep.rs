@@ -151,6 +151,7 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
     let parameters = Protected::at("the parameters", args.parameters.as_deref());
     let protected = Vec::from_iter(program.into_iter().chain(parameters));
     let open = |path: &PathBuf| Destination::open(path, &protected);
+    stop::begin(None);
     let picture = args.svg.as_ref().map(open).transpose()?;
     let draws_on_stdout = picture.as_ref().is_some_and(|it| it.0.is_stdout);
     ensure!(
@@ -166,7 +167,6 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
         _ => terminal::out(line),
     };
 
-    stop::begin(None);
     let mut rows = Vec::new();
     let mut error = None;
     for (threads, size, buffers) in args.cells(receives) {

@@ -8,11 +8,11 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::capture::{Error, Reader};
 use super::{Next, Precision, Source};
-use crate::stop;
+use crate::{stop, stream};
 
 /// A capture being read.
 pub(crate) struct Input {
@@ -35,7 +35,7 @@ impl Input {
                 io::stdin().as_fd().try_clone_to_owned().map(File::from),
             )
         } else {
-            (path.display().to_string(), File::open(path))
+            (path.display().to_string(), stream::open_to_read(path))
         };
         let file = file.with_context(|| format!("cannot open {name}"))?;
         let metadata = file
@@ -49,7 +49,12 @@ impl Input {
             waited: Duration::ZERO,
             bytes_read: Rc::clone(&bytes_read),
         };
-        let reader = Reader::new(file).with_context(|| name.clone())?;
+        let reader = match Reader::new(file) {
+            Err(_) if !metadata.is_file() && stop::is_due() => {
+                bail!("{name}: stopped while waiting for the capture's header")
+            }
+            outcome => outcome.with_context(|| name.clone())?,
+        };
         Ok(Self {
             name,
             reader,
@@ -108,7 +113,7 @@ impl Read for Watched {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.may_block {
             let started = Instant::now();
-            let is_ready = stop::wait_readable(&self.file, stop::TICK)?;
+            let is_ready = stream::wait_readable(&self.file, stop::TICK)?;
             self.waited += started.elapsed();
             if !is_ready && stop::is_due() {
                 return Ok(0);

@@ -1,7 +1,6 @@
 //! `--output`: the frames that the device sent, as a capture.
 
-use std::fs::File;
-use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -11,6 +10,7 @@ use flate2::{Compression, write::GzEncoder};
 use super::capture::{Format, Writer};
 use super::{Frame, Precision};
 use crate::destination::{Destination, Protected};
+use crate::stream;
 
 const BUFFER: usize = 128 << 10;
 
@@ -39,7 +39,7 @@ impl Output {
         let (destination, file) = Destination::open(path, protected)?;
         let name = destination.name.as_str();
         ensure!(
-            !file.is_terminal(),
+            !file.file().is_terminal(),
             "{name} is a terminal: send the capture to a file or a pipe"
         );
         let (encoder, stem) = match extension::strip(name, "gz") {
@@ -69,7 +69,9 @@ impl Output {
 
     #[inline]
     pub(crate) fn write(&mut self, frame: Frame<'_>) -> Result<()> {
-        self.writer.write(frame).or_else(|error| self.excuse(error))
+        self.writer
+            .write(frame)
+            .or_else(|error| self.note_broken_pipe(error))
     }
 
     /// Hands what is buffered to whoever is watching.
@@ -77,32 +79,31 @@ impl Output {
         self.writer
             .get_mut()
             .flush()
-            .or_else(|error| self.excuse(error))
+            .or_else(|error| self.note_broken_pipe(error))
     }
 
     /// Finishes the capture and puts it in place.
     pub(crate) fn commit(mut self) -> Result<()> {
         self.flush()?;
         if let Encoder::Gzip(encoder) = self.writer.get_mut().get_mut() {
-            encoder.try_finish().or_else(|error| self.excuse(error))?;
+            encoder
+                .try_finish()
+                .or_else(|error| self.note_broken_pipe(error))?;
         }
         self.destination.commit()
     }
 
-    /// A reader such as `tcpdump -c 10` may leave when it has seen enough; anything else is an error.
     #[cold]
-    fn excuse(&mut self, error: io::Error) -> Result<()> {
-        if error.kind() != ErrorKind::BrokenPipe {
-            return Err(error).with_context(|| self.destination.cannot_write());
-        }
+    fn note_broken_pipe(&mut self, error: io::Error) -> Result<()> {
+        stream::ignore_broken_pipe(error).with_context(|| self.destination.cannot_write())?;
         self.reader_left = true;
         Ok(())
     }
 }
 
 enum Encoder {
-    Plain(File),
-    Gzip(Box<GzEncoder<File>>),
+    Plain(stream::Writer),
+    Gzip(Box<GzEncoder<stream::Writer>>),
 }
 
 impl Encoder {

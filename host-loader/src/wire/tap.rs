@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use dpa_wire::tap;
 
 use super::{Next, Source};
-use crate::stop;
 use crate::text::count;
+use crate::{stop, stream};
 
 pub(crate) struct Tap {
     device: tap::Tap,
@@ -27,8 +27,9 @@ impl Tap {
 
 impl Source for Tap {
     fn next(&mut self) -> Result<Next<'_>> {
-        let frame = self.device.receive(&mut self.buffer)?;
-        Ok(frame.map_or(Next::Idle, Next::Frame))
+        // Live frames cannot be fed again, so the run ends with what it has, and keeps its outputs.
+        let frame = self.device.receive(&mut self.buffer).map_err(Into::into);
+        Ok(stop::on_error(frame).map_or(Next::End, |frame| frame.map_or(Next::Idle, Next::Frame)))
     }
 
     fn is_live(&self) -> bool {
@@ -36,7 +37,7 @@ impl Source for Tap {
     }
 
     fn wait(&mut self, timeout: Duration) -> Result<()> {
-        stop::wait_readable(&self.device, timeout)
+        stream::wait_readable(&self.device, timeout)
             .with_context(|| format!("cannot wait for {}", self.device.name()))?;
         Ok(())
     }

@@ -8,13 +8,13 @@ use crate::frames::{frames, pcap};
 use crate::images::test_program;
 use crate::support::{Dir, Outcome, finish};
 
-fn dir_with(program: &str) -> Dir {
+pub(crate) fn dir_with(program: &str) -> Dir {
     let dir = Dir::new();
     dir.write(&format!("{program}.elf"), test_program(program));
     dir
 }
 
-fn ticks(trace: &[u8]) -> usize {
+pub(crate) fn ticks(trace: &[u8]) -> usize {
     let trace: Value = serde_json::from_slice(trace).unwrap();
     let events = trace["traceEvents"].as_array().unwrap();
     events

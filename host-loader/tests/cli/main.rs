@@ -23,5 +23,6 @@ mod profile;
 mod races;
 mod run;
 mod selftest;
+mod stopping;
 mod support;
 mod time;

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 use rustix::thread::{UnshareFlags, unshare_unsafe};
+use serde_json::json;
 
 use crate::frames::{frames, parse, pcap, tshark};
-use crate::support::{Dir, Outcome, finish, signal};
+use crate::support::{Dir, Outcome, assert_includes, eventually, finish, signal};
 
 /// Runs `test` on a thread with a network of its own, which its sockets and child processes share.
 fn in_new_network(test: impl FnOnce(&Dir) + Send) {
@@ -38,9 +39,7 @@ impl Live {
                 .text()
                 .contains("tap0")
         };
-        let came_up =
-            (0..600).any(|_| is_up() || (thread::sleep(Duration::from_millis(50)), false).1);
-        assert!(came_up, "tap0 never came up");
+        assert!(eventually(is_up), "tap0 never came up");
         finish(&mut dir.tool("ip", "address add 192.0.2.2/24 dev tap0")).ok();
         this
     }
@@ -105,6 +104,45 @@ fn linux_gets_answers_from_the_responder() {
         );
         assert_eq!(report["packets_out"], answers.len());
         assert!(!finish(&mut dir.tool("ip", "link")).text().contains("tap0"));
+    });
+}
+
+#[test]
+#[ignore = "needs root and ip"]
+fn a_deleted_tap_device_ends_the_run_and_the_capture_is_kept() {
+    in_new_network(|dir| {
+        let mut live = Live::start(dir, "responder --output answers.pcap");
+        let socket = UdpSocket::bind("192.0.2.2:0").unwrap();
+        socket
+            .set_read_timeout(Some(Duration::from_secs(30)))
+            .unwrap();
+        socket.send_to(b"keep me", "192.0.2.1:7").unwrap();
+        socket.recv(&mut [0; 100]).unwrap();
+        finish(&mut dir.tool("ip", "link delete tap0")).ok();
+        let cause = "TAP device tap0 was deleted";
+        let report = Outcome::unaided(live.0.take().unwrap())
+            .exits(2)
+            .says(cause)
+            .json();
+        let answers = parse(&dir.read("answers.pcap"));
+        assert!(
+            answers
+                .iter()
+                .any(|it| it.bytes[42..].starts_with(b"keep me"))
+        );
+        assert_includes(
+            &report,
+            &json!({"packets_out": answers.len(), "error": cause, "cut_short": true}),
+        );
+
+        // A handler that only sends finds out by writing.
+        let mut live = Live::start(dir, "generator --set count=1000000000 --output sent.pcap");
+        finish(&mut dir.tool("ip", "link delete tap0")).ok();
+        let report = Outcome::unaided(live.0.take().unwrap())
+            .exits(2)
+            .says(cause)
+            .json();
+        assert_eq!(report["packets_out"], parse(&dir.read("sent.pcap")).len());
     });
 }
 

@@ -98,7 +98,7 @@ fn a_capture_on_standard_output_has_it_to_itself() {
 #[test]
 fn a_fifo_is_written_and_not_replaced() {
     let dir = Dir::new();
-    rustix::fs::mkfifoat(rustix::fs::CWD, dir.path("fifo"), 0o600.into()).unwrap();
+    dir.make_fifo("fifo");
     let child = dir.command(&format!("{FIVE} fifo")).spawn().unwrap();
     assert_eq!(parse(&dir.read("fifo")).len(), 5);
     Outcome::of(child).ok();

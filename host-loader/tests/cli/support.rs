@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 use std::{fs, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -39,6 +40,10 @@ impl Dir {
 
     pub(crate) fn read(&self, name: &str) -> Vec<u8> {
         fs::read(self.path(name)).unwrap()
+    }
+
+    pub(crate) fn make_fifo(&self, name: &str) {
+        rustix::fs::mkfifoat(rustix::fs::CWD, self.path(name), 0o600.into()).unwrap();
     }
 
     pub(crate) fn names(&self) -> Vec<String> {
@@ -108,6 +113,16 @@ impl Outcome {
         }
     }
 
+    /// As [`of`](Self::of), for a child that must end while none of its pipes is read or closed.
+    #[track_caller]
+    pub(crate) fn unaided(mut child: Child) -> Self {
+        if !eventually(|| child.try_wait().unwrap().is_some()) {
+            child.kill().unwrap();
+            panic!("it hung: {}", Self::of(child).stderr);
+        }
+        Self::of(child)
+    }
+
     #[track_caller]
     pub(crate) fn exits(self, status: i32) -> Self {
         assert_eq!(
@@ -169,6 +184,11 @@ pub(crate) fn assert_includes(found: &Value, expected: &Value) {
     for (key, value) in expected.as_object().unwrap() {
         assert_eq!(&found[key], value, "{key} in {found:#}");
     }
+}
+
+/// Waits for `condition`. The limit of a minute only guards against a hang.
+pub(crate) fn eventually(mut condition: impl FnMut() -> bool) -> bool {
+    (0..6000).any(|_| condition() || (thread::sleep(Duration::from_millis(10)), false).1)
 }
 
 pub(crate) fn signal(child: &Child, signal: Signal) {

@@ -109,7 +109,9 @@ fn the_report_says_when_the_bound_ended_the_run() {
         .prints("1 out")
         .prints("ended the run")
         .prints("raise --linger from 0.5");
-    run("--linger 0.5 --seeds 2").says("with seed 0, --linger ended the run");
+    for flags in ["--linger 0.5 --seeds 1", "--linger 0.5 --seeds 2"] {
+        run(flags).says("with seed 0, --linger ended the run");
+    }
 }
 
 #[test]

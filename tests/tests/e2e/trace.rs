@@ -202,7 +202,9 @@ fn a_full_disk_is_an_error() {
     let full = File::options().write(true).open("/dev/full").unwrap();
     let trace = rig.program.trace(full, TraceConfig::default()).unwrap();
     nested(&rig, 1);
+    let early = trace.flush().unwrap_err().to_string();
     let error = trace.finish().unwrap_err().to_string();
+    assert_eq!(early, error);
     assert!(
         error.starts_with("writing the trace failed: No space"),
         "{error}"
