@@ -2,7 +2,7 @@
 //! request to [stop](crate::stop).
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, IsTerminal, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
@@ -99,9 +99,12 @@ pub(crate) struct Writer<F = File> {
 
 impl<F: AsFd> Writer<F> {
     pub(crate) fn new(file: F, first_error: FirstError) -> io::Result<Self> {
+        let has_reader = match FileType::from_raw_mode(fstat(&file)?.st_mode) {
+            FileType::Fifo | FileType::Socket => true,
+            _ => file.as_fd().is_terminal(),
+        };
         // An inherited descriptor cannot be made non-blocking: other processes share its flags.
-        let may_block = !FileType::from_raw_mode(fstat(&file)?.st_mode).is_file()
-            && !fcntl_getfl(&file)?.contains(OFlags::NONBLOCK);
+        let may_block = has_reader && !fcntl_getfl(&file)?.contains(OFlags::NONBLOCK);
         Ok(Self {
             file,
             may_block,
@@ -116,14 +119,21 @@ impl<F: AsFd> Writer<F> {
     fn write_some(&self, mut bytes: &[u8]) -> io::Result<usize> {
         if self.may_block {
             self.wait_writable()?;
-            // All that a pipe which polls as writable is sure to take.
-            bytes = &bytes[..bytes.len().min(libc::PIPE_BUF)];
+            bytes = &bytes[..bytes.len().min(self.room())];
         }
         loop {
             match rustix::io::write(&self.file, bytes) {
                 Err(rustix::io::Errno::AGAIN | rustix::io::Errno::INTR) => self.wait_writable()?,
                 outcome => return Ok(outcome?),
             }
+        }
+    }
+
+    /// How many bytes the file takes without blocking, given that it has polled as writable.
+    fn room(&self) -> usize {
+        match rustix::io::ioctl_fionread(&self.file) {
+            Ok(0) => rustix::pipe::fcntl_getpipe_size(&self.file).unwrap_or(libc::PIPE_BUF),
+            _ => libc::PIPE_BUF,
         }
     }
 
