@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail};
 use dpa_wire::extension;
 use tempfile::TempPath;
 
+use crate::app::App;
 use crate::stream::{self, FirstError, Writer};
 
 /// As many as Linux follows.
@@ -23,6 +24,14 @@ pub(crate) struct Protected {
 }
 
 impl Protected {
+    /// `None` for an example, which has no file.
+    pub(crate) fn program(app: &App) -> Option<Self> {
+        Some(Self {
+            role: "the program",
+            metadata: app.file.clone()?,
+        })
+    }
+
     /// `None` if there is no such file, and so nothing to lose.
     pub(crate) fn at(role: &'static str, path: Option<&Path>) -> Option<Self> {
         Some(Self {

@@ -49,10 +49,7 @@ impl Files {
         input: Option<Protected>,
         precision: Precision,
     ) -> Result<Self> {
-        let program = plan.app.file.clone().map(|metadata| Protected {
-            role: "the program",
-            metadata,
-        });
+        let program = Protected::program(plan.app);
         let protected: Vec<_> = input
             .into_iter()
             .chain(program)

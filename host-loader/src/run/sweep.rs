@@ -144,10 +144,7 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
     let Plan {
         handler, receives, ..
     } = Plan::new(&app, &first)?;
-    let program = app.file.clone().map(|metadata| Protected {
-        role: "the program",
-        metadata,
-    });
+    let program = Protected::program(&app);
     let parameters = Protected::at("the parameters", args.parameters.as_deref());
     let protected = Vec::from_iter(program.into_iter().chain(parameters));
     let open = |path: &PathBuf| Destination::open(path, &protected);
