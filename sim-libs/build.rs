@@ -11,7 +11,8 @@ use flexio_sys::Library;
 use flexio_sys::describe::{FUNCTIONS, Function, Type};
 
 const CORE: &str = "libdpasim.so";
-/// These wait for another thread. The simulator answers `EDEADLK`, since the card would stand still.
+/// These calls wait for another thread. The simulator returns `EDEADLK` instead, since waiting under its
+/// lock would stop the card.
 const BLOCKING: [&str; 2] = ["rdma_get_cm_event", "rdma_destroy_id"];
 
 fn main() -> io::Result<()> {
@@ -22,7 +23,7 @@ fn main() -> io::Result<()> {
 
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
     fs::create_dir_all(out.join("lib"))?;
-    // The real one is built after us. This one only lends its name.
+    // The real libdpasim.so is built after this script runs. This placeholder only gives the linker its soname.
     let core = out.join(CORE);
     link(&out, &core, "", "", &[])?;
 
@@ -62,33 +63,33 @@ fn main() -> io::Result<()> {
     )
 }
 
-/// The functions that need no more than passing on. Those that only a newer rdma-core has are left out.
-fn plain(library: Library) -> impl Iterator<Item = &'static Function> {
+/// The functions that are simply forwarded. Those that only a newer rdma-core has are left out.
+fn forwarded(library: Library) -> impl Iterator<Item = &'static Function> {
     let is_there = move |it: &Function| match library {
         Library::Mlx5 => !it.optional,
-        _ => lacking(library).all(|other| other.name != it.name),
+        _ => unsupported(library).all(|other| other.name != it.name),
     };
     let is_plain = move |it: &&Function| it.library == library && is_there(it) && !it.variadic;
     FUNCTIONS.iter().filter(is_plain)
 }
 
 /// A line of `unsupported.txt`.
-struct Lacking {
+struct Unsupported {
     name: &'static str,
     version: &'static str,
     returns_pointer: bool,
 }
 
-fn lacking(library: Library) -> impl Iterator<Item = Lacking> {
+fn unsupported(library: Library) -> impl Iterator<Item = Unsupported> {
     let parse = |line: &'static str| {
         let (name, version) = line.split_once('@').unwrap_or((line, ""));
-        Lacking {
+        Unsupported {
             name: name.trim_start_matches('*'),
             version,
             returns_pointer: name.starts_with('*'),
         }
     };
-    let library_of = |it: &Lacking| match it.version.split('_').next() {
+    let library_of = |it: &Unsupported| match it.version.split('_').next() {
         Some("IBVERBS") => Library::Ibverbs,
         Some("MLX5") => Library::Mlx5,
         Some("RDMACM") => Library::Rdmacm,
@@ -102,7 +103,7 @@ fn lacking(library: Library) -> impl Iterator<Item = Lacking> {
 }
 
 fn functions(library: Library) -> String {
-    forwarders(library) + &refusers(library)
+    forwarders(library) + &failing_stubs(library)
 }
 
 fn forwarders(library: Library) -> String {
@@ -127,11 +128,11 @@ fn forwarders(library: Library) -> String {
         )
     };
     "#include <errno.h>\n#include <stdint.h>\n#include <unistd.h>\n".to_owned()
-        + &plain(library).map(forwarder).collect::<String>()
+        + &forwarded(library).map(forwarder).collect::<String>()
 }
 
-fn refusers(library: Library) -> String {
-    let refuser = |it: Lacking| {
+fn failing_stubs(library: Library) -> String {
+    let refuser = |it: Unsupported| {
         let (name, (returns, failure)) = match it.returns_pointer {
             true => (it.name, ("void *", 0)),
             false => (it.name, ("int", -1)),
@@ -139,7 +140,7 @@ fn refusers(library: Library) -> String {
         format!("{returns} {name}(void) {{ dpasim_refuse(__func__); return {failure}; }}\n")
     };
     "void dpasim_refuse(const char *function);\n".to_owned()
-        + &lacking(library).map(refuser).collect::<String>()
+        + &unsupported(library).map(refuser).collect::<String>()
 }
 
 fn c_type(ty: Type) -> String {
@@ -157,8 +158,8 @@ fn c_type(ty: Type) -> String {
 fn versions(library: Library, family: &str, last: u32) -> String {
     let every = (0..=last).map(|minor| (format!("{family}_1.{minor}"), String::new()));
     let mut versions: BTreeMap<_, _> = every.collect();
-    let present = plain(library).map(|it| (it.name, it.version));
-    for (name, version) in present.chain(lacking(library).map(|it| (it.name, it.version))) {
+    let present = forwarded(library).map(|it| (it.name, it.version));
+    for (name, version) in present.chain(unsupported(library).map(|it| (it.name, it.version))) {
         *versions.entry(version.to_owned()).or_default() += &format!("{name}; ");
     }
     let node = |(version, names)| format!("{version} {{ {names}}};\n");

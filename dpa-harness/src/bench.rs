@@ -9,7 +9,7 @@ use dpa_sim::{Progress, SentFrame, Simulator};
 use crate::traffic::Arrival;
 use crate::{BoxError, Error, Failure, Harness, Result, Traffic};
 
-/// The virtual time between looks at the logs.
+/// The virtual time between polls of the logs.
 const QUANTUM: Duration = Duration::from_millis(1);
 
 /// What a [test](Harness::run) is given: a new simulator, with the program loaded on its first device.
@@ -17,8 +17,9 @@ const QUANTUM: Duration = Duration::from_millis(1);
 pub struct Bench<'a> {
     program: Program,
     devices: Vec<Device>,
-    judge: Judge<'a>,
-    /// When the first timed frame came, and its timestamp. The simulator counts all others from it.
+    checker: Checker<'a>,
+    /// The virtual time at which the first timed frame came, and its timestamp. The simulator times
+    /// later frames from that pair.
     epoch: Cell<Option<(Duration, Duration)>>,
 }
 
@@ -34,15 +35,15 @@ pub struct Sent {
     pub device: usize,
 }
 
-/// Outlives the program, so that it sees what taking that down breaks too.
+/// Turns findings into a [`Failure`]. It outlives the program, so that it sees those of teardown too.
 #[derive(Clone, Debug)]
-pub(crate) struct Judge<'a> {
+pub(crate) struct Checker<'a> {
     pub(crate) harness: &'a Harness,
     pub(crate) simulator: Simulator,
     pub(crate) seed: u64,
 }
 
-impl Judge<'_> {
+impl Checker<'_> {
     pub(crate) fn failure(&self, cause: Option<BoxError>) -> Failure {
         let mut findings = self.simulator.findings();
         findings.retain(|finding| finding.fatal || !self.harness.allowed.contains(&finding.code));
@@ -54,9 +55,9 @@ impl Judge<'_> {
     }
 
     /// Passes `outcome` on if it is a success and nothing has been found.
-    pub(crate) fn verdict<T>(&self, outcome: Result<T, BoxError>) -> Result<T> {
+    pub(crate) fn check<T>(&self, outcome: Result<T, BoxError>) -> Result<T> {
         match outcome.map_err(|error| error.downcast::<Error>()) {
-            Err(Ok(judged)) => Err(*judged),
+            Err(Ok(own)) => Err(*own),
             Err(Err(cause)) => Err(Error::Failed(self.failure(Some(cause)))),
             Ok(value) => match self.failure(None) {
                 failure if failure.findings.is_empty() => Ok(value),
@@ -67,15 +68,15 @@ impl Judge<'_> {
 }
 
 impl<'a> Bench<'a> {
-    pub(crate) fn load(judge: Judge<'a>) -> dpa_host::Result<Self> {
-        let simulator = &judge.simulator;
+    pub(crate) fn load(checker: Checker<'a>) -> dpa_host::Result<Self> {
+        let simulator = &checker.simulator;
         let open = |name: &String| Device::open(simulator.api(), name);
         let devices: Vec<_> =
             (simulator.device_names().iter().map(open)).collect::<Result<_, _>>()?;
         Ok(Self {
-            program: Program::load(&devices[0], &judge.harness.image)?,
+            program: Program::load(&devices[0], &checker.harness.image)?,
             devices,
-            judge,
+            checker,
             epoch: Cell::default(),
         })
     }
@@ -92,12 +93,12 @@ impl<'a> Bench<'a> {
 
     /// The simulator, for its counts and its clock.
     pub fn simulator(&self) -> &Simulator {
-        &self.judge.simulator
+        &self.checker.simulator
     }
 
     /// This run's seed.
     pub fn seed(&self) -> u64 {
-        self.judge.seed
+        self.checker.seed
     }
 
     /// As [`feed`](Self::feed), and gives only the bytes.
@@ -112,26 +113,26 @@ impl<'a> Bench<'a> {
     pub fn feed(&self, traffic: impl Into<Traffic>) -> Result<Vec<Sent>> {
         let arrivals = traffic.into().arrivals;
         let devices = self.devices.len();
-        if let Some(stray) = arrivals.iter().find(|it| it.device >= devices) {
-            let device = stray.device;
+        if let Some(misdirected) = arrivals.iter().find(|it| it.device >= devices) {
+            let device = misdirected.device;
             return Err(Error::NoSuchDevice { device, devices });
         }
         let (mut sent, began) = (Vec::new(), self.simulator().now());
-        let mut keep = |frame: SentFrame<'_>| {
+        let mut on_sent = |frame: SentFrame<'_>| {
             sent.push(Sent {
                 bytes: frame.bytes.to_vec(),
                 time: frame.left.saturating_sub(began),
                 device: frame.device,
             });
         };
-        let outcome = self.pump(&arrivals, &mut keep);
-        self.judge.verdict(outcome.map(|()| sent))
+        let outcome = self.pump(&arrivals, &mut on_sent);
+        self.checker.check(outcome.map(|()| sent))
     }
 
     fn pump(
         &self,
         arrivals: &[Arrival],
-        keep: &mut impl FnMut(SentFrame<'_>),
+        on_sent: &mut impl FnMut(SentFrame<'_>),
     ) -> Result<(), BoxError> {
         let simulator = self.simulator();
         let restamp = self.restamping(arrivals);
@@ -142,12 +143,12 @@ impl<'a> Bench<'a> {
         let mut waiting = arrivals.iter().peekable();
         loop {
             while waiting.next_if(|arrival| offer(arrival).is_ok()).is_some() {}
-            let progress = self.step(keep)?;
+            let progress = self.step(on_sent)?;
             let has_ended = progress != Progress::Working && waiting.peek().is_none();
             if has_ended || progress == Progress::Stalled {
-                self.outlast_activation(keep)?;
+                self.run_out_activation(on_sent)?;
                 simulator.report_stalls();
-                self.judge.verdict(Ok(()))?;
+                self.checker.check(Ok(()))?;
                 if has_ended {
                     return Ok(());
                 }
@@ -155,7 +156,7 @@ impl<'a> Bench<'a> {
         }
     }
 
-    /// Moves timestamps so that the first of these frames is due now, though others came before.
+    /// Moves timestamps so that the first of these frames is due now, even if an earlier feed set the epoch.
     fn restamping(&self, arrivals: &[Arrival]) -> impl Fn(Duration) -> Duration + use<> {
         let now = self.simulator().now();
         let first = arrivals.iter().find(|it| it.is_timed).map(|it| it.time);
@@ -166,12 +167,12 @@ impl<'a> Bench<'a> {
         move |time| start.saturating_add(time.saturating_sub(first.unwrap_or_default()))
     }
 
-    fn step(&self, keep: &mut impl FnMut(SentFrame<'_>)) -> Result<Progress, BoxError> {
+    fn step(&self, on_sent: &mut impl FnMut(SentFrame<'_>)) -> Result<Progress, BoxError> {
         let simulator = self.simulator();
         let (progress, ran_until) = (simulator.step(QUANTUM), simulator.now());
-        // This takes the logs, and wakes any thread that was waiting for that.
+        // This drains the logs, and wakes any thread that was blocked on a full ring.
         self.program.wait(Duration::ZERO)?;
-        simulator.collect(keep);
+        simulator.collect(on_sent);
         match progress {
             Progress::Died => Err("a device process of the test's own has died".into()),
             _ if simulator.now() != ran_until => Ok(Progress::Working),
@@ -179,21 +180,21 @@ impl<'a> Bench<'a> {
         }
     }
 
-    /// Runs until an activation begins or nothing runs, so that a stuck thread meets the watchdog.
-    fn outlast_activation(&self, keep: &mut impl FnMut(SentFrame<'_>)) -> Result<(), BoxError> {
+    /// Runs until an activation begins or nothing runs, so that a stuck thread trips the watchdog.
+    fn run_out_activation(&self, on_sent: &mut impl FnMut(SentFrame<'_>)) -> Result<(), BoxError> {
         let simulator = self.simulator();
         let activations = || simulator.stats().total.activations;
         let (before, mut instructions) = (activations(), None);
-        let (start, patience) = (simulator.now(), simulator.patience());
+        let (start, time_limit) = (simulator.now(), simulator.patience());
         while simulator.rests_for() == Some(Duration::ZERO)
             && activations() == before
-            && patience.is_none_or(|time| simulator.now() - start < time)
+            && time_limit.is_none_or(|time| simulator.now() - start < time)
         {
             let retired = Some(simulator.stats().total.instructions);
             if std::mem::replace(&mut instructions, retired) == retired {
                 break;
             }
-            self.step(keep)?;
+            self.step(on_sent)?;
         }
         Ok(())
     }

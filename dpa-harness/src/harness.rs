@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use dpa_host::{Image, Match, Program, Spread, Thread};
 use dpa_sim::{Code, Config, Simulator};
 
-use crate::bench::Judge;
+use crate::bench::Checker;
 use crate::{Bench, BoxError, Error, Result, Traffic};
 
 /// A device program, and the simulators to try it on.
@@ -18,7 +18,7 @@ pub struct Harness {
     pub(crate) allowed: Vec<Code>,
 }
 
-/// What [`Harness::exchange`] takes from the function that starts a program.
+/// One thread or several: what the `start` function of [`Harness::exchange`] returns.
 pub trait Threads {
     /// The threads.
     fn into_threads(self) -> Vec<Thread>;
@@ -63,8 +63,8 @@ impl Harness {
         self
     }
 
-    /// Lets findings of this kind pass, unless they end the process. If a card might forgive them,
-    /// the simulator does, and counts them. [`Config::allow`] takes some that end the process, too.
+    /// Lets findings of this kind pass, unless they end the process. Where a card might tolerate
+    /// the fault, the simulator does too, and counts it. [`Config::allow`] also accepts some fatal kinds.
     pub fn allow(mut self, code: Code) -> Self {
         if code.can_be_allowed() && !code.is_fatal() {
             self.config.allow.push(code);
@@ -142,19 +142,19 @@ impl Harness {
         config.seed = seed;
         let simulator = Simulator::new(config).map_err(Error::Config)?;
         simulator.add_debug_info(self.image.bytes());
-        let judge = Judge {
+        let checker = Checker {
             harness: self,
             simulator,
             seed,
         };
         let outcome = catch_unwind(AssertUnwindSafe(|| {
-            let bench = Bench::load(judge.clone())?;
+            let bench = Bench::load(checker.clone())?;
             let result = test(&bench)?;
             bench.program().check()?;
             Ok(result)
         }));
-        judge.verdict(outcome.unwrap_or_else(|panic| {
-            eprintln!("{}", judge.failure(Some("the test panicked".into())));
+        checker.check(outcome.unwrap_or_else(|panic| {
+            eprintln!("{}", checker.failure(Some("the test panicked".into())));
             resume_unwind(panic)
         }))
     }

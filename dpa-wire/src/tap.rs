@@ -132,7 +132,7 @@ impl AsFd for Tap {
 }
 
 fn bring_up(name: &str) -> io::Result<()> {
-    // Any socket will do as a handle on the network namespace; this one is never bound.
+    // Any socket serves as a handle on the network namespace; this one is never bound.
     let handle = socket(AddressFamily::UNIX, SocketType::DGRAM, None)?;
     let flags = flags_request(&handle, Request::GetFlags, name, 0)?;
     flags_request(&handle, Request::SetFlags, name, flags | libc::IFF_UP).map(drop)

@@ -50,7 +50,7 @@ pub(crate) struct Destination {
     write_error: FirstError,
 }
 
-/// A new file beside the one whose place it will take.
+/// A temporary file in the target's directory, to be renamed over the target.
 struct Replacement {
     temporary: TempPath,
     target: PathBuf,
@@ -144,14 +144,14 @@ pub(crate) fn check_format(path: Option<&Path>, supported: &'static [&'static st
     extension::check(path, supported).with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Devices never count, since anything may share `/dev/null`.
+/// False for character devices, since any number of outputs may go to `/dev/null`.
 fn same_file(a: &Metadata, b: &Metadata) -> bool {
     (a.dev(), a.ino()) == (b.dev(), b.ino()) && !a.file_type().is_char_device()
 }
 
 fn open(path: &Path, existing: Option<&Metadata>) -> io::Result<(File, Option<Replacement>)> {
     if let Some(metadata) = existing {
-        // Opening also proves that we may write a regular file, which a rename would not ask.
+        // Opening also checks write permission on a regular file, which a rename would bypass.
         let file = stream::open_to_write(path)?;
         if !metadata.is_file() {
             return Ok((file, None));
@@ -177,7 +177,7 @@ fn open(path: &Path, existing: Option<&Metadata>) -> io::Result<(File, Option<Re
 }
 
 /// The file that `path` leads to, existing or not, so that a symbolic link stays a link.
-/// `None` if it is somebody's open descriptor, as with `/dev/fd/3`, which a rename would part from its file.
+/// `None` for a link in `/proc`, such as `/dev/fd/3`: after a rename, that descriptor would still have the old file.
 fn follow_links(path: &Path) -> io::Result<Option<PathBuf>> {
     let mut path = std::path::absolute(path)?;
     for _ in 0..MAX_LINKS {

@@ -64,7 +64,7 @@ fn show_message(report: &Report<'_>) {
                 message.origin,
                 message.text,
             );
-            // All of C's prints share one site in the library, whose place would only mislead.
+            // Every print from C has the same file and line, inside flexio-dev, so they are not shown.
             let place = match message.module.starts_with("flexio_dev::") {
                 true => String::new(),
                 false => format!(" {DIM}({}:{}){DIM:#}", message.file, message.line),

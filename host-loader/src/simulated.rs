@@ -1,4 +1,4 @@
-//! Which card the simulator is.
+//! The flags that configure the simulated card.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -57,7 +57,7 @@ impl CardArgs {
     }
 }
 
-/// What stands behind a device that was named: the simulator's shared libraries may.
+/// The backend of a `--device` run. It is the simulator if its shared libraries were loaded.
 pub(crate) fn backend(api: &Api) -> &'static str {
     if api.is_sim_libs { "simulator" } else { "card" }
 }

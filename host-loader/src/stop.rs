@@ -12,18 +12,18 @@ static DEADLINE: OnceLock<Instant> = OnceLock::new();
 
 static IO_ERRORS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
-/// A signal this long after the first ends the process at once. Sooner than that it is an echo:
+/// A signal this long after the first ends the process at once. An earlier one is taken for a duplicate:
 /// `timeout`, for one, signals both its child and the child's group.
-const PATIENCE_SECONDS: i64 = 2;
+const FORCE_EXIT_SECONDS: i64 = 2;
 
 /// How long a wait on a file may take to notice a signal that came just before the wait began.
-pub(crate) const TICK: Duration = Duration::from_millis(100);
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 extern "C" fn on_signal(signal: libc::c_int) {
     // SAFETY: `time` is async-signal-safe and accepts a null pointer.
     let now = unsafe { libc::time(std::ptr::null_mut()) }.max(1);
     if let Err(first) = REQUESTED_AT.compare_exchange(0, now, Relaxed, Relaxed)
-        && now - first >= PATIENCE_SECONDS
+        && now - first >= FORCE_EXIT_SECONDS
     {
         // SAFETY: `_exit` is async-signal-safe and runs none of our code.
         unsafe { libc::_exit(128 + signal) }

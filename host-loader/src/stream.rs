@@ -32,7 +32,7 @@ pub(crate) fn open_to_read(path: &Path) -> io::Result<File> {
 pub(crate) fn read_up_to(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let (file, mut bytes) = (open_to_read(path)?, Vec::new());
     loop {
-        if wait_readable(&file, stop::TICK)? {
+        if wait_readable(&file, stop::POLL_INTERVAL)? {
             match (&file)
                 .take(limit - bytes.len() as u64)
                 .read_to_end(&mut bytes)
@@ -139,7 +139,7 @@ impl<F: AsFd> Writer<F> {
 
     fn wait_writable(&self) -> io::Result<()> {
         let mut stopping_since = None;
-        while !wait(&self.file, PollFlags::OUT, stop::TICK)? {
+        while !wait(&self.file, PollFlags::OUT, stop::POLL_INTERVAL)? {
             if stop::is_due()
                 && stopping_since.get_or_insert_with(Instant::now).elapsed() >= STALL_TIMEOUT
             {

@@ -20,8 +20,8 @@ pub(crate) const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub(crate) const WARN: Style = AnsiColor::Yellow.on_default().bold();
 pub(crate) const BAD: Style = AnsiColor::Red.on_default().bold();
 
-/// Standard output, once descriptor 1 leads elsewhere.
-static RESERVED: OnceLock<File> = OnceLock::new();
+/// The original standard output, once [`reserve_stdout`] has redirected descriptor 1.
+static SAVED_STDOUT: OnceLock<File> = OnceLock::new();
 
 /// Keeps standard output for [`out`]. libflexio prints its warnings there, which would corrupt a
 /// report, so descriptor 1 now leads to standard error. Open any output file first, since it may
@@ -29,7 +29,7 @@ static RESERVED: OnceLock<File> = OnceLock::new();
 pub(crate) fn reserve_stdout() -> Result<()> {
     let reserve = || -> io::Result<()> {
         let stdout = io::stdout().as_fd().try_clone_to_owned()?;
-        RESERVED.get_or_init(|| stdout.into());
+        SAVED_STDOUT.get_or_init(|| stdout.into());
         Ok(rustix::stdio::dup2_stdout(io::stderr())?)
     };
     reserve().context("cannot redirect standard output")
@@ -38,7 +38,7 @@ pub(crate) fn reserve_stdout() -> Result<()> {
 /// Prints `text` and a line break on standard output. A reader that has left is no error.
 pub(crate) fn out(text: impl Display) -> Result<()> {
     static FIRST_ERROR: LazyLock<FirstError> = LazyLock::new(FirstError::default);
-    match RESERVED.get() {
+    match SAVED_STDOUT.get() {
         Some(file) => file
             .try_clone()
             .and_then(|file| print(file, &FIRST_ERROR, text)),
@@ -48,7 +48,7 @@ pub(crate) fn out(text: impl Display) -> Result<()> {
     .context("cannot write to standard output")
 }
 
-/// Prints `text` and a line break on standard error, the last place where a failure could be told.
+/// Prints `text` and a line break on standard error. A failure is ignored: there is nowhere to report it.
 pub(crate) fn err(text: impl Display) {
     let _ = try_err(text);
 }
@@ -80,7 +80,7 @@ pub(crate) fn note(text: &str) {
     err(format_args!("{WARN}note:{WARN:#} {}", printable(text)));
 }
 
-/// Follows an error with what may mend it.
+/// Prints suggested fixes, after an error.
 pub(crate) fn help(remedies: &[String]) {
     remedies
         .iter()
@@ -97,10 +97,10 @@ pub(crate) fn show_logs() {
 
     impl log::Log for Logger {
         fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
-            // gdbstub tells of each optional packet that it passes over.
-            let is_chatter =
+            // gdbstub logs each optional packet that it ignores.
+            let is_noise =
                 metadata.target().starts_with("gdbstub") && metadata.level() > log::Level::Warn;
-            metadata.level() <= log::max_level() && !is_chatter
+            metadata.level() <= log::max_level() && !is_noise
         }
 
         fn log(&self, record: &log::Record<'_>) {

@@ -1,4 +1,4 @@
-//! The few values that a C program must see otherwise than the simulator has them.
+//! Translates the few values that differ between the C program and the simulator.
 //!
 //! C reads the fields of an `ibv_device`, which to the simulator is only a number; and it knows
 //! `flexio_hw_rpc` by its address in `libflexio.so`.
@@ -26,9 +26,9 @@ struct Device {
 const IBV_NODE_CA: c_int = 1;
 
 pub(crate) struct Adapter {
-    /// The simulator's list, and ours in the same order. Both end with null.
-    inner: Vec<usize>,
-    outer: Vec<usize>,
+    /// The simulator's device handles, and our `ibv_device` structs in the same order. Both end with null.
+    sim_devices: Vec<usize>,
+    c_devices: Vec<usize>,
     rpc_key: usize,
     /// The device that the current call was given.
     last_device: usize,
@@ -38,11 +38,12 @@ impl Adapter {
     pub(crate) fn new(api: &Api, names: &[String], sysfs: &Sysfs) -> Self {
         // SAFETY: the count may be null. The process has one simulator, so the list has its devices
         // in order and then null.
-        let inner = unsafe {
+        let sim_devices = unsafe {
             let list = (api.ibv_get_device_list)(ptr::null_mut());
-            let inner = std::slice::from_raw_parts(list.cast::<usize>(), names.len() + 1).to_vec();
+            let sim_devices =
+                std::slice::from_raw_parts(list.cast::<usize>(), names.len() + 1).to_vec();
             (api.ibv_free_device_list)(list);
-            inner
+            sim_devices
         };
         let describe = |name: &String| {
             let device = Box::leak(Box::new(Device {
@@ -62,20 +63,24 @@ impl Adapter {
             ptr::from_mut(device).expose_provenance()
         };
         Self {
-            inner,
-            outer: names.iter().map(describe).chain([0]).collect(),
+            sim_devices,
+            c_devices: names.iter().map(describe).chain([0]).collect(),
             rpc_key: api.flexio_hw_rpc.map_or(0, |function| function as usize),
             last_device: 0,
         }
     }
 
-    /// A parameter, as the simulator knows it.
-    pub(crate) fn inward<T: Any>(&mut self, mut value: T) -> T {
+    /// Replaces a device pointer or the RPC key by the simulator's own. Other values pass unchanged.
+    pub(crate) fn translate_argument<T: Any>(&mut self, mut value: T) -> T {
         let any: &mut dyn Any = &mut value;
         if let Some(device) = any.downcast_mut::<*mut ibv_device>() {
             self.last_device = device.addr();
-            if let Some(index) = self.outer.iter().position(|&known| known == device.addr()) {
-                *device = ptr::without_provenance_mut(self.inner[index]);
+            if let Some(index) = self
+                .c_devices
+                .iter()
+                .position(|&known| known == device.addr())
+            {
+                *device = ptr::without_provenance_mut(self.sim_devices[index]);
             }
         } else if let Some(key) = any.downcast_mut::<*mut flexio_func_t>()
             && is_rpc_key(key.cast())
@@ -85,18 +90,18 @@ impl Adapter {
         value
     }
 
-    /// Fills in a result.
+    /// Puts our `ibv_device` pointers into a returned device list or context.
     ///
     /// # Safety
-    /// The simulator has just returned it.
-    pub(crate) unsafe fn outward(&self, result: &dyn Any) {
+    /// The simulator has just returned `result`.
+    pub(crate) unsafe fn patch_result(&self, result: &dyn Any) {
         if let Some(list) = result.downcast_ref::<*mut *mut ibv_device>()
             && !list.is_null()
         {
             // SAFETY: the list is the program's until it frees it, and is as long as ours.
             unsafe {
                 list.cast::<usize>()
-                    .copy_from(self.outer.as_ptr(), self.outer.len())
+                    .copy_from(self.c_devices.as_ptr(), self.c_devices.len())
             };
         } else if let Some(context) = result.downcast_ref::<*mut ibv_context>()
             && !context.is_null()
@@ -111,7 +116,12 @@ impl Adapter {
     ///
     /// # Safety
     /// The simulator has just served the call `name`, with these arguments and this result.
-    pub(crate) unsafe fn outward_cm(&self, name: &str, arguments: &[&dyn Any], result: &dyn Any) {
+    pub(crate) unsafe fn patch_cm_result(
+        &self,
+        name: &str,
+        arguments: &[&dyn Any],
+        result: &dyn Any,
+    ) {
         // SAFETY: after either call has succeeded, its identifier or event is live. A context is
         // real memory that the simulator never reads, and its first field is its device.
         unsafe {
@@ -125,9 +135,9 @@ impl Adapter {
                 _ => None,
             };
             if let Some(device) = id.and_then(|id| (*id).verbs.cast::<usize>().as_mut())
-                && let Some(index) = self.inner.iter().position(|known| known == device)
+                && let Some(index) = self.sim_devices.iter().position(|known| known == device)
             {
-                *device = self.outer[index];
+                *device = self.c_devices[index];
             }
         }
     }

@@ -1,4 +1,4 @@
-//! The process's one card, which the program's calls and the runner take turns at.
+//! The process's one card, shared under a lock by the program's calls and the runner thread.
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -45,7 +45,7 @@ pub(crate) fn call<R: Any>(name: &str, action: impl FnOnce(&Api, &mut Adapter) -
     let shared =
         CARD.get_or_init(|| start().unwrap_or_else(|error| process::refuse_to_start(&error)));
     let mut card = shared.card.lock();
-    // Asking for the table also directs this thread's calls without a handle to our simulator.
+    // `api()` also makes our simulator this thread's default, for the C calls that take no handle.
     let result = action(card.simulator.api(), &mut card.adapter);
     let errno = errno::errno();
     card.start.note_call(name, &result);
@@ -56,14 +56,14 @@ pub(crate) fn call<R: Any>(name: &str, action: impl FnOnce(&Api, &mut Adapter) -
     result
 }
 
-/// Gives the runner its turn. `None` once the program is exiting.
-pub(crate) fn take_turn<R>(action: impl FnOnce(&mut Card) -> R) -> Option<R> {
+/// Locks the card for the runner thread. `None` once the program is exiting.
+pub(crate) fn with_card<R>(action: impl FnOnce(&mut Card) -> R) -> Option<R> {
     let mut card = CARD.wait().card.lock();
     (!IS_EXITING.load(Relaxed)).then(|| action(&mut card))
 }
 
 /// Stops the runner, whose next step might reach memory that is going away, and prints the totals.
-pub(crate) fn conclude() {
+pub(crate) fn shut_down() {
     IS_EXITING.store(true, Relaxed);
     // A signal handler may exit in the middle of a call.
     let card = CARD
@@ -94,7 +94,7 @@ pub(crate) fn conclude() {
 }
 
 fn start() -> Result<Shared> {
-    process::adopt();
+    process::init();
     let settings = Settings::from_environment()?;
     let simulator = Simulator::new(settings.config.clone())?;
     let measures = Measures::start(&settings, &simulator)?;

@@ -15,13 +15,13 @@ macro_rules! export {
             card::call(stringify!($name), |api, adapter| {
                 let function: Option<unsafe extern "C" fn($($ty),*) -> $returns> = $find(api.$name);
                 let function = function.expect("the libraries pass on only what the simulator has");
-                // SAFETY: the caller keeps the contract of the C function, and `inward` only swaps a
+                // SAFETY: the caller keeps the contract of the C function, and `translate_argument` only swaps a
                 // handle for the simulator's own.
-                let result = unsafe { function($(adapter.inward($arg)),*) };
+                let result = unsafe { function($(adapter.translate_argument($arg)),*) };
                 // SAFETY: the simulator has just served this call.
                 unsafe {
-                    adapter.outward(&result);
-                    adapter.outward_cm(stringify!($name), &[$(&$arg),*], &result);
+                    adapter.patch_result(&result);
+                    adapter.patch_cm_result(stringify!($name), &[$(&$arg),*], &result);
                 }
                 result
             })

@@ -59,7 +59,7 @@ impl Measures {
             let title = std::env::args_os().next().unwrap_or_default();
             let graph = profile::flame_graph(&counts, &title.to_string_lossy(), path);
             if let Output::File(file) = file {
-                // A device has no length.
+                // Truncating fails on a device, which is harmless.
                 let _ = file.set_len(0);
             }
             if let Err(error) = file.write_all(graph.as_bytes()).and_then(|()| file.drain()) {

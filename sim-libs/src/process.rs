@@ -8,11 +8,11 @@ use std::{io, ptr};
 
 use libc::c_int;
 
-/// As for `host-loader`.
+/// Exit statuses, the same as `host-loader`'s.
 const FINDINGS: c_int = 1;
 const BAD_INPUT: c_int = 2;
 
-/// If not 0, it replaces the program's own.
+/// If not 0, it replaces the program's exit status.
 static STATUS: AtomicI32 = AtomicI32::new(0);
 /// The process that has the simulator's threads. A child of `fork` does not.
 static OWNER: AtomicU32 = AtomicU32::new(0);
@@ -24,7 +24,7 @@ static AT_EXIT: extern "C" fn() = at_exit;
 
 extern "C" fn at_exit() {
     if OWNER.load(Relaxed) == std::process::id() {
-        crate::card::conclude();
+        crate::card::shut_down();
         match STATUS.load(Relaxed) {
             0 => {}
             status => exit(status),
@@ -40,8 +40,9 @@ fn exit(status: c_int) -> ! {
     }
 }
 
-/// Sends the simulator's messages, such as why a call failed, where the real libraries send theirs.
-pub(crate) fn adopt() {
+/// Records the owning process, and sends the simulator's messages, such as why a call failed, where the
+/// real libraries send theirs.
+pub(crate) fn init() {
     struct Logger;
 
     impl log::Log for Logger {
@@ -67,7 +68,7 @@ pub(crate) fn adopt() {
     OWNER.store(std::process::id(), Relaxed);
 }
 
-/// Ends the program over a setting. Going on without it would test something else.
+/// Exits because of a bad setting. Ignoring it would run a different test than the user asked for.
 pub(crate) fn refuse_to_start(error: &anyhow::Error) -> ! {
     crate::say(format_args!("error: {error:#}"));
     exit(BAD_INPUT)
@@ -88,7 +89,7 @@ pub(crate) fn raise(signal: c_int) {
     unsafe { libc::kill(libc::getpid(), signal) };
 }
 
-/// Starts a thread that takes no signal, so that each reaches a program that waits for it.
+/// Starts a thread with all signals blocked, so that they are delivered to the program's own threads.
 pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<Thread> {
     // SAFETY: zeroes are a `sigset_t`, and the calls are given valid sets.
     let before = unsafe {

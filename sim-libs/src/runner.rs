@@ -11,12 +11,12 @@ use crate::process;
 use crate::settings::Pacing;
 use crate::wire::Arrival;
 
-/// The virtual time for which a call may have to wait: 20,000 instructions.
+/// The virtual time that the card runs for each hold of the lock: 20,000 instructions.
 const QUANTUM: Duration = Duration::from_millis(1);
-/// How often an idle card looks for frames.
-const NAP: Duration = Duration::from_millis(1);
+/// How often an idle card polls the feed.
+const IDLE_POLL_INTERVAL: Duration = Duration::from_millis(1);
 /// How long the program has to post a buffer that the wire waits for.
-const PATIENCE: Duration = Duration::from_secs(2);
+const BUFFER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// With this many bytes of output unread, the feed pauses. The card runs on, so that the program can stop it.
 const FEED_BACKLOG: usize = 16 << 20;
@@ -24,10 +24,10 @@ const FEED_BACKLOG: usize = 16 << 20;
 const MAX_BACKLOG: usize = 64 << 20;
 
 pub(crate) struct Runner {
-    /// Until the feed has ended and its frames have been dealt with.
+    /// `Some` until the feed has ended and its frames have been dealt with.
     arrivals: Option<Receiver<Arrival>>,
     /// A frame that the wire had no room for.
-    held: Option<Arrival>,
+    pending: Option<Arrival>,
     pacing: Pacing,
     last_turn: Instant,
     stalled_since: Option<Instant>,
@@ -43,7 +43,7 @@ impl Runner {
     ) -> Self {
         Self {
             arrivals,
-            held: None,
+            pending: None,
             pacing,
             last_turn: Instant::now(),
             stalled_since: None,
@@ -53,9 +53,9 @@ impl Runner {
     }
 
     pub(crate) fn run(mut self) {
-        while let Some(is_busy) = card::take_turn(|card| self.turn(card)) {
+        while let Some(is_busy) = card::with_card(|card| self.turn(card)) {
             if !is_busy {
-                thread::park_timeout(NAP);
+                thread::park_timeout(IDLE_POLL_INTERVAL);
             }
         }
     }
@@ -68,17 +68,17 @@ impl Runner {
             self.last_turn = Instant::now();
             return false;
         }
-        let is_feeding = card.start.has_come() && backlog <= FEED_BACKLOG;
+        let is_feeding = card.start.has_started() && backlog <= FEED_BACKLOG;
         let has_ended = is_feeding && self.feed(&card.simulator);
         let simulator = &card.simulator;
         let has_work = || simulator.rests_for().is_some_and(|rest| rest.is_zero());
-        // Idle time is skipped for a recorded feed. Otherwise it passes as the program's own does.
-        let skips = self.pacing != Pacing::Live
+        // Idle time is skipped for a recorded feed. Otherwise virtual time follows real time.
+        let skips_idle_time = self.pacing != Pacing::Live
             && self.arrivals.is_some()
             && is_feeding
             && !self.has_reported_end;
         let (before, waited) = (simulator.now(), self.last_turn.elapsed());
-        let progress = if skips || has_work() {
+        let progress = if skips_idle_time || has_work() {
             simulator.step(QUANTUM)
         } else {
             simulator.run(waited)
@@ -91,7 +91,7 @@ impl Runner {
             .stalled_since
             .get_or_insert_with(Instant::now)
             .elapsed()
-            > PATIENCE
+            > BUFFER_TIMEOUT
         {
             simulator.report_stalls();
         }
@@ -99,7 +99,7 @@ impl Runner {
         if is_over && !std::mem::replace(&mut self.has_reported_end, true) {
             simulator.report_stalls();
         }
-        let is_busy = (skips || has_work()) && simulator.now() != before;
+        let is_busy = (skips_idle_time || has_work()) && simulator.now() != before;
         card.publish();
         // The end signal waits for a slow reader, which would get only a short wait at exit.
         if is_over && card.sink.backlog() == 0 || card.sink.has_failed || progress == Progress::Died
@@ -120,12 +120,12 @@ impl Runner {
             Simulator::offer
         };
         loop {
-            let (bytes, time) = match self.held.take().map_or_else(|| arrivals.try_recv(), Ok) {
+            let (bytes, time) = match self.pending.take().map_or_else(|| arrivals.try_recv(), Ok) {
                 Ok(arrival) => arrival,
                 Err(error) => return error == TryRecvError::Disconnected,
             };
             if offer(simulator, 0, &bytes, time).is_err() {
-                self.held = Some((bytes, time));
+                self.pending = Some((bytes, time));
                 return false;
             }
         }

@@ -33,7 +33,7 @@ impl Start {
         }
     }
 
-    pub(crate) fn has_come(&mut self) -> bool {
+    pub(crate) fn has_started(&mut self) -> bool {
         if matches!(self, Self::Settling(since) if since.elapsed() >= SETTLING_TIME) {
             *self = Self::Started;
         }

@@ -53,7 +53,7 @@ pub(crate) fn open(
         Some(Feed::Generator(mut generator)) => process::spawn("dpa-sim feed", move || {
             while generator
                 .next_frame()
-                .is_some_and(|frame| pass(&sender, frame))
+                .is_some_and(|frame| send_frame(&sender, frame))
             {}
         })
         .map(drop)?,
@@ -76,7 +76,7 @@ pub(crate) fn is_same_file(a: &Path, b: &Path) -> bool {
     identity(a).is_some_and(|a| Some(a) == identity(b))
 }
 
-fn pass(sender: &SyncSender<Arrival>, frame: Frame<'_>) -> bool {
+fn send_frame(sender: &SyncSender<Arrival>, frame: Frame<'_>) -> bool {
     sender.send((frame.bytes.to_vec(), frame.time)).is_ok()
 }
 
@@ -100,7 +100,7 @@ fn read_capture(path: PathBuf, sender: SyncSender<Arrival>) -> Result<()> {
         drop(opening);
         loop {
             match reader.next_frame() {
-                Ok(Some(frame)) if pass(&sender, frame) => {}
+                Ok(Some(frame)) if send_frame(&sender, frame) => {}
                 Ok(_) => break,
                 Err(error) => return process::fail(format_args!("{name}: {error}")),
             }
@@ -121,7 +121,7 @@ fn read_tap(tap: Arc<Tap>, sender: SyncSender<Arrival>) -> Result<()> {
         };
         loop {
             match tap.receive(&mut buffer) {
-                Ok(Some(frame)) if pass(&sender, frame) => {}
+                Ok(Some(frame)) if send_frame(&sender, frame) => {}
                 Ok(Some(_)) => return,
                 // SAFETY: the array is the one descriptor.
                 Ok(None) => _ = unsafe { libc::poll(&mut readable, 1, -1) },

@@ -11,38 +11,42 @@ use rustix::io::Errno;
 use crate::{Error, Program, Result};
 
 /// What a pipe holds by default. The limit keeps a writer that never ends from holding up a wait.
-const MOST_BYTES: u64 = 64 << 10;
-/// Of an unknown command, in a reply.
-const MOST_QUOTED: usize = 32;
+const MAX_READ_BYTES: u64 = 64 << 10;
+/// How much of an unknown command a reply quotes.
+const MAX_QUOTED_CHARS: usize = 32;
 
 pub(crate) struct Control {
     fifo: File,
     /// Its path, if it was made here and so is to be removed.
-    made: Option<PathBuf>,
+    created: Option<PathBuf>,
     reply: Box<dyn FnMut(&str) + Send>,
 }
 
 impl Control {
     pub(super) fn open(path: &Path, reply: Box<dyn FnMut(&str) + Send>) -> Result<Self> {
-        let (fifo, made) = open_fifo(path).map_err(|cause| {
+        let (fifo, created) = open_fifo(path).map_err(|cause| {
             Error::Invalid(format!(
                 "cannot take commands from {}: {cause}",
                 path.display()
             ))
         })?;
-        Ok(Self { fifo, made, reply })
+        Ok(Self {
+            fifo,
+            created,
+            reply,
+        })
     }
 
     fn serve(&mut self, program: &Program) -> Result<()> {
         let mut bytes = Vec::new();
-        if let Err(cause) = (&self.fifo).take(MOST_BYTES).read_to_end(&mut bytes)
+        if let Err(cause) = (&self.fifo).take(MAX_READ_BYTES).read_to_end(&mut bytes)
             && cause.kind() != io::ErrorKind::WouldBlock
         {
             let function = "reading the trace's FIFO";
             return Err(Error::System { function, cause });
         }
         // A short write to a pipe is never split, so a command arrives whole.
-        let mut has_complained = false;
+        let mut has_reported_unknown = false;
         for line in String::from_utf8_lossy(&bytes).lines() {
             for command in line.split_whitespace() {
                 match command {
@@ -50,9 +54,9 @@ impl Control {
                     "stop" => program.set_tracing(false)?,
                     "info" => {}
                     // A file that was sent here by mistake gets one reply, not one for each line.
-                    _ if std::mem::replace(&mut has_complained, true) => break,
+                    _ if std::mem::replace(&mut has_reported_unknown, true) => break,
                     _ => {
-                        let quoted = String::from_iter(command.chars().take(MOST_QUOTED));
+                        let quoted = String::from_iter(command.chars().take(MAX_QUOTED_CHARS));
                         (self.reply)(&format!(
                             "there is no command {quoted:?}; there are: start, stop, info"
                         ));
@@ -75,7 +79,7 @@ fn open_fifo(path: &Path) -> io::Result<(File, Option<PathBuf>)> {
     if !fs::metadata(&path)?.file_type().is_fifo() {
         return Err(io::Error::other("it exists, and is not a FIFO"));
     }
-    // Being a writer too, this end never sees the end of the file when a shell closes its own.
+    // Opened for writing too, so that reads never see end-of-file when a shell closes its end.
     let fifo = File::options()
         .read(true)
         .write(true)
@@ -88,7 +92,7 @@ impl Drop for Control {
     fn drop(&mut self) {
         let identity = |file: io::Result<fs::Metadata>| file.ok().map(|it| (it.dev(), it.ino()));
         // Someone may have put another file there since.
-        if let Some(path) = &self.made
+        if let Some(path) = &self.created
             && identity(fs::symlink_metadata(path)) == identity(self.fifo.metadata())
             && let Err(error) = fs::remove_file(path)
         {
@@ -98,14 +102,14 @@ impl Drop for Control {
 }
 
 impl Program {
-    /// Obeys the commands that have come. Returns whether more may come.
+    /// Runs the commands that have arrived. Returns whether more may come.
     pub(crate) fn serve_trace_commands(&self) -> Result<bool> {
         match self.collector().trace_control.try_lock() {
             Ok(mut control) => control
                 .as_mut()
                 .map_or(Ok(false), |it| it.serve(self).map(|()| true)),
             Err(std::sync::TryLockError::WouldBlock) => Ok(true),
-            // The receiver of replies has panicked.
+            // The `reply` callback has panicked.
             Err(std::sync::TryLockError::Poisoned(_)) => Ok(false),
         }
     }

@@ -33,7 +33,7 @@ pub(crate) struct Writer {
     /// The tracks that have been named, and how many records each has lost since its latest.
     tracks: HashMap<u64, u64>,
     summary: Summary,
-    /// The first failure to write. Records arrive where it cannot be returned.
+    /// The first failure to write. It is kept for `flush` and `finish`, since `record` cannot return it.
     outcome: io::Result<()>,
 }
 
@@ -113,7 +113,7 @@ impl Writer {
         self.peak_records = self.peak_records.max(count);
     }
 
-    /// The part that is not about the rings.
+    /// The fields of [`Info`] that the writer knows. The caller adds the rings' sizes.
     pub(super) fn info(&self) -> Info {
         Info {
             peak_records: self.peak_records,
@@ -147,7 +147,7 @@ impl Writer {
     }
 
     fn track(&mut self, origin: &Origin) -> u64 {
-        // Viewers keep 0 for the idle task.
+        // Viewers reserve thread id 0 for the idle task.
         let track = origin.thread.map_or(1, |index| u64::from(index) + 2);
         if !self.tracks.contains_key(&track) {
             let name = json!(origin.thread.map_or("RPCs".into(), |_| origin.to_string()));

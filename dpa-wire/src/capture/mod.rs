@@ -24,7 +24,7 @@ pub use writer::{Format, Writer};
 
 use super::{Frame, Precision};
 
-/// The longest packet that is believed. Linux's largest, with BIG TCP, is half of this.
+/// A longer packet is taken for damage. Linux's largest, with BIG TCP, is half of this.
 const MAX_PACKET: usize = 1 << 20;
 
 /// Why a capture cannot be read.
@@ -64,7 +64,7 @@ pub enum Error {
     NotYet,
 }
 
-/// What was out of the ordinary in the frames read so far.
+/// Counts of the frames read so far, and of anything unusual in them.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tally {
     /// All that have been read.
@@ -118,7 +118,7 @@ impl Tally {
 struct Record {
     time: Duration,
     link: Link,
-    /// Where its bytes are in what the stream lent last.
+    /// Where its bytes are in [`Stream::taken`].
     bytes: Range<usize>,
     /// Includes the FCS.
     length_on_wire: usize,
@@ -151,7 +151,7 @@ impl<'a> Reader<'a> {
             Error::CutOff => Error::HeaderCutOff,
             other => other,
         })?;
-        stream.is_patient = false;
+        stream.retries_would_block = false;
         Ok(Self {
             stream,
             parser,
@@ -175,7 +175,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// The next frame, or `None` at the end, be it the proper one or a cut.
+    /// The next frame, or `None` at the end. [`Tally::cut_off`] says whether the end came inside a record.
     pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, Error> {
         if self.tally.cut_off {
             return Ok(None);
@@ -236,14 +236,14 @@ enum Endian {
 }
 
 impl Endian {
-    /// The order in which `bytes` spell `magic`.
+    /// The byte order in which the first four `bytes` equal `magic`.
     fn of(bytes: &[u8], magic: u32) -> Option<Self> {
         [Self::Little, Self::Big]
             .into_iter()
             .find(|endian| endian.u32(bytes, 0) == magic)
     }
 
-    fn little<const N: usize>(self, bytes: &[u8], at: usize) -> [u8; N] {
+    fn le_bytes<const N: usize>(self, bytes: &[u8], at: usize) -> [u8; N] {
         let mut field = [0; N];
         field.copy_from_slice(&bytes[at..at + N]);
         if let Self::Big = self {
@@ -253,11 +253,11 @@ impl Endian {
     }
 
     fn u16(self, bytes: &[u8], at: usize) -> u16 {
-        u16::from_le_bytes(self.little(bytes, at))
+        u16::from_le_bytes(self.le_bytes(bytes, at))
     }
 
     fn u32(self, bytes: &[u8], at: usize) -> u32 {
-        u32::from_le_bytes(self.little(bytes, at))
+        u32::from_le_bytes(self.le_bytes(bytes, at))
     }
 
     fn length(self, bytes: &[u8], at: usize) -> usize {

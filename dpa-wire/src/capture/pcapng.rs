@@ -20,7 +20,7 @@ const OPTION_FLAGS: u16 = 2;
 
 /// A block's type and length, and the length again at its end.
 pub(super) const BLOCK_FRAME: usize = 12;
-/// The longest block that is held whole: a packet, and as much again for its options.
+/// The longest block that is buffered whole: a packet, and as much again for its options.
 const MAX_BLOCK: usize = 2 * MAX_PACKET;
 const MAX_INTERFACES: usize = 1 << 16;
 
@@ -33,7 +33,7 @@ pub(super) struct Pcapng {
 }
 
 struct Interface {
-    /// Judged only when a packet uses it: a capture may list interfaces that saw nothing.
+    /// Validated only when a packet uses it: a capture may list interfaces that have no packets.
     link_type: u16,
     snap_length: usize,
     fcs_length: usize,
@@ -41,7 +41,7 @@ struct Interface {
     offset_seconds: i64,
 }
 
-/// A packet block, before its interface's link type is judged.
+/// A packet block, before its interface's link type is validated.
 struct Packet<'a> {
     interface: &'a Interface,
     start: usize,
@@ -235,7 +235,7 @@ impl Interface {
                 (OPTION_FCS_LENGTH, &[bytes @ ..8]) => this.fcs_length = bytes.into(),
                 (OPTION_FCS_LENGTH, &[bits]) => this.fcs_length = (bits / 8).into(),
                 (OPTION_OFFSET, value) if value.len() == 8 => {
-                    this.offset_seconds = i64::from_le_bytes(endian.little(value, 0));
+                    this.offset_seconds = i64::from_le_bytes(endian.le_bytes(value, 0));
                 }
                 _ => {}
             }

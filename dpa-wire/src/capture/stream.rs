@@ -11,7 +11,7 @@ const BUFFER: usize = 128 << 10;
 pub(super) struct Stream<'a> {
     source: Box<dyn Read + 'a>,
     buffer: Vec<u8>,
-    /// `buffer[taken..start]` was lent last, and `buffer[start..end]` is unread.
+    /// `buffer[taken..start]` is what `take` last returned, and `buffer[start..end]` is unread.
     taken: usize,
     start: usize,
     end: usize,
@@ -19,7 +19,7 @@ pub(super) struct Stream<'a> {
     base: u64,
     state: State,
     /// Whether to try again when the source would block, rather than fail with [`Error::NotYet`].
-    pub(super) is_patient: bool,
+    pub(super) retries_would_block: bool,
 }
 
 #[derive(PartialEq)]
@@ -41,7 +41,7 @@ impl<'a> Stream<'a> {
             end: 0,
             base: 0,
             state: State::Open,
-            is_patient: true,
+            retries_would_block: true,
         }
     }
 
@@ -80,25 +80,25 @@ impl<'a> Stream<'a> {
         Ok(self.taken())
     }
 
-    /// What [`Self::take`] lent, provided that nothing was asked for since.
+    /// The bytes of the last [`Self::take`], provided that there has been no peek since.
     pub(super) fn taken(&self) -> &[u8] {
         &self.buffer[self.taken..self.start]
     }
 
-    /// Passes over any number of bytes without holding them, and takes the `length` after those.
+    /// Skips any number of bytes without buffering them, and takes the `length` after those.
     pub(super) fn take_after(&mut self, mut skipped: usize, length: usize) -> Result<&[u8], Error> {
-        // What has been skipped is gone, so from there on the caller could not start again.
-        let was_patient = self.is_patient;
-        self.is_patient |= skipped > 0;
+        // Skipped bytes are discarded, so the caller could not retry after `NotYet`.
+        let retried_before = self.retries_would_block;
+        self.retries_would_block |= skipped > 0;
         while skipped > 0 {
             skipped -= self.take(skipped.min(BUFFER))?.len();
         }
         self.peek_exact(length)?;
-        self.is_patient = was_patient;
+        self.retries_would_block = retried_before;
         self.take(length)
     }
 
-    /// Whether the capture ends here, and properly.
+    /// Whether the capture ends here. A truncated gzip stream gives [`Error::CutOff`].
     #[inline]
     pub(super) fn at_end(&mut self) -> Result<bool, Error> {
         match (self.peek(1)?.is_empty(), &self.state) {
@@ -129,7 +129,7 @@ impl<'a> Stream<'a> {
                     self.state = State::CutOff
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    if !self.is_patient {
+                    if !self.retries_would_block {
                         return Err(Error::NotYet);
                     }
                 }

@@ -1,4 +1,4 @@
-//! What would lift the limit that binds.
+//! Advice on how to remove an estimate's bottleneck.
 
 use dpa_sim::{Config, Estimate, Limit, Side};
 
@@ -6,7 +6,7 @@ use super::figure;
 
 /// A thread with this many times the mean load is worth mentioning.
 const UNEVEN: f64 = 1.3;
-/// With fewer frames than this in an activation, its fixed cost is most of a reflector's.
+/// With fewer frames than this in an activation, the activation's fixed cost dominates a reflector's work.
 const FEW_FRAMES: f64 = 8.0;
 
 /// How the program was run.

@@ -6,10 +6,10 @@ use super::{DISCLAIMER, figure, span};
 use crate::run::sweep::{Buffers, Row};
 use crate::text::{count, xml};
 
-/// In pixels.
-const PLOT: (f64, f64) = (250.0, 240.0);
-const STEP: (f64, f64) = (360.0, 315.0);
-const CORNER: (f64, f64) = (62.0, 112.0);
+/// These three are (x, y) in pixels.
+const PLOT_SIZE: (f64, f64) = (250.0, 240.0);
+const PANEL_PITCH: (f64, f64) = (360.0, 315.0);
+const FIRST_PANEL: (f64, f64) = (62.0, 112.0);
 const COLUMNS: usize = 3;
 const GREY: &str = "#555";
 
@@ -24,8 +24,8 @@ fn colour(buffers: Buffers) -> &'static str {
 pub(crate) fn svg(handler: &str, rows: &[Row]) -> String {
     let sizes = BTreeSet::from_iter(rows.iter().map(|row| row.size));
     let places = BTreeSet::from_iter(rows.iter().map(|row| row.buffers));
-    let width = STEP.0 * sizes.len().clamp(2, COLUMNS) as f64 + 10.0;
-    let height = CORNER.1 + STEP.1 * sizes.len().div_ceil(COLUMNS) as f64 - 20.0;
+    let width = PANEL_PITCH.0 * sizes.len().clamp(2, COLUMNS) as f64 + 10.0;
+    let height = FIRST_PANEL.1 + PANEL_PITCH.1 * sizes.len().div_ceil(COLUMNS) as f64 - 20.0;
     let mut svg = format!(
         r##"<?xml version="1.0" encoding="UTF-8"?>
 <svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" height="{height}" font-family="DejaVu Sans, Helvetica, Arial, sans-serif" font-size="11">
@@ -44,8 +44,8 @@ pub(crate) fn svg(handler: &str, rows: &[Row]) -> String {
         );
     }
     for (index, &size) in sizes.iter().enumerate() {
-        let x = CORNER.0 + STEP.0 * (index % COLUMNS) as f64;
-        let y = CORNER.1 + STEP.1 * (index / COLUMNS) as f64;
+        let x = FIRST_PANEL.0 + PANEL_PITCH.0 * (index % COLUMNS) as f64;
+        let y = FIRST_PANEL.1 + PANEL_PITCH.1 * (index / COLUMNS) as f64;
         let rows = Vec::from_iter(rows.iter().filter(|row| row.size == size));
         let panel = Panel::of(&rows);
         svg += &format!("\n<g transform=\"translate({x} {y})\">{}", panel.axes(size));
@@ -69,15 +69,15 @@ struct Panel {
 impl Panel {
     fn of(rows: &[&Row]) -> Self {
         let tops = rows.iter().map(|row| row.traffic.mpps_range[1]);
-        let most = tops.fold(1e-6, f64::max);
-        let power = 10_f64.powf((most / 6.0).log10().floor());
+        let highest = tops.fold(1e-6, f64::max);
+        let power = 10_f64.powf((highest / 6.0).log10().floor());
         let mut steps = [1.0, 2.0, 5.0].map(|step| step * power).into_iter();
         let step = steps
-            .find(|step| most <= 6.0 * step)
+            .find(|step| highest <= 6.0 * step)
             .unwrap_or(10.0 * power);
         Self {
             threads: rows.iter().map(|row| row.threads).collect(),
-            top: (most / step).ceil() * step,
+            top: (highest / step).ceil() * step,
             step,
         }
     }
@@ -89,15 +89,15 @@ impl Panel {
             1 => 0.5,
             _ => (log(Some(&threads)) - first) / (last - first),
         };
-        10.0 + share * (PLOT.0 - 20.0)
+        10.0 + share * (PLOT_SIZE.0 - 20.0)
     }
 
     fn y(&self, mpps: f64) -> f64 {
-        PLOT.1 * (1.0 - mpps / self.top)
+        PLOT_SIZE.1 * (1.0 - mpps / self.top)
     }
 
     fn axes(&self, size: u16) -> String {
-        let (width, height) = PLOT;
+        let (width, height) = PLOT_SIZE;
         let text = |x: f64, y: f64, anchor: &str, text: &str| {
             format!(
                 r#"<text x="{x:.1}" y="{y:.1}" text-anchor="{anchor}" fill="{GREY}">{text}</text>"#
@@ -122,10 +122,10 @@ impl Panel {
             svg += &text(-6.0, y + 4.0, "end", &label(mpps));
             svg += &text(width + 6.0, y + 4.0, "start", &label(gbps));
         }
-        let mut free_from = f64::MIN;
+        let mut next_label_x = f64::MIN;
         for &threads in &self.threads {
-            if self.x(threads) >= free_from {
-                free_from = self.x(threads) + 24.0;
+            if self.x(threads) >= next_label_x {
+                next_label_x = self.x(threads) + 24.0;
                 svg += &text(
                     self.x(threads),
                     height + 16.0,
@@ -153,7 +153,7 @@ impl Panel {
                 "\n<circle cx=\"{:.1}\" cy=\"{:.1}\" r=\"3.5\" stroke=\"{colour}\" stroke-width=\"1.5\" fill=\"{}\"><title>{}: {} Mpps, bound by {}</title></circle>",
                 self.x(row.threads),
                 self.y(row.traffic.mpps),
-                if row.is_at_a_ceiling() {
+                if row.has_shared_limit() {
                     "#fff"
                 } else {
                     colour

@@ -1,4 +1,4 @@
-//! `--estimate`: the model's parameters going in, and its figures coming out.
+//! `--estimate`: loads the timing model's parameters, and collects its results.
 
 mod advice;
 pub(crate) mod chart;
@@ -40,7 +40,7 @@ impl EstimateArgs {
     }
 }
 
-/// The default model, with what a file changes of it.
+/// The default model, with any parameters that the file at `path` overrides.
 pub(crate) fn model(path: Option<&PathBuf>) -> Result<Model> {
     let Some(path) = path else {
         return Ok(Model::default());
@@ -58,7 +58,7 @@ pub(crate) fn model(path: Option<&PathBuf>) -> Result<Model> {
     Ok(model)
 }
 
-/// Keeps what `given` leaves out, at any depth.
+/// Merges `given` into `defaults` recursively, keeping the keys that it omits.
 fn overlay(defaults: &mut Value, given: Map<String, Value>) {
     for (key, value) in given {
         match (&mut defaults[key], value) {

@@ -18,7 +18,7 @@ use crate::terminal::BOLD;
 use crate::text::printable;
 use crate::wire::Precision;
 
-/// Time for the threads to empty their rings once no more frames come, so that the last counts are whole.
+/// Time for the threads to empty their rings once no more frames come, so that the final counts are complete.
 const DRAIN_TIME: Duration = Duration::from_millis(20);
 
 pub(super) fn run(args: &Args, plan: &Plan<'_>, name: &str) -> Result<Status> {
@@ -30,7 +30,7 @@ pub(super) fn run(args: &Args, plan: &Plan<'_>, name: &str) -> Result<Status> {
     let device = Device::open(Api::load()?, name)?;
     let mut files = Files::open(args, plan, None, Precision::Nano)?;
     crate::terminal::reserve_stdout()?;
-    // A service that reports in JSON at its end still has a log to keep meanwhile.
+    // With --json, the periodic counters go to standard error instead of being dropped.
     let console = Console::new(
         if args.json {
             Channel::Stderr
@@ -47,10 +47,10 @@ pub(super) fn run(args: &Args, plan: &Plan<'_>, name: &str) -> Result<Status> {
     let report = drive(&device, plan, args, &mut files.diagnostics, |line| {
         stop::on_error(console.say(line));
     })?;
-    super::conclude(report, files, args, &console)
+    super::finish_run(report, files, args, &console)
 }
 
-/// Starts the program, has `say` tell its counters at each interval, and stops it.
+/// Starts the program, passes its counters to `say` at each interval, and stops it.
 fn drive(
     device: &Device,
     plan: &Plan<'_>,
@@ -66,7 +66,7 @@ fn drive(
         let mut due = args.interval;
         while !stop::is_due() && !running.threads.iter().all(Thread::is_finished) {
             running
-                .tend(stop::TICK.min(args.interval))
+                .wait_and_drain(stop::POLL_INTERVAL.min(args.interval))
                 .inspect_err(|_| super::debug::dump_core(args, &running.program))?;
             let elapsed = started.elapsed();
             if elapsed >= due {
@@ -107,7 +107,7 @@ mod tests {
     use super::*;
 
     #[derive(Parser)]
-    struct Line {
+    struct RunCommand {
         #[command(flatten)]
         args: Args,
     }
@@ -115,7 +115,7 @@ mod tests {
     /// The report, and the lines said on the way. Five frames arrive after the first line.
     fn drive_with(flags: &str) -> (Value, Vec<String>) {
         let line = format!("run {flags} --device card --interval 0.000000001");
-        let args = Line::parse_from(line.split(' ')).args;
+        let args = RunCommand::parse_from(line.split(' ')).args;
         let app = args.app.load().unwrap();
         let simulator = Simulator::default();
         let device = Device::open(simulator.api(), simulator.device_name()).unwrap();

@@ -20,7 +20,8 @@ pub(super) fn listen_for_gdb(args: &Args, simulator: &Simulator) -> Result<()> {
     Ok(())
 }
 
-/// Writes the core dump, if one is wanted and the program has died. The crash stays the news.
+/// Writes the core dump, if one is wanted and the program has died. A failure to write it is only a
+/// note, so that the crash remains the error.
 pub(super) fn dump_core(args: &Args, program: &Program) {
     if let Some(stem) = args.core.as_ref().filter(|_| program.check().is_err()) {
         terminal::note(&match program.process().core_dump(stem) {

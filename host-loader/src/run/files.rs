@@ -18,12 +18,12 @@ use crate::wire::output::Output;
 pub(super) struct Files {
     pub(super) output: Option<Output>,
     pub(super) diagnostics: Diagnostics,
-    /// What they leave for the report.
+    /// Where the report can be printed, given that a file may have taken standard output.
     pub(super) channel: Channel,
     destinations: Vec<Destination>,
 }
 
-/// Each is taken by the first start of the program.
+/// Each file is taken when it is written, so with several seeds only the first run writes it.
 #[derive(Default)]
 pub(super) struct Diagnostics {
     pub(super) steering: Option<Writer>,
@@ -32,7 +32,7 @@ pub(super) struct Diagnostics {
 }
 
 impl Files {
-    /// Judges the names alone, so that it can come before any input is opened or waited for.
+    /// Checks only the names, so that it can run before any input is opened or waited for.
     pub(super) fn check_formats(args: &Args) -> Result<()> {
         let wire = &args.simulation;
         wire.output

@@ -39,7 +39,7 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
     }
 }
 
-/// Parts a failure of the device, which the report tells of, from an error that leaves nothing to report.
+/// Turns a device failure into a message for the report. Any other error is passed on, and no report is printed.
 fn device_failure(outcome: Result<()>) -> Result<Option<String>> {
     match outcome {
         Ok(()) => Ok(None),
@@ -49,7 +49,7 @@ fn device_failure(outcome: Result<()>) -> Result<Option<String>> {
 }
 
 /// Puts the files in place, and prints the report.
-fn conclude(mut report: Report, files: Files, args: &Args, console: &Console) -> Result<Status> {
+fn finish_run(mut report: Report, files: Files, args: &Args, console: &Console) -> Result<Status> {
     let device_passed = report.passed();
     files.commit(device_passed);
     report

@@ -12,7 +12,7 @@ use crate::stop;
 use crate::wire::output::Output;
 use crate::wire::{Frame, Next, Source};
 
-/// The virtual time between looks at the source, the signals and the logs: 20,000 instructions.
+/// The virtual time between polls of the source, the signals and the logs: 20,000 instructions.
 const QUANTUM: Duration = Duration::from_millis(1);
 
 pub(super) struct Pump<'a> {
@@ -21,21 +21,21 @@ pub(super) struct Pump<'a> {
     output: Option<&'a mut Output>,
     console: &'a mut Console,
     /// The time of a frame that the wire had no room for. Its bytes are in `held_bytes`.
-    held: Option<Duration>,
-    held_bytes: Vec<u8>,
+    pending: Option<Duration>,
+    pending_bytes: Vec<u8>,
     offered: u64,
     /// Whether frames arrive when their timestamps say.
     is_timed: bool,
     linger: Duration,
-    /// Whether the run ended with threads that had not come to rest.
-    pub(super) gave_up: bool,
+    /// Whether the run ended while threads still polled or waited for timers.
+    pub(super) linger_expired: bool,
     /// Whether a request to stop came before the run had ended by itself.
     pub(super) cut_short: bool,
 }
 
 /// Why feeding paused.
 #[derive(PartialEq)]
-enum Fed {
+enum FeedState {
     WireFull,
     SourceIdle,
     SourceEnded,
@@ -54,42 +54,46 @@ impl<'a> Pump<'a> {
             source,
             output,
             console,
-            held: None,
-            held_bytes: Vec::new(),
+            pending: None,
+            pending_bytes: Vec::new(),
             offered: 0,
             is_timed: wire.replay || wire.rate.is_some(),
             linger: wire.linger,
-            gave_up: false,
+            linger_expired: false,
             cut_short: false,
         }
     }
 
     /// Runs a program that receives, until the source has ended and every frame has been dealt with.
-    pub(super) fn serve(&mut self, running: &mut Running) -> Result<()> {
-        let (mut fed, mut stopped_at) = (Fed::SourceIdle, None);
+    pub(super) fn run_receiver(&mut self, running: &mut Running) -> Result<()> {
+        let (mut state, mut stopped_at) = (FeedState::SourceIdle, None);
         loop {
             if self.check_stop() {
-                fed = Fed::SourceEnded;
+                state = FeedState::SourceEnded;
                 let now = self.simulator.now();
                 // Frames that are due later, or that a handler holds, could take any time.
                 if now - *stopped_at.get_or_insert(now) > self.linger {
-                    self.gave_up = self.simulator.rests_for().is_some()
+                    self.linger_expired = self.simulator.rests_for().is_some()
                         && self.simulator.stats().frames_in == self.offered;
                     return self
-                        .outlast_activation(running, Progress::Working)
+                        .run_out_activation(running, Progress::Working)
                         .map(drop);
                 }
-            } else if fed != Fed::SourceEnded {
-                fed = self.feed()?;
+            } else if state != FeedState::SourceEnded {
+                state = self.feed()?;
                 // A request to stop also ends a pipe or a TAP device's frames.
                 self.check_stop();
             }
-            let mut progress = match self.simulator.rests_for().unwrap_or(stop::TICK) {
-                rest if fed == Fed::SourceIdle && self.source.is_live() && !rest.is_zero() => {
-                    self.doze(running, rest)?
+            let mut progress = match self.simulator.rests_for().unwrap_or(stop::POLL_INTERVAL) {
+                idle_time
+                    if state == FeedState::SourceIdle
+                        && self.source.is_live()
+                        && !idle_time.is_zero() =>
+                {
+                    self.wait_for_source(running, idle_time)?
                 }
-                // Or a slow pipe would make its next frame late.
-                _ if fed == Fed::SourceIdle
+                // Hold virtual time still, or a slow pipe would make its next frame late.
+                _ if state == FeedState::SourceIdle
                     && self.is_timed
                     && self.simulator.stats().frames_in == self.offered =>
                 {
@@ -98,14 +102,17 @@ impl<'a> Pump<'a> {
                 _ => self.step(running)?,
             };
             if progress == Progress::Stalled
-                || progress == Progress::Drained && fed == Fed::SourceEnded
+                || progress == Progress::Drained && state == FeedState::SourceEnded
             {
-                progress = self.outlast_activation(running, progress)?;
+                progress = self.run_out_activation(running, progress)?;
             }
-            match (progress, &fed) {
+            match (progress, &state) {
                 (Progress::Died, _) => return Ok(()),
-                (Progress::Idle | Progress::Drained | Progress::Stalled, Fed::SourceEnded) => {
-                    self.gave_up = progress == Progress::Drained;
+                (
+                    Progress::Idle | Progress::Drained | Progress::Stalled,
+                    FeedState::SourceEnded,
+                ) => {
+                    self.linger_expired = progress == Progress::Drained;
                     self.simulator.report_stalls();
                     return Ok(());
                 }
@@ -115,7 +122,7 @@ impl<'a> Pump<'a> {
                         return Ok(());
                     }
                 }
-                (_, Fed::SourceIdle) => self.with_output(Output::flush),
+                (_, FeedState::SourceIdle) => self.with_output(Output::flush),
                 _ => {}
             }
             self.console
@@ -124,7 +131,7 @@ impl<'a> Pump<'a> {
     }
 
     /// Runs a program that does not receive, until nothing is left running.
-    pub(super) fn watch(&mut self, running: &mut Running) -> Result<()> {
+    pub(super) fn run_sender(&mut self, running: &mut Running) -> Result<()> {
         while !self.check_stop() && !matches!(self.step(running)?, Progress::Idle | Progress::Died)
         {
             self.console
@@ -158,60 +165,61 @@ impl<'a> Pump<'a> {
         }
     }
 
-    fn feed(&mut self) -> Result<Fed> {
+    fn feed(&mut self) -> Result<FeedState> {
         let offer = if self.is_timed {
             Simulator::replay
         } else {
             Simulator::offer
         };
-        if let Some(time) = self.held {
-            if offer(self.simulator, 0, &self.held_bytes, time).is_err() {
-                return Ok(Fed::WireFull);
+        if let Some(time) = self.pending {
+            if offer(self.simulator, 0, &self.pending_bytes, time).is_err() {
+                return Ok(FeedState::WireFull);
             }
-            self.held = None;
+            self.pending = None;
         }
         loop {
             let Frame { time, bytes } = match self.source.next()? {
                 Next::Frame(frame) => frame,
-                Next::Idle => return Ok(Fed::SourceIdle),
-                Next::End => return Ok(Fed::SourceEnded),
+                Next::Idle => return Ok(FeedState::SourceIdle),
+                Next::End => return Ok(FeedState::SourceEnded),
             };
             self.offered += 1;
             self.console.frame(Direction::In, bytes);
             if offer(self.simulator, 0, bytes, time).is_err() {
-                self.held = Some(time);
-                bytes.clone_into(&mut self.held_bytes);
-                return Ok(Fed::WireFull);
+                self.pending = Some(time);
+                bytes.clone_into(&mut self.pending_bytes);
+                return Ok(FeedState::WireFull);
             }
         }
     }
 
     fn step(&mut self, running: &mut Running) -> Result<Progress> {
-        self.tend(running, self.simulator.step(QUANTUM))
+        self.after_step(running, self.simulator.step(QUANTUM))
     }
 
     /// Waits for a live source, and lets as much virtual time pass, so that timers keep real time.
-    fn doze(&mut self, running: &mut Running, rest: Duration) -> Result<Progress> {
+    fn wait_for_source(&mut self, running: &mut Running, idle_time: Duration) -> Result<Progress> {
         let began = Instant::now();
-        self.source.wait(rest.min(stop::TICK))?;
-        self.tend(running, self.simulator.run(began.elapsed()))
+        self.source.wait(idle_time.min(stop::POLL_INTERVAL))?;
+        self.after_step(running, self.simulator.run(began.elapsed()))
     }
 
-    fn tend(&mut self, running: &mut Running, progress: Progress) -> Result<Progress> {
+    /// Drains the rings and collects the sent frames. Draining may wake a thread, which changes `progress`.
+    fn after_step(&mut self, running: &mut Running, progress: Progress) -> Result<Progress> {
         let ran_until = self.simulator.now();
-        running.tend(Duration::ZERO)?;
+        running.wait_and_drain(Duration::ZERO)?;
         self.collect();
-        let woke_one = self.simulator.now() != ran_until;
-        Ok(if woke_one {
+        let woke_a_thread = self.simulator.now() != ran_until;
+        Ok(if woke_a_thread {
             Progress::Working
         } else {
             progress
         })
     }
 
-    /// Tells a thread that polls from one that is slow or stuck, by running on until some activation begins or
-    /// nothing runs. A stuck one then meets the watchdog, whose finding says where it is.
-    fn outlast_activation(
+    /// Runs until a new activation begins or nothing runs, which distinguishes a polling thread from a slow or
+    /// stuck one. A stuck thread trips the watchdog, whose finding says where it is.
+    fn run_out_activation(
         &mut self,
         running: &mut Running,
         mut progress: Progress,

@@ -18,7 +18,7 @@ pub(super) struct Report {
     pub(super) frames: Frames,
     /// Whether a signal ended the run.
     pub(super) interrupted: bool,
-    /// How the device program or the card failed. In the JSON, failing that, how an output did.
+    /// How the device program or the card failed. If neither did, the JSON has the first I/O error here.
     pub(super) error: Option<String>,
     pub(super) notices: Vec<String>,
     /// The seeds that passed, and the one that failed. One that was cut short is neither.
@@ -47,7 +47,7 @@ pub(super) struct Frames {
 }
 
 impl Frames {
-    /// Counts where nothing is known of drops but the difference.
+    /// For when drops are not counted directly: they are taken to be the frames in less the frames out.
     pub(super) fn new(packets_in: u64, packets_out: u64) -> Self {
         Self {
             packets_in,
@@ -183,7 +183,7 @@ impl Report {
         self.simulated.iter().any(|run| run.cut_short)
     }
 
-    /// Whether threads may have held frames when the wait for them ran out.
+    /// Whether threads may have held frames when `--linger` expired.
     pub(super) fn may_have_lost_frames(&self) -> bool {
         self.simulated
             .iter()

@@ -16,7 +16,7 @@ use crate::trace::stop_on_write_error;
 
 pub(super) struct Running {
     pub(super) threads: Vec<Thread>,
-    /// After the threads, so that it is dropped after they have recorded their last.
+    /// Declared after the threads, so that it is dropped after their last events.
     trace: Option<Trace>,
     memory: Memory,
     _left_to_kernel: Vec<dpa_host::KernelRule>,
@@ -62,7 +62,7 @@ impl Running {
                 .collect::<Result<_, _>>()?,
         };
         if plan.receives && plan.model.is_some() {
-            // A thread that met its first frames while starting would have its start counted for them.
+            // Let the threads finish starting, or the estimate would charge their start-up to the first frames.
             this.program.wait(Duration::from_micros(200))?;
         }
         if plan.receives {
@@ -83,8 +83,8 @@ impl Running {
         self.threads.iter().flat_map(Thread::receive_queues)
     }
 
-    /// Waits for `time`, empties every ring to the host, and wakes any thread that was waiting for that.
-    pub(super) fn tend(&mut self, time: Duration) -> dpa_host::Result<()> {
+    /// Waits for `time`, empties every ring to the host, and wakes any thread that was blocked on a full ring.
+    pub(super) fn wait_and_drain(&mut self, time: Duration) -> dpa_host::Result<()> {
         self.program.wait(time)?;
         if let Some(trace) = &self.trace {
             stop_on_write_error(trace.flush())?;
@@ -97,10 +97,10 @@ impl Running {
         self.queues().for_each(ReceiveQueue::clear_rules);
     }
 
-    /// Stops every thread, and tells of a crash or of the first thread that would not stop.
+    /// Stops every thread, and returns a crash, or the first failure to stop one.
     /// `recorded` is filled in even then.
     pub(super) fn stop(mut self, recorded: &mut Recorded) -> Result<()> {
-        // A thread's rings go with it.
+        // Measured first, since stopping a thread frees its rings.
         let allocated = self.trace.as_ref().map(Trace::info);
         let stopped = self.program.check().and_then(|()| {
             self.unsteer();

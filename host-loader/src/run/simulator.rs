@@ -68,7 +68,7 @@ pub(super) fn run(args: &Args, plan: &Plan<'_>) -> Result<Status> {
         "{BOLD}{title}{BOLD:#}, on the simulator{description}"
     ))?;
 
-    let mut report = once(
+    let mut report = run_seed(
         args,
         plan,
         wire.seed,
@@ -85,13 +85,13 @@ pub(super) fn run(args: &Args, plan: &Plan<'_>) -> Result<Status> {
             break;
         }
         console.progress(Some(tried as f64 / seeds as f64), tried, "seeds passed");
-        let (seed, mut again) = (wire.seed.wrapping_add(tried), Traffic::open(args, plan)?);
+        let (seed, mut next_traffic) = (wire.seed.wrapping_add(tried), Traffic::open(args, plan)?);
         let earlier = report.simulated;
-        report = once(
+        report = run_seed(
             args,
             plan,
             seed,
-            &mut *again.source,
+            &mut *next_traffic.source,
             &mut files,
             &mut Console::silent(),
         )?;
@@ -108,7 +108,7 @@ pub(super) fn run(args: &Args, plan: &Plan<'_>) -> Result<Status> {
         format!("with seed {seed}, --linger ended the run while the handler had sent fewer frames than it took")
     }));
     console.end_progress();
-    super::conclude(report, files, args, &console)
+    super::finish_run(report, files, args, &console)
 }
 
 pub(super) fn config(args: &Args, seed: u64, model: Option<Model>) -> Result<Config> {
@@ -123,8 +123,8 @@ pub(super) fn config(args: &Args, seed: u64, model: Option<Model>) -> Result<Con
     Ok(config)
 }
 
-/// A failure of the device is in the report. An error is the user's or the files'.
-fn once(
+/// Runs one seed. A device failure goes in the report, and `Err` means bad arguments or input.
+fn run_seed(
     args: &Args,
     plan: &Plan<'_>,
     seed: u64,
@@ -156,13 +156,13 @@ fn once(
     let outcome = (|| {
         let device = Device::open(simulator.api(), simulator.device_name())?;
         let mut running = Running::start(&device, plan, args, diagnostics)?;
-        let served = if plan.receives {
-            pump.serve(&mut running)
+        let pumped = if plan.receives {
+            pump.run_receiver(&mut running)
         } else {
-            pump.watch(&mut running)
+            pump.run_sender(&mut running)
         };
         debug::dump_core(args, &running.program);
-        served.and(running.stop(&mut recorded))
+        pumped.and(running.stop(&mut recorded))
     })();
     let failure = super::device_failure(outcome)?;
     pump.collect();
@@ -171,7 +171,7 @@ fn once(
         seed,
         &simulator,
         failure,
-        pump.gave_up,
+        pump.linger_expired,
         pump.cut_short,
     );
     report.recorded = recorded;

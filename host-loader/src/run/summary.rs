@@ -23,7 +23,7 @@ pub(super) fn summary(report: &Report, args: &Args) -> String {
     let mut lines = vec![format!("\n{BOLD}{totals}{BOLD:#}{interrupted}")];
     if let Some(run) = &report.simulated {
         lines.extend(drops(&run.drops, args));
-        lines.extend(run.ended_by_linger.then(|| lingered(&run.drops, args)));
+        lines.extend(run.ended_by_linger.then(|| linger_note(&run.drops, args)));
     }
     lines.extend(report.recorded.lines());
     if let Some(run) = &report.simulated {
@@ -157,18 +157,23 @@ fn costs(run: &Simulated) -> Vec<String> {
     if frames == 0 {
         return vec![count(instructions, "instruction")];
     }
-    let lingered = run.timing.linger_instructions;
-    let [each, loads, stores, fences, doorbells] =
-        [instructions - lingered, loads, stores, fences, doorbells]
-            .map(|total| total as f64 / frames as f64);
-    let mut lines = vec![match lingered {
+    let linger_instructions = run.timing.linger_instructions;
+    let [each, loads, stores, fences, doorbells] = [
+        instructions - linger_instructions,
+        loads,
+        stores,
+        fences,
+        doorbells,
+    ]
+    .map(|total| total as f64 / frames as f64);
+    let mut lines = vec![match linger_instructions {
         0 => format!(
             "{BOLD}{each:.1} instructions{BOLD:#} a frame, with {loads:.1} loads, {stores:.1} stores, {fences:.2} fences \
              and {doorbells:.2} doorbells {DIM}(start and stop included){DIM:#}"
         ),
         _ => format!(
             "{BOLD}{each:.1} instructions{BOLD:#} a frame {DIM}(start, stop and polling included, but not the {} after the last frame){DIM:#}",
-            grouped(lingered)
+            grouped(linger_instructions)
         ),
     }];
     if run.mini_cqes > 0 {
@@ -181,7 +186,7 @@ fn costs(run: &Simulated) -> Vec<String> {
     lines
 }
 
-fn lingered(drops: &Drops, args: &Args) -> String {
+fn linger_note(drops: &Drops, args: &Args) -> String {
     let advice = match drops.by_handler {
         0 => String::new(),
         _ => format!(

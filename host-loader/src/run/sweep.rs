@@ -25,7 +25,7 @@ use crate::simulated::Allowed;
 use crate::stop;
 use crate::terminal::{self, BOLD, DIM};
 use crate::text::{count, printable};
-use crate::wire::even::Even;
+use crate::wire::even::EvenFlows;
 use crate::wire::generator::SIZES;
 
 #[derive(clap::Args)]
@@ -140,7 +140,7 @@ struct Report<'a> {
 pub(crate) fn run(args: &Args) -> Result<Status> {
     check_format(args.svg.as_deref(), &["svg"])?;
     let (app, model) = (args.app.load()?, estimate::model(args.parameters.as_ref())?);
-    let first = args.for_run(1, args.sizes[0], Buffers::Heap)?;
+    let first = args.run_args(1, args.sizes[0], Buffers::Heap)?;
     let Plan {
         handler, receives, ..
     } = Plan::new(&app, &first)?;
@@ -149,8 +149,8 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
     let protected = Vec::from_iter(program.into_iter().chain(parameters));
     let open = |path: &PathBuf| Destination::open(path, &protected);
     stop::begin(None);
-    let picture = args.svg.as_ref().map(open).transpose()?;
-    let draws_on_stdout = picture.as_ref().is_some_and(|it| it.0.is_stdout);
+    let svg_file = args.svg.as_ref().map(open).transpose()?;
+    let draws_on_stdout = svg_file.as_ref().is_some_and(|it| it.0.is_stdout);
     ensure!(
         !(draws_on_stdout && args.json),
         "standard output cannot carry both --svg and --json"
@@ -166,11 +166,13 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
 
     let mut rows = Vec::new();
     let mut error = None;
-    for (threads, size, buffers) in args.cells(receives) {
+    for (threads, size, buffers) in args.combinations(receives) {
         let row = match estimate_one(args, &app, &model, (threads, size, buffers)) {
             _ if stop::is_due() => break,
             Ok(row) => row,
-            Err(failure) if !failure.is::<Found>() && Status::of(&failure) != Status::Fault => {
+            Err(failure)
+                if !failure.is::<FindingError>() && Status::of(&failure) != Status::Fault =>
+            {
                 return Err(failure);
             }
             Err(failure) => {
@@ -198,7 +200,7 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
     }
 
     let interrupted = stop::was_signalled();
-    if let Some((destination, mut file)) = picture.filter(|_| error.is_none() && !interrupted) {
+    if let Some((destination, mut file)) = svg_file.filter(|_| error.is_none() && !interrupted) {
         let svg = chart::svg(&handler, &rows);
         file.write_all(svg.as_bytes())
             .with_context(|| destination.cannot_write())?;
@@ -229,32 +231,32 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
     Ok(Status::fine_if(error.is_none()))
 }
 
-/// What the simulator found.
+/// A finding of the simulator, as an error that ends the sweep.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-struct Found(dpa_sim::Finding);
+struct FindingError(dpa_sim::Finding);
 
 #[derive(Parser)]
-struct Line {
+struct RunCommand {
     #[command(flatten)]
     args: super::Args,
 }
 
 impl Args {
-    fn cells(&self, receives: bool) -> Vec<(u16, u16, Buffers)> {
+    fn combinations(&self, receives: bool) -> Vec<(u16, u16, Buffers)> {
         let sizes = &self.sizes[..if receives { self.sizes.len() } else { 1 }];
-        let mut cells = Vec::new();
+        let mut combinations = Vec::new();
         for &size in BTreeSet::from_iter(sizes) {
             for &buffers in BTreeSet::from_iter(&self.buffers) {
                 let threads = BTreeSet::from_iter(&self.threads).into_iter();
-                cells.extend(threads.map(|&threads| (threads, size, buffers)));
+                combinations.extend(threads.map(|&threads| (threads, size, buffers)));
             }
         }
-        cells
+        combinations
     }
 
     /// The arguments of the `run` that gives one row. The program has been loaded already.
-    fn for_run(&self, threads: u16, size: u16, buffers: Buffers) -> Result<super::Args> {
+    fn run_args(&self, threads: u16, size: u16, buffers: Buffers) -> Result<super::Args> {
         let mut line = ["run", "APP", "--estimate", "--log=off"]
             .map(String::from)
             .to_vec();
@@ -277,7 +279,7 @@ impl Args {
         line.extend(self.unpinned.then(|| "--unpinned".to_owned()));
         line.extend((buffers != Buffers::Heap).then(|| "--host-buffers".to_owned()));
         line.extend((buffers == Buffers::Host).then(|| "--side=host".to_owned()));
-        Ok(Line::try_parse_from(line)
+        Ok(RunCommand::try_parse_from(line)
             .unwrap_or_else(|error| error.exit())
             .args)
     }
@@ -289,7 +291,7 @@ fn estimate_one(
     model: &Model,
     (threads, size, buffers): (u16, u16, Buffers),
 ) -> Result<Row> {
-    let run = args.for_run(threads, size, buffers)?;
+    let run = args.run_args(threads, size, buffers)?;
     let plan = Plan::new(app, &run)?;
     let config = super::simulator::config(&run, 0, Some(model.clone()))?;
     let simulator = Simulator::new(config.clone())?;
@@ -299,17 +301,18 @@ fn estimate_one(
         let device = Device::open(simulator.api(), simulator.device_name())?;
         let mut running = Running::start(&device, &plan, &run, &mut Diagnostics::default())?;
         if plan.receives {
-            let (mut source, mut console) = (Even::new(frames, size, threads), Console::silent());
+            let (mut source, mut console) =
+                (EvenFlows::new(frames, size, threads), Console::silent());
             Pump::new(&simulator, &run.simulation, &mut source, None, &mut console)
-                .serve(&mut running)?;
+                .run_receiver(&mut running)?;
         } else {
             let limit = simulator.now() + run.simulation.linger;
-            watch(&simulator, &mut running, frames, limit)?;
+            run_sender(&simulator, &mut running, frames, limit)?;
         }
         running.stop(&mut Recorded::default())
     })();
     if let Some(finding) = simulator.findings().into_iter().next() {
-        bail!(Found(finding));
+        bail!(FindingError(finding));
     }
     outcome?;
     let estimate = estimate::of(&simulator, &config, run.setting()).context("there is no model")?;
@@ -333,12 +336,17 @@ fn estimate_one(
 }
 
 /// Runs a handler that only sends, until every thread has had time for its share of `frames`.
-fn watch(simulator: &Simulator, running: &mut Running, frames: u64, limit: Duration) -> Result<()> {
+fn run_sender(
+    simulator: &Simulator,
+    running: &mut Running,
+    frames: u64,
+    limit: Duration,
+) -> Result<()> {
     let enough = simulator.stats().frames_out + frames;
     while simulator.stats().frames_out < enough && simulator.now() < limit && !stop::is_due() {
         let progress = simulator.step(Duration::from_micros(100));
         simulator.collect(|_| ());
-        running.tend(Duration::ZERO)?;
+        running.wait_and_drain(Duration::ZERO)?;
         if matches!(progress, Progress::Idle | Progress::Died) {
             break;
         }
@@ -356,7 +364,7 @@ fn heading(row: &Row) -> String {
 }
 
 impl Row {
-    pub(crate) fn is_at_a_ceiling(&self) -> bool {
+    pub(crate) fn has_shared_limit(&self) -> bool {
         !matches!(
             self.estimate.estimate.limit,
             Limit::Thread | Limit::CoreInstructions | Limit::CoreStores

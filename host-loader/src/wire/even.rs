@@ -10,17 +10,17 @@ use super::{Frame, Next, Source};
 const FLOWS_EACH: usize = 16;
 /// Where a generated frame has the low half of its source address.
 const ADDRESS: usize = 28;
-/// Spreading looks at no more than the address modulo this, and gives a thread its own number.
+/// Spreading uses at most the address modulo this, and sends the remainder N to thread N.
 const BUCKETS: usize = 1024;
 
-pub(crate) struct Even {
+pub(crate) struct EvenFlows {
     /// One frame of each flow.
     flows: Vec<Vec<u8>>,
     made: u64,
     count: u64,
 }
 
-impl Even {
+impl EvenFlows {
     pub(crate) fn new(count: u64, size: u16, threads: u16) -> Self {
         let threads = usize::from(threads);
         let (mut flows, mut found) = (vec![Vec::new(); FLOWS_EACH * threads], vec![0; threads]);
@@ -41,7 +41,7 @@ impl Even {
     }
 }
 
-impl Source for Even {
+impl Source for EvenFlows {
     fn next(&mut self) -> Result<Next<'_>> {
         if self.made == self.count {
             return Ok(Next::End);

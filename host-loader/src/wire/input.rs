@@ -43,7 +43,7 @@ impl Input {
             .with_context(|| format!("cannot examine {name}"))?;
         ensure!(!metadata.is_dir(), "{name} is a directory, not a capture");
         let bytes_read = Rc::default();
-        let file = Watched {
+        let file = PolledFile {
             file,
             may_block: !metadata.is_file(),
             waited: Duration::ZERO,
@@ -67,7 +67,7 @@ impl Input {
         &self.name
     }
 
-    /// Identifies the file, so that the output can keep off it.
+    /// Identifies the file, so that no output overwrites it.
     pub(crate) fn metadata(&self) -> &Metadata {
         &self.metadata
     }
@@ -94,31 +94,31 @@ impl Source for Input {
 
     fn notices(&self) -> Vec<String> {
         let mut tally = self.reader.tally();
-        // A stop ends a pipe wherever it is, which is no fault of the capture.
+        // Stopping may end a pipe in mid-record, which does not mean that the capture is truncated.
         tally.cut_off &= !stop::is_due();
         tally.notes(&self.name)
     }
 }
 
-/// A file whose progress is counted. A silent pipe ends when the run should stop, and after each tick
-/// of waiting it says that it would block, so that the frames of a live capture do not linger.
-struct Watched {
+/// Counts the bytes read, for the progress bar. An idle pipe reads as ended once the run should stop.
+/// It gives `WouldBlock` after each [`stop::POLL_INTERVAL`] of waiting, so that the frames read so far get handled.
+struct PolledFile {
     file: File,
     may_block: bool,
     waited: Duration,
     bytes_read: Rc<Cell<u64>>,
 }
 
-impl Read for Watched {
+impl Read for PolledFile {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.may_block {
             let started = Instant::now();
-            let is_ready = stream::wait_readable(&self.file, stop::TICK)?;
+            let is_ready = stream::wait_readable(&self.file, stop::POLL_INTERVAL)?;
             self.waited += started.elapsed();
             if !is_ready && stop::is_due() {
                 return Ok(0);
             }
-            if !is_ready || self.waited >= stop::TICK {
+            if !is_ready || self.waited >= stop::POLL_INTERVAL {
                 self.waited = Duration::ZERO;
                 return Err(io::ErrorKind::WouldBlock.into());
             }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 pub(crate) use dpa_wire::{Frame, Precision, capture, generator};
 
-/// What a [`Source`] has to offer.
+/// The result of asking a [`Source`] for a frame.
 pub(crate) enum Next<'a> {
     Frame(Frame<'a>),
     /// Nothing now, but more may come.
@@ -33,7 +33,7 @@ pub(crate) trait Source {
         Ok(())
     }
 
-    /// Takes a frame that the device sent, if this source is a network that can.
+    /// Takes a frame that the device sent, if this source is a network. Others ignore it.
     fn answer(&mut self, _bytes: &[u8]) -> Result<()> {
         Ok(())
     }

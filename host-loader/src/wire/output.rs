@@ -74,7 +74,7 @@ impl Output {
             .or_else(|error| self.note_broken_pipe(error))
     }
 
-    /// Hands what is buffered to whoever is watching.
+    /// Writes out the buffer, so that a live reader sees the frames.
     pub(crate) fn flush(&mut self) -> Result<()> {
         self.writer
             .get_mut()
