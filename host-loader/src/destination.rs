@@ -7,7 +7,11 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use dpa_wire::extension;
 use tempfile::TempPath;
+
+use crate::app::App;
+use crate::stream::{self, FirstError, Writer};
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
@@ -20,6 +24,14 @@ pub(crate) struct Protected {
 }
 
 impl Protected {
+    /// `None` for an example, which has no file.
+    pub(crate) fn program(app: &App) -> Option<Self> {
+        Some(Self {
+            role: "the program",
+            metadata: app.file.clone()?,
+        })
+    }
+
     /// `None` if there is no such file, and so nothing to lose.
     pub(crate) fn at(role: &'static str, path: Option<&Path>) -> Option<Self> {
         Some(Self {
@@ -35,9 +47,10 @@ pub(crate) struct Destination {
     /// Whether it is standard output, under any name, so that nothing else may be printed there.
     pub(crate) is_stdout: bool,
     replacement: Option<Replacement>,
+    write_error: FirstError,
 }
 
-/// A new file beside the one whose place it will take.
+/// A temporary file in the target's directory, to be renamed over the target.
 struct Replacement {
     temporary: TempPath,
     target: PathBuf,
@@ -45,7 +58,7 @@ struct Replacement {
 
 impl Destination {
     /// Opens `path`, or standard output for `-`, and gives the file to write to.
-    pub(crate) fn open(path: &Path, protected: &[Protected]) -> Result<(Self, File)> {
+    pub(crate) fn open(path: &Path, protected: &[Protected]) -> Result<(Self, Writer)> {
         let dash = path == Path::new("-");
         let name = if dash {
             "standard output".to_owned()
@@ -91,11 +104,14 @@ impl Destination {
         } else {
             open(path, existing.as_ref()).with_context(cannot_write)?
         };
+        let write_error = FirstError::default();
+        let file = Writer::new(file, write_error.clone()).with_context(cannot_write)?;
         Ok((
             Self {
                 name,
                 is_stdout,
                 replacement,
+                write_error,
             },
             file,
         ))
@@ -106,9 +122,13 @@ impl Destination {
         format!("cannot write {}", self.name)
     }
 
-    /// Puts what was written in place.
+    /// Puts what was written in place, unless a write has failed. The writer has reported that.
     pub(crate) fn commit(mut self) -> Result<()> {
-        let Some(Replacement { temporary, target }) = self.replacement.take() else {
+        let replacement = self
+            .replacement
+            .take()
+            .filter(|_| self.write_error.get().is_none());
+        let Some(Replacement { temporary, target }) = replacement else {
             return Ok(());
         };
         temporary
@@ -118,15 +138,21 @@ impl Destination {
     }
 }
 
-/// Devices never count, since anything may share `/dev/null`.
+/// Refuses an output whose name asks for a format other than the `supported` ones.
+pub(crate) fn check_format(path: Option<&Path>, supported: &'static [&'static str]) -> Result<()> {
+    let Some(path) = path else { return Ok(()) };
+    extension::check(path, supported).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// False for character devices, since any number of outputs may go to `/dev/null`.
 fn same_file(a: &Metadata, b: &Metadata) -> bool {
     (a.dev(), a.ino()) == (b.dev(), b.ino()) && !a.file_type().is_char_device()
 }
 
 fn open(path: &Path, existing: Option<&Metadata>) -> io::Result<(File, Option<Replacement>)> {
     if let Some(metadata) = existing {
-        // Opening also proves that we may write a regular file, which a rename would not ask.
-        let file = File::options().write(true).open(path)?;
+        // Opening also checks write permission on a regular file, which a rename would bypass.
+        let file = stream::open_to_write(path)?;
         if !metadata.is_file() {
             return Ok((file, None));
         }
@@ -151,7 +177,7 @@ fn open(path: &Path, existing: Option<&Metadata>) -> io::Result<(File, Option<Re
 }
 
 /// The file that `path` leads to, existing or not, so that a symbolic link stays a link.
-/// `None` if it is somebody's open descriptor, as with `/dev/fd/3`, which a rename would part from its file.
+/// `None` for a link in `/proc`, such as `/dev/fd/3`: after a rename, that descriptor would still have the old file.
 fn follow_links(path: &Path) -> io::Result<Option<PathBuf>> {
     let mut path = std::path::absolute(path)?;
     for _ in 0..MAX_LINKS {

@@ -5,6 +5,7 @@ use dpa_host::Program;
 use dpa_host::logs::Report;
 use log::{Level, LevelFilter};
 
+use crate::stop;
 use crate::terminal::{self, BAD, DIM, WARN};
 use crate::text::count;
 
@@ -63,13 +64,14 @@ fn show_message(report: &Report<'_>) {
                 message.origin,
                 message.text,
             );
-            // All of C's prints share one site in the library, whose place would only mislead.
+            // Every print from C has the same file and line, inside flexio-dev, so they are not shown.
             let place = match message.module.starts_with("flexio_dev::") {
                 true => String::new(),
                 false => format!(" {DIM}({}:{}){DIM:#}", message.file, message.line),
             };
-            // In one write, since standard error has no buffer.
-            terminal::err(format!("{style}{level}:{style:#} {origin}: {text}{place}"));
+            stop::on_error(terminal::try_err(format_args!(
+                "{style}{level}:{style:#} {origin}: {text}{place}"
+            )));
         }
         Report::Dropped {
             origin,

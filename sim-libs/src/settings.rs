@@ -7,7 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use dpa_sim::{Config, Model, Side};
+use dpa_wire::extension;
 use dpa_wire::generator::{Generator, MAX_FLOWS, RATES, SIZES};
+
+use crate::wire;
 
 /// From 25.01 to 26.04, as `flexio_version_set` encodes them.
 const RELEASES: RangeInclusive<u64> = 0x1901_0000..=0x1a04_0000;
@@ -92,12 +95,16 @@ impl Settings {
             Some(_) if replay || rate.is_some() => Pacing::Replay,
             Some(_) => Pacing::Bursts,
         };
+        let output = path("DPA_SIM_OUTPUT");
+        if let Some(path) = &output {
+            extension::check(path, extension::CAPTURE).with_context(|| wire::cannot_write(path))?;
+        }
         let signals = [("INT", libc::SIGINT), ("TERM", libc::SIGTERM)];
         Ok(Self {
             config,
             feed,
             pacing,
-            output: path("DPA_SIM_OUTPUT"),
+            output,
             end_signal: choice("DPA_SIM_END_SIGNAL", signals)?,
             debug_info: path("DPA_SIM_DEBUG_INFO"),
             profile: path("DPA_SIM_PROFILE"),

@@ -33,7 +33,7 @@ pub(crate) struct Writer {
     /// The tracks that have been named, and how many records each has lost since its latest.
     tracks: HashMap<u64, u64>,
     summary: Summary,
-    /// The first failure to write. Records arrive where it cannot be returned.
+    /// The first failure to write. It is kept for `flush` and `finish`, since `record` cannot return it.
     outcome: io::Result<()>,
 }
 
@@ -113,7 +113,7 @@ impl Writer {
         self.peak_records = self.peak_records.max(count);
     }
 
-    /// The part that is not about the rings.
+    /// The fields of [`Info`] that the writer knows. The caller adds the rings' sizes.
     pub(super) fn info(&self) -> Info {
         Info {
             peak_records: self.peak_records,
@@ -124,18 +124,30 @@ impl Writer {
         }
     }
 
+    pub(super) fn flush(&mut self) -> Result<()> {
+        if self.outcome.is_ok() {
+            self.outcome = self.output.flush();
+        }
+        // `finish` returns the original.
+        let copy = |cause: &io::Error| io::Error::new(cause.kind(), cause.to_string());
+        self.outcome
+            .as_ref()
+            .copied()
+            .map_err(copy)
+            .map_err(write_failed)
+    }
+
     pub(super) fn finish(mut self) -> Result<Summary> {
         let written = self.outcome.and_then(|()| {
             self.output.write_all(TAIL.as_bytes())?;
             self.output.flush()
         });
-        let function = "writing the trace";
-        written.map_err(|cause| Error::System { function, cause })?;
+        written.map_err(write_failed)?;
         Ok(self.summary)
     }
 
     fn track(&mut self, origin: &Origin) -> u64 {
-        // Viewers keep 0 for the idle task.
+        // Viewers reserve thread id 0 for the idle task.
         let track = origin.thread.map_or(1, |index| u64::from(index) + 2);
         if !self.tracks.contains_key(&track) {
             let name = json!(origin.thread.map_or("RPCs".into(), |_| origin.to_string()));
@@ -158,6 +170,11 @@ impl Writer {
         }
         !self.is_full
     }
+}
+
+fn write_failed(cause: io::Error) -> Error {
+    let function = "writing the trace";
+    Error::System { function, cause }
 }
 
 fn nanoseconds(cycles: u64) -> u64 {

@@ -1,4 +1,8 @@
 //! The pcap and pcapng formats, streamed in constant memory with no allocation for a frame.
+//!
+//! Two crates were tried in place of this parser. `pcap-parser` 0.17 fails on a pipe that delivers the
+//! header in pieces, and misreads binary timestamp resolutions and big-endian offsets. `pcap-file` 3.0
+//! takes about 30% longer, and reports a damaged length as the end of the file, which would pass for a cut.
 
 mod link;
 mod pcap;
@@ -20,7 +24,7 @@ pub use writer::{Format, Writer};
 
 use super::{Frame, Precision};
 
-/// The longest packet that is believed. Linux's largest, with BIG TCP, is half of this.
+/// A longer packet is taken for damage. Linux's largest, with BIG TCP, is half of this.
 const MAX_PACKET: usize = 1 << 20;
 
 /// Why a capture cannot be read.
@@ -60,26 +64,66 @@ pub enum Error {
     NotYet,
 }
 
-/// What was out of the ordinary in the frames read so far.
+/// Counts of the frames read so far, and of anything unusual in them.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tally {
     /// All that have been read.
     pub frames: u64,
     /// Frames of which only the start was captured.
     pub snapped: u64,
+    /// Frames whose declared frame check sequence (FCS) was removed.
+    pub fcs_stripped: u64,
     /// The link type of the latest frame that needed an Ethernet header made up.
     pub foreign_link: Option<Link>,
     /// Whether the capture ended inside a record.
     pub cut_off: bool,
 }
 
+impl Tally {
+    /// What to tell the user about the capture called `name`, a line each.
+    pub fn notes(&self, name: &str) -> Vec<String> {
+        let count = |number: u64, noun: &str| match number {
+            1 => format!("1 {noun}"),
+            _ => format!("{number} {noun}s"),
+        };
+        let mut notes = Vec::new();
+        if let Some(link) = self.foreign_link {
+            notes.push(format!(
+                "{name} is a {link} capture: its frames got a made-up Ethernet header"
+            ));
+        }
+        if self.fcs_stripped > 0 {
+            let frames = count(self.fcs_stripped, "frame");
+            notes.push(format!(
+                "{name} declares a frame check sequence (FCS): stripped it from {frames}"
+            ));
+        }
+        if self.snapped > 0 {
+            let frames = count(self.snapped, "frame");
+            notes.push(format!(
+                "{name} has {frames} truncated by its snapshot length, fed as captured"
+            ));
+        }
+        if self.cut_off {
+            let frames = count(self.frames, "whole frame");
+            notes.push(format!(
+                "{name} is cut off (the file is truncated): used the {frames} before the cut"
+            ));
+        }
+        notes
+    }
+}
+
 /// A packet as either format describes it.
 struct Record {
     time: Duration,
     link: Link,
-    /// Where its bytes are in what the stream lent last.
+    /// Where its bytes are in [`Stream::taken`].
     bytes: Range<usize>,
+    /// Includes the FCS.
     length_on_wire: usize,
+    /// How many bytes at the end of the packet on the wire are its FCS.
+    fcs_length: usize,
 }
 
 enum Parser {
@@ -107,7 +151,7 @@ impl<'a> Reader<'a> {
             Error::CutOff => Error::HeaderCutOff,
             other => other,
         })?;
-        stream.is_patient = false;
+        stream.retries_would_block = false;
         Ok(Self {
             stream,
             parser,
@@ -131,7 +175,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// The next frame, or `None` at the end, be it the proper one or a cut.
+    /// The next frame, or `None` at the end. [`Tally::cut_off`] says whether the end came inside a record.
     pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, Error> {
         if self.tally.cut_off {
             return Ok(None);
@@ -151,7 +195,13 @@ impl<'a> Reader<'a> {
         };
         let mut bytes = &self.stream.taken()[record.bytes];
         self.tally.frames += 1;
-        self.tally.snapped += u64::from(bytes.len() < record.length_on_wire);
+        // The FCS ends the packet on the wire, so a snapped packet holds part of it or none.
+        let length = (record.length_on_wire.max(bytes.len())).saturating_sub(record.fcs_length);
+        self.tally.snapped += u64::from(bytes.len() < length);
+        if bytes.len() > length {
+            self.tally.fcs_stripped += 1;
+            bytes = &bytes[..length];
+        }
         if record.link != Link::Ethernet {
             self.tally.foreign_link = Some(record.link);
             record.link.to_ethernet(bytes, &mut self.rebuilt);
@@ -186,14 +236,14 @@ enum Endian {
 }
 
 impl Endian {
-    /// The order in which `bytes` spell `magic`.
+    /// The byte order in which the first four `bytes` equal `magic`.
     fn of(bytes: &[u8], magic: u32) -> Option<Self> {
         [Self::Little, Self::Big]
             .into_iter()
             .find(|endian| endian.u32(bytes, 0) == magic)
     }
 
-    fn little<const N: usize>(self, bytes: &[u8], at: usize) -> [u8; N] {
+    fn le_bytes<const N: usize>(self, bytes: &[u8], at: usize) -> [u8; N] {
         let mut field = [0; N];
         field.copy_from_slice(&bytes[at..at + N]);
         if let Self::Big = self {
@@ -203,11 +253,11 @@ impl Endian {
     }
 
     fn u16(self, bytes: &[u8], at: usize) -> u16 {
-        u16::from_le_bytes(self.little(bytes, at))
+        u16::from_le_bytes(self.le_bytes(bytes, at))
     }
 
     fn u32(self, bytes: &[u8], at: usize) -> u32 {
-        u32::from_le_bytes(self.little(bytes, at))
+        u32::from_le_bytes(self.le_bytes(bytes, at))
     }
 
     fn length(self, bytes: &[u8], at: usize) -> usize {

@@ -18,7 +18,7 @@ use crate::terminal::BOLD;
 use crate::text::printable;
 use crate::wire::Precision;
 
-/// Time for the threads to empty their rings once no more frames come, so that the last counts are whole.
+/// Time for the threads to empty their rings once no more frames come, so that the final counts are complete.
 const DRAIN_TIME: Duration = Duration::from_millis(20);
 
 pub(super) fn run(args: &Args, plan: &Plan<'_>, name: &str) -> Result<Status> {
@@ -30,7 +30,7 @@ pub(super) fn run(args: &Args, plan: &Plan<'_>, name: &str) -> Result<Status> {
     let device = Device::open(Api::load()?, name)?;
     let mut files = Files::open(args, plan, None, Precision::Nano)?;
     crate::terminal::reserve_stdout()?;
-    // A service that reports in JSON at its end still has a log to keep meanwhile.
+    // With --json, the periodic counters go to standard error instead of being dropped.
     let console = Console::new(
         if args.json {
             Channel::Stderr
@@ -39,25 +39,24 @@ pub(super) fn run(args: &Args, plan: &Plan<'_>, name: &str) -> Result<Status> {
         },
         0,
     );
-    stop::begin(args.duration);
     console.say(format_args!(
         "{BOLD}{}{BOLD:#}, on {}; Ctrl-C stops it",
         plan.title(),
         printable(name)
     ))?;
     let report = drive(&device, plan, args, &mut files.diagnostics, |line| {
-        console.say(line)
+        stop::on_error(console.say(line));
     })?;
-    super::conclude(&report, files, args, &console)
+    super::finish_run(report, files, args, &console)
 }
 
-/// Starts the program, has `say` tell its counters at each interval, and stops it.
+/// Starts the program, passes its counters to `say` at each interval, and stops it.
 fn drive(
     device: &Device,
     plan: &Plan<'_>,
     args: &Args,
     files: &mut Diagnostics,
-    mut say: impl FnMut(String) -> Result<()>,
+    mut say: impl FnMut(String),
 ) -> Result<Report> {
     let mut running = Running::start(device, plan, args, files)?;
     // A dead process cannot be asked, so its report has the last counts that were read.
@@ -67,7 +66,7 @@ fn drive(
         let mut due = args.interval;
         while !stop::is_due() && !running.threads.iter().all(Thread::is_finished) {
             running
-                .tend(stop::TICK.min(args.interval))
+                .wait_and_drain(stop::POLL_INTERVAL.min(args.interval))
                 .inspect_err(|_| super::debug::dump_core(args, &running.program))?;
             let elapsed = started.elapsed();
             if elapsed >= due {
@@ -77,7 +76,7 @@ fn drive(
                     "{:>8.1} s  {}",
                     elapsed.as_secs_f64(),
                     Frames::total(&threads)
-                ))?;
+                ));
             }
         }
         running.unsteer();
@@ -108,7 +107,7 @@ mod tests {
     use super::*;
 
     #[derive(Parser)]
-    struct Line {
+    struct RunCommand {
         #[command(flatten)]
         args: Args,
     }
@@ -116,7 +115,7 @@ mod tests {
     /// The report, and the lines said on the way. Five frames arrive after the first line.
     fn drive_with(flags: &str) -> (Value, Vec<String>) {
         let line = format!("run {flags} --device card --interval 0.000000001");
-        let args = Line::parse_from(line.split(' ')).args;
+        let args = RunCommand::parse_from(line.split(' ')).args;
         let app = args.app.load().unwrap();
         let simulator = Simulator::default();
         let device = Device::open(simulator.api(), simulator.device_name()).unwrap();
@@ -127,7 +126,6 @@ mod tests {
             }
             lines.push(line);
             simulator.run(Duration::from_millis(1));
-            Ok(())
         };
         let plan = Plan::new(&app, &args).unwrap();
         let report = drive(&device, &plan, &args, &mut Diagnostics::default(), say).unwrap();

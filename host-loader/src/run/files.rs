@@ -1,45 +1,55 @@
 //! The files that a run writes. All are opened before it starts, and put in place at its end.
 
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
+use dpa_wire::extension;
 
 use super::args::Args;
 use super::console::Channel;
 use super::plan::Plan;
-use crate::destination::{Destination, Protected};
+use crate::destination::{Destination, Protected, check_format};
+use crate::stop;
+use crate::stream::Writer;
 use crate::wire::Precision;
 use crate::wire::output::Output;
 
 pub(super) struct Files {
     pub(super) output: Option<Output>,
     pub(super) diagnostics: Diagnostics,
-    /// What they leave for the report.
+    /// Where the report can be printed, given that a file may have taken standard output.
     pub(super) channel: Channel,
     destinations: Vec<Destination>,
 }
 
-/// Each is taken by the first start of the program.
+/// Each file is taken when it is written, so with several seeds only the first run writes it.
 #[derive(Default)]
 pub(super) struct Diagnostics {
-    pub(super) steering: Option<File>,
-    pub(super) trace: Option<File>,
-    pub(super) profile: Option<File>,
+    pub(super) steering: Option<Writer>,
+    pub(super) trace: Option<Writer>,
+    pub(super) profile: Option<Writer>,
 }
 
 impl Files {
+    /// Checks only the names, so that it can run before any input is opened or waited for.
+    pub(super) fn check_formats(args: &Args) -> Result<()> {
+        let wire = &args.simulation;
+        wire.output
+            .as_deref()
+            .map_or(Ok(()), Output::check_format)?;
+        check_format(wire.profile.as_deref(), extension::PROFILE)?;
+        check_format(args.trace.trace.as_deref(), &["json"])?;
+        check_format(args.ports.dump_steering.as_deref(), &["csv", "txt"])
+    }
+
     pub(super) fn open(
         args: &Args,
         plan: &Plan<'_>,
         input: Option<Protected>,
         precision: Precision,
     ) -> Result<Self> {
-        let program = plan.app.file.clone().map(|metadata| Protected {
-            role: "the program",
-            metadata,
-        });
+        let program = Protected::program(plan.app);
         let protected: Vec<_> = input
             .into_iter()
             .chain(program)
@@ -67,7 +77,7 @@ impl Files {
         }
 
         let mut destinations = Vec::new();
-        let mut open = |path: &Option<PathBuf>| -> Result<Option<File>> {
+        let mut open = |path: &Option<PathBuf>| -> Result<Option<Writer>> {
             let Some(path) = path else { return Ok(None) };
             let (destination, file) = Destination::open(path, &protected)?;
             destinations.push(destination);
@@ -102,16 +112,16 @@ impl Files {
         })
     }
 
-    /// After a failure the diagnostics are still wanted, if they were written, but the output is incomplete.
-    pub(super) fn commit(self, passed: bool) -> Result<()> {
-        self.output
-            .filter(|_| passed)
-            .map_or(Ok(()), Output::commit)?;
-        if self.diagnostics.steering.is_some() || self.diagnostics.trace.is_some() {
-            return Ok(());
+    /// After a failure of the device the diagnostics are still wanted, if they were written, but the
+    /// output is incomplete. A file that fails does not hold back the others.
+    pub(super) fn commit(self, device_passed: bool) {
+        if let Some(output) = self.output.filter(|_| device_passed) {
+            stop::on_error(output.commit());
         }
-        self.destinations
-            .into_iter()
-            .try_for_each(Destination::commit)
+        if self.diagnostics.steering.is_none() && self.diagnostics.trace.is_none() {
+            for destination in self.destinations {
+                stop::on_error(destination.commit());
+            }
+        }
     }
 }

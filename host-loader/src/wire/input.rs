@@ -8,12 +8,11 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::capture::{Error, Reader};
 use super::{Next, Precision, Source};
-use crate::stop;
-use crate::text::count;
+use crate::{stop, stream};
 
 /// A capture being read.
 pub(crate) struct Input {
@@ -36,7 +35,7 @@ impl Input {
                 io::stdin().as_fd().try_clone_to_owned().map(File::from),
             )
         } else {
-            (path.display().to_string(), File::open(path))
+            (path.display().to_string(), stream::open_to_read(path))
         };
         let file = file.with_context(|| format!("cannot open {name}"))?;
         let metadata = file
@@ -44,13 +43,18 @@ impl Input {
             .with_context(|| format!("cannot examine {name}"))?;
         ensure!(!metadata.is_dir(), "{name} is a directory, not a capture");
         let bytes_read = Rc::default();
-        let file = Watched {
+        let file = PolledFile {
             file,
             may_block: !metadata.is_file(),
             waited: Duration::ZERO,
             bytes_read: Rc::clone(&bytes_read),
         };
-        let reader = Reader::new(file).with_context(|| name.clone())?;
+        let reader = match Reader::new(file) {
+            Err(_) if !metadata.is_file() && stop::is_due() => {
+                bail!("{name}: stopped while waiting for the capture's header")
+            }
+            outcome => outcome.with_context(|| name.clone())?,
+        };
         Ok(Self {
             name,
             reader,
@@ -63,7 +67,7 @@ impl Input {
         &self.name
     }
 
-    /// Identifies the file, so that the output can keep off it.
+    /// Identifies the file, so that no output overwrites it.
     pub(crate) fn metadata(&self) -> &Metadata {
         &self.metadata
     }
@@ -89,48 +93,32 @@ impl Source for Input {
     }
 
     fn notices(&self) -> Vec<String> {
-        let (name, tally) = (&self.name, self.reader.tally());
-        let mut notices = Vec::new();
-        if let Some(link) = tally.foreign_link {
-            notices.push(format!(
-                "{name} is a {link} capture: its frames got a made-up Ethernet header"
-            ));
-        }
-        if tally.snapped > 0 {
-            let snapped = count(tally.snapped, "frame");
-            notices.push(format!(
-                "{name} has {snapped} truncated by its snapshot length, fed as captured"
-            ));
-        }
-        if tally.cut_off && !stop::is_due() {
-            let whole = count(tally.frames, "whole frame");
-            notices.push(format!(
-                "{name} is cut off (the file is truncated): used the {whole} before the cut"
-            ));
-        }
-        notices
+        let mut tally = self.reader.tally();
+        // Stopping may end a pipe in mid-record, which does not mean that the capture is truncated.
+        tally.cut_off &= !stop::is_due();
+        tally.notes(&self.name)
     }
 }
 
-/// A file whose progress is counted. A silent pipe ends when the run should stop, and after each tick
-/// of waiting it says that it would block, so that the frames of a live capture do not linger.
-struct Watched {
+/// Counts the bytes read, for the progress bar. An idle pipe reads as ended once the run should stop.
+/// It gives `WouldBlock` after each [`stop::POLL_INTERVAL`] of waiting, so that the frames read so far get handled.
+struct PolledFile {
     file: File,
     may_block: bool,
     waited: Duration,
     bytes_read: Rc<Cell<u64>>,
 }
 
-impl Read for Watched {
+impl Read for PolledFile {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.may_block {
             let started = Instant::now();
-            let is_ready = stop::wait_readable(&self.file, stop::TICK)?;
+            let is_ready = stream::wait_readable(&self.file, stop::POLL_INTERVAL)?;
             self.waited += started.elapsed();
             if !is_ready && stop::is_due() {
                 return Ok(0);
             }
-            if !is_ready || self.waited >= stop::TICK {
+            if !is_ready || self.waited >= stop::POLL_INTERVAL {
                 self.waited = Duration::ZERO;
                 return Err(io::ErrorKind::WouldBlock.into());
             }

@@ -1,15 +1,16 @@
 //! `--output`: the frames that the device sent, as a capture.
 
-use std::fs::File;
-use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use dpa_wire::extension;
 use flate2::{Compression, write::GzEncoder};
 
 use super::capture::{Format, Writer};
 use super::{Frame, Precision};
 use crate::destination::{Destination, Protected};
+use crate::stream;
 
 const BUFFER: usize = 128 << 10;
 
@@ -21,6 +22,14 @@ pub(crate) struct Output {
 }
 
 impl Output {
+    /// Refuses a name that asks for a format other than pcap or pcapng, gzipped or not.
+    pub(crate) fn check_format(path: &Path) -> Result<()> {
+        let name = path.to_string_lossy();
+        let stem = extension::strip(&name, "gz").unwrap_or(&name);
+        extension::check(Path::new(stem), extension::CAPTURE)
+            .map_err(|error| anyhow!("cannot write {name}: {error}, with or without .gz"))
+    }
+
     /// Starts a capture at `path`. The name's ending chooses pcapng and gzip.
     pub(crate) fn create(
         path: &Path,
@@ -30,10 +39,10 @@ impl Output {
         let (destination, file) = Destination::open(path, protected)?;
         let name = destination.name.as_str();
         ensure!(
-            !file.is_terminal(),
+            !file.file().is_terminal(),
             "{name} is a terminal: send the capture to a file or a pipe"
         );
-        let (encoder, stem) = match name.strip_suffix(".gz") {
+        let (encoder, stem) = match extension::strip(name, "gz") {
             Some(stem) => (
                 Encoder::Gzip(Box::new(GzEncoder::new(file, Compression::fast()))),
                 stem,
@@ -60,40 +69,41 @@ impl Output {
 
     #[inline]
     pub(crate) fn write(&mut self, frame: Frame<'_>) -> Result<()> {
-        self.writer.write(frame).or_else(|error| self.excuse(error))
+        self.writer
+            .write(frame)
+            .or_else(|error| self.note_broken_pipe(error))
     }
 
-    /// Hands what is buffered to whoever is watching.
+    /// Writes out the buffer, so that a live reader sees the frames.
     pub(crate) fn flush(&mut self) -> Result<()> {
         self.writer
             .get_mut()
             .flush()
-            .or_else(|error| self.excuse(error))
+            .or_else(|error| self.note_broken_pipe(error))
     }
 
     /// Finishes the capture and puts it in place.
     pub(crate) fn commit(mut self) -> Result<()> {
         self.flush()?;
         if let Encoder::Gzip(encoder) = self.writer.get_mut().get_mut() {
-            encoder.try_finish().or_else(|error| self.excuse(error))?;
+            encoder
+                .try_finish()
+                .or_else(|error| self.note_broken_pipe(error))?;
         }
         self.destination.commit()
     }
 
-    /// A reader such as `tcpdump -c 10` may leave when it has seen enough; anything else is an error.
     #[cold]
-    fn excuse(&mut self, error: io::Error) -> Result<()> {
-        if error.kind() != ErrorKind::BrokenPipe {
-            return Err(error).with_context(|| self.destination.cannot_write());
-        }
+    fn note_broken_pipe(&mut self, error: io::Error) -> Result<()> {
+        stream::ignore_broken_pipe(error).with_context(|| self.destination.cannot_write())?;
         self.reader_left = true;
         Ok(())
     }
 }
 
 enum Encoder {
-    Plain(File),
-    Gzip(Box<GzEncoder<File>>),
+    Plain(stream::Writer),
+    Gzip(Box<GzEncoder<stream::Writer>>),
 }
 
 impl Encoder {
