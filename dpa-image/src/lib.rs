@@ -24,6 +24,9 @@ pub mod manifest;
 #[cfg(feature = "source-map")]
 mod source;
 mod strip;
+#[cfg(feature = "source-map")]
+#[doc(hidden)]
+pub mod symbolize;
 mod text;
 mod versions;
 

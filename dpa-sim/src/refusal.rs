@@ -27,7 +27,7 @@ impl Refusal {
     pub(crate) fn new(message: impl Into<String>) -> Self {
         let status = -flexio_sys::FLEXIO_STATUS_FAILED;
         Self {
-            message: crate::source::printable(&message.into()),
+            message: dpa_abi::text::escaped(&message.into()).to_string(),
             errno: libc::EINVAL,
             status,
             stream: Some(Stream::Error),

@@ -210,7 +210,7 @@ impl Stats {
     pub(crate) fn open_account(&mut self, id: u32, name: &str) -> Account {
         self.threads.push(ThreadStats {
             id,
-            name: crate::source::printable(name),
+            name: dpa_abi::text::escaped(name).to_string(),
             ..ThreadStats::default()
         });
         Account(Some(self.threads.len() - 1))

@@ -4,12 +4,12 @@
 
 use std::collections::BTreeMap;
 
-use addr2line::gimli::{self, EndianSlice, LittleEndian, UnitOffset, UnitRef};
 use anyhow::{Context, Result, ensure};
+use dpa_image::symbolize::gimli::{self, Reader as _, UnitOffset, UnitRef};
+use dpa_image::symbolize::{self, Reader};
 use dpa_image::{Image, check};
 
-type Reader<'a> = EndianSlice<'a, LittleEndian>;
-type Unit<'a, 'b> = UnitRef<'b, Reader<'a>>;
+type Unit<'a> = UnitRef<'a, Reader>;
 
 /// What clang makes of the attribute `btf_decl_tag`.
 const ANNOTATION: gimli::DwTag = gimli::DwTag(0x6000);
@@ -40,10 +40,7 @@ impl EntryPoint {
 
 /// In order of name.
 pub(crate) fn find(image: &Image) -> Result<Vec<EntryPoint>> {
-    let dwarf = gimli::Dwarf::load(|id| {
-        let data = image.section(id.name()).map_or(&[][..], |it| it.data);
-        anyhow::Ok(Reader::new(data, LittleEndian))
-    })?;
+    let dwarf = symbolize::dwarf(image.bytes());
     let mut found = BTreeMap::new();
     let mut headers = dwarf.units();
     while let Some(header) = headers.next()? {
@@ -60,7 +57,7 @@ pub(crate) fn find(image: &Image) -> Result<Vec<EntryPoint>> {
 }
 
 /// The function at `offset`, if it is marked.
-fn read(unit: Unit<'_, '_>, offset: UnitOffset) -> Result<Option<EntryPoint>> {
+fn read(unit: Unit<'_>, offset: UnitOffset) -> Result<Option<EntryPoint>> {
     let (mut is_rpc, mut parameters) = (None, Vec::new());
     let mut tree = unit.entries_tree(Some(offset))?;
     let mut children = tree.root()?.children();
@@ -99,14 +96,14 @@ fn read(unit: Unit<'_, '_>, offset: UnitOffset) -> Result<Option<EntryPoint>> {
     }))
 }
 
-fn text(unit: Unit<'_, '_>, offset: UnitOffset, attribute: gimli::DwAt) -> Result<Option<String>> {
+fn text(unit: Unit<'_>, offset: UnitOffset, attribute: gimli::DwAt) -> Result<Option<String>> {
     let value = unit.entry(offset)?.attr_value(attribute);
-    let text = value.map(|value| unit.attr_string(value)).transpose()?;
-    Ok(text.map(|text| text.to_string_lossy().into_owned()))
+    let read = |value| Ok(unit.attr_string(value)?.to_string_lossy()?.into_owned());
+    value.map(read).transpose()
 }
 
 /// Follows typedefs, qualifiers and enums from the entry at `offset` to an integer, if they lead to one.
-fn integer(unit: Unit<'_, '_>, offset: UnitOffset) -> Result<Option<Integer>> {
+fn integer(unit: Unit<'_>, offset: UnitOffset) -> Result<Option<Integer>> {
     use gimli::AttributeValue::{DebugInfoRef, Encoding, UnitRef};
     let entry = unit.entry(offset)?;
     let is_signed = match (entry.tag(), entry.attr_value(gimli::DW_AT_encoding)) {
@@ -131,7 +128,7 @@ fn integer(unit: Unit<'_, '_>, offset: UnitOffset) -> Result<Option<Integer>> {
 }
 
 fn integer_elsewhere(
-    dwarf: &gimli::Dwarf<Reader<'_>>,
+    dwarf: &gimli::Dwarf<Reader>,
     offset: gimli::DebugInfoOffset,
 ) -> Result<Option<Integer>> {
     let mut headers = dwarf.units();

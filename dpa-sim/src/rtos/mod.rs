@@ -5,6 +5,7 @@ mod call;
 mod continuable;
 mod crash;
 mod deadlock;
+mod debug_info;
 mod fences;
 mod image;
 mod policy;
@@ -12,7 +13,6 @@ mod process;
 mod profile;
 mod scheduler;
 mod spoil;
-mod symbols;
 mod syscall;
 mod thread;
 

@@ -1,22 +1,11 @@
 //! The parts of an image that are loaded.
 
-use std::ops::Range;
-
-use object::{Object, ObjectSegment, SegmentFlags};
-
-use super::Elf;
+use object::read::elf::ElfFile64;
+use object::{LittleEndian, Object, ObjectSegment, SegmentFlags};
 
 /// Whether two images load the same bytes at the same addresses, as one does and its stripped copy.
 pub(crate) fn same_program(a: &[u8], b: &[u8]) -> bool {
     loaded(a).is_some_and(|a| !a.is_empty() && Some(a) == loaded(b))
-}
-
-/// The addresses that hold code.
-pub(super) fn executable(elf: &Elf<'_>) -> Vec<Range<u64>> {
-    elf.segments()
-        .filter(|segment| segment.permissions().executable())
-        .map(|segment| segment.address()..segment.address().saturating_add(segment.size()))
-        .collect()
 }
 
 #[derive(PartialEq)]
@@ -28,7 +17,7 @@ struct Segment<'a> {
 }
 
 fn loaded(elf: &[u8]) -> Option<Vec<Segment<'_>>> {
-    let elf = Elf::parse(elf).ok()?;
+    let elf = ElfFile64::<LittleEndian>::parse(elf).ok()?;
     // Stripping rewrites the file's header and the program headers, which some layouts load.
     let headers = size_of_val(elf.elf_header()) + size_of_val(elf.elf_program_headers());
     let segments = elf.segments().map(|segment| {

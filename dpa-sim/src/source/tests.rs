@@ -151,7 +151,8 @@ fn names_are_demangled_and_safe_to_print() {
         _ZN4demo7handler17h0123456789abcdefE: ebreak; local: ebreak
         \"a\x1b[2Jb\": ebreak";
     let source = Source::new(&build("names.s", source, &[]));
-    let names = [0, 2, 4, 6, 8, 12].map(|offset| source.function(TEXT + offset));
+    let names = [0, 2, 4, 6, 8, 12].map(|offset| source.frames(TEXT + offset).remove(0).function);
+    let names = names.each_ref().map(Option::as_deref);
     let (start, handler) = (Some("_start"), Some("demo::handler"));
     assert_eq!(names, [start, start, None, handler, handler, None]);
     assert_eq!(
@@ -166,6 +167,20 @@ fn names_are_demangled_and_safe_to_print() {
     );
     let frame = Source::new(&elf).frames(TEXT)[0].to_string();
     assert!(frame.ends_with(r"c\u{7}.c:9"), "{frame:?}");
+}
+
+#[test]
+#[ignore = "needs clang and lld"]
+fn a_huge_name_is_cut_short() {
+    let name = "x".repeat(100_000);
+    let source = format!(
+        "static inline __attribute__((always_inline)) void {name}(void) {{ __builtin_trap(); }}
+        void outer_{name}(void) {{ {name}(); }}"
+    );
+    let frames = Source::new(&build("long.c", &source, &["-g", "-O2"])).frames(TEXT);
+    let names = Vec::from_iter(frames.into_iter().filter_map(|frame| frame.function));
+    let expected = [name.clone(), format!("outer_{name}")].map(|it| format!("{it:.512}..."));
+    assert!(names == expected, "{names:.600?}");
 }
 
 #[test]

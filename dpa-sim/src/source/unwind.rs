@@ -1,12 +1,12 @@
 //! Walks the stack by call-frame information.
 
-use gimli::{
-    BaseAddresses, CfaRule, DebugFrame, EhFrame, Register, RegisterRule, RiscV, UnwindContext,
-    UnwindSection, UnwindTableRow,
+use dpa_image::symbolize::gimli::{
+    BaseAddresses, CfaRule, DebugFrame, EhFrame, Register, RegisterRule, RiscV, SectionId,
+    UnwindContext, UnwindSection, UnwindTableRow,
 };
-use object::{Object, ObjectSection};
+use dpa_image::symbolize::{Reader, section};
 
-use super::{Elf, Reader, Source, section};
+use super::Source;
 
 /// The most callers in a backtrace.
 pub(super) const MAX_CALLERS: usize = 64;
@@ -18,31 +18,29 @@ const SP: usize = RiscV::SP.0 as usize;
 type Registers = [Option<u64>; 32];
 
 /// An image's call-frame information.
-#[derive(Default)]
 pub(super) struct Unwinder {
-    sections: Option<(DebugFrame<Reader>, EhFrame<Reader>)>,
+    debug_frame: DebugFrame<Reader>,
+    eh_frame: EhFrame<Reader>,
     bases: BaseAddresses,
 }
 
 impl Unwinder {
-    pub(super) fn new(elf: &Elf<'_>) -> Self {
-        let mut debug_frame = DebugFrame::from(section(elf, ".debug_frame"));
-        let mut eh_frame = EhFrame::from(section(elf, ".eh_frame"));
+    pub(super) fn new(elf: &[u8]) -> Self {
+        let (eh_address, eh_frame) = section(elf, SectionId::EhFrame);
+        let mut eh_frame = EhFrame::from(eh_frame);
+        let mut debug_frame = DebugFrame::from(section(elf, SectionId::DebugFrame).1);
         debug_frame.set_address_size(8);
         eh_frame.set_address_size(8);
-        let eh_address = elf
-            .section_by_name(".eh_frame")
-            .map_or(0, |section| section.address());
         Self {
-            sections: Some((debug_frame, eh_frame)),
+            debug_frame,
+            eh_frame,
             bases: BaseAddresses::default().set_eh_frame(eh_address),
         }
     }
 
     fn row(&self, pc: u64) -> Option<UnwindTableRow<usize>> {
-        let (debug_frame, eh_frame) = self.sections.as_ref()?;
-        self.row_in(debug_frame, pc)
-            .or_else(|| self.row_in(eh_frame, pc))
+        self.row_in(&self.debug_frame, pc)
+            .or_else(|| self.row_in(&self.eh_frame, pc))
     }
 
     fn row_in<S: UnwindSection<Reader>>(
@@ -65,15 +63,18 @@ impl Source {
         regs: &[u64; 32],
         mut read: impl FnMut(u64) -> Option<u64>,
     ) -> Vec<u64> {
-        let follows_code = |ra: &u64| ra.checked_sub(1).is_some_and(|call| self.is_code(call));
+        let follows_code = |ra: &u64| {
+            ra.checked_sub(1)
+                .is_some_and(|call| self.symbolizer.is_code(call))
+        };
         let mut registers = regs.map(Some);
         // After a call through a bad pointer, the registers are still the caller's.
-        if self.is_code(pc) {
+        if self.symbolizer.is_code(pc) {
             let Some(row) = self.unwinder.row(pc) else {
                 // Once a function has made a call, `ra` points into that same function.
                 let elsewhere = |ra: &u64| {
-                    let function = self.symbols.find(pc);
-                    function.is_none() || function != self.symbols.find(ra - 1)
+                    let function = self.symbolizer.function_start(pc);
+                    function.is_none() || function != self.symbolizer.function_start(ra - 1)
                 };
                 return Vec::from_iter(registers[RA].filter(follows_code).filter(elsewhere));
             };

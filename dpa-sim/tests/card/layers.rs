@@ -1,4 +1,4 @@
-//! The simulator's parts import only what lies beside or below them.
+//! The simulator's parts import only what lies beside or below them, and next to nothing of the SDK.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -24,6 +24,27 @@ fn files(path: &Path) -> Vec<PathBuf> {
     }
 }
 
+fn first_word(text: &str) -> &str {
+    let mut words = text.split(|c: char| !c.is_alphanumeric() && c != '_');
+    words.next().unwrap()
+}
+
+/// A layout or a loader that both sides shared could be wrong, and no test would show it.
+#[test]
+fn nothing_is_shared_with_the_runtime_that_is_checked() {
+    for file in files(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src")) {
+        let text = fs::read_to_string(&file).unwrap();
+        for (package, allowed) in [
+            ("dpa_abi::", &["Chip", "text"][..]),
+            ("dpa_image::", &["symbolize"]),
+        ] {
+            for used in text.split(package).skip(1).map(first_word) {
+                assert!(allowed.contains(&used), "{file:?} uses {package}{used}");
+            }
+        }
+    }
+}
+
 #[test]
 fn no_import_points_up_and_only_the_machine_extends_itself() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
@@ -46,11 +67,7 @@ fn no_import_points_up_and_only_the_machine_extends_itself() {
             module == "machine" || !text.contains("impl Machine"),
             "{file:?}"
         );
-        for rest in text.split("crate::").skip(1) {
-            let used = rest
-                .split(|c: char| !c.is_alphanumeric() && c != '_')
-                .next()
-                .unwrap();
+        for used in text.split("crate::").skip(1).map(first_word) {
             let is_across = matches!(
                 (module, used),
                 ("nic", "rtos" | "bus" | "cpu") | ("rtos", "nic")

@@ -59,7 +59,7 @@ fn a_poller_without_fences_gets_every_frame_and_is_told_of_its_store() {
     for (seed, frames) in (0..6).flat_map(|seed| [(seed, 3), (seed, 1000)]) {
         let (host, _) = start(seeded(seed), c"poll_for_ever", true);
         feed(&host, frames);
-        assert_eq!(delivered(&host), frames.into(), "seed {seed}");
+        assert_eq!(delivered(&host), u64::from(frames), "seed {seed}");
         let finding = only(&host, Code::UnpublishedRecord, "no `fence w,w`");
         let line = finding.backtrace.last().unwrap().line;
         assert_eq!(line, line_of("that no fence follows"), "{finding}");

@@ -4,19 +4,22 @@ use std::ops::Range;
 
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 
-use super::{Elf, printable};
+use super::Elf;
+use crate::text;
 
 /// An image's functions, in order of address.
 #[derive(Default)]
-pub(super) struct Symbols(Vec<Symbol>);
+pub(super) struct Functions(Vec<Function>);
 
-#[derive(PartialEq)]
-pub(super) struct Symbol {
-    addresses: Range<u64>,
+pub(super) struct Function {
+    pub(super) addresses: Range<u64>,
+    /// Demangled, and safe to print.
     pub(super) name: String,
+    /// Without a size, the function is taken to last until the next one or the end of its section.
+    has_size: bool,
 }
 
-impl Symbols {
+impl Functions {
     pub(super) fn new(elf: &Elf<'_>) -> Self {
         let functions = elf.symbols().filter_map(|symbol| {
             let section = elf.section_by_index(symbol.section_index()?).ok()?;
@@ -29,31 +32,25 @@ impl Symbols {
                 0 => section.address().checked_add(section.size())?,
                 size => symbol.address().checked_add(size)?,
             };
-            let name = String::from_utf8_lossy(symbol.name_bytes().ok()?);
-            let name = printable(&addr2line::demangle_auto(name, None));
-            Some((
-                symbol.size() > 0,
-                Symbol {
-                    addresses: symbol.address()..end,
-                    name,
-                },
-            ))
+            Some(Function {
+                addresses: symbol.address()..end,
+                name: text::demangled(&String::from_utf8_lossy(symbol.name_bytes().ok()?)),
+                has_size: symbol.size() > 0,
+            })
         });
         let mut functions: Vec<_> = functions.collect();
-        functions.sort_by_key(|(sized, symbol)| (symbol.addresses.start, !sized));
+        functions.sort_by_key(|function| (function.addresses.start, !function.has_size));
         // A label inside a function, or a second name for one, does not hide it.
-        functions.dedup_by(|(_, later), (sized, earlier)| {
-            *sized && earlier.addresses.contains(&later.addresses.start)
+        functions.dedup_by(|later, earlier| {
+            earlier.has_size && earlier.addresses.contains(&later.addresses.start)
         });
-        Self(functions.into_iter().map(|(_, symbol)| symbol).collect())
+        Self(functions)
     }
 
-    pub(super) fn find(&self, pc: u64) -> Option<&Symbol> {
-        let before = self
-            .0
-            .partition_point(|symbol| symbol.addresses.start <= pc);
+    pub(super) fn find(&self, address: u64) -> Option<&Function> {
+        let before = self.0.partition_point(|it| it.addresses.start <= address);
         self.0[..before]
             .last()
-            .filter(|symbol| symbol.addresses.contains(&pc))
+            .filter(|function| function.addresses.contains(&address))
     }
 }

@@ -1,4 +1,4 @@
-//! Names, source lines and backtraces of a process's code.
+//! Finds the debug information for a process, whose own image is usually stripped.
 
 use super::Rtos;
 use crate::finding::Location;
