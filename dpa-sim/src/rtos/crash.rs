@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io::{self, Write};
 
-use goblin::elf::{header, note, program_header};
+use object::{LittleEndian as LE, U16, U32, U64, elf, pod};
 
 use super::Kernel;
 use super::{ProcessId, ThreadId};
@@ -12,8 +12,8 @@ use crate::finding::Location;
 use crate::memory::{Kind, LINE};
 use crate::report::Site;
 
-const ELF_HEADER: u64 = 64;
-const PROGRAM_HEADER: u64 = 56;
+const ELF_HEADER: u16 = size_of::<elf::FileHeader64<LE>>() as u16;
+const PROGRAM_HEADER: u16 = size_of::<elf::ProgramHeader64<LE>>() as u16;
 /// Linux's `elf_prstatus` for RV64: its size, and where the signal, the id and the registers are.
 const PRSTATUS: (usize, usize, usize, usize) = (376, 12, 32, 112);
 
@@ -89,47 +89,27 @@ impl Kernel<'_> {
         let count = u16::try_from(segments.len() + 1)
             .map_err(|_| io::Error::other("too many heap blocks for a core file"))?;
 
-        out.write_all(b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0")?;
-        out.write_all(
-            [header::ET_CORE, header::EM_RISCV, 1, 0]
-                .map(u16::to_le_bytes)
-                .as_flattened(),
-        )?;
-        out.write_all([0, ELF_HEADER, 0].map(u64::to_le_bytes).as_flattened())?;
-        out.write_all(
-            [
-                1,
-                0,
-                ELF_HEADER as u16,
-                PROGRAM_HEADER as u16,
-                count,
-                0,
-                0,
-                0,
-            ]
-            .map(u16::to_le_bytes)
-            .as_flattened(),
-        )?;
+        out.write_all(pod::bytes_of(&core_header(count)))?;
 
-        let mut offset = ELF_HEADER + u64::from(count) * PROGRAM_HEADER;
-        let mut describe = |kind: u32, address: u64, in_file: u64, in_memory: u64| {
-            let flags = u64::from(program_header::PF_R | program_header::PF_W);
-            let words = [
-                u64::from(kind) | flags << 32,
-                offset,
-                address,
-                address,
-                in_file,
-                in_memory,
-                4,
-            ];
+        let mut offset = u64::from(ELF_HEADER) + u64::from(count) * u64::from(PROGRAM_HEADER);
+        let mut describe = |kind, address, in_file, in_memory| {
+            let header = elf::ProgramHeader64 {
+                p_type: U32::new(LE, kind),
+                p_flags: U32::new(LE, elf::PF_R | elf::PF_W),
+                p_offset: U64::new(LE, offset),
+                p_vaddr: U64::new(LE, address),
+                p_paddr: U64::new(LE, address),
+                p_filesz: U64::new(LE, in_file),
+                p_memsz: U64::new(LE, in_memory),
+                p_align: U64::new(LE, 4),
+            };
             offset += in_file;
-            out.write_all(words.map(u64::to_le_bytes).as_flattened())
+            out.write_all(pod::bytes_of(&header))
         };
-        describe(program_header::PT_NOTE, 0, notes.len() as u64, 0)?;
+        describe(elf::PT_NOTE, 0, notes.len() as u64, 0)?;
         for (touched, all) in &segments {
             describe(
-                program_header::PT_LOAD,
+                elf::PT_LOAD,
                 all.start,
                 touched.end - touched.start,
                 all.end - all.start,
@@ -174,7 +154,7 @@ impl Kernel<'_> {
             status[registers_at..][..size_of_val(&registers)]
                 .copy_from_slice(registers.map(u64::to_le_bytes).as_flattened());
             notes.extend(
-                [5, size as u32, note::NT_PRSTATUS]
+                [5, size as u32, elf::NT_PRSTATUS.0]
                     .map(u32::to_le_bytes)
                     .as_flattened(),
             );
@@ -182,5 +162,33 @@ impl Kernel<'_> {
             notes.extend(status);
         }
         notes
+    }
+}
+
+/// The header of a core file with this many segments, and no sections.
+fn core_header(segments: u16) -> elf::FileHeader64<LE> {
+    elf::FileHeader64 {
+        e_ident: elf::Ident {
+            magic: elf::ELFMAG,
+            class: elf::ELFCLASS64,
+            data: elf::ELFDATA2LSB,
+            version: elf::EV_CURRENT,
+            os_abi: elf::ELFOSABI_NONE,
+            abi_version: 0,
+            padding: [0; 7],
+        },
+        e_type: U16::new(LE, elf::ET_CORE),
+        e_machine: U16::new(LE, elf::EM_RISCV),
+        e_version: U32::new(LE, elf::EV_CURRENT.0.into()),
+        e_entry: U64::default(),
+        e_phoff: U64::new(LE, ELF_HEADER.into()),
+        e_shoff: U64::default(),
+        e_flags: U32::new(LE, elf::EF_RISCV_RVC),
+        e_ehsize: U16::new(LE, ELF_HEADER),
+        e_phentsize: U16::new(LE, PROGRAM_HEADER),
+        e_phnum: U16::new(LE, segments),
+        e_shentsize: U16::default(),
+        e_shnum: U16::default(),
+        e_shstrndx: U16::new(LE, elf::SHN_UNDEF),
     }
 }

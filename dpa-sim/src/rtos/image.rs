@@ -1,14 +1,19 @@
 //! An application: its ELF, its registered functions, and loading it.
 
 use std::ffi::CString;
+use std::fmt;
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use flexio_sys::flexio_func_arg_pack_fn_t;
-use goblin::elf::{Elf, ProgramHeader, header, program_header};
+use object::read::elf::{ElfFile64, FileHeader as _, ProgramHeader as _, SectionHeader as _};
+use object::{LittleEndian as LE, Object, ObjectSection, elf};
 
 use crate::memory::{self, Kind, Memory};
 use crate::refusal::{Refusal, Result, require};
+
+type Elf<'a> = ElfFile64<'a, LE>;
+type ProgramHeader = elf::ProgramHeader64<LE>;
 
 const MAX_NAME: usize = flexio_sys::FLEXIO_MAX_NAME_LEN;
 /// The library's own limit is not published.
@@ -117,41 +122,57 @@ impl App {
         Ok(())
     }
 
-    fn parse(&self) -> Result<Elf<'_>> {
-        let elf = Elf::parse(&self.elf)
-            .map_err(|error| Refusal::new(format!("the image is no valid ELF: {error}")))?;
-        require!(
-            elf.is_64 && elf.little_endian,
-            "the image is not a 64-bit little-endian ELF"
-        );
-        Ok(elf)
+    /// Refuses a file whose tables are damaged, even those that loading does not read.
+    pub(super) fn parse(&self) -> Result<Elf<'_>> {
+        fn invalid(cause: impl fmt::Display) -> Refusal {
+            Refusal::new(format!("the image is no valid ELF: {cause}"))
+        }
+        let file = &self.elf[..];
+        if let Some(&[class, encoding, ..]) = file.strip_prefix(&elf::ELFMAG) {
+            require!(
+                (class, encoding) == (elf::ELFCLASS64.0, elf::ELFDATA2LSB.0),
+                "the image is not a 64-bit little-endian ELF"
+            );
+        }
+        let parsed = Elf::parse(file).map_err(invalid)?;
+        // `object` checks the extent of a section or a segment only when it is read.
+        let sections = parsed.elf_section_table();
+        for section in sections.iter() {
+            let bytes = section.data(LE, file).map_err(invalid)?;
+            sections.section_name(LE, section).map_err(invalid)?;
+            if section.sh_type(LE) == elf::SHT_STRTAB {
+                str::from_utf8(bytes).map_err(|_| invalid("a name is not UTF-8"))?;
+            }
+        }
+        for segment in parsed.elf_program_headers() {
+            segment.dynamic(LE, file).map_err(invalid)?;
+        }
+        Ok(parsed)
     }
 
     /// The hardware model in `.dpa.attributes`, of which it is the last byte.
     pub(crate) fn marked_model(&self) -> Option<u8> {
         let elf = self.parse().ok()?;
-        let mut sections = elf.section_headers.iter();
-        let attributes =
-            sections.find(|it| elf.shdr_strtab.get_at(it.sh_name) == Some(".dpa.attributes"))?;
-        self.elf.get(attributes.file_range()?)?.last().copied()
+        let attributes = elf.section_by_name(".dpa.attributes")?;
+        attributes.data().ok()?.last().copied()
     }
 
     /// Does the firmware's part: checks the image, and maps its segments.
     pub(crate) fn load(&self, memory: &mut Memory) -> Result<Text> {
-        let elf = self.parse()?;
+        let parsed = self.parse()?;
         require!(
-            elf.header.e_machine == header::EM_RISCV,
+            parsed.elf_header().e_machine(LE) == elf::EM_RISCV,
             "the image is not for RISC-V"
         );
         require!(
-            elf.header.e_type == header::ET_EXEC,
+            parsed.elf_header().e_type(LE) == elf::ET_EXEC,
             "the image is not a static executable"
         );
         let is_loaded = |segment: &&ProgramHeader| {
-            segment.p_type == program_header::PT_LOAD && segment.p_memsz > 0
+            segment.p_type(LE) == elf::PT_LOAD && segment.p_memsz(LE) > 0
         };
-        let mut segments: Vec<_> = elf.program_headers.iter().filter(is_loaded).collect();
-        segments.sort_by_key(|segment| segment.p_vaddr);
+        let mut segments = Vec::from_iter(parsed.elf_program_headers().iter().filter(is_loaded));
+        segments.sort_by_key(|segment| segment.p_vaddr(LE));
 
         let mut text = None;
         let mut mapped_to = 0;
@@ -160,7 +181,7 @@ impl App {
             let (range, bytes) = self.contents(segment)?;
             let is_data = memory::DATA.contains(&range.start);
             require!(
-                is_data == segment.is_write(),
+                is_data == segment.p_flags(LE).contains(elf::PF_W),
                 "the segment at {:#x} has the wrong rights for its region",
                 range.start
             );
@@ -182,7 +203,7 @@ impl App {
             memory
                 .write(range.start, bytes)
                 .expect("the segment was just mapped");
-            if segment.is_executable() {
+            if segment.p_flags(LE).contains(elf::PF_X) {
                 require!(
                     !is_data && text.is_none(),
                     "the image must have one executable segment, in the code region"
@@ -205,7 +226,8 @@ impl App {
     }
 
     fn contents(&self, segment: &ProgramHeader) -> Result<(Range<u64>, &[u8])> {
-        let range = segment.p_vaddr..segment.p_vaddr.saturating_add(segment.p_memsz);
+        let (address, size) = (segment.p_vaddr(LE), segment.p_memsz(LE));
+        let range = address..address.saturating_add(size);
         let fits = |region: &Range<u64>| region.start <= range.start && range.end <= region.end;
         require!(
             fits(&memory::CODE) || fits(&memory::DATA),
@@ -213,10 +235,9 @@ impl App {
             memory::CODE,
             memory::DATA
         );
-        let bytes = self
-            .elf
-            .get(segment.file_range())
-            .filter(|_| segment.p_filesz <= segment.p_memsz);
+        let (offset, len) = segment.file_range(LE);
+        let rest = self.elf.get(offset as usize..).filter(|_| len <= size);
+        let bytes = rest.and_then(|rest| rest.get(..len as usize));
         let bytes = bytes
             .ok_or_else(|| Refusal::new(format!("the segment at {:#x} is cut off", range.start)))?;
         Ok((range, bytes))
@@ -230,22 +251,18 @@ fn symbol(elf: &Elf<'_>, name: &str) -> Result<u64> {
     );
     let failure = format!("Failed to find device function `{name}`");
     for wanted in [".symtab", ".strtab"] {
-        let mut names = elf
-            .section_headers
-            .iter()
-            .map(|section| elf.shdr_strtab.get_at(section.sh_name));
         require!(
-            names.any(|name| name == Some(wanted)),
+            elf.section_by_name(wanted).is_some(),
             "{failure}: the image has no {wanted}"
         );
     }
-    let mut found = elf
-        .syms
+    let symbols = elf.elf_symbol_table();
+    let mut found = symbols
         .iter()
-        .filter(|symbol| elf.strtab.get_at(symbol.st_name) == Some(name));
+        .filter(|symbol| symbols.symbol_name(LE, symbol) == Ok(name.as_bytes()));
     let symbol = found
         .next()
         .ok_or_else(|| Refusal::new(format!("{failure}: there is no such symbol")))?;
     require!(found.next().is_none(), "{failure}: the symbol occurs twice");
-    Ok(symbol.st_value)
+    Ok(symbol.st_value.get(LE))
 }

@@ -1,6 +1,7 @@
 //! The defects of a loader or of the cores.
 
-use goblin::elf::Elf;
+use object::LittleEndian as LE;
+use object::read::elf::ProgramHeader;
 
 use super::App;
 use crate::config::Config;
@@ -18,7 +19,7 @@ pub(super) fn spoil(config: &Config, app: &App, text: &mut [u8], memory: &mut Me
         "the firmware refuses the process: syndrome 0x8f333"
     );
     match config.defect {
-        Some(Defect::DirtyBss) => soil_bss(app, memory),
+        Some(Defect::DirtyBss) => soil_bss(app, memory)?,
         Some(Defect::NoCpop) => rewrite(text, 0xfff0_707f, 0x6020_1013, |_| ILLEGAL),
         Some(Defect::NoAmoAnd) => rewrite(text, 0xf800_607f, 0x6000_202f, |_| ILLEGAL),
         Some(Defect::FastTimer) => {
@@ -30,21 +31,15 @@ pub(super) fn spoil(config: &Config, app: &App, text: &mut [u8], memory: &mut Me
     Ok(())
 }
 
-fn soil_bss(app: &App, memory: &mut Memory) {
-    for segment in Elf::parse(&app.elf)
-        .iter()
-        .flat_map(|elf| &elf.program_headers)
-    {
-        let dirt = vec![
-            0xa5;
-            segment
-                .p_memsz
-                .saturating_sub(segment.p_filesz)
-                .min(1 << 20) as usize
-        ];
-        // A segment that was not loaded has nothing to soil.
-        let _ = memory.write(segment.p_vaddr.wrapping_add(segment.p_filesz), &dirt);
+fn soil_bss(app: &App, memory: &mut Memory) -> Result {
+    for segment in app.parse()?.elf_program_headers() {
+        let in_file = segment.p_filesz(LE);
+        let bss_size = segment.p_memsz(LE).saturating_sub(in_file);
+        let garbage = vec![0xa5; bss_size.min(1 << 20) as usize];
+        // The write fails for a segment that was not loaded, which has no `.bss` to fill.
+        let _ = memory.write(segment.p_vaddr(LE).wrapping_add(in_file), &garbage);
     }
+    Ok(())
 }
 
 /// Changes each 32-bit instruction whose bits under `mask` are `pattern`.

@@ -8,6 +8,7 @@ use fastrand::Rng;
 
 use super::assembler::{CODE, DATA, HANDLER, doorbell_image};
 use super::{assert_reached, config, edgy, explore, pick};
+use crate::library::assert_refused;
 use crate::rig::{Host, app_attr};
 use crate::{c, create};
 
@@ -54,6 +55,47 @@ fn load(rng: &mut Rng, mut elf: Vec<u8>, function: &CStr) -> Host {
         c!(host, flexio_crash_data(process, std::ptr::null()));
     }
     host
+}
+
+#[test]
+fn the_loader_names_each_fault() {
+    const TEXT_SEGMENT: usize = 64;
+    const DATA_SEGMENT: usize = 64 + 56;
+    let good = doorbell_image();
+    let [symtab, strtab] = [2, 1].map(|from_end| good.len() - 64 * from_end);
+    let names = u64::from_le_bytes(*good[strtab + 24..].first_chunk().unwrap()) as usize;
+    for (at, bytes, cause) in [
+        (0, &b"MZ"[..], "no valid ELF"),
+        (4, &[1], "not a 64-bit little-endian"),
+        (5, &[2], "not a 64-bit little-endian"),
+        (16, &[3], "not a static executable"),
+        (18, &[62], "not for RISC-V"),
+        (symtab + 32, &[0xf0, 0xff], "no valid ELF"),
+        (strtab + 32, &[0xff, 0xff], "no valid ELF"),
+        (names + 1, &[0xff], "not UTF-8"),
+        (TEXT_SEGMENT + 4, &[7], "wrong rights"),
+        (TEXT_SEGMENT + 4, &[4], "no executable segment"),
+        (TEXT_SEGMENT + 8, &[0xff, 0xff], "cut off"),
+        (TEXT_SEGMENT + 16, &[1], "odd address"),
+        (DATA_SEGMENT + 4, &[7], "one executable segment"),
+        (DATA_SEGMENT + 19, &[0x10], "outside the regions"),
+        (DATA_SEGMENT + 32, &[65], "cut off"),
+        (DATA_SEGMENT + 32, &[0], "no initialised data"),
+    ] {
+        let mut elf = good.clone();
+        elf[at..at + bytes.len()].copy_from_slice(bytes);
+        let host = Host::open(Default::default());
+        let app = create!(
+            host,
+            flexio_app_create(&mut app_attr(&elf)),
+            flexio_app_destroy
+        );
+        let status = c!(
+            host,
+            flexio_process_create(host.context, app, null_mut(), &mut null_mut())
+        );
+        assert_refused(&host, status == -1, cause);
+    }
 }
 
 #[test]
