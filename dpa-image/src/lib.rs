@@ -13,6 +13,8 @@
 //! # Ok(()) }
 //! ```
 
+#![warn(unnameable_types)]
+
 pub mod check;
 mod dpacc;
 mod elf;

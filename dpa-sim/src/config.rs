@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use dpa_abi::Chip;
+use dpa_abi::text::escaped;
 
 use crate::finding::Code;
 use crate::model::Model;
@@ -154,35 +155,62 @@ pub enum LinkLayer {
     InfiniBand,
 }
 
-/// A setting that is out of range.
+/// A setting that the simulator refuses.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct ConfigError(String);
+#[non_exhaustive]
+pub enum ConfigError {
+    /// A field of the [`Config`], or of its [`Model`], is out of range.
+    #[error("the simulator's `{setting}` must be {requirement}")]
+    #[non_exhaustive]
+    OutOfRange {
+        /// The field's name.
+        setting: &'static str,
+        /// What it must be, such as `at least 1`.
+        requirement: String,
+    },
+    /// The model's `write_fence` and `doorbell` add up to a sum outside its `fence_and_doorbell`.
+    #[error(
+        "the simulator's `write_fence` + `doorbell`, unless `fence_and_doorbell` is `null` must be from {least} to {most}"
+    )]
+    #[non_exhaustive]
+    FenceAndDoorbell {
+        /// The smallest sum allowed.
+        least: u32,
+        /// The largest sum allowed.
+        most: u32,
+    },
+    /// No finding has this code.
+    #[error("`{}` is no finding's code; these can be allowed: {}", escaped(.0), allowable_codes())]
+    UnknownCode(String),
+    /// The code is not one that [can be allowed](Code::can_be_allowed).
+    #[error("`{}` cannot be forgiven; these can be allowed: {}", .0, allowable_codes())]
+    NotAllowable(Code),
+    /// This text is not a limit for the watchdog.
+    #[error("{0:?} is not a positive number of seconds, or `off`")]
+    BadWatchdog(String),
+    /// An environment variable has a value that is refused.
+    #[error("{name}: {cause}")]
+    #[non_exhaustive]
+    Variable {
+        /// The variable's name.
+        name: &'static str,
+        /// Why its value is refused.
+        cause: Box<Self>,
+    },
+}
 
 impl ConfigError {
-    fn must_be(setting: &str, rule: &str) -> Self {
-        Self(format!("the simulator's `{setting}` must be {rule}"))
-    }
-
-    fn cannot_allow(name: &str, why: &str) -> Self {
-        let codes = Code::ALL.iter().filter(|code| code.can_be_allowed());
-        let codes = Vec::from_iter(codes.map(|code| code.name())).join(", ");
-        let name = dpa_abi::text::escaped(name);
-        Self(format!("`{name}` {why}; these can be allowed: {codes}"))
+    pub(crate) fn must_be(setting: &'static str, requirement: impl Into<String>) -> Self {
+        Self::OutOfRange {
+            setting,
+            requirement: requirement.into(),
+        }
     }
 }
 
-impl Model {
-    /// Refuses a parameter that is out of its range, as [`Simulator::new`](crate::Simulator::new) does.
-    pub fn check(&self) -> Result<(), ConfigError> {
-        self.out_of_range()
-            .map_or(Ok(()), |(setting, least, most)| {
-                Err(ConfigError::must_be(
-                    setting,
-                    &format!("from {least} to {most}"),
-                ))
-            })
-    }
+fn allowable_codes() -> String {
+    let codes = Code::ALL.iter().filter(|code| code.can_be_allowed());
+    Vec::from_iter(codes.map(|code| code.name())).join(", ")
 }
 
 impl Config {
@@ -201,8 +229,8 @@ impl Config {
     pub fn parse_allow(name: &str) -> Result<Code, ConfigError> {
         match Code::ALL.iter().find(|code| code.name() == name) {
             Some(&code) if code.can_be_allowed() => Ok(code),
-            Some(_) => Err(ConfigError::cannot_allow(name, "cannot be forgiven")),
-            None => Err(ConfigError::cannot_allow(name, "is no finding's code")),
+            Some(&code) => Err(ConfigError::NotAllowable(code)),
+            None => Err(ConfigError::UnknownCode(name.to_owned())),
         }
     }
 
@@ -212,25 +240,26 @@ impl Config {
             "off" => Some(Duration::MAX),
             _ => (text.parse().ok()).and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
         };
-        limit.filter(|limit| !limit.is_zero()).ok_or_else(|| {
-            ConfigError(format!(
-                "{text:?} is not a positive number of seconds, or `off`"
-            ))
-        })
+        limit
+            .filter(|limit| !limit.is_zero())
+            .ok_or_else(|| ConfigError::BadWatchdog(text.to_owned()))
     }
 
     /// Adds the codes in the variable `DPA_SIM_ALLOW`, which commas separate, and takes the limit in
     /// `DPA_SIM_WATCHDOG`. An empty variable counts as unset.
     pub fn read_variables(&mut self) -> Result<(), ConfigError> {
         fn read<T>(
-            name: &str,
+            name: &'static str,
             parse: fn(&str) -> Result<T, ConfigError>,
         ) -> Result<Option<T>, ConfigError> {
             let value = std::env::var_os(name).filter(|value| !value.is_empty());
             let parsed = value
                 .map(|value| parse(&value.to_string_lossy()))
                 .transpose();
-            parsed.map_err(|error| ConfigError(format!("{name}: {error}")))
+            parsed.map_err(|error| ConfigError::Variable {
+                name,
+                cause: Box::new(error),
+            })
         }
         let codes: Option<Vec<_>> = read("DPA_SIM_ALLOW", |list| {
             list.split(',')

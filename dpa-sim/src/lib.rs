@@ -24,6 +24,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+#![warn(unnameable_types)]
+
 mod agenda;
 mod allowance;
 mod board;

@@ -147,6 +147,8 @@ impl Simulator {
     /// The first thread to run waits for gdb before its first instruction, and its process is the
     /// one debugged. Whichever call runs the card blocks for as long as gdb has it stopped, or until
     /// `is_cancelled`, after which the card goes on without gdb.
+    ///
+    /// While it serves gdb, another call fails with [`io::ErrorKind::AlreadyExists`].
     pub fn listen_for_gdb(
         &self,
         port: u16,

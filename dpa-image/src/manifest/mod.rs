@@ -9,7 +9,7 @@ use dpa_abi::manifest::{FORMAT, Kind, SECTION};
 use serde::{Deserialize, Serialize};
 
 pub use layout::Layout;
-pub use value::{ValueError, parse_mac};
+pub use value::{ValueError, ValueErrorKind, parse_mac};
 
 use crate::{Error, Image, text};
 

@@ -4,15 +4,48 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
+use self::ValueErrorKind::{Malformed, OutOfRange, WrongFields, WrongLength};
 use super::layout::{Form, Layout};
 
 /// Text that is no value of the type it was read as.
 #[derive(Debug, thiserror::Error)]
-#[error("`{value}` is not a {layout}{hint}")]
+#[error("`{value}` is not a {layout}{}", kind.hint())]
 pub struct ValueError {
     value: String,
     layout: String,
-    hint: &'static str,
+    kind: ValueErrorKind,
+}
+
+/// What is wrong with the text of a [`ValueError`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ValueErrorKind {
+    /// It cannot be read as the type at all.
+    Malformed,
+    /// It is an integer that the type cannot hold.
+    OutOfRange,
+    /// The type is an array, and the text is neither a list nor an address of its length.
+    WrongLength,
+    /// The type is a struct, and the text is not an object with exactly its fields.
+    WrongFields,
+}
+
+impl ValueError {
+    /// What is wrong.
+    pub fn kind(&self) -> ValueErrorKind {
+        self.kind
+    }
+}
+
+impl ValueErrorKind {
+    fn hint(self) -> &'static str {
+        match self {
+            Self::Malformed => "",
+            Self::OutOfRange => ": it is out of range",
+            Self::WrongLength => ": write a JSON list of that length",
+            Self::WrongFields => ": write a JSON object with those fields",
+        }
+    }
 }
 
 impl Layout {
@@ -21,7 +54,11 @@ impl Layout {
     /// Integers are decimal or `0x` hexadecimal; arrays and structs are JSON. An array of 4, 6 or
     /// 16 bytes may also be an IPv4, MAC or IPv6 address.
     pub fn encode(&self, text: &str) -> Result<Vec<u8>, ValueError> {
-        let value = serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
+        // As JSON, an integer beyond 64 bits would be rounded to a float.
+        let json = serde_json::from_str(text)
+            .ok()
+            .filter(|value: &Value| !value.is_f64());
+        let value = json.unwrap_or_else(|| Value::from(text));
         let mut bytes = Vec::new();
         self.append(&value, &mut bytes)?;
         Ok(bytes)
@@ -31,19 +68,19 @@ impl Layout {
         let text = value
             .as_str()
             .map_or_else(|| value.to_string(), str::to_owned);
-        let refuse = |hint| ValueError {
+        let refuse = |kind| ValueError {
             value: crate::text::printable(&text),
             layout: self.to_string(),
-            hint,
+            kind,
         };
         match (&self.form, value) {
             (Form::Unit, Value::Null) => {}
             (Form::Integer { signed }, _) => {
-                let number = integer(&text).ok_or_else(|| refuse(""))?;
+                let number = integer(&text).ok_or_else(|| refuse(Malformed))?;
                 let span = 1i128 << (8 * self.size());
                 let least = if *signed { -span / 2 } else { 0 };
                 if !(least..least + span).contains(&number) {
-                    return Err(refuse(": it is out of range"));
+                    return Err(refuse(OutOfRange));
                 }
                 bytes.extend(&number.to_le_bytes()[..self.size()]);
             }
@@ -55,7 +92,7 @@ impl Layout {
             (Form::Array(element, len), _) => {
                 let address =
                     address(&text).filter(|address| element.size() == 1 && address.len() == *len);
-                bytes.extend(address.ok_or_else(|| refuse(": write a JSON list of that length"))?);
+                bytes.extend(address.ok_or_else(|| refuse(WrongLength))?);
             }
             (Form::Struct(_, fields), Value::Object(values))
                 if values.len() == fields.len()
@@ -65,8 +102,8 @@ impl Layout {
                     .iter()
                     .try_for_each(|(name, field)| field.append(&values[name], bytes))?;
             }
-            (Form::Struct(..), _) => return Err(refuse(": write a JSON object with those fields")),
-            (Form::Unit | Form::Atomic, _) => return Err(refuse("")),
+            (Form::Struct(..), _) => return Err(refuse(WrongFields)),
+            (Form::Unit | Form::Atomic, _) => return Err(refuse(Malformed)),
         }
         Ok(())
     }
@@ -110,7 +147,7 @@ impl Layout {
 fn integer(text: &str) -> Option<i128> {
     let text = text.trim().replace('_', "");
     match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
-        Some(digits) => u64::from_str_radix(digits, 16).ok().map(i128::from),
+        Some(digits) => u128::from_str_radix(digits, 16).ok()?.try_into().ok(),
         None => text.parse().ok(),
     }
 }
@@ -170,20 +207,19 @@ mod tests {
 
     #[test]
     fn what_does_not_fit_is_refused() {
-        for (spelling, text) in [
-            ("u8", "256"),
-            ("u8", "-1"),
-            ("i8", "128"),
-            ("u64", "1.5"),
-            ("u64", "18446744073709551616"),
-            ("[u8; 4]", "::1"),
-            ("[u8; 2]", "[1]"),
-            ("P { x: u8 }", r#"{"y": 1}"#),
+        for (spelling, text, kind) in [
+            ("u8", "256", OutOfRange),
+            ("u8", "-1", OutOfRange),
+            ("i8", "128", OutOfRange),
+            ("u64", "1.5", Malformed),
+            ("u64", "18446744073709551616", OutOfRange),
+            ("u64", "0x10000000000000000", OutOfRange),
+            ("[u8; 4]", "::1", WrongLength),
+            ("[u8; 2]", "[1]", WrongLength),
+            ("P { x: u8 }", r#"{"y": 1}"#, WrongFields),
         ] {
-            assert!(
-                layout(spelling).encode(text).is_err(),
-                "{text} as {spelling}"
-            );
+            let refused = layout(spelling).encode(text).map_err(|error| error.kind());
+            assert_eq!(refused, Err(kind), "{text} as {spelling}");
         }
     }
 

@@ -45,7 +45,8 @@ impl Debugger {
         is_cancelled: Box<dyn Fn() -> bool + Send>,
     ) -> io::Result<SocketAddr> {
         if self.is_wanted() {
-            return Err(io::Error::other("the simulator already serves gdb"));
+            let message = "the simulator already serves gdb";
+            return Err(io::Error::new(io::ErrorKind::AlreadyExists, message));
         }
         let listener = Listener::bind(port, is_cancelled)?;
         let address = listener.address()?;

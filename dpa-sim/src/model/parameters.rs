@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::ConfigError;
+
 /// What things cost on a card, for [`Config::model`](crate::Config::model).
 ///
 /// The default is a BlueField-3 as others have measured it; `docs/estimate.md` has the sources.
@@ -193,8 +195,8 @@ impl Default for Model {
 }
 
 impl Model {
-    /// The first parameter that is out of its range, and that range.
-    pub(crate) fn out_of_range(&self) -> Option<(&'static str, u32, u32)> {
+    /// Refuses a parameter that is out of its range, as [`Simulator::new`](crate::Simulator::new) does.
+    pub fn check(&self) -> Result<(), ConfigError> {
         /// Far above anything real, and low enough that no sum overflows.
         const MOST: u32 = 1_000_000;
         const MOST_KIB: u32 = 256 << 10;
@@ -202,7 +204,8 @@ impl Model {
             ($($least:expr, $most:expr => $($($field:ident).+),+;)+) => {$($(
                 let value: Option<u32> = self.$($field).+.into();
                 if value.is_some_and(|value| !($least..=$most).contains(&value)) {
-                    return Some((stringify!($($field).+), $least, $most));
+                    let range = format!("from {} to {}", $least, $most);
+                    return Err(ConfigError::must_be(stringify!($($field).+), range));
                 }
             )+)+};
         }
@@ -226,11 +229,11 @@ impl Model {
         }
         // Or an estimate would lie outside its own range.
         let sum = self.write_fence + self.doorbell;
-        let [least, most] = self.fence_and_doorbell?;
-        (!(least..=most).contains(&sum)).then_some((
-            "write_fence` + `doorbell`, unless `fence_and_doorbell` is `null",
-            least,
-            most,
-        ))
+        match self.fence_and_doorbell {
+            Some([least, most]) if !(least..=most).contains(&sum) => {
+                Err(ConfigError::FenceAndDoorbell { least, most })
+            }
+            _ => Ok(()),
+        }
     }
 }

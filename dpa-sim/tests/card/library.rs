@@ -30,6 +30,46 @@ fn settings_out_of_range_are_named() {
 }
 
 #[test]
+fn each_kind_of_bad_setting_can_be_told_apart() {
+    use dpa_sim::ConfigError::*;
+    let error = |change: fn(&mut dpa_sim::Model)| {
+        let mut config = Config::default();
+        change(config.model.insert(Default::default()));
+        Simulator::new(config).unwrap_err()
+    };
+    let errors = [
+        error(|model| model.arm.cache_kib = 0),
+        error(|model| model.doorbell = 0),
+        Config::parse_allow("bad-access").unwrap_err(),
+    ];
+    assert!(
+        matches!(
+            errors,
+            [
+                OutOfRange {
+                    setting: "arm.cache_kib",
+                    ..
+                },
+                FenceAndDoorbell {
+                    least: 400,
+                    most: 700,
+                    ..
+                },
+                NotAllowable(dpa_sim::Code::BadAccess),
+            ]
+        ),
+        "{errors:?}"
+    );
+    assert_eq!(Config::parse_allow("x"), Err(UnknownCode("x".into())));
+    assert_eq!(Config::parse_watchdog("0"), Err(BadWatchdog("0".into())));
+
+    let simulator = Simulator::default();
+    simulator.listen_for_gdb(0, || true).unwrap();
+    let second = simulator.listen_for_gdb(0, || true).unwrap_err();
+    assert_eq!(second.kind(), std::io::ErrorKind::AlreadyExists);
+}
+
+#[test]
 fn a_version_is_set_once_and_is_no_newer_than_the_library() {
     let host = Host::open(Config::default());
     let statuses = [0x1904_0000, 0x180a_0000, 0x180a_0000, 0x1901_0000]
