@@ -1,7 +1,7 @@
 //! A bus that has the model charge for each instruction that another bus lets retire.
 
 use super::{Layout, Stop};
-use crate::cpu::{AfterStore, Bus, Charges, Counter, Fence, FenceSet, Step};
+use crate::cpu::{AfterStore, Atomic, Bus, Charges, Counter, Fence, FenceSet, Step};
 use crate::memory::{CODE, LINE, THREADS};
 use crate::model::Running;
 
@@ -86,53 +86,30 @@ impl<B: Bus<Stop = Stop>> Bus for Metered<'_, '_, B> {
         Ok(after)
     }
 
-    fn atomic<const N: usize>(
-        &mut self,
-        pc: u64,
-        address: u64,
-        update: impl Fn(u64) -> u64,
-    ) -> Result<u64, Stop> {
-        let old = self.inner.atomic::<N>(pc, address, update)?;
-        self.charge(pc, |meter| meter.atomic(address));
+    #[inline(never)]
+    fn atomic<const N: usize>(&mut self, pc: u64, address: u64, op: Atomic) -> Result<u64, Stop> {
+        let old = self.inner.atomic::<N>(pc, address, op)?;
+        self.charge(pc, |meter| match op {
+            Atomic::LoadReserved => meter.load(address),
+            Atomic::Update { .. } | Atomic::FailedStore => meter.atomic(address),
+        });
         Ok(old)
-    }
-
-    #[inline(never)]
-    fn load_reserved<const N: usize>(&mut self, pc: u64, address: u64) -> Result<u64, Stop> {
-        let value = self.inner.load_reserved::<N>(pc, address)?;
-        self.charge(pc, |meter| meter.load(address));
-        Ok(value)
-    }
-
-    #[inline(never)]
-    fn store_conditional<const N: usize>(
-        &mut self,
-        pc: u64,
-        address: u64,
-        value: u64,
-        reserved: bool,
-    ) -> Result<bool, Stop> {
-        let inner = &mut self.inner;
-        let stored = inner.store_conditional::<N>(pc, address, value, reserved)?;
-        self.charge(pc, |meter| meter.atomic(address));
-        Ok(stored)
     }
 
     #[inline(never)]
     fn fence(&mut self, pc: u64, fence: Fence) -> Result<(), Stop> {
         self.inner.fence(pc, fence)?;
-        let orders = |kind| fence.pred.contains(kind) && fence.succ.contains(kind);
         self.charge(pc, |meter| {
-            if orders(FenceSet::O) {
+            if fence.orders(FenceSet::O) {
                 meter.write_windows_back();
             }
-            if orders(FenceSet::I) {
+            if fence.orders(FenceSet::I) {
                 meter.invalidate_windows();
             }
-            if orders(FenceSet::W) {
+            if fence.orders(FenceSet::W) {
                 meter.publish();
             }
-            if orders(FenceSet::R) {
+            if fence.orders(FenceSet::R) {
                 meter.acquire();
             }
         });

@@ -27,7 +27,7 @@ use self::unfenced::Unfenced;
 use crate::allowance::Allowances;
 use crate::clock;
 use crate::config::Config;
-use crate::cpu::{self, AfterStore, Counter, Fence, FenceSet};
+use crate::cpu::{self, AfterStore, Atomic, Counter, Fence, FenceSet};
 use crate::defects::Defect;
 use crate::event::Doorbell;
 use crate::finding::Code;
@@ -196,30 +196,6 @@ impl ThreadBus<'_> {
         }
     }
 
-    /// One function for all the atomics of a size, as they are many and rare.
-    #[inline(never)]
-    fn read_modify_write<const N: usize>(
-        &mut self,
-        pc: u64,
-        address: u64,
-        update: &dyn Fn(u64) -> u64,
-    ) -> Result<u64, Stop> {
-        use cpu::Bus;
-        let old = self.load_reserved::<N>(pc, address)?;
-        let new = update(old);
-        // An atomic that releases a lock carries its own ordering.
-        if address == self.view.lock {
-            self.view.lock = 0;
-        }
-        if N != 8 || !self.view.flaws.loses_wide_atomics {
-            self.store_checked::<N>(pc, address, new)?;
-        }
-        if old == 0 && new != 0 {
-            self.note_lock(pc, address, N);
-        }
-        Ok(old)
-    }
-
     #[inline(always)]
     fn store_heap<const N: usize>(&mut self, pc: u64, id: LineId, offset: usize, value: u64) {
         if self
@@ -299,52 +275,44 @@ impl cpu::Bus for ThreadBus<'_> {
         self.store_checked::<N>(pc, address, value)
     }
 
-    fn atomic<const N: usize>(
-        &mut self,
-        pc: u64,
-        address: u64,
-        update: impl Fn(u64) -> u64,
-    ) -> Result<u64, Stop> {
-        self.read_modify_write::<N>(pc, address, &update)
-    }
-
     #[inline(never)]
-    fn load_reserved<const N: usize>(&mut self, pc: u64, address: u64) -> Result<u64, Stop> {
+    fn atomic<const N: usize>(&mut self, pc: u64, address: u64, op: Atomic) -> Result<u64, Stop> {
         self.check_atomic::<N>(pc, address)?;
-        self.load::<N>(pc, address)
-    }
-
-    #[inline(never)]
-    fn store_conditional<const N: usize>(
-        &mut self,
-        pc: u64,
-        address: u64,
-        value: u64,
-        reserved: bool,
-    ) -> Result<bool, Stop> {
-        self.check_atomic::<N>(pc, address)?;
-        if reserved {
-            self.read_modify_write::<N>(pc, address, &|_| value)?;
+        if let Atomic::FailedStore = op {
+            return Ok(0);
         }
-        Ok(reserved)
+        let old = self.load::<N>(pc, address)?;
+        let Some(new) = op.stored::<N>(old) else {
+            return Ok(old);
+        };
+        // An atomic that releases a lock carries its own ordering.
+        if address == self.view.lock {
+            self.view.lock = 0;
+        }
+        if N != 8 || !self.view.flaws.loses_wide_atomics {
+            self.store_checked::<N>(pc, address, new)?;
+        }
+        if old == 0 && new != 0 {
+            self.note_lock(pc, address, N);
+        }
+        Ok(old)
     }
 
     #[inline(never)]
     fn fence(&mut self, pc: u64, fence: Fence) -> Result<(), Stop> {
-        let orders = |kind| fence.pred.contains(kind) && fence.succ.contains(kind);
-        if orders(FenceSet::O) {
+        if fence.orders(FenceSet::O) {
             self.write_windows_back(pc)?;
         }
-        if orders(FenceSet::I) {
+        if fence.orders(FenceSet::I) {
             self.invalidate_windows(pc)?;
         }
         if fence.succ.contains(FenceSet::W) {
             self.view.lock = 0;
         }
-        if orders(FenceSet::W) {
+        if fence.orders(FenceSet::W) {
             self.view.unfenced.publish(self.memory);
         }
-        if orders(FenceSet::R) && !self.view.seen.is_empty() {
+        if fence.orders(FenceSet::R) && !self.view.seen.is_empty() {
             self.view
                 .seen
                 .drain(..)

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use crate::cpu::{self, AfterStore, Bus, Code, Counter, Exit, Fence, Hart};
+use crate::cpu::{self, AfterStore, Atomic, Bus, Code, Counter, Exit, Fence, Hart};
 use crate::memory::{self, Hold, Memory};
 
 /// A thread keeps reading a word that is held, and would take it if it were free.
@@ -143,31 +143,19 @@ impl Bus for Probe<'_> {
         &mut self,
         pc: u64,
         address: u64,
-        update: impl Fn(u64) -> u64,
+        op: Atomic,
     ) -> Result<u64, Unknown> {
+        if let Atomic::FailedStore = op {
+            return Ok(0);
+        }
         let old = self.load::<N>(pc, address)?;
-        let new = update(old);
-        if old == 0 && new != 0 {
-            self.taken = Some(address);
+        if let Some(new) = op.stored::<N>(old) {
+            if old == 0 && new != 0 {
+                self.taken = Some(address);
+            }
+            self.write(address, N, new)?;
         }
-        self.write(address, N, new).map(|()| old)
-    }
-
-    fn load_reserved<const N: usize>(&mut self, pc: u64, address: u64) -> Result<u64, Unknown> {
-        self.load::<N>(pc, address)
-    }
-
-    fn store_conditional<const N: usize>(
-        &mut self,
-        pc: u64,
-        address: u64,
-        value: u64,
-        reserved: bool,
-    ) -> Result<bool, Unknown> {
-        if reserved {
-            self.atomic::<N>(pc, address, |_| value)?;
-        }
-        Ok(reserved)
+        Ok(old)
     }
 
     fn fence(&mut self, _: u64, _: Fence) -> Result<(), Unknown> {

@@ -1,5 +1,7 @@
 //! What a hart sees of the world.
 
+use super::execute::extend;
+
 /// Memory, fences and counters.
 ///
 /// Every hook gets the `pc` of its instruction, which costs nothing where an inlined hook ignores
@@ -32,27 +34,13 @@ pub(crate) trait Bus {
         value: u64,
     ) -> Result<AfterStore, Self::Stop>;
 
-    /// Replaces `N` bytes (4 or 8) by `update` of them, and returns what they were.
+    /// Makes an access of the A extension, of 4 or 8 bytes, and returns the value that was there.
     fn atomic<const N: usize>(
         &mut self,
         pc: u64,
         address: u64,
-        update: impl Fn(u64) -> u64,
+        op: Atomic,
     ) -> Result<u64, Self::Stop>;
-
-    /// Reads `N` bytes (4 or 8) for an `lr`. The hart keeps the reservation.
-    fn load_reserved<const N: usize>(&mut self, pc: u64, address: u64) -> Result<u64, Self::Stop>;
-
-    /// Writes `N` bytes (4 or 8) for an `sc`, and returns whether it did.
-    ///
-    /// Unless `reserved`, the bus only checks the address and returns `false`.
-    fn store_conditional<const N: usize>(
-        &mut self,
-        pc: u64,
-        address: u64,
-        value: u64,
-        reserved: bool,
-    ) -> Result<bool, Self::Stop>;
 
     /// Orders accesses.
     fn fence(&mut self, pc: u64, fence: Fence) -> Result<(), Self::Stop>;
@@ -76,6 +64,34 @@ pub(crate) trait Bus {
     /// While profiling, what the bus has charged since the profile last took its charges.
     fn charges(&mut self) -> Option<&mut super::Charges> {
         None
+    }
+}
+
+/// An `lr`, an `sc` or an atomic read-modify-write. The hart keeps the reservation, not the bus.
+#[derive(Clone, Copy)]
+pub(crate) enum Atomic {
+    /// `lr`, which only reads.
+    LoadReserved,
+    /// Stores `combine(old, operand)`. An `sc` that has its reservation is a swap.
+    Update {
+        combine: fn(u64, u64) -> u64,
+        operand: u64,
+    },
+    /// An `sc` without its reservation. Only the address is checked, and the result is ignored.
+    FailedStore,
+}
+
+impl Atomic {
+    /// What it stores, if anything, in `N` bytes that held `old`.
+    ///
+    /// Sign extension keeps both the signed and the unsigned order, so `combine` serves any width.
+    pub(crate) fn stored<const N: usize>(self, old: u64) -> Option<u64> {
+        match self {
+            Self::Update { combine, operand } => {
+                Some(combine(extend::<N>(old), extend::<N>(operand)))
+            }
+            Self::LoadReserved | Self::FailedStore => None,
+        }
     }
 }
 
@@ -103,6 +119,13 @@ pub(crate) struct Fence {
     pub(crate) pred: FenceSet,
     /// The kinds of later access that they come before.
     pub(crate) succ: FenceSet,
+}
+
+impl Fence {
+    /// Whether it orders earlier accesses of this kind before later ones, as `fence w,w` does stores.
+    pub(crate) fn orders(self, kind: FenceSet) -> bool {
+        self.pred.contains(kind) && self.succ.contains(kind)
+    }
 }
 
 /// Kinds of access, as the four bits `iorw` of a fence.

@@ -2,7 +2,7 @@
 
 use super::code::Place;
 use super::op::{Kind::*, Op, Reg};
-use super::{AfterStore, Bus, Counter, Exit, FenceSet, Reservation};
+use super::{AfterStore, Atomic, Bus, Counter, Exit, FenceSet, Reservation};
 
 /// A hart for the length of a run.
 pub(super) struct Core<'a, B: Bus> {
@@ -184,24 +184,24 @@ impl<B: Bus> Core<'_, B> {
             LrD => self.load_reserved::<8>(place.pc, a)?,
             ScW => self.store_conditional::<4>(place.pc, a, b)?,
             ScD => self.store_conditional::<8>(place.pc, a, b)?,
-            AmoswapW => self.atomic::<4>(place.pc, a, b, |_, new| new)?,
-            AmoaddW => self.atomic::<4>(place.pc, a, b, u64::wrapping_add)?,
-            AmoxorW => self.atomic::<4>(place.pc, a, b, |old, b| old ^ b)?,
-            AmoandW => self.atomic::<4>(place.pc, a, b, |old, b| old & b)?,
-            AmoorW => self.atomic::<4>(place.pc, a, b, |old, b| old | b)?,
-            AmominW => self.atomic::<4>(place.pc, a, b, min)?,
-            AmomaxW => self.atomic::<4>(place.pc, a, b, max)?,
-            AmominuW => self.atomic::<4>(place.pc, a, b, u64::min)?,
-            AmomaxuW => self.atomic::<4>(place.pc, a, b, u64::max)?,
-            AmoswapD => self.atomic::<8>(place.pc, a, b, |_, new| new)?,
-            AmoaddD => self.atomic::<8>(place.pc, a, b, u64::wrapping_add)?,
-            AmoxorD => self.atomic::<8>(place.pc, a, b, |old, b| old ^ b)?,
-            AmoandD => self.atomic::<8>(place.pc, a, b, |old, b| old & b)?,
-            AmoorD => self.atomic::<8>(place.pc, a, b, |old, b| old | b)?,
-            AmominD => self.atomic::<8>(place.pc, a, b, min)?,
-            AmomaxD => self.atomic::<8>(place.pc, a, b, max)?,
-            AmominuD => self.atomic::<8>(place.pc, a, b, u64::min)?,
-            AmomaxuD => self.atomic::<8>(place.pc, a, b, u64::max)?,
+            AmoswapW => self.update::<4>(place.pc, a, b, swap)?,
+            AmoaddW => self.update::<4>(place.pc, a, b, u64::wrapping_add)?,
+            AmoxorW => self.update::<4>(place.pc, a, b, |old, b| old ^ b)?,
+            AmoandW => self.update::<4>(place.pc, a, b, |old, b| old & b)?,
+            AmoorW => self.update::<4>(place.pc, a, b, |old, b| old | b)?,
+            AmominW => self.update::<4>(place.pc, a, b, min)?,
+            AmomaxW => self.update::<4>(place.pc, a, b, max)?,
+            AmominuW => self.update::<4>(place.pc, a, b, u64::min)?,
+            AmomaxuW => self.update::<4>(place.pc, a, b, u64::max)?,
+            AmoswapD => self.update::<8>(place.pc, a, b, swap)?,
+            AmoaddD => self.update::<8>(place.pc, a, b, u64::wrapping_add)?,
+            AmoxorD => self.update::<8>(place.pc, a, b, |old, b| old ^ b)?,
+            AmoandD => self.update::<8>(place.pc, a, b, |old, b| old & b)?,
+            AmoorD => self.update::<8>(place.pc, a, b, |old, b| old | b)?,
+            AmominD => self.update::<8>(place.pc, a, b, min)?,
+            AmomaxD => self.update::<8>(place.pc, a, b, max)?,
+            AmominuD => self.update::<8>(place.pc, a, b, u64::min)?,
+            AmomaxuD => self.update::<8>(place.pc, a, b, u64::max)?,
 
             Beq => return branch(a == b),
             Bne => return branch(a != b),
@@ -286,12 +286,9 @@ impl<B: Bus> Core<'_, B> {
 
     #[inline(always)]
     fn load_reserved<const N: usize>(&mut self, pc: u64, address: u64) -> Result<u64> {
-        let value = self
-            .bus
-            .load_reserved::<N>(pc, address)
-            .map_err(|stop| self.stop(Exit::Bus(stop)))?;
+        let value = self.atomic::<N>(pc, address, Atomic::LoadReserved)?;
         *self.reservation = Some(Reservation { address, size: N });
-        Ok(extend::<N>(value))
+        Ok(value)
     }
 
     #[inline(always)]
@@ -301,27 +298,30 @@ impl<B: Bus> Core<'_, B> {
         address: u64,
         value: u64,
     ) -> Result<u64> {
-        let reserved = *self.reservation == Some(Reservation { address, size: N });
-        let stored = self
-            .bus
-            .store_conditional::<N>(pc, address, value, reserved)
-            .map_err(|stop| self.stop(Exit::Bus(stop)))?;
+        let is_reserved = *self.reservation == Some(Reservation { address, size: N });
+        match is_reserved {
+            true => self.update::<N>(pc, address, value, swap)?,
+            false => self.atomic::<N>(pc, address, Atomic::FailedStore)?,
+        };
         *self.reservation = None;
-        Ok((!stored).into())
+        Ok((!is_reserved).into())
     }
 
-    /// Sign extension keeps both the signed and the unsigned order, so `combine` serves any width.
     #[inline(always)]
-    fn atomic<const N: usize>(
+    fn update<const N: usize>(
         &mut self,
         pc: u64,
         address: u64,
         operand: u64,
         combine: fn(u64, u64) -> u64,
     ) -> Result<u64> {
-        let update = move |old| combine(extend::<N>(old), extend::<N>(operand));
+        self.atomic::<N>(pc, address, Atomic::Update { combine, operand })
+    }
+
+    #[inline(always)]
+    fn atomic<const N: usize>(&mut self, pc: u64, address: u64, op: Atomic) -> Result<u64> {
         self.bus
-            .atomic::<N>(pc, address, update)
+            .atomic::<N>(pc, address, op)
             .map(extend::<N>)
             .map_err(|stop| self.stop(Exit::Bus(stop)))
     }
@@ -347,7 +347,7 @@ impl<B: Bus> Core<'_, B> {
 }
 
 /// Sign-extends the low `N` bytes.
-fn extend<const N: usize>(value: u64) -> u64 {
+pub(super) fn extend<const N: usize>(value: u64) -> u64 {
     let spare = 64 - 8 * N;
     ((value << spare) as i64 >> spare) as u64
 }
@@ -381,6 +381,10 @@ fn swap_blocks(value: u64, sizes: u64) -> u64 {
         let lower = u64::MAX / ((1 << size) + 1);
         (value & lower) << size | value >> size & lower
     })
+}
+
+fn swap(_old: u64, new: u64) -> u64 {
+    new
 }
 
 fn min(a: u64, b: u64) -> u64 {

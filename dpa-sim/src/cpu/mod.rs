@@ -18,7 +18,7 @@ pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use bus::{AfterStore, Bus, Counter, Fence, FenceSet};
+pub(crate) use bus::{AfterStore, Atomic, Bus, Counter, Fence, FenceSet};
 pub(crate) use code::Code;
 pub(crate) use op::Class;
 pub(crate) use operands::{Operands, Step};

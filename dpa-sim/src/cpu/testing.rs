@@ -4,7 +4,7 @@ use std::process::Command;
 
 use object::{Object, ObjectSection};
 
-use super::{AfterStore, Bus, Code, Counter, Fence, Hart};
+use super::{AfterStore, Atomic, Bus, Code, Counter, Fence, Hart};
 
 pub(crate) const TEXT: u64 = 0x4000_0000;
 pub(crate) const DATA: u64 = 0x8000_0000;
@@ -71,25 +71,11 @@ impl Bus for Ram {
         &mut self,
         pc: u64,
         address: u64,
-        update: impl Fn(u64) -> u64,
+        op: Atomic,
     ) -> Result<u64, Refused> {
         let old = self.load::<N>(pc, address)?;
-        self.store::<N>(pc, address, update(old)).map(|_| old)
-    }
-
-    fn load_reserved<const N: usize>(&mut self, pc: u64, address: u64) -> Result<u64, Refused> {
-        self.load::<N>(pc, address)
-    }
-
-    fn store_conditional<const N: usize>(
-        &mut self,
-        pc: u64,
-        address: u64,
-        value: u64,
-        reserved: bool,
-    ) -> Result<bool, Refused> {
-        self.atomic::<N>(pc, address, |old| if reserved { value } else { old })
-            .map(|_| reserved)
+        let new = op.stored::<N>(old).unwrap_or(old);
+        self.store::<N>(pc, address, new).map(|_| old)
     }
 
     fn fence(&mut self, pc: u64, fence: Fence) -> Result<(), Refused> {

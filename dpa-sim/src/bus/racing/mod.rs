@@ -12,7 +12,7 @@ pub(crate) use racer::{Disorder, Racer};
 use trail::{LostUpdate, Purpose};
 
 use super::{Stop, ThreadBus};
-use crate::cpu::{AfterStore, Bus, Class, Counter, Fence, FenceSet, Step};
+use crate::cpu::{AfterStore, Atomic, Bus, Class, Counter, Fence, FenceSet, Step};
 use crate::finding::Code;
 use crate::memory::{self, Cell, Flow, Kind, LineId, Serial, Store};
 use crate::report::Report;
@@ -283,29 +283,9 @@ impl<'a, 'b> RacingBus<'a, 'b> {
         Err(Stop::Finding(Box::new(report)))
     }
 
-    /// Runs an `lr`, an `sc` or an atomic. `access` also says whether it stored.
-    #[inline(never)]
-    fn exclusive(
-        &mut self,
-        pc: u64,
-        address: u64,
-        size: usize,
-        access: &mut dyn FnMut(&mut ThreadBus<'b>) -> Result<bool, Stop>,
-    ) -> Result<(), Stop> {
+    /// Enters in the history an `lr`, an `sc` or an atomic that has just run, and found the word `old`.
+    fn order_atomic(&mut self, pc: u64, address: u64, size: usize, cell: Cell, old: u64) {
         let step = self.step;
-        self.racer.unused = None;
-        let cell = match self.target(address, size) {
-            Target::Shared(cell) => cell,
-            _ => {
-                access(self.bus)?;
-                self.give_up_disorder();
-                let flow = self.read_unfollowed();
-                self.finish_load(flow);
-                return Ok(());
-            }
-        };
-        let old = self.word(cell);
-        let has_stored = access(self.bus)?;
         if step.releases() {
             self.drain();
         }
@@ -314,7 +294,7 @@ impl<'a, 'b> RacingBus<'a, 'b> {
             // Nothing waits for it, so it may take effect as late as a store.
             self.buffer(pc, cell, old, true);
             self.racer.buffers_atomic = true;
-            return Ok(());
+            return;
         }
 
         let reading = self
@@ -323,7 +303,7 @@ impl<'a, 'b> RacingBus<'a, 'b> {
             .history
             .read_latest(cell, old, self.bus.thread);
         // A thread that spins on a lock changes nothing, and must not fill the history.
-        if has_stored && new != old {
+        if new != old {
             let serial = self.buffer(pc, cell, old, true);
             self.bus.memory.history.commit(serial);
         }
@@ -343,7 +323,6 @@ impl<'a, 'b> RacingBus<'a, 'b> {
             flow = flow.join(self.racer.trail.load(pc, cell, &reading, purpose));
         }
         self.finish_load(flow);
-        Ok(())
     }
 }
 
@@ -406,47 +385,28 @@ impl Bus for RacingBus<'_, '_> {
         self.bus.store::<N>(pc, address, value)
     }
 
-    fn atomic<const N: usize>(
-        &mut self,
-        pc: u64,
-        address: u64,
-        update: impl Fn(u64) -> u64,
-    ) -> Result<u64, Stop> {
-        // Some compilers make an atomic store of such a swap.
+    #[inline(never)]
+    fn atomic<const N: usize>(&mut self, pc: u64, address: u64, op: Atomic) -> Result<u64, Stop> {
+        // Some compilers emit an atomic store as a swap whose result is discarded.
         if self.step.is_swap()
             && self.step.discards_result()
             && let Target::Shared(cell) = self.target(address, N)
+            && let Some(value) = op.stored::<N>(0)
         {
-            self.check_update(pc, address, cell, update(0))?;
+            self.check_update(pc, address, cell, value)?;
         }
-        let mut old = 0;
-        self.exclusive(pc, address, N, &mut |bus| {
-            old = bus.atomic::<N>(pc, address, &update)?;
-            Ok(true)
-        })?;
-        Ok(old)
-    }
-
-    fn load_reserved<const N: usize>(&mut self, pc: u64, address: u64) -> Result<u64, Stop> {
-        let mut value = 0;
-        self.exclusive(pc, address, N, &mut |bus| {
-            value = bus.load_reserved::<N>(pc, address)?;
-            Ok(false)
-        })?;
+        self.racer.unused = None;
+        let Target::Shared(cell) = self.target(address, N) else {
+            let value = self.bus.atomic::<N>(pc, address, op)?;
+            self.give_up_disorder();
+            let flow = self.read_unfollowed();
+            self.finish_load(flow);
+            return Ok(value);
+        };
+        let old = self.word(cell);
+        let value = self.bus.atomic::<N>(pc, address, op)?;
+        self.order_atomic(pc, address, N, cell, old);
         Ok(value)
-    }
-
-    fn store_conditional<const N: usize>(
-        &mut self,
-        pc: u64,
-        address: u64,
-        value: u64,
-        reserved: bool,
-    ) -> Result<bool, Stop> {
-        self.exclusive(pc, address, N, &mut |bus| {
-            bus.store_conditional::<N>(pc, address, value, reserved)
-        })?;
-        Ok(reserved)
     }
 
     #[inline(never)]
