@@ -15,6 +15,7 @@ use crate::refusal::{Refusal, Result, require};
 type Elf<'a> = ElfFile64<'a, LE>;
 type ProgramHeader = elf::ProgramHeader64<LE>;
 
+const SYMBOL_SIZE: u64 = size_of::<elf::Sym64<LE>>() as u64;
 const MAX_NAME: usize = flexio_sys::FLEXIO_MAX_NAME_LEN;
 /// The library's own limit is not published.
 const MAX_ARGUMENTS: usize = 1 << 20;
@@ -136,12 +137,18 @@ impl App {
         }
         let parsed = Elf::parse(file).map_err(invalid)?;
         // `object` checks the extent of a section or a segment only when it is read.
-        let sections = parsed.elf_section_table();
-        for section in sections.iter() {
-            let bytes = section.data(LE, file).map_err(invalid)?;
-            sections.section_name(LE, section).map_err(invalid)?;
-            if section.sh_type(LE) == elf::SHT_STRTAB {
-                str::from_utf8(bytes).map_err(|_| invalid("a name is not UTF-8"))?;
+        let section_names = parsed.elf_header().shstrndx(LE, file).ok();
+        for (index, section) in (0..).zip(parsed.elf_section_table().iter()) {
+            let (kind, bytes) = (section.sh_type(LE), section.data(LE, file));
+            if kind == elf::SHT_STRTAB {
+                let names = str::from_utf8(bytes.map_err(invalid)?);
+                names.map_err(|_| invalid("a name is not UTF-8"))?;
+            } else if Some(index) == section_names {
+                return Err(invalid("its section names are not in a string table"));
+            } else if matches!(kind, elf::SHT_REL | elf::SHT_RELA) {
+                bytes.map_err(invalid)?;
+            } else if kind == elf::SHT_SYMTAB && section.sh_entsize(LE) != SYMBOL_SIZE {
+                return Err(invalid("its symbols have the wrong size"));
             }
         }
         for segment in parsed.elf_program_headers() {

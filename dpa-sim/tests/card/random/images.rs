@@ -71,6 +71,7 @@ fn the_loader_names_each_fault() {
         (16, &[3], "not a static executable"),
         (18, &[62], "not for RISC-V"),
         (symtab + 32, &[0xf0, 0xff], "no valid ELF"),
+        (symtab + 56, &[1], "symbols have the wrong size"),
         (strtab + 32, &[0xff, 0xff], "no valid ELF"),
         (names + 1, &[0xff], "not UTF-8"),
         (TEXT_SEGMENT + 4, &[7], "wrong rights"),
