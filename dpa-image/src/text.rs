@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-/// Longer names help no reader, and a crafted file could multiply them.
+/// Longer names help no reader of a report, and a crafted file could multiply them.
 const MAX_SHOWN_BYTES: usize = 512;
 
 pub(crate) fn printable(text: &str) -> String {
@@ -11,20 +11,31 @@ pub(crate) fn printable(text: &str) -> String {
 
 /// A symbol's name as its source spells it, without Rust's hash.
 pub(crate) fn demangled(name: &str) -> String {
-    let mut shown = Shown(String::new());
+    demangled_within(name, MAX_SHOWN_BYTES)
+}
+
+/// As [`demangled`], cut after `max_bytes` in place of the usual limit.
+pub(crate) fn demangled_within(name: &str, max_bytes: usize) -> String {
+    let mut shown = Shown {
+        text: String::new(),
+        max_bytes,
+    };
     if write!(shown, "{:#}", rustc_demangle::demangle(name)).is_err() {
-        shown.0.push_str("...");
+        shown.text.push_str("...");
     }
-    printable(&shown.0)
+    printable(&shown.text)
 }
 
 /// Fails when full, which also stops the demangler: a short symbol can expand to a megabyte.
-struct Shown(String);
+struct Shown {
+    text: String,
+    max_bytes: usize,
+}
 
 impl Write for Shown {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        let fitting = text.floor_char_boundary(MAX_SHOWN_BYTES - self.0.len());
-        self.0.push_str(&text[..fitting]);
+        let fitting = text.floor_char_boundary(self.max_bytes - self.text.len());
+        self.text.push_str(&text[..fitting]);
         if fitting == text.len() {
             Ok(())
         } else {

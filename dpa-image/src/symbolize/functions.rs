@@ -5,7 +5,6 @@ use std::ops::Range;
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 
 use super::Elf;
-use crate::text;
 
 /// An image's functions, in order of address.
 #[derive(Default)]
@@ -13,7 +12,7 @@ pub(super) struct Functions(Vec<Function>);
 
 pub(super) struct Function {
     pub(super) addresses: Range<u64>,
-    /// Demangled, and safe to print.
+    /// As the symbol table has it: mangled, and not safe to print.
     pub(super) name: String,
     /// Without a size, the function is taken to last until the next one or the end of its section.
     has_size: bool,
@@ -34,7 +33,7 @@ impl Functions {
             };
             Some(Function {
                 addresses: symbol.address()..end,
-                name: text::demangled(&String::from_utf8_lossy(symbol.name_bytes().ok()?)),
+                name: String::from_utf8_lossy(symbol.name_bytes().ok()?).into_owned(),
                 has_size: symbol.size() > 0,
             })
         });

@@ -19,6 +19,9 @@ use functions::Functions;
 
 type Elf<'a> = object::read::elf::ElfFile64<'a, object::LittleEndian>;
 
+/// Generic functions in real programs have names of 1.5 KiB, and a profile needs the end of each.
+const MAX_NAME_BYTES: usize = 4096;
+
 /// A debug section. It owns a copy of the bytes, so it may outlive the file.
 pub type Reader = gimli::EndianArcSlice<gimli::LittleEndian>;
 
@@ -63,14 +66,18 @@ impl Symbolizer {
     /// is safe to print.
     pub fn locate(&self, address: u64) -> Vec<SourceFrame> {
         let mut frames = self.debug_frames(address);
-        // A symbol has the function's whole path, where line tables alone have only its last part.
         if let Some(symbol) = self.functions.find(address) {
-            let (file, line) = frames.pop().map_or((None, None), |it| (it.file, it.line));
-            frames.push(SourceFrame {
-                function: Some(symbol.name.clone()),
-                file,
-                line,
+            let mut outermost = frames.pop().unwrap_or(SourceFrame {
+                function: None,
+                file: None,
+                line: None,
             });
+            // A symbol has the function's whole path, where line tables alone have only its last
+            // part. But a symbol may also end in a suffix from the compiler, such as `.101`.
+            let name = demangled(&symbol.name);
+            let has_suffix = |plain: &String| name.starts_with(&format!("{plain}."));
+            outermost.function = outermost.function.filter(has_suffix).or(Some(name));
+            frames.push(outermost);
         }
         frames
     }
@@ -86,13 +93,17 @@ impl Symbolizer {
             let name = frame.function.as_ref().and_then(|it| it.raw_name().ok());
             let location = frame.location.as_ref();
             SourceFrame {
-                function: name.as_deref().map(text::demangled),
+                function: name.as_deref().map(demangled),
                 file: location.and_then(|it| it.file).map(text::printable),
                 line: location.and_then(|it| it.line),
             }
         });
         frames.collect()
     }
+}
+
+fn demangled(name: &str) -> String {
+    text::demangled_within(name, MAX_NAME_BYTES)
 }
 
 /// The DWARF sections of a file.

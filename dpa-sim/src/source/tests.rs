@@ -179,8 +179,28 @@ fn a_huge_name_is_cut_short() {
     );
     let frames = Source::new(&build("long.c", &source, &["-g", "-O2"])).frames(TEXT);
     let names = Vec::from_iter(frames.into_iter().filter_map(|frame| frame.function));
-    let expected = [name.clone(), format!("outer_{name}")].map(|it| format!("{it:.512}..."));
-    assert!(names == expected, "{names:.600?}");
+    let expected = [name.clone(), format!("outer_{name}")].map(|it| format!("{it:.4096}..."));
+    assert!(
+        names == expected,
+        "{:?}",
+        Vec::from_iter(names.iter().map(String::len))
+    );
+}
+
+#[test]
+#[ignore = "needs clang, lld and llvm-objcopy"]
+fn a_function_has_its_symbols_name_less_any_suffix() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, build("f.c", "void work(void) {}", &["-g"])).unwrap();
+    for (symbol, shown) in [("work.101", "work"), ("worker", "worker")] {
+        let mut objcopy = tool("llvm-objcopy", "LLVM_OBJCOPY");
+        objcopy.arg(format!("--redefine-sym=work={symbol}"));
+        let elf = output(objcopy.arg(file.path()).arg("-"));
+        assert_eq!(
+            outline(&Source::new(&elf).frames(TEXT)),
+            format!("{shown}:1")
+        );
+    }
 }
 
 #[test]
