@@ -23,7 +23,7 @@ pub(crate) struct Payload<'a> {
     pub(crate) signature: Option<&'a [u8]>,
 }
 
-/// A program's images, one for each chip, and never none.
+/// A program's images, one for each chip. There is at least one.
 type App<'a> = Vec<Payload<'a>>;
 
 impl Image {
@@ -63,7 +63,7 @@ impl Image {
     }
 }
 
-/// Returns `None` if `file` is nothing that `dpacc` wrote.
+/// The program in `file`, or `None` if `file` is not output of `dpacc`.
 pub(crate) fn extract(file: &[u8]) -> Result<Option<App<'_>>, Error> {
     if file.starts_with(MAGIC) {
         return from_container(file).map(Some);
@@ -147,7 +147,7 @@ fn from_container(container: &[u8]) -> Result<App<'_>, Error> {
     Ok(app)
 }
 
-/// Room for a signature is all zeros until something signs.
+/// The space for a signature is all zeros until the image is signed.
 fn is_filled(signature: &&[u8]) -> bool {
     signature.iter().any(|&byte| byte != 0)
 }

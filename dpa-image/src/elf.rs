@@ -71,7 +71,7 @@ impl Tables {
                 _ => (section.sh_offset.get(LE), section.sh_size.get(LE)),
             }
         })?;
-        // Otherwise a small file could make a huge stripped copy.
+        // Overlapping sections would let a small file make a huge stripped copy.
         if sections
             .iter()
             .map(|section| section.range.len() as u64)
@@ -169,7 +169,8 @@ fn locate<H: Copy>(
     headers.iter().enumerate().map(locate_one).collect()
 }
 
-/// A string table. Names may share bytes, so a budget keeps their total in step with the file.
+/// A string table. Names may overlap, so a budget limits their total length to a multiple of the
+/// file's size.
 struct Strings<'a> {
     table: &'a [u8],
     budget: usize,

@@ -11,7 +11,8 @@ use object::elf;
 use crate::elf::{FileHeader, LE, Sym, Tables};
 use crate::{Error, Versions, dpacc, strip, text};
 
-/// All the memory that a DPA has. It bounds the zeros that a small file can ask for.
+/// All the memory that a DPA has. It bounds the buffer that a `.bss` symbol in a small file can
+/// make [`Image::symbol_bytes`] allocate.
 const MAX_SYMBOL_BYTES: u64 = 1 << 30;
 
 /// A static RISC-V executable with the DPA's ABI and a symbol table.
@@ -90,7 +91,7 @@ pub enum SymbolKind {
     Data,
     /// A place with no type, as assembly code and linker scripts define.
     Label,
-    /// Nothing: the program uses it, and the linker was told not to mind.
+    /// Nothing: the program refers to it, and the linker was told to allow undefined symbols.
     Undefined,
     /// Anything else, such as a source file.
     Other,
@@ -126,7 +127,7 @@ impl Image {
         };
         let parse =
             |payload: &dpacc::Payload<'_>| Self::of_elf(payload.elf.to_vec(), payload.signature);
-        // An entry that cannot be used is no reason to refuse the one that can.
+        // A damaged image for another chip is no reason to refuse the first one.
         let siblings = payloads[1..]
             .iter()
             .filter_map(|payload| Some((payload.chip, parse(payload).ok()?)));
@@ -310,7 +311,8 @@ impl fmt::Debug for Image {
 impl Symbol {
     fn new((entry, name): (Sym, &[u8])) -> Option<Self> {
         let undefined = entry.st_shndx.get(LE) == elf::SHN_UNDEF;
-        // An undefined weak symbol is the program's way to ask whether something is there.
+        // An undefined weak symbol is no error: programs use one to test whether something was
+        // linked in.
         if name.is_empty() || (undefined && entry.st_bind() == elf::STB_WEAK) {
             return None;
         }

@@ -25,7 +25,8 @@ pub(crate) fn strip(file: &[u8], tables: &Tables) -> Vec<u8> {
     let ends = loads().map(|segment| segment.range.end).chain([table.end]);
     let mut out = file[..ends.fold(size_of::<FileHeader>(), usize::max)].to_vec();
     let prefix = out.len();
-    // Other segments, such as the one LLD adds for attributes, would point at what has moved.
+    // Only loaded segments are kept. The others, such as the one that LLD adds for attributes,
+    // would point at bytes that have moved.
     out[table].copy_from_slice(program_headers);
 
     let kept: Vec<usize> = (0..tables.sections.len())

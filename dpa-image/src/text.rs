@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 
 /// Longer names help no reader of a report, and a crafted file could multiply them.
-const MAX_SHOWN_BYTES: usize = 512;
+const MAX_NAME_BYTES: usize = 512;
 
 pub(crate) fn printable(text: &str) -> String {
     dpa_abi::text::escaped(text).to_string()
@@ -11,12 +11,12 @@ pub(crate) fn printable(text: &str) -> String {
 
 /// A symbol's name as its source spells it, without Rust's hash.
 pub(crate) fn demangled(name: &str) -> String {
-    demangled_within(name, MAX_SHOWN_BYTES)
+    demangled_within(name, MAX_NAME_BYTES)
 }
 
 /// As [`demangled`], cut after `max_bytes` in place of the usual limit.
 pub(crate) fn demangled_within(name: &str, max_bytes: usize) -> String {
-    let mut shown = Shown {
+    let mut shown = BoundedString {
         text: String::new(),
         max_bytes,
     };
@@ -26,13 +26,14 @@ pub(crate) fn demangled_within(name: &str, max_bytes: usize) -> String {
     printable(&shown.text)
 }
 
-/// Fails when full, which also stops the demangler: a short symbol can expand to a megabyte.
-struct Shown {
+/// A string whose writes fail once it is full. That also stops the demangler, which can expand a
+/// short symbol to a megabyte.
+struct BoundedString {
     text: String,
     max_bytes: usize,
 }
 
-impl Write for Shown {
+impl Write for BoundedString {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         let fitting = text.floor_char_boundary(self.max_bytes - self.text.len());
         self.text.push_str(&text[..fitting]);

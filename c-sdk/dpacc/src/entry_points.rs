@@ -1,6 +1,7 @@
 //! Finds the functions marked `__dpa_global__` and `__dpa_rpc__`, in the image's debug information.
 //!
-//! That covers libraries and link-time optimisation alike, and gives the parameters' types.
+//! Debug information covers libraries and link-time optimisation alike, and gives the parameters'
+//! types.
 
 use std::collections::BTreeMap;
 
@@ -11,9 +12,10 @@ use dpa_image::{Image, check};
 
 type Unit<'a> = UnitRef<'a, Reader>;
 
-/// What clang makes of the attribute `btf_decl_tag`.
+/// The DWARF tag that clang emits for the attribute `btf_decl_tag`, which the two markers expand
+/// to.
 const ANNOTATION: gimli::DwTag = gimli::DwTag(0x6000);
-/// As many as there are registers for.
+/// RISC-V passes this many arguments in registers.
 const MAX_PARAMETERS: usize = 8;
 
 pub(crate) struct EntryPoint {
@@ -38,7 +40,7 @@ impl EntryPoint {
     }
 }
 
-/// In order of name.
+/// The image's entry points, in order of name.
 pub(crate) fn find(image: &Image) -> Result<Vec<EntryPoint>> {
     let dwarf = symbolize::dwarf(image.bytes());
     let mut found = BTreeMap::new();
@@ -127,6 +129,7 @@ fn integer(unit: Unit<'_>, offset: UnitOffset) -> Result<Option<Integer>> {
     Ok((bytes <= 8).then_some(Integer { bytes, is_signed }))
 }
 
+/// As [`integer`], for an entry that may be in another compilation unit.
 fn integer_elsewhere(
     dwarf: &gimli::Dwarf<Reader>,
     offset: gimli::DebugInfoOffset,

@@ -8,7 +8,7 @@ use object::elf;
 use crate::elf::LE;
 use crate::{Image, Symbol, SymbolKind};
 
-/// A function's place in [`Functions`], and in every list that runs beside it.
+/// A function's index in [`Functions`], and in the parallel lists of scans and call-graph nodes.
 pub(super) type FunctionId = usize;
 
 /// The functions, by address and without overlap.
@@ -49,7 +49,8 @@ impl<'a> Functions<'a> {
         };
 
         // Assembly code may leave out a function's type and size, so a label counts as a function,
-        // unless it lies inside one. Of several names for one address, the best comes first.
+        // unless it lies inside one. Of several names for one address, one with a size is
+        // preferred, and then one that does not start with `__dpa_`, as the linker script's do.
         let mut symbols: Vec<&Symbol> = image.symbols().iter().collect();
         symbols.retain(|symbol| matches!(symbol.kind, SymbolKind::Function | SymbolKind::Label));
         symbols.retain(|symbol| text_end(symbol.address).is_some());
@@ -59,7 +60,8 @@ impl<'a> Functions<'a> {
             offset == 0 || (next.kind == SymbolKind::Label && offset < kept.size)
         });
 
-        // Segments could map the same bytes many times over.
+        // A crafted file could map the same bytes many times over, so the code scanned is limited
+        // to the file's size.
         let mut budget = image.bytes().len();
         let mut functions = Vec::new();
         for (index, &symbol) in symbols.iter().enumerate() {

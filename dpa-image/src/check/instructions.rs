@@ -45,7 +45,7 @@ pub(super) fn check(
     }
 }
 
-/// Reports the first of each kind in the function.
+/// Reports the function's first instruction of each kind that is missing or risky.
 fn check_code(function: &Function<'_>, chip: Chip, problems: &mut Problems) {
     let mut reported = Vec::new();
     for Instruction { address, word, op } in decode::instructions(function.code, function.start()) {

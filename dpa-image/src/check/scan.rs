@@ -16,7 +16,7 @@ const STACK_ALIGNMENT: u64 = 16;
 pub(super) struct Scan {
     pub(super) frame: u64,
     pub(super) calls: Vec<Call>,
-    /// What the function's own code leaves unbounded, each cause once.
+    /// Why the function's own stack use has no bound, with each cause once.
     pub(super) unbounded: Vec<UnboundedCause>,
 }
 
@@ -53,6 +53,7 @@ fn stack_sizes(image: &Image) -> HashMap<u64, u64> {
     sizes
 }
 
+/// What is known of a register's contents.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Value {
     Unknown,
@@ -71,7 +72,7 @@ struct Scanner<'a> {
     function: &'a Function<'a>,
     registers: [Value; 32],
     scan: Scan,
-    /// All that is taken from `sp`, on any path.
+    /// The sum of every decrease of `sp`, on all paths.
     allocated: u64,
     /// What rounding `sp` down may cost, which `.stack_sizes` leaves out.
     realignment: u64,
@@ -79,7 +80,8 @@ struct Scanner<'a> {
     /// Whether `sp` has been raised since the last jump, as by an epilogue.
     just_released: bool,
     has_jump_table: bool,
-    /// Whether some jump through a register needs a jump table to explain it.
+    /// Whether a jump through a register was taken for a `match`. Unless the function has a jump
+    /// table, that was an indirect tail call.
     needs_jump_table: bool,
 }
 
@@ -111,7 +113,7 @@ impl<'a> Scanner<'a> {
             previous = instruction.op;
         }
 
-        // With no size of its own, a label's code may run on into the next.
+        // A label with no size may fall through into the next function.
         let ends = matches!(
             previous,
             Op::Trap | Op::Jump { link: ZERO, .. } | Op::JumpRegister { link: ZERO, .. }
@@ -126,10 +128,10 @@ impl<'a> Scanner<'a> {
             });
         }
         if self.needs_jump_table && !self.has_jump_table {
-            self.give_up(UnboundedCause::IndirectCall);
+            self.mark_unbounded(UnboundedCause::IndirectCall);
         }
         if self.is_dynamic && declared_frame.is_none() {
-            self.give_up(UnboundedCause::DynamicFrame);
+            self.mark_unbounded(UnboundedCause::DynamicFrame);
         }
         self.scan.frame = declared_frame
             .unwrap_or(self.allocated)
@@ -144,7 +146,8 @@ impl<'a> Scanner<'a> {
             Op::Branch { offset } => self.transfer(ZERO, address.wrapping_add_signed(offset)),
             Op::Jump { link, offset } => self.transfer(link, address.wrapping_add_signed(offset)),
             Op::JumpRegister { link, base, offset } => match (previous, self.registers[base]) {
-                // Any older constant might be only one of several that reach here.
+                // Only an `auipc` just before the jump is trusted. An older constant might be one
+                // of several that reach here.
                 (Op::AddToPc { rd, .. }, Value::Constant(page)) if rd == base => {
                     self.transfer(link, page.wrapping_add_signed(offset));
                 }
@@ -152,14 +155,15 @@ impl<'a> Scanner<'a> {
                 (_, target) if link == ZERO && self.may_be_switch(target) => {
                     self.needs_jump_table = true;
                 }
-                _ => self.give_up(UnboundedCause::IndirectCall),
+                _ => self.mark_unbounded(UnboundedCause::IndirectCall),
             },
             _ => return,
         }
         self.just_released = false;
     }
 
-    /// Tells a `match` from a tail call through a pointer, which needs the frame to be gone.
+    /// Whether a jump through a register may be a `match`, rather than an indirect tail call. A
+    /// tail call comes after the frame has been released.
     fn may_be_switch(&self, target: Value) -> bool {
         match target {
             _ if self.just_released => false,
@@ -181,11 +185,11 @@ impl<'a> Scanner<'a> {
                 callee,
                 keeps_frame,
             }),
-            None => self.give_up(UnboundedCause::UnknownCallee),
+            None => self.mark_unbounded(UnboundedCause::UnknownCallee),
         }
     }
 
-    fn give_up(&mut self, cause: UnboundedCause) {
+    fn mark_unbounded(&mut self, cause: UnboundedCause) {
         if !self.scan.unbounded.contains(&cause) {
             self.scan.unbounded.push(cause);
         }

@@ -26,7 +26,7 @@ pub(super) struct CallGraph<'a> {
 #[derive(Clone, Copy, Default)]
 struct Node {
     visit: Visit,
-    /// The stack that the function and its callees need, cycles left out.
+    /// The stack that the function and its callees need, ignoring recursive calls.
     depth: u64,
     deepest_call: Option<Call>,
     is_recursive: bool,
@@ -59,7 +59,8 @@ impl<'a> CallGraph<'a> {
         graph
     }
 
-    /// A depth-first search with its own stack, since the image decides how deep it goes.
+    /// A depth-first search with an explicit stack, since a crafted image could make it arbitrarily
+    /// deep.
     fn measure(&mut self, root: FunctionId) {
         let scans = self.scans;
         let mut path = vec![(root, scans[root].calls.iter())];
@@ -155,7 +156,8 @@ impl<'a> CallGraph<'a> {
             .iter()
             .fold(own, |sum, frame| sum.saturating_add(frame.bytes));
         chain.extend(self.deepest_chain(entry.function));
-        // What the dispatcher does for itself, such as replying, may go deeper than the function.
+        // The dispatcher's other calls, such as for the reply, may go deeper than the RPC's
+        // function.
         if let Some(dispatcher) = entry.dispatcher.filter(|&id| self.nodes[id].depth > bytes) {
             bytes = self.nodes[dispatcher].depth;
             chain = self.deepest_chain(dispatcher).collect();
@@ -182,7 +184,8 @@ impl<'a> CallGraph<'a> {
         }
     }
 
-    /// Walks all that the entry point reaches: first outside panics, then inside them.
+    /// Finds the functions with no bound among all that the entry point reaches: first outside
+    /// panics, then inside them.
     fn unbounded(&self, entry: &Resolved) -> Vec<Unbounded> {
         let mut found = Vec::new();
         let mut pending: Vec<_> = entry

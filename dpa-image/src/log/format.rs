@@ -43,7 +43,7 @@ impl<'a> Value<'a> {
             Type::CHAR => char::from_u32(word as u32).map(Self::Char),
             Type::IPV4 => Some(Self::Ipv4([a, b, c, d].into())),
             Type::MAC => Some(Self::Mac([a, b, c, d, e, f])),
-            // Empty text need not lie anywhere.
+            // The pointer of an empty string may be anything.
             Type::STR if word >> 32 == 0 => Some(Self::Str("")),
             Type::STR => image
                 .loaded_bytes(word & u64::from(u32::MAX), word >> 32)
@@ -57,14 +57,14 @@ impl<'a> Value<'a> {
 
 impl fmt::Display for Value<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&Hole::default().show(*self))
+        f.pad(&Placeholder::default().show(*self))
     }
 }
 
-/// The place of a value in a message, and its `{:...}`.
+/// A `{...}` placeholder in a message: the index of its value, and its format.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Hole {
+pub(super) struct Placeholder {
     pub(super) value: usize,
     fill: Option<char>,
     align: Option<char>,
@@ -75,7 +75,7 @@ pub(super) struct Hole {
     style: Option<char>,
 }
 
-impl Hole {
+impl Placeholder {
     pub(super) fn show(&self, value: Value<'_>) -> String {
         let debug = self.style == Some('?');
         let text = match value {

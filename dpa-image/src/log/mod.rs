@@ -12,10 +12,10 @@ use dpa_abi::zerocopy::FromBytes;
 use serde::Deserialize;
 
 use crate::{Error, Image, text};
-use format::Hole;
+use format::Placeholder;
 pub use format::Value;
 
-/// Sites are aligned as the pointer that each starts with is.
+/// Each site starts with a pointer, and has its alignment.
 const ALIGN: usize = 8;
 /// The linker script starts the section with a byte, so that no id is 0.
 const FIRST_ID: usize = ALIGN;
@@ -23,7 +23,7 @@ const FIRST_ID: usize = ALIGN;
 /// One call of a log or trace macro in the program's source. Its text is safe to print.
 #[derive(Clone, Debug)]
 pub struct Site {
-    /// What its records call it.
+    /// The id by which its records refer to it: its offset in the section.
     pub id: u32,
     /// The address of a `u32` in the image's data. The call does nothing while that is 0.
     pub switch: u64,
@@ -59,7 +59,7 @@ pub enum Kind {
 #[serde(untagged)]
 enum Piece {
     Text(String),
-    Hole(Hole),
+    Placeholder(Placeholder),
 }
 
 #[derive(Deserialize)]
@@ -104,8 +104,9 @@ impl Image {
     }
 }
 
-/// Adds a [piece](Record::text) to a message that the device has formatted. If that ends it, this
-/// takes it out of `unfinished`, as lines that are safe to print.
+/// Appends a [piece](Record::text) to `unfinished`, a message that the device has formatted. If the
+/// piece ends the message, this empties `unfinished` and returns the message as lines that are safe
+/// to print.
 pub fn finished_lines(unfinished: &mut Vec<u8>, piece: &[u8]) -> Vec<String> {
     let end = piece.iter().position(|&byte| byte == 0);
     unfinished.extend(&piece[..end.unwrap_or(piece.len())]);
@@ -173,7 +174,9 @@ impl Site {
         for piece in &self.pieces {
             let _ = match piece {
                 Piece::Text(words) => text.write_str(words),
-                Piece::Hole(hole) => text.write_str(&hole.show(values[hole.value])),
+                Piece::Placeholder(placeholder) => {
+                    text.write_str(&placeholder.show(values[placeholder.value]))
+                }
             };
         }
         text
@@ -182,7 +185,8 @@ impl Site {
 
 impl Description {
     fn fits_a_record(&self) -> bool {
-        let fits = |piece: &Piece| !matches!(piece, Piece::Hole(hole) if hole.value >= MAX_VALUES);
+        let fits =
+            |piece: &Piece| !matches!(piece, Piece::Placeholder(it) if it.value >= MAX_VALUES);
         self.fields.len() <= MAX_VALUES && self.pieces.iter().all(fits)
     }
 }

@@ -1,4 +1,4 @@
-//! The types in a manifest, read back from their spelling.
+//! The types in a manifest, parsed from their text.
 
 use std::fmt;
 

@@ -61,7 +61,7 @@ pub struct EntryPoint {
     pub name: String,
     /// The bytes that a handler's thread takes in the heap, or that an RPC's arguments take.
     pub size: usize,
-    /// What it takes.
+    /// Its parameters.
     pub parameters: Vec<Parameter>,
     /// What an RPC returns.
     #[serde(default, skip_serializing_if = "Option::is_none")]

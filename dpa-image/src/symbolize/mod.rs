@@ -2,9 +2,9 @@
 //!
 //! [`SourceMap`](crate::SourceMap), the simulator and `dpacc` use it. It is not a stable interface.
 //!
-//! It reads the bytes of an ELF file, not an [`Image`](crate::Image), because the simulator must not
-//! depend on what this crate accepts as an image. It serves reports of faults, so missing or damaged
-//! debug information makes an answer poorer, and is never an error.
+//! It reads the bytes of an ELF file, not an [`Image`](crate::Image), because the simulator must
+//! not depend on what this crate accepts as an image. It serves reports of faults, so missing or
+//! damaged debug information makes an answer poorer, and is never an error.
 
 mod functions;
 
@@ -62,8 +62,8 @@ impl Symbolizer {
         Some(self.functions.find(address)?.addresses.start)
     }
 
-    /// The functions running at `address`, innermost first: all but the last are inlined. Their text
-    /// is safe to print.
+    /// The functions running at `address`, innermost first: all but the last are inlined. Their
+    /// text is safe to print.
     pub fn locate(&self, address: u64) -> Vec<SourceFrame> {
         let mut frames = self.debug_frames(address);
         if let Some(symbol) = self.functions.find(address) {

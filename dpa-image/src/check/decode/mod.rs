@@ -65,7 +65,7 @@ pub(super) enum Op {
     Reservation {
         rd: Register,
     },
-    /// What compilers put where control never arrives.
+    /// `ebreak` or `unimp`, which compilers put in unreachable code.
     Trap,
     /// Any other instruction that the card has; `rd` is `ZERO` if it writes no register.
     Other {
@@ -73,7 +73,7 @@ pub(super) enum Op {
     },
     /// In an opcode left to vendors, and not known to be NVIDIA's.
     Custom,
-    /// What the card lacks, named so as to follow "uses".
+    /// An instruction that the card lacks. The text completes the message "`f` uses ...".
     Lacking(&'static str),
 }
 
