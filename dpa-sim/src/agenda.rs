@@ -1,24 +1,25 @@
-//! The one queue of what is due at a later time.
+//! The timer queue: everything that is due at a later virtual time.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use crate::ids::{CqId, SqId};
 
-/// Nothing is taken out early. An alarm that its owner no longer agrees with is void.
+/// A timer. It is never cancelled: when it fires, it is ignored unless its owner still expects it
+/// at that time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Alarm {
     /// The next frame on this device's wire arrives.
     Arrival(usize),
-    /// What was rung on this queue has been sent.
+    /// The WQEs that a doorbell announced on this queue have been sent.
     Sends(SqId),
-    /// The RDMA requests that were rung run.
+    /// The RDMA requests that doorbells announced are executed.
     Requests,
-    /// A requester has waited long enough for an answer.
+    /// An RDMA requester's retry timer expires.
     Retry,
     /// A moderated CQ raises its event.
     Moderation(CqId),
-    /// The NIC does whatever has no time of its own.
+    /// The NIC does its periodic work, such as offering frames and completing sends.
     Round,
 }
 

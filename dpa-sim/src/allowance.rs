@@ -1,4 +1,4 @@
-//! The rules that the user has let the card forgive, and how often it did.
+//! The rules in [`Config::allow`](crate::Config::allow), and how often each has been broken.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -17,7 +17,7 @@ impl Allowances {
         self.0.contains_key(&code)
     }
 
-    /// Counts one breach of the rule, if that is allowed.
+    /// Returns whether breaking the rule is allowed, and if so counts one breach.
     pub(crate) fn forgive(&self, code: Code) -> bool {
         let count = self.0.get(&code);
         count.map(|count| count.update(|count| count + 1)).is_some()

@@ -1,4 +1,5 @@
-//! What the NIC and the RTOS share: memory and its keys, the time, chance, and the counts.
+//! The state that the NIC and the RTOS share: memory and its keys, the time, the random numbers and
+//! the statistics.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -22,7 +23,7 @@ use crate::report::Report;
 use crate::rng::Rng;
 use crate::stats::Stats;
 
-/// The most instructions in a slice.
+/// The most instructions in a time slice, which is one turn of a thread.
 const SLICE: u64 = 10_000;
 
 pub(crate) struct Board {
@@ -51,23 +52,23 @@ pub(crate) struct Board {
     pub(crate) stats: Stats,
     /// Present under the model.
     pub(crate) meter: Option<Box<Meter>>,
-    /// What an instruction is expected to take.
+    /// The nanoseconds that an instruction is expected to take.
     pub(crate) instruction: u64,
     /// The instructions in a slice, when the hardware is gentle.
     pub(crate) slice: u64,
     pub(crate) findings: Vec<Finding>,
     pub(crate) allowances: Allowances,
-    /// What the current step has led to.
+    /// The events that the current step has raised, for the machine to apply.
     pub(crate) events: VecDeque<Event>,
 }
 
-/// The ways in which one seed is harsh.
+/// How a harsh seed perturbs scheduling and the NIC's timing.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Temper {
     pub(crate) longest_slice: u64,
-    /// Frames arrive in one round of this many while threads run.
+    /// While threads run, frames arrive in one of this many rounds of the NIC's work.
     pub(crate) arrival_odds: u64,
-    /// Sends complete in one round of this many while threads run.
+    /// While threads run, sends complete in one of this many rounds.
     pub(crate) completion_odds: u64,
 }
 
@@ -82,7 +83,7 @@ impl Board {
         let (units, mut nic_clock) = (config.execution_units as usize, NicClock::NANOSECONDS);
         let mut counter_origins = vec![0; units];
         if harsh {
-            // All are about to outgrow 32 bits.
+            // Every counter starts just below 2^32, to catch programs that keep only 32 bits.
             counter_origins.fill_with(|| (1 << 32) - rng.below(100_000));
             (nic_clock.khz, nic_clock.is_real_time) =
                 rng.pick(&[(156_250, false), (1_000_000, false), (1_000_000, true)]);
@@ -91,7 +92,8 @@ impl Board {
         }
         let (instruction, slice) = match config.model {
             None => (clock::INSTRUCTION, SLICE),
-            // Threads that share caches must take turns often, or each finds them as it left them.
+            // Threads that share caches must take turns often, or they would never evict each
+            // other's lines.
             Some(_) => (clock::MODELLED_INSTRUCTION, SLICE / 20),
         };
         Self {

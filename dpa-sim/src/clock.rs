@@ -7,7 +7,8 @@ use std::time::Duration;
 /// This is slower than a card. It keeps a card's limits (6 s for a call, 12 s for the watchdog)
 /// and lets the simulator reach them in about a second.
 pub(crate) const INSTRUCTION: u64 = 50;
-/// About what one takes under the model. It only decides how long turns and rounds are.
+/// About what one instruction takes under the model. It only sets the lengths of threads' turns and
+/// of the NIC's rounds.
 pub(crate) const MODELLED_INSTRUCTION: u64 = 5;
 pub(crate) const MICROSECOND: u64 = 1000;
 pub(crate) const MILLISECOND: u64 = 1000 * MICROSECOND;

@@ -67,7 +67,8 @@ pub struct Config {
     /// How long threads that never rest are given to send the frames that they still have, in
     /// virtual time, before the card counts as [drained](crate::Progress::Drained). Default: 2 s.
     pub linger: Duration,
-    /// Whether moderation delays a CQ's event. By default it does, but for one harsh seed in four.
+    /// Whether moderation delays a CQ's event. By default it does, except with one harsh seed in
+    /// four.
     pub moderation: Option<bool>,
     /// How many threads can run at once. Default: 190.
     pub execution_units: u32,
@@ -279,7 +280,8 @@ impl Config {
             && self.link_layer == LinkLayer::Ethernet
     }
 
-    /// How many functions there are: the physical ones, and then a scalable one for each in turn.
+    /// How many PCI functions there are. The physical ones come first, and then the scalable ones,
+    /// one of each device in turn.
     pub(crate) fn functions(&self) -> usize {
         self.devices * (1 + self.scalable_functions * usize::from(self.is_switchdev()))
     }

@@ -67,16 +67,16 @@ defects! {
     NoLoopback "no-loopback"
     /// A byte count includes the FCS.
     CountsFcs "counts-fcs"
-    /// An array holds its minis last first.
+    /// A compressed CQE array holds its mini CQEs in reverse order.
     ReversedMinis "reversed-minis"
     /// A queue pair ignores its flag for loopback.
     NoForcedLoopback "no-forced-loopback"
 }
 
-/// What the defects do to one activation.
+/// The effects of the configured defect on one activation.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Flaws {
-    pub(crate) most_dirty_lines: Option<usize>,
+pub(crate) struct DefectEffects {
+    pub(crate) max_dirty_lines: Option<usize>,
     pub(crate) loses_wide_atomics: bool,
     pub(crate) loses_window_loads: bool,
 }
@@ -87,9 +87,9 @@ impl Config {
         self.defect == Some(defect)
     }
 
-    pub(crate) fn flaws(&self, unit: u32) -> Flaws {
-        Flaws {
-            most_dirty_lines: self.has(Defect::SmallWindowCache).then_some(4),
+    pub(crate) fn defect_effects(&self, unit: u32) -> DefectEffects {
+        DefectEffects {
+            max_dirty_lines: self.has(Defect::SmallWindowCache).then_some(4),
             loses_window_loads: self.has(Defect::NoWindowLoads),
             loses_wide_atomics: self.has(Defect::Incoherent) && unit >= 2,
         }

@@ -23,7 +23,8 @@ pub(crate) enum Doorbell {
     },
     /// A store at this address, in a line that holds a doorbell record.
     Record(u64),
-    /// The thread's store at this address is not published, and its fence is overdue.
+    /// The thread's store to the doorbell record at this address is not published, and its fence is
+    /// overdue.
     RecordLeft(u64, Lapse),
 }
 
@@ -31,7 +32,7 @@ pub(crate) enum Doorbell {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Lapse {
     ActivationEnded,
-    /// The thread has run on for this many.
+    /// The thread has run this many instructions without one.
     Instructions(u64),
 }
 

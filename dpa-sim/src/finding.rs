@@ -291,15 +291,21 @@ impl fmt::Display for Finding {
         }
         for note in &self.notes {
             write!(f, "\n  note: {}", note.message)?;
-            // The lines in Rust's own library say only that the access is an atomic.
-            let is_rusts = |at: &&Location| {
+            // Frames inlined from `core` only say that the access is an atomic, so they are
+            // skipped.
+            let is_inlined_from_core = |at: &&Location| {
                 at.inlined
                     && at
                         .file
                         .as_ref()
                         .is_some_and(|file| file.contains("/library/core/"))
             };
-            for location in note.backtrace.iter().skip_while(is_rusts).take(NOTE_FRAMES) {
+            for location in note
+                .backtrace
+                .iter()
+                .skip_while(is_inlined_from_core)
+                .take(NOTE_FRAMES)
+            {
                 write!(f, "\n    in {location}")?;
             }
         }

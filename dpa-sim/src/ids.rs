@@ -1,4 +1,4 @@
-//! The names by which the parts of the card speak of each other's objects.
+//! The ids by which the parts of the card refer to each other's objects.
 
 use std::fmt;
 
@@ -9,7 +9,8 @@ slotmap::new_key_type! {
     pub(crate) struct SqId;
 }
 
-/// Marks the bytes of one received frame, wherever they go. The default marks no frame.
+/// Identifies one received frame. It follows the frame's bytes as they are copied, so that a sent
+/// frame can be traced to a received one. The default stands for no frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Stamp(pub(crate) u64);
 

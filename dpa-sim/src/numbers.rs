@@ -2,7 +2,8 @@
 
 use crate::rng::Rng;
 
-/// A sequence of identifiers that goes round its range, so that a stale one names nothing.
+/// A sequence of identifiers that wraps round its range. A freed one is not reused soon, so a stale
+/// one names nothing.
 #[derive(Debug)]
 pub(crate) struct Numbers {
     next: u32,
@@ -31,7 +32,8 @@ impl Numbers {
     }
 }
 
-/// Every sequence. The ranges start apart, so that one kind passed as another is noticed.
+/// The sequence for each kind of object. Their ranges start far apart, so that passing one kind for
+/// another is noticed.
 #[derive(Debug)]
 pub(crate) struct Identifiers {
     pub(crate) cqs: Numbers,

@@ -6,9 +6,9 @@ use std::ffi::c_int;
 #[derive(Debug)]
 pub(crate) struct Refusal {
     pub(crate) message: String,
-    /// For rdma-core's functions.
+    /// The `errno` that a function of rdma-core gives.
     pub(crate) errno: c_int,
-    /// For libflexio's.
+    /// The status that a function of libflexio returns.
     pub(crate) status: c_int,
     /// Where the real library prints the message, if it does.
     pub(crate) stream: Option<Stream>,
@@ -45,7 +45,7 @@ impl Refusal {
         }
     }
 
-    /// For an answer that a caller expects, rather than a mistake.
+    /// Prints nothing. This is for a failure that callers expect, rather than a mistake.
     pub(crate) fn silent(self) -> Self {
         Self {
             stream: None,

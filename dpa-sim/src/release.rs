@@ -6,12 +6,12 @@ use flexio_sys::FLEXIO_CURRENT_VERSION;
 
 use crate::config::Config;
 
-/// As `flexio_version_set` encodes it.
+/// A release of FlexIO, as `flexio_version_set` encodes it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Release(u64);
 
 impl Release {
-    /// The one to act as for a program that has asked for this version, if for any.
+    /// The release to simulate, given the version that the program `asked` for, if any.
     pub(crate) fn of(config: &Config, asked: Option<u64>) -> Self {
         let followed = asked.unwrap_or(0).max(FLEXIO_CURRENT_VERSION);
         Self(match config.follows_version_set {
@@ -24,7 +24,8 @@ impl Release {
         self.0
     }
 
-    /// From 25.07 a thread's id is its activation id, and has that one's place in the metadata.
+    /// From 25.07 a thread's id is its activation id, and the metadata holds it in the activation
+    /// id's field.
     pub(crate) fn has_one_thread_id(self) -> bool {
         self.0 >= 0x1907_0000
     }

@@ -1,18 +1,21 @@
-//! A broken rule, as the part that saw it knows it. The machine adds names and source lines.
+//! A broken rule, as the NIC or the RTOS reports it. The machine adds names and source lines to
+//! make a [`Finding`](crate::Finding).
 
 use crate::finding::Code;
 use crate::ids::{ProcessId, QueueName, ThreadId};
 
-/// Stands in a message for the function and the line of [another instruction](Report::naming).
+/// A placeholder in a message, for the function and the line of [another
+/// instruction](Report::naming).
 pub(crate) const OTHER: &str = "{other}";
 
-/// A finding in the making.
+/// A finding whose threads and instructions are still ids and addresses.
 #[derive(Debug)]
 #[must_use]
 pub(crate) struct Report {
     pub(crate) code: Code,
     pub(crate) is_fatal: bool,
-    /// Whether no card forgives it, although its code can be allowed.
+    /// Whether it is reported even if its code is in [`Config::allow`](crate::Config::allow), since
+    /// no card would tolerate it.
     pub(crate) is_firm: bool,
     pub(crate) cause: Option<Cause>,
     pub(crate) message: String,
@@ -21,10 +24,12 @@ pub(crate) struct Report {
     pub(crate) queue: Option<QueueName>,
     pub(crate) place: Place,
     pub(crate) other: Option<Site>,
-    /// What threads did elsewhere that has a part in it, and where.
+    /// Other instructions that have a part in the mistake: what each did, its thread, and its
+    /// address.
     pub(crate) notes: Vec<(String, ThreadId, Place)>,
 }
 
+/// The instruction that a report or a note points at.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Place {
     Nowhere,
@@ -34,12 +39,12 @@ pub(crate) enum Place {
     Past(u64),
 }
 
-/// What several instructions that break one rule can have in common. One finding serves them all.
+/// The root cause of a mistake. Reports with the same code and cause make one finding.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Cause {
-    /// They all follow this one.
+    /// The mistake follows from the instruction at this address.
     Instruction(u64),
-    /// They all reach the 64-byte line with this number.
+    /// The mistake is an access to the 64-byte line with this number.
     Line(u64),
 }
 
@@ -119,14 +124,15 @@ impl Report {
         }
     }
 
-    /// Adds what a thread did earlier, in words that follow its name.
+    /// Adds a note on an instruction that a thread ran earlier. `what` follows the thread's name,
+    /// as in "took the lock".
     pub(crate) fn note(mut self, what: impl Into<String>, site: Site) -> Self {
         self.notes
             .push((what.into(), site.thread, Place::Past(site.pc)));
         self
     }
 
-    /// Adds what a thread does at the instruction that it is at.
+    /// Adds a note on the instruction that a thread is at now.
     pub(crate) fn note_current(mut self, what: String, site: Site) -> Self {
         self.notes
             .push((what, site.thread, Place::Current(site.pc)));

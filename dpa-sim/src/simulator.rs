@@ -17,7 +17,8 @@ use crate::nic::Frame;
 use crate::profile::Profile;
 use crate::stats::{Live, QueuePairSettings, Stats, Timing};
 
-/// What a wire holds. It is a multiple of every usual burst, so that none is cut short.
+/// How many frames a wire holds. It is a multiple of every usual burst, so that no burst is cut
+/// short.
 const WIRE_FRAMES: usize = 4096;
 const WIRE_BYTES: usize = 8 << 20;
 /// How long a wire waits for a buffer while threads run.
@@ -52,8 +53,9 @@ pub struct Simulator {
 pub enum Progress {
     /// Frames are still on a wire or being worked on, or sent frames must be collected.
     Working,
-    /// The wires are empty, and threads that poll or wait for timers have had their time: a moment
-    /// if they have sent as many frames as they took, and otherwise [`Config::linger`].
+    /// The wires are empty, and threads that poll or wait for timers have been given time to
+    /// finish: briefly if they have sent as many frames as they took, and otherwise
+    /// [`Config::linger`].
     Drained,
     /// The wires are empty and nothing runs.
     Idle,
@@ -220,8 +222,8 @@ impl Simulator {
     /// Lets `quantum` of virtual time pass, in which an instruction takes 50 ns on each execution
     /// unit, or what the [model](Config::model) says. Time in which nothing runs costs nothing.
     ///
-    /// It returns early when there is news: threads that poll have drained the wires, a process has
-    /// died, or there is much to [`collect`](Self::collect).
+    /// It returns early when threads that poll have drained the wires, when a process has died, or
+    /// when there is much to [`collect`](Self::collect).
     pub fn run(&self, quantum: Duration) -> Progress {
         self.with(|machine| {
             let (start, time) = (machine.board.now, clock::nanoseconds(quantum));
@@ -242,12 +244,12 @@ impl Simulator {
     pub fn step(&self, quantum: Duration) -> Progress {
         self.with(|machine| {
             let (was_empty, retired) = (machine.nic.wires_are_empty(), machine.rtos.retired);
-            let has_news = |machine: &Machine| {
+            let should_stop = |machine: &Machine| {
                 !was_empty && machine.nic.wires_are_empty()
                     || machine.is_resting() && machine.rtos.retired != retired
             };
             let time = clock::nanoseconds(quantum).saturating_add(machine.rests_for().unwrap_or(0));
-            run_until(machine, time, has_news).1
+            run_until(machine, time, should_stop).1
         })
     }
 
@@ -343,7 +345,8 @@ impl Simulator {
         sent
     }
 
-    /// Says that no frame should be waiting by now, as one may for a queue that is paused on purpose.
+    /// Declares that no frame should still be waiting. The simulator cannot tell by itself, since a
+    /// queue may be paused on purpose.
     ///
     /// Each receive queue with frames that its thread will not get to becomes a finding. The frames
     /// on a stalled wire are dropped, and counted as finding no buffer.
@@ -435,15 +438,16 @@ fn is_drained(machine: &Machine) -> bool {
     machine.nic.wires_are_empty() && machine.threads_are_through()
 }
 
-/// Runs for `time` or until there is news, and says how things then stand.
+/// Runs for `time`, or until `should_stop`, a death or a need to collect. Says how things then
+/// stand.
 fn run_until(
     machine: &mut Machine,
     time: u64,
-    has_news: impl Fn(&Machine) -> bool,
+    should_stop: impl Fn(&Machine) -> bool,
 ) -> (Halt, Progress) {
     let deaths = machine.rtos.deaths;
     let halt = machine.run_until(time, |machine| {
-        has_news(machine) || machine.rtos.deaths != deaths || machine.nic.needs_collecting()
+        should_stop(machine) || machine.rtos.deaths != deaths || machine.nic.needs_collecting()
     });
     if halt == Halt::Idle {
         machine.report_lost_wakeups();

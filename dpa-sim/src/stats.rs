@@ -38,7 +38,8 @@ pub struct Timing {
     pub elapsed_ns: u64,
     /// Each sent frame's time in the card; `None` if none could be traced to a received one.
     pub virtual_latency_ns: Option<Latency>,
-    /// What threads that never rest retired after their last frame, while the simulator waited for more.
+    /// The instructions that polling threads retired after their last frame, while the simulator
+    /// waited for more.
     pub linger_instructions: u64,
 }
 
@@ -46,7 +47,7 @@ pub struct Timing {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Latency {
-    /// How many frames they are of.
+    /// How many frames were measured.
     pub frames: u64,
     /// The median.
     pub p50: u64,
@@ -64,9 +65,9 @@ pub struct Latency {
 pub struct RdmaStats {
     /// Requests that ran to their end, good or bad. Those that were flushed are not among them.
     pub requests: u64,
-    /// The bytes of those that a peer served.
+    /// The bytes of the requests that a peer served.
     pub bytes: u64,
-    /// Those whose WQE ran over the end of its ring.
+    /// Requests whose WQE wrapped round the end of its ring.
     pub wrapped: u64,
     /// Reliable requests that had to wait for the peer to post a buffer.
     pub receiver_not_ready: u64,
@@ -82,7 +83,7 @@ pub struct QueuePairSettings {
     pub udp_source_port: Option<u16>,
     /// How many reads and atomics it may have under way.
     pub reads_in_flight: u8,
-    /// How many of its peer's it serves at once.
+    /// How many of its peer's reads and atomics it serves at once.
     pub reads_served: u8,
     /// The code of the delay that it asks for when no buffer is posted.
     pub rnr_timer: u8,
@@ -200,7 +201,7 @@ impl Work {
 pub(crate) struct Account(Option<usize>);
 
 impl Account {
-    /// 0 for all the work that is no handler's, and then each handler in turn.
+    /// 0 for the work outside handlers, such as calls, and from 1 for the handlers.
     pub(crate) fn index(self) -> usize {
         self.0.map_or(0, |index| index + 1)
     }
@@ -216,7 +217,8 @@ impl Stats {
         Account(Some(self.threads.len() - 1))
     }
 
-    /// Until [`Self::summed`], `total` holds only the work that is no handler's.
+    /// The counters of an account. Until [`Self::summed`], `total` holds only the work outside
+    /// handlers.
     pub(crate) fn work(&mut self, account: Account) -> &mut Work {
         match account.0 {
             Some(index) => &mut self.threads[index].work,

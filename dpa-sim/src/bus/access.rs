@@ -1,4 +1,5 @@
-//! The loads and stores that need a closer look.
+//! The slow path of loads and stores: everything that the inlined fast path of the bus does not
+//! handle.
 
 use std::ops::Range;
 
@@ -9,9 +10,10 @@ use crate::finding::Code;
 use crate::memory::{Arrival, Kind, LINE, LineId, byte_mask};
 use crate::report::{Cause, Report};
 
-/// The bytes of a CQE that tell whose it is: the validity count and the owner bit.
+/// The last two bytes of a CQE, as a byte mask. Its validity count and its owner bit say whether
+/// the NIC has written it.
 const OWNERSHIP: u64 = 0b11 << 62;
-/// The metadata pointer and `os_errno`.
+/// The bytes of its RTOS context that a thread may write: the metadata pointer and `os_errno`.
 const WRITABLE_CONTEXT: Range<usize> = 32..44;
 
 impl ThreadBus<'_> {
@@ -39,13 +41,15 @@ impl ThreadBus<'_> {
         // Wide loads often reach into padding, so one written byte is enough.
         if self.memory.line(id).defined & mask == 0 {
             if self.memory.line(id).kind == Kind::IdleStack {
-                return Err(self.outside_frames(pc, address, N, "load"));
+                return Err(self.dead_stack_fault(pc, address, N, "load"));
             }
             self.tracing.load_undefined(pc, address)?;
         }
         Ok(self.memory.line(id).get::<N>(offset))
     }
 
+    /// Checks a load from a line that the NIC has written. Until a `fence r,r` has followed the
+    /// load of the CQE's ownership bytes, the thread may read only those.
     #[inline]
     fn read_arrival(
         &mut self,
@@ -63,21 +67,22 @@ impl ThreadBus<'_> {
                 self.view.stamp = line.stamp();
             }
         } else if holds_cqe && mask & OWNERSHIP != 0 {
-            let mut seen = self.view.seen.iter_mut();
-            match seen.find(|(seen, _)| seen.stream == arrival.stream) {
-                Some((seen, _)) if { seen.order } >= { arrival.order } => return Ok(()),
-                Some(seen) => *seen = (arrival, pc),
-                None => self.view.seen.push((arrival, pc)),
+            let mut polled = self.view.polled.iter_mut();
+            match polled.find(|(last, _)| last.stream == arrival.stream) {
+                Some((last, _)) if { last.order } >= { arrival.order } => return Ok(()),
+                Some(last) => *last = (arrival, pc),
+                None => self.view.polled.push((arrival, pc)),
             }
             self.view.windows.note_completion();
         } else if mask & self.memory.line(id).arrived() != 0 {
             let report = || self.unfenced_read(address, arrival, holds_cqe);
-            self.complain_of(Code::UnfencedRead, pc, report)?;
+            self.report_once_with(Code::UnfencedRead, pc, report)?;
         }
         Ok(())
     }
 
-    /// One missing fence makes every read of the CQE and its frame too early.
+    /// One missing fence makes every read of the CQE and its frame too early, so all those reads
+    /// get one cause, and with it one finding.
     fn unfenced_read(&self, address: u64, arrival: Arrival, is_cqe: bool) -> Report {
         let what = if is_cqe { "a CQE" } else { "a received frame" };
         let report = Report::new(
@@ -86,8 +91,8 @@ impl ThreadBus<'_> {
                 "{what} is read at {address:#x} with no `fence r,r` since its ownership byte was"
             ),
         );
-        let mut seen = self.view.seen.iter();
-        match seen.find(|(seen, _)| seen.stream == arrival.stream) {
+        let mut polled = self.view.polled.iter();
+        match polled.find(|(last, _)| last.stream == arrival.stream) {
             Some(&(_, poll)) => report
                 .caused_by(Cause::Instruction(poll))
                 .note("loaded the ownership byte", self.site(poll)),
@@ -95,8 +100,9 @@ impl ThreadBus<'_> {
         }
     }
 
+    /// The fault for an access to a part of a stack that holds no live frame.
     #[cold]
-    fn outside_frames(&self, pc: u64, address: u64, size: usize, verb: &str) -> Stop {
+    fn dead_stack_fault(&self, pc: u64, address: u64, size: usize, verb: &str) -> Stop {
         let place = if self.view.stack.contains(&address) {
             "below the thread's stack pointer"
         } else {
@@ -152,13 +158,14 @@ impl ThreadBus<'_> {
                         unfenced.instructions = 0;
                     }
                 }
-                // A record that is stored by bytes has no value to check until it is whole.
+                // A doorbell record that is stored by bytes has no value to check until it is
+                // whole.
                 if N >= 4 {
                     self.doorbell = Some((pc, Doorbell::Record(address)));
                     return Ok(AfterStore::Pause);
                 }
             }
-            Kind::IdleStack => return Err(self.outside_frames(pc, address, N, "store")),
+            Kind::IdleStack => return Err(self.dead_stack_fault(pc, address, N, "store")),
             Kind::Context | Kind::ReadOnly | Kind::Absent => {
                 let place = self.memory.describe(address);
                 let message =
@@ -169,7 +176,8 @@ impl ThreadBus<'_> {
         Ok(AfterStore::Continue)
     }
 
-    /// Notes an atomic that found a word zero and made it something else, if that takes a lock.
+    /// Follows an atomic that changed a word from zero. A swap, an `sc` or an `or` counts as taking
+    /// a lock.
     pub(super) fn note_lock(&mut self, pc: u64, address: u64, size: usize) {
         const SWAP: u32 = 0x01;
         const STORE_CONDITIONAL: u32 = 0x03;
@@ -188,13 +196,15 @@ impl ThreadBus<'_> {
         }
     }
 
+    /// Checks a store to the spin lock that the thread holds. A `value` of zero releases it, which
+    /// needs a fence first.
     #[cold]
     fn check_unlock(&mut self, pc: u64, value: u64) -> Result<(), Stop> {
         let address = std::mem::take(&mut self.view.lock);
         if address == 0 || value != 0 {
             return Ok(());
         }
-        self.complain(Code::UnfencedUnlock, pc, || {
+        self.report_once(Code::UnfencedUnlock, pc, || {
             format!("the lock at {address:#x} is released with no fence since it was taken")
         })
     }
@@ -236,8 +246,9 @@ impl ThreadBus<'_> {
         if address % LINE + size as u64 > LINE {
             Err(self.fault(Code::SplitAccess, pc, describe("crosses a 64-byte line")))
         } else {
-            // One misplaced pointer makes each field behind it misaligned.
-            self.complain_of(Code::Misaligned, pc, || {
+            // One misaligned pointer makes every field of its struct misaligned. They share a
+            // finding.
+            self.report_once_with(Code::Misaligned, pc, || {
                 Report::new(Code::Misaligned, describe("is misaligned"))
                     .caused_by(Cause::Line(address / LINE))
             })

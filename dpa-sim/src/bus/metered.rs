@@ -1,14 +1,15 @@
-//! A bus that has the model charge for each instruction that another bus lets retire.
+//! A bus that wraps another, and charges the timing model for each instruction that retires.
 
 use super::{Layout, Stop};
 use crate::cpu::{AfterStore, Atomic, Bus, Charges, Counter, Fence, FenceSet, Step};
 use crate::memory::{CODE, LINE, THREADS};
 use crate::model::Running;
 
-/// Where a CQE has its validity count and its owner bit.
+/// The offset in a CQE of its last two bytes, which hold the validity count and the owner bit.
 const OWNERSHIP: u64 = 62;
 
-/// The inner bus must take an instruction to last 1 ns, since it is told the time in their place.
+/// The inner bus must be set to 1 ns an instruction: when it reads a counter, it is passed the
+/// elapsed nanoseconds in place of the number of retired instructions.
 pub(crate) struct Metered<'a, 'm, B> {
     pub(crate) inner: &'a mut B,
     pub(crate) meter: &'a mut Running<'m>,
@@ -72,7 +73,7 @@ impl<B: Bus<Stop = Stop>> Bus for Metered<'_, '_, B> {
         value: u64,
     ) -> Result<AfterStore, Stop> {
         let after = self.inner.store::<N>(pc, address, value)?;
-        // The NIC is told of a store to a doorbell record or to the outbox, and of no other.
+        // The inner bus pauses only after a store to a doorbell record or to the outbox.
         let is_for_nic = after == AfterStore::Pause;
         if is_memory(address) {
             self.charge(pc, |meter| meter.store(address, is_for_nic));

@@ -19,7 +19,7 @@ use rustc_hash::FxHashSet;
 pub(crate) use metered::Metered;
 pub(crate) use outbox::Outbox;
 pub(crate) use probe::{Wait, waits_for};
-pub(crate) use racing::{Disorder, Racer, RacingBus};
+pub(crate) use racing::{RacingBus, Reordering, ThreadOrder};
 pub(crate) use taint::{Taint, Tracing};
 pub(crate) use window::Windows;
 
@@ -46,7 +46,7 @@ pub(crate) struct Layout {
     pub(crate) window_config_log_size: u8,
     pub(crate) window_msbs: u8,
     pub(crate) window_log_size: u8,
-    /// How many of the two entities work.
+    /// How many of a thread's two window slots ("entities") work.
     pub(crate) windows: usize,
 }
 
@@ -77,7 +77,8 @@ impl Layout {
     }
 }
 
-/// An outbox or a window that a thread has asked for, and the system call that did.
+/// An outbox or a window that a thread has selected, and the address of the system call that did
+/// so.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Choice {
     pub(crate) id: u16,
@@ -88,22 +89,23 @@ pub(crate) struct Choice {
 #[derive(Default)]
 pub(crate) struct View {
     pub(crate) unfenced: Unfenced,
-    /// The spin lock that was taken since the last fence that could release it, or 0.
+    /// The address of the spin lock that the thread holds, until a fence has made it safe to
+    /// release; otherwise 0.
     pub(crate) lock: u64,
-    /// For each CQ, the last completion whose ownership was loaded since the last `fence r,r`, and
-    /// the instruction that loaded it.
-    seen: Vec<(Arrival, u64)>,
+    /// For each CQ, the last CQE whose ownership bytes were loaded since the last `fence r,r`, and
+    /// the address of that load instruction.
+    polled: Vec<(Arrival, u64)>,
     /// The stamp of the frame that the thread is working on.
     pub(crate) stamp: Option<Stamp>,
     /// The part of the stack that may be used.
     pub(crate) stack: Range<u64>,
     /// The lowest stack pointer of this activation.
-    pub(crate) stack_reached: u64,
+    pub(crate) lowest_sp: u64,
     /// The stack in the heap that a continuable handler runs on.
     pub(crate) heap_stack: Range<u64>,
     pub(crate) outbox: Outbox,
     pub(crate) windows: Windows,
-    pub(crate) flaws: crate::defects::Flaws,
+    pub(crate) defect_effects: crate::defects::DefectEffects,
 }
 
 impl memory::Stores for View {
@@ -122,22 +124,23 @@ impl memory::Stores for View {
 
 /// Why the bus refused an instruction.
 pub(crate) enum Stop {
-    /// Unless it is fatal, the instruction succeeds when it is tried again.
+    /// The instruction breaks a rule. Unless that is fatal, it succeeds when it is tried again.
     Finding(Box<Report>),
     /// The instruction loads bytes that nothing has written.
     Undefined,
-    /// The instruction reads the time, and another unit has not got as far.
-    Early,
+    /// The instruction reads the time, and must wait until every other execution unit has reached
+    /// that time.
+    AheadOfOthers,
 }
 
 /// The values of the three counters when a run starts.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Counters {
     pub(crate) now: u64,
-    /// What an instruction takes.
-    pub(crate) pace: u64,
-    /// The clock of the unit that is furthest behind, of the others.
-    pub(crate) others: u64,
+    /// The nanoseconds that one instruction takes.
+    pub(crate) instruction_ns: u64,
+    /// The earliest clock among the other execution units.
+    pub(crate) slowest_clock: u64,
     pub(crate) retired: u64,
     /// What each counter read at time zero.
     pub(crate) origin: u64,
@@ -158,7 +161,8 @@ pub(crate) struct ThreadBus<'a> {
     pub(crate) rng: Option<&'a mut Rng>,
     pub(crate) counters: Counters,
     pub(crate) tracing: Tracing<'a>,
-    /// Why the bus paused the hart, after the store at this address.
+    /// Set when the bus pauses the hart: the address of the store instruction, and the doorbell
+    /// that it rang.
     pub(crate) doorbell: Option<(u64, Doorbell)>,
     pub(crate) window_accesses: u64,
 }
@@ -178,12 +182,17 @@ impl ThreadBus<'_> {
 
     /// Stops the hart for a finding that is not fatal, the first time that an instruction causes it.
     #[cold]
-    fn complain(&self, code: Code, pc: u64, message: impl FnOnce() -> String) -> Result<(), Stop> {
-        self.complain_of(code, pc, || Report::new(code, message()))
+    fn report_once(
+        &self,
+        code: Code,
+        pc: u64,
+        message: impl FnOnce() -> String,
+    ) -> Result<(), Stop> {
+        self.report_once_with(code, pc, || Report::new(code, message()))
     }
 
     #[cold]
-    fn complain_of(
+    fn report_once_with(
         &self,
         code: Code,
         pc: u64,
@@ -210,12 +219,13 @@ impl ThreadBus<'_> {
     fn move_sp(&mut self, pc: u64, sp: u64) -> Result<(), Stop> {
         let Range { start, end } = self.view.stack;
         if (start..end).contains(&sp) {
-            let reached = std::mem::replace(&mut self.view.stack_reached, sp);
-            let keeps = self.allowances.has(Code::Uninitialised);
-            self.memory.grow_stack(reached, sp, keeps);
+            let reached = std::mem::replace(&mut self.view.lowest_sp, sp);
+            let keeps_contents = self.allowances.has(Code::Uninitialised);
+            self.memory.grow_stack(reached, sp, keeps_contents);
             return Ok(());
         }
-        // Any other pointer into the heap or the data is taken for a stack of the program's own.
+        // A stack pointer in the heap or the data is taken for a stack that the program set up
+        // itself. Of those, only a continuable handler's has known bounds.
         let Range { start, end } = match sp >= memory::HEAP.end {
             true => start..end,
             false => self.view.heap_stack.clone(),
@@ -289,7 +299,7 @@ impl cpu::Bus for ThreadBus<'_> {
         if address == self.view.lock {
             self.view.lock = 0;
         }
-        if N != 8 || !self.view.flaws.loses_wide_atomics {
+        if N != 8 || !self.view.defect_effects.loses_wide_atomics {
             self.store_checked::<N>(pc, address, new)?;
         }
         if old == 0 && new != 0 {
@@ -312,9 +322,9 @@ impl cpu::Bus for ThreadBus<'_> {
         if fence.orders(FenceSet::W) {
             self.view.unfenced.publish(self.memory);
         }
-        if fence.orders(FenceSet::R) && !self.view.seen.is_empty() {
+        if fence.orders(FenceSet::R) && !self.view.polled.is_empty() {
             self.view
-                .seen
+                .polled
                 .drain(..)
                 .for_each(|(arrival, _)| self.memory.acquire(arrival));
             self.view.windows.note_completion();
@@ -323,10 +333,10 @@ impl cpu::Bus for ThreadBus<'_> {
     }
 
     fn counter(&mut self, _: u64, counter: Counter, retired: u64) -> Result<u64, Stop> {
-        let now = self.counters.now + retired * self.counters.pace;
-        // Or a thread could hear from another of a time that its own unit has not reached.
-        if now > self.counters.others && counter != Counter::Instret {
-            return Err(Stop::Early);
+        let now = self.counters.now + retired * self.counters.instruction_ns;
+        // Otherwise this thread could pass another a timestamp that is still in the other's future.
+        if now > self.counters.slowest_clock && counter != Counter::Instret {
+            return Err(Stop::AheadOfOthers);
         }
         self.counters.was_read = true;
         Ok(self.counters.origin.wrapping_add(match counter {
@@ -338,7 +348,7 @@ impl cpu::Bus for ThreadBus<'_> {
 
     #[inline(always)]
     fn set_sp(&mut self, pc: u64, sp: u64) -> Result<(), Stop> {
-        if sp >= self.view.stack_reached {
+        if sp >= self.view.lowest_sp {
             Ok(())
         } else {
             self.move_sp(pc, sp)

@@ -1,4 +1,4 @@
-//! The page of doorbell registers.
+//! The outbox: the page of registers through which a thread rings the NIC's doorbells.
 
 use super::{Choice, Stop, ThreadBus};
 use crate::cpu::AfterStore;
@@ -6,6 +6,7 @@ use crate::event::{Doorbell, Register};
 use crate::finding::Code;
 
 const PAGE: u64 = 4096;
+/// The offset of the status register.
 const UCTL: u64 = 0x000;
 const UCTL_BUSY: u64 = 1;
 /// The version field is not zero, so that testing the whole register for busy does not work.
@@ -16,11 +17,11 @@ const UCTL_IDLE: u64 = 1 << 32;
 pub(crate) struct Outbox {
     /// The device whose queues the doorbells name.
     pub(crate) device: usize,
-    /// `None` for the default.
+    /// The outbox that the thread selected, or `None` for the process's default.
     pub(crate) choice: Option<Choice>,
-    /// Whether the host has destroyed the one that was chosen.
+    /// Whether the host has destroyed the selected outbox.
     pub(crate) is_destroyed: bool,
-    /// How many more reads will find it busy.
+    /// How many more reads of UCTL will find the outbox busy.
     busy_reads: u64,
     /// Whether the thread has seen it idle since the last write.
     seen_idle: bool,
@@ -70,7 +71,7 @@ impl ThreadBus<'_> {
             _ => return Err(self.bad_outbox_access(pc, "store", offset, size)),
         };
         if !self.view.outbox.seen_idle {
-            self.complain(Code::OutboxBusy, pc, || {
+            self.report_once(Code::OutboxBusy, pc, || {
                 format!(
                     "outbox register {offset:#x} is written before UCTL has shown the outbox idle"
                 )

@@ -6,26 +6,29 @@ use std::ops::Range;
 use crate::cpu::{self, AfterStore, Atomic, Bus, Code, Counter, Exit, Fence, Hart};
 use crate::memory::{self, Hold, Memory};
 
-/// A thread keeps reading a word that is held, and would take it if it were free.
+/// A thread spins on a lock word that is held, and would take it if it were free.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Wait {
     pub(crate) lock: u64,
     pub(crate) hold: Hold,
-    /// Whether nothing but a change of that word can end the loop: no count, and no other flag.
+    /// Whether only a change of that word can end the loop: it counts no tries, and tests no other
+    /// flag.
     pub(crate) is_endless: bool,
 }
 
+/// A bus that reads the process's memory, and keeps its own stores to itself.
 #[derive(Clone)]
 struct Probe<'a> {
     memory: &'a Memory,
     stack: Range<u64>,
     /// The bytes that differ from those in memory.
     changed: BTreeMap<u64, u8>,
-    /// How often each address was read that others can write.
+    /// How often each address was read, for the addresses that other threads can write.
     reads: BTreeMap<u64, u32>,
     /// The last word that an atomic found zero, and set.
     taken: Option<u64>,
-    /// The addresses that it has stored zero to. A lock among them is one that it gets, and frees.
+    /// The addresses that the thread has stored zero to. It does not wait for a lock among them,
+    /// since it takes and releases that one.
     cleared: BTreeSet<u64>,
 }
 
@@ -48,7 +51,8 @@ pub(crate) fn waits_for(
     let mut run = |hart: &mut Hart, probe: &mut Probe<'_>, steps| {
         cpu::run(code, hart, probe, steps).exit == Exit::Budget
     };
-    // The first rounds of a loop may differ from the rest.
+    // The first iterations of a loop may differ from the rest, so this first run only shows whether
+    // a lock is read at all.
     let mut hart = hart.clone();
     run(&mut hart, &mut probe, steps).then_some(())?;
     probe
@@ -83,7 +87,8 @@ pub(crate) fn waits_for(
     })
 }
 
-/// The thread reads the time, or reaches for what is not plain memory, so there is no telling what it does next.
+/// Ends a probe. The thread reads the time or something other than plain memory, so its next steps
+/// cannot be predicted.
 #[derive(PartialEq, Eq)]
 struct Unknown;
 

@@ -1,8 +1,8 @@
-//! Following bytes that nothing has written, from their load to their use.
+//! Taint tracking of uninitialised bytes, from their load to their use.
 //!
 //! Correct programs load such bytes, as when they copy a struct with padding. So a load only starts
-//! a trace, in which the hart steps and each register is known to hold such a value or not. The
-//! finding comes when one decides a branch or an address. In doubt, a value counts as written.
+//! a trace: the hart single-steps, and each register is marked as tainted or not. A finding comes
+//! when a tainted value decides a branch or an address. In doubt, a value counts as initialised.
 
 use rustc_hash::FxHashMap;
 
@@ -11,7 +11,7 @@ use crate::cpu::{Class, Hart, Operands};
 use crate::memory::{LINE, LineId, Memory, byte_mask};
 
 /// How many instructions a value is followed for.
-const FUEL: u32 = 200;
+const TRACE_STEPS: u32 = 200;
 /// How often one load starts a trace. Beyond that it is taken for a harmless copy.
 const TRACES_PER_LOAD: u32 = 64;
 
@@ -59,11 +59,11 @@ pub(crate) struct Origin {
 #[derive(Debug, Default)]
 pub(crate) struct Taint {
     registers: [Option<Origin>; 32],
-    fuel: u32,
+    steps_left: u32,
 }
 
 impl Taint {
-    /// The unwritten value that the next instruction depends on.
+    /// The tainted value that decides the next instruction's branch or address, if any.
     pub(crate) fn decides(&self, next: Operands) -> Option<Origin> {
         let (first, second) = (
             self.registers[next.rs1 as usize],
@@ -110,11 +110,13 @@ impl Taint {
             }
         }
         self.registers[done.rd as usize] = result.filter(|_| done.rd != 0);
-        self.fuel = if loaded.is_some() {
-            FUEL
+        self.steps_left = if loaded.is_some() {
+            TRACE_STEPS
         } else {
-            self.fuel.saturating_sub(1)
+            self.steps_left.saturating_sub(1)
         };
-        self.fuel > 0 && done.class != Class::Trap && self.registers.iter().any(Option::is_some)
+        self.steps_left > 0
+            && done.class != Class::Trap
+            && self.registers.iter().any(Option::is_some)
     }
 }

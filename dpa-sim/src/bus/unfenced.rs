@@ -1,4 +1,7 @@
 //! A thread's stores to the heap since its last `fence w,w`.
+//!
+//! That fence *publishes* them to the NIC and the host. A store that waits too long *drains*: it
+//! becomes visible, but the checks still count it as unpublished.
 
 use rustc_hash::FxHashSet;
 
@@ -8,18 +11,18 @@ use crate::memory::{LineId, Memory, Unpublished};
 pub(crate) struct Unfenced {
     /// The lines whose old bytes the NIC and the host still see.
     pub(crate) lines: Vec<LineId>,
-    /// Those that have reached them without a fence.
+    /// The lines that have drained.
     drained: FxHashSet<LineId>,
     /// The addresses of the doorbell records among the stores.
     pub(crate) records: Vec<u64>,
-    /// One of the stores, which a copy by the host has already come too early for.
+    /// A store that the host has copied from the heap before it was published.
     pub(crate) missed_by_host: Option<Unpublished>,
-    /// How many activations in a row have ended with such a store, or a record, unpublished.
+    /// How many activations in a row have ended with that store, or a doorbell record, unpublished.
     pub(crate) activations: u32,
     /// The instructions since the fence, or since the thread last changed a record.
     pub(crate) instructions: u64,
-    /// How often the thread has run out of time for a fence. No fence resets it.
-    pub(crate) lapses: u32,
+    /// How often a fence has been overdue. No fence resets this count.
+    pub(crate) overdue_fences: u32,
     /// Whether a finding has blamed the missing fence.
     pub(crate) is_reported: bool,
     /// Whether the thread is known not to fence its records, so that they drain at once.
@@ -47,8 +50,9 @@ impl Unfenced {
         }
     }
 
-    /// Threads that take turns at a line list it each time, so one that never fences needs this.
-    pub(crate) fn tidy(&mut self) {
+    /// Bounds the list of lines for a thread that never fences. A line is listed again each time
+    /// another thread has stored to it in between.
+    pub(crate) fn dedup_lines(&mut self) {
         let lines = &mut self.lines;
         if lines.len() > 1024 && lines.len() > lines.capacity() / 4 * 3 {
             lines.sort_unstable();

@@ -26,7 +26,7 @@ const STALE_LOADS: u32 = 1000;
 struct Entity {
     /// The window's id and protection domain, until the host destroys it.
     window: Option<(u16, Pd)>,
-    /// `None` for the default.
+    /// The window that the thread selected, or `None` for the process's default.
     choice: Option<Choice>,
     key: Option<KeyNumber>,
     /// Whether `fence o,o` has followed the store of the key.
@@ -40,25 +40,25 @@ struct CachedLine {
     fetched: Bytes,
     /// The bytes that have been stored since the last write-back.
     dirty: u64,
-    /// Those of them that no eviction has taken to the host.
+    /// The dirty bytes that no eviction has written to the host yet.
     unwritten: u64,
     key: KeyNumber,
     entity: usize,
     writer: Site,
     was_loaded: bool,
     /// When it was fetched.
-    age: Age,
+    epoch: Epoch,
 }
 
 impl CachedLine {
-    /// Takes the clean bytes from what the host holds.
-    fn refresh(&mut self, current: &Bytes, now: Age) {
+    /// Reloads the clean bytes from the host's `current` line.
+    fn refresh(&mut self, current: &Bytes, now: Epoch) {
         let clean = (0..current.len()).filter(|byte| self.dirty >> byte & 1 == 0);
         clean.for_each(|byte| self.data[byte] = current[byte]);
-        (self.fetched, self.age) = (*current, now);
+        (self.fetched, self.epoch) = (*current, now);
     }
 
-    /// Gives the host the bytes of `mask`.
+    /// Writes the bytes of `mask` to host memory.
     fn write(&mut self, address: u64, keys: &mut Keys, mut mask: u64) {
         self.unwritten = 0;
         let Some(Key {
@@ -80,8 +80,9 @@ impl CachedLine {
     }
 }
 
+/// How many activations a thread has begun, and how often it has seen new completions.
 #[derive(Clone, Copy, Debug, Default)]
-struct Age {
+struct Epoch {
     activations: u64,
     completions: u64,
 }
@@ -92,7 +93,7 @@ pub(crate) struct Windows {
     /// By host address.
     lines: FxHashMap<u64, CachedLine>,
     dirty: Vec<u64>,
-    now: Age,
+    now: Epoch,
     stale_loads: u32,
     /// How many activations in a row have ended with a store not written back.
     pub(crate) dirty_for: u32,
@@ -166,7 +167,7 @@ impl Windows {
         })
     }
 
-    /// Writes back the lines under `key`, or all.
+    /// Writes back the dirty lines of the key `only`, or all of them.
     pub(crate) fn write_back(
         &mut self,
         keys: &mut Keys,
@@ -243,7 +244,7 @@ impl Windows {
             entity,
             writer: Site::default(),
             was_loaded: false,
-            age: self.now,
+            epoch: self.now,
         })
     }
 }
@@ -288,7 +289,7 @@ impl ThreadBus<'_> {
 
     pub(super) fn set_window_key(&mut self, pc: u64, entity: usize, key: u32) -> Result<(), Stop> {
         if let Some(Unpublished { address, .. }) = self.view.windows.dirty_through(entity) {
-            self.complain(Code::WindowUnfenced, pc, || {
+            self.report_once(Code::WindowUnfenced, pc, || {
                 format!("entity {entity} gets a new key while its store to {address:#x} is not written back")
             })?;
         }
@@ -298,7 +299,7 @@ impl ThreadBus<'_> {
     }
 
     /// Checks an access, and gives its key and what the host holds in its line.
-    fn reach(
+    fn check_window_access(
         &mut self,
         pc: u64,
         entity: usize,
@@ -327,7 +328,7 @@ impl ThreadBus<'_> {
             return Err(self.fault(Code::BadWindowAccess, pc, message));
         };
         if !is_fenced {
-            self.complain(Code::WindowUnfenced, pc, || {
+            self.report_once(Code::WindowUnfenced, pc, || {
                 format!("entity {entity} is used with no `fence o,o` since its key was set")
             })?;
         }
@@ -368,7 +369,7 @@ impl ThreadBus<'_> {
         address: u64,
         size: usize,
     ) -> Result<u64, Stop> {
-        let (key, current) = self.reach(pc, entity, address, size, Access::Read)?;
+        let (key, current) = self.check_window_access(pc, entity, address, size, Access::Read)?;
         let (line_address, offset) = (address & !(LINE - 1), (address % LINE) as usize);
         let now = self.view.windows.now;
         let line = self
@@ -384,7 +385,7 @@ impl ThreadBus<'_> {
         }
         let mut value = [0; 8];
         value[..size].copy_from_slice(&line.data[offset..offset + size]);
-        let age = line.age;
+        let epoch = line.epoch;
 
         let stamp = match self.keys.get_mut(key) {
             Some(Key {
@@ -396,22 +397,22 @@ impl ThreadBus<'_> {
         self.view.stamp = stamp.or(self.view.stamp);
         if stale != 0 {
             self.view.windows.stale_loads = self.view.windows.stale_loads.saturating_add(1);
-            let why = if age.activations != now.activations {
+            let why = if epoch.activations != now.activations {
                 Some("was cached in an earlier activation, and has changed since")
-            } else if stamp.is_some() && age.completions != now.completions {
+            } else if stamp.is_some() && epoch.completions != now.completions {
                 Some("was cached before the NIC wrote a frame there")
             } else {
                 (self.view.windows.stale_loads >= STALE_LOADS)
                     .then_some("is polled in the cache, and the host has changed it")
             };
             if let Some(why) = why {
-                self.complain(Code::WindowStale, pc, || {
+                self.report_once(Code::WindowStale, pc, || {
                     format!("host address {address:#x} {why}")
                 })?;
             }
         }
         self.window_accesses += 1;
-        Ok(if self.view.flaws.loses_window_loads {
+        Ok(if self.view.defect_effects.loses_window_loads {
             0
         } else {
             u64::from_le_bytes(value)
@@ -425,10 +426,13 @@ impl ThreadBus<'_> {
         address: u64,
         bytes: &[u8],
     ) -> Result<(), Stop> {
-        let (key, current) = self.reach(pc, entity, address, bytes.len(), Access::Write)?;
+        let (key, current) =
+            self.check_window_access(pc, entity, address, bytes.len(), Access::Write)?;
         let (line_address, offset) = (address & !(LINE - 1), (address % LINE) as usize);
         let dirty = &self.view.windows.dirty;
-        if self.view.flaws.most_dirty_lines == Some(dirty.len()) && !dirty.contains(&line_address) {
+        if self.view.defect_effects.max_dirty_lines == Some(dirty.len())
+            && !dirty.contains(&line_address)
+        {
             return Ok(());
         }
         let writer = self.site(pc);
@@ -454,7 +458,7 @@ impl ThreadBus<'_> {
 
     pub(super) fn invalidate_windows(&mut self, pc: u64) -> Result<(), Stop> {
         if let Some(Unpublished { address, .. }) = self.view.windows.first_dirty() {
-            self.complain(Code::WindowDirty, pc, || {
+            self.report_once(Code::WindowDirty, pc, || {
                 format!("`fence i,i` may drop the store to host address {address:#x}, which is not written back")
             })?;
             if self.rng.is_some() {
@@ -483,7 +487,7 @@ impl ThreadBus<'_> {
             // Whether a card writes the whole line is not known. If it does, these bytes are lost.
             let at_risk = differences(&line.fetched, &current) & !line.dirty;
             if at_risk != 0 {
-                self.complain(Code::WindowLineShared, pc, || {
+                self.report_once(Code::WindowLineShared, pc, || {
                     let changed = address + u64::from(at_risk.trailing_zeros());
                     format!("the line at host address {address:#x} is written back, and {changed:#x} has changed since it was cached")
                 })?;

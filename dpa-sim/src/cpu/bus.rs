@@ -1,4 +1,4 @@
-//! What a hart sees of the world.
+//! The interface between a hart (a RISC-V hardware thread) and everything outside its registers.
 
 use super::execute::extend;
 
@@ -53,11 +53,12 @@ pub(crate) trait Bus {
     /// If the instruction also accesses memory, as `ld sp` does, that has already happened.
     fn set_sp(&mut self, pc: u64, sp: u64) -> Result<(), Self::Stop>;
 
-    /// Tells of a jump or a taken branch. With it, this run has retired `retired` instructions.
+    /// Called after a jump or a taken branch. `retired` counts this run's instructions, that one
+    /// included.
     #[inline(always)]
     fn jumped(&mut self, _pc: u64, _retired: u64) {}
 
-    /// Tells of a multiplication or a division.
+    /// Called for a multiplication or a division.
     #[inline(always)]
     fn multiplied(&mut self, _pc: u64, _divides: bool) {}
 
@@ -122,7 +123,8 @@ pub(crate) struct Fence {
 }
 
 impl Fence {
-    /// Whether it orders earlier accesses of this kind before later ones, as `fence w,w` does stores.
+    /// Whether it orders earlier accesses of this kind before later ones, as `fence w,w` does
+    /// stores.
     pub(crate) fn orders(self, kind: FenceSet) -> bool {
         self.pred.contains(kind) && self.succ.contains(kind)
     }

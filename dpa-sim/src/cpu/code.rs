@@ -205,7 +205,8 @@ fn halfword(base: u64, pc: u64) -> usize {
     usize::try_from(pc.wrapping_sub(base).rotate_right(1)).unwrap_or(usize::MAX)
 }
 
-/// Moves results for `x0` and `sp` aside, so that no other instruction has to test for them.
+/// Redirects results for `x0` and `sp` to extra registers, so that no other instruction has to test
+/// for those two.
 fn redirect(op: Op) -> Op {
     match (op.kind, op.rd) {
         (_, Reg::Zero) => Op {

@@ -234,7 +234,8 @@ impl<B: Bus> Core<'_, B> {
     #[cold]
     #[inline(never)]
     fn stop(&mut self, exit: Exit<B::Stop>) -> Stopped {
-        // The old one is `Budget`, and code to drop any other would slow each stop.
+        // The old exit is always `Budget`, which needs no drop. Drop code for the others would slow
+        // every stop.
         std::mem::forget(std::mem::replace(&mut self.exit, exit));
         Stopped
     }
@@ -348,8 +349,8 @@ impl<B: Bus> Core<'_, B> {
 
 /// Sign-extends the low `N` bytes.
 pub(super) fn extend<const N: usize>(value: u64) -> u64 {
-    let spare = 64 - 8 * N;
-    ((value << spare) as i64 >> spare) as u64
+    let unused_bits = 64 - 8 * N;
+    ((value << unused_bits) as i64 >> unused_bits) as u64
 }
 
 /// A 32-bit result as it stands in a register.

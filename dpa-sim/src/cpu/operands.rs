@@ -11,14 +11,15 @@ pub(crate) struct Operands {
     pub(crate) rd: u8,
     pub(crate) rs1: u8,
     pub(crate) rs2: u8,
-    /// Whether one operand can make the other, or a part of it, irrelevant.
+    /// Whether one operand can mask out all or part of the other, as in `and`. An uninitialised
+    /// operand may then do no harm.
     pub(crate) masks: bool,
     /// The offset and the size of a plain store.
     pub(crate) store: Option<(i32, usize)>,
 }
 
 impl Operands {
-    /// Of the instruction that `bytes` begin with.
+    /// Decodes the instruction that `bytes` begin with.
     pub(crate) fn of(bytes: &[u8]) -> Option<Self> {
         use Kind::*;
         let (op, _) = decode(bytes)?;
@@ -79,7 +80,8 @@ impl Step {
         self.0.kind.class()
     }
 
-    /// It is never 0: a result for `x0` or `sp` may go to a number above 31.
+    /// The destination register. It is never 0: a result for `x0` or `sp` may go to a number above
+    /// 31.
     #[inline(always)]
     pub(crate) fn rd(self) -> usize {
         self.0.rd as usize

@@ -22,7 +22,7 @@ pub(crate) struct Counts {
     pub(crate) loads: u64,
     pub(crate) stores: u64,
     pub(crate) fences: u64,
-    /// With jumps.
+    /// Taken branches and jumps.
     pub(crate) taken_branches: u64,
 }
 
@@ -120,7 +120,8 @@ pub(crate) fn run<B: Bus>(
     Outcome { counts, exit }
 }
 
-/// Runs a block that is not empty. Gives the last operation that was tried, and what came of it.
+/// Runs a block that is not empty. Gives the index of the last operation that was tried, and its
+/// result.
 #[inline(always)]
 fn run_block<B: Bus>(
     core: &mut Core<'_, B>,

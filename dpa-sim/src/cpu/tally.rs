@@ -8,7 +8,8 @@ use super::op::{Class, Kind, Op, Reg};
 /// More calls than a stack has room for. Only code that links and never returns gets this deep.
 const MAX_DEPTH: usize = 1024;
 
-/// A chain of calls: one more than the index of its last in [`Tally::calls`], or 0 for none.
+/// Identifies a chain of calls: one more than the index of its innermost call in [`Tally::calls`],
+/// or 0 for the empty chain.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Chain(u32);
 
@@ -22,15 +23,16 @@ pub(crate) struct Sample {
     pub(crate) count: u64,
     /// How often it jumped.
     pub(crate) taken: u64,
-    /// What a bus charged for it.
+    /// The cycles and the L1 misses that the timing model charged for it.
     pub(crate) cycles: u64,
     pub(crate) misses: u64,
 }
 
 /// The cycles that a bus charges, for the profile to take after each block.
 pub(crate) struct Charges {
-    /// For every instruction.
+    /// The cycles that every instruction takes.
     each: u64,
+    /// Further costs, by the address of the instruction.
     more: Vec<(u64, Extra)>,
 }
 
@@ -66,15 +68,17 @@ pub(super) struct Tally {
     /// The chain before each call, and the call's address.
     calls: Vec<(Chain, u64)>,
     chains: FxHashMap<(Chain, u64), Chain>,
-    /// How often the first so many instructions from an address retired.
+    /// How often each run of consecutive instructions retired, by its chain, its address and its
+    /// length.
     runs: FxHashMap<(Chain, u64, u8), u64>,
-    /// By address, what does not follow from how often an instruction retired.
+    /// By chain and address, the counts that cannot be derived from `runs`.
     extras: FxHashMap<(Chain, u64), Extra>,
     cycles_each: u64,
 }
 
 impl Tally {
-    /// Comes before [`record`](Self::record), with the address of the block's jump if it took one.
+    /// Takes the bus's charges for a block, and counts its `jump` if it took one. Call it before
+    /// [`record`](Self::record), which may change `stack`.
     #[inline(never)]
     pub(super) fn charge(
         &mut self,
@@ -101,7 +105,7 @@ impl Tally {
         let chain = stack.last().copied().unwrap_or_default();
         *self.runs.entry((chain, pc, ops.len() as u8)).or_default() += 1;
 
-        // The ISA sets these two registers aside for links.
+        // The ISA sets these two registers aside for return addresses.
         let links = |register| matches!(register, Reg::Ra | Reg::T0);
         let Some(jump) = ops.last().filter(|op| op.kind.class() == Class::Jump) else {
             return;
@@ -113,7 +117,8 @@ impl Tally {
         }
     }
 
-    /// A recursive call folds back onto its first occurrence, or chains would multiply without end.
+    /// `chain` with one more call. A recursive call folds back onto its first occurrence, or chains
+    /// would multiply without end.
     fn extended(&mut self, chain: Chain, call: u64) -> Chain {
         if let Some(&known) = self.chains.get(&(chain, call)) {
             return known;

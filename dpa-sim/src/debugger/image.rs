@@ -61,7 +61,7 @@ impl HostIoPread for Debuggee {
         offset: u64,
         out: &mut [u8],
     ) -> HostIoResult<usize, Self> {
-        let image = self.rtos.fullest_image(self.process);
+        let image = self.rtos.unstripped_image(self.process);
         Ok(copy_from(image, offset, length, out))
     }
 }

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
 /// How often a wait for gdb asks whether to give up.
-const TICK: Duration = Duration::from_millis(20);
+const CANCEL_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 type IsCancelled = Box<dyn Fn() -> bool + Send>;
 
@@ -35,19 +35,19 @@ impl Listener {
         self.socket.local_addr()
     }
 
-    /// Takes one connection, and closes the port. `None` if none is to come.
+    /// Takes one connection, and closes the port. `None` if that failed or the wait was cancelled.
     pub(super) fn accept(self) -> Option<Link> {
         let stream = loop {
             match self.socket.accept() {
                 Err(_) if (self.is_cancelled)() => return None,
-                Err(error) if is_transient(&error) => std::thread::sleep(TICK),
+                Err(error) if is_transient(&error) => std::thread::sleep(CANCEL_POLL_INTERVAL),
                 outcome => break outcome,
             }
         };
         let stream = stream.and_then(|(stream, _)| {
             stream.set_nonblocking(false)?;
             stream.set_nodelay(true)?;
-            stream.set_read_timeout(Some(TICK))?;
+            stream.set_read_timeout(Some(CANCEL_POLL_INTERVAL))?;
             Ok(stream)
         });
         let stream = stream.inspect_err(|error| log::warn!("gdb could not connect: {error}"));

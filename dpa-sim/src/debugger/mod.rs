@@ -1,7 +1,7 @@
 //! A server for gdb.
 //!
-//! It stops the card by not returning: the hooks here talk to gdb until it says to go on, so no
-//! virtual time passes. They never change whose turn it is, so a seed runs as it does without gdb.
+//! It stops the card by blocking: the hooks here serve gdb until it resumes, so no virtual time
+//! passes. They never change the order in which threads run, so a seed runs as it does without gdb.
 
 mod arch;
 mod image;
@@ -30,8 +30,8 @@ enum Stage {
 /// gdb has asked for this process to be ended.
 pub(crate) struct Killed(pub(crate) ProcessId);
 
-/// What became of a session.
-enum Verdict {
+/// The state of a session once gdb has let the card run again.
+enum Outcome {
     Resumed,
     /// gdb has left, and the process goes on without it.
     Detached,
@@ -59,7 +59,8 @@ impl Debugger {
         self.0.is_some()
     }
 
-    /// Comes before a thread runs for `budget` instructions, which it may lower.
+    /// Called before a thread runs for `budget` instructions. It stops for a breakpoint, and lowers
+    /// `budget` for a single step.
     pub(crate) fn admit(
         &mut self,
         card: &mut Kernel<'_>,
@@ -71,12 +72,13 @@ impl Debugger {
             .or_else(|| self.in_session(card, |session, card| session.admit(card, id, budget)))
     }
 
-    /// Stops for a step that is done, for a new finding, or for Ctrl-C in gdb.
+    /// Called after a thread has run. It stops for a finished single step, for a new finding, or
+    /// for Ctrl-C in gdb.
     pub(crate) fn catch_up(&mut self, card: &mut Kernel<'_>) -> Option<Killed> {
         self.in_session(card, Session::catch_up)
     }
 
-    /// Shows a process that is dying, while its threads are as they were.
+    /// Stops in gdb for a process that is dying, before its threads are torn down.
     pub(crate) fn show_death(
         &mut self,
         card: &mut Kernel<'_>,
@@ -86,11 +88,11 @@ impl Debugger {
     ) -> Option<Killed> {
         self.in_session(card, |session, card| match session.process() == process {
             true => session.show_death(card, cause, culprit),
-            false => Verdict::Resumed,
+            false => Outcome::Resumed,
         })
     }
 
-    /// Tells gdb that the process it watches is about to go.
+    /// Tells gdb that the process that it debugs is about to be destroyed.
     pub(crate) fn show_exit(
         &mut self,
         card: &mut Kernel<'_>,
@@ -98,7 +100,7 @@ impl Debugger {
     ) -> Option<Killed> {
         self.in_session(card, |session, card| match session.process() == process {
             true => session.exit(card),
-            false => Verdict::Resumed,
+            false => Outcome::Resumed,
         })
     }
 
@@ -121,16 +123,16 @@ impl Debugger {
     fn in_session(
         &mut self,
         card: &mut Kernel<'_>,
-        action: impl FnOnce(&mut Session, &mut Kernel<'_>) -> Verdict,
+        action: impl FnOnce(&mut Session, &mut Kernel<'_>) -> Outcome,
     ) -> Option<Killed> {
         let Some(Stage::Attached(session)) = &mut self.0 else {
             return None;
         };
-        let (verdict, process) = (action(session, card), session.process());
-        if !matches!(verdict, Verdict::Resumed) {
+        let (outcome, process) = (action(session, card), session.process());
+        if !matches!(outcome, Outcome::Resumed) {
             session.remove_breakpoints(card);
             self.0 = None;
         }
-        matches!(verdict, Verdict::Killed).then_some(Killed(process))
+        matches!(outcome, Outcome::Killed).then_some(Killed(process))
     }
 }

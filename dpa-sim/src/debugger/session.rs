@@ -1,4 +1,4 @@
-//! One connection: when to stop, and talking to gdb until it says to go on.
+//! One connection to gdb: deciding when to stop, and serving gdb until it resumes.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -7,9 +7,9 @@ use gdbstub::common::Signal;
 use gdbstub::stub::state_machine::GdbStubStateMachine;
 use gdbstub::stub::{DisconnectReason, GdbStub, GdbStubError, MultiThreadStopReason};
 
-use super::Verdict;
+use super::Outcome;
 use super::link::Link;
-use super::target::{Debuggee, Orders, tid};
+use super::target::{Debuggee, ResumeActions, tid};
 use crate::board::Board;
 use crate::config::Config;
 use crate::ids::{ProcessId, ThreadId};
@@ -17,23 +17,24 @@ use crate::report::Site;
 use crate::rtos::Kernel;
 use crate::rtos::Rtos;
 
-/// How often a running card looks for Ctrl-C from gdb.
-const LOOK: Duration = Duration::from_millis(20);
+/// How often a running card polls for Ctrl-C from gdb.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 type Stub = GdbStubStateMachine<'static, Debuggee, Link>;
 type Reason = MultiThreadStopReason<u64>;
 type Error = GdbStubError<std::convert::Infallible, std::io::Error>;
 
 pub(crate) struct Session {
-    /// Running, between exchanges. `None` once it has failed.
+    /// In its `Running` state between calls of `exchange`. `None` once the connection has failed.
     stub: Option<Stub>,
     debuggee: Debuggee,
-    /// The virtual time at which the current thread was let run one instruction for a step.
+    /// The virtual time at which the current thread began a single step.
     step_began: Option<u64>,
-    /// A breakpoint that is out of the code while a thread that gdb does not expect passes it.
-    lifted: Option<u64>,
+    /// A breakpoint that is removed for one instruction, to let through a thread whose stops gdb
+    /// does not expect.
+    removed_breakpoint: Option<u64>,
     findings_shown: usize,
-    next_look: Instant,
+    next_poll: Instant,
 }
 
 impl Session {
@@ -45,15 +46,15 @@ impl Session {
             current: first,
             culprit: None,
             breakpoints: BTreeSet::new(),
-            orders: Orders::default(),
+            resume_actions: ResumeActions::default(),
         };
         Self {
             stub: GdbStub::new(link).run_state_machine(&mut debuggee).ok(),
             debuggee,
             step_began: None,
-            lifted: None,
+            removed_breakpoint: None,
             findings_shown: card.board.findings.len(),
-            next_look: Instant::now(),
+            next_poll: Instant::now(),
         }
     }
 
@@ -61,7 +62,7 @@ impl Session {
         self.debuggee.process
     }
 
-    pub(super) fn begin(&mut self, card: &mut Kernel<'_>) -> Verdict {
+    pub(super) fn begin(&mut self, card: &mut Kernel<'_>) -> Outcome {
         self.exchange(card, None)
     }
 
@@ -71,9 +72,9 @@ impl Session {
         card: &mut Kernel<'_>,
         id: ThreadId,
         budget: &mut u64,
-    ) -> Verdict {
+    ) -> Outcome {
         if card.rtos.threads[id].process != self.process() {
-            return Verdict::Resumed;
+            return Outcome::Resumed;
         }
         self.debuggee.current = id;
         loop {
@@ -81,32 +82,33 @@ impl Session {
             if !self.debuggee.breakpoints.contains(&pc) {
                 break;
             }
-            if !self.debuggee.orders.covers(card.rtos, id) {
+            if !self.debuggee.resume_actions.expects_stops_of(card.rtos, id) {
                 card.rtos.processes[self.process()]
                     .code
                     .remove_breakpoint(pc);
-                (self.lifted, *budget) = (Some(pc), 1);
+                (self.removed_breakpoint, *budget) = (Some(pc), 1);
                 break;
             }
             match self.exchange(card, Some(Reason::SwBreak(tid(card.rtos, id)))) {
-                Verdict::Resumed => {}
+                Outcome::Resumed => {}
                 ended => return ended,
             }
         }
-        if self.debuggee.orders.step == Some(id) {
+        if self.debuggee.resume_actions.step == Some(id) {
             (self.step_began, *budget) = (Some(card.board.now), 1);
         }
-        Verdict::Resumed
+        Outcome::Resumed
     }
 
     /// Deals with what has happened since a thread was last admitted.
-    pub(super) fn catch_up(&mut self, card: &mut Kernel<'_>) -> Verdict {
-        if let Some(pc) = self.lifted.take() {
+    pub(super) fn catch_up(&mut self, card: &mut Kernel<'_>) -> Outcome {
+        if let Some(pc) = self.removed_breakpoint.take() {
             card.rtos.processes[self.process()]
                 .code
                 .insert_breakpoint(pc);
         }
-        // An instruction that the bus refused once, to look closer, has not retired.
+        // If no time has passed, the bus refused the instruction. It will be tried again, so the
+        // step is not done.
         let has_stepped = self
             .step_began
             .take()
@@ -114,10 +116,10 @@ impl Session {
         if self.print_findings(card) || has_stepped {
             return self.exchange(card, self.signal(card.rtos, Signal::SIGTRAP));
         }
-        if Instant::now() < self.next_look {
-            return Verdict::Resumed;
+        if Instant::now() < self.next_poll {
+            return Outcome::Resumed;
         }
-        self.next_look = Instant::now() + LOOK;
+        self.next_poll = Instant::now() + POLL_INTERVAL;
         self.exchange(card, None)
     }
 
@@ -126,19 +128,20 @@ impl Session {
         card: &mut Kernel<'_>,
         cause: &str,
         culprit: Option<Site>,
-    ) -> Verdict {
+    ) -> Outcome {
         self.step_began = None;
         if !self.print_findings(card) {
             self.print(cause);
         }
         self.debuggee.culprit = culprit;
         if let Some(Site { thread, .. }) = culprit {
-            (self.debuggee.current, self.debuggee.orders) = (thread, Orders::default());
+            (self.debuggee.current, self.debuggee.resume_actions) =
+                (thread, ResumeActions::default());
         }
         self.exchange(card, self.signal(card.rtos, Signal::SIGABRT))
     }
 
-    pub(super) fn exit(&mut self, card: &mut Kernel<'_>) -> Verdict {
+    pub(super) fn exit(&mut self, card: &mut Kernel<'_>) -> Outcome {
         self.print_findings(card);
         let status = card.rtos.processes[self.process()].status();
         self.exchange(card, Some(Reason::Exited(status)))
@@ -155,10 +158,12 @@ impl Session {
     /// A stop on the current thread, or failing that on any that gdb expects. `None` with no threads.
     fn signal(&self, rtos: &Rtos, signal: Signal) -> Option<Reason> {
         let Debuggee {
-            current, orders, ..
+            current,
+            resume_actions,
+            ..
         } = &self.debuggee;
         let threads = rtos.threads_of(self.process()).into_iter();
-        let expected = threads.filter(|&id| orders.covers(rtos, id));
+        let expected = threads.filter(|&id| resume_actions.expects_stops_of(rtos, id));
         let id = expected.min_by_key(|&id| (id != *current, !rtos.threads[id].is_running()))?;
         let tid = tid(rtos, id);
         Some(Reason::SignalWithThread { tid, signal })
@@ -180,22 +185,23 @@ impl Session {
     }
 
     /// Reports a stop, if there is one, and answers gdb until the card is to run.
-    fn exchange(&mut self, card: &mut Kernel<'_>, stop: Option<Reason>) -> Verdict {
+    fn exchange(&mut self, card: &mut Kernel<'_>, stop: Option<Reason>) -> Outcome {
         self.swap_parts(card);
-        let verdict = self.converse(stop);
+        let outcome = self.serve_packets(stop);
         self.swap_parts(card);
-        verdict.unwrap_or_else(|error| {
+        outcome.unwrap_or_else(|error| {
             log::warn!("the connection to gdb failed: {error}");
-            Verdict::Detached
+            Outcome::Detached
         })
     }
 
+    /// Moves the card's state into the [`Debuggee`], or back.
     fn swap_parts(&mut self, card: &mut Kernel<'_>) {
         std::mem::swap(card.rtos, &mut self.debuggee.rtos);
         std::mem::swap(card.board, &mut self.debuggee.board);
     }
 
-    fn converse(&mut self, mut stop: Option<Reason>) -> Result<Verdict, Error> {
+    fn serve_packets(&mut self, mut stop: Option<Reason>) -> Result<Outcome, Error> {
         while let Some(stub) = self.stub.take() {
             self.stub = match stub {
                 Stub::Idle(mut stub) => {
@@ -211,7 +217,7 @@ impl Session {
                     None => {
                         stub.borrow_conn().send();
                         self.stub = Some(stub.into());
-                        return Ok(Verdict::Resumed);
+                        return Ok(Outcome::Resumed);
                     }
                 },
                 Stub::CtrlCInterrupt(stub) => {
@@ -223,13 +229,13 @@ impl Session {
                         // gdb takes silence for a broken link.
                         stub.borrow_conn().queue("OK");
                         stub.borrow_conn().send();
-                        return Ok(Verdict::Killed);
+                        return Ok(Outcome::Killed);
                     }
                     None
                 }
             }
             .transpose()?;
         }
-        Ok(Verdict::Detached)
+        Ok(Outcome::Detached)
     }
 }

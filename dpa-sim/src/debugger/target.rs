@@ -28,8 +28,8 @@ use crate::rtos::{Rtos, State};
 
 /// One process, as gdb sees it.
 pub(super) struct Debuggee {
-    /// gdbstub's state outlives any borrow, so the card's parts are moved here for each exchange. In
-    /// between, these are empty ones.
+    /// gdbstub's state outlives any borrow, so the card's `rtos` and `board` are moved here while
+    /// gdb is served. At other times these are empty placeholders.
     pub(super) rtos: Rtos,
     pub(super) board: Board,
     pub(super) process: ProcessId,
@@ -38,21 +38,23 @@ pub(super) struct Debuggee {
     /// The instruction that ended the process. Its thread may have moved past it.
     pub(super) culprit: Option<Site>,
     pub(super) breakpoints: BTreeSet<u64>,
-    pub(super) orders: Orders,
+    pub(super) resume_actions: ResumeActions,
 }
 
-/// How gdb last said to go on.
+/// What gdb's last resume command asked for.
 #[derive(Default)]
-pub(super) struct Orders {
+pub(super) struct ResumeActions {
     pub(super) step: Option<ThreadId>,
+    /// The threads that the command named.
     named: Vec<ThreadId>,
-    /// gdb means only the named threads to run.
+    /// Scheduler locking: gdb means only the named threads to run.
     is_locked: bool,
 }
 
-impl Orders {
-    /// Whether gdb expects to hear of this thread. Holding the others back would change the run.
-    pub(super) fn covers(&self, rtos: &Rtos, id: ThreadId) -> bool {
+impl ResumeActions {
+    /// Whether gdb expects stops from this thread. The other threads run all the same, since
+    /// holding them back would change the run.
+    pub(super) fn expects_stops_of(&self, rtos: &Rtos, id: ThreadId) -> bool {
         let are_gone = || !self.named.iter().any(|&id| rtos.threads.contains_key(id));
         !self.is_locked || self.named.contains(&id) || are_gone()
     }
@@ -147,7 +149,8 @@ impl MultiThreadBase for Debuggee {
 
     fn write_addrs(&mut self, start: u64, bytes: &[u8], _: Tid) -> TargetResult<(), Self> {
         let memory = &mut self.board.memories[self.process];
-        // Instructions are decoded from a copy, so a change to them would show and not run.
+        // Instructions are decoded from a copy of the code, so gdb would see a patch that never
+        // runs.
         let is_writable = !memory::CODE.contains(&start) && memory.holds(start, bytes.len() as u64);
         if bytes.is_empty() || is_writable && memory.write(start, bytes).is_ok() {
             return Ok(());
@@ -157,7 +160,7 @@ impl MultiThreadBase for Debuggee {
 
     fn list_active_threads(&mut self, each: &mut dyn FnMut(Tid)) -> Result<(), Infallible> {
         let mut threads = self.rtos.threads_of(self.process);
-        // gdb starts in the first.
+        // gdb selects the first thread of the list when it attaches.
         threads.sort_by_key(|&id| (id != self.current, tid(&self.rtos, id)));
         threads.into_iter().for_each(|id| each(tid(&self.rtos, id)));
         Ok(())
@@ -178,7 +181,7 @@ impl MultiThreadResume for Debuggee {
     }
 
     fn clear_resume_actions(&mut self) -> Result<(), Infallible> {
-        self.orders = Orders::default();
+        self.resume_actions = ResumeActions::default();
         Ok(())
     }
 
@@ -187,7 +190,7 @@ impl MultiThreadResume for Debuggee {
         tid: Tid,
         _: Option<Signal>,
     ) -> Result<(), Infallible> {
-        self.orders.named.extend(self.thread(tid));
+        self.resume_actions.named.extend(self.thread(tid));
         Ok(())
     }
 
@@ -206,14 +209,14 @@ impl MultiThreadSingleStep for Debuggee {
         tid: Tid,
         signal: Option<Signal>,
     ) -> Result<(), Infallible> {
-        self.orders.step = self.thread(tid);
+        self.resume_actions.step = self.thread(tid);
         self.set_resume_action_continue(tid, signal)
     }
 }
 
 impl MultiThreadSchedulerLocking for Debuggee {
     fn set_resume_action_scheduler_lock(&mut self) -> Result<(), Infallible> {
-        self.orders.is_locked = true;
+        self.resume_actions.is_locked = true;
         Ok(())
     }
 }

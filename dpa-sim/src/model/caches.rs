@@ -1,6 +1,6 @@
-//! Which cache holds each line. No data is here: memory has that.
+//! Tracks which cache holds each line. The data itself is in [`Memory`](crate::memory::Memory).
 //!
-//! The shared caches replace a line at random, and each hands what it drops to the next.
+//! The shared caches evict a random line, which moves to the next level.
 
 use rustc_hash::FxHashMap;
 
@@ -11,14 +11,15 @@ use crate::rng::Rng;
 pub(super) const LINE: u64 = 64;
 /// The lines of a page are recorded side by side, so that one look-up serves them all.
 const PAGE_LINES: u64 = 256;
-/// A kept line of L1 gives way once this many others have come since it was used.
-const STALE: u64 = 128;
+/// One of [L1's kept lines](Model::l1_kept_lines) can be evicted once this many lines have been
+/// filled since its last use.
+const MAX_IDLE_FILLS: u64 = 128;
 
-/// Whose addresses a line has.
+/// The address space of a line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Space {
     Device(ProcessId),
-    /// That of the host program, on the Arm cores or on a host.
+    /// The host program's memory, on the Arm cores or on a host. Threads reach it through windows.
     Far,
 }
 
@@ -57,8 +58,10 @@ pub(super) struct Shared {
     lines: Vec<Line>,
     /// By [`Level`].
     caches: [Cache; 4],
+    /// The cache that holds the lines of [`Space::Far`].
     far: Level,
-    /// Its own, so that an estimate changes no choice of a harsh seed.
+    /// Separate from the card's generator, so that using the model changes none of a harsh seed's
+    /// choices.
     rng: Rng,
 }
 
@@ -84,7 +87,7 @@ impl Shared {
     }
 
     /// How many bytes of device memory they can hold together.
-    pub(super) fn reach(&self) -> u64 {
+    pub(super) fn device_capacity(&self) -> u64 {
         let lines = self.caches[..Level::HostCache as usize].iter();
         lines.map(|cache| cache.capacity as u64 * LINE).sum()
     }
@@ -123,9 +126,10 @@ impl Shared {
         level
     }
 
-    /// A write from outside, which takes the line out of every L1.
+    /// A write by the NIC or the host. It brings the line to the nearest shared cache, and
+    /// invalidates it in every L1.
     #[inline]
-    pub(super) fn land(&mut self, space: Space, line: u64) {
+    pub(super) fn external_write(&mut self, space: Space, line: u64) {
         let entry = self.entry(space, line);
         self.fetch(space, entry);
         let version = &mut self.lines[entry.0 as usize].version;
@@ -162,19 +166,21 @@ struct Way {
     line: u64,
     entry: Entry,
     version: u16,
-    /// How many lines had come when it was last used.
+    /// The value of [`L1::fills`] when the line was last used.
     used: u64,
 }
 
 /// The data cache of one execution unit.
 pub(super) struct L1 {
-    /// The kept ones come first.
+    /// The first `kept` ways hold lines for as long as they are used. Other lines stream through
+    /// the rest.
     ways: Vec<Way>,
     kept: usize,
     /// For the low bits of a line, the way that it is most likely in.
     hints: [u8; 256],
-    /// The lines that have come, and how many of them took a way that is not kept.
-    arrivals: u64,
+    /// How many lines have been brought in.
+    fills: u64,
+    /// Which of the ways after the kept ones was filled last.
     streamed: usize,
     may_have_empty_ways: bool,
     process: Option<ProcessId>,
@@ -196,7 +202,7 @@ impl L1 {
             ways: vec![empty; model.l1_lines as usize],
             kept: model.l1_kept_lines as usize,
             hints: [0; 256],
-            arrivals: 0,
+            fills: 0,
             streamed: 0,
             may_have_empty_ways: true,
             process: None,
@@ -204,13 +210,13 @@ impl L1 {
     }
 
     /// Forgets the lines of any other process.
-    pub(super) fn serve(&mut self, process: ProcessId) {
+    pub(super) fn switch_to(&mut self, process: ProcessId) {
         if self.process.replace(process) != Some(process) {
             self.drop_lines(|_| true);
         }
     }
 
-    /// Returns whether there were any.
+    /// Drops the lines of host memory, and returns whether there were any.
     pub(super) fn drop_window_lines(&mut self) -> bool {
         self.drop_lines(|line| line & Self::FAR != 0)
     }
@@ -226,13 +232,13 @@ impl L1 {
         any
     }
 
-    /// Brings a line in. Unless it was here, says where it was.
+    /// Accesses a line. Gives `None` for a hit, and for a miss the level that held the line.
     #[inline(always)]
     pub(super) fn access(&mut self, shared: &mut Shared, space: Space, line: u64) -> Option<Level> {
         let tag = line | if space == Space::Far { Self::FAR } else { 0 };
         let way = &mut self.ways[usize::from(self.hints[tag as u8 as usize])];
         if way.line == tag && way.version == shared.version(way.entry) {
-            way.used = self.arrivals;
+            way.used = self.fills;
             return None;
         }
         self.search(shared, space, tag)
@@ -244,7 +250,7 @@ impl L1 {
         let found = self.ways.iter().position(|way| way.line == tag);
         if let Some(index) = found {
             let way = &mut self.ways[index];
-            (self.hints[hint], way.used) = (index as u8, self.arrivals);
+            (self.hints[hint], way.used) = (index as u8, self.fills);
             let version = shared.version(way.entry);
             let is_stale = std::mem::replace(&mut way.version, version) != version;
             return is_stale.then(|| shared.fetch(space, way.entry));
@@ -253,13 +259,13 @@ impl L1 {
             shared.entry(space, tag & !Self::FAR),
             self.victim(&mut shared.rng),
         );
-        self.arrivals += 1;
+        self.fills += 1;
         self.hints[hint] = index as u8;
         self.ways[index] = Way {
             line: tag,
             entry,
             version: shared.version(entry),
-            used: self.arrivals,
+            used: self.fills,
         };
         Some(shared.fetch(space, entry))
     }
@@ -275,7 +281,7 @@ impl L1 {
             return rng.below(self.ways.len() as u64) as usize;
         }
         let mut kept = self.ways[..self.kept].iter();
-        kept.position(|way| self.arrivals - way.used > STALE)
+        kept.position(|way| self.fills - way.used > MAX_IDLE_FILLS)
             .unwrap_or_else(|| {
                 self.streamed += 1;
                 if self.kept + self.streamed == self.ways.len() {
@@ -322,7 +328,7 @@ mod tests {
         for (space, level) in [(heap, Level::L2), (Space::Far, Level::HostCache)] {
             assert_eq!(l1.access(&mut shared, space, 7), Some(Level::Dram));
             assert_eq!(l1.access(&mut shared, space, 7), None);
-            shared.land(space, 7);
+            shared.external_write(space, 7);
             assert_eq!(l1.access(&mut shared, space, 7), Some(level));
         }
         assert!(l1.drop_window_lines());

@@ -1,4 +1,4 @@
-//! What the model makes of the work so far.
+//! Turns the model's sums into an [`Estimate`].
 
 use serde::Serialize;
 
@@ -8,8 +8,9 @@ use super::tally::{Sum, Tally};
 
 /// How the work so far would go on a card. **No card has checked it on this code.**
 ///
-/// Each range is from the least to the most. With [`traffic`](Self::traffic), all but `cycles` is
-/// about the activations that go with frames: starting, stopping and polling in vain are left out.
+/// Each range is from the least to the most. With [`traffic`](Self::traffic), every field but
+/// `cycles` covers only the activations that handle frames: starting, stopping and polling in vain
+/// are left out.
 ///
 /// ```no_run
 /// # fn test(frames: Vec<Vec<u8>>) -> Result<(), dpa_sim::ConfigError> {
@@ -40,7 +41,7 @@ pub struct Estimate {
     pub traffic: Option<Traffic>,
     /// What decides the time.
     pub limit: Limit,
-    /// That and the others, the tightest first.
+    /// Every limit, the tightest first.
     pub bounds: Vec<Bound>,
     /// How many execution units had work.
     pub units: usize,
@@ -85,7 +86,7 @@ pub struct Traffic {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Bound {
-    /// Which.
+    /// The limit.
     pub limit: Limit,
     /// The least time for the work.
     pub seconds: f64,
@@ -94,8 +95,8 @@ pub struct Bound {
     pub mpps: Option<f64>,
 }
 
-/// Cycles by cause. An instruction is in `instructions` with the cost of an addition, and with the
-/// rest of its cost in another.
+/// Cycles by cause. Each instruction counts in `instructions` with the cost of an addition, and
+/// with the rest of its cost in another field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Breakdown {
@@ -107,9 +108,9 @@ pub struct Breakdown {
     pub multiplications: u64,
     /// Loads, as if they all hit L1.
     pub loads: u64,
-    /// Stores, likewise.
+    /// Stores, as if they all hit L1.
     pub stores: u64,
-    /// The loads and stores that did not.
+    /// The further cost of the loads and stores that missed L1.
     pub misses: u64,
     /// `fence w,w` and the outbox.
     pub fences_and_doorbells: u64,
@@ -154,21 +155,21 @@ pub struct Unmeasured {
     pub nic_waits: u64,
 }
 
-/// Which reading of the measurements is taken.
+/// Which end of the measurements' uncertainty is assumed, or their best guess.
 #[derive(Clone, Copy, PartialEq)]
-enum Reading {
+enum Case {
     Least,
     Likely,
     Most,
 }
 
-const ENDS: [Reading; 2] = [Reading::Least, Reading::Most];
+const EXTREMES: [Case; 2] = [Case::Least, Case::Most];
 
 impl Meter {
     /// The frames that threads took or, with none, those that they sent.
     fn frames(&self) -> Option<Frames> {
         let Frames { count, bytes } = self.nic.received;
-        // Those that were taken are assumed to be of the same lengths as all that came.
+        // The frames that were taken are assumed to have the mean length of all that were received.
         let taken = self.nic.taken.min(count);
         let bytes = (u128::from(bytes) * u128::from(taken) / u128::from(count.max(1))) as u64;
         [
@@ -182,7 +183,7 @@ impl Meter {
         .find(|frames| frames.count != 0)
     }
 
-    fn margin(&self, work: &Tally, reading: Reading) -> f64 {
+    fn margin(&self, work: &Tally, case: Case) -> f64 {
         let is_batched = self
             .frames()
             .is_some_and(|frames| frames.count > 2 * work[Sum::Doorbells]);
@@ -192,42 +193,47 @@ impl Meter {
             self.model.margin_percent
         };
         let margin = f64::from(percent) / 100.0;
-        match reading {
-            Reading::Least => 1.0 - margin,
-            Reading::Likely => 1.0,
-            Reading::Most => 1.0 + margin,
+        match case {
+            Case::Least => 1.0 - margin,
+            Case::Likely => 1.0,
+            Case::Most => 1.0 + margin,
         }
     }
 
-    /// Of a fence and a doorbell only the sum is known, so all of it may be either's.
-    fn alone(&self, work: &Tally, reading: Reading) -> f64 {
+    /// The cycles that `work` takes on a core of its own.
+    ///
+    /// Only the sum of a fence's and a doorbell's cost has been measured, so the extremes give all
+    /// of it to the rarer of the two, or to the more frequent.
+    fn solo_cycles(&self, work: &Tally, case: Case) -> f64 {
         let (fences, doorbells) = (work[Sum::WriteFences], work[Sum::Doorbells]);
-        let handover = match (reading, self.model.fence_and_doorbell) {
-            (Reading::Least, Some([least, _])) => u64::from(least) * fences.min(doorbells),
-            (Reading::Most, Some([_, most])) => u64::from(most) * fences.max(doorbells),
-            _ => work[Sum::HandoverCycles],
+        let fence_and_doorbell = match (case, self.model.fence_and_doorbell) {
+            (Case::Least, Some([least, _])) => u64::from(least) * fences.min(doorbells),
+            (Case::Most, Some([_, most])) => u64::from(most) * fences.max(doorbells),
+            _ => work[Sum::FenceAndDoorbellCycles],
         };
-        (work.cycles(&self.model) - work[Sum::HandoverCycles] + handover) as f64
+        (work.cycles(&self.model) - work[Sum::FenceAndDoorbellCycles] + fence_and_doorbell) as f64
     }
 
     /// Every limit with its seconds, the tightest first.
-    fn bounds(&self, cores: &[Vec<Tally>], work: &Tally, reading: Reading) -> Vec<(Limit, f64)> {
+    fn bounds(&self, cores: &[Vec<Tally>], work: &Tally, case: Case) -> Vec<(Limit, f64)> {
         let uses_windows = |unit: &&Tally| unit[Sum::WindowReads] + unit[Sum::WindowWrites] != 0;
         let is_crowded = cores.iter().flatten().filter(uses_windows).count() > 1;
         let margin = match f64::from(self.model.crowded_window_percent) / 100.0 {
-            more if is_crowded && reading == Reading::Most => {
-                self.margin(work, reading).max(1.0 + more)
-            }
-            _ => self.margin(work, reading),
+            more if is_crowded && case == Case::Most => self.margin(work, case).max(1.0 + more),
+            _ => self.margin(work, case),
         };
         let times = cores
             .iter()
-            .map(|units| self.core_time(units, |work| self.alone(work, reading)));
+            .map(|units| self.core_time(units, |work| self.solo_cycles(work, case)));
         let (limit, cycles) = times
             .max_by(|a, b| a.1.total_cmp(&b.1))
             .unwrap_or((Limit::Thread, 0.0));
         let mut bounds = vec![(limit, cycles / (f64::from(self.model.clock_mhz) * 1e6))];
-        bounds.extend(self.ceilings(work).iter().filter(|bound| bound.1 > 0.0));
+        bounds.extend(
+            self.bandwidth_limits(work)
+                .iter()
+                .filter(|bound| bound.1 > 0.0),
+        );
         for (limit, seconds) in &mut bounds {
             // Nothing is faster than the wire.
             *seconds *= if *limit == Limit::Wire {
@@ -242,25 +248,28 @@ impl Meter {
 
     pub(crate) fn estimate(&self) -> Estimate {
         let model = &self.model;
-        let mut lanes = self.lanes.clone();
-        lanes.iter_mut().for_each(|lane| lane.close_activation());
-        let all: Tally = lanes.iter().map(|lane| lane.work().0).sum();
-        let has_traffic = lanes
+        let mut threads = self.threads.clone();
+        threads
+            .iter_mut()
+            .for_each(|thread| thread.close_activation());
+        let all: Tally = threads.iter().map(|thread| thread.work().0).sum();
+        let has_traffic = threads
             .iter()
-            .any(|lane| lane.work().1[Sum::Instructions] != 0);
+            .any(|thread| thread.work().1[Sum::Instructions] != 0);
         let frames = self.frames().filter(|_| has_traffic);
 
-        let threads = lanes.iter().map(|lane| {
-            let (all, traffic) = lane.work();
-            (lane.affinity.as_deref(), frames.map_or(all, |_| traffic))
+        let threads = threads.iter().map(|thread| {
+            let (all, traffic) = thread.work();
+            (thread.affinity.as_deref(), frames.map_or(all, |_| traffic))
         });
         let cores = self.place(threads.filter(|(_, work)| work[Sum::Instructions] != 0));
         let units = || cores.iter().flatten();
         let work: Tally = units().sum();
-        let bounds = self.bounds(&cores, &work, Reading::Likely);
+        let bounds = self.bounds(&cores, &work, Case::Likely);
         let (limit, seconds) = bounds[0];
-        let seconds_range = ENDS.map(|end| self.bounds(&cores, &work, end)[0].1);
-        let cycles_range = |work| ENDS.map(|end| self.alone(work, end) * self.margin(work, end));
+        let seconds_range = EXTREMES.map(|end| self.bounds(&cores, &work, end)[0].1);
+        let cycles_range =
+            |work| EXTREMES.map(|end| self.solo_cycles(work, end) * self.margin(work, end));
 
         let traffic = frames.map(|frames| {
             let (count, cycles) = (frames.count as f64, work.cycles(model) as f64);
@@ -302,7 +311,7 @@ impl Meter {
                 loads: work[Sum::LoadCycles],
                 stores: work[Sum::StoreCycles],
                 misses: work[Sum::MissCycles],
-                fences_and_doorbells: work[Sum::HandoverCycles],
+                fences_and_doorbells: work[Sum::FenceAndDoorbellCycles],
                 other: work[Sum::OtherCycles],
             },
             misses: Misses {

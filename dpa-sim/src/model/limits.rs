@@ -1,4 +1,5 @@
-//! From the sums to a time: threads that share a core, and the chip's ceilings.
+//! Turns sums of work into a time, allowing for threads that share a core and for the chip's
+//! bandwidth limits.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,7 +12,7 @@ use super::tally::{Sum, Tally};
 /// A frame's FCS, its preamble, and the gap after it.
 const FRAMING_BYTES: u64 = 24;
 /// A thread that takes this many times as long as it would alone is held back by its core.
-const CROWDED: f64 = 1.25;
+const CONTENDED_SLOWDOWN: f64 = 1.25;
 
 /// Something that bounds a rate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -22,7 +23,7 @@ pub enum Limit {
     Thread,
     /// The instructions of threads that share a core.
     CoreInstructions,
-    /// Their stores.
+    /// The stores of threads that share a core.
     CoreStores,
     /// Reads of L2.
     L2,
@@ -58,7 +59,7 @@ impl fmt::Display for Limit {
 }
 
 /// How many times as long each of `threads` takes as it would alone, if it needs the core for the
-/// share `demand` of that time. They slow each other as the customers of one queue do.
+/// share `demand` of that time. This is mean-value analysis of a closed queue with one server.
 fn slowdown(threads: f64, demand: f64) -> f64 {
     let (mut queue, mut before, mut time) = (0.0, 1.0, 1.0);
     for customers in 1..=threads.ceil() as u32 {
@@ -70,8 +71,9 @@ fn slowdown(threads: f64, demand: f64) -> f64 {
 }
 
 impl Meter {
-    /// The work of each execution unit, by core. Threads with a choice take the first unit that has
-    /// the fewest, since a card seems to fill one core before the next.
+    /// Places threads on execution units, and gives the work of each unit, grouped by core. A
+    /// thread takes the first of its units that has the fewest threads, since a card seems to fill
+    /// one core before the next.
     pub(super) fn place<'a>(
         &self,
         threads: impl Iterator<Item = (Option<&'a [u32]>, &'a Tally)>,
@@ -97,17 +99,21 @@ impl Meter {
         cores.into_values().collect()
     }
 
-    /// The cycles until a core's last thread is done, given what each takes `alone`.
-    pub(super) fn core_time(&self, units: &[Tally], alone: impl Fn(&Tally) -> f64) -> (Limit, f64) {
+    /// The cycles until a core's last thread is done, given what each takes `solo_cycles`.
+    pub(super) fn core_time(
+        &self,
+        units: &[Tally],
+        solo_cycles: impl Fn(&Tally) -> f64,
+    ) -> (Limit, f64) {
         let (model, all) = (&self.model, units.iter().sum::<Tally>());
-        let longest = units.iter().map(&alone).fold(0.0, f64::max);
-        let total: f64 = units.iter().map(&alone).sum();
+        let longest = units.iter().map(&solo_cycles).fold(0.0, f64::max);
+        let total: f64 = units.iter().map(&solo_cycles).sum();
         let stores = (all[Sum::Stores] * u64::from(model.core_store))
             .max(all[Sum::WindowStores] * u64::from(model.core_window_store));
         let demand = stores.max(all[Sum::Instructions]) as f64;
         // Unequal threads count as fewer that are all as busy as the busiest.
         let factor = slowdown(total / longest, (demand / total).min(1.0));
-        let limit = match factor < CROWDED {
+        let limit = match factor < CONTENDED_SLOWDOWN {
             true => Limit::Thread,
             false if stores > all[Sum::Instructions] => Limit::CoreStores,
             false => Limit::CoreInstructions,
@@ -116,7 +122,7 @@ impl Meter {
     }
 
     /// The least seconds in which each shared part of the chip can do its share of `work`.
-    pub(super) fn ceilings(&self, work: &Tally) -> [(Limit, f64); 7] {
+    pub(super) fn bandwidth_limits(&self, work: &Tally) -> [(Limit, f64); 7] {
         let (model, nic, far) = (&self.model, &self.nic, self.far_memory());
         let time = |count: u64, millions: u32| count as f64 / (f64::from(millions) * 1e6);
         let reads = |sum| work[sum] + nic.reads[sum];

@@ -19,7 +19,7 @@ pub(crate) struct Meter {
     /// By execution unit.
     pub(super) l1s: Vec<L1>,
     /// By [`Account::index`].
-    pub(super) lanes: Vec<Lane>,
+    pub(super) threads: Vec<ThreadWork>,
     pub(super) nic: NicWork,
     /// Where each CQ's ring starts and ends.
     pub(super) rings: BTreeMap<(ProcessId, u64), u64>,
@@ -28,16 +28,16 @@ pub(crate) struct Meter {
 #[derive(Default)]
 pub(super) struct NicWork {
     pub(super) received: Frames,
-    /// How many of those threads have taken.
+    /// How many of the received frames threads have consumed.
     pub(super) taken: u64,
     pub(super) sent: Frames,
     /// Receive buffers filled outside the heap.
     pub(super) far_buffers: u64,
     pub(super) heap_lines: u64,
-    /// Of frames and of RDMA alike.
+    /// The bytes that the NIC read and wrote, for frames and for RDMA alike.
     pub(super) bytes_read: u64,
     pub(super) bytes_written: u64,
-    /// The lines that it read from the heap.
+    /// The lines that the NIC read from the heap.
     pub(super) reads: Tally,
 }
 
@@ -47,31 +47,33 @@ pub(super) struct Frames {
     pub(super) bytes: u64,
 }
 
-/// One handler, or all the calls from the host.
+/// The work of one handler, or of all the calls from the host.
 #[derive(Clone, Default)]
-pub(super) struct Lane {
+pub(super) struct ThreadWork {
     /// The units that it may run on, if not all.
     pub(super) affinity: Option<Vec<u32>>,
-    /// The latest activation.
+    /// The work of the latest activation.
     pub(super) current: Tally,
+    /// Whether the latest activation has consumed or sent a frame.
     has_frames: bool,
-    /// Those before it.
+    /// The work of all earlier activations.
     earlier: Tally,
-    /// Of those, the ones that go with traffic.
+    /// The part of `earlier` that counts towards the frame rate.
     traffic: Tally,
-    /// Those since the last frame, which go with traffic if another frame comes.
+    /// The work of the wake-ups since the last frame. It joins `traffic` if another frame comes.
     between: Tally,
 
     pub(super) has_stored: bool,
     pub(super) has_stored_far: bool,
     pub(super) poll: Option<Poll>,
-    asked_again: bool,
+    is_retriggered: bool,
     /// The thousandths of a cycle by which the thread is ahead of its clock.
     pub(super) carry: u64,
 }
 
-impl Lane {
-    /// A start, a stop, and polling that finds nothing do not limit a rate.
+impl ThreadWork {
+    /// Adds the latest activation to the sums. Starting, stopping and polling that finds nothing do
+    /// not limit a frame rate, so they stay out of `traffic`.
     pub(super) fn close_activation(&mut self) {
         let current = std::mem::take(&mut self.current);
         self.earlier += &current;
@@ -84,7 +86,8 @@ impl Lane {
         self.poll = None;
     }
 
-    /// All its work and the part that goes with traffic, up to the last activation that was closed.
+    /// All the work, and the part that counts towards the frame rate, up to the last activation
+    /// that was closed.
     pub(super) fn work(&self) -> (&Tally, &Tally) {
         (&self.earlier, &self.traffic)
     }
@@ -104,7 +107,7 @@ impl Meter {
             units,
             shared: Shared::new(&model, far),
             l1s: (0..units).map(|_| L1::new(&model)).collect(),
-            lanes: vec![Lane::default()],
+            threads: vec![ThreadWork::default()],
             nic: NicWork::default(),
             rings: BTreeMap::new(),
             model,
@@ -114,10 +117,10 @@ impl Meter {
     /// Forgets the work so far. The caches stay as they are.
     pub(crate) fn restart(&mut self) {
         self.nic = NicWork::default();
-        for lane in &mut self.lanes {
-            *lane = Lane {
-                affinity: lane.affinity.take(),
-                ..Lane::default()
+        for thread in &mut self.threads {
+            *thread = ThreadWork {
+                affinity: thread.affinity.take(),
+                ..ThreadWork::default()
             };
         }
     }
@@ -130,10 +133,10 @@ impl Meter {
     }
 
     pub(crate) fn add_thread(&mut self, account: Account, affinity: Option<Vec<u32>>) {
-        if account.index() == self.lanes.len() {
-            self.lanes.push(Lane {
+        if account.index() == self.threads.len() {
+            self.threads.push(ThreadWork {
                 affinity,
-                ..Lane::default()
+                ..ThreadWork::default()
             });
         }
     }
@@ -145,39 +148,40 @@ impl Meter {
     /// Gives the time until the first instruction, in nanoseconds.
     #[inline(never)]
     pub(crate) fn begin_activation(&mut self, account: Account) -> u64 {
-        let lane = &mut self.lanes[account.index()];
-        lane.close_activation();
-        let (kind, cost) = match std::mem::take(&mut lane.asked_again) {
+        let thread = &mut self.threads[account.index()];
+        thread.close_activation();
+        let (kind, cost) = match std::mem::take(&mut thread.is_retriggered) {
             true => (Sum::Retriggers, self.model.retrigger),
             false => (Sum::WakeUps, self.model.wake_up),
         };
         let cycles = u64::from(cost.unwrap_or(0));
-        lane.current[Sum::Activations] += 1;
-        lane.current[kind] += 1;
-        lane.current[Sum::OtherCycles] += cycles;
+        thread.current[Sum::Activations] += 1;
+        thread.current[kind] += 1;
+        thread.current[Sum::OtherCycles] += cycles;
         cycles * 1000 / u64::from(self.model.clock_mhz)
     }
 
     /// The activation ends by asking to run again.
     pub(crate) fn retrigger(&mut self, account: Account) {
-        self.lanes[account.index()].asked_again = true;
+        self.threads[account.index()].is_retriggered = true;
     }
 
-    /// The host or the loader writes device memory, which goes the way of the NIC's writes.
+    /// The host or the loader writes device memory. That fills the caches as the NIC's writes do.
     #[inline(never)]
     pub(crate) fn host_writes(&mut self, process: ProcessId, range: Range<u64>) {
-        // What lies further back would have left every cache by the end.
-        let start = range.end.saturating_sub(2 * self.shared.reach());
+        // Lines before this would be evicted from every cache by the end of the write.
+        let start = range.end.saturating_sub(2 * self.shared.device_capacity());
         let start = start.max(range.start);
         for line in lines(start, range.end - start) {
-            self.shared.land(Space::Device(process), line);
+            self.shared.external_write(Space::Device(process), line);
         }
     }
 
     #[inline(never)]
     pub(crate) fn nic_writes_cqe(&mut self, process: ProcessId, address: u64) {
         self.nic.heap_lines += 1;
-        self.shared.land(Space::Device(process), address / LINE);
+        self.shared
+            .external_write(Space::Device(process), address / LINE);
     }
 
     #[inline(never)]
@@ -188,7 +192,7 @@ impl Meter {
             Space::Device(_) => self.nic.heap_lines += lines.end - lines.start,
             Space::Far => self.nic.far_buffers += 1,
         }
-        lines.for_each(|line| self.shared.land(space, line));
+        lines.for_each(|line| self.shared.external_write(space, line));
     }
 
     #[inline(never)]
@@ -210,13 +214,13 @@ impl Meter {
     /// A thread has freed the completions of `count` frames.
     pub(crate) fn frames_taken(&mut self, account: Account, count: usize) {
         self.nic.taken += count as u64;
-        self.lanes[account.index()].has_frames = true;
+        self.threads[account.index()].has_frames = true;
     }
 
     #[inline(never)]
     pub(crate) fn frames_sent(&mut self, account: Account, lengths: impl Iterator<Item = usize>) {
         for bytes in lengths {
-            self.lanes[account.index()].has_frames = true;
+            self.threads[account.index()].has_frames = true;
             self.nic.sent.count += 1;
             self.nic.sent.bytes += bytes as u64;
         }

@@ -1,7 +1,8 @@
-//! The second cost policy: cycles as others have measured them on cards, in place of a flat time.
+//! The timing model: each instruction costs the cycles that others have measured on cards, in place
+//! of a flat 50 ns.
 //!
 //! A thread finishes one instruction before it starts the next, so its costs add up as it runs.
-//! Sharing a core and the chip's ceilings are formulas over the sums.
+//! Contention for a core and the chip's bandwidth limits are then computed from the sums.
 
 mod caches;
 mod estimate;

@@ -54,7 +54,8 @@ pub struct Model {
     pub write_fence: u32,
     /// What a store to the outbox takes more.
     pub doorbell: u32,
-    /// While those two are known only as a sum, the least and the most that it may be.
+    /// While `write_fence` and `doorbell` are known only as a sum, the least and the most that the
+    /// sum may be.
     pub fence_and_doorbell: Option<[u32; 2]>,
     /// What `fence o,o` takes more after a store through a window.
     pub window_fence: u32,
@@ -73,8 +74,8 @@ pub struct Model {
 
     /// The lines of each thread's L1.
     pub l1_lines: u32,
-    /// How many of them stay for as long as they are used, while new lines pass through the others.
-    /// With 0, any line may go.
+    /// How many of L1's lines stay for as long as they are used, while new lines pass through the
+    /// others. With 0, any line may be evicted.
     pub l1_kept_lines: u32,
     /// The size of L2.
     pub l2_kib: u32,
@@ -89,7 +90,7 @@ pub struct Model {
     pub units_per_core: u32,
     /// For how long a store occupies its core.
     pub core_store: u32,
-    /// The same, through a window.
+    /// For how long a store through a window occupies its core.
     pub core_window_store: u32,
     /// The rate of lines read from L2 or beyond.
     pub l2_rate: u32,
@@ -97,7 +98,7 @@ pub struct Model {
     pub l3_rate: u32,
     /// The rate of lines of device memory read from beyond L3.
     pub dram_read_rate: u32,
-    /// The rate of those written there.
+    /// The rate of lines of device memory written beyond L3.
     pub dram_write_rate: u32,
     /// The rate of lines that the NIC writes into the heap. A CQE is one.
     pub nic_heap_rate: u32,
@@ -106,7 +107,8 @@ pub struct Model {
 
     /// How far every figure may be off, in either direction.
     pub margin_percent: u32,
-    /// The same for a loop that takes frames in batches, since nobody has published the times of one.
+    /// The margin for a loop that takes frames in batches, since nobody has published the times of
+    /// one.
     pub batch_margin_percent: u32,
     /// How much longer threads may take that use windows at the same time.
     pub crowded_window_percent: u32,
@@ -195,11 +197,12 @@ impl Default for Model {
 }
 
 impl Model {
-    /// Refuses a parameter that is out of its range, as [`Simulator::new`](crate::Simulator::new) does.
+    /// Refuses a parameter that is out of its range, as [`Simulator::new`](crate::Simulator::new)
+    /// does.
     pub fn check(&self) -> Result<(), ConfigError> {
         /// Far above anything real, and low enough that no sum overflows.
-        const MOST: u32 = 1_000_000;
-        const MOST_KIB: u32 = 256 << 10;
+        const MAX: u32 = 1_000_000;
+        const MAX_KIB: u32 = 256 << 10;
         macro_rules! within {
             ($($least:expr, $most:expr => $($($field:ident).+),+;)+) => {$($(
                 let value: Option<u32> = self.$($field).+.into();
@@ -212,22 +215,22 @@ impl Model {
         within! {
             100, 10_000 => clock_mhz;
             1, 100 => instruction;
-            self.instruction, MOST => taken_branch, multiply, divide, load, store;
-            self.load, MOST => l2_load, l3_load, far_load, dram_load,
+            self.instruction, MAX => taken_branch, multiply, divide, load, store;
+            self.load, MAX => l2_load, l3_load, far_load, dram_load,
                 arm.cached_load, arm.dram_load, host.cached_load, host.dram_load;
-            0, MOST => store_miss, write_fence, doorbell, window_fence, read_fence,
+            0, MAX => store_miss, write_fence, doorbell, window_fence, read_fence,
                 window_invalidation, atomic, wake_up, retrigger, system_call, core_store,
                 core_window_store;
             1, 64 => l1_lines;
             0, self.l1_lines - 1 => l1_kept_lines;
-            1, MOST_KIB => l2_kib, l3_kib, arm.cache_kib, host.cache_kib;
-            1, MOST => units_per_core, l2_rate, l3_rate, dram_read_rate, dram_write_rate,
+            1, MAX_KIB => l2_kib, l3_kib, arm.cache_kib, host.cache_kib;
+            1, MAX => units_per_core, l2_rate, l3_rate, dram_read_rate, dram_write_rate,
                 nic_heap_rate, wire_gbps, arm.read_rate, arm.write_rate, arm.receive_rate,
                 host.read_rate, host.write_rate, host.receive_rate;
             0, 90 => margin_percent, batch_margin_percent;
             0, 1000 => crowded_window_percent;
         }
-        // Or an estimate would lie outside its own range.
+        // With a sum outside this range, an estimate would lie outside its own range.
         let sum = self.write_fence + self.doorbell;
         match self.fence_and_doorbell {
             Some([least, most]) if !(least..=most).contains(&sum) => {

@@ -3,22 +3,25 @@
 use std::collections::BTreeMap;
 
 use super::caches::{L1, LINE, Level, Shared, Space};
-use super::meter::{Lane, read_from};
+use super::meter::{ThreadWork, read_from};
 use super::tally::{Sum, Tally};
 use super::{Meter, Model};
 use crate::ids::ProcessId;
 use crate::stats::Account;
 
 /// A loop that polls more completion queues than this is not seen to be waiting.
-const MOST_POLLED: u32 = 8;
+const MAX_POLLED_CQS: u32 = 8;
 
-/// A look at whose a CQE is, with no store since.
+/// A load that may be polling a CQE's ownership bytes, with no store since.
 #[derive(Clone)]
 pub(super) struct Poll {
-    /// The instruction, the address, and what was there.
-    look: [u64; 3],
+    /// The load's `pc`, its address, and the value that it got.
+    load: [u64; 3],
+    /// The thread's sums just after the first such load.
     before: Tally,
+    /// How many other polls have come since this one was last made.
     others_since: u32,
+    /// Whether the load has been repeated on a CQE, so that the thread is known to be waiting.
     is_wait: bool,
 }
 
@@ -33,13 +36,13 @@ impl Meter {
     ) -> Running<'_> {
         let far = self.far_memory();
         let window_loads = [far.cached_load, far.dram_load];
-        self.l1s[unit].serve(process);
+        self.l1s[unit].switch_to(process);
         Running {
             model: &self.model,
             window_loads,
             shared: &mut self.shared,
             l1: &mut self.l1s[unit],
-            lane: &mut self.lanes[account.index()],
+            thread: &mut self.threads[account.index()],
             rings: &self.rings,
             process,
             clock,
@@ -53,28 +56,30 @@ impl Meter {
 /// The meter for the length of one run. Each method is for an instruction that has retired.
 pub(crate) struct Running<'a> {
     model: &'a Model,
-    /// From the far side's cache, and from its DRAM.
+    /// The cycles of a load through a window: from the Arm's or the host's cache, and from its
+    /// DRAM.
     window_loads: [u32; 2],
     shared: &'a mut Shared,
     l1: &'a mut L1,
-    lane: &'a mut Lane,
+    thread: &'a mut ThreadWork,
     rings: &'a BTreeMap<(ProcessId, u64), u64>,
     process: ProcessId,
     clock: u64,
     /// The cycles of this run, beyond those that every instruction takes.
     extra: u64,
     misses: u64,
-    /// How many of its instructions the lane has been told of.
+    /// How many of the run's instructions have been added to `thread`.
     counted: u64,
 }
 
 impl Running<'_> {
-    /// What every instruction takes.
+    /// The cycles that every instruction takes.
     pub(crate) fn base(&self) -> u64 {
         self.model.instruction.into()
     }
 
-    /// The further cycles of this run so far, and its misses in L1.
+    /// The cycles of this run so far beyond those that every instruction takes, and its misses in
+    /// L1.
     #[inline(always)]
     pub(crate) fn spent(&self) -> (u64, u64) {
         (self.extra, self.misses)
@@ -82,13 +87,13 @@ impl Running<'_> {
 
     #[inline(always)]
     fn charge(&mut self, cause: Sum, cycles: u32) {
-        self.lane.current[cause] += u64::from(cycles);
+        self.thread.current[cause] += u64::from(cycles);
         self.extra += u64::from(cycles);
     }
 
     #[inline(always)]
     fn count(&mut self, what: Sum) {
-        self.lane.current[what] += 1;
+        self.thread.current[what] += 1;
     }
 
     fn count_unmeasured(&mut self, what: Sum, cycles: Option<u32>) {
@@ -98,7 +103,7 @@ impl Running<'_> {
 
     #[inline(always)]
     fn count_instructions(&mut self, retired: u64) {
-        self.lane.current[Sum::Instructions] += retired - self.counted;
+        self.thread.current[Sum::Instructions] += retired - self.counted;
         self.counted = retired;
     }
 
@@ -153,30 +158,31 @@ impl Running<'_> {
         self.charge(Sum::MissCycles, cycles - self.model.load);
     }
 
-    /// Follows a load of the bytes that, in a CQE, tell whose it is.
+    /// Follows a load at the offset where a CQE has its ownership bytes.
     ///
-    /// A thread that does so again and again, and stores nothing, waits for the NIC. How long the
-    /// simulator's NIC takes says nothing of a card, so the turns of that loop are struck out.
+    /// A thread that repeats such a load, and stores nothing, is waiting for the NIC. How long the
+    /// simulator's NIC takes says nothing of a card, so the iterations of that loop are taken out
+    /// of the sums.
     #[inline(never)]
     pub(crate) fn poll(&mut self, pc: u64, address: u64, value: u64) {
-        let (look, lane) = ([pc, address, value], &mut *self.lane);
+        let (load, thread) = ([pc, address, value], &mut *self.thread);
         let is_cqe = || {
             let mut rings = self
                 .rings
                 .range((self.process, 0)..=(self.process, address));
             rings.next_back().is_some_and(|(_, &end)| address < end)
         };
-        match &mut lane.poll {
-            Some(poll) if poll.look == look && (poll.is_wait || is_cqe()) => {
+        match &mut thread.poll {
+            Some(poll) if poll.load == load && (poll.is_wait || is_cqe()) => {
                 poll.before[Sum::Waits] += u64::from(!poll.is_wait);
                 (poll.is_wait, poll.others_since) = (true, 0);
-                lane.current = poll.before;
+                thread.current = poll.before;
             }
-            Some(poll) if poll.others_since < MOST_POLLED => poll.others_since += 1,
+            Some(poll) if poll.others_since < MAX_POLLED_CQS => poll.others_since += 1,
             poll => {
                 *poll = Some(Poll {
-                    look,
-                    before: lane.current,
+                    load,
+                    before: thread.current,
                     others_since: 0,
                     is_wait: false,
                 });
@@ -187,7 +193,7 @@ impl Running<'_> {
     /// A store that needs no cache, as of a window's key.
     #[inline(always)]
     pub(crate) fn store_register(&mut self) {
-        self.lane.poll = None;
+        self.thread.poll = None;
         self.count(Sum::Stores);
         self.charge(Sum::StoreCycles, self.model.store - self.model.instruction);
     }
@@ -195,13 +201,13 @@ impl Running<'_> {
     pub(crate) fn store_outbox(&mut self) {
         self.store_register();
         self.count(Sum::Doorbells);
-        self.charge(Sum::HandoverCycles, self.model.doorbell);
+        self.charge(Sum::FenceAndDoorbellCycles, self.model.doorbell);
     }
 
     #[inline(always)]
     pub(crate) fn store(&mut self, address: u64, is_record: bool) {
         self.store_register();
-        self.lane.has_stored = true;
+        self.thread.has_stored = true;
         let space = Space::Device(self.process);
         let level = self.l1.access(self.shared, space, address / LINE);
         if level.is_some() || is_record && self.model.records_miss {
@@ -215,7 +221,7 @@ impl Running<'_> {
     pub(crate) fn store_window(&mut self, address: u64) {
         self.store_register();
         self.count(Sum::WindowStores);
-        self.lane.has_stored_far = true;
+        self.thread.has_stored_far = true;
         let level = self.l1.access(self.shared, Space::Far, address / LINE);
         if level.is_some() {
             self.miss_store();
@@ -239,9 +245,9 @@ impl Running<'_> {
 
     /// `fence w,w`.
     pub(crate) fn publish(&mut self) {
-        if std::mem::take(&mut self.lane.has_stored) {
+        if std::mem::take(&mut self.thread.has_stored) {
             self.count(Sum::WriteFences);
-            self.charge(Sum::HandoverCycles, self.model.write_fence);
+            self.charge(Sum::FenceAndDoorbellCycles, self.model.write_fence);
         }
     }
 
@@ -252,7 +258,7 @@ impl Running<'_> {
 
     /// `fence o,o`.
     pub(crate) fn write_windows_back(&mut self) {
-        if std::mem::take(&mut self.lane.has_stored_far) {
+        if std::mem::take(&mut self.thread.has_stored_far) {
             self.charge(Sum::OtherCycles, self.model.window_fence);
         }
     }
@@ -264,14 +270,14 @@ impl Running<'_> {
         }
     }
 
-    /// One that returns.
+    /// A system call that returns to the thread.
     pub(crate) fn system_call(&mut self) {
         self.count_unmeasured(Sum::SystemCalls, self.model.system_call);
     }
 
     /// In thousandths of a cycle, how far the thread is ahead of its clock after `retired` instructions.
     fn ahead(&self, retired: u64) -> u64 {
-        self.lane.carry + (self.extra + retired * self.base()) * 1000
+        self.thread.carry + (self.extra + retired * self.base()) * 1000
     }
 
     /// The nanoseconds that the run has taken for its first `retired` instructions.
@@ -289,7 +295,7 @@ impl Running<'_> {
     pub(crate) fn finish(mut self, retired: u64) -> u64 {
         self.count_instructions(retired);
         let (ahead, mhz) = (self.ahead(retired), u64::from(self.model.clock_mhz));
-        self.lane.carry = ahead % mhz;
+        self.thread.carry = ahead % mhz;
         ahead / mhz
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ops::{AddAssign, Index, IndexMut};
 
+/// One of the counters in a [`Tally`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Sum {
     // Cycles by cause, beyond those that every instruction takes.
@@ -11,7 +12,7 @@ pub(super) enum Sum {
     MissCycles,
     StoreCycles,
     /// Of `fence w,w` and the outbox.
-    HandoverCycles,
+    FenceAndDoorbellCycles,
     OtherCycles,
 
     Instructions,
@@ -30,7 +31,7 @@ pub(super) enum Sum {
     DramWrites,
     WindowWrites,
 
-    // What may have no cost.
+    // Events whose cost may be unknown.
     WakeUps,
     Retriggers,
     SystemCalls,

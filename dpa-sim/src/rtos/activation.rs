@@ -3,7 +3,7 @@
 use super::policy::Policy;
 use super::{Kernel, deadlock};
 use super::{Role, State, ThreadId};
-use crate::bus::{Counters, Outbox, Racer, RacingBus, Stop, ThreadBus, Tracing};
+use crate::bus::{Counters, Outbox, RacingBus, Stop, ThreadBus, ThreadOrder, Tracing};
 use crate::clock;
 use crate::cpu::{self, Exit, Hart, Operands};
 use crate::event::{Event, Lapse};
@@ -13,10 +13,12 @@ use crate::report::{Report, Site};
 
 /// A handler's return address. Nothing is there.
 const RETURN_ADDRESS: u64 = 0x0dea_d000;
-/// Activations that have this many instructions between them may be ones that never end.
-const OLD_AGE: u64 = 64_000_000;
-/// A thread that polls may put a fence off. After this many activations, none is coming.
-const OVERDUE: u32 = 1000;
+/// An activation counts as long-running, and so possibly endless, once its instructions times the
+/// number of busy units reach this.
+const LONG_RUNNING: u64 = 64_000_000;
+/// A thread that retriggers may delay a fence. After this many activations, the fence counts as
+/// missing.
+const MAX_UNFENCED_ACTIVATIONS: u32 = 1000;
 
 /// How a handler ends an activation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,16 +41,16 @@ impl Kernel<'_> {
             thread.clock += meter.begin_activation(thread.account);
         }
 
-        (thread.next_look, thread.limit) = (deadlock::PERIOD, limit);
-        if let Some(racer) = &mut thread.racer {
-            racer.begin_activation(self.board.memories[thread.process].history.now());
+        (thread.next_deadlock_check, thread.watchdog_limit) = (deadlock::PERIOD, limit);
+        if let Some(order) = &mut thread.order {
+            order.begin_activation(self.board.memories[thread.process].history.now());
         }
         let view = &mut thread.view;
-        view.stack_reached = view.stack.end;
+        view.lowest_sp = view.stack.end;
         (view.lock, view.stamp) = (0, None);
         view.outbox = Outbox::new(process.device);
         view.windows.reset(process.windows[0]);
-        view.flaws = self.board.config.flaws(unit);
+        view.defect_effects = self.board.config.defect_effects(unit);
 
         let mut regs = [garbage; 32];
         regs[0] = 0;
@@ -67,16 +69,19 @@ impl Kernel<'_> {
         clock::nanoseconds(self.board.config.watchdog).div_ceil(clock::INSTRUCTION)
     }
 
-    /// What one of the thread's instructions takes.
+    /// The nanoseconds that one of the thread's instructions takes.
     ///
-    /// Old activations share one unit's time, but for the first of them and for calls. So the
-    /// watchdog costs as much real time among many threads that are stuck as among two.
+    /// Long-running activations are slowed, so that together they run about as many instructions as
+    /// one unit does. The first of them is exempt, and so are calls. The watchdog thus fires after
+    /// the same real time with many stuck threads as with two.
     #[inline]
-    fn pace(&self, id: ThreadId) -> u64 {
+    fn instruction_ns(&self, id: ThreadId) -> u64 {
         let (thread, scheduler) = (&self.rtos.threads[id], &self.rtos.scheduler);
         let units = scheduler.busy_units() as u64;
-        let is_slowed = scheduler.elder.is_some_and(|elder| elder != id)
-            && thread.age * units >= OLD_AGE
+        let is_slowed = scheduler
+            .full_speed_thread
+            .is_some_and(|exempt| exempt != id)
+            && thread.age * units >= LONG_RUNNING
             && !matches!(thread.spec.role, Role::Call(_));
         self.board.instruction * if is_slowed { units } else { 1 }
     }
@@ -85,36 +90,39 @@ impl Kernel<'_> {
     #[inline]
     pub(crate) fn budget_until(&self, id: ThreadId, until: u64) -> u64 {
         let thread = &self.rtos.threads[id];
-        let budget = until.saturating_sub(thread.clock).div_ceil(self.pace(id));
-        budget.min(thread.limit - thread.age)
+        let budget = until
+            .saturating_sub(thread.clock)
+            .div_ceil(self.instruction_ns(id));
+        budget.min(thread.watchdog_limit - thread.age)
     }
 
     /// Ends the turn of a thread that still has its unit.
     pub(crate) fn end_turn(&mut self, id: ThreadId) {
         let (thread, scheduler) = (&mut self.rtos.threads[id], &mut self.rtos.scheduler);
-        if thread.age * scheduler.busy_units() as u64 >= OLD_AGE {
-            scheduler.elder.get_or_insert(id);
+        if thread.age * scheduler.busy_units() as u64 >= LONG_RUNNING {
+            scheduler.full_speed_thread.get_or_insert(id);
         }
         if scheduler.busy_units() > 1 {
             thread.hart.reservation = None;
         }
         scheduler.turn = None;
-        scheduler.line_up(id, thread.clock);
-        if thread.age == thread.limit && thread.ending.is_none() {
-            // If that is allowed, the thread runs on.
-            thread.limit = u64::MAX;
+        scheduler.queue_for_turn(id, thread.clock);
+        if thread.age == thread.watchdog_limit && thread.ending.is_none() {
+            // If the watchdog's finding is allowed, the thread runs on with no limit.
+            thread.watchdog_limit = u64::MAX;
             self.report_watchdog(id);
-        } else if thread.age >= thread.next_look {
-            thread.next_look = thread.age + deadlock::PERIOD;
-            self.look_for_deadlock(id);
+        } else if thread.age >= thread.next_deadlock_check {
+            thread.next_deadlock_check = thread.age + deadlock::PERIOD;
+            self.check_for_deadlock(id);
         }
-        self.age_stores(id);
+        self.check_overdue_fence(id);
     }
 
     fn report_watchdog(&mut self, id: ThreadId) {
         let thread = &self.rtos.threads[id];
         let time = match self.board.meter {
-            // The limit stays one of instructions, or it would take ten times as long to reach.
+            // Under the model the limit is still a number of instructions. As a time, it would take
+            // ten times as long to reach.
             Some(_) => std::time::Duration::from_nanos(thread.clock - thread.began),
             None => self.board.config.watchdog,
         };
@@ -142,27 +150,28 @@ impl Kernel<'_> {
             None => self.run_hart(id, budget).0,
             Some(_) => self.step_tracing(id),
         };
-        let is_early = matches!(exit, Exit::Bus(Stop::Early));
+        let is_ahead = matches!(exit, Exit::Bus(Stop::AheadOfOthers));
         let ending = self.handle_exit(id, exit);
         self.rtos.threads[id].ending = ending;
-        !is_early && ending.is_none()
+        !is_ahead && ending.is_none()
     }
 
-    /// Also gives the address of the unwritten bytes that a step loaded.
+    /// Runs the hart on the bus that the settings call for. Also gives the address of any
+    /// uninitialised bytes that a single step loaded.
     fn run_hart(&mut self, id: ThreadId, budget: u64) -> (Exit<Stop>, Option<u64>) {
-        let pace = self.pace(id);
+        let instruction_ns = self.instruction_ns(id);
         let thread = &mut self.rtos.threads[id];
         let unit = match thread.state {
             State::Running { unit } => unit as usize,
             _ => 0,
         };
-        let others = self
+        let slowest_clock = self
             .rtos
             .scheduler
             .furthest_behind()
             .filter(|_| !matches!(thread.spec.role, Role::ErrorHandler));
         let process = &mut self.rtos.processes[thread.process];
-        let can_race = process.disorder.is_some() && process.can_race();
+        let can_race = process.reordering.is_some() && process.can_race();
         let work = self.board.stats.work(thread.account);
         let mut bus = ThreadBus {
             thread: id,
@@ -175,8 +184,8 @@ impl Kernel<'_> {
             rng: self.board.temper.is_some().then_some(&mut self.board.rng),
             counters: Counters {
                 now: thread.clock,
-                pace,
-                others: others.unwrap_or(u64::MAX),
+                instruction_ns,
+                slowest_clock: slowest_clock.unwrap_or(u64::MAX),
                 retired: work.instructions,
                 origin: self.board.counter_origins[unit],
                 was_read: false,
@@ -186,22 +195,22 @@ impl Kernel<'_> {
             window_accesses: 0,
         };
         let policy = match &mut self.board.meter {
-            None => Policy::Flat { pace },
+            None => Policy::Flat { instruction_ns },
             Some(meter) => {
                 Policy::modelled(meter, &mut bus, (thread.account, thread.process, unit))
             }
         };
-        let (cpu::Outcome { counts, exit }, time) = match &mut process.disorder {
-            Some(disorder) if can_race => {
+        let (cpu::Outcome { counts, exit }, time) = match &mut process.reordering {
+            Some(reordering) if can_race => {
                 let now = bus.memory.history.now();
-                let racer = thread.racer.get_or_insert_with(|| Racer::new(now));
-                let mut bus = RacingBus::new(&mut bus, racer, disorder);
+                let order = thread.order.get_or_insert_with(|| ThreadOrder::new(now));
+                let mut bus = RacingBus::new(&mut bus, order, reordering);
                 policy.run(&mut process.code, &mut thread.hart, &mut bus, budget)
             }
-            disorder => {
-                if disorder.is_some() {
-                    // The plain bus keeps neither up to date.
-                    thread.racer = None;
+            reordering => {
+                if reordering.is_some() {
+                    // The plain bus does not update the ordering state or the history.
+                    thread.order = None;
                     bus.memory.history.clear();
                 }
                 policy.run(&mut process.code, &mut thread.hart, &mut bus, budget)
@@ -229,7 +238,7 @@ impl Kernel<'_> {
         (exit, bus.tracing.loaded)
     }
 
-    /// Runs one instruction while unwritten bytes are in registers.
+    /// Runs one instruction while uninitialised values are in registers.
     #[cold]
     fn step_tracing(&mut self, id: ThreadId) -> Exit<Stop> {
         let thread = &self.rtos.threads[id];
@@ -273,7 +282,9 @@ impl Kernel<'_> {
         let pc = thread.hart.pc;
         let at = |pc| Site { thread: id, pc };
         let report = match exit {
-            Exit::Budget | Exit::Paused | Exit::Breakpoint | Exit::Bus(Stop::Early) => return None,
+            Exit::Budget | Exit::Paused | Exit::Breakpoint | Exit::Bus(Stop::AheadOfOthers) => {
+                return None;
+            }
             Exit::Ecall { pc } => return self.system_call(at(pc)),
             Exit::Bus(Stop::Undefined) => {
                 thread.taint = Some(Box::default());
@@ -326,14 +337,14 @@ impl Kernel<'_> {
                 .write_back(&mut self.board.keys, reply_key, false);
         }
         let is_due = |activations: &mut u32| {
-            *activations = (*activations + 1) % OVERDUE;
+            *activations = (*activations + 1) % MAX_UNFENCED_ACTIVATIONS;
             ending != Ending::Retrigger || *activations == 0
         };
         let view = &mut thread.view;
-        self.board.memories[thread.process].release_stack(view.stack_reached, view.stack.end);
+        self.board.memories[thread.process].release_stack(view.lowest_sp, view.stack.end);
         let unfenced = &mut view.unfenced;
-        let holds_back = unfenced.missed_by_host.is_some() || !unfenced.records.is_empty();
-        let must_publish = holds_back && is_due(&mut unfenced.activations);
+        let has_unpublished = unfenced.missed_by_host.is_some() || !unfenced.records.is_empty();
+        let must_publish = has_unpublished && is_due(&mut unfenced.activations);
         if let Some(Unpublished { address, site }) = view.windows.first_dirty()
             && is_due(&mut view.windows.dirty_for)
         {

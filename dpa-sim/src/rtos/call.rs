@@ -14,7 +14,7 @@ const REPLY_ADDRESS: u64 = 0x7f5e_ed00_0040;
 
 pub(crate) struct Call {
     pub(super) reply_key: KeyNumber,
-    /// The block that holds its request, until the library takes that back.
+    /// The heap block that holds the call's request, until the library frees it.
     pub(super) request: Option<u64>,
 }
 

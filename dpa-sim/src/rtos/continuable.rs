@@ -1,4 +1,5 @@
-//! Continuable handlers. The image's wrapper does the yielding, and the library only lends it memory.
+//! Continuable handlers, which can yield and keep their stack. A wrapper in the image does the
+//! yielding, and libflexio only allocates memory for it.
 
 use std::ops::Range;
 

@@ -14,7 +14,8 @@ use crate::report::Site;
 
 const ELF_HEADER: u16 = size_of::<elf::FileHeader64<LE>>() as u16;
 const PROGRAM_HEADER: u16 = size_of::<elf::ProgramHeader64<LE>>() as u16;
-/// Linux's `elf_prstatus` for RV64: its size, and where the signal, the id and the registers are.
+/// Linux's `elf_prstatus` for RV64: its size, and the offsets of the signal, the thread id and the
+/// registers.
 const PRSTATUS: (usize, usize, usize, usize) = (376, 12, 32, 112);
 
 pub(crate) struct Crash {

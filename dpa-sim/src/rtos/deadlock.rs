@@ -1,7 +1,8 @@
 //! Threads that spin on locks which they, or each other, hold.
 //!
-//! The hardware knows of no lock. A word counts as one while an atomic has turned it from zero, and
-//! a thread waits for it if it keeps reading it and would do the same.
+//! The hardware has no notion of a lock. A word counts as a held lock from when an atomic changes
+//! it from zero. A thread waits for that lock if it keeps reading the word, and would take it if it
+//! were zero.
 
 use super::{Kernel, ThreadId};
 use crate::bus::{Wait, waits_for};
@@ -9,20 +10,23 @@ use crate::cpu;
 use crate::finding::Code;
 use crate::report::{Report, Site};
 
-/// An activation is looked at whenever it has run this many more instructions: every 10 ms.
+/// An activation is checked for deadlock each time it has run this many more instructions: every 10
+/// ms.
 pub(super) const PERIOD: u64 = 200_000;
 /// How many periods a thread may wait for a word that it took itself. That word may be a semaphore,
 /// which another thread or the host is going to release.
 const OWN_PERIODS: u32 = 25;
-/// How many instructions are run ahead in such a look, and when the watchdog's limit is reached.
-const GLANCE: u64 = 128;
-const LAST_LOOK: u64 = 8192;
+/// How many instructions a periodic check runs ahead.
+const PROBE_STEPS: u64 = 128;
+/// How many instructions the check at the watchdog's limit runs ahead.
+const WATCHDOG_PROBE_STEPS: u64 = 8192;
 
-/// What the looks at one activation have shown.
+/// The cycle of waits that a thread's latest checks have found.
 #[derive(Default)]
-pub(super) struct Suspicion {
-    /// The numbers of the holds in the cycle that it waits on.
+pub(super) struct SuspectedDeadlock {
+    /// For each lock in the cycle, the serial number of its acquisition.
     holds: Vec<u64>,
+    /// How many further checks have found the same cycle.
     periods: u32,
 }
 
@@ -40,13 +44,16 @@ impl Chain {
 }
 
 impl Kernel<'_> {
+    /// Follows the waits from thread `id` to the holder of each lock, running each thread `steps`
+    /// instructions ahead.
     fn chain(&self, mut id: ThreadId, steps: u64) -> Chain {
         let process = self.rtos.threads[id].process;
         let (text, memory) = (
             &self.rtos.processes[process].text,
             &self.board.memories[process],
         );
-        // The process's own has the debugger's breakpoints, and counts for the profile.
+        // A fresh copy: the process's own `Code` has the debugger's breakpoints, and counts for the
+        // profile.
         let mut code =
             cpu::Code::new(text.base, &text.bytes).with_zba(self.board.config.chip.has_zba());
         let mut chain = Chain {
@@ -72,10 +79,10 @@ impl Kernel<'_> {
         chain
     }
 
-    /// Reports a deadlock that has lasted since an earlier look at this thread.
+    /// Reports a deadlock if the previous check of this thread found the same one.
     #[cold]
-    pub(super) fn look_for_deadlock(&mut self, id: ThreadId) {
-        let chain = self.chain(id, GLANCE);
+    pub(super) fn check_for_deadlock(&mut self, id: ThreadId) {
+        let chain = self.chain(id, PROBE_STEPS);
         let cycle = chain
             .cycle()
             .filter(|cycle| cycle.iter().all(|(_, wait)| wait.is_endless));
@@ -83,14 +90,14 @@ impl Kernel<'_> {
         let holds: Vec<u64> = cycle.iter().map(|(_, wait)| wait.hold.number).collect();
 
         let thread = &mut self.rtos.threads[id];
-        // What an earlier activation left has other numbers.
-        let suspicion = &mut thread.suspicion;
-        if holds.is_empty() || holds != suspicion.holds {
-            *suspicion = Suspicion { holds, periods: 0 };
+        // A cycle from an earlier activation has other serial numbers, so it needs no clearing.
+        let suspected = &mut thread.suspected_deadlock;
+        if holds.is_empty() || holds != suspected.holds {
+            *suspected = SuspectedDeadlock { holds, periods: 0 };
             return;
         }
-        suspicion.periods += 1;
-        if cycle.len() > 1 || suspicion.periods >= OWN_PERIODS {
+        suspected.periods += 1;
+        if cycle.len() > 1 || suspected.periods >= OWN_PERIODS {
             self.board.report(self.deadlock(cycle));
         }
     }
@@ -98,7 +105,7 @@ impl Kernel<'_> {
     /// The finding for a thread that has reached the watchdog's limit: a deadlock, or else `watchdog`
     /// with the locks that the thread waits behind.
     pub(super) fn explain_watchdog(&self, id: ThreadId, watchdog: Report) -> Report {
-        let chain = self.chain(id, LAST_LOOK);
+        let chain = self.chain(id, WATCHDOG_PROBE_STEPS);
         match chain.cycle() {
             Some(cycle) => self.deadlock(cycle),
             None => self.with_holders(watchdog, &chain.links),

@@ -15,11 +15,12 @@ impl Rtos {
 
     pub(crate) fn source(&self, process: ProcessId) -> &Source {
         let source = &self.processes[process].source;
-        source.get_or_init(|| Source::new(self.fullest_image(process)))
+        source.get_or_init(|| Source::new(self.unstripped_image(process)))
     }
 
-    /// A process's image as it was before stripping, if we have been given that.
-    pub(crate) fn fullest_image(&self, process: ProcessId) -> &[u8] {
+    /// A process's image as it was before stripping, if the host program has supplied that;
+    /// otherwise as it was loaded.
+    pub(crate) fn unstripped_image(&self, process: ProcessId) -> &[u8] {
         let image = &self.processes[process].app.elf;
         let mut known = self.debug_images.iter();
         known.find(|elf| same_program(elf, image)).unwrap_or(image)

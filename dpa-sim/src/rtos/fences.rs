@@ -8,23 +8,23 @@ use crate::ids::ProcessId;
 use crate::memory::Unpublished;
 use crate::report::{Report, Site};
 
-/// For how many instructions a thread may put a fence off.
-const PATIENCE: u64 = 1_000_000;
-/// The stores of a thread that sleeps drain after as long.
-const DRAIN_TIME: u64 = PATIENCE * clock::INSTRUCTION;
-/// A fence that has not followed a record within this many instructions may not be coming.
-const SUSPICIOUS: u64 = 1000;
+/// For how many instructions a thread may delay a fence.
+const MAX_UNFENCED_INSTRUCTIONS: u64 = 1_000_000;
+/// The stores of a sleeping thread drain after this many nanoseconds.
+const DRAIN_TIME: u64 = MAX_UNFENCED_INSTRUCTIONS * clock::INSTRUCTION;
+/// A fence usually follows a store to a doorbell record within this many instructions.
+const USUAL_FENCE_DELAY: u64 = 1000;
 
 impl Kernel<'_> {
-    /// Looks at a thread after its turn.
+    /// After a thread's turn, reports and drains the stores whose fence is overdue.
     #[inline]
-    pub(super) fn age_stores(&mut self, id: ThreadId) {
+    pub(super) fn check_overdue_fence(&mut self, id: ThreadId) {
         let unfenced = &mut self.rtos.threads[id].view.unfenced;
-        unfenced.tidy();
-        if unfenced.instructions >= PATIENCE {
+        unfenced.dedup_lines();
+        if unfenced.instructions >= MAX_UNFENCED_INSTRUCTIONS {
             unfenced.instructions = 0;
-            unfenced.lapses = unfenced.lapses.saturating_add(1);
-            self.report_unpublished(id, Lapse::Instructions(PATIENCE));
+            unfenced.overdue_fences = unfenced.overdue_fences.saturating_add(1);
+            self.report_unpublished(id, Lapse::Instructions(MAX_UNFENCED_INSTRUCTIONS));
             self.drain_stores(id);
         }
     }
@@ -43,7 +43,8 @@ impl Kernel<'_> {
         }
     }
 
-    /// The host came across an unpublished store. That is no mistake if its thread is about to fence.
+    /// A copy by the host has overlapped an unpublished store. That is no mistake if the storing
+    /// thread is about to fence.
     pub(crate) fn meet_store(&mut self, process: ProcessId, store: Unpublished) {
         match self.rtos.threads.get_mut(store.site.thread) {
             Some(thread) if thread.is_running() => {
@@ -104,12 +105,15 @@ impl Kernel<'_> {
 }
 
 impl super::Rtos {
-    /// Whether a thread runs on over an unpublished record, and it is too soon to call that a mistake.
+    /// Whether a running thread is late in fencing a doorbell record, but not yet late enough for a
+    /// finding.
     pub(crate) fn awaits_fence(&self) -> bool {
         self.scheduler.running().any(|id| {
             let unfenced = &self.threads[id].view.unfenced;
-            let is_judged = unfenced.drains_records && unfenced.lapses != 0;
-            !unfenced.records.is_empty() && unfenced.instructions >= SUSPICIOUS && !is_judged
+            let was_reported = unfenced.drains_records && unfenced.overdue_fences != 0;
+            !unfenced.records.is_empty()
+                && unfenced.instructions >= USUAL_FENCE_DELAY
+                && !was_reported
         })
     }
 }

@@ -27,7 +27,8 @@ pub(crate) struct App {
     registry: Mutex<Registry>,
 }
 
-/// What is added to an app after it is made, even once it has processes.
+/// The hardware models and the functions that the host registers. It may do so even once the app
+/// has processes.
 #[derive(Default)]
 pub(crate) struct Registry {
     pub(crate) models: Vec<u32>,
@@ -37,7 +38,7 @@ pub(crate) struct Registry {
 /// A registered device function.
 #[derive(Clone, Debug)]
 pub(crate) struct Function {
-    /// The host address that stands for it.
+    /// The address of its host stub, by which the host program names it.
     pub(crate) key: usize,
     pub(crate) name: String,
     pub(crate) address: u64,

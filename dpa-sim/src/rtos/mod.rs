@@ -6,13 +6,13 @@ mod continuable;
 mod crash;
 mod deadlock;
 mod debug_info;
+mod defects;
 mod fences;
 mod image;
 mod policy;
 mod process;
 mod profile;
 mod scheduler;
-mod spoil;
 mod syscall;
 mod thread;
 
@@ -37,14 +37,15 @@ pub(crate) struct Rtos {
     pub(crate) deaths: u64,
     /// The instructions of all threads together.
     pub(crate) retired: u64,
-    /// When the threads that sleep are next looked at for stores to drain.
+    /// When the sleeping threads are next checked for stores to drain.
     next_drain: u64,
     debug_images: Vec<Vec<u8>>,
     /// While profiling, the work of the processes that are gone.
     past_profile: Option<Profile>,
 }
 
-/// The RTOS at work, with all that it can reach. It tells the NIC of doorbells by events.
+/// The RTOS's state together with the board that it acts on. It tells the NIC of doorbells by
+/// events.
 pub(crate) struct Kernel<'a> {
     pub(crate) rtos: &'a mut Rtos,
     pub(crate) board: &'a mut Board,

@@ -1,4 +1,4 @@
-//! Running a hart under either cost policy.
+//! Running a hart with a flat time for each instruction, or under the timing model.
 
 use crate::bus::{Layout, Metered, Stop, ThreadBus};
 use crate::clock;
@@ -9,7 +9,7 @@ use crate::stats::Account;
 
 /// What the instructions of one run take.
 pub(super) enum Policy<'a> {
-    Flat { pace: u64 },
+    Flat { instruction_ns: u64 },
     Modelled(Modelled<'a>),
 }
 
@@ -18,7 +18,7 @@ pub(super) struct Modelled<'a> {
     layout: Layout,
     /// What the unit's counters read at time zero.
     origin: u64,
-    /// Above 1 for an old activation that shares its time with others.
+    /// Above 1 for a long-running activation that has been slowed.
     slowdown: u64,
 }
 
@@ -33,7 +33,8 @@ impl<'a> Policy<'a> {
             meter: meter.run(account, process, unit, bus.counters.now),
             layout: bus.layout,
             origin: bus.counters.origin,
-            slowdown: std::mem::replace(&mut bus.counters.pace, 1) / clock::MODELLED_INSTRUCTION,
+            slowdown: std::mem::replace(&mut bus.counters.instruction_ns, 1)
+                / clock::MODELLED_INSTRUCTION,
         })
     }
 
@@ -47,9 +48,9 @@ impl<'a> Policy<'a> {
         budget: u64,
     ) -> (Outcome<Stop>, u64) {
         match self {
-            Self::Flat { pace } => {
+            Self::Flat { instruction_ns } => {
                 let outcome = cpu::run(code, hart, bus, budget);
-                let time = outcome.counts.instructions * pace;
+                let time = outcome.counts.instructions * instruction_ns;
                 (outcome, time)
             }
             Self::Modelled(modelled) => modelled.run(code, hart, bus, budget),

@@ -12,7 +12,7 @@ use super::Kernel;
 use super::crash::Crash;
 use super::image::{App, Text};
 use super::{ProcessId, Role, State, ThreadId};
-use crate::bus::{Disorder, Layout};
+use crate::bus::{Layout, Reordering};
 use crate::cpu::Code;
 use crate::finding;
 use crate::keys::Pd;
@@ -21,15 +21,17 @@ use crate::refusal::{Refusal, Result, require};
 use crate::report::Site;
 use crate::source::Source;
 
-/// The OS API versions that the firmware takes: from the first, to the major and minor of the second.
+/// The OS API versions that the firmware takes: the oldest, and the newest, whose patch number is
+/// ignored.
 const API_VERSIONS: (u64, u64) = (0x0300_0000, 0x0301_ffff);
 /// The status of `flexio_dev_process_finish`.
 pub(super) const STATUS_FINISHED: u8 = 0x40;
 
+/// A user access region: a page through which the process rings a device's doorbells.
 pub(crate) struct Uar {
     pub(crate) id: u32,
     pub(super) device: usize,
-    /// What a system call names that device.
+    /// The id by which system calls name that device.
     pub(super) device_id: u16,
 }
 
@@ -45,20 +47,23 @@ pub(crate) struct Process {
     pub(crate) uars: Vec<Uar>,
     pub(crate) threads_created: u32,
     pub(crate) debug_token: u64,
-    /// Which places for a stack and a context have been used, and which of them are free again.
+    /// How many thread areas, each a stack and a context, have ever been used.
     pub(super) thread_areas: u64,
-    pub(super) spare_thread_areas: VecDeque<u64>,
+    /// The addresses of the areas that are free again, oldest first.
+    pub(super) free_thread_areas: VecDeque<u64>,
     pub(super) error_handler: Option<ThreadId>,
     /// The requests of calls that timed out, which the library gives to later calls.
     pub(super) freed_requests: Vec<u64>,
     pub(crate) crash: Option<Crash>,
     /// Becomes readable when the process dies.
-    alarm: Option<(PipeReader, PipeWriter)>,
+    death_pipe: Option<(PipeReader, PipeWriter)>,
     pub(crate) source: OnceCell<Source>,
+    /// The findings that each instruction has already caused.
     pub(super) reported: FxHashSet<(finding::Code, u64)>,
+    /// How many taint traces each load instruction has started.
     pub(super) traces_started: FxHashMap<u64, u32>,
     /// Present when the hardware is harsh.
-    pub(super) disorder: Option<Disorder>,
+    pub(super) reordering: Option<Reordering>,
 }
 
 impl Process {
@@ -68,7 +73,7 @@ impl Process {
 
     /// Whether it has more than one thread or call, besides its error handler.
     pub(super) fn can_race(&self) -> bool {
-        let threads = self.thread_areas as usize - self.spare_thread_areas.len();
+        let threads = self.thread_areas as usize - self.free_thread_areas.len();
         threads > 1 + usize::from(self.error_handler.is_some())
     }
 
@@ -77,17 +82,18 @@ impl Process {
     }
 
     pub(crate) fn alarm_fd(&mut self) -> std::io::Result<RawFd> {
-        if let Some((reader, _)) = &self.alarm {
+        if let Some((reader, _)) = &self.death_pipe {
             return Ok(reader.as_raw_fd());
         }
-        let fd = self.alarm.insert(std::io::pipe()?).0.as_raw_fd();
+        let fd = self.death_pipe.insert(std::io::pipe()?).0.as_raw_fd();
         self.sound_alarm();
         Ok(fd)
     }
 
     pub(crate) fn sound_alarm(&mut self) {
-        if let (Some((_, writer)), Some(crash)) = (&mut self.alarm, &self.crash) {
-            // This is the pipe's only byte, and we hold its other end.
+        if let (Some((_, writer)), Some(crash)) = (&mut self.death_pipe, &self.crash) {
+            // The write cannot fail or block: this is the pipe's only byte, and its read end is
+            // open.
             let _ = writer.write(&[crash.status]);
         }
     }
@@ -112,7 +118,7 @@ impl Kernel<'_> {
         let is_cleared = self.board.allowances.has(finding::Code::Uninitialised);
         let mut memory = Memory::new(self.garbage() * u64::from(!is_cleared));
         let mut text = app.load(&mut memory)?;
-        super::spoil::spoil(&self.board.config, &app, &mut text.bytes, &mut memory)?;
+        super::defects::apply(&self.board.config, &app, &mut text.bytes, &mut memory)?;
         let process = self.rtos.processes.insert(Process {
             app,
             device: pd.device,
@@ -125,18 +131,18 @@ impl Kernel<'_> {
             threads_created: 0,
             debug_token: self.board.rng.next() | 1,
             thread_areas: 0,
-            spare_thread_areas: VecDeque::new(),
+            free_thread_areas: VecDeque::new(),
             error_handler: None,
             freed_requests: Vec::new(),
             crash: None,
-            alarm: None,
+            death_pipe: None,
             source: OnceCell::new(),
             reported: FxHashSet::default(),
             traces_started: FxHashMap::default(),
-            disorder: self
+            reordering: self
                 .board
                 .temper
-                .map(|_| Disorder::new(self.board.config.seed)),
+                .map(|_| Reordering::new(self.board.config.seed)),
         });
         for (range, _) in memory.allocations() {
             self.board.host_writes(process, range);
@@ -150,11 +156,11 @@ impl Kernel<'_> {
 
     /// What is in memory and registers that nothing has written. It is never a valid pointer.
     pub(super) fn garbage(&mut self) -> u64 {
-        const GENTLE: u64 = 0xa5a5_a5a5_a5a5_a5a5;
+        const FIXED_PATTERN: u64 = 0xa5a5_a5a5_a5a5_a5a5;
         if self.board.temper.is_some() {
             self.board.rng.next() | 3 << 62
         } else {
-            GENTLE
+            FIXED_PATTERN
         }
     }
 

@@ -1,7 +1,8 @@
 //! Execution units, and whose turn it is.
 //!
-//! Scheduling is cooperative: a thread keeps its unit until its activation ends. The threads that
-//! have a unit run at the same time. Each has a clock, and the turn is that of the one furthest behind.
+//! Scheduling is cooperative: a thread keeps its execution unit until its activation ends. The
+//! threads that have a unit run at the same time, which the simulator does in turns. Each thread
+//! has its own clock, and the next turn goes to the one whose clock is earliest.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -53,14 +54,17 @@ pub(crate) struct Scheduler {
     free: Units,
     /// The units that some thread has an affinity for. Others avoid them while they can.
     claimed: Units,
-    /// It outlasts a deadline, so that what threads do does not depend on how the host waits.
+    /// The current turn. It carries over when the host's wait ends, so that what threads do does
+    /// not depend on how the host waits.
     pub(crate) turn: Option<Turn>,
-    /// The other threads that have a unit, by their clocks and then in the order of their coming.
+    /// The other threads that have a unit, ordered by their clocks and then by when they were
+    /// queued.
     running: BinaryHeap<Reverse<(u64, u64, ThreadId)>>,
     turns: u64,
+    /// The threads that have no unit yet, with their affinities.
     waiting: VecDeque<(ThreadId, Option<Units>)>,
-    /// The first thread to have run for long. It alone keeps its pace.
-    pub(super) elder: Option<ThreadId>,
+    /// The first thread to become long-running. It alone is not slowed.
+    pub(super) full_speed_thread: Option<ThreadId>,
 }
 
 impl Scheduler {
@@ -72,7 +76,7 @@ impl Scheduler {
             running: BinaryHeap::new(),
             turns: 0,
             waiting: VecDeque::new(),
-            elder: None,
+            full_speed_thread: None,
         }
     }
 
@@ -107,7 +111,7 @@ impl Scheduler {
                 return None;
             }
         }
-        self.elder.take_if(|elder| *elder == thread);
+        self.full_speed_thread.take_if(|exempt| *exempt == thread);
         let next = self
             .waiting
             .iter()
@@ -142,8 +146,8 @@ impl Scheduler {
         self.waiting.len()
     }
 
-    /// Has a thread that holds a unit wait for its turn.
-    pub(super) fn line_up(&mut self, thread: ThreadId, clock: u64) {
+    /// Queues a thread that holds a unit for its next turn.
+    pub(super) fn queue_for_turn(&mut self, thread: ThreadId, clock: u64) {
         self.turns += 1;
         self.running.push(Reverse((clock, self.turns, thread)));
     }
@@ -154,7 +158,7 @@ impl Scheduler {
         self.running.peek().map(|&Reverse((clock, ..))| clock)
     }
 
-    /// Gives that thread a turn of `slice` instructions.
+    /// Gives the thread with the earliest clock a turn of `slice` instructions.
     pub(crate) fn begin_turn(&mut self, slice: u64) {
         self.turn = self.running.pop().map(|Reverse((.., thread))| Turn {
             thread,

@@ -23,7 +23,7 @@ const CLOBBERED: [usize; 14] = [5, 6, 7, 11, 12, 13, 14, 15, 16, 17, 28, 29, 30,
 const SUCCESS: u64 = 1;
 
 /// What is wrong with a call's arguments.
-type Complaint = String;
+type BadArgument = String;
 
 impl Kernel<'_> {
     pub(super) fn system_call(&mut self, site: Site) -> Option<Ending> {
@@ -57,7 +57,7 @@ impl Kernel<'_> {
             (OUTBOX_SET_CFG, _) => self.choose_outbox(site, a0 as u16),
             (WINDOW_SET_CFG, _) => self.choose_window(site, 0, a0 as u16),
             (SECOND_WINDOW_SET_CFG, _) => self.choose_window(site, 1, a0 as u16),
-            (OUTBOX_SET_GVMI, _) => self.point_outbox(site, a0 as u16, a1),
+            (OUTBOX_SET_GVMI, _) => self.set_outbox_device(site, a0 as u16, a1),
             (ACTIVATE_THREAD, 1) => self.activate(site, a1 as u32),
             (CROSS_DEVICE_DOORBELL, _) => self.extended_device(site, a0 as u16).map(|device| {
                 let (register, value) = (Register::Send, a1 << 32 | u64::from(a2 as u16));
@@ -72,13 +72,9 @@ impl Kernel<'_> {
             }),
             _ => Err(format!("with {a0:#x} in a0 is none that the simulator has")),
         };
-        if let Err(complaint) = result {
+        if let Err(problem) = result {
             self.board.report(
-                Report::new(
-                    Code::BadSyscall,
-                    format!("system call {number} {complaint}"),
-                )
-                .at(site),
+                Report::new(Code::BadSyscall, format!("system call {number} {problem}")).at(site),
             );
             return None;
         }
@@ -91,7 +87,7 @@ impl Kernel<'_> {
         None
     }
 
-    fn choose_outbox(&mut self, site: Site, id: u16) -> Result<(), Complaint> {
+    fn choose_outbox(&mut self, site: Site, id: u16) -> Result<(), BadArgument> {
         let thread = &mut self.rtos.threads[site.thread];
         let process = &self.rtos.processes[thread.process];
         if !process.outboxes.contains(&id) {
@@ -105,7 +101,7 @@ impl Kernel<'_> {
         Ok(())
     }
 
-    fn choose_window(&mut self, site: Site, entity: usize, id: u16) -> Result<(), Complaint> {
+    fn choose_window(&mut self, site: Site, entity: usize, id: u16) -> Result<(), BadArgument> {
         let thread = &mut self.rtos.threads[site.thread];
         let window = self.rtos.processes[thread.process]
             .windows
@@ -126,7 +122,12 @@ impl Kernel<'_> {
         Ok(())
     }
 
-    fn point_outbox(&mut self, site: Site, device_id: u16, outbox: u64) -> Result<(), Complaint> {
+    fn set_outbox_device(
+        &mut self,
+        site: Site,
+        device_id: u16,
+        outbox: u64,
+    ) -> Result<(), BadArgument> {
         if outbox
             != self.rtos.processes[self.rtos.threads[site.thread].process]
                 .layout
@@ -142,7 +143,7 @@ impl Kernel<'_> {
     }
 
     /// The device with this id, if the process has a UAR there.
-    fn extended_device(&self, site: Site, id: u16) -> Result<usize, Complaint> {
+    fn extended_device(&self, site: Site, id: u16) -> Result<usize, BadArgument> {
         let uars = &self.rtos.processes[self.rtos.threads[site.thread].process].uars;
         let device = uars
             .iter()
@@ -153,7 +154,7 @@ impl Kernel<'_> {
         })
     }
 
-    fn activate(&mut self, site: Site, activation_id: u32) -> Result<(), Complaint> {
+    fn activate(&mut self, site: Site, activation_id: u32) -> Result<(), BadArgument> {
         let process = self.rtos.threads[site.thread].process;
         let mut threads = self.rtos.threads.iter();
         let target = threads

@@ -6,7 +6,7 @@ use super::Kernel;
 use super::call::Call;
 use super::continuable::Continuation;
 use super::{Function, ProcessId, ThreadId, Units};
-use crate::bus::{Racer, Taint, View};
+use crate::bus::{Taint, ThreadOrder, View};
 use crate::cpu::Hart;
 use crate::finding::Code;
 use crate::memory::{self, Kind, Owner};
@@ -20,7 +20,8 @@ const STACK_TOP: u64 = 0x8000;
 const CONTEXT: u64 = 0xf000;
 /// An area is used again only once this many are free, so that a stale pointer into it faults.
 const QUARANTINE: usize = 64;
-/// A stack is 8,192 bytes, of which one account says that 8 are taken; and it is 16-aligned.
+/// A stack has 8,192 bytes. One source says that 8 of them are reserved, and `sp` is a multiple of
+/// 16.
 const USABLE_STACK: u64 = 8176;
 const METADATA_SIZE: usize = 72;
 
@@ -44,7 +45,8 @@ pub(crate) enum State {
     Finished,
 }
 
-/// What the threads have in common that stand for one worker, one after another.
+/// A thread number and its statistics. The threads that run one worker's tasks, one after another,
+/// share these.
 #[derive(Clone, Copy)]
 pub(crate) struct Identity {
     number: u32,
@@ -92,21 +94,22 @@ pub(crate) struct Thread {
     pub(crate) hart: Hart,
     pub(crate) view: View,
     pub(super) taint: Option<Box<Taint>>,
-    /// Present while it has company on harsh hardware.
-    pub(super) racer: Option<Box<Racer>>,
-    /// The age at which it is next looked at for a deadlock.
-    pub(super) next_look: u64,
-    pub(super) suspicion: super::deadlock::Suspicion,
+    /// Present in a harsh run, while the process has other threads.
+    pub(super) order: Option<Box<ThreadOrder>>,
+    /// The value of `age` at which it is next checked for a deadlock.
+    pub(super) next_deadlock_check: u64,
+    pub(super) suspected_deadlock: super::deadlock::SuspectedDeadlock,
     /// Whether another thread has ever activated it, so that it needs no CQ to wake.
     pub(crate) is_activated_directly: bool,
-    /// When this activation began, and how many instructions it has retired.
+    /// The virtual time at which this activation began.
     pub(crate) began: u64,
+    /// How many instructions this activation has retired.
     pub(crate) age: u64,
-    /// The age at which it meets the watchdog.
-    pub(super) limit: u64,
-    /// How far its execution unit has got.
+    /// The value of `age` at which the watchdog fires.
+    pub(super) watchdog_limit: u64,
+    /// The virtual time that its execution unit has reached.
     pub(crate) clock: u64,
-    /// How its activation ends, once the other units have got as far.
+    /// Set when its activation has ended, until the other units' clocks have caught up.
     pub(crate) ending: Option<super::Ending>,
     area: u64,
     metadata: u64,
@@ -134,7 +137,7 @@ impl fmt::Display for Thread {
 }
 
 impl Kernel<'_> {
-    /// The next number in the process, with an account of its own if there is a name for one.
+    /// The process's next thread number. With a `name`, the thread also gets statistics of its own.
     pub(crate) fn new_identity(&mut self, process: ProcessId, name: Option<&str>) -> Identity {
         let process = &mut self.rtos.processes[process];
         process.threads_created += 1;
@@ -152,15 +155,15 @@ impl Kernel<'_> {
         spec: ThreadSpec,
     ) -> Result<ThreadId> {
         let process = &self.rtos.processes[process_id];
-        let has_area = !process.spare_thread_areas.is_empty() || process.thread_areas < MAX_THREADS;
+        let has_area = !process.free_thread_areas.is_empty() || process.thread_areas < MAX_THREADS;
         require!(has_area, "a process has at most {MAX_THREADS} threads");
         let has_units = !self.board.config.has(crate::Defect::NoPartition);
         require!(has_units, "the firmware refuses the thread: error 121");
         let metadata = self.allocate(process_id, METADATA_SIZE, Owner::System)?;
         let process = &mut self.rtos.processes[process_id];
-        let spares = &mut process.spare_thread_areas;
-        let must_reuse = spares.len() >= QUARANTINE || process.thread_areas == MAX_THREADS;
-        let area = spares.pop_front_if(|_| must_reuse).unwrap_or_else(|| {
+        let free_areas = &mut process.free_thread_areas;
+        let must_reuse = free_areas.len() >= QUARANTINE || process.thread_areas == MAX_THREADS;
+        let area = free_areas.pop_front_if(|_| must_reuse).unwrap_or_else(|| {
             process.thread_areas += 1;
             memory::THREADS.start + (process.thread_areas - 1) * AREA
         });
@@ -179,7 +182,7 @@ impl Kernel<'_> {
         );
 
         let mut view = View::default();
-        (view.stack_reached, view.stack) = (stack.end, stack);
+        (view.lowest_sp, view.stack) = (stack.end, stack);
         view.heap_stack = spec.continuation.map_or(0..0, |it| it.stack());
         view.unfenced.drains_records = self.board.allowances.has(Code::UnpublishedRecord);
         if let Some(units) = spec.affinity {
@@ -199,13 +202,13 @@ impl Kernel<'_> {
             hart: Hart::default(),
             view,
             taint: None,
-            racer: None,
-            next_look: 0,
-            suspicion: Default::default(),
+            order: None,
+            next_deadlock_check: 0,
+            suspected_deadlock: Default::default(),
             is_activated_directly: false,
             began: 0,
             age: 0,
-            limit: 0,
+            watchdog_limit: 0,
             clock: 0,
             ending: None,
             area,
@@ -279,7 +282,7 @@ impl Kernel<'_> {
             &mut self.rtos.processes[thread.process],
             &mut self.board.memories[thread.process],
         );
-        // Nothing is left that could fence for a later doorbell.
+        // The thread can never fence now, so a later doorbell must not wait for its stores.
         if self.board.allowances.has(Code::UnfencedDoorbell) {
             thread.view.unfenced.publish(memory);
         }
@@ -287,7 +290,7 @@ impl Kernel<'_> {
         memory.unmap(thread.view.stack.start & !(memory::LINE - 1));
         memory.unmap(thread.context());
         memory.free(thread.metadata);
-        process.spare_thread_areas.push_back(thread.area);
+        process.free_thread_areas.push_back(thread.area);
         if let Some(continuation) = thread.spec.continuation {
             continuation.free(memory);
         }
@@ -352,7 +355,7 @@ impl Kernel<'_> {
             }
         }
         self.begin_activation(id, unit);
-        self.rtos.scheduler.line_up(id, self.board.now);
+        self.rtos.scheduler.queue_for_turn(id, self.board.now);
     }
 
     /// Takes a thread off its unit, or out of the queue for one.

@@ -11,7 +11,7 @@ use crate::show::{BOLD, DIM};
 
 pub const DISCLAIMER: &str = "not a measurement";
 
-/// To three digits at most, since the model is good for no more.
+/// Formats a number to at most three significant digits, since the model is good for no more.
 pub fn figure(value: f64) -> String {
     match value {
         ..0.0995 => format!("{value:.3}"),

@@ -3,7 +3,8 @@
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSegment, SegmentFlags};
 
-/// Whether two images load the same bytes at the same addresses, as one does and its stripped copy.
+/// Whether two images load the same bytes at the same addresses, as an image and its stripped copy
+/// do.
 pub(crate) fn same_program(a: &[u8], b: &[u8]) -> bool {
     loaded(a).is_some_and(|a| !a.is_empty() && Some(a) == loaded(b))
 }

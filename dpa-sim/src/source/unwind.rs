@@ -56,7 +56,7 @@ impl Unwinder {
 }
 
 impl Source {
-    /// Where each caller goes on, innermost first. The byte before each address is code.
+    /// The return address of each caller, innermost first. The byte before each address is code.
     pub(super) fn return_addresses(
         &self,
         pc: u64,
@@ -82,7 +82,7 @@ impl Source {
         }
 
         let mut addresses = Vec::new();
-        // The call used up `ra`, so only a saved copy can lead any further.
+        // A call overwrites `ra`, so the walk goes on only if the caller saved its own.
         while let Some(ra) = registers[RA].take().filter(follows_code) {
             addresses.push(ra);
             match self.unwinder.row(ra - 1) {

@@ -22,7 +22,8 @@ fn forgiven(host: &Host, code: Code) -> u64 {
     host.simulator.stats().allowed[&code]
 }
 
-/// What the host does, and what it must see that a strict card would not show it.
+/// Drives a program from the host, and asserts any result that only a card that allows the mistake
+/// would give.
 type Script = fn(&Host, &Rig);
 
 const ONE_FRAME: Script = |host, _| _ = feed(host, 1);

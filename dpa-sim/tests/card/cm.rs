@@ -117,7 +117,7 @@ fn destroying_an_identifier_with_an_event_in_hand_is_a_finding() {
     fails_with(cm!(ends.sim, rdma_destroy_id(ends.listener)), libc::EBUSY);
     assert!(ends.sim.live().objects.contains(&"rdma_cm_event"));
 
-    // Another thread would only wait.
+    // On a card, destroying it from another thread would block until the event is acknowledged.
     let (sim, listener) = (&ends.sim, ends.listener.expose_provenance());
     std::thread::scope(|scope| {
         scope.spawn(|| fails_with(cm!(sim, rdma_destroy_id(listener as *mut _)), libc::EDEADLK));

@@ -1,4 +1,4 @@
-//! Each finding has a program that causes it, and a twin that does not.
+//! Each finding has a program that causes it, and a corrected version that does not.
 
 use std::ffi::CStr;
 use std::time::Duration;
@@ -51,7 +51,7 @@ fn outcome_on(host: Host, program: &'static CStr, script: Script, faulty: bool) 
     findings
 }
 
-fn impatient(seed: u64) -> Config {
+fn short_watchdog(seed: u64) -> Config {
     let mut config = seeded(seed);
     config.watchdog = Duration::from_millis(100);
     config
@@ -87,7 +87,7 @@ macro_rules! twins {
             #[ignore = "needs clang and lld"]
             fn $test() {
                 let own_name = CStr::from_bytes_with_nul(concat!(stringify!($test), "\0").as_bytes()).unwrap();
-                let configs: &[fn(u64) -> Config] = &[$($config,)? impatient];
+                let configs: &[fn(u64) -> Config] = &[$($config,)? short_watchdog];
                 let scripts: &[Script] = &[$($script,)? ONE_FRAME];
                 check(configs[0], Code::$code, [$($program,)? own_name][0], scripts[0]);
             }
@@ -102,7 +102,7 @@ fn one_unit(seed: u64) -> Config {
 }
 
 fn latest_release(seed: u64) -> Config {
-    let mut config = impatient(seed);
+    let mut config = short_watchdog(seed);
     config.library_version = 0x1a04_0000;
     config
 }
@@ -342,7 +342,8 @@ fn correct_programs_get_no_finding_however_they_are_built() {
     }
 }
 
-/// The first has a test above. The others need queue pairs or threads that share, and are tested with them.
+/// The codes that `check` does not cover. The first has a test above. The others need queue pairs
+/// or threads that share memory, and are tested with those.
 const TESTED_APART: [Code; 7] = [
     Code::DeadProcessCopy,
     Code::UnacknowledgedEvent,

@@ -1,4 +1,5 @@
-//! The simulator's parts import only what lies beside or below them, and next to nothing of the SDK.
+//! The simulator's parts import only what lies beside or below them, and next to nothing of the
+//! SDK.
 
 use std::fs;
 use std::path::{Path, PathBuf};

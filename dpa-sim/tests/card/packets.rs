@@ -177,7 +177,8 @@ fn the_host_side_needs_no_fdb_and_loops_back_when_open_twice() {
     let mut config = Config::default();
     config.side = Side::Host;
     let host = Host::new(config);
-    // It gets the domain all the same, so that tells a program nothing.
+    // Creating the FDB domain succeeds even on the host side, so a program cannot tell its side
+    // from that.
     let domain = c!(
         host,
         mlx5dv_dr_domain_create(host.context, MLX5DV_DR_DOMAIN_TYPE_FDB)

@@ -1,15 +1,16 @@
-//! The bus of a thread that has company on harsh hardware: weak ordering, and lost updates.
+//! The bus for harsh runs of a process with several threads. It models weak memory ordering, and
+//! detects lost updates.
 //!
-//! It wraps the plain bus, which makes every access and every other check. A load of what threads
-//! may share then gets an older value if [`History`](crate::memory::History) allows one. The hart
-//! is compiled once for each bus, so a run on the plain one pays nothing for this.
+//! It wraps the plain bus, which makes every access and every other check. A load of shared memory
+//! then gets an older value if [`History`](crate::memory::History) allows one. The interpreter is
+//! compiled once for each bus, so a run on the plain one pays nothing for this.
 
-mod racer;
-mod trail;
+mod order;
+mod tracker;
 
-use racer::UnusedLoad;
-pub(crate) use racer::{Disorder, Racer};
-use trail::{LostUpdate, Purpose};
+use order::UnusedLoad;
+pub(crate) use order::{Reordering, ThreadOrder};
+use tracker::{LostUpdate, Purpose};
 
 use super::{Stop, ThreadBus};
 use crate::cpu::{AfterStore, Atomic, Bus, Class, Counter, Fence, FenceSet, Step};
@@ -17,26 +18,27 @@ use crate::finding::Code;
 use crate::memory::{self, Cell, Flow, Kind, LineId, Serial, Store};
 use crate::report::Report;
 
-/// Stores that have not taken effect, of one thread. At this many, all of them do.
-const BUFFERED: usize = 1024;
+/// The size of a thread's store buffer. When it is full, all its stores take effect.
+const STORE_BUFFER_SIZE: usize = 1024;
 
 /// What an access reaches.
 enum Target {
     /// The thread's own stack: how many words below the top, and which bits.
     Stack(usize, u64),
-    /// Constants, and the context.
-    Fixed,
+    /// Constants, and the thread's RTOS context.
+    Unshared,
+    /// The heap or the image's data.
     Shared(Cell),
-    /// A window or the outbox. Or nothing, in which case the plain bus refuses.
+    /// A window, the outbox, or an unmapped address, which the plain bus refuses.
     Device,
     /// Another thread's stack, or any memory when the access is misaligned.
-    Odd,
+    Untracked,
 }
 
 pub(crate) struct RacingBus<'a, 'b> {
     bus: &'a mut ThreadBus<'b>,
-    racer: &'a mut Racer,
-    disorder: &'a mut Disorder,
+    order: &'a mut ThreadOrder,
+    reordering: &'a mut Reordering,
     /// The access or the fence that is being executed.
     step: Step,
 }
@@ -44,14 +46,14 @@ pub(crate) struct RacingBus<'a, 'b> {
 impl<'a, 'b> RacingBus<'a, 'b> {
     pub(crate) fn new(
         bus: &'a mut ThreadBus<'b>,
-        racer: &'a mut Racer,
-        disorder: &'a mut Disorder,
+        order: &'a mut ThreadOrder,
+        reordering: &'a mut Reordering,
     ) -> Self {
         bus.memory.history.age(bus.counters.now);
         Self {
             bus,
-            racer,
-            disorder,
+            order,
+            reordering,
             step: Step::default(),
         }
     }
@@ -66,8 +68,8 @@ impl<'a, 'b> RacingBus<'a, 'b> {
         let line = self.bus.memory.touch(address).unwrap_or(LineId::ABSENT);
         match self.bus.memory.line(line).kind {
             Kind::Absent => Target::Device,
-            Kind::ReadOnly | Kind::Context => Target::Fixed,
-            _ if !is_aligned || memory::THREADS.contains(&address) => Target::Odd,
+            Kind::ReadOnly | Kind::Context => Target::Unshared,
+            _ if !is_aligned || memory::THREADS.contains(&address) => Target::Untracked,
             _ => Target::Shared(Cell::new(line, address, size)),
         }
     }
@@ -77,80 +79,82 @@ impl<'a, 'b> RacingBus<'a, 'b> {
         self.bus.memory.line(cell.line).get::<8>(cell.offset())
     }
 
-    /// The flows of the instruction's address and of the value that it stores.
+    /// The loads that the instruction's address depends on, and those that its stored value does.
     #[inline(always)]
     fn operands(&self) -> (Flow, Flow) {
-        let registers = &self.racer.trail.registers;
+        let registers = &self.order.tracker.registers;
         self.step.sources().map(|source| registers[source]).into()
     }
 
     #[inline(always)]
     fn finish_load(&mut self, flow: Flow) {
-        self.racer.last_load = self.racer.last_load.max(flow.ready);
-        self.racer.trail.registers[self.step.rd()] = flow;
+        self.order.last_load = self.order.last_load.max(flow.ready);
+        self.order.tracker.registers[self.step.rd()] = flow;
     }
 
-    /// The flow of a value that may tell of anything that has happened.
-    fn read_unfollowed(&mut self) -> Flow {
+    /// The flow of a value whose origin is not tracked, so that it may reflect any store so far.
+    fn untracked_flow(&mut self) -> Flow {
         let history = &self.bus.memory.history;
-        self.racer.trail.hear(history.last());
+        self.order.tracker.note_observed(history.last());
         Flow::at(history.now())
     }
 
-    /// Such an access is too rare to follow, so nothing before it is left out of order.
+    /// Makes every earlier access take effect in order. This is for accesses that are too rare to
+    /// be worth tracking.
     #[cold]
-    fn give_up_disorder(&mut self) {
-        self.racer.unused = None;
+    fn flush_history(&mut self) {
+        self.order.unused = None;
         self.bus.memory.history.clear();
     }
 
     #[inline(never)]
     fn load_shared(&mut self, pc: u64, address: u64, size: usize, cell: Cell) -> u64 {
         let (pointer, word) = (self.operands().0, self.word(cell));
-        let earliest = self.racer.floor.max(pointer.ready);
-        let slots = self.racer.coherence(address, size);
+        let earliest = self.order.load_floor.max(pointer.ready);
+        let slots = self.order.coherence(address, size);
         let earliest = earliest.max(slots[0]).max(slots[slots.len() - 1]);
-        let (history, disorder) = (&mut self.bus.memory.history, &mut *self.disorder);
+        let (history, reordering) = (&mut self.bus.memory.history, &mut *self.reordering);
         let reading = history.read(cell, word, self.bus.thread, earliest, |most| {
-            disorder.missed(most)
+            reordering.missed(most)
         });
         slots.fill(reading.flow.ready);
 
         let line = self.bus.memory.line(cell.line);
-        // Or the loads of one frame would push all others out of the trail.
+        // Loads of frames and CQEs are not remembered, or one frame's would evict all the others.
         let flow = if (line.holds_frame || line.holds_cqe)
             && !self.bus.memory.history.is_contended(cell, self.bus.thread)
         {
-            self.racer.trail.hear(reading.news);
+            self.order.tracker.note_observed(reading.news);
             reading.flow
         } else {
-            self.racer.trail.load(pc, cell, &reading, Purpose::Value)
+            self.order.tracker.load(pc, cell, &reading, Purpose::Value)
         };
         self.finish_load(flow.join(pointer));
         let step = self.step;
         if step.rd() < 32
             && self
-                .racer
+                .order
                 .unused
-                .is_none_or(|load| !load.is_passed || load.cell.overlaps(cell))
+                .is_none_or(|load| !load.has_later_store || load.cell.overlaps(cell))
         {
             let up_to = reading.up_to;
-            self.racer.unused = Some(UnusedLoad {
+            self.order.unused = Some(UnusedLoad {
                 step,
                 pc,
                 address,
                 size,
                 cell,
                 up_to,
-                is_passed: false,
+                has_later_store: false,
             });
         } else {
-            self.racer.unused.take_if(|load| load.cell.overlaps(cell));
+            self.order.unused.take_if(|load| load.cell.overlaps(cell));
         }
         (reading.word & cell.bits()) >> (address % 8 * 8)
     }
 
-    /// Has a load take effect now instead, if another thread has changed its bytes since.
+    /// Repeats a load whose result is still unused, if another thread has since changed its bytes.
+    /// This reorders the load after the thread's later stores.
     #[inline(never)]
     fn load_late(&mut self, load: UnusedLoad, registers: &mut [u64; Step::REGISTERS]) {
         let UnusedLoad {
@@ -167,14 +171,14 @@ impl<'a, 'b> RacingBus<'a, 'b> {
         let history = &mut self.bus.memory.history;
         if !is_mapped
             || history.first_change(cell, up_to, thread).is_none()
-            || self.disorder.rng.one_in(4)
+            || self.reordering.rng.one_in(4)
         {
             return;
         }
         let reading = history.read_latest(cell, word, thread);
         let now = history.now();
-        self.racer.coherence(address, size).fill(now);
-        let flow = self.racer.trail.load(pc, cell, &reading, Purpose::Value);
+        self.order.coherence(address, size).fill(now);
+        let flow = self.order.tracker.load(pc, cell, &reading, Purpose::Value);
         self.step = step;
         self.finish_load(flow.join(Flow::at(now)));
         registers[step.rd()] = step.extend((word & cell.bits()) >> (address % 8 * 8));
@@ -190,22 +194,22 @@ impl<'a, 'b> RacingBus<'a, 'b> {
     ) -> Result<AfterStore, Stop> {
         let (old, thread) = (self.word(cell), self.bus.thread);
         if address == self.bus.view.lock && self.bus.allowances.has(Code::UnfencedUnlock) {
-            self.racer.unused = None;
+            self.order.unused = None;
             self.drain();
         }
-        self.racer.unused = self
-            .racer
+        self.order.unused = self
+            .order
             .unused
             .filter(|load| !load.cell.overlaps(cell))
             .map(|load| UnusedLoad {
-                is_passed: true,
+                has_later_store: true,
                 ..load
             });
         let mut is_overtaken = false;
         if self.bus.memory.history.is_contended(cell, thread) {
             self.check_update(pc, address, cell, value)?;
             is_overtaken = self.bus.memory.history.can_be_overtaken(cell, thread)
-                && self.disorder.rng.one_in(4);
+                && self.reordering.rng.one_in(4);
         }
         if is_overtaken {
             value = old >> (address % 8 * 8);
@@ -215,16 +219,16 @@ impl<'a, 'b> RacingBus<'a, 'b> {
             // This store takes effect, and the other thread's earlier one straight after it.
             let history = &mut self.bus.memory.history;
             history.read_latest(cell, old, thread);
-            self.racer.coherence(address, N).fill(history.now());
+            self.order.coherence(address, N).fill(history.now());
         } else {
             self.buffer(pc, cell, old, false);
         }
         Ok(after)
     }
 
-    /// Notes the store that has just replaced the word `old`.
+    /// Puts into the store buffer the store that has just replaced the word `old`.
     fn buffer(&mut self, pc: u64, cell: Cell, old: u64, is_atomic: bool) -> Serial {
-        if self.racer.buffered.len() == BUFFERED {
+        if self.order.buffered.len() == STORE_BUFFER_SIZE {
             self.drain();
         }
         let (pointer, value) = self.operands();
@@ -237,24 +241,26 @@ impl<'a, 'b> RacingBus<'a, 'b> {
             flow: value.join(Flow::at(pointer.ready)),
         };
         let serial = self.bus.memory.history.push(store);
-        self.racer.buffered.push(serial);
+        self.order.buffered.push(serial);
         serial
     }
 
+    /// Makes every buffered store take effect.
     fn drain(&mut self) {
-        for serial in self.racer.buffered.drain(..) {
+        for serial in self.order.buffered.drain(..) {
             self.bus.memory.history.commit(serial);
         }
-        if std::mem::take(&mut self.racer.buffers_atomic) {
-            self.racer.last_load = self.bus.memory.history.now();
+        if std::mem::take(&mut self.order.buffers_atomic) {
+            self.order.last_load = self.bus.memory.history.now();
         }
     }
 
-    /// Refuses, once, a store of `value` that would lose another thread's update.
+    /// Reports a store of `value` that would lose another thread's update. The store succeeds when
+    /// it is tried again.
     fn check_update(&self, pc: u64, address: u64, cell: Cell, value: u64) -> Result<(), Stop> {
         let (shift, current) = (address % 8 * 8, self.word(cell));
         let (history, thread) = (&self.bus.memory.history, self.bus.thread);
-        let lost = self.racer.trail.loses_update(
+        let lost = self.order.tracker.loses_update(
             history,
             thread,
             cell,
@@ -283,7 +289,8 @@ impl<'a, 'b> RacingBus<'a, 'b> {
         Err(Stop::Finding(Box::new(report)))
     }
 
-    /// Enters in the history an `lr`, an `sc` or an atomic that has just run, and found the word `old`.
+    /// Enters in the history an `lr`, an `sc` or an atomic that has just run, and found the word
+    /// `old`.
     fn order_atomic(&mut self, pc: u64, address: u64, size: usize, cell: Cell, old: u64) {
         let step = self.step;
         if step.releases() {
@@ -291,9 +298,10 @@ impl<'a, 'b> RacingBus<'a, 'b> {
         }
         let new = self.word(cell);
         if step.class() == Class::Atomic && step.discards_result() && !step.acquires() {
-            // Nothing waits for it, so it may take effect as late as a store.
+            // No instruction depends on this atomic, so it may take effect as late as a plain
+            // store.
             self.buffer(pc, cell, old, true);
-            self.racer.buffers_atomic = true;
+            self.order.buffers_atomic = true;
             return;
         }
 
@@ -308,9 +316,9 @@ impl<'a, 'b> RacingBus<'a, 'b> {
             self.bus.memory.history.commit(serial);
         }
         let now = self.bus.memory.history.now();
-        self.racer.coherence(address, size).fill(now);
+        self.order.coherence(address, size).fill(now);
         if step.acquires() {
-            self.racer.floor = now;
+            self.order.load_floor = now;
         }
         let mut flow = Flow::at(now);
         if step.class() != Class::Store && !step.discards_result() {
@@ -320,7 +328,7 @@ impl<'a, 'b> RacingBus<'a, 'b> {
             } else {
                 Purpose::Value
             };
-            flow = flow.join(self.racer.trail.load(pc, cell, &reading, purpose));
+            flow = flow.join(self.order.tracker.load(pc, cell, &reading, purpose));
         }
         self.finish_load(flow);
     }
@@ -333,15 +341,15 @@ impl Bus for RacingBus<'_, '_> {
 
     #[inline(always)]
     fn begin(&mut self, step: Step, registers: &mut [u64; Step::REGISTERS]) {
-        if let Some(load) = self.racer.unused.take_if(|load| load.is_due(step))
-            && load.is_passed
+        if let Some(load) = self.order.unused.take_if(|load| load.is_due(step))
+            && load.has_later_store
         {
             self.load_late(load, registers);
         }
         match step.class() {
             Class::Load | Class::Store | Class::Atomic | Class::Fence => self.step = step,
             Class::Branch => {}
-            _ => self.racer.trail.compute(step, registers),
+            _ => self.order.tracker.compute(step, registers),
         }
     }
 
@@ -350,15 +358,15 @@ impl Bus for RacingBus<'_, '_> {
         let value = self.bus.load::<N>(pc, address)?;
         let flow = match self.target(address, N) {
             Target::Shared(cell) => return Ok(self.load_shared(pc, address, N, cell)),
-            Target::Stack(depth, bits) => self.racer.trail.reload(depth, bits),
-            Target::Fixed => Flow::default(),
+            Target::Stack(depth, bits) => self.order.tracker.reload(depth, bits),
+            Target::Unshared => Flow::default(),
             Target::Device if self.bus.outbox_offset(address).is_some() => {
                 Flow::at(self.bus.memory.history.now())
             }
-            Target::Device => self.read_unfollowed(),
-            Target::Odd => {
-                self.give_up_disorder();
-                self.read_unfollowed()
+            Target::Device => self.untracked_flow(),
+            Target::Untracked => {
+                self.flush_history();
+                self.untracked_flow()
             }
         };
         self.finish_load(flow.join(self.operands().0));
@@ -376,11 +384,12 @@ impl Bus for RacingBus<'_, '_> {
         let flow = flow.join(Flow::at(pointer.ready));
         match self.target(address, N) {
             Target::Shared(cell) => return self.store_shared::<N>(pc, address, value, cell),
-            Target::Stack(depth, bits) => self.racer.trail.spill(depth, bits, flow),
-            // A load through what is read back from the context must wait for this value.
-            Target::Fixed => self.racer.floor = self.racer.floor.max(flow.ready),
+            Target::Stack(depth, bits) => self.order.tracker.spill(depth, bits, flow),
+            // The value may be read back from the context as a pointer, so later loads must not
+            // take effect before it is known.
+            Target::Unshared => self.order.load_floor = self.order.load_floor.max(flow.ready),
             Target::Device => {}
-            Target::Odd => self.give_up_disorder(),
+            Target::Untracked => self.flush_history(),
         }
         self.bus.store::<N>(pc, address, value)
     }
@@ -395,11 +404,11 @@ impl Bus for RacingBus<'_, '_> {
         {
             self.check_update(pc, address, cell, value)?;
         }
-        self.racer.unused = None;
+        self.order.unused = None;
         let Target::Shared(cell) = self.target(address, N) else {
             let value = self.bus.atomic::<N>(pc, address, op)?;
-            self.give_up_disorder();
-            let flow = self.read_unfollowed();
+            self.flush_history();
+            let flow = self.untracked_flow();
             self.finish_load(flow);
             return Ok(value);
         };
@@ -413,14 +422,14 @@ impl Bus for RacingBus<'_, '_> {
     fn fence(&mut self, pc: u64, fence: Fence) -> Result<(), Stop> {
         self.bus.fence(pc, fence)?;
         let after = |kind| fence.pred.contains(kind);
-        if after(FenceSet::W) || after(FenceSet::R) && self.racer.buffers_atomic {
+        if after(FenceSet::W) || after(FenceSet::R) && self.order.buffers_atomic {
             self.drain();
         }
         if fence.succ.contains(FenceSet::R) {
             if after(FenceSet::W) && !self.step.is_tso() || after(FenceSet::O) {
-                self.racer.floor = self.bus.memory.history.now();
+                self.order.load_floor = self.bus.memory.history.now();
             } else if after(FenceSet::R) || after(FenceSet::I) {
-                self.racer.floor = self.racer.floor.max(self.racer.last_load);
+                self.order.load_floor = self.order.load_floor.max(self.order.last_load);
             }
         }
         Ok(())

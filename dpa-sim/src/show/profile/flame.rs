@@ -4,7 +4,7 @@ use super::names::short_function;
 use super::tree::Node;
 use crate::show::text::{count, grouped, xml};
 
-/// In pixels.
+/// This and the lengths below are in pixels.
 const WIDTH: f64 = 1400.0;
 const MARGIN: f64 = 12.0;
 const HEADER: f64 = 58.0;
@@ -105,7 +105,7 @@ fn colour(name: &str, is_inlined: bool, has_fence: bool) -> String {
     format!("#{red:02x}{green:02x}{blue:02x}")
 }
 
-/// As much of a label as fits, if that is enough to read. Its end says most.
+/// As much of a label as fits, if that is enough to read. The last part of a path is kept first.
 fn fit(label: &str, width: f64) -> Option<String> {
     let room = ((width - 5.0) / LETTER) as usize;
     let last = label.rsplit("::").next().unwrap_or(label);

@@ -13,16 +13,20 @@ use crate::{FunctionCost, LineCost, Location, Profile};
 use tree::Node;
 
 /// Wrappers of an instruction or two, such as `ptr::read` and the fences, live in these directories.
-const PLUMBING: [&str; 3] = ["/library/core/src/", "/zerocopy-", "/device-rt/src/raw/"];
+const WRAPPER_DIRECTORIES: [&str; 3] = ["/library/core/src/", "/zerocopy-", "/device-rt/src/raw/"];
 
-/// Gives the work of inlined wrappers to the line that used them, which is the one that can change.
+/// Charges the work of inlined wrappers to the line that called them, since that is the line that
+/// the user can change.
 pub fn without_plumbing(mut profile: Profile) -> Profile {
-    let is_plumbing = |frame: &Location| {
+    let is_wrapper = |frame: &Location| {
         let file = frame.file.as_deref().unwrap_or_default();
-        frame.inlined && PLUMBING.iter().any(|directory| file.contains(directory))
+        frame.inlined
+            && WRAPPER_DIRECTORIES
+                .iter()
+                .any(|directory| file.contains(directory))
     };
     for stack in &mut profile.stacks {
-        stack.frames.retain(|frame| !is_plumbing(frame));
+        stack.frames.retain(|frame| !is_wrapper(frame));
     }
     profile
 }

@@ -1,4 +1,4 @@
-//! Shorter forms of function names and paths.
+//! Abbreviates demangled function names and file paths, to fit a table or a flame graph.
 
 /// Stands for a function that the image does not name.
 pub(super) const UNKNOWN: &str = "(unknown)";

@@ -69,7 +69,8 @@ impl Sums {
     }
 }
 
-/// The first rows and, since a fence costs far more than its one instruction, the first with fences.
+/// The first rows, and then a few more that have fences, since a fence costs far more than its one
+/// instruction.
 fn section(
     heading: &str,
     rows: Vec<(Cost, String)>,

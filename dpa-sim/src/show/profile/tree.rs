@@ -9,7 +9,7 @@ use super::names::UNKNOWN;
 /// A function under one chain of callers.
 #[derive(Default)]
 pub(super) struct Node {
-    /// With that of its children.
+    /// Its cost, including that of its children.
     pub(super) cost: Cost,
     /// By name, and by whether they were inlined.
     pub(super) children: BTreeMap<(String, bool), Node>,

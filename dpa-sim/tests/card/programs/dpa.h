@@ -30,7 +30,7 @@ struct cq {
 	u64 index;
 };
 
-/* What the host sets up. `rig.rs` has its twin. */
+/* What the host sets up. `rig.rs` fills it in. */
 struct rig {
 	u64 log_depth;
 	struct cq rx, tx;

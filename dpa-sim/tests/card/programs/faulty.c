@@ -1,4 +1,4 @@
-/* Each program makes one mistake when `rig->faulty` is set, and is its own mended twin when not. */
+/* Each program makes one mistake when `rig->faulty` is set, and is correct when it is not. */
 
 #include "dpa.h"
 
@@ -319,7 +319,8 @@ static void poll_again(struct rig *rig)
 	finish();
 }
 
-/* These three store once, and go on polling. The twins fence, but only some activations later. */
+/* These three store once, and go on polling.
+ * The correct versions fence, but only some activations later. */
 void poll_on_record(struct rig *rig)
 {
 	if (rig->parameter[0]++ == 0)

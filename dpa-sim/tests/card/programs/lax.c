@@ -1,4 +1,5 @@
-/* Programs in the style of published ones, which leave fences out or never yield, and some strays. */
+/* Programs in the style of published ones, which leave fences out or never yield,
+ * and some that misuse pointers and ids. */
 
 #include "dpa.h"
 

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use flexio_sys::*;
 
 use super::assembler::{HANDLER, doorbell_image};
-use super::{assert_reached, config, edgy, explore, meter, mostly, pick, traffic};
+use super::{assert_reached, boundary_value, config, explore, meter, mostly, pick, traffic};
 use crate::c;
 use crate::rig::Host;
 use crate::rules::Parameters;
@@ -51,7 +51,8 @@ impl Caller<'_> {
         mostly(self.rng, 25, usual)
     }
 
-    /// Usually one whose destructor has `kind` in its name. It may have been destroyed.
+    /// Picks a handle, usually one whose destructor has `kind` in its name. It may have been
+    /// destroyed.
     fn handle<T>(&mut self, kind: &str) -> *mut T {
         let any = self.rng.u8(..20) == 0;
         let fitting = self
@@ -120,7 +121,7 @@ impl Caller<'_> {
             log_wq_stride: self.number(&[0, 4, 6]) as _,
             log_wq_depth: self.number(&[0, 2, 4]) as _,
             uar_id: self.uar(),
-            user_index: edgy(self.rng) as _,
+            user_index: boundary_value(self.rng) as _,
             pd: self.handle("_pd"),
             wq_ring_qmem: self.memory(),
             wq_dbr_qmem: self.memory(),
@@ -160,7 +161,7 @@ impl Caller<'_> {
             qp_wq_buff_qmem: self.memory(),
             qp_wq_dbr_qmem: self.memory(),
             next_state: self.number(&[0, 1, 1, 2, 2, 3, 6]) as _,
-            remote_qp_num: edgy(self.rng) as _,
+            remote_qp_num: boundary_value(self.rng) as _,
             gid_table_index: self.number(&[0]) as _,
             fl: self.number(&[1]) as _,
             min_rnr_nak_timer: self.number(&[0]) as _,
@@ -203,7 +204,7 @@ impl Caller<'_> {
         );
         c!(
             host,
-            flexio_event_handler_run(self.handle("handler"), edgy(self.rng))
+            flexio_event_handler_run(self.handle("handler"), boundary_value(self.rng))
         );
     }
 
@@ -233,13 +234,13 @@ impl Caller<'_> {
     }
 
     fn use_heap(&mut self) {
-        let (host, address, size) = (self.host, self.address(), edgy(self.rng) as usize);
+        let (host, address, size) = (self.host, self.address(), boundary_value(self.rng) as usize);
         let process = host.process;
         let mut attr = flexio_mkey_attr {
             pd: self.handle("_pd"),
             daddr: address,
             len: size,
-            access: edgy(self.rng) as _,
+            access: boundary_value(self.rng) as _,
         };
         make!(
             self,
@@ -290,7 +291,7 @@ impl Caller<'_> {
                 let (name, key, size) = (
                     HANDLER.as_ptr(),
                     self.rng.usize(..9) as *mut _,
-                    edgy(self.rng),
+                    boundary_value(self.rng),
                 );
                 c!(
                     host,
@@ -304,7 +305,7 @@ impl Caller<'_> {
                     )
                 );
                 c!(host, flexio_process_call(process, key, &mut 0));
-                c!(host, wait(process, edgy(self.rng)));
+                c!(host, wait(process, boundary_value(self.rng)));
             }
             16 if !self.live.is_empty() => {
                 let (handle, destroy) = self.live[self.rng.usize(..self.live.len())];
@@ -321,7 +322,7 @@ extern "C" fn pack_nothing(_: *mut c_void, _: *mut c_void) {}
 
 fn make_calls(rng: &mut Rng) -> Host {
     let host = Host::with_image(config(rng), &doorbell_image());
-    // As a record, this posts one buffer.
+    // Read as a doorbell record, this value posts one buffer.
     let contents = [
         [0; 4096],
         [0; 4096],

@@ -5,7 +5,9 @@ use fastrand::Rng;
 use flexio_sys::*;
 
 use super::assembler::{HANDLER, doorbell_image};
-use super::{assert_reached, config, edgy, explore, meter, mostly, options, pick, traffic, word};
+use super::{
+    assert_reached, boundary_value, config, explore, meter, mostly, options, pick, traffic, word,
+};
 use crate::rig::{Host, Options, Rig};
 use crate::{c, create};
 
@@ -37,18 +39,18 @@ impl Sender {
         }
     }
 
-    /// Writes a WQE of the control segment and `rest`, each word of which goes through `spoil`.
+    /// Writes a WQE of the control segment and `rest`, each word of which goes through `corrupt`.
     fn post(
         &mut self,
         host: &Host,
         opcode: u64,
         flags: u64,
         rest: &[u64],
-        spoil: impl FnMut(u64) -> u64,
+        corrupt: impl FnMut(u64) -> u64,
     ) {
         let first = (self.posted & 0xffff) << 40 | opcode << 32 | self.number << 8;
         let control = [first | (1 + rest.len() as u64 / 2), flags << 32];
-        let words = control.iter().chain(rest).copied().map(spoil);
+        let words = control.iter().chain(rest).copied().map(corrupt);
         for block in words
             .flat_map(u64::to_be_bytes)
             .collect::<Vec<_>>()
@@ -181,7 +183,10 @@ fn operation(rng: &mut Rng, remote: Option<[u64; 2]>) -> (u64, Vec<u64>) {
     };
     match pick(rng, &[0, 8, 9, SEND, 0x0b, 0x10, 0x11, 0x12]) {
         opcode @ (8 | 9 | 0x10) => (opcode, remote.to_vec()),
-        opcode @ (0x11 | 0x12) => (opcode, [remote, [edgy(rng), edgy(rng)]].concat()),
+        opcode @ (0x11 | 0x12) => (
+            opcode,
+            [remote, [boundary_value(rng), boundary_value(rng)]].concat(),
+        ),
         opcode => (opcode, Vec::new()),
     }
 }
@@ -230,7 +235,7 @@ fn post_entries(rng: &mut Rng) -> Host {
                 poke(
                     &host,
                     place + 4 * rng.u64(..4),
-                    &(edgy(rng) as u32).to_be_bytes(),
+                    &(boundary_value(rng) as u32).to_be_bytes(),
                 );
             }
             _ => {}

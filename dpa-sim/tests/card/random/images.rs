@@ -7,7 +7,7 @@ use dpa_sim::Code;
 use fastrand::Rng;
 
 use super::assembler::{CODE, DATA, HANDLER, doorbell_image};
-use super::{assert_reached, config, edgy, explore, pick};
+use super::{assert_reached, boundary_value, config, explore, pick};
 use crate::library::assert_refused;
 use crate::rig::{Host, app_attr};
 use crate::{c, create};
@@ -18,7 +18,11 @@ fn damage(elf: &mut Vec<u8>, rng: &mut Rng) {
         let end = pick(rng, &[64 + 2 * 56, elf.len()]);
         let at = rng.usize(..end / size) * size;
         let near = pick(rng, &[0, 0, CODE, DATA]) + rng.u64(..200);
-        let value = if rng.bool() { edgy(rng) } else { near };
+        let value = if rng.bool() {
+            boundary_value(rng)
+        } else {
+            near
+        };
         elf[at..at + size].copy_from_slice(&value.to_le_bytes()[..size]);
     }
     if rng.u8(..16) == 0 {

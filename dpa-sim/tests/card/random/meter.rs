@@ -51,7 +51,7 @@ pub(super) fn measure(case: impl FnOnce()) -> Cost {
     });
     HELD.set(0);
     PEAK.set(0);
-    // The hook counts it, and the caller fails with the seed.
+    // The panic hook counts a panic, and the caller then fails with the seed.
     let _ = panic::catch_unwind(AssertUnwindSafe(case));
     Cost {
         bytes: PEAK.get(),

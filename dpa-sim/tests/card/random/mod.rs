@@ -18,7 +18,7 @@ use fastrand::Rng;
 
 use crate::rig::{Host, Options};
 
-const MOST_MEMORY: isize = 128 << 20;
+const MAX_MEMORY: isize = 128 << 20;
 
 /// Runs `case` for each seed. Gives the codes that were found.
 fn explore(cases: u64, case: fn(&mut Rng) -> Host) -> HashSet<Code> {
@@ -32,7 +32,7 @@ fn explore(cases: u64, case: fn(&mut Rng) -> Host) -> HashSet<Code> {
             assert_printable(&host);
         });
         assert_eq!(cost.panics, 0, "with RANDOM_SEED={seed}");
-        assert!(cost.bytes < MOST_MEMORY, "{cost:?} with RANDOM_SEED={seed}");
+        assert!(cost.bytes < MAX_MEMORY, "{cost:?} with RANDOM_SEED={seed}");
     }
     codes
 }
@@ -68,8 +68,8 @@ fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
-/// A number that is likely to be at some edge.
-fn edgy(rng: &mut Rng) -> u64 {
+/// A random number that is likely to be a boundary value.
+fn boundary_value(rng: &mut Rng) -> u64 {
     match rng.u8(..4) {
         0 => rng.u64(..),
         1 => rng.u64(..20),
@@ -81,7 +81,7 @@ fn edgy(rng: &mut Rng) -> u64 {
 /// `usual`, except one time in `odds`.
 fn mostly(rng: &mut Rng, odds: u32, usual: u64) -> u64 {
     match rng.u32(..2 * odds) {
-        0 => edgy(rng),
+        0 => boundary_value(rng),
         1 => usual.wrapping_add_signed(rng.i64(-70..70)),
         _ => usual,
     }
@@ -117,7 +117,7 @@ fn traffic(host: &Host, rng: &mut Rng) {
             headers[..3].copy_from_slice(&start);
             (headers[8], headers[11]) = (pick(rng, &[0, 6, 17, 44]), pick(rng, &[6, 17]));
         }
-        let time = Duration::from_nanos(edgy(rng));
+        let time = Duration::from_nanos(boundary_value(rng));
         host.simulator.offer(0, &frame, time).unwrap();
     }
     host.simulator.run(Duration::from_micros(rng.u64(..300)));

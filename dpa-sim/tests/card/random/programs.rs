@@ -1,10 +1,13 @@
-//! Random instructions, among the steps that real programs take, slightly wrong.
+//! Random programs: random instructions, mixed with slightly wrong versions of the steps that real
+//! programs take.
 
 use dpa_sim::Code;
 use fastrand::Rng;
 
 use super::assembler::*;
-use super::{assert_reached, config, edgy, explore, mostly, options, pick, traffic, word};
+use super::{
+    assert_reached, boundary_value, config, explore, mostly, options, pick, traffic, word,
+};
 use crate::c;
 use crate::rig::{Host, Rig};
 
@@ -184,7 +187,7 @@ impl Writer<'_> {
                 self.code.branch(self.rng.u32(4..8), rs1, rs2, 2);
                 self.code.op(self.rng.u32(..8), rd, rs1, rs2);
             }
-            14 => self.code.constant(rd, edgy(self.rng)),
+            14 => self.code.constant(rd, boundary_value(self.rng)),
             _ => self.code.op(self.rng.u32(..8), rd, rs1, rs2),
         }
     }

@@ -1,6 +1,6 @@
-//! What is kept between the turns of a racing thread.
+//! The memory-ordering state that [`RacingBus`](super::RacingBus) keeps between a thread's turns.
 
-use super::trail::Trail;
+use super::tracker::LoadTracker;
 use crate::cpu::{Class, Step};
 use crate::memory::{Cell, Moment, Serial};
 use crate::rng::Rng;
@@ -8,13 +8,13 @@ use crate::rng::Rng;
 const COHERENCE_SLOTS: usize = 128;
 
 /// How one seed reorders accesses.
-pub(crate) struct Disorder {
+pub(crate) struct Reordering {
     pub(super) rng: Rng,
-    /// Of this many loads that may miss a store, one misses none.
+    /// One load in this many sees the latest store, even though it is allowed not to.
     fresh_odds: u64,
 }
 
-impl Disorder {
+impl Reordering {
     pub(crate) fn new(seed: u64) -> Self {
         let mut rng = Rng::new(!seed);
         Self {
@@ -35,51 +35,52 @@ impl Disorder {
     }
 }
 
-/// What orders one thread's accesses.
-pub(crate) struct Racer {
-    /// No later load takes effect before this.
-    pub(super) floor: Moment,
+/// The constraints on when one thread's accesses take effect.
+pub(crate) struct ThreadOrder {
+    /// No later load takes effect before this moment. Fences raise it.
+    pub(super) load_floor: Moment,
     /// The latest moment of any load so far.
     pub(super) last_load: Moment,
-    /// The same for each four bytes. Addresses share the slots, which only orders more.
+    /// For each four bytes of memory, the latest moment of a load of them. Addresses are hashed to
+    /// slots, and a collision only adds ordering.
     coherence: [Moment; COHERENCE_SLOTS],
-    /// Its stores since the last fence that had them take effect.
+    /// The store buffer: the thread's stores since the last fence that made them take effect.
     pub(super) buffered: Vec<Serial>,
-    /// Whether one of them is an atomic, and so a load as well.
+    /// Whether a buffered store is an atomic, and so a load as well.
     pub(super) buffers_atomic: bool,
     pub(super) unused: Option<UnusedLoad>,
-    pub(super) trail: Trail,
+    pub(super) tracker: LoadTracker,
 }
 
-impl Racer {
+impl ThreadOrder {
     pub(crate) fn new(now: Moment) -> Box<Self> {
         Box::new(Self {
-            floor: now,
+            load_floor: now,
             last_load: now,
             coherence: [now; COHERENCE_SLOTS],
             buffered: Vec::new(),
             buffers_atomic: false,
             unused: None,
-            trail: Trail::new(),
+            tracker: LoadTracker::new(),
         })
     }
 
-    /// No load comes before the event that its activation is for.
+    /// No load of an activation takes effect before the event that started it.
     pub(crate) fn begin_activation(&mut self, now: Moment) {
-        (self.floor, self.unused) = (now, None);
-        self.trail.begin_activation();
+        (self.load_floor, self.unused) = (now, None);
+        self.tracker.begin_activation();
     }
 
     #[inline(always)]
     pub(super) fn coherence(&mut self, address: u64, size: usize) -> &mut [Moment] {
-        // Arrays that are aligned alike must not meet in the same slots.
+        // The hash keeps arrays with the same alignment from colliding.
         let word = (address / 8).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
         let slot = (2 * word + address / 4 % 2) as usize % COHERENCE_SLOTS;
         &mut self.coherence[slot..slot + size.div_ceil(4)]
     }
 }
 
-/// A load whose value nothing has needed yet. It can still take effect, after later stores.
+/// A load whose result no instruction has read yet. It can still be reordered after later stores.
 #[derive(Clone, Copy)]
 pub(super) struct UnusedLoad {
     pub(super) step: Step,
@@ -88,11 +89,12 @@ pub(super) struct UnusedLoad {
     pub(super) size: usize,
     pub(super) cell: Cell,
     pub(super) up_to: Serial,
-    /// Whether the thread has stored since.
-    pub(super) is_passed: bool,
+    /// Whether the thread has made a store since the load.
+    pub(super) has_later_store: bool,
 }
 
 impl UnusedLoad {
+    /// Whether the load must be complete before the instruction `next` runs.
     #[inline(always)]
     pub(super) fn is_due(&self, next: Step) -> bool {
         let register = self.step.rd();

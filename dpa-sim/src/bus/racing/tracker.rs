@@ -6,7 +6,7 @@ use crate::memory::{Cell, Flow, History, Reading, Serial};
 use crate::report::Site;
 
 /// How many of a thread's loads are remembered.
-const LOADS: u64 = 256;
+const REMEMBERED_LOADS: u64 = 256;
 
 #[derive(Clone, Copy)]
 struct Load {
@@ -14,8 +14,8 @@ struct Load {
     pc: u64,
     word: u64,
     up_to: Serial,
-    /// The latest store of others that it told the thread of.
-    news: Serial,
+    /// The latest store by another thread that the loaded value may reflect.
+    observed: Serial,
 }
 
 /// A store that is about to undo another thread's.
@@ -30,35 +30,37 @@ pub(super) struct LostUpdate {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
     Value,
-    /// Only that it has the lock, or has not.
+    /// Only whether it got a lock.
     Lock,
 }
 
-pub(super) struct Trail {
-    /// By the numbers of [`Step`].
+/// For each of a thread's registers and stack words, the loads that its value was computed from.
+pub(super) struct LoadTracker {
+    /// Indexed by the register numbers of [`Step`].
     pub(super) registers: [Flow; Step::REGISTERS],
-    /// For each word of the stack from its top, the last store's flow and bytes.
+    /// For each word of the stack from its top: the flow of the last store to it, and the bits that
+    /// were stored.
     stack: Vec<(Flow, u64)>,
-    /// A ring, by the load's number.
+    /// The latest loads, as a ring indexed by the load's number.
     loads: Vec<Load>,
     count: u64,
     /// The number of the last load that tried a lock.
     last_lock: u64,
 }
 
-impl Trail {
+impl LoadTracker {
     pub(super) fn new() -> Self {
         let none = Load {
             cell: Cell::NONE,
             pc: 0,
             word: 0,
             up_to: Serial::default(),
-            news: Serial::default(),
+            observed: Serial::default(),
         };
         Self {
             registers: [Flow::default(); Step::REGISTERS],
             stack: Vec::new(),
-            loads: vec![none; LOADS as usize],
+            loads: vec![none; REMEMBERED_LOADS as usize],
             count: 0,
             last_lock: 0,
         }
@@ -117,40 +119,42 @@ impl Trail {
         reading: &Reading,
         purpose: Purpose,
     ) -> Flow {
-        // The tries of one lock take one place, or a long wait would push all else out.
-        let last = &self.loads[(self.count % LOADS) as usize];
+        // Repeated tries of one lock share an entry, or a long wait would evict all the others.
+        let last = &self.loads[(self.count % REMEMBERED_LOADS) as usize];
         let is_retry = purpose == Purpose::Lock
             && self.last_lock == self.count
             && last.cell == cell
-            && last.news == Serial::default();
+            && last.observed == Serial::default();
         self.count += u64::from(!is_retry);
         let Reading {
             word,
             flow,
             up_to,
-            mut news,
+            news: mut observed,
         } = *reading;
         if purpose == Purpose::Lock {
-            (self.last_lock, news) = (self.count, Serial::default());
+            (self.last_lock, observed) = (self.count, Serial::default());
         }
-        self.loads[(self.count % LOADS) as usize] = Load {
+        self.loads[(self.count % REMEMBERED_LOADS) as usize] = Load {
             cell,
             pc,
             word,
             up_to,
-            news,
+            observed,
         };
         Flow::of_load(self.count, flow.ready).join(flow)
     }
 
-    /// Notes that the thread has read what is not followed, and may tell of stores up to `news`.
+    /// Notes a load that gets no entry of its own, and whose value may reflect the stores up to
+    /// `observed`.
     #[inline]
-    pub(super) fn hear(&mut self, news: Serial) {
-        let last = &mut self.loads[(self.count % LOADS) as usize];
-        last.news = last.news.max(news);
+    pub(super) fn note_observed(&mut self, observed: Serial) {
+        let last = &mut self.loads[(self.count % REMEMBERED_LOADS) as usize];
+        last.observed = last.observed.max(observed);
     }
 
-    /// Judges a plain store that turns the word `current` into `new`, with a value of this `flow`.
+    /// Whether a plain store loses another thread's update. It turns the word `current` into `new`,
+    /// and its value has this `flow`.
     pub(super) fn loses_update(
         &self,
         history: &History,
@@ -159,22 +163,23 @@ impl Trail {
         flow: Flow,
         (current, new): (u64, u64),
     ) -> Option<LostUpdate> {
-        let load = |number| &self.loads[(number % LOADS) as usize];
+        let load = |number| &self.loads[(number % REMEMBERED_LOADS) as usize];
         let mut remembered = flow
             .loads()
-            .take_while(|number| number + LOADS > self.count);
+            .take_while(|number| number + REMEMBERED_LOADS > self.count);
         let number = remembered.find(|&number| load(number).cell.overlaps(cell))?;
         let origin = load(number);
         let differs = |word: u64| (word ^ origin.word) & cell.bits() & origin.cell.bits() != 0;
-        // Outside a lock, storing just what was loaded is the idle half of a `max` or the like.
+        // Outside a lock, storing back just what was loaded is no update: it is a `max` or the like
+        // that changed nothing.
         if !differs(current) || !differs(new) && self.last_lock <= number {
             return None;
         }
         let (change, replaced_by) = history.first_change(cell, origin.up_to, thread)?;
-        // A thread that has heard from others since may know that the place is free again, as when
-        // it puts an item back into a pool.
+        // A thread that has since seen that store or a later one may know that the word is free
+        // again, as when it puts an item back into a pool.
         (number..=self.count)
-            .all(|later| load(later).news < change)
+            .all(|later| load(later).observed < change)
             .then_some(LostUpdate {
                 load_pc: origin.pc,
                 loaded: origin.word,

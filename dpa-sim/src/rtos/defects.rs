@@ -1,4 +1,4 @@
-//! The defects of a loader or of the cores.
+//! Simulates the [defects](Defect) of the loader and of the cores, by patching the loaded image.
 
 use object::LittleEndian as LE;
 use object::read::elf::ProgramHeader;
@@ -12,14 +12,14 @@ use crate::refusal::{Result, require};
 const ILLEGAL: u32 = u32::MAX;
 const NOP: u32 = 0x13;
 
-/// Does to a loaded image what a different loader, or different cores, would amount to.
-pub(super) fn spoil(config: &Config, app: &App, text: &mut [u8], memory: &mut Memory) -> Result {
+/// Applies the configured defect, if it is of that kind, to an image that has just been loaded.
+pub(super) fn apply(config: &Config, app: &App, text: &mut [u8], memory: &mut Memory) -> Result {
     require!(
         !config.has(Defect::Authentication),
         "the firmware refuses the process: syndrome 0x8f333"
     );
     match config.defect {
-        Some(Defect::DirtyBss) => soil_bss(app, memory)?,
+        Some(Defect::DirtyBss) => fill_bss(app, memory)?,
         Some(Defect::NoCpop) => rewrite(text, 0xfff0_707f, 0x6020_1013, |_| ILLEGAL),
         Some(Defect::NoAmoAnd) => rewrite(text, 0xf800_607f, 0x6000_202f, |_| ILLEGAL),
         Some(Defect::FastTimer) => {
@@ -31,7 +31,7 @@ pub(super) fn spoil(config: &Config, app: &App, text: &mut [u8], memory: &mut Me
     Ok(())
 }
 
-fn soil_bss(app: &App, memory: &mut Memory) -> Result {
+fn fill_bss(app: &App, memory: &mut Memory) -> Result {
     for segment in app.parse()?.elf_program_headers() {
         let in_file = segment.p_filesz(LE);
         let bss_size = segment.p_memsz(LE).saturating_sub(in_file);
