@@ -31,7 +31,7 @@ pub(crate) struct Board {
     /// The release that the library and the firmware act as.
     pub(crate) release: Release,
     /// Present when the hardware is harsh.
-    pub(crate) temper: Option<Temper>,
+    pub(crate) jitter: Option<Jitter>,
     pub(crate) rng: Rng,
     /// The virtual time of the current step: a thread's, an alarm's or the host's.
     pub(crate) now: u64,
@@ -64,7 +64,7 @@ pub(crate) struct Board {
 
 /// How a harsh seed perturbs scheduling and the NIC's timing.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Temper {
+pub(crate) struct Jitter {
     pub(crate) longest_slice: u64,
     /// While threads run, frames arrive in one of this many rounds of the NIC's work.
     pub(crate) arrival_odds: u64,
@@ -75,7 +75,7 @@ pub(crate) struct Temper {
 impl Board {
     pub(crate) fn new(config: Config) -> Self {
         let (mut rng, harsh) = (Rng::new(config.seed), config.is_harsh());
-        let temper = harsh.then(|| Temper {
+        let jitter = harsh.then(|| Jitter {
             longest_slice: rng.pick(&[30, 200, 1500, SLICE]),
             arrival_odds: rng.pick(&[1, 4, 32]),
             completion_odds: rng.pick(&[1, 4, 32]),
@@ -98,7 +98,7 @@ impl Board {
         };
         Self {
             release: Release::of(&config, None),
-            temper,
+            jitter,
             now: 0,
             agenda: Agenda::default(),
             time_was_read: None,
@@ -131,7 +131,7 @@ impl Board {
 
     /// Fails a call that is also a mistake of the host program.
     pub(crate) fn refuse(&mut self, code: Code, message: String) -> Refusal {
-        self.report(Report::new(code, &message).firm());
+        self.report(Report::new(code, &message).never_allowed());
         Refusal::new(message)
     }
 

@@ -25,12 +25,12 @@ pub(crate) enum Doorbell {
     Record(u64),
     /// The thread's store to the doorbell record at this address is not published, and its fence is
     /// overdue.
-    RecordLeft(u64, Lapse),
+    UnfencedRecord(u64, Overdue),
 }
 
 /// Why a fence is overdue.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Lapse {
+pub(crate) enum Overdue {
     ActivationEnded,
     /// The thread has run this many instructions without one.
     Instructions(u64),

@@ -16,7 +16,7 @@ pub(crate) struct Report {
     pub(crate) is_fatal: bool,
     /// Whether it is reported even if its code is in [`Config::allow`](crate::Config::allow), since
     /// no card would tolerate it.
-    pub(crate) is_firm: bool,
+    pub(crate) is_never_allowed: bool,
     pub(crate) cause: Option<Cause>,
     pub(crate) message: String,
     pub(crate) process: Option<ProcessId>,
@@ -64,7 +64,7 @@ impl Report {
         Self {
             code,
             is_fatal: code.is_fatal(),
-            is_firm: false,
+            is_never_allowed: false,
             cause: None,
             message,
             process: None,
@@ -77,16 +77,16 @@ impl Report {
     }
 
     /// Lets the process live, whatever the code.
-    pub(crate) fn survived(self) -> Self {
+    pub(crate) fn non_fatal(self) -> Self {
         Self {
             is_fatal: false,
             ..self
         }
     }
 
-    pub(crate) fn firm(self) -> Self {
+    pub(crate) fn never_allowed(self) -> Self {
         Self {
-            is_firm: true,
+            is_never_allowed: true,
             ..self
         }
     }

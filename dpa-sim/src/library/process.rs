@@ -177,7 +177,7 @@ impl Library {
     pub(crate) fn flexio_err_handler_fd(&mut self, process: Ptr<flexio_process>) -> Result<c_int> {
         let process = self.process(process)?;
         self.machine.rtos.processes[process]
-            .alarm_fd()
+            .death_fd()
             .map_err(|error| Refusal::new(error.to_string()))
     }
 

@@ -222,7 +222,7 @@ impl Library {
             counter,
             destination: destination.ok_or_else(|| Refusal::new("the rule has no destination"))?,
         };
-        let goes_first = self.machine.board.temper.is_some() && self.machine.board.rng.one_in(2);
+        let goes_first = self.machine.board.jitter.is_some() && self.machine.board.rng.one_in(2);
         self.machine.nic.steering.add(&matcher, &rule, goes_first)?;
         self.machine.pipeline().open(rule.destination);
         Ok(self.create::<mlx5dv_dr_rule>(

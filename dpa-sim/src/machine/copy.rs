@@ -50,7 +50,7 @@ impl Machine {
             self.run_between_lines(piece);
             let memory = &mut self.board.memories[process];
             if let Ok(Some(store)) = memory.write(piece.address, &bytes[piece.in_buffer()]) {
-                self.kernel().meet_store(process, store);
+                self.kernel().note_missed_store(process, store);
             }
         }
     }
@@ -78,7 +78,7 @@ impl Machine {
                 .read(piece.address, &mut bytes[piece.in_buffer()])
                 .unwrap_or_default();
             if let Some(store) = observed.unpublished {
-                self.kernel().meet_store(process, store);
+                self.kernel().note_missed_store(process, store);
             }
         }
         self.run_until(READ_TIME, |_| false);
@@ -87,7 +87,7 @@ impl Machine {
 
     /// Nothing promises that a copy is atomic, so on harsh hardware busy threads run during one.
     fn run_between_lines(&mut self, next: Piece) {
-        if self.board.temper.is_some()
+        if self.board.jitter.is_some()
             && next.in_buffer().start > 0
             && !self.rtos.scheduler.is_idle()
         {

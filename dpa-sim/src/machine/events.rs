@@ -85,7 +85,7 @@ impl Machine {
                 {}
                 self.rtos.threads[handler].state = crate::rtos::State::Finished;
             }
-            self.rtos.processes[id].sound_alarm();
+            self.rtos.processes[id].signal_death();
         }
     }
 }

@@ -28,7 +28,7 @@ impl Machine {
         let process = report.thread.map(|id| rtos.threads[id].process);
         report.process = (process.or(report.process)).filter(|&id| rtos.processes.contains_key(id));
 
-        let is_forgiven = !report.is_firm && self.board.allowances.forgive(code);
+        let is_forgiven = !report.is_never_allowed && self.board.allowances.forgive(code);
         let was_blamed = self.supply_fence(&report, is_forgiven);
         if is_forgiven || was_blamed {
             return;

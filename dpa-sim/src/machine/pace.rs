@@ -147,14 +147,14 @@ impl Machine {
         self.step_nic(|nic| nic.run_requests(is_busy));
         let was_idle = is_idle(self);
         self.pace.last_round = self.board.now;
-        if let Some(temper) = self.board.temper {
+        if let Some(jitter) = self.board.jitter {
             // Frames come first, to land on any buffer that was posted too early.
-            if was_idle || self.board.rng.one_in(temper.arrival_odds) {
+            if was_idle || self.board.rng.one_in(jitter.arrival_odds) {
                 self.step_nic(|nic| nic.offer_bursts());
             }
             if is_idle(self) {
                 self.complete_all_sends();
-            } else if self.board.rng.one_in(temper.completion_odds) {
+            } else if self.board.rng.one_in(jitter.completion_odds) {
                 self.step_nic(|nic| nic.complete_some_sends());
             }
             self.watch_backlog();

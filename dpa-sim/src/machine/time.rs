@@ -132,8 +132,8 @@ impl Machine {
     }
 
     fn slice(&mut self) -> u64 {
-        self.board.temper.map_or(self.board.slice, |temper| {
-            1 + self.board.rng.below(temper.longest_slice)
+        self.board.jitter.map_or(self.board.slice, |jitter| {
+            1 + self.board.rng.below(jitter.longest_slice)
         })
     }
 

@@ -93,7 +93,7 @@ impl Pipeline<'_> {
             .chain(rings.filter_map(|(id, _)| self.bad_counter(id)))
             .collect();
         for report in reports {
-            self.report(report.survived());
+            self.report(report.non_fatal());
         }
         for id in self.nic.steering.queues() {
             let spec = self.nic.rqs[id].spec.receives;

@@ -182,7 +182,7 @@ impl Pipeline<'_> {
         numbers.insert(number, id);
         self.watch_record(spec.process, spec.record, Recorded::Cq(id));
         if let Some(report) = self.bad_record(id) {
-            self.report(report.survived());
+            self.report(report.non_fatal());
         }
         Ok(id)
     }
@@ -268,7 +268,7 @@ impl Pipeline<'_> {
                 format!("a completion is due, and the record shows all {used} slots in use{hint}"),
             )
         };
-        self.report(report.firm());
+        self.report(report.never_allowed());
         None
     }
 
@@ -283,7 +283,7 @@ impl Pipeline<'_> {
                  the NIC writes over a completion that was never acknowledged",
                 cq.spec.ring.depth()
             );
-            let report = cq.report(Code::CqOverrun, message).survived();
+            let report = cq.report(Code::CqOverrun, message).non_fatal();
             self.report(report);
         }
     }

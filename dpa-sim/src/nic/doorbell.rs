@@ -1,7 +1,7 @@
 //! What threads tell the NIC: writes to the outbox, and stores to doorbell records.
 
 use super::{Pipeline, QueueName, Recorded};
-use crate::event::{Doorbell, Lapse, Register};
+use crate::event::{Doorbell, Overdue, Register};
 use crate::finding::Code;
 use crate::ids::ProcessId;
 use crate::ids::Stamp;
@@ -58,7 +58,7 @@ impl Pipeline<'_> {
                 Some(&Recorded::Rq(rq)) => self.check_posting(ringer, rq),
                 Some(&Recorded::Cq(cq)) => match self.bad_record(cq) {
                     // A card cannot notice until its next completion.
-                    Some(report) => self.report(report.at(ringer.site).survived()),
+                    Some(report) => self.report(report.at(ringer.site).non_fatal()),
                     None => self.note_consumed(cq),
                 },
                 Some(&Recorded::Ring(ring)) => {
@@ -68,8 +68,8 @@ impl Pipeline<'_> {
                 }
                 Some(Recorded::Other(_)) | None => {}
             },
-            Doorbell::RecordLeft(address, lapse) => {
-                self.check_published(ringer.process, address, lapse)
+            Doorbell::UnfencedRecord(address, overdue) => {
+                self.check_published(ringer.process, address, overdue)
             }
         }
     }
@@ -99,7 +99,7 @@ impl Pipeline<'_> {
             let message = "the CQ is armed while the store to its doorbell record is not published";
             self.report(ringer.report(Code::UnfencedRecord, cq.name(), message));
         }
-        if self.board.temper.is_some() && self.board.rng.one_in(4) {
+        if self.board.jitter.is_some() && self.board.rng.one_in(4) {
             // The gap between a thread's last poll and its arm.
             self.offer_bursts();
         }
@@ -139,7 +139,7 @@ impl Pipeline<'_> {
     }
 
     /// A thread that sleeps or polls must leave no record that the NIC may never see.
-    fn check_published(&mut self, process: ProcessId, record: u64, lapse: Lapse) {
+    fn check_published(&mut self, process: ProcessId, record: u64, overdue: Overdue) {
         let queue = match self.nic.records.get(&(process, record)) {
             Some(&Recorded::Cq(cq)) => self.nic.cqs[cq].name(),
             Some(&Recorded::Rq(rq)) => self.nic.rqs[rq].name(),
@@ -148,12 +148,12 @@ impl Pipeline<'_> {
             None => return,
         };
         if let Some(store) = self.board.memories[process].unpublished_in(record, 4) {
-            let message = match lapse {
-                Lapse::ActivationEnded => {
+            let message = match overdue {
+                Overdue::ActivationEnded => {
                     "the activation ends, and its store to the doorbell record is not published"
                         .to_owned()
                 }
-                Lapse::Instructions(count) => format!(
+                Overdue::Instructions(count) => format!(
                     "the thread has run {count} instructions since its store to the doorbell record, and no `fence w,w`"
                 ),
             };

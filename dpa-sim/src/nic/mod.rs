@@ -216,7 +216,7 @@ impl<'a> Pipeline<'a> {
     /// After a fatal finding the NIC serves the process no more, even in this step.
     #[cold]
     fn report(&mut self, report: Report) {
-        let is_allowed = !report.is_firm && self.board.allowances.has(report.code);
+        let is_allowed = !report.is_never_allowed && self.board.allowances.has(report.code);
         if let Some(process) = report.process.filter(|_| report.is_fatal && !is_allowed) {
             self.board.memories[process].is_dead = true;
         }

@@ -85,7 +85,7 @@ impl Pipeline<'_> {
         });
         self.watch_record(spec.process, spec.record, Recorded::Ring(id));
         if let Some(report) = self.bad_counter(id) {
-            self.report(report.survived());
+            self.report(report.non_fatal());
         }
         Ok(id)
     }

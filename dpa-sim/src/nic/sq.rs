@@ -180,7 +180,7 @@ impl Pipeline<'_> {
             meter.frames_sent(ringer.account, frames.map(|(bytes, _)| bytes.len()));
         }
         // On harsh hardware frames linger for as long as threads are busy. A NOP has none to wait for.
-        let delay = match self.board.temper {
+        let delay = match self.board.jitter {
             None => Some(SEND_TIME),
             Some(_) => in_flight
                 .frames

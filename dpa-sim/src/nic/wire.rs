@@ -75,7 +75,7 @@ impl Pipeline<'_> {
     pub(crate) fn offer_bursts(&mut self) {
         for device in 0..self.board.config.devices {
             let burst = self.board.config.burst as u64;
-            let burst = match self.board.temper {
+            let burst = match self.board.jitter {
                 Some(_) => 1 + self.board.rng.below(burst),
                 None => burst,
             };
@@ -130,7 +130,7 @@ impl Pipeline<'_> {
         self.write_arrays();
         if self.board.stats.frames_in != before {
             self.nic.ledger.arrive(timestamp, now);
-            if self.board.temper.is_some() {
+            if self.board.jitter.is_some() {
                 self.complete_unwatched_sends();
             }
         }

@@ -6,7 +6,7 @@ use super::{Role, State, ThreadId};
 use crate::bus::{Counters, Outbox, RacingBus, Stop, ThreadBus, ThreadOrder, Tracing};
 use crate::clock;
 use crate::cpu::{self, Exit, Hart, Operands};
-use crate::event::{Event, Lapse};
+use crate::event::{Event, Overdue};
 use crate::finding::Code;
 use crate::memory::Unpublished;
 use crate::report::{Report, Site};
@@ -181,7 +181,7 @@ impl Kernel<'_> {
             layout: process.layout,
             reported: &process.reported,
             allowances: &self.board.allowances,
-            rng: self.board.temper.is_some().then_some(&mut self.board.rng),
+            rng: self.board.jitter.is_some().then_some(&mut self.board.rng),
             counters: Counters {
                 now: thread.clock,
                 instruction_ns,
@@ -355,7 +355,7 @@ impl Kernel<'_> {
                 .report(Report::new(Code::WindowDirty, message).after(site));
         }
         if must_publish {
-            self.report_unpublished(id, Lapse::ActivationEnded);
+            self.report_unpublished(id, Overdue::ActivationEnded);
         }
 
         self.stop_thread(

@@ -28,7 +28,7 @@ impl Kernel<'_> {
         {
             self.destroy_thread(thread);
         } else if let Role::Call(call) = &mut self.rtos.threads[thread].spec.role
-            && self.board.temper.is_some()
+            && self.board.jitter.is_some()
         {
             self.rtos.processes[process]
                 .freed_requests

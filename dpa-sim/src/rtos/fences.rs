@@ -2,7 +2,7 @@
 
 use super::{Kernel, ThreadId};
 use crate::clock;
-use crate::event::{Doorbell, Event, Lapse};
+use crate::event::{Doorbell, Event, Overdue};
 use crate::finding::Code;
 use crate::ids::ProcessId;
 use crate::memory::Unpublished;
@@ -24,19 +24,19 @@ impl Kernel<'_> {
         if unfenced.instructions >= MAX_UNFENCED_INSTRUCTIONS {
             unfenced.instructions = 0;
             unfenced.overdue_fences = unfenced.overdue_fences.saturating_add(1);
-            self.report_unpublished(id, Lapse::Instructions(MAX_UNFENCED_INSTRUCTIONS));
+            self.report_unpublished(id, Overdue::Instructions(MAX_UNFENCED_INSTRUCTIONS));
             self.drain_stores(id);
         }
     }
 
     /// Reports the stores that the NIC or the host has been waiting for.
-    pub(super) fn report_unpublished(&mut self, id: ThreadId, lapse: Lapse) {
+    pub(super) fn report_unpublished(&mut self, id: ThreadId, overdue: Overdue) {
         let thread = &mut self.rtos.threads[id];
         let (site, unfenced) = (Site { thread: id, pc: 0 }, &mut thread.view.unfenced);
-        let left = |record| Event::Doorbell(site, Doorbell::RecordLeft(record, lapse));
+        let event = |record| Event::Doorbell(site, Doorbell::UnfencedRecord(record, overdue));
         self.board
             .events
-            .extend(unfenced.records.drain(..).map(left));
+            .extend(unfenced.records.drain(..).map(event));
         if let Some(store) = unfenced.missed_by_host.take() {
             let process = thread.process;
             self.report_missed_store(process, store);
@@ -45,7 +45,7 @@ impl Kernel<'_> {
 
     /// A copy by the host has overlapped an unpublished store. That is no mistake if the storing
     /// thread is about to fence.
-    pub(crate) fn meet_store(&mut self, process: ProcessId, store: Unpublished) {
+    pub(crate) fn note_missed_store(&mut self, process: ProcessId, store: Unpublished) {
         match self.rtos.threads.get_mut(store.site.thread) {
             Some(thread) if thread.is_running() => {
                 let unfenced = &mut thread.view.unfenced;

@@ -81,16 +81,16 @@ impl Process {
         self.crash.as_ref().map_or(0, |crash| crash.status)
     }
 
-    pub(crate) fn alarm_fd(&mut self) -> std::io::Result<RawFd> {
+    pub(crate) fn death_fd(&mut self) -> std::io::Result<RawFd> {
         if let Some((reader, _)) = &self.death_pipe {
             return Ok(reader.as_raw_fd());
         }
         let fd = self.death_pipe.insert(std::io::pipe()?).0.as_raw_fd();
-        self.sound_alarm();
+        self.signal_death();
         Ok(fd)
     }
 
-    pub(crate) fn sound_alarm(&mut self) {
+    pub(crate) fn signal_death(&mut self) {
         if let (Some((_, writer)), Some(crash)) = (&mut self.death_pipe, &self.crash) {
             // The write cannot fail or block: this is the pipe's only byte, and its read end is
             // open.
@@ -141,7 +141,7 @@ impl Kernel<'_> {
             traces_started: FxHashMap::default(),
             reordering: self
                 .board
-                .temper
+                .jitter
                 .map(|_| Reordering::new(self.board.config.seed)),
         });
         for (range, _) in memory.allocations() {
@@ -157,7 +157,7 @@ impl Kernel<'_> {
     /// What is in memory and registers that nothing has written. It is never a valid pointer.
     pub(super) fn garbage(&mut self) -> u64 {
         const FIXED_PATTERN: u64 = 0xa5a5_a5a5_a5a5_a5a5;
-        if self.board.temper.is_some() {
+        if self.board.jitter.is_some() {
             self.board.rng.next() | 3 << 62
         } else {
             FIXED_PATTERN

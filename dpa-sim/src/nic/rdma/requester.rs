@@ -114,7 +114,7 @@ impl Pipeline<'_> {
             qp.rung = counter;
         }
         self.mark_busy(id);
-        if self.board.temper.is_none() {
+        if self.board.jitter.is_none() {
             self.board
                 .agenda
                 .set(self.board.now + SEND_TIME, Alarm::Requests);
@@ -127,8 +127,8 @@ impl Pipeline<'_> {
         // The list grows when a request fails its responder.
         while let Some(&id) = self.nic.rdma.busy.get(index) {
             let waiting = self.nic.rdma.qps[id].works.len() as u64;
-            let count = match self.board.temper.filter(|_| threads_are_busy) {
-                Some(temper) if self.board.rng.one_in(temper.completion_odds) => {
+            let count = match self.board.jitter.filter(|_| threads_are_busy) {
+                Some(jitter) if self.board.rng.one_in(jitter.completion_odds) => {
                     self.board.rng.below(waiting + 1)
                 }
                 Some(_) => 0,
