@@ -1,7 +1,7 @@
 //! The instruction set of the DPA: RV64IMAC with Zbb, Zbs and Zbkb, the draft bit operations that
 //! NVIDIA's compiler emits, reads of the three counters, and on some chips Zba.
 //!
-//! [`run`] executes [`Code`] on a [`Hart`]. Whatever lies outside the registers (memory, fences,
+//! [`run()`] executes [`Code`] on a [`Hart`]. Whatever lies outside the registers (memory, fences,
 //! time) is the business of a [`Bus`], so this module knows nothing else of the DPA.
 
 mod bus;

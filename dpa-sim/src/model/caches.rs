@@ -1,4 +1,4 @@
-//! Tracks which cache holds each line. The data itself is in [`Memory`](crate::memory::Memory).
+//! Tracks which cache holds each line. The data itself is in the `memory` module.
 //!
 //! The shared caches evict a random line, which moves to the next level.
 

@@ -157,28 +157,23 @@ impl<'a, 'b> RacingBus<'a, 'b> {
     /// This reorders the load after the thread's later stores.
     #[inline(never)]
     fn load_late(&mut self, load: UnusedLoad, registers: &mut [u64; Step::REGISTERS]) {
-        let UnusedLoad {
-            step,
-            pc,
-            address,
-            size,
-            cell,
-            up_to,
-            ..
-        } = load;
+        let (step, address, cell) = (load.step, load.address, load.cell);
         let (word, thread) = (self.word(cell), self.bus.thread);
         let is_mapped = self.bus.memory.find(address) == cell.line;
         let history = &mut self.bus.memory.history;
         if !is_mapped
-            || history.first_change(cell, up_to, thread).is_none()
+            || history.first_change(cell, load.up_to, thread).is_none()
             || self.reordering.rng.one_in(4)
         {
             return;
         }
         let reading = history.read_latest(cell, word, thread);
         let now = history.now();
-        self.order.coherence(address, size).fill(now);
-        let flow = self.order.tracker.load(pc, cell, &reading, Purpose::Value);
+        self.order.coherence(address, load.size).fill(now);
+        let flow = self
+            .order
+            .tracker
+            .load(load.pc, cell, &reading, Purpose::Value);
         self.step = step;
         self.finish_load(flow.join(Flow::at(now)));
         registers[step.rd()] = step.extend((word & cell.bits()) >> (address % 8 * 8));
