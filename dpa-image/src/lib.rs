@@ -13,6 +13,8 @@
 //! # Ok(()) }
 //! ```
 
+#![warn(unnameable_types)]
+
 pub mod check;
 mod dpacc;
 mod elf;
@@ -24,6 +26,9 @@ pub mod manifest;
 #[cfg(feature = "source-map")]
 mod source;
 mod strip;
+#[cfg(feature = "source-map")]
+#[doc(hidden)]
+pub mod symbolize;
 mod text;
 mod versions;
 

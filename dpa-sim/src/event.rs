@@ -23,15 +23,16 @@ pub(crate) enum Doorbell {
     },
     /// A store at this address, in a line that holds a doorbell record.
     Record(u64),
-    /// The thread's store at this address is not published, and its fence is overdue.
-    RecordLeft(u64, Lapse),
+    /// The thread's store to the doorbell record at this address is not published, and its fence is
+    /// overdue.
+    UnfencedRecord(u64, Overdue),
 }
 
 /// Why a fence is overdue.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Lapse {
+pub(crate) enum Overdue {
     ActivationEnded,
-    /// The thread has run on for this many.
+    /// The thread has run this many instructions without one.
     Instructions(u64),
 }
 

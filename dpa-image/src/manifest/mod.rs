@@ -9,7 +9,7 @@ use dpa_abi::manifest::{FORMAT, Kind, SECTION};
 use serde::{Deserialize, Serialize};
 
 pub use layout::Layout;
-pub use value::{ValueError, parse_mac};
+pub use value::{ValueError, ValueErrorKind, parse_mac};
 
 use crate::{Error, Image, text};
 
@@ -61,7 +61,7 @@ pub struct EntryPoint {
     pub name: String,
     /// The bytes that a handler's thread takes in the heap, or that an RPC's arguments take.
     pub size: usize,
-    /// What it takes.
+    /// Its parameters.
     pub parameters: Vec<Parameter>,
     /// What an RPC returns.
     #[serde(default, skip_serializing_if = "Option::is_none")]

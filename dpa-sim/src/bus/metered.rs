@@ -1,14 +1,15 @@
-//! A bus that has the model charge for each instruction that another bus lets retire.
+//! A bus that wraps another, and charges the timing model for each instruction that retires.
 
 use super::{Layout, Stop};
-use crate::cpu::{AfterStore, Bus, Charges, Counter, Fence, FenceSet, Step};
+use crate::cpu::{AfterStore, Atomic, Bus, Charges, Counter, Fence, FenceSet, Step};
 use crate::memory::{CODE, LINE, THREADS};
 use crate::model::Running;
 
-/// Where a CQE has its validity count and its owner bit.
+/// The offset in a CQE of its last two bytes, which hold the validity count and the owner bit.
 const OWNERSHIP: u64 = 62;
 
-/// The inner bus must take an instruction to last 1 ns, since it is told the time in their place.
+/// The inner bus must be set to 1 ns an instruction: when it reads a counter, it is passed the
+/// elapsed nanoseconds in place of the number of retired instructions.
 pub(crate) struct Metered<'a, 'm, B> {
     pub(crate) inner: &'a mut B,
     pub(crate) meter: &'a mut Running<'m>,
@@ -72,7 +73,7 @@ impl<B: Bus<Stop = Stop>> Bus for Metered<'_, '_, B> {
         value: u64,
     ) -> Result<AfterStore, Stop> {
         let after = self.inner.store::<N>(pc, address, value)?;
-        // The NIC is told of a store to a doorbell record or to the outbox, and of no other.
+        // The inner bus pauses only after a store to a doorbell record or to the outbox.
         let is_for_nic = after == AfterStore::Pause;
         if is_memory(address) {
             self.charge(pc, |meter| meter.store(address, is_for_nic));
@@ -86,53 +87,30 @@ impl<B: Bus<Stop = Stop>> Bus for Metered<'_, '_, B> {
         Ok(after)
     }
 
-    fn atomic<const N: usize>(
-        &mut self,
-        pc: u64,
-        address: u64,
-        update: impl Fn(u64) -> u64,
-    ) -> Result<u64, Stop> {
-        let old = self.inner.atomic::<N>(pc, address, update)?;
-        self.charge(pc, |meter| meter.atomic(address));
+    #[inline(never)]
+    fn atomic<const N: usize>(&mut self, pc: u64, address: u64, op: Atomic) -> Result<u64, Stop> {
+        let old = self.inner.atomic::<N>(pc, address, op)?;
+        self.charge(pc, |meter| match op {
+            Atomic::LoadReserved => meter.load(address),
+            Atomic::Update { .. } | Atomic::FailedStore => meter.atomic(address),
+        });
         Ok(old)
-    }
-
-    #[inline(never)]
-    fn load_reserved<const N: usize>(&mut self, pc: u64, address: u64) -> Result<u64, Stop> {
-        let value = self.inner.load_reserved::<N>(pc, address)?;
-        self.charge(pc, |meter| meter.load(address));
-        Ok(value)
-    }
-
-    #[inline(never)]
-    fn store_conditional<const N: usize>(
-        &mut self,
-        pc: u64,
-        address: u64,
-        value: u64,
-        reserved: bool,
-    ) -> Result<bool, Stop> {
-        let inner = &mut self.inner;
-        let stored = inner.store_conditional::<N>(pc, address, value, reserved)?;
-        self.charge(pc, |meter| meter.atomic(address));
-        Ok(stored)
     }
 
     #[inline(never)]
     fn fence(&mut self, pc: u64, fence: Fence) -> Result<(), Stop> {
         self.inner.fence(pc, fence)?;
-        let orders = |kind| fence.pred.contains(kind) && fence.succ.contains(kind);
         self.charge(pc, |meter| {
-            if orders(FenceSet::O) {
+            if fence.orders(FenceSet::O) {
                 meter.write_windows_back();
             }
-            if orders(FenceSet::I) {
+            if fence.orders(FenceSet::I) {
                 meter.invalidate_windows();
             }
-            if orders(FenceSet::W) {
+            if fence.orders(FenceSet::W) {
                 meter.publish();
             }
-            if orders(FenceSet::R) {
+            if fence.orders(FenceSet::R) {
                 meter.acquire();
             }
         });

@@ -1,7 +1,7 @@
 //! The instruction set of the DPA: RV64IMAC with Zbb, Zbs and Zbkb, the draft bit operations that
 //! NVIDIA's compiler emits, reads of the three counters, and on some chips Zba.
 //!
-//! [`run`] executes [`Code`] on a [`Hart`]. Whatever lies outside the registers (memory, fences,
+//! [`run()`] executes [`Code`] on a [`Hart`]. Whatever lies outside the registers (memory, fences,
 //! time) is the business of a [`Bus`], so this module knows nothing else of the DPA.
 
 mod bus;
@@ -18,7 +18,7 @@ pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use bus::{AfterStore, Bus, Counter, Fence, FenceSet};
+pub(crate) use bus::{AfterStore, Atomic, Bus, Counter, Fence, FenceSet};
 pub(crate) use code::Code;
 pub(crate) use op::Class;
 pub(crate) use operands::{Operands, Step};

@@ -51,7 +51,7 @@ impl Machine {
             self.run_between_lines(piece);
             let memory = &mut self.board.memories[process];
             if let Ok(Some(store)) = memory.write(piece.address, &bytes[piece.in_buffer()]) {
-                self.kernel().meet_store(process, store);
+                self.kernel().note_missed_store(process, store);
             }
         }
     }
@@ -79,7 +79,7 @@ impl Machine {
                 .read(piece.address, &mut bytes[piece.in_buffer()])
                 .unwrap_or_default();
             if let Some(store) = observed.unpublished {
-                self.kernel().meet_store(process, store);
+                self.kernel().note_missed_store(process, store);
             }
         }
         self.run_until(READ_TIME, |_| false);
@@ -89,7 +89,7 @@ impl Machine {
     /// A copy is not guaranteed to be atomic, so on harsh hardware busy threads run between its
     /// cache lines.
     fn run_between_lines(&mut self, next: Piece) {
-        if self.board.temper.is_some()
+        if self.board.jitter.is_some()
             && next.in_buffer().start > 0
             && !self.rtos.scheduler.is_idle()
         {

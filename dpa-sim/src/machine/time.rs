@@ -135,8 +135,8 @@ impl Machine {
 
     /// The length of the next turn, in instructions.
     fn slice(&mut self) -> u64 {
-        self.board.temper.map_or(self.board.slice, |temper| {
-            1 + self.board.rng.below(temper.longest_slice)
+        self.board.jitter.map_or(self.board.slice, |jitter| {
+            1 + self.board.rng.below(jitter.longest_slice)
         })
     }
 

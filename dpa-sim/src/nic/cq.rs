@@ -190,7 +190,7 @@ impl Pipeline<'_> {
         numbers.insert(number, id);
         self.watch_record(spec.process, spec.record, RecordOwner::Cq(id));
         if let Some(report) = self.cq_record_error(id) {
-            self.report(report.survived());
+            self.report(report.non_fatal());
         }
         Ok(id)
     }
@@ -278,7 +278,7 @@ impl Pipeline<'_> {
                 format!("a completion is due, and the record shows all {used} slots in use{hint}"),
             )
         };
-        self.report(report.firm());
+        self.report(report.never_allowed());
         None
     }
 
@@ -293,7 +293,7 @@ impl Pipeline<'_> {
                  the NIC writes over a completion that was never acknowledged",
                 cq.spec.ring.depth()
             );
-            let report = cq.report(Code::CqOverrun, message).survived();
+            let report = cq.report(Code::CqOverrun, message).non_fatal();
             self.report(report);
         }
     }

@@ -3,7 +3,7 @@
 
 use super::dma::Space;
 use super::{Pipeline, QueueName, RecordOwner, Ring};
-use crate::event::{Doorbell, Lapse, Register};
+use crate::event::{Doorbell, Overdue, Register};
 use crate::finding::Code;
 use crate::ids::ProcessId;
 use crate::ids::Stamp;
@@ -94,7 +94,7 @@ impl Pipeline<'_> {
                 Some(&RecordOwner::Rq(rq)) => self.check_posting(thread, rq),
                 Some(&RecordOwner::Cq(cq)) => match self.cq_record_error(cq) {
                     // Not fatal: a card would not notice until its next completion.
-                    Some(report) => self.report(report.at(thread.site).survived()),
+                    Some(report) => self.report(report.at(thread.site).non_fatal()),
                     None => self.note_consumed(cq),
                 },
                 Some(&RecordOwner::Ring(ring)) => {
@@ -104,8 +104,8 @@ impl Pipeline<'_> {
                 }
                 Some(RecordOwner::Other(_)) | None => {}
             },
-            Doorbell::RecordLeft(address, lapse) => {
-                self.check_published(thread.process, address, lapse)
+            Doorbell::UnfencedRecord(address, overdue) => {
+                self.check_published(thread.process, address, overdue)
             }
         }
     }
@@ -135,7 +135,7 @@ impl Pipeline<'_> {
             let message = "the CQ is armed while the store to its doorbell record is not published";
             self.report(thread.report(Code::UnfencedRecord, cq.name(), message));
         }
-        if self.board.temper.is_some() && self.board.rng.one_in(4) {
+        if self.board.jitter.is_some() && self.board.rng.one_in(4) {
             // Deliver frames in the race window between the thread's last poll and its arm.
             self.offer_bursts();
         }
@@ -182,7 +182,7 @@ impl Pipeline<'_> {
 
     /// Reports a store to a doorbell record that is still unpublished when its thread sleeps, or
     /// has run on for long. The NIC might never see that store.
-    fn check_published(&mut self, process: ProcessId, record: u64, lapse: Lapse) {
+    fn check_published(&mut self, process: ProcessId, record: u64, overdue: Overdue) {
         let queue = match self.nic.records.get(&(process, record)) {
             Some(&RecordOwner::Cq(cq)) => self.nic.cqs[cq].name(),
             Some(&RecordOwner::Rq(rq)) => self.nic.rqs[rq].name(),
@@ -191,12 +191,12 @@ impl Pipeline<'_> {
             None => return,
         };
         if let Some(store) = self.board.memories[process].unpublished_in(record, 4) {
-            let message = match lapse {
-                Lapse::ActivationEnded => {
+            let message = match overdue {
+                Overdue::ActivationEnded => {
                     "the activation ends, and its store to the doorbell record is not published"
                         .to_owned()
                 }
-                Lapse::Instructions(count) => format!(
+                Overdue::Instructions(count) => format!(
                     "the thread has run {count} instructions since its store to the doorbell record, and no `fence w,w`"
                 ),
             };

@@ -228,7 +228,7 @@ impl<'a> Pipeline<'a> {
     /// it for the rest of this step.
     #[cold]
     fn report(&mut self, report: Report) {
-        let is_allowed = !report.is_firm && self.board.allowances.has(report.code);
+        let is_allowed = !report.is_never_allowed && self.board.allowances.has(report.code);
         if let Some(process) = report.process.filter(|_| report.is_fatal && !is_allowed) {
             self.board.memories[process].is_dead = true;
         }

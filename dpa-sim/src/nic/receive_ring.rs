@@ -87,7 +87,7 @@ impl Pipeline<'_> {
         });
         self.watch_record(spec.process, spec.record, RecordOwner::Ring(id));
         if let Some(report) = self.receive_counter_error(id) {
-            self.report(report.survived());
+            self.report(report.non_fatal());
         }
         Ok(id)
     }

@@ -182,7 +182,7 @@ impl Pipeline<'_> {
         }
         // On harsh hardware, frames get no completion time, and may stay in flight for as long as
         // threads are busy. A queue that holds only NOPs gets a short random delay.
-        let delay = match self.board.temper {
+        let delay = match self.board.jitter {
             None => Some(SEND_TIME),
             Some(_) => in_flight
                 .frames

@@ -77,7 +77,7 @@ impl Pipeline<'_> {
     pub(crate) fn offer_bursts(&mut self) {
         for device in 0..self.board.config.devices {
             let burst = self.board.config.burst as u64;
-            let burst = match self.board.temper {
+            let burst = match self.board.jitter {
                 Some(_) => 1 + self.board.rng.below(burst),
                 None => burst,
             };
@@ -132,7 +132,7 @@ impl Pipeline<'_> {
         self.flush_all_minis();
         if self.board.stats.frames_in != before {
             self.nic.tracker.note_arrival(timestamp, now);
-            if self.board.temper.is_some() {
+            if self.board.jitter.is_some() {
                 self.complete_unsignalled_queues();
             }
         }

@@ -14,7 +14,7 @@ const REPLY_ADDRESS: u64 = 0x7f5e_ed00_0040;
 
 pub(crate) struct Call {
     pub(super) reply_key: KeyNumber,
-    /// The block that holds its request, until the library takes that back.
+    /// The heap block that holds the call's request, until the library frees it.
     pub(super) request: Option<u64>,
 }
 
@@ -28,7 +28,7 @@ impl Kernel<'_> {
         {
             self.destroy_thread(thread);
         } else if let Role::Call(call) = &mut self.rtos.threads[thread].spec.role
-            && self.board.temper.is_some()
+            && self.board.jitter.is_some()
         {
             self.rtos.processes[process]
                 .freed_requests

@@ -151,7 +151,8 @@ fn names_are_demangled_and_safe_to_print() {
         _ZN4demo7handler17h0123456789abcdefE: ebreak; local: ebreak
         \"a\x1b[2Jb\": ebreak";
     let source = Source::new(&build("names.s", source, &[]));
-    let names = [0, 2, 4, 6, 8, 12].map(|offset| source.function(TEXT + offset));
+    let names = [0, 2, 4, 6, 8, 12].map(|offset| source.frames(TEXT + offset).remove(0).function);
+    let names = names.each_ref().map(Option::as_deref);
     let (start, handler) = (Some("_start"), Some("demo::handler"));
     assert_eq!(names, [start, start, None, handler, handler, None]);
     assert_eq!(
@@ -166,6 +167,40 @@ fn names_are_demangled_and_safe_to_print() {
     );
     let frame = Source::new(&elf).frames(TEXT)[0].to_string();
     assert!(frame.ends_with(r"c\u{7}.c:9"), "{frame:?}");
+}
+
+#[test]
+#[ignore = "needs clang and lld"]
+fn a_huge_name_is_cut_short() {
+    let name = "x".repeat(100_000);
+    let source = format!(
+        "static inline __attribute__((always_inline)) void {name}(void) {{ __builtin_trap(); }}
+        void outer_{name}(void) {{ {name}(); }}"
+    );
+    let frames = Source::new(&build("long.c", &source, &["-g", "-O2"])).frames(TEXT);
+    let names = Vec::from_iter(frames.into_iter().filter_map(|frame| frame.function));
+    let expected = [name.clone(), format!("outer_{name}")].map(|it| format!("{it:.4096}..."));
+    assert!(
+        names == expected,
+        "{:?}",
+        Vec::from_iter(names.iter().map(String::len))
+    );
+}
+
+#[test]
+#[ignore = "needs clang, lld and llvm-objcopy"]
+fn a_function_has_its_symbols_name_less_any_suffix() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, build("f.c", "void work(void) {}", &["-g"])).unwrap();
+    for (symbol, shown) in [("work.101", "work"), ("worker", "worker")] {
+        let mut objcopy = tool("llvm-objcopy", "LLVM_OBJCOPY");
+        objcopy.arg(format!("--redefine-sym=work={symbol}"));
+        let elf = output(objcopy.arg(file.path()).arg("-"));
+        assert_eq!(
+            outline(&Source::new(&elf).frames(TEXT)),
+            format!("{shown}:1")
+        );
+    }
 }
 
 #[test]
