@@ -9,7 +9,7 @@ pub(crate) enum Status {
     Fine = 0,
     /// The device program or the card failed, or the simulator found a fault.
     Fault = 1,
-    /// The arguments or the files are at fault.
+    /// The arguments or the files are at fault, or they ask for more memory than there is.
     BadInput = 2,
 }
 
@@ -25,6 +25,18 @@ impl Status {
                 Error::Unknown { .. }
                 | Error::Mismatch { .. }
                 | Error::Invalid(_)
+                | Error::OutOfRange { .. }
+                | Error::OutOfBounds { .. }
+                | Error::OutOfHeap { .. }
+                | Error::OutOfHostMemory { .. }
+                | Error::WrongType(_)
+                | Error::WrongOwner(_)
+                | Error::WrongState(_)
+                | Error::MissingParameters { .. }
+                | Error::DuplicateRule
+                | Error::File { .. }
+                | Error::MissingFromImage(_)
+                | Error::OldImage(_)
                 | Error::Image(_)
                 | Error::Rejected(_),
             ) => Self::BadInput,

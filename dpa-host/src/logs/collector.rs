@@ -10,7 +10,7 @@ use super::message::{Delivery, level_of};
 use super::ring::Ring;
 use super::switches::Settings;
 use super::{Message, Origin, Report};
-use crate::error::require;
+use crate::error::{require, require_within};
 use crate::objects::Memory;
 use crate::trace::{Control, TraceConfig, Writer};
 use crate::{App, Process, Program, Result, Waker, lock};
@@ -79,10 +79,9 @@ impl Collector {
     }
 
     pub(crate) fn set_depth(&self, channel: Channel, depth: usize) -> Result<()> {
-        require!(
-            depth.is_power_of_two() && depth <= MAX_DEPTH,
-            "a ring holds a power of two of records, up to {MAX_DEPTH}, not {depth}"
-        );
+        let rule = format_args!("a ring holds a power of two of records, up to {MAX_DEPTH}");
+        require_within!("ring", depth, 1..=MAX_DEPTH, "{rule}, not {depth}");
+        require!(depth.is_power_of_two(), "{rule}, not {depth}");
         lock(&self.sources).depths[channel as usize] = depth;
         Ok(())
     }

@@ -81,6 +81,7 @@ impl Subscription {
         let entry = lock(&self.queue).pop();
         require!(
             entry.is_some() || self.is_receiver(),
+            WrongState,
             "the program's messages now go to another receiver"
         );
         Ok(entry)

@@ -46,9 +46,11 @@ impl AppConfig {
         }
         let path = Self::DEFAULT_PROCESS_ATTRIBUTES;
         match fs::read(path) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                Err(Error::Invalid(format!("cannot read {path}: {error}")))
-            }
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(Error::File {
+                action: "read",
+                path: path.into(),
+                cause,
+            }),
             installed => Ok(installed.unwrap_or_default().into()),
         }
     }

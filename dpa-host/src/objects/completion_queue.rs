@@ -16,7 +16,7 @@ use super::handler::RawThread;
 use super::route::Way;
 use super::work_queue::{in_heap, log_depth};
 use super::{Handle, Memory, Queue, ask, flexio, owned};
-use crate::error::require;
+use crate::error::{require, require_within, try_vec};
 use crate::{EventHandler, HeapBuffer, Process, Result, Route};
 
 const MAX_DEPTH: usize = 1 << 22;
@@ -104,10 +104,11 @@ impl CompletionQueue {
             .all(|handler| handler.process().is(process));
         require!(
             own_thread && route.process().is(process),
+            WrongOwner,
             "the thread or the route belongs to another process"
         );
-        let log_cq_depth = log_depth("completion queue", config.depth, 1..=MAX_DEPTH)?;
-        let ring = HeapBuffer::from_slice(process, &vec![Cqe::EMPTY.0; config.depth])?;
+        let log_cq_depth = log_depth("completion queue", "depth", config.depth, 1..=MAX_DEPTH)?;
+        let ring = HeapBuffer::from_slice(process, &try_vec(Cqe::EMPTY.0, config.depth)?)?;
         let record = HeapBuffer::<u64>::zeroed(process, 1)?;
         let attr = Padded::new(flexio_cq_attr {
             log_cq_depth,
@@ -178,8 +179,10 @@ impl CompletionQueue {
             period,
             from_completion,
         } = moderation;
-        require!(
-            period.as_micros() <= 4095,
+        require_within!(
+            "period",
+            period.as_micros(),
+            0..=4095,
             "a moderation period is at most 4095 µs, not {period:?}"
         );
         let (period, mode) = (period.as_micros() as u16, from_completion.into());
@@ -252,6 +255,7 @@ impl CompletionQueue {
     pub(crate) fn require_open(&self) -> Result<()> {
         require!(
             !self.0.closed.load(Ordering::Relaxed),
+            WrongState,
             "CQ {} belongs to a port, and can serve no other queue",
             self.number()
         );
@@ -264,10 +268,12 @@ impl CompletionQueue {
         let number = self.number();
         require!(
             config.wakes.as_ref().is_some_and(|woken| woken.is(reader)),
+            WrongOwner,
             "CQ {number} does not wake this thread"
         );
         require!(
             !self.0.claimed.swap(true, Ordering::Relaxed),
+            WrongState,
             "CQ {number} already has a reader"
         );
         Ok(self.descriptor())

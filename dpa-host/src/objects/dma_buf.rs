@@ -10,7 +10,7 @@ use flexio_sys::ibv_mr;
 use super::handle::last_error;
 use super::route::Way;
 use super::{Handle, Memory};
-use crate::error::require;
+use crate::error::{require, require_within};
 use crate::{Error, Result, Route};
 
 const REGISTER: &str = "ibv_reg_dmabuf_mr";
@@ -69,8 +69,10 @@ impl DmaBuf {
 
     /// The `len` bytes from `start` in this range. They keep their addresses.
     pub fn slice(&self, start: usize, len: usize) -> Result<Self> {
-        require!(
-            start <= self.len && len <= self.len - start,
+        require_within!(
+            "start + len",
+            start.saturating_add(len),
+            0..=self.len,
             "{len} bytes from {start} run past the {} of the dma-buf range",
             self.len
         );

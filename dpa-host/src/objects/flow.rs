@@ -15,8 +15,7 @@ use super::devx::{Counter, Tir};
 use super::handle::{errno, last_error};
 use super::work_queue::Rq;
 use super::{Calls, Handle, owned};
-use crate::error::require;
-use crate::{Device, Dump, Result, lock};
+use crate::{Device, Dump, Error, Result, lock};
 
 /// The level of the table that the kernel manages.
 const ROOT: u32 = 0;
@@ -214,10 +213,9 @@ impl Table {
                 table: self.clone(),
             })
         })?;
-        require!(
-            lock(&matcher.values).insert(value.clone()),
-            "a rule of this priority already takes these frames"
-        );
+        if !lock(&matcher.values).insert(value.clone()) {
+            return Err(Error::DuplicateRule);
+        }
         let mut claim = Claim {
             matcher,
             value: value.clone(),

@@ -14,7 +14,7 @@ use zerocopy::IntoBytes;
 use super::process::RawProcess;
 use super::route::Way;
 use super::{Handle, Memory, ask, flexio, owned};
-use crate::error::require;
+use crate::error::{require_within, try_vec};
 use crate::{Error, Process, Result, Route};
 
 /// How much heap a process has and uses, in bytes.
@@ -47,17 +47,13 @@ impl Process {
         })
     }
 
-    /// Adds the numbers to the failure to allocate `size` bytes.
-    fn explain_full_heap(&self, mut error: Error, size: usize) -> Error {
-        if let (Error::Flexio { detail, .. }, Ok(heap)) = (&mut error, self.heap_info()) {
-            *detail = format!(
-                " for {size} bytes aligned to {}, in a heap of {} that holds {}",
-                size.next_power_of_two(),
-                heap.limit,
-                heap.requested
-            );
-        }
-        error
+    /// Turns libflexio's failure to allocate `size` bytes into an error with the heap's numbers.
+    fn explain_full_heap(&self, error: Error, size: usize) -> Error {
+        self.heap_info().map_or(error, |heap| Error::OutOfHeap {
+            size,
+            limit: heap.limit,
+            used: heap.requested,
+        })
     }
 }
 
@@ -101,20 +97,22 @@ pub struct HeapBuffer<T> {
 
 /// The bytes of `count` elements from `start`, among `len`, or an error that gives the numbers.
 pub(crate) fn byte_range<T>(start: usize, count: usize, len: usize) -> Result<Range<usize>> {
-    require!(
-        start <= len && count <= len - start,
-        "{count} elements from {start} go past the end of {len}"
-    );
+    if start > len || count > len - start {
+        return Err(Error::OutOfBounds { start, count, len });
+    }
     Ok(start * size_of::<T>()..(start + count) * size_of::<T>())
 }
 
 /// The size of `len` elements of `T`, in whole 64-byte lines and never none.
 pub(crate) fn line_rounded<T>(len: usize) -> Result<usize> {
-    let size = len
-        .checked_mul(size_of::<T>())
-        .and_then(|size| size.max(1).checked_next_multiple_of(64));
-    size.filter(|&size| isize::try_from(size).is_ok())
-        .ok_or_else(|| Error::Invalid(format!("{len} elements are more than any memory holds")))
+    let most = (isize::MAX as usize & !63) / size_of::<T>().max(1);
+    require_within!(
+        "len",
+        len,
+        0..=most,
+        "{len} elements are more than any memory holds"
+    );
+    Ok((len * size_of::<T>()).max(1).next_multiple_of(64))
 }
 
 impl<T: Plain> HeapBuffer<T> {
@@ -216,7 +214,7 @@ impl<T: Plain> HeapBuffer<T> {
 
     /// A copy of all the elements.
     pub fn to_vec(&self) -> Result<Vec<T>> {
-        let mut values = vec![T::new_zeroed(); self.len];
+        let mut values = try_vec(T::new_zeroed(), self.len)?;
         self.read(0, &mut values)?;
         Ok(values)
     }

@@ -98,7 +98,7 @@ impl<T: Plain> HostBuffer<T> {
     /// Memory that the queues of `route` reach with `access`, and windows too.
     pub(crate) fn with_access(route: &Route, len: usize, access: i32) -> Result<Self> {
         let size = line_rounded::<T>(len)?;
-        let exhausted = || Error::Invalid(format!("cannot allocate {size} bytes of host memory"));
+        let exhausted = || Error::OutOfHostMemory { size };
         let layout = Layout::from_size_align(size, LINE).map_err(|_| exhausted())?;
         // SAFETY: the size is not 0.
         let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(exhausted)?;

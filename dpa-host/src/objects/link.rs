@@ -8,7 +8,8 @@ use flexio_sys::{
 };
 
 use super::handle::errno;
-use crate::{Device, Error, Result};
+use crate::error::require_within;
+use crate::{Device, Result};
 
 /// Each function of a card has one port.
 pub(crate) const PORT: u8 = 1;
@@ -74,9 +75,14 @@ impl Device {
         let (mut port, _turn) = (Padded::<ibv_port_attr>::default(), self.calls().turn());
         // SAFETY: the device is live, and the padding takes whatever fields a newer library adds.
         let code = unsafe { (self.api().ibv_query_port)(self.as_ptr(), number, port.as_mut_ptr()) };
-        if code == libc::EINVAL && number != PORT {
-            let name = self.name();
-            return Err(Error::Invalid(format!("`{name}` has no port {number}")));
+        if code == libc::EINVAL {
+            require_within!(
+                "port",
+                number,
+                PORT..=PORT,
+                "`{}` has no port {number}",
+                self.name()
+            );
         }
         errno("ibv_query_port", code).map(|()| *port)
     }

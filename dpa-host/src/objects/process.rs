@@ -53,6 +53,7 @@ impl Process {
     pub fn new(device: &Device, app: &App) -> Result<Self> {
         require!(
             std::ptr::eq(app.api(), device.api()),
+            WrongOwner,
             "the app and the device come from different libraries"
         );
         let app = app.for_device(device)?;
@@ -218,8 +219,11 @@ impl Process {
             .map_err(|_| Error::Invalid(format!("the path {stem:?} holds a NUL")))?;
         // If libflexio cannot open the file, it writes another somewhere else and reports success.
         let path = stem.with_added_extension(format!("{}.{extension}", std::process::id()));
-        File::create(&path)
-            .map_err(|error| Error::Invalid(format!("cannot write {}: {error}", path.display())))?;
+        File::create(&path).map_err(|cause| Error::File {
+            action: "write",
+            path: path.clone(),
+            cause,
+        })?;
         let _turn = self.calls().turn();
         // SAFETY: the process is live, and the path is only read.
         match unsafe { write(self.as_ptr(), c_stem.as_ptr()) } {

@@ -119,6 +119,7 @@ impl Route {
         static NEXT_DOMAIN: AtomicU32 = AtomicU32::new(1);
         require!(
             std::ptr::eq(device.api(), process.device().api()),
+            WrongOwner,
             "the device and the process come from different libraries"
         );
         // The header promises that libflexio refuses this, but it does not.

@@ -12,19 +12,23 @@ use flexio_sys::{
 
 use super::completion_queue::Cq;
 use super::{Handle, Memory, Part, ask, owned};
-use crate::error::require;
+use crate::error::{require, require_within};
 use crate::{CompletionQueue, Device, HeapBuffer, Result};
 
 /// The NIC counts WQEs in 16 bits, and a full ring must not look like an empty one.
 pub(crate) const MAX_DEPTH: usize = 1 << 15;
 
-pub(crate) fn log_depth(what: &str, depth: usize, allowed: RangeInclusive<usize>) -> Result<u8> {
-    require!(
-        depth.is_power_of_two() && allowed.contains(&depth),
-        "the depth of a {what} is a power of two from {} to {}, not {depth}",
-        allowed.start(),
-        allowed.end()
-    );
+/// The base-2 logarithm of `depth`, which is the field `setting` of a `what`.
+pub(crate) fn log_depth(
+    what: &str,
+    setting: &'static str,
+    depth: usize,
+    allowed: RangeInclusive<usize>,
+) -> Result<u8> {
+    let (least, most) = (allowed.start(), allowed.end());
+    let rule = format_args!("the depth of a {what} is a power of two from {least} to {most}");
+    require_within!(setting, depth, allowed, "{rule}, not {depth}");
+    require!(depth.is_power_of_two(), "{rule}, not {depth}");
     Ok(depth.ilog2() as u8)
 }
 
@@ -48,7 +52,7 @@ pub(crate) struct Sq {
 impl Sq {
     pub(crate) fn new(cq: &CompletionQueue, depth: usize) -> Result<Self> {
         let (route, process) = (cq.route(), cq.route().process());
-        let log_wq_depth = log_depth("send queue", depth, 1..=MAX_DEPTH)?;
+        let log_wq_depth = log_depth("send queue", "depth", depth, 1..=MAX_DEPTH)?;
         let ring = HeapBuffer::<[u8; BLOCK_BYTES]>::zeroed(process, depth)?;
         // A send queue that is rung from the DPA has no doorbell record.
         let attr = Padded::new(flexio_wq_attr {
@@ -107,7 +111,7 @@ impl Rq {
     /// Makes a queue with one entry for each of `buffers`, and posts them all.
     pub(crate) fn new(cq: &CompletionQueue, buffers: &[Data], strip_vlan: bool) -> Result<Self> {
         let (route, process) = (cq.route(), cq.route().process());
-        let log_wq_depth = log_depth("receive queue", buffers.len(), 1..=MAX_DEPTH)?;
+        let log_wq_depth = log_depth("receive queue", "depth", buffers.len(), 1..=MAX_DEPTH)?;
         let entries: Vec<[u64; 2]> = buffers.iter().map(|buffer| buffer.encode().0).collect();
         let ring = HeapBuffer::from_slice(process, &entries)?;
         let mut record = HeapBuffer::zeroed(process, 2)?;

@@ -69,6 +69,7 @@ impl PacketBuffers {
         } else if config.in_host_memory {
             require!(
                 route.is_on_own_device(),
+                Unsupported,
                 "a window cannot reach buffers that are registered with another device"
             );
             let host = match &placement.host {

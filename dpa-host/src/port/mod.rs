@@ -12,7 +12,7 @@ pub(crate) use buffers::Placement;
 pub use receive::ReceiveQueue;
 pub use send::SendQueue;
 
-use crate::error::require;
+use crate::error::{require, require_within};
 use crate::objects::work_queue::{MAX_DEPTH, log_depth};
 use crate::{DmaBuf, Result, Route, SwitchRules};
 
@@ -107,15 +107,16 @@ impl PortConfig {
             headroom,
             ..
         } = *self;
-        log_depth("ring", depth, MAX_WQE_BLOCKS..=MAX_DEPTH)?;
-        require!(
-            (1..=65535).contains(&max_frame),
+        log_depth("ring", "depth", depth, MAX_WQE_BLOCKS..=MAX_DEPTH)?;
+        require_within!(
+            "max_frame",
+            max_frame,
+            1..=65535,
             "the longest frame is from 1 to 65535 bytes, not {max_frame}"
         );
-        require!(
-            headroom.is_multiple_of(64) && headroom <= 4096,
-            "headroom is a multiple of 64 up to 4096, not {headroom}"
-        );
+        let rule = "headroom is a multiple of 64 up to 4096";
+        require_within!("headroom", headroom, 0..=4096, "{rule}, not {headroom}");
+        require!(headroom.is_multiple_of(64), "{rule}, not {headroom}");
         Ok(())
     }
 
@@ -123,8 +124,10 @@ impl PortConfig {
     pub fn validate_pool(&self, len: usize) -> Result<()> {
         self.validate()?;
         let (depth, most) = (self.depth, MAX_POOL_BUFFERS - self.depth);
-        require!(
-            (1..=most).contains(&len),
+        require_within!(
+            "len",
+            len,
+            1..=most,
             "a pool with a ring of {depth} holds from 1 to {most} frames, not {len}"
         );
         Ok(())

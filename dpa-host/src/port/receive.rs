@@ -10,7 +10,7 @@ use flexio_sys::{flexio_rq, mlx5dv_devx_obj};
 use zerocopy::IntoBytes;
 
 use super::{Domains, Placement};
-use crate::error::require;
+use crate::error::require_within;
 use crate::objects::Queue;
 use crate::objects::work_queue::Rq;
 use crate::steering::Rules;
@@ -52,8 +52,10 @@ impl ReceiveQueue {
         placement: &mut Placement,
     ) -> Result<Self> {
         let buffers = PacketBuffers::new(cq, config, spare, placement)?;
-        require!(
-            cq.depth() >= config.depth,
+        require_within!(
+            "depth",
+            config.depth,
+            0..=cq.depth(),
             "{} frames could overrun a CQ of {}",
             config.depth,
             cq.depth()

@@ -8,7 +8,7 @@ use dpa_abi::descriptor::{Control, Transfer};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::transfer::Transfers;
-use crate::error::require;
+use crate::error::{require, require_within};
 use crate::{Crash, DeviceAddress, Error, HeapBuffer, Program, Result, lock};
 
 const DEFAULT_SIZE: usize = 1 << 20;
@@ -51,13 +51,16 @@ impl Program {
     /// must come before the first thread starts or function is called.
     pub fn size_allocator(&self, bytes: usize) -> Result<()> {
         self.require_allocator()?;
-        require!(
-            bytes >= LEAST_SIZE,
+        require_within!(
+            "bytes",
+            bytes,
+            LEAST_SIZE..=usize::MAX,
             "the allocator needs at least {LEAST_SIZE} bytes, not {bytes}"
         );
         let mut stage = lock(&self.0.allocator.stage);
         require!(
             !matches!(*stage, Stage::Installed),
+            WrongState,
             "the allocator must be sized before the program first runs anything"
         );
         // The heap may not have room for an earlier choice too.
@@ -134,7 +137,7 @@ impl Program {
 
     fn require_allocator(&self) -> Result<DeviceAddress> {
         let missing = "the program allocates nothing from `device_rt::Allocator`";
-        (self.find_allocator()).ok_or_else(|| Error::Invalid(missing.into()))
+        (self.find_allocator()).ok_or_else(|| Error::MissingFromImage(missing.into()))
     }
 }
 

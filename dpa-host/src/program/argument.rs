@@ -74,6 +74,7 @@ impl<'a> Supply<'a> {
         }
         require!(
             self.entry.count(others) == 0,
+            OldImage,
             "`{}` uses the same memory on two functions of the card, which needs the image to be built again with this release",
             self.entry.name
         );
@@ -92,6 +93,7 @@ impl<'a> Supply<'a> {
     ) -> Result<()> {
         require!(
             owner.is(self.program.process()),
+            WrongOwner,
             "the argument belongs to another process"
         );
         self.bytes = descriptor.as_bytes().to_vec();
@@ -102,7 +104,7 @@ impl<'a> Supply<'a> {
     /// The thread, for an argument that only a thread can take.
     pub(crate) fn thread(&self) -> Result<&'a EventHandler> {
         self.handler
-            .ok_or_else(|| Error::Invalid("an RPC cannot take a queue".into()))
+            .ok_or_else(|| Error::WrongType("an RPC cannot take a queue".into()))
     }
 }
 

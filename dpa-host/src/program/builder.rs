@@ -14,7 +14,7 @@ use super::block::Block;
 use super::outlet::Outlet;
 use super::ports::{Ports, Request};
 use super::{Argument, Program, Thread, Untyped, Waker, find};
-use crate::error::require;
+use crate::error::{require, require_within};
 use crate::objects::{Queue, Reach};
 use crate::{Affinity, DmaBuf, Error, EventHandler, HeapBuffer, PortConfig, Result};
 
@@ -72,7 +72,12 @@ impl Program {
 
 impl ThreadBuilder {
     fn new(program: &Program, entry: &EntryPoint, config: ThreadConfig) -> Result<Self> {
-        require!(config.budget != 0, "a thread's budget is at least 1");
+        require_within!(
+            "budget",
+            config.budget,
+            1..=u32::MAX,
+            "a thread's budget is at least 1"
+        );
         program.require_windows(entry, false)?;
         let process = program.process();
         let index = program.0.next_thread.fetch_add(1, Ordering::Relaxed);
@@ -137,6 +142,7 @@ impl ThreadBuilder {
         }
         require!(
             !self.supplied.contains(&parameter.name),
+            WrongState,
             "`{name}` has already been supplied"
         );
         self.supplied.push(parameter.name.clone());
@@ -252,12 +258,12 @@ impl ThreadBuilder {
             .inputs()
             .filter(|parameter| !self.supplied.contains(&parameter.name));
         let missing: Vec<String> = missing.map(Parameter::to_string).collect();
-        require!(
-            missing.is_empty(),
-            "`{}` also needs {}",
-            self.entry.name,
-            missing.join(", ")
-        );
+        if !missing.is_empty() {
+            return Err(Error::MissingParameters {
+                handler: self.entry.name,
+                parameters: missing,
+            });
+        }
 
         let (ports, packet_key) = Ports::create(
             &self.handler,

@@ -9,7 +9,7 @@ use dpa_abi::descriptor::Call;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::block::Block;
-use crate::error::require;
+use crate::error::{require, require_within};
 use crate::objects::Reach;
 use crate::{
     Affinity, Arguments, Error, Function, HostBuffer, Program, Result, RingConfig, SharedSlice,
@@ -101,16 +101,21 @@ impl CommandQueue {
     /// Starts the queue's threads.
     pub fn new(program: &Program, config: &CommandQueueConfig) -> Result<Self> {
         let CommandQueueConfig { workers, batch, .. } = *config;
-        require!(
-            (1..=MAX_WORKERS).contains(&workers),
+        require_within!(
+            "workers",
+            workers,
+            1..=MAX_WORKERS,
             "a command queue has from 1 to {MAX_WORKERS} workers, not {workers}"
         );
-        require!(
-            (1..=MAX_BATCH).contains(&batch),
+        require_within!(
+            "batch",
+            batch,
+            1..=MAX_BATCH,
             "a batch is from 1 to {MAX_BATCH} tasks, not {batch}"
         );
         require!(
             (program.manifest().handlers.iter()).any(|handler| handler.name == DISPATCHER),
+            MissingFromImage,
             "the image has no command queue: add `device_rt::command_queue!();` to the program"
         );
         let ring = ToDevice::new(program, &config.ring)?;
@@ -158,6 +163,7 @@ impl CommandQueue {
         let (process, entry) = (self.program.process(), &function.entry);
         require!(
             function.program.process().is(process),
+            WrongOwner,
             "`{}` belongs to another process",
             entry.name
         );
@@ -168,8 +174,10 @@ impl CommandQueue {
         }
         let (block, mut task) = (block.to_bytes(), Task::new_zeroed());
         let slots = block.get(size_of::<Call>()..).unwrap_or_default();
-        require!(
-            slots.len() <= size_of_val(&task.slots),
+        require_within!(
+            "arguments",
+            slots.len(),
+            0..=size_of_val(&task.slots),
             "a task's arguments take at most {} bytes, but those of `{}` take {}; pass a slice",
             size_of_val(&task.slots),
             entry.name,
@@ -177,7 +185,7 @@ impl CommandQueue {
         );
         task.slots.as_mut_bytes()[..slots.len()].copy_from_slice(slots);
         let Some(symbol) = process.app().image().symbol(&entry.name) else {
-            return Err(Error::Invalid(format!(
+            return Err(Error::MissingFromImage(format!(
                 "the image has no symbol `{}`",
                 entry.name
             )));
@@ -230,6 +238,7 @@ impl CommandQueue {
     fn program_to_wait_on(&self) -> Result<Program> {
         require!(
             self.is_running || self.in_use.is_empty(),
+            WrongState,
             "the command queue is pending, so it would never empty: start it first"
         );
         Ok(self.program.clone())

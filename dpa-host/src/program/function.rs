@@ -119,6 +119,7 @@ impl Program {
                 && sizes
                     .all(|(parameter, bytes)| parameter.is(Kind::VALUE)
                         && parameter.size == bytes.len()),
+            WrongType,
             "the arguments are not those of `{entry}`"
         );
         self.require_windows(entry, false)?;

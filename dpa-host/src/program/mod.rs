@@ -163,8 +163,11 @@ impl Program {
 }
 
 fn manifest_of(image: &Image) -> Result<Manifest> {
-    let missing =
-        || Error::Invalid("the image has no manifest, so it was not built with device-rt".into());
+    let missing = || {
+        Error::MissingFromImage(
+            "the image has no manifest, so it was not built with device-rt".into(),
+        )
+    };
     image.manifest()?.ok_or_else(missing)
 }
 

@@ -90,16 +90,14 @@ impl Versions {
     fn replace(&self, rows: &HeapBuffer<u8>, len: usize) -> Result<u64> {
         require!(
             self.program.manifest().format > 1,
+            OldImage,
             "an image of format 1 cannot read a published table"
         );
         let mut state = lock(&self.state);
         let version = self.current(*state)? + 1;
         let (new, old) = (side_of(version), side_of(version - 1));
         self.retire(new).map_err(|error| match error {
-            Error::Timeout(_) => Error::Invalid(
-                "a thread still reads the table's last version but one, so nothing was replaced"
-                    .into(),
-            ),
+            Error::Timeout(_) => Error::TableInUse,
             other => other,
         })?;
         lock(&self.rows)[new] = Some(rows.keep());
@@ -125,7 +123,7 @@ impl Versions {
     fn current(&self, state: State) -> Result<u64> {
         match state {
             State::Current(version) => Ok(version),
-            State::Lost => Err(Error::Invalid(
+            State::Lost => Err(Error::WrongState(
                 "a replacement of this table timed out and may yet happen, so none can follow it"
                     .into(),
             )),

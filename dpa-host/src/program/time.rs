@@ -55,6 +55,7 @@ fn scale(process: &Process) -> Result<u64> {
     }
     require!(
         nic.frequency_khz != 0,
+        Unsupported,
         "the device does not tell its clock's frequency, which clocks and timers need"
     );
     Ok((1_000_000 << 32) / u64::from(nic.frequency_khz))
@@ -65,6 +66,7 @@ impl Program {
     pub fn now(&self) -> Result<Instant> {
         require!(
             self.manifest().format > 1,
+            OldImage,
             "reading the clock needs the image to be built again with this release"
         );
         // A queue for each reading, since one that times out may go on using its own.

@@ -7,6 +7,7 @@ use dpa_image::manifest::{Layout, Parameter};
 use super::argument::Supply;
 use super::published::Versions;
 use super::ring::End;
+use crate::error::try_vec;
 use crate::{Error, HeapBuffer, Program, Result, RingConfig};
 
 /// What a lock and its padding add to an element, at most.
@@ -47,7 +48,9 @@ impl Untyped {
         {
             size
         } else {
-            return Err(Error::Invalid(format!("`{parameter}` is no shared slice")));
+            return Err(Error::WrongType(format!(
+                "`{parameter}` is no shared slice"
+            )));
         };
         let bytes = HeapBuffer::zeroed(program.process(), len.saturating_mul(stride));
         let bytes = program.explain(bytes)?;
@@ -68,7 +71,7 @@ impl Untyped {
         } else if parameter.is(Kind::TO_HOST) {
             Memory::FromDevice(End::receiving(program, config, size)?)
         } else {
-            return Err(Error::Invalid(format!("`{parameter}` is no ring")));
+            return Err(Error::WrongType(format!("`{parameter}` is no ring")));
         };
         Ok(Self {
             parameter: parameter.clone(),
@@ -82,7 +85,7 @@ impl Untyped {
             return Ok(Vec::new());
         };
         let (len, size) = (end.waiting()?, element_size(&self.parameter));
-        let mut bytes = vec![0; len * size];
+        let mut bytes = try_vec(0, len * size)?;
         end.take(len, &mut bytes)?;
         Ok((0..len)
             .map(|index| bytes[index * size..][..size].to_vec())

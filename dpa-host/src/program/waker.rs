@@ -104,6 +104,7 @@ impl Wakers {
             wakers
                 .iter()
                 .all(|waker| waker.program.process().is(process)),
+            WrongOwner,
             "a waker belongs to another process"
         );
         let blocks: Vec<DeviceAddress> = wakers.iter().map(|waker| waker.block).collect();

@@ -14,6 +14,7 @@ impl Program {
     pub fn has_second_window(&self) -> Result<bool> {
         require!(
             self.manifest().format > 1,
+            OldImage,
             "an image of format 1 cannot probe for a second window; build it again"
         );
         if let Some(&known) = self.0.second_window.get() {

@@ -11,7 +11,7 @@ use flexio_sys::{
 
 use super::Mtu;
 use crate::Result;
-use crate::error::require;
+use crate::error::{require, require_within};
 use crate::objects::link::PORT;
 use crate::objects::work_queue::{MAX_DEPTH, log_depth};
 
@@ -177,13 +177,25 @@ impl QueuePairConfig {
             "a queue pair needs a send ring or a receive ring"
         );
         if send_depth != 0 {
-            log_depth("send ring", send_depth, MAX_WQE_BLOCKS..=MAX_DEPTH)?;
+            log_depth(
+                "send ring",
+                "send_depth",
+                send_depth,
+                MAX_WQE_BLOCKS..=MAX_DEPTH,
+            )?;
         }
         if receive_depth != 0 || self.shares_receive {
-            log_depth("receive ring", receive_depth, MIN_RECEIVE_DEPTH..=MAX_DEPTH)?;
-            require!(
-                receive_buffer != 0,
-                "a receive buffer has at least one byte"
+            log_depth(
+                "receive ring",
+                "receive_depth",
+                receive_depth,
+                MIN_RECEIVE_DEPTH..=MAX_DEPTH,
+            )?;
+            require_within!(
+                "receive_buffer",
+                receive_buffer,
+                1..=MAX_MESSAGE_BYTES,
+                "a receive buffer has at least one byte, and a queue pair's `receive_buffer` is at most {MAX_MESSAGE_BYTES}, not {receive_buffer}"
             );
         }
         for (name, value, most) in [
@@ -194,8 +206,10 @@ impl QueuePairConfig {
             ("retries", self.retries.into(), 7),
             ("rnr_timer", self.rnr_timer.into(), 31),
         ] {
-            require!(
-                value <= most,
+            require_within!(
+                name,
+                value,
+                0..=most,
                 "a queue pair's `{name}` is at most {most}, not {value}"
             );
         }
@@ -207,8 +221,10 @@ impl QueuePairConfig {
             );
         }
         let source_port = self.udp_source_port.unwrap_or(FIRST_SOURCE_PORT);
-        require!(
-            source_port >= FIRST_SOURCE_PORT,
+        require_within!(
+            "udp_source_port",
+            source_port,
+            FIRST_SOURCE_PORT..=u16::MAX,
             "a queue pair's `udp_source_port` is at least {FIRST_SOURCE_PORT}, not {source_port}"
         );
         Ok(())

@@ -32,6 +32,7 @@ impl Program {
         match &*chosen {
             Some(route) => require!(
                 route.device().name() == device.name(),
+                WrongState,
                 "the program already uses `{}` for RDMA",
                 route.device().name()
             ),
@@ -54,6 +55,7 @@ impl Program {
         let is_open = lock(self.chosen_rdma_route()).is_none();
         require!(
             !is_open || own.has_gids()? || own.default_rdma_function()?.is_some(),
+            NoRdmaAddress,
             "{}",
             no_gids(own)?
         );

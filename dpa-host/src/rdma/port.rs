@@ -5,7 +5,7 @@ use std::net::Ipv6Addr;
 use flexio_sys::{IBV_GID_TYPE_ROCE_V2, IBV_LINK_LAYER_INFINIBAND, ibv_gid_entry};
 
 use super::{Address, Mtu, QueuePairConfig};
-use crate::error::require;
+use crate::error::{require, require_within};
 use crate::objects::link::mac_in;
 use crate::{Device, Error, Result};
 
@@ -28,11 +28,18 @@ impl Port {
             });
         }
         let ((port, gids), name) = (device.query_port(config.port)?, device.name());
-        require!(!gids.is_empty(), "{}", super::function::no_gids(device)?);
+        require!(
+            !gids.is_empty(),
+            NoRdmaAddress,
+            "{}",
+            super::function::no_gids(device)?
+        );
         let active = Mtu::from_code(port.active_mtu).unwrap_or_default();
         let mtu = config.mtu.unwrap_or(active);
-        require!(
-            mtu <= active,
+        require_within!(
+            "mtu",
+            mtu.bytes(),
+            Mtu::Bytes256.bytes()..=active.bytes(),
             "the MTU of `{name}` is {} bytes, which is less than {}",
             active.bytes(),
             mtu.bytes()
@@ -53,7 +60,7 @@ impl Port {
                 .gid_index
                 .map(|index| format!(" at index {index}"))
                 .unwrap_or_default();
-            Error::Invalid(format!(
+            Error::NoRdmaAddress(format!(
                 "`{name}` has no GID for RoCE v2 or InfiniBand{place}"
             ))
         })?;
@@ -66,7 +73,7 @@ impl Port {
         } else {
             let mac = config.mac.or_else(|| gids.iter().find_map(mac_in));
             let unknown = || {
-                Error::Invalid(format!(
+                Error::NoRdmaAddress(format!(
                     "no GID of `{name}` holds its MAC address; set `mac`"
                 ))
             };
@@ -93,6 +100,7 @@ impl Port {
         let (ours, theirs) = (kind(&self.address), kind(peer));
         require!(
             ours == theirs,
+            IncompatiblePeer,
             "the peer's address is for {theirs}, and this queue pair's for {ours}"
         );
         Ok(())

@@ -153,8 +153,9 @@ impl<T: Transport, S> QueuePair<T, S> {
     /// Says why it could not be connected to `peer`, if it could not. A step that fails uses the
     /// queue pair up, so a server asks this first.
     pub fn check(&self, peer: &Endpoint) -> Result<()> {
-        peer.check()
-            .map_err(|why| Error::Invalid(format!("the peer's endpoint is not valid: {why}")))?;
+        peer.check().map_err(|why| {
+            Error::IncompatiblePeer(format!("the peer's endpoint is not valid: {why}"))
+        })?;
         self.member().port.check(&peer.address)
     }
 
@@ -352,6 +353,7 @@ impl<T: Transport, S> Sealed for QueuePair<T, S> {
     fn supply(&self, to: &mut Supply<'_>) -> Result<()> {
         require!(
             self.group.members.len() == 1,
+            WrongType,
             "this queue pair is one of several: bind its `Group`"
         );
         self.group.supply(to)

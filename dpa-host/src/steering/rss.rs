@@ -6,7 +6,7 @@ use flexio_sys::MatchField;
 
 use super::matching::{Pattern, TCP, UDP};
 use super::rule::Entry;
-use crate::error::require;
+use crate::error::{require, require_within};
 use crate::objects::devx::{Hashed, QueueTable, Tir};
 use crate::objects::flow::{self, Action};
 use crate::objects::work_queue::Rq;
@@ -75,8 +75,10 @@ impl Rss {
     ) -> Result<Self> {
         let queues = Vec::from_iter(queues);
         require!(!queues.is_empty(), "RSS needs at least one queue");
-        require!(
-            frames.rank() <= 13,
+        require_within!(
+            "priority",
+            frames.rank(),
+            0..=13,
             "RSS takes three priorities, so the first is at most 13"
         );
         let (device, patterns) = (queues[0].steering().0.device(), frames.patterns()?);
@@ -127,13 +129,11 @@ impl Rss {
         &mut self,
         queues: impl IntoIterator<Item = &'a ReceiveQueue>,
     ) -> Result<()> {
-        let (queues, removed) = (Vec::from_iter(queues), || {
-            Error::Invalid("the rule has been removed".into())
-        });
-        let group = self.0.group.clone().ok_or_else(removed)?;
+        let queues = Vec::from_iter(queues);
+        let group = self.0.group.clone().ok_or(Error::RuleRemoved)?;
         {
             let live = lock(&group.0);
-            let (_, table) = live.as_ref().ok_or_else(removed)?;
+            let (_, table) = live.as_ref().ok_or(Error::RuleRemoved)?;
             let before = table.entries();
             table.replace(entries(&queues, &before[0], before.len())?)?;
         }
@@ -168,8 +168,10 @@ impl Rss {
 
 /// `len` entries that name `queues` in turn, which must be on the device of `peer`.
 fn entries(queues: &[&ReceiveQueue], peer: &Rq, len: usize) -> Result<Vec<Arc<Rq>>> {
-    require!(
-        (1..=len).contains(&queues.len()),
+    require_within!(
+        "queues",
+        queues.len(),
+        1..=len,
         "the table takes 1 to {len} queues, not {}",
         queues.len()
     );
@@ -179,6 +181,7 @@ fn entries(queues: &[&ReceiveQueue], peer: &Rq, len: usize) -> Result<Vec<Arc<Rq
         entries
             .iter()
             .all(|queue| queue.device().as_ptr() == peer.device().as_ptr()),
+        WrongOwner,
         "the queues of one table must be on one device, opened once"
     );
     Ok(entries)

@@ -159,6 +159,7 @@ impl Rule {
     pub fn counts(&self) -> Result<RuleCounts> {
         require!(
             !self.counters.is_empty(),
+            WrongState,
             "the rule has no counter: make it from a `Match` that is `counted`"
         );
         self.counters
@@ -196,7 +197,7 @@ impl Rule {
             }
         }
         match parts.is_empty() {
-            true => Err(Error::Invalid("the rule has been removed".into())),
+            true => Err(Error::RuleRemoved),
             false => Ok(parts.concat()),
         }
     }

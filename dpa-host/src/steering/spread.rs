@@ -3,7 +3,7 @@
 use flexio_sys::MatchField;
 
 use super::matching::{Pattern, TCP, UDP};
-use crate::error::require;
+use crate::error::require_within;
 use crate::{Match, ReceiveQueue, Result, Rss, RssConfig, Rule};
 
 /// At most 1024 rules for each kind of frame.
@@ -45,8 +45,10 @@ pub fn spread<'a>(
         return Rss::new(frames, &config, queues).map(Rss::into_rule);
     }
     let count = queues.len();
-    require!(
-        (1..=1 << MAX_BITS).contains(&count),
+    require_within!(
+        "queues",
+        count,
+        1..=1 << MAX_BITS,
         "frames can be spread over 1 to 1024 queues, not {count}"
     );
     if count == 1 {

@@ -8,6 +8,7 @@ mod command_queue;
 mod crashes;
 mod devx;
 mod dma_buf;
+mod errors;
 mod estimate;
 mod faults;
 mod flow_table;

@@ -9,9 +9,9 @@ use dpa_abi::ring::{Header, Ring};
 use zerocopy::IntoBytes;
 
 use super::RingConfig;
-use crate::error::require;
+use crate::error::{require, require_within};
 use crate::program::argument::Supply;
-use crate::{HeapBuffer, HostBuffer, Program, Result, Waker};
+use crate::{Error, HeapBuffer, HostBuffer, Program, Result, Waker};
 
 const MAX_DEPTH: usize = 1 << 24;
 
@@ -33,12 +33,13 @@ pub(crate) struct End {
 impl End {
     pub(crate) fn new(program: &Program, config: &RingConfig, message_size: usize) -> Result<Self> {
         let RingConfig { depth, linger } = *config;
-        require!(
-            depth.is_power_of_two() && depth <= MAX_DEPTH,
-            "a ring's depth is a power of two from 1 to {MAX_DEPTH}, not {depth}"
-        );
-        require!(
-            linger.as_secs() < 3600,
+        let rule = format_args!("a ring's depth is a power of two from 1 to {MAX_DEPTH}");
+        require_within!("depth", depth, 1..=MAX_DEPTH, "{rule}, not {depth}");
+        require!(depth.is_power_of_two(), "{rule}, not {depth}");
+        require_within!(
+            "linger",
+            linger.as_secs(),
+            0..=3599,
             "a ring lingers for less than an hour, not {linger:?}"
         );
         let size = depth
@@ -72,6 +73,7 @@ impl End {
         require!(
             to.waker
                 .is_some_and(|waker| self.owner.set(waker.clone()).is_ok()),
+            WrongState,
             "the ring has already been given to a thread, and each end has one owner"
         );
         Ok(())
@@ -86,10 +88,9 @@ impl End {
     /// How far the device may still count, as far as it has said.
     pub(super) fn headroom(&self) -> Result<u64> {
         let (count, limit) = (self.word(offset_of!(Header, count))?, self.limit);
-        require!(
-            count <= limit && limit - count <= self.depth,
-            "the device's counter of a ring is out of range: {count}, with a limit of {limit}"
-        );
+        if count > limit || limit - count > self.depth {
+            return Err(Error::CorruptRing { count, limit });
+        }
         Ok(limit - count)
     }
 

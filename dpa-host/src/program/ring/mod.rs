@@ -11,6 +11,7 @@ use zerocopy::IntoBytes;
 
 pub(super) use self::end::End;
 use super::argument::{Sealed, Supply};
+use crate::error::try_vec;
 use crate::{HostBuffer, Program, Result};
 
 /// How to make a ring.
@@ -148,7 +149,7 @@ impl<T: Plain> FromDevice<T> {
 
     /// Takes the messages that are waiting, up to `most`. There may be none.
     pub fn try_receive(&mut self, most: usize) -> Result<Vec<T>> {
-        let mut messages = vec![T::new_zeroed(); self.unread()?.min(most)];
+        let mut messages = try_vec(T::new_zeroed(), self.unread()?.min(most))?;
         self.0.take(messages.len(), messages.as_mut_bytes())?;
         Ok(messages)
     }

@@ -131,6 +131,7 @@ impl Changes {
     ) -> Result<()> {
         require!(
             slice.program.process().is(self.program.process()),
+            WrongOwner,
             "the slice belongs to another process"
         );
         byte_range::<E>(start, len, slice.len)?;
@@ -143,7 +144,7 @@ impl Changes {
 
 fn writing(part: &Part) -> Result<u64> {
     part.sharing.write().ok_or_else(|| {
-        Error::Invalid(
+        Error::WrongType(
             "threads read this field without a lock, so it cannot change: make it an atomic, or \
              put the element in a `SpinLock`"
                 .into(),

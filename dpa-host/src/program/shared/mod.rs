@@ -18,7 +18,7 @@ pub use self::changes::Changes;
 use super::Program;
 use super::argument::{Sealed, Supply};
 use super::transfer::Transfers;
-use crate::error::require;
+use crate::error::{require, try_vec};
 use crate::objects::byte_range;
 use crate::{HeapBuffer, Result};
 
@@ -75,7 +75,7 @@ impl<E: Element> SharedSlice<E> {
 
     /// Allocates one element for each of `values`.
     pub fn from_slice(program: &Program, values: &[E::Value]) -> Result<Self> {
-        let mut bytes = vec![0; values.len() * size_of::<E>()];
+        let mut bytes = try_vec(0, values.len() * size_of::<E>())?;
         for (element, value) in bytes.chunks_mut(size_of::<E>().max(1)).zip(values) {
             element[E::VALUE_OFFSET..][..size_of::<E::Value>()].copy_from_slice(value.as_bytes());
         }
@@ -115,7 +115,7 @@ impl<E: Element> SharedSlice<E> {
 
     /// The values of all the elements.
     pub fn to_vec(&self) -> Result<Vec<E::Value>> {
-        let mut values = vec![E::Value::new_zeroed(); self.len];
+        let mut values = try_vec(E::Value::new_zeroed(), self.len)?;
         self.read(0, &mut values)?;
         Ok(values)
     }
@@ -229,6 +229,7 @@ impl<T: Plain> SharedSlice<T> {
     pub fn freeze(program: &Program, buffer: HeapBuffer<T>) -> Result<Self> {
         require!(
             buffer.process().is(program.process()),
+            WrongOwner,
             "the buffer belongs to another process"
         );
         let len = buffer.len();

@@ -65,7 +65,7 @@ impl Peer {
             },
         };
         let unknown = || {
-            Error::Invalid(format!(
+            Error::IncompatiblePeer(format!(
                 "the path's MTU has the unknown code {}",
                 receiving.path_mtu
             ))
@@ -111,6 +111,7 @@ impl Peer {
         let (device, number, mtu) = (device_of(qp)?, qp.number(), self.terms.peer.mtu);
         require!(
             device.name() == self.device,
+            WrongOwner,
             "queue pair {number} is on `{}`, and the link on `{}`",
             device.name(),
             self.device
@@ -118,11 +119,13 @@ impl Peer {
         if let Some(ours) = self.ours {
             require!(
                 ours == number,
+                WrongOwner,
                 "the request was for queue pair {ours}, not {number}"
             );
         }
         require!(
             mtu <= qp.endpoint().mtu,
+            IncompatiblePeer,
             "RDMA-CM has set the MTU to {} bytes, and queue pair {number} takes only {}",
             mtu.bytes(),
             qp.endpoint().mtu.bytes()
@@ -183,6 +186,7 @@ impl Terms {
     pub(super) fn require_on(self, qp: &QueuePair<Reliable, ReadyToReceive>) -> Result<()> {
         require!(
             qp.terms() == Some(self),
+            WrongState,
             "queue pair {} is not connected to this link's peer",
             qp.number()
         );
