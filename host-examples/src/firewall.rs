@@ -17,6 +17,9 @@ use dpa_host::{Match, PortConfig, Program, SharedSlice, SpinLock, Spread, Thread
 /// The device half.
 pub const ELF: &[u8] = elf!("firewall");
 
+/// The extension headers that the device's parser steps over or gives up on.
+const IPV6_EXTENSIONS: [u8; 9] = [0, 43, 44, 60, 135, 139, 140, 253, 254];
+
 /// What becomes of a frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Action {
@@ -180,6 +183,13 @@ impl Rule {
         ensure!(
             !matches!(self.protocol, Some(AH | ESP)),
             "no rule can match IPsec: an authenticated packet is judged by what it carries, and an encrypted one is dropped"
+        );
+        ensure!(
+            versions == [4, 4]
+                || !self
+                    .protocol
+                    .is_some_and(|it| IPV6_EXTENSIONS.contains(&it)),
+            "no rule can match an IPv6 extension header: a packet is judged by what follows it, or dropped as unreadable"
         );
         let ports = self.ports.clone().unwrap_or(0..=u16::MAX);
         ensure!(!ports.is_empty(), "there are no ports in {ports:?}");

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use dpa_image::manifest::parse_mac;
 
-use super::matching::{TCP, UDP};
+use super::matching::{FIRST_ETHER_TYPE, TCP, UDP};
 use crate::{Error, Match, Result};
 
 const KEYS: [&str; 14] = [
@@ -52,7 +52,7 @@ fn narrow(frames: Match, key: &str, value: &str) -> Result<Match> {
         "src-mac" => (parse_mac(value).map(|mac| frames.src_mac(mac)), MAC),
         "dst-mac" => (parse_mac(value).map(|mac| frames.dst_mac(mac)), MAC),
         "ether-type" | "ethertype" => (
-            named(value, &ETHER_TYPES).map(|n| frames.ether_type(n)),
+            ether_type(value)?.map(|n| frames.ether_type(n)),
             "ipv4, ipv6, arp or a number such as 0x88f7",
         ),
         "vlan" => (
@@ -72,7 +72,9 @@ fn narrow(frames: Match, key: &str, value: &str) -> Result<Match> {
             IP,
         ),
         "protocol" => (
-            named(value, &PROTOCOLS).map(|n| frames.protocol(n)),
+            named(value, &PROTOCOLS)
+                .or_else(|| number(value))
+                .map(|n| frames.protocol(n)),
             "tcp, udp, icmp, icmpv6 or a number from 0 to 255",
         ),
         "udp-sport" => (
@@ -104,23 +106,59 @@ fn narrow(frames: Match, key: &str, value: &str) -> Result<Match> {
             ));
         }
     };
-    narrowed.ok_or_else(|| Error::Invalid(format!("`{key}` takes {expected}, not {value:?}")))
+    narrowed.ok_or_else(|| {
+        let hint = radix_hint(value).unwrap_or_default();
+        Error::Invalid(format!("`{key}` takes {expected}, not {value:?}{hint}"))
+    })
 }
 
+/// Decimal, or hexadecimal after `0x`. A leading zero may stand for hexadecimal, octal or padding, so
+/// it is taken only before a single digit.
 fn number<T: TryFrom<u32>>(text: &str) -> Option<T> {
     let number = match text.strip_prefix("0x") {
-        Some(digits) => u32::from_str_radix(digits, 16),
-        None => text.parse(),
+        Some(digits) => u32::from_str_radix(digits, 16).ok()?,
+        None => (text.parse().ok()).filter(|&number| number < 10 || !text.starts_with('0'))?,
     };
-    number.ok()?.try_into().ok()
+    number.try_into().ok()
 }
 
-fn named<T: TryFrom<u32> + Copy>(text: &str, names: &[(&str, T)]) -> Option<T> {
-    names
-        .iter()
-        .find(|(name, _)| *name == text)
-        .map(|&(_, value)| value)
-        .or_else(|| number(text))
+/// How to write a refused number that looks like bare hexadecimal, or has leading zeros.
+fn radix_hint(value: &str) -> Option<String> {
+    // The digits of an IP address are no such number, but those of its prefix may be.
+    let text = value
+        .split('/')
+        .find(|part| number::<u32>(part).is_none() && u32::from_str_radix(part, 16).is_ok())?;
+    Some(match text.parse::<u32>() {
+        Ok(decimal) => format!("; write {decimal} for decimal, or 0x{text} for hexadecimal"),
+        Err(_) => format!("; write 0x{text} for hexadecimal"),
+    })
+}
+
+/// Tables and packet dumps give EtherTypes in bare hexadecimal, and some tools give them in decimal.
+/// Digits that may well be either are an error.
+fn ether_type(text: &str) -> Result<Option<u16>> {
+    let hexadecimal = u16::from_str_radix(text, 16)
+        .ok()
+        .filter(|_| text.len() <= 4);
+    let Some(hexadecimal) = hexadecimal else {
+        return Ok(named(text, &ETHER_TYPES).or_else(|| number(text)));
+    };
+    match text.parse::<u16>() {
+        // With a letter, or too small for an EtherType in decimal: 86dd, 0806, 800.
+        Err(_) | Ok(..FIRST_ETHER_TYPE) => Ok(Some(hexadecimal)),
+        // Refused as a tag's type, which says more than that it is ambiguous.
+        Ok(8100) => Ok(Some(hexadecimal)),
+        // The block that holds IPv4 (2048) and ARP (2054).
+        Ok(decimal @ ..0x0900) => Ok(Some(decimal)),
+        Ok(decimal) => Err(Error::Invalid(format!(
+            "`ether-type={text}` is ambiguous: write 0x{text}, or {decimal:#06x} if it is decimal"
+        ))),
+    }
+}
+
+fn named<T: Copy>(text: &str, names: &[(&str, T)]) -> Option<T> {
+    let found = names.iter().find(|(name, _)| *name == text);
+    found.map(|&(_, value)| value)
 }
 
 /// A mask is in hexadecimal, so that nobody takes it for the length of a prefix.
@@ -187,6 +225,30 @@ mod tests {
     }
 
     #[test]
+    fn an_ether_type_is_read_as_it_is_meant() {
+        for (ether_type, spellings) in [
+            (0x0800, "0800 800 2048 0x800 0X0800 IPv4"),
+            (0x0806, "0806 806 2054 arp"),
+            (0x0842, "0842 2114"),
+            (0x86dd, "86dd 86DD 34525 0x86dd"),
+            (0x88f7, "88f7 35063"),
+            (0x8847, "0x8847 34887"),
+        ] {
+            for text in spellings.split(' ') {
+                let frames: Match = format!("ether-type={text}").parse().unwrap();
+                assert_eq!(frames, Match::all().ether_type(ether_type), "{text}");
+            }
+        }
+    }
+
+    #[test]
+    fn zeros_before_one_digit_change_nothing() {
+        let frames = "protocol=06,vlan=0005,tcp-dport=0,tag=0x010".parse::<Match>();
+        let expected = Match::all().protocol(6).vlan(5).tcp_dport(0).tag(16);
+        assert_eq!(frames.unwrap(), expected);
+    }
+
+    #[test]
     fn mistakes_are_named() {
         for (expression, cause) in [
             ("", "there is no match key"),
@@ -195,6 +257,31 @@ mod tests {
             ("dst-mac=02:00", "a MAC address"),
             ("vlan=4096", "at most 4095"),
             ("ether-type=0x8100", "`vlan`"),
+            ("ether-type=8100", "`vlan`"),
+            ("ether-type=88a8", "`vlan`"),
+            (
+                "ether-type=8847",
+                "write 0x8847, or 0x228f if it is decimal",
+            ),
+            ("ether-type=9000", "ambiguous"),
+            ("ether-type=02048", "write 2048 for decimal"),
+            ("ether-type=0x0008", "is a length"),
+            ("ether-type=5dc", "is a length"),
+            ("ether-type=0", "is a length"),
+            ("ether-type=65536", "a number such as 0x88f7"),
+            (
+                "protocol=011",
+                "write 11 for decimal, or 0x011 for hexadecimal",
+            ),
+            ("protocol=3a", "write 0x3a"),
+            ("vlan=0100", "write 100 for decimal"),
+            ("udp-dport=0035", "or 0x0035 for hexadecimal"),
+            ("tcp-sport=01bb", "write 0x01bb"),
+            ("tcp-dport=0x8000/c000", "write 0xc000"),
+            ("tag=010", "write 10 for decimal"),
+            ("priority=010", "write 10 for decimal"),
+            ("src-ip=10.0.0.0/024", "write 24 for decimal"),
+            ("src-ip=010.0.0.1", "an IP address"),
             ("src-ip=10.0.0.0/33", "/33 is longer"),
             ("udp-dport=7,tcp-sport=7", "contradict"),
             ("src-ip=10.0.0.1,dst-ip=::1", "contradict"),

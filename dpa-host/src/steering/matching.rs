@@ -9,6 +9,8 @@ use crate::error::require;
 
 pub(super) const TCP: u8 = 6;
 pub(super) const UDP: u8 = 17;
+/// Smaller numbers in that field are lengths.
+pub(super) const FIRST_ETHER_TYPE: u16 = 0x0600;
 const IPV4: u128 = 0x0800;
 const IPV6: u128 = 0x86dd;
 
@@ -17,6 +19,10 @@ const IPV6: u128 = 0x86dd;
 /// It is built by methods, or parsed from a list such as `dst-ip=192.0.2.0/24,udp-dport=7`. The
 /// keys are the methods' names with dashes; `all` takes everything, and a port may have a mask, as in
 /// `tcp-dport=0x8000/0xc000`.
+///
+/// Numbers are decimal, or hexadecimal after `0x`. One with leading zeros, such as `010`, is refused as
+/// ambiguous. An EtherType may also be bare hexadecimal, as in `0800` and `86dd`, unless it could as
+/// well be decimal, as `8847` could.
 ///
 /// ```
 /// use dpa_host::Match;
@@ -76,12 +82,17 @@ impl Match {
         self.exactly(MatchField::DST_MAC, big_endian(&address))
     }
 
-    /// With this EtherType after the last VLAN tag.
+    /// With this EtherType after the last VLAN tag. It is at least 0x0600.
     pub fn ether_type(self, ether_type: u16) -> Self {
         let is_tag = matches!(ether_type, 0x8100 | 0x88a8);
         self.exactly(MatchField::ETHERTYPE, ether_type)
             .unless(!is_tag, || {
                 "the NIC matches the EtherType after the tags; match a tag with `vlan`".into()
+            })
+            .unless(ether_type >= FIRST_ETHER_TYPE, || {
+                format!(
+                    "{ether_type:#06x} is a length: EtherTypes start at {FIRST_ETHER_TYPE:#06x}"
+                )
             })
     }
 

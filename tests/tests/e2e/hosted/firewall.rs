@@ -214,6 +214,10 @@ fn a_senseless_rule_is_refused_and_changes_nothing() {
             with(|rule| (rule.protocol, rule.ports) = (Some(50), None)),
             "IPsec",
         ),
+        (
+            with(|rule| (rule.protocol, rule.ports, rule.source) = (Some(43), None, None)),
+            "extension header",
+        ),
     ] {
         let error = format!(
             "{:#}",
