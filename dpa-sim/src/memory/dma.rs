@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Arrival, Line, Memory, Piece, Unpublished, pieces};
+use super::{Arrival, Line, LineId, Memory, Piece, Unpublished, pieces};
 use crate::ids::Stamp;
 use crate::report::Site;
 
@@ -99,6 +99,9 @@ impl Memory {
         address: u64,
         bytes: &[u8],
     ) -> Result<Option<Unpublished>, Unmapped> {
+        if self.repeat_line(address, bytes) {
+            return Ok(None);
+        }
         self.write_lines(address, bytes, |line| {
             line.arrival = None;
             line.set_stamp(None);
@@ -169,7 +172,13 @@ impl Memory {
     /// The first of these bytes that nothing has written.
     pub(crate) fn undefined_in(&self, address: u64, len: usize) -> Option<u64> {
         pieces(address, len).find_map(|piece| {
-            let undefined = !self.line(self.find(piece.address)).defined & piece.mask();
+            let defined = match self.find(piece.address) {
+                LineId::ABSENT => self
+                    .fresh_line(piece.address)
+                    .map_or(0, |line| line.defined),
+                id => self.line(id).defined,
+            };
+            let undefined = !defined & piece.mask();
             (undefined != 0).then(|| piece.first_of(undefined))
         })
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{HEAP, Kind, LINE, Memory, Span};
+use super::{HEAP, Kind, LINE, LineId, Memory, Repeated, Span};
 use crate::rng::Rng;
 
 /// The gap around a block, in which a stray access faults, once the heap is too crowded for more.
@@ -19,6 +19,8 @@ const ZONES: [Range<u64>; 3] = [
 const LARGE_BLOCK: u64 = 16 * MEBIBYTE;
 /// The firmware gives heap in steps of this size.
 const GROWTH: u64 = 8 << 20;
+/// In a smaller block, repeated lines cost too little to be worth noting.
+const LEAST_REPEATED_BLOCK: u64 = 64 << 10;
 const REMEMBERED_FREES: usize = 256;
 
 /// Who must free an allocation.
@@ -67,6 +69,7 @@ impl Memory {
                 len,
                 kind: Kind::Heap,
                 fill: None,
+                repeated: Repeated::NONE,
                 owner,
             },
         );
@@ -117,7 +120,7 @@ impl Memory {
     pub(crate) fn fill_untouched(&mut self, start: u64, len: u64, byte: u8) -> bool {
         let end = start + len;
         let mut lines = self.within_table(start..end).step_by(LINE as usize);
-        let is_untouched = lines.all(|address| self.find(address) == super::LineId::ABSENT);
+        let is_untouched = lines.all(|address| self.find(address) == LineId::ABSENT);
         let is_whole = |span: &Span| span.len == len.next_multiple_of(LINE);
         if !is_untouched || !self.spans.get(&start).is_some_and(is_whole) {
             return false;
@@ -128,8 +131,36 @@ impl Memory {
             .expect("the block holds these bytes");
         self.spans
             .entry(start)
-            .and_modify(|span| span.fill = Some(byte));
+            .and_modify(|span| (span.fill, span.repeated) = (Some(byte), Repeated::NONE));
         true
+    }
+
+    /// Writes `bytes` at no cost, if they are an untouched line that continues the [`Repeated`] start of
+    /// a large block. Returns whether they are.
+    #[inline]
+    pub(super) fn repeat_line(&mut self, address: u64, bytes: &[u8]) -> bool {
+        let Ok(&line) = <&[u8; LINE as usize]>::try_from(bytes) else {
+            return false;
+        };
+        if self.find(address) != LineId::ABSENT {
+            return false;
+        }
+        let Some((&start, span)) = self.spans.range_mut(..=address).next_back() else {
+            return false;
+        };
+        let Repeated { line: first, len } = span.repeated;
+        let continues = span.owner == Owner::Caller
+            && span.len >= LEAST_REPEATED_BLOCK
+            && address == start + len
+            && len < span.len
+            && (len == 0 || line == first);
+        if continues {
+            span.repeated = Repeated {
+                line,
+                len: len + LINE,
+            };
+        }
+        continues
     }
 
     /// The sizes of the blocks that the host program holds.

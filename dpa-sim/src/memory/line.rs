@@ -11,7 +11,7 @@ use crate::report::Site;
 pub(crate) const LINE: u64 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct LineId(u32);
+pub(crate) struct LineId(pub(super) u32);
 
 impl LineId {
     pub(crate) const ABSENT: Self = Self(0);

@@ -11,6 +11,8 @@ mod history;
 mod line;
 mod locks;
 mod stack;
+#[cfg(test)]
+mod tests;
 mod visibility;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -42,13 +44,30 @@ struct Span {
     kind: Kind,
     /// What the untouched lines hold. `None` if nothing has written them.
     fill: Option<u8>,
+    /// Overrides `fill` at the span's start.
+    repeated: Repeated,
     owner: Owner,
+}
+
+/// The first `len` bytes of a span, which were written with copies of one line, as an empty CQ is.
+#[derive(Clone, Copy, Debug)]
+struct Repeated {
+    line: [u8; LINE as usize],
+    len: u64,
+}
+
+impl Repeated {
+    const NONE: Self = Self {
+        line: [0; LINE as usize],
+        len: 0,
+    };
 }
 
 pub(crate) struct Memory {
     /// Its process has died, so the NIC serves none of its queues.
     pub(crate) is_dead: bool,
-    tables: [Vec<LineId>; REGIONS],
+    /// Each entry is a [`LineId`]. As plain numbers, they can be allocated as untouched pages of zeros.
+    tables: [Vec<u32>; REGIONS],
     /// The first line stands for every one that does not exist, and allows no access.
     lines: Vec<Line>,
     spare_lines: Vec<LineId>,
@@ -88,8 +107,7 @@ impl Memory {
         let table = self.tables.get(region);
         table
             .and_then(|table| table.get(index))
-            .copied()
-            .unwrap_or(LineId::ABSENT)
+            .map_or(LineId::ABSENT, |&id| LineId(id))
     }
 
     #[inline(always)]
@@ -125,16 +143,19 @@ impl Memory {
         let (region, index) = position(address);
         let table = &mut self.tables[region];
         if table.len() <= index {
-            table.resize(index + 1, LineId::ABSENT);
+            *table = grown(table, (index + 1).next_power_of_two());
         }
-        table[index] = id;
+        table[index] = id.0;
         Some(id)
     }
 
     fn fresh_line(&self, address: u64) -> Option<Line> {
-        let (_, span) = self.span(address)?;
+        let (start, span) = self.span(address)?;
         let mut line = Line::new(address & !(LINE - 1), span.kind);
         match span.fill {
+            _ if address - start < span.repeated.len => {
+                (line.data, line.defined) = (span.repeated.line, u64::MAX)
+            }
             Some(byte) => (line.data, line.defined) = ([byte; LINE as usize], u64::MAX),
             None => line.forget(self.garbage),
         }
@@ -162,6 +183,7 @@ impl Memory {
                 len,
                 kind,
                 fill,
+                repeated: Repeated::NONE,
                 owner: Owner::System,
             },
         );
@@ -173,7 +195,7 @@ impl Memory {
         }
     }
 
-    /// `range` without its tail beyond the last line that was ever touched.
+    /// `range` without its tail beyond the end of its table, where no line has been touched.
     fn within_table(&self, range: Range<u64>) -> Range<u64> {
         let (region, index) = position(range.start);
         let lines = self.tables[region].len().saturating_sub(index) as u64;
@@ -187,7 +209,7 @@ impl Memory {
                 self.publish(id);
                 self.supersede(id);
                 let (region, index) = position(address);
-                self.tables[region][index] = LineId::ABSENT;
+                self.tables[region][index] = LineId::ABSENT.0;
                 self.spare_lines.push(id);
             }
         }
@@ -233,12 +255,14 @@ impl Memory {
 
     /// An allocation without the tail that nothing has touched, unless that was set to other than zero.
     pub(crate) fn touched_part(&self, all: Range<u64>) -> Range<u64> {
-        if self.spans[&all.start].fill.is_some_and(|byte| byte != 0) {
+        let span = &self.spans[&all.start];
+        if span.fill.is_some_and(|byte| byte != 0) {
             return all;
         }
         let last = (all.start / LINE..all.end / LINE)
             .rfind(|line| self.find(line * LINE) != LineId::ABSENT);
-        all.start..last.map_or(all.start, |line| (line + 1) * LINE)
+        let end = last.map_or(all.start, |line| (line + 1) * LINE);
+        all.start..end.max(all.start + span.repeated.len)
     }
 
     /// Says where an address lies, in words that follow "which is".
@@ -277,6 +301,16 @@ impl Memory {
             _ => "in no allocation".to_owned(),
         }
     }
+}
+
+/// A longer copy of `table`. Resizing would write every entry, and so make the pages for untouched
+/// buffers resident.
+fn grown(table: &[u32], len: usize) -> Vec<u32> {
+    let mut grown = vec![0; len];
+    for (new, &old) in grown.iter_mut().zip(table).filter(|(_, old)| **old != 0) {
+        *new = old;
+    }
+    grown
 }
 
 /// The table of an address, and its place in it.
