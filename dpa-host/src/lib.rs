@@ -24,6 +24,7 @@
 //! way leaves nothing behind. Handles can be sent between threads. The library starts none.
 
 #![deny(unsafe_code)]
+#![warn(unnameable_types)]
 
 mod cause;
 mod crash;
@@ -46,10 +47,14 @@ pub use dpa_abi::cqe::MiniFormat;
 pub use dpa_abi::{
     Chip, CqNumber, DeviceAddress, Element, MemoryKey, Plain, QueueNumber, SpinLock,
 };
-pub use dpa_abi::{Instant, packet};
+pub use dpa_abi::{Instant, UnknownChip, packet};
+/// The types that an [`Image`] and a [manifest](Program::manifest) are made of.
+pub use dpa_image as image;
 pub use dpa_image::Image;
 pub use error::{Error, Result};
-pub use flexio_sys::Api;
+/// The C types that the `as_ptr` methods point to, and the functions of an [`Api`].
+pub use flexio_sys as sys;
+pub use flexio_sys::{Api, LoadError};
 pub use objects::{
     Affinity, App, CompletionQueue, CqConfig, Device, EventHandler, HeapBuffer, HeapInfo, HeapKey,
     HostBuffer, Moderation, Process, Route,

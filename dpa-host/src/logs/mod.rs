@@ -5,7 +5,7 @@
 //! a level is set here, a call is on if the logger wants it when the program first runs anything.
 //!
 //! ```no_run
-//! use log::LevelFilter;
+//! use dpa_host::logs::LevelFilter;
 //!
 //! # fn quiet(program: &dpa_host::Program) -> dpa_host::Result<()> {
 //! program.logs().set_level(LevelFilter::Warn)?;
@@ -22,7 +22,7 @@ mod switches;
 use std::collections::BTreeSet;
 
 use dpa_abi::log::Channel;
-use log::LevelFilter;
+pub use log::{Level, LevelFilter};
 
 pub(crate) use collector::{Collector, Source};
 pub use message::{Message, Origin, Report};

@@ -30,6 +30,7 @@ pub trait Argument: Sealed {}
 impl<T: Sealed> Argument for T {}
 
 /// The part of [`Argument`] that only this crate can name.
+#[expect(unnameable_types, reason = "it seals `Argument`")]
 pub trait Sealed {
     const NEED: Need;
 
@@ -37,6 +38,7 @@ pub trait Sealed {
 }
 
 /// The contents of one slot, and what must live for as long as the device may use them.
+#[expect(unnameable_types, reason = "only the sealed traits name it")]
 pub struct Supply<'a> {
     pub(crate) program: &'a Program,
     entry: &'a EntryPoint,
@@ -156,6 +158,7 @@ pub trait Arguments: List {}
 impl<T: List> Arguments for T {}
 
 /// The part of [`Arguments`] that only this crate can name.
+#[expect(unnameable_types, reason = "it seals `Arguments`")]
 pub trait List {
     const NEEDS: &'static [Need];
 

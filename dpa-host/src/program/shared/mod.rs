@@ -59,6 +59,7 @@ mod sealed {
     use super::{AtomicU32, AtomicU64, Plain, SpinLock};
 
     /// One store, or one hold of a lock, replaces all of it.
+    #[expect(unnameable_types, reason = "it seals `Changeable`")]
     pub trait Whole {}
 
     impl Whole for AtomicU32 {}
