@@ -66,7 +66,7 @@ pub use program::{
     Program, Published, SharedSlice, Thread, ThreadBuilder, ThreadConfig, Waker, Wakers,
 };
 pub use program::{CommandQueue, CommandQueueConfig, FromDevice, RingConfig, ToDevice, Untyped};
-pub use program::{FlowEntry, FlowTable};
+pub use program::{FlowEntry, FlowTable, Footprint};
 pub use steering::{
     Dump, KernelRule, Match, Rss, RssConfig, Rule, RuleCounts, Spread, SwitchRules, spread,
 };

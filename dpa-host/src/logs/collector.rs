@@ -13,7 +13,7 @@ use super::{Message, Origin, Report};
 use crate::error::{require, require_within};
 use crate::objects::Memory;
 use crate::trace::{Control, TraceConfig, Writer};
-use crate::{App, Process, Program, Result, Waker, lock};
+use crate::{App, Footprint, Process, Program, Result, Waker, lock};
 
 const CHANNELS: [Channel; 2] = [Channel::Log, Channel::Trace];
 const DEFAULT_LOG_DEPTH: usize = 256;
@@ -86,6 +86,13 @@ impl Collector {
         Ok(())
     }
 
+    /// By channel; none for one that the image does not use.
+    fn ring_depths(&self, sources: &Sources) -> [Option<usize>; 2] {
+        CHANNELS.map(|channel| {
+            (self.sites_of(channel).next()).map(|_| sources.depths[channel as usize])
+        })
+    }
+
     /// Makes the rings of a thread block. Every block needs them, since a call does not check.
     pub(crate) fn open(
         self: &Arc<Self>,
@@ -94,11 +101,8 @@ impl Collector {
         entry_point: &str,
     ) -> Result<Arc<Source>> {
         let mut sources = lock(&self.sources);
-        let [log, trace] = CHANNELS.map(|channel| {
-            let used = self.sites_of(channel).next();
-            used.map(|_| Ring::new(process, sources.depths[channel as usize]))
-                .transpose()
-        });
+        let [log, trace] = (self.ring_depths(&sources))
+            .map(|depth| depth.map(|depth| Ring::new(process, depth)).transpose());
         let (log, trace) = (log?, trace?);
         trace
             .iter()
@@ -217,6 +221,15 @@ impl Collector {
         } else if let Some(writer) = &mut *lock(&self.trace) {
             writer.gap(origin, count);
         }
+    }
+}
+
+impl Footprint {
+    /// The log and trace rings of one thread, at the depths that are set now.
+    pub fn of_log_rings(program: &Program) -> Self {
+        let collector = program.collector();
+        let depths = collector.ring_depths(&lock(&collector.sources));
+        depths.into_iter().flatten().map(Ring::footprint).sum()
     }
 }
 

@@ -6,7 +6,7 @@ use dpa_abi::log::{Header, Record, Rings};
 use zerocopy::IntoBytes;
 
 use crate::objects::Memory;
-use crate::{HeapBuffer, HostBuffer, Process, Result};
+use crate::{Footprint, HeapBuffer, HostBuffer, Process, Result};
 
 /// How much deeper than the heap's ring the host's is. One part is kept for a thread's last words.
 const HOST_FACTOR: usize = 4;
@@ -23,11 +23,22 @@ pub(super) struct Ring {
 }
 
 impl Ring {
-    pub(super) fn new(process: &Process, depth: usize) -> Result<Self> {
+    /// The bytes that a ring of `depth` records takes in the heap, and in host memory.
+    fn sizes_for(depth: usize) -> [usize; 2] {
         let bytes = depth * size_of::<Record>();
+        [bytes, size_of::<Header>() + HOST_FACTOR * bytes]
+    }
+
+    pub(super) fn footprint(depth: usize) -> Footprint {
+        let [heap, host] = Self::sizes_for(depth);
+        Footprint::heap([heap]) + Footprint::host(host)
+    }
+
+    pub(super) fn new(process: &Process, depth: usize) -> Result<Self> {
+        let [heap, host] = Self::sizes_for(depth);
         Ok(Self {
-            heap: HeapBuffer::zeroed(process, bytes)?,
-            host: HostBuffer::zeroed(process, size_of::<Header>() + HOST_FACTOR * bytes)?,
+            heap: HeapBuffer::zeroed(process, heap)?,
+            host: HostBuffer::zeroed(process, host)?,
             host_depth: (HOST_FACTOR * depth) as u64,
             taken: 0,
             taken_before: 0,

@@ -17,7 +17,7 @@ use super::route::Way;
 use super::work_queue::{in_heap, log_depth};
 use super::{Handle, Memory, Queue, ask, flexio, owned};
 use crate::error::{require, require_within, try_vec};
-use crate::{EventHandler, HeapBuffer, Process, Result, Route};
+use crate::{EventHandler, Footprint, HeapBuffer, Process, Result, Route};
 
 const MAX_DEPTH: usize = 1 << 22;
 
@@ -150,6 +150,11 @@ impl CompletionQueue {
         }));
         queue.keep_for_thread([ring.keep(), record.keep()]);
         Ok(queue)
+    }
+
+    /// What [`new`](Self::new) allocates: the ring and the doorbell record.
+    pub(crate) fn footprint(depth: usize) -> Footprint {
+        Footprint::heap([depth * size_of::<Cqe>(), size_of::<u64>()])
     }
 
     /// The queue's number.

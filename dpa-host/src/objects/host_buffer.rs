@@ -1,15 +1,15 @@
 //! Host memory that the device can reach.
 
-use std::alloc::{self, Layout};
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 
 use dpa_abi::{MemoryKey, Plain, descriptor};
 use flexio_sys::{IBV_ACCESS_LOCAL_WRITE, ibv_mr};
+use memmap2::MmapMut;
 use zerocopy::IntoBytes;
 
 use super::heap::{byte_range, line_rounded};
@@ -60,7 +60,7 @@ impl Drop for Registration {
 /// Whole lines that nothing else in this program reaches.
 struct Lines {
     words: NonNull<[AtomicU64]>,
-    free: Option<Box<dyn FnOnce(NonNull<u8>) + Send>>,
+    free: Option<Box<dyn FnOnce() + Send>>,
 }
 
 // SAFETY: the words are atomics, and `free` is reached only in `drop`.
@@ -69,22 +69,31 @@ unsafe impl Send for Lines {}
 unsafe impl Sync for Lines {}
 
 impl Lines {
-    fn new(
-        start: NonNull<u8>,
-        size: usize,
-        free: impl FnOnce(NonNull<u8>) + Send + 'static,
-    ) -> Self {
-        Self {
-            words: NonNull::slice_from_raw_parts(start.cast(), size / WORD),
+    /// The bytes of `owner`, which is dropped with the result.
+    fn of<M: AsMut<[u8]> + Send + 'static>(owner: M) -> Result<Self> {
+        // The owner must stay where it is, untouched, for as long as its bytes are borrowed.
+        let owner = AtomicPtr::new(Box::into_raw(Box::new(owner)));
+        // SAFETY: the box is this function's alone, and is not used again until `free`.
+        let bytes = NonNull::from(unsafe { &mut *owner.load(Ordering::Relaxed) }.as_mut());
+        // SAFETY: this is the box's one release, and its bytes are no longer in use.
+        let free = move || drop(unsafe { Box::from_raw(owner.into_inner()) });
+        let (address, size) = (bytes.addr().get(), bytes.len());
+        let lines = Self {
+            words: NonNull::slice_from_raw_parts(bytes.cast(), size / WORD),
             free: Some(Box::new(free)),
-        }
+        };
+        require!(
+            size != 0 && address.is_multiple_of(LINE) && size.is_multiple_of(LINE),
+            "a window needs whole 64-byte lines, but this memory is {size} bytes at {address:#x}"
+        );
+        Ok(lines)
     }
 }
 
 impl Drop for Lines {
     fn drop(&mut self) {
         if let Some(free) = self.free.take() {
-            free(self.words.cast());
+            free();
         }
     }
 }
@@ -98,13 +107,9 @@ impl<T: Plain> HostBuffer<T> {
     /// Memory that the queues of `route` reach with `access`, and windows too.
     pub(crate) fn with_access(route: &Route, len: usize, access: i32) -> Result<Self> {
         let size = line_rounded::<T>(len)?;
-        let exhausted = || Error::OutOfHostMemory { size };
-        let layout = Layout::from_size_align(size, LINE).map_err(|_| exhausted())?;
-        // SAFETY: the size is not 0.
-        let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(exhausted)?;
-        // SAFETY: `Lines` passes back the pointer that was allocated with this layout.
-        let free = move |start: NonNull<u8>| unsafe { alloc::dealloc(start.as_ptr(), layout) };
-        Self::register(route, Lines::new(start, size, free), len, access)
+        // Fresh pages are zeros already, and take no memory until they are touched or pinned.
+        let pages = MmapMut::map_anon(size).map_err(|_| Error::OutOfHostMemory { size })?;
+        Self::register(route, Lines::of(pages)?, len, access)
     }
 
     /// Allocates a copy of `values`.
@@ -120,24 +125,9 @@ impl<T: Plain> HostBuffer<T> {
         process: &Process,
         owner: M,
     ) -> Result<Self> {
-        // The owner must stay where it is, untouched, for as long as its bytes are borrowed.
-        let owner = std::sync::atomic::AtomicPtr::new(Box::into_raw(Box::new(owner)));
-        // SAFETY: the box is this function's alone, and is not used again until `free`.
-        let bytes = NonNull::from(unsafe { &mut *owner.load(Ordering::Relaxed) }.as_mut());
-        // SAFETY: this is the box's one release, and its bytes are no longer in use.
-        let free = move |_| drop(unsafe { Box::from_raw(owner.into_inner()) });
-        let (address, size) = (bytes.addr().get(), bytes.len());
-        let memory = Lines::new(bytes.cast(), size, free);
-        require!(
-            size != 0 && address.is_multiple_of(LINE) && size.is_multiple_of(LINE),
-            "a window needs whole 64-byte lines, but this memory is {size} bytes at {address:#x}"
-        );
-        Self::register(
-            &Route::home(process),
-            memory,
-            size / size_of::<T>().max(1),
-            IBV_ACCESS_LOCAL_WRITE,
-        )
+        let memory = Lines::of(owner)?;
+        let len = memory.words.len() * WORD / size_of::<T>().max(1);
+        Self::register(&Route::home(process), memory, len, IBV_ACCESS_LOCAL_WRITE)
     }
 
     /// Lets the queues of `route` send from this buffer.

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use dpa_abi::wqe::{BLOCK_BYTES, Data};
+use dpa_abi::wqe::{BLOCK_BYTES, Data, SEGMENT_BYTES};
 use dpa_abi::{DeviceAddress, QueueNumber};
 use flexio_sys::{
     FLEXIO_MEMTYPE_DPA, Padded, flexio_qmem, flexio_rq, flexio_sq, flexio_wq_attr,
@@ -13,7 +13,7 @@ use flexio_sys::{
 use super::completion_queue::Cq;
 use super::{Handle, Memory, Part, ask, owned};
 use crate::error::{require, require_within};
-use crate::{CompletionQueue, Device, HeapBuffer, Result};
+use crate::{CompletionQueue, Device, Footprint, HeapBuffer, Result};
 
 /// The NIC counts WQEs in 16 bits, and a full ring must not look like an empty one.
 pub(crate) const MAX_DEPTH: usize = 1 << 15;
@@ -50,6 +50,11 @@ pub(crate) struct Sq {
 }
 
 impl Sq {
+    /// What [`new`](Self::new) allocates: the ring.
+    pub(crate) fn footprint(depth: usize) -> Footprint {
+        Footprint::heap([depth * BLOCK_BYTES])
+    }
+
     pub(crate) fn new(cq: &CompletionQueue, depth: usize) -> Result<Self> {
         let (route, process) = (cq.route(), cq.route().process());
         let log_wq_depth = log_depth("send queue", "depth", depth, 1..=MAX_DEPTH)?;
@@ -108,6 +113,11 @@ pub(crate) struct Rq {
 }
 
 impl Rq {
+    /// What [`new`](Self::new) allocates: the ring and the doorbell record.
+    pub(crate) fn footprint(depth: usize) -> Footprint {
+        Footprint::heap([depth * SEGMENT_BYTES, size_of::<u64>()])
+    }
+
     /// Makes a queue with one entry for each of `buffers`, and posts them all.
     pub(crate) fn new(cq: &CompletionQueue, buffers: &[Data], strip_vlan: bool) -> Result<Self> {
         let (route, process) = (cq.route(), cq.route().process());

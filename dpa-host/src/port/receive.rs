@@ -15,7 +15,8 @@ use crate::objects::Queue;
 use crate::objects::work_queue::Rq;
 use crate::steering::Rules;
 use crate::{
-    CompletionQueue, EventHandler, HeapBuffer, Match, PacketBuffers, PortConfig, Result, Rule,
+    CompletionQueue, EventHandler, Footprint, HeapBuffer, Match, PacketBuffers, PortConfig, Result,
+    Rule,
 };
 
 /// An Ethernet receive queue with every buffer posted. It gets the frames that are
@@ -160,6 +161,13 @@ impl ReceiveQueue {
                 len: count as u64,
             },
         })
+    }
+
+    /// What the queue and its [`claim`](Self::claim) allocate, without the buffers and the CQ.
+    pub(crate) fn footprint(depth: usize, spare: usize) -> Footprint {
+        // The keys of up to two domains come first.
+        let scratch = size_of::<u64>() + (depth + spare) * descriptor::RECEIVE_SCRATCH;
+        Rq::footprint(depth) + Footprint::heap([scratch])
     }
 
     /// Describes the queue to the slot that drives it.

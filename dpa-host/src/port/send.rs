@@ -10,7 +10,9 @@ use super::{Domains, Placement};
 use crate::objects::work_queue::Sq;
 use crate::objects::{Queue, flow};
 use crate::steering::switch;
-use crate::{CompletionQueue, EventHandler, HeapBuffer, PacketBuffers, PortConfig, Result};
+use crate::{
+    CompletionQueue, EventHandler, Footprint, HeapBuffer, PacketBuffers, PortConfig, Result,
+};
 
 /// An Ethernet send queue whose frames go out on the wire, with a buffer for each block.
 #[derive(Clone)]
@@ -78,6 +80,11 @@ impl SendQueue {
 
     pub(crate) fn keep(&self) -> Queue {
         Queue::Send(self.0.queue.clone())
+    }
+
+    /// What the queue and its [`claim`](Self::claim) allocate, without the buffers and the CQ.
+    pub(crate) fn footprint(depth: usize) -> Footprint {
+        Sq::footprint(depth) + Footprint::heap([depth * descriptor::SEND_SCRATCH])
     }
 
     /// Describes the queue to the slot that drives it.

@@ -9,7 +9,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::transfer::Transfers;
 use crate::error::{require, require_within};
-use crate::{Crash, DeviceAddress, Error, HeapBuffer, Program, Result, lock};
+use crate::{Crash, DeviceAddress, Error, Footprint, HeapBuffer, Program, Result, lock};
 
 const DEFAULT_SIZE: usize = 1 << 20;
 /// The allocator keeps about a kilobyte for itself.
@@ -30,6 +30,23 @@ enum Stage {
     Unsized,
     Sized(HeapBuffer<u8>),
     Installed,
+}
+
+impl Allocator {
+    fn size(&self) -> usize {
+        match &*lock(&self.stage) {
+            Stage::Unsized => DEFAULT_SIZE,
+            Stage::Sized(memory) => memory.len(),
+            Stage::Installed => self.size.load(Relaxed),
+        }
+    }
+}
+
+impl Footprint {
+    /// The program's `device_rt::Allocator`, at its [size](Program::size_allocator); nothing if it has none.
+    pub fn of_allocator(program: &Program) -> Self {
+        Self::heap(program.find_allocator().map(|_| program.0.allocator.size()))
+    }
 }
 
 /// What a program has allocated, in bytes. The allocator's own records are not counted.
@@ -77,11 +94,7 @@ impl Program {
         let done = transfers.run(self)?;
         let arena = Arena::read_from_bytes(done.values(&place)).expect("an arena was read");
         Ok(AllocatorUsage {
-            size: match &*lock(&self.0.allocator.stage) {
-                Stage::Unsized => DEFAULT_SIZE,
-                Stage::Sized(memory) => memory.len(),
-                Stage::Installed => self.0.allocator.size.load(Relaxed),
-            },
+            size: self.0.allocator.size(),
             used: arena.used as usize,
             peak: arena.peak as usize,
             refusals: arena.refusals,

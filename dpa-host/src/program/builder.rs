@@ -11,12 +11,13 @@ use zerocopy::IntoBytes;
 
 use super::argument::{Supply, name_of, satisfies};
 use super::block::Block;
+use super::mailbox::Mailbox;
 use super::outlet::Outlet;
 use super::ports::{Ports, Request};
-use super::{Argument, Program, Thread, Untyped, Waker, find};
+use super::{Argument, Program, Thread, Untyped, Waker, find, time};
 use crate::error::{require, require_within};
 use crate::objects::{Queue, Reach};
-use crate::{Affinity, DmaBuf, Error, EventHandler, HeapBuffer, PortConfig, Result};
+use crate::{Affinity, DmaBuf, Error, EventHandler, Footprint, HeapBuffer, PortConfig, Result};
 
 /// How a thread is scheduled.
 #[derive(Clone, Copy, Debug)]
@@ -67,6 +68,17 @@ impl Program {
             find("handler", &self.manifest().handlers, handler)?,
             config,
         ))
+    }
+}
+
+impl Footprint {
+    /// One thread of `handler`: its state, mailbox, wake queue, clocks and timers. Its
+    /// [log rings](Self::of_log_rings) and what it is given are counted apart.
+    pub fn of_thread(handler: &EntryPoint) -> Self {
+        Self::heap([handler.size])
+            + Mailbox::footprint()
+            + time::nop_queue_footprint()
+            + time::footprint(handler)
     }
 }
 
@@ -271,11 +283,8 @@ impl ThreadBuilder {
             &mut self.block,
             self.memory.address(),
         )?;
-        self.queues.extend(super::time::supply(
-            &self.entry,
-            &self.handler,
-            &mut self.block,
-        )?);
+        self.queues
+            .extend(time::supply(&self.entry, &self.handler, &mut self.block)?);
         self.descriptor.packet_key = packet_key.unwrap_or_default();
         self.block.put(0, self.descriptor.as_bytes())?;
         self.block.write_to(&mut self.memory)?;

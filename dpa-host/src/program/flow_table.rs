@@ -51,22 +51,18 @@ pub struct FlowEntry<K, V> {
     pub index: usize,
 }
 
-/// An empty table of at least `capacity` buckets of `stride` bytes, and how many it has.
-pub(super) fn allocate(
-    program: &Program,
-    capacity: usize,
-    stride: usize,
-) -> Result<(HeapBuffer<u8>, usize)> {
-    let capacity = capacity.checked_next_power_of_two().unwrap_or(usize::MAX);
-    let memory = HeapBuffer::zeroed(program.process(), capacity.saturating_mul(stride));
-    Ok((program.explain(memory)?, capacity))
+/// How many buckets a table of at least `capacity` has.
+pub(super) fn bucket_count(capacity: usize) -> usize {
+    capacity.checked_next_power_of_two().unwrap_or(usize::MAX)
 }
 
 impl<K: Plain, V: Plain> FlowTable<K, V> {
     /// Makes an empty table. `capacity` is rounded up to a power of two. Leave a quarter of it spare,
     /// since searches grow longer as the table fills.
     pub fn new(program: &Program, capacity: usize) -> Result<Self> {
-        let (memory, capacity) = allocate(program, capacity, size_of::<Bucket<K, V>>())?;
+        let capacity = bucket_count(capacity);
+        let size = capacity.saturating_mul(size_of::<Bucket<K, V>>());
+        let memory = program.explain(HeapBuffer::zeroed(program.process(), size))?;
         Ok(Self {
             memory: Arc::new(memory),
             capacity,

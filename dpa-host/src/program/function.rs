@@ -10,11 +10,12 @@ use zerocopy::IntoBytes;
 
 use super::argument::{Sealed, Supply, name_of, satisfies, spell};
 use super::block::Block;
+use super::mailbox::Mailbox;
 use super::outlet::Outlet;
 use super::{Arguments, Program, find};
 use crate::error::require;
 use crate::objects::Reach;
-use crate::{Error, HeapBuffer, HostBuffer, Result, lock};
+use crate::{Error, Footprint, HeapBuffer, HostBuffer, Result, lock};
 
 /// The most that a result takes.
 const RESULT_BYTES: usize = 64 << 10;
@@ -24,6 +25,16 @@ pub(super) struct Caller {
     block: HeapBuffer<u8>,
     outlet: Outlet,
     result: HostBuffer<u8>,
+}
+
+impl Footprint {
+    /// What a program takes once for its calls, which starting a thread needs too. Calls also have
+    /// [log rings](Self::of_log_rings) of their own.
+    pub fn of_calls(program: &Program) -> Self {
+        Self::heap([program.manifest().bare_thread_size])
+            + Mailbox::footprint()
+            + Self::host(RESULT_BYTES)
+    }
 }
 
 impl Caller {

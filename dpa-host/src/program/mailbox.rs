@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 use dpa_abi::mailbox;
 use zerocopy::{FromZeros, IntoBytes};
 
-use crate::{Crash, HostBuffer, Process, Result, Status, lock};
+use crate::{Crash, Footprint, HostBuffer, Process, Result, Status, lock};
 
 pub(super) struct Mailbox {
     pub(super) memory: HostBuffer<u8>,
@@ -18,6 +18,10 @@ pub(super) struct Mailbox {
 type Report = (String, mailbox::Crash);
 
 impl Mailbox {
+    pub(super) fn footprint() -> Footprint {
+        Footprint::host(size_of::<mailbox::Mailbox>())
+    }
+
     pub(super) fn contents(&self) -> mailbox::Mailbox {
         // Words are read in order, so the state is read before what it announces.
         let mut contents = mailbox::Mailbox::new_zeroed();

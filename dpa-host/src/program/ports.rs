@@ -6,11 +6,12 @@ use dpa_image::manifest::Parameter;
 use zerocopy::IntoBytes;
 
 use super::block::Block;
+use crate::error::require;
 use crate::objects::Queue;
 use crate::port::{Domains, Placement};
 use crate::{
-    CompletionQueue, CqConfig, DeviceAddress, DmaBuf, EventHandler, HeapBuffer, HostBuffer,
-    MemoryKey, PortConfig, ReceiveQueue, Result, SendQueue,
+    CompletionQueue, CqConfig, DeviceAddress, DmaBuf, EventHandler, Footprint, HeapBuffer,
+    HostBuffer, MemoryKey, PortConfig, ReceiveQueue, Result, SendQueue,
 };
 
 /// What the user asked for one parameter.
@@ -39,6 +40,67 @@ impl Request {
         let bytes = in_host.map(|config| config.buffer_bytes(self.held));
         queues * bytes.sum::<usize>()
     }
+
+    /// What [`Ports::create`] allocates for it.
+    fn footprint(&self) -> Footprint {
+        let (parameter, mut all) = (&self.parameter, Footprint::host(self.host_bytes()));
+        for config in &self.configs {
+            let buffers = (!config.in_host_memory).then(|| config.buffer_bytes(self.held));
+            let each_queue =
+                CompletionQueue::footprint(cq_depth(config)) + Footprint::heap(buffers);
+            if self.receives() {
+                all = all + each_queue.clone() + ReceiveQueue::footprint(config.depth, self.held);
+            }
+            if self.sends() {
+                all = all + each_queue + SendQueue::footprint(config.depth);
+            }
+        }
+        let records = match parameter {
+            _ if parameter.is(Kind::POOL) => self.configs.first().map(|it| it.depth + self.held),
+            _ => parameter.is(Kind::PORTS).then_some(self.configs.len()),
+        };
+        all + Footprint::heap(records.map(|count| count.saturating_mul(parameter.stride)))
+    }
+}
+
+impl Footprint {
+    /// The queues and buffers of one thread's port parameter, with one of `configs` for each port.
+    /// `pool_len` is how many frames a `Pool` holds, and counts for no other parameter.
+    pub fn of_ports(
+        parameter: &Parameter,
+        configs: &[PortConfig],
+        pool_len: usize,
+    ) -> Result<Self> {
+        let kinds = [
+            Kind::PORT,
+            Kind::PORTS,
+            Kind::RECEIVE_QUEUE,
+            Kind::SEND_QUEUE,
+            Kind::POOL,
+        ];
+        require!(
+            kinds.into_iter().any(|kind| parameter.is(kind)),
+            WrongType,
+            "`{parameter}` is no port"
+        );
+        let is_pool = parameter.is(Kind::POOL);
+        configs.iter().try_for_each(|config| match is_pool {
+            true => config.validate_pool(pool_len),
+            false => config.validate(),
+        })?;
+        let request = Request {
+            parameter: parameter.clone(),
+            configs: configs.to_vec(),
+            held: if is_pool { pool_len } else { 0 },
+            dma_buf: None,
+        };
+        Ok(request.footprint())
+    }
+}
+
+/// Twice the ring's depth, so that no order of freeing entries and reposting overruns the CQ.
+fn cq_depth(config: &PortConfig) -> usize {
+    2 * config.depth
 }
 
 /// A thread's queues, each with its parameter's name.
@@ -160,12 +222,11 @@ impl Ports {
         placement: &mut Placement,
         domains: &Domains,
     ) -> Result<Vec<u8>> {
-        // Twice the ring's depth, so that no order of freeing entries and reposting overruns it.
         let cq = |compression| {
             let config = CqConfig {
                 compression,
                 route: config.route.clone(),
-                ..CqConfig::new(2 * config.depth, Some(handler))
+                ..CqConfig::new(cq_depth(config), Some(handler))
             };
             CompletionQueue::new(handler.process(), &config)
         };

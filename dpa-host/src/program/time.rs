@@ -14,8 +14,8 @@ use crate::error::require;
 use crate::objects::work_queue::Sq;
 use crate::objects::{Queue, Reach};
 use crate::{
-    CompletionQueue, CqConfig, EventHandler, HeapBuffer, HostBuffer, Moderation, Process, Program,
-    Result,
+    CompletionQueue, CqConfig, EventHandler, Footprint, HeapBuffer, HostBuffer, Moderation,
+    Process, Program, Result,
 };
 
 const LONGEST_MODERATION: Duration = Duration::from_micros(4095);
@@ -31,6 +31,17 @@ pub(super) fn nop_queue(
     )?;
     moderation.map_or(Ok(()), |moderation| cq.set_moderation(moderation))?;
     nops_on(&cq, cq.claim(handler)?)
+}
+
+/// What [`nop_queue`] allocates.
+pub(super) fn nop_queue_footprint() -> Footprint {
+    CompletionQueue::footprint(NOP_QUEUE_DEPTH) + Sq::footprint(NOP_QUEUE_DEPTH)
+}
+
+/// What [`supply`] allocates.
+pub(super) fn footprint(entry: &EntryPoint) -> Footprint {
+    let hops = entry.count(&[Kind::TIMER]) * descriptor::Timer::default().hops.len();
+    nop_queue_footprint().times(entry.count(&[Kind::CLOCK, Kind::TIMER]) + hops)
 }
 
 fn nops_on(

@@ -2,13 +2,15 @@
 
 use dpa_abi::descriptor;
 use dpa_abi::manifest::Kind;
+use dpa_abi::published::Head;
 use dpa_image::manifest::{Layout, Parameter};
 
 use super::argument::Supply;
+use super::flow_table::bucket_count;
 use super::published::Versions;
 use super::ring::End;
-use crate::error::try_vec;
-use crate::{Error, HeapBuffer, Program, Result, RingConfig};
+use crate::error::{require, try_vec};
+use crate::{Error, Footprint, HeapBuffer, Program, Result, RingConfig};
 
 /// What a lock and its padding add to an element, at most.
 const LOCK_BYTES: usize = 8;
@@ -32,27 +34,8 @@ enum Memory {
 impl Untyped {
     /// Makes `len` elements of all zeros, or an empty flow table, which many threads can share.
     pub fn slice(program: &Program, parameter: &Parameter, len: usize) -> Result<Self> {
-        if parameter.is(Kind::FLOW_TABLE) {
-            let (bytes, len) = super::flow_table::allocate(program, len, parameter.stride)?;
-            return Ok(Self {
-                parameter: parameter.clone(),
-                memory: Memory::Slice(bytes, len),
-            });
-        }
-        let size = element_size(parameter);
-        let stride = if parameter.is(Kind::LOCKED) {
-            size + LOCK_BYTES
-        } else if [Kind::SLICE, Kind::ATOMICS, Kind::MIXED, Kind::PUBLISHED]
-            .into_iter()
-            .any(|kind| parameter.is(kind))
-        {
-            size
-        } else {
-            return Err(Error::WrongType(format!(
-                "`{parameter}` is no shared slice"
-            )));
-        };
-        let bytes = HeapBuffer::zeroed(program.process(), len.saturating_mul(stride));
+        let (len, size) = slice_size(parameter, len)?;
+        let bytes = HeapBuffer::zeroed(program.process(), size);
         let bytes = program.explain(bytes)?;
         Ok(Self {
             parameter: parameter.clone(),
@@ -65,13 +48,10 @@ impl Untyped {
 
     /// Makes an empty ring, for one thread.
     pub fn ring(program: &Program, parameter: &Parameter, config: &RingConfig) -> Result<Self> {
-        let size = element_size(parameter);
-        let memory = if parameter.is(Kind::FROM_HOST) {
-            Memory::ToDevice(End::new(program, config, size)?)
-        } else if parameter.is(Kind::TO_HOST) {
-            Memory::FromDevice(End::receiving(program, config, size)?)
-        } else {
-            return Err(Error::WrongType(format!("`{parameter}` is no ring")));
+        let size = message_size(parameter)?;
+        let memory = match parameter.is(Kind::FROM_HOST) {
+            true => Memory::ToDevice(End::new(program, config, size)?),
+            false => Memory::FromDevice(End::receiving(program, config, size)?),
         };
         Ok(Self {
             parameter: parameter.clone(),
@@ -105,6 +85,46 @@ impl Untyped {
             }
         }
     }
+}
+
+impl Footprint {
+    /// What [`Untyped::slice`] allocates.
+    pub fn of_slice(parameter: &Parameter, len: usize) -> Result<Self> {
+        let (_, size) = slice_size(parameter, len)?;
+        let head = parameter.is(Kind::PUBLISHED).then_some(size_of::<Head>());
+        Ok(Self::heap(head.into_iter().chain([size])))
+    }
+
+    /// What [`Untyped::ring`] allocates, once a thread has been given it.
+    pub fn of_ring(parameter: &Parameter, config: &RingConfig) -> Result<Self> {
+        End::footprint(config, message_size(parameter)?)
+    }
+}
+
+/// How many elements a slice or table has when `len` are asked for, and the bytes of them all.
+fn slice_size(parameter: &Parameter, len: usize) -> Result<(usize, usize)> {
+    let unlocked = [Kind::SLICE, Kind::ATOMICS, Kind::MIXED, Kind::PUBLISHED];
+    let (len, stride) = if parameter.is(Kind::FLOW_TABLE) {
+        (bucket_count(len), parameter.stride)
+    } else if parameter.is(Kind::LOCKED) {
+        (len, element_size(parameter) + LOCK_BYTES)
+    } else if unlocked.into_iter().any(|kind| parameter.is(kind)) {
+        (len, element_size(parameter))
+    } else {
+        return Err(Error::WrongType(format!(
+            "`{parameter}` is no shared slice"
+        )));
+    };
+    Ok((len, len.saturating_mul(stride)))
+}
+
+fn message_size(ring: &Parameter) -> Result<usize> {
+    require!(
+        ring.is(Kind::FROM_HOST) || ring.is(Kind::TO_HOST),
+        WrongType,
+        "`{ring}` is no ring"
+    );
+    Ok(element_size(ring))
 }
 
 fn element_size(parameter: &Parameter) -> usize {

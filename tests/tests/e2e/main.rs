@@ -12,6 +12,7 @@ mod errors;
 mod estimate;
 mod faults;
 mod flow_table;
+mod footprint;
 mod harness;
 mod hosted;
 mod large_state;

@@ -11,7 +11,7 @@ use zerocopy::IntoBytes;
 use super::RingConfig;
 use crate::error::{require, require_within};
 use crate::program::argument::Supply;
-use crate::{Error, HeapBuffer, HostBuffer, Program, Result, Waker};
+use crate::{Error, Footprint, HeapBuffer, HostBuffer, Program, Result, Waker};
 
 const MAX_DEPTH: usize = 1 << 24;
 
@@ -31,7 +31,8 @@ pub(crate) struct End {
 }
 
 impl End {
-    pub(crate) fn new(program: &Program, config: &RingConfig, message_size: usize) -> Result<Self> {
+    /// The bytes that a ring takes in host memory, and for its mirror in the heap.
+    fn sizes(config: &RingConfig, message_size: usize) -> Result<[usize; 2]> {
         let RingConfig { depth, linger } = *config;
         let rule = format_args!("a ring's depth is a power of two from 1 to {MAX_DEPTH}");
         require_within!("depth", depth, 1..=MAX_DEPTH, "{rule}, not {depth}");
@@ -42,9 +43,18 @@ impl End {
             0..=3599,
             "a ring lingers for less than an hour, not {linger:?}"
         );
-        let size = depth
-            .saturating_mul(message_size)
-            .saturating_add(size_of::<Header>());
+        let messages = depth.saturating_mul(message_size);
+        Ok([messages.saturating_add(size_of::<Header>()), messages])
+    }
+
+    pub(crate) fn footprint(config: &RingConfig, message_size: usize) -> Result<Footprint> {
+        let [host, mirror] = Self::sizes(config, message_size)?;
+        Ok(Footprint::host(host) + Footprint::heap([mirror]))
+    }
+
+    pub(crate) fn new(program: &Program, config: &RingConfig, message_size: usize) -> Result<Self> {
+        let ([size, _], RingConfig { depth, linger }) =
+            (Self::sizes(config, message_size)?, *config);
         Ok(Self {
             memory: program.explain(HostBuffer::zeroed(program.process(), size))?,
             depth: depth as u64,
