@@ -6,6 +6,13 @@ use std::time::Duration;
 use dpa_host::{Program, Result, RingConfig, ThreadBuilder, Untyped};
 use dpa_image::manifest::Parameter;
 
+pub(super) fn ring_config(len: usize) -> RingConfig {
+    let mut config = RingConfig::default();
+    // No message will come, and polling for one would swell the counts.
+    (config.depth, config.linger) = (len, Duration::ZERO);
+    config
+}
+
 #[derive(Default)]
 pub(super) struct Memory {
     /// By parameter. All threads share each.
@@ -36,9 +43,7 @@ impl Memory {
         input: &Parameter,
         len: usize,
     ) -> Result<ThreadBuilder> {
-        let mut config = RingConfig::default();
-        // No message will come, and polling for one would swell the counts.
-        (config.depth, config.linger) = (len, Duration::ZERO);
+        let config = ring_config(len);
         thread.bind_untyped(self.rings.push_mut(Untyped::ring(program, input, &config)?))
     }
 

@@ -1,11 +1,17 @@
 //! What a handler needs, worked out from its manifest before anything is loaded, and the threads that follow.
 
+mod fit;
+mod limits;
+
+use std::cell::Cell;
+
 use anyhow::{Context, Result, bail, ensure};
 use dpa_abi::manifest::Kind;
 use dpa_host::{Affinity, AppConfig, PortConfig, Program, Thread, ThreadConfig};
 use dpa_image::manifest::{EntryPoint, Manifest, Parameter};
 
-use super::args::{Args, Ports};
+use self::fit::Needs;
+use super::args::Args;
 use super::memory::Memory;
 use crate::app::App;
 use crate::text::count;
@@ -28,11 +34,14 @@ pub(super) struct Plan<'a> {
     pub(super) handler: String,
     /// Whether the handler has a port that frames can be steered to.
     pub(super) receives: bool,
-    ports: &'a Ports,
+    args: &'a Args,
+    entry: EntryPoint,
     config: PortConfig,
     pub(super) load: AppConfig,
     pub(super) model: Option<dpa_sim::Model>,
     supplies: Vec<(Parameter, Supply)>,
+    /// Whether the memory has been checked. Later seeds reuse what the first has taken.
+    is_checked: Cell<bool>,
 }
 
 enum Supply {
@@ -89,11 +98,13 @@ impl<'a> Plan<'a> {
             app,
             handler: handler.name.clone(),
             receives,
-            ports: &args.ports,
+            args,
+            entry: handler.clone(),
             config,
             load: args.load.config()?,
             model: args.estimate.model()?,
             supplies,
+            is_checked: Cell::new(false),
         })
     }
 
@@ -102,12 +113,37 @@ impl<'a> Plan<'a> {
         format!(
             "{}, {}",
             self.handler,
-            count(self.ports.threads.into(), "thread")
+            count(self.args.ports.threads.into(), "thread")
         )
     }
 
-    /// Starts one thread.
-    pub(super) fn thread(
+    /// Starts every thread, with `affinities` in turn. None starts if they cannot all fit in memory.
+    pub(super) fn threads(
+        &self,
+        program: &Program,
+        affinities: &[Affinity],
+        memory: &mut Memory,
+    ) -> Result<Vec<Thread>> {
+        let needs = Needs::of(self, program)?;
+        if !self.is_checked.replace(true) {
+            needs.check()?;
+        }
+        let affinities = affinities
+            .iter()
+            .cycle()
+            .take(self.args.ports.threads.into());
+        let start = |(index, &affinity)| {
+            (self.thread(program, affinity, memory)).map_err(|error| needs.explain(error, index))
+        };
+        affinities.enumerate().map(start).collect()
+    }
+
+    /// One for each port of a `[Port]`.
+    fn port_configs(&self) -> Vec<PortConfig> {
+        vec![self.config.clone(); self.args.ports.per_slice.into()]
+    }
+
+    fn thread(
         &self,
         program: &Program,
         affinity: Affinity,
@@ -120,10 +156,7 @@ impl<'a> Plan<'a> {
             let name = &input.name;
             thread = match supply {
                 Supply::Port => thread.port(name, &self.config)?,
-                Supply::Ports => thread.ports(
-                    name,
-                    &vec![self.config.clone(); self.ports.per_slice.into()],
-                )?,
+                Supply::Ports => thread.ports(name, &self.port_configs())?,
                 Supply::Pool { len } => thread.pool(name, &self.config, *len)?,
                 Supply::Value(bytes) => thread.bind_bytes(name, bytes)?,
                 Supply::Slice { len } => memory.bind_slice(program, thread, input, *len)?,

@@ -1,4 +1,4 @@
-//! `run` on handlers that take shared slices, rings, pools and large state.
+//! `run` on handlers that take shared slices, rings, pools and large state, and on too little memory.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::frames::{Frame, pcap};
 use crate::images::test_program;
-use crate::support::{Dir, assert_includes};
+use crate::support::{BINARY, Dir, Outcome, assert_includes, finish};
 
 #[test]
 fn slices_start_as_zeros_at_any_length() {
@@ -82,7 +82,7 @@ fn state_of_768_mib_runs_beside_logs() {
     let report = dir.run(&format!("{tally} --log debug --json")).ok().json();
     assert_includes(&report, &json!({"packets_out": 100}));
     dir.run(&format!("{tally} --threads 2"))
-        .says("in a heap of 1073741824");
+        .refused("which has 1,024 MiB: lower --threads");
 }
 
 #[test]
@@ -114,4 +114,81 @@ fn the_allocators_heap_has_the_size_that_is_asked_for() {
         .refused("at least 4096");
     dir.run("run reflector --heap 1M")
         .refused("allocates nothing");
+}
+
+/// Runs the command under the shell's `ulimit` with these arguments.
+fn run_within(limit: &str, args: &str) -> Outcome {
+    let (dir, script) = (Dir::new(), format!("ulimit {limit} && exec \"$0\" {args}"));
+    finish(dir.tool("sh", "-c").args([&script, BINARY]))
+}
+
+#[test]
+fn a_run_that_needs_too_much_host_memory_is_refused_with_the_numbers() {
+    let run = "run reflector --threads 16 --ring 32768 --host-buffers";
+    for limit in ["-v", "-d"] {
+        run_within(&format!("{limit} 2000000"), run)
+            .says("MiB of host memory")
+            .says(&format!("`ulimit {limit}` leaves 1,"))
+            .refused("lower --threads, --ring or --mtu");
+    }
+    run_within(
+        "-v 2000000",
+        "run reflector --threads 4 --ring 32768 --host-buffers",
+    )
+    .ok();
+    // 64 GiB of buffers, with rings that the heap can hold.
+    run_within(
+        "-v 8000000",
+        "run reflector --threads 128 --ring 4096 --mtu 65472 --host-buffers",
+    )
+    .refused("of host memory");
+}
+
+#[test]
+fn a_run_that_overfills_the_heap_is_refused_with_the_flag_to_lower() {
+    let dir = Dir::new();
+    dir.write("pools.elf", test_program("packet_pools"));
+    for (args, cause) in [
+        (
+            "reflector --threads 64 --ring 4096",
+            "needs 2,048 MiB of the DPA's heap (1,157 MiB before alignment), which has 1,024 MiB: \
+             lower --threads, --ring or --mtu, or pass --host-buffers",
+        ),
+        (
+            "reflector --threads 190 --ring 32768 --host-buffers",
+            "1,024 MiB: lower --threads, --ring or --mtu\n",
+        ),
+        (
+            "reflector --ring 32768 --mtu 65535",
+            "lower --ring or --mtu",
+        ),
+        (
+            "firewall --set counters.len=200000000",
+            "lower --set counters.len",
+        ),
+        (
+            "flow-counter --set table.len=18446744073709551615",
+            "lower --set table.len",
+        ),
+        (
+            "kv-cache --threads 2 --set misses.len=16777216",
+            "lower --threads or --set misses.len",
+        ),
+        (
+            "pools.elf --handler gate --threads 16 --set pool.len=60000",
+            "--set pool.len",
+        ),
+    ] {
+        dir.run(&format!("run {args}")).refused(cause);
+    }
+}
+
+#[test]
+fn a_heap_that_fragments_is_bad_input_too() {
+    // These blocks would fill the heap exactly, if nothing else lay between them.
+    let outcome = Dir::new().run("run reflector --threads 16 --ring 512 --mtu 49152");
+    outcome
+        .exits(2)
+        .says("of 16 threads, so lower --threads")
+        .says("in a heap of 1073741824");
 }
