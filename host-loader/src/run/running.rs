@@ -41,12 +41,8 @@ impl Running {
             .transpose()?;
 
         let mut memory = Memory::default();
-        let threads = affinities
-            .iter()
-            .cycle()
-            .take(args.ports.threads.into())
-            .map(|&affinity| plan.thread(&program, affinity, &mut memory))
-            .collect::<Result<_, _>>()
+        let threads = plan
+            .threads(&program, &affinities, &mut memory)
             .inspect_err(|_| super::debug::dump_core(args, &program))?;
         let this = Self {
             threads,
