@@ -13,6 +13,12 @@ const MIB: u64 = 1 << 20;
 /// bytes for every 64, in a vector that takes three times its contents while it doubles.
 const SIMULATOR_BYTES_PER_BYTE: u64 = 6;
 
+/// The simulator's table from heap addresses to lines, while it doubles for the last time. It covers
+/// the gaps between blocks too.
+const LARGEST_LINE_TABLE: u64 = 96 * MIB;
+
+const CQE_BYTES: u64 = 64;
+
 /// All the memory of a run.
 pub(super) struct Needs<'a> {
     plan: &'a Plan<'a>,
@@ -140,19 +146,20 @@ impl<'a> Needs<'a> {
         Ok(())
     }
 
-    /// About the most that the simulator takes for itself, with `heap` bytes allocated. What a
-    /// capture's frames or a handler's own stores will touch is not known, and so is not counted.
+    /// About the most that the simulator takes for itself, with `heap` bytes allocated. The length of a
+    /// capture's frames and a handler's own stores are not known, so they can make it take more.
     fn simulator_bytes(&self, heap: u64) -> u64 {
-        let (args, config) = (self.plan.args, &self.plan.config);
-        let wire = &args.simulation;
-        // Frames go round the rings of the threads that their flows reach, and each has two CQEs.
-        let busy_threads = u64::from(args.ports.threads).min(wire.flows.into());
-        let frames = (wire.generate.unwrap_or(0)).min(busy_threads * config.depth as u64);
-        let traffic = frames * (u64::from(wire.size).next_multiple_of(64) + 2 * 64);
+        let (args, depth) = (self.plan.args, self.plan.config.depth as u64);
+        let (wire, threads) = (&args.simulation, u64::from(args.ports.threads));
+        // Frames touch new memory until they have been round the ring of each thread that they reach.
+        let frames = match self.plan.receives && wire.input.is_none() && wire.tap.is_none() {
+            true => (wire.generate.unwrap_or(0)).min(threads.min(wire.flows.into()) * depth),
+            false => threads * depth,
+        };
+        let traffic = frames * (u64::from(wire.size).next_multiple_of(64) + 2 * CQE_BYTES);
         // Starting touches under half of the rings' bytes, since an empty CQ costs nothing.
         let touched = self.ring_bytes / 2 + traffic;
-        // The table from addresses to lines takes a sixteenth of the heap, and it too doubles.
-        touched * SIMULATOR_BYTES_PER_BYTE + heap / 4
+        touched * SIMULATOR_BYTES_PER_BYTE + (heap / 2).min(LARGEST_LINE_TABLE)
     }
 
     /// Adds the flags to lower, if the thread `index` found no memory after all. The check cannot
