@@ -40,6 +40,20 @@ pub(super) fn in_heap(address: DeviceAddress) -> flexio_qmem {
     }
 }
 
+/// Creates a queue that completes into `$cq`, by the function for the process's own device or by that
+/// for another. The CQ keeps the process and the route alive.
+macro_rules! create {
+    ($cq:expr, $attr:expr, $on_own_device:ident, $on_other_device:ident, $destroy:ident) => {{
+        let (process, context) = ($cq.route().process(), $cq.route().context());
+        let (calls, process, number) = (process.calls(), process.as_ptr(), $cq.number().0);
+        if context.is_null() {
+            owned!(calls, $on_own_device(process, context, number, $attr.as_ptr(); out), $destroy)
+        } else {
+            owned!(calls, $on_other_device(process, context, number, $attr.as_ptr(); out), $destroy)
+        }
+    }};
+}
+
 pub(crate) struct Sq {
     handle: Handle<flexio_sq>,
     number: QueueNumber,
@@ -67,19 +81,15 @@ impl Sq {
             wq_ring_qmem: in_heap(ring.address()),
             ..Default::default()
         });
-        let (calls, process, context, number) = (
-            process.calls(),
-            process.as_ptr(),
-            route.context(),
-            cq.number().0,
-        );
-        // SAFETY: the ring is kept, and the CQ keeps the process and the route.
+        // SAFETY: the ring is kept.
         let handle = unsafe {
-            if context.is_null() {
-                owned!(calls, flexio_sq_create(process, context, number, attr.as_ptr(); out), flexio_sq_destroy)
-            } else {
-                owned!(calls, flexio_sq_create_cross_dev(process, context, number, attr.as_ptr(); out), flexio_sq_destroy)
-            }
+            create!(
+                cq,
+                attr,
+                flexio_sq_create,
+                flexio_sq_create_cross_dev,
+                flexio_sq_destroy
+            )
         }?;
         cq.keep_for_thread([ring.keep()]);
         Ok(Self {
@@ -137,19 +147,15 @@ impl Rq {
             wq_dbr_qmem: in_heap(record.address()),
             ..Default::default()
         });
-        let (calls, process, context, number) = (
-            process.calls(),
-            process.as_ptr(),
-            route.context(),
-            cq.number().0,
-        );
-        // SAFETY: the ring and the record are kept, and the CQ keeps the process and the route.
+        // SAFETY: the ring and the record are kept.
         let handle = unsafe {
-            if context.is_null() {
-                owned!(calls, flexio_rq_create(process, context, number, attr.as_ptr(); out), flexio_rq_destroy)
-            } else {
-                owned!(calls, flexio_rq_create_cross_dev(process, context, number, attr.as_ptr(); out), flexio_rq_destroy)
-            }
+            create!(
+                cq,
+                attr,
+                flexio_rq_create,
+                flexio_rq_create_cross_dev,
+                flexio_rq_destroy
+            )
         }?;
         record.write(0, &[(buffers.len() as u32).to_be()])?;
         cq.keep_for_thread([ring.keep(), record.keep()]);

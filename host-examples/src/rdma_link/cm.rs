@@ -92,16 +92,7 @@ impl Meeting for Cm {
     }
 
     fn follow(&mut self, client: LinkId) -> Result<()> {
-        loop {
-            match self.0.poll(Duration::MAX)? {
-                Some(Event::Established { .. } | Event::Disconnected { .. }) => return Ok(()),
-                Some(Event::Failed { link, error }) if link == client => {
-                    return Err(error).context("the client has failed");
-                }
-                Some(Event::Request { link, .. }) => self.0.refuse(link, "the server has a client"),
-                _ => {}
-            }
-        }
+        follow!(self.0, client)
     }
 
     fn request(side: &Side, server: SocketAddr) -> Result<Client> {

@@ -1,5 +1,23 @@
 //! What the RDMA examples share: bringing up one link between a server and a client.
 
+/// [`Meeting::follow`] for either kind of server. Their `Event`s are two types with the same variants.
+macro_rules! follow {
+    ($server:expr, $client:expr) => {
+        loop {
+            match $server.poll(Duration::MAX)? {
+                Some(Event::Established { .. } | Event::Disconnected { .. }) => break Ok(()),
+                Some(Event::Failed { link, error }) if link == $client => {
+                    break Err(anyhow::Error::new(error).context("the client has failed"));
+                }
+                Some(Event::Request { link, .. }) => {
+                    $server.refuse(link, "the server has a client")
+                }
+                _ => {}
+            }
+        }
+    };
+}
+
 mod cm;
 mod tcp;
 

@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use dpa_host::Program;
 use dpa_host::rdma::exchange::{Client, Connection, Event, LinkId, Offer, Server};
 
@@ -64,16 +64,7 @@ impl Meeting for Tcp {
     }
 
     fn follow(&mut self, client: LinkId) -> Result<()> {
-        loop {
-            match self.0.poll(Duration::MAX)? {
-                Some(Event::Established { .. } | Event::Disconnected { .. }) => return Ok(()),
-                Some(Event::Failed { link, error }) if link == client => {
-                    return Err(error).context("the client has failed");
-                }
-                Some(Event::Request { link, .. }) => self.0.refuse(link, "the server has a client"),
-                _ => {}
-            }
-        }
+        follow!(self.0, client)
     }
 
     fn request(side: &Side, server: SocketAddr) -> Result<Client> {
