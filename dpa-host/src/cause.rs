@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// How a cause shows itself.
+/// How a cause can be recognised.
 struct Symptoms {
     /// The C functions that it makes fail.
     functions: &'static [&'static str],
@@ -113,7 +113,7 @@ causes! {
 }
 
 impl Cause {
-    /// Those that can make `function` fail. libflexio's functions give no `errno`.
+    /// The causes that can make `function` fail. libflexio's functions give no `errno`.
     pub(crate) fn of_call(function: &str, errno: Option<i32>) -> Vec<Self> {
         let fits = |cause: &Self| {
             let Symptoms {
@@ -125,7 +125,7 @@ impl Cause {
         Self::ALL.iter().copied().filter(fits).collect()
     }
 
-    /// The cause that libflexio's `output` on standard error gives away, if it does.
+    /// The cause that libflexio's `output` on standard error identifies, if it identifies one.
     ///
     /// ```
     /// use dpa_host::Cause;

@@ -40,14 +40,14 @@ impl fmt::Display for Status {
 
 /// What is known of the death of a device process.
 ///
-/// A thread that ends the process leaves word first. After a fault only the status is known:
-/// [`Process::core_dump`](crate::Process::core_dump) has the rest.
+/// A thread that ends the process first writes a report to its mailbox. After a fault only the status
+/// is known: [`Process::core_dump`](crate::Process::core_dump) has the rest.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Crash {
     /// The process's status.
     pub status: Status,
-    /// Who ended it: `thread 3 (reflector)`, or `RPC add`.
+    /// The thread or call that ended the process: `thread 3 (reflector)`, or `RPC add`.
     pub thread: Option<String>,
     /// The panic, if it was one.
     pub panic: Option<Panic>,

@@ -1,4 +1,4 @@
-//! Fills the table of `kv-cache`, and hears of the keys that it lacks.
+//! Fills the table of `kv-cache`, and receives the keys that missed.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use dpa_host::{FromDevice, Match, PortConfig, Program, Result, RingConfig, Threa
 /// The device half.
 pub const ELF: &[u8] = elf!("kv-cache");
 
-/// A thread that takes this long over its ring is stuck.
+/// A thread that takes this long to empty its ring is stuck.
 const LIMIT: Duration = Duration::from_secs(1);
 
 /// A running cache.

@@ -17,11 +17,11 @@ pub const ELF: &[u8] = elf!("nat");
 /// An inside endpoint, as the outside knows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Translation {
-    /// Who it is.
+    /// Its private address and port.
     pub inside: Endpoint,
-    /// Who it seems to be.
+    /// The address and port that the outside sees.
     pub public: SocketAddrV4,
-    /// When that ends, unless it sends again.
+    /// When the mapping expires, unless the endpoint sends again.
     pub expires: Instant,
 }
 

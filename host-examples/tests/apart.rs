@@ -12,7 +12,7 @@ use host_examples::{rdma_allreduce, rdma_pingpong};
 
 /// How each way to meet is asked for, and where its server listens.
 const WAYS: [(&str, &str); 2] = [("", "127.0.0.1:0"), ("--cm", "192.0.2.1:0")];
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Parser)]
 struct Cli {
@@ -36,7 +36,7 @@ fn spawn<P: Fn(&Program, Role) -> Result<Side> + Send + 'static>(
         run_side(api, &options, elf, prepare, say)
             .unwrap_or_else(|error| say(format!("{error:#}")));
     });
-    std::iter::from_fn(move || match lines.recv_timeout(PATIENCE) {
+    std::iter::from_fn(move || match lines.recv_timeout(TIMEOUT) {
         Err(mpsc::RecvTimeoutError::Timeout) => panic!("a side hangs"),
         line => line.ok(),
     })

@@ -187,7 +187,7 @@ fn call(
     args.heap.apply(&program)?;
     args.logs.apply(&program)?;
     if let Some(simulator) = simulator {
-        // That takes a call of its own, which is no part of the function's cost.
+        // Enabling the logs takes a call of its own, which is no part of the function's cost.
         program.prepare_logs()?;
         simulator.restart_estimate();
     }

@@ -52,7 +52,7 @@ pub(crate) fn causes(error: &anyhow::Error) -> Vec<Cause> {
     error.downcast_ref().map(Error::causes).unwrap_or_default()
 }
 
-/// What to do about each.
+/// What to do about each of `causes`.
 pub(crate) fn remedies(causes: &[Cause]) -> Vec<String> {
     causes
         .iter()

@@ -9,7 +9,7 @@ use dpa_host::{Affinity, Api, AppConfig, Resources};
 
 use crate::destination::Protected;
 
-/// They take a few kilobytes.
+/// The limit on each file. Real ones take a few kilobytes.
 const MAX_BYTES: u64 = 16 << 20;
 
 #[derive(clap::Args)]
@@ -40,7 +40,7 @@ impl LoadArgs {
         Ok(config)
     }
 
-    /// The files, so that no output replaces one.
+    /// These input files, which no output may overwrite.
     pub(crate) fn files(&self) -> impl Iterator<Item = Protected> {
         let files = [
             ("the signature", &self.signature),
@@ -66,7 +66,7 @@ pub(crate) struct ResourcesArgs {
 }
 
 impl ResourcesArgs {
-    /// There is at least one.
+    /// The affinities to give the threads in turn. There is at least one.
     pub(crate) fn affinities(&self, api: &'static Api, handler: &str) -> Result<Vec<Affinity>> {
         let Some(path) = &self.resources else {
             return Ok(vec![if self.unpinned {

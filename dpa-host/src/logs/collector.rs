@@ -18,7 +18,7 @@ use crate::{App, Footprint, Process, Program, Result, Waker, lock};
 const CHANNELS: [Channel; 2] = [Channel::Log, Channel::Trace];
 const DEFAULT_LOG_DEPTH: usize = 256;
 const MAX_DEPTH: usize = 1 << 20;
-/// The longest that a wait leaves the rings alone.
+/// The longest that a wait goes without draining the rings.
 const DRAIN_INTERVAL: Duration = Duration::from_millis(1);
 
 /// What a program's logs and traces share.
@@ -30,17 +30,17 @@ pub(crate) struct Collector {
     pub(super) delivery: Mutex<Delivery>,
     pub(crate) trace: Mutex<Option<Writer>>,
     pub(crate) trace_control: Mutex<Option<Control>>,
-    sources: Mutex<Sources>,
+    sources: Mutex<AllRings>,
 }
 
-struct Sources {
-    open: Vec<Weak<Source>>,
+struct AllRings {
+    open: Vec<Weak<ThreadRings>>,
     depths: [usize; 2],
     lossless: bool,
 }
 
 /// The rings of one thread block. Dropping it delivers what is left.
-pub(crate) struct Source {
+pub(crate) struct ThreadRings {
     collector: Arc<Collector>,
     state: Mutex<State>,
 }
@@ -63,7 +63,7 @@ impl Collector {
             delivery: Mutex::default(),
             trace: Mutex::default(),
             trace_control: Mutex::default(),
-            sources: Mutex::new(Sources {
+            sources: Mutex::new(AllRings {
                 open: Vec::new(),
                 depths: [DEFAULT_LOG_DEPTH, TraceConfig::default().ring],
                 lossless: false,
@@ -87,19 +87,20 @@ impl Collector {
     }
 
     /// By channel; none for one that the image does not use.
-    fn ring_depths(&self, sources: &Sources) -> [Option<usize>; 2] {
+    fn ring_depths(&self, sources: &AllRings) -> [Option<usize>; 2] {
         CHANNELS.map(|channel| {
             (self.sites_of(channel).next()).map(|_| sources.depths[channel as usize])
         })
     }
 
-    /// Makes the rings of a thread block. Every block needs them, since a call does not check.
+    /// Makes the rings of a thread block. Every block needs them, since the device's logging macros do
+    /// not check.
     pub(crate) fn open(
         self: &Arc<Self>,
         process: &Process,
         thread: Option<u32>,
         entry_point: &str,
-    ) -> Result<Arc<Source>> {
+    ) -> Result<Arc<ThreadRings>> {
         let mut sources = lock(&self.sources);
         let [log, trace] = (self.ring_depths(&sources))
             .map(|depth| depth.map(|depth| Ring::new(process, depth)).transpose());
@@ -108,7 +109,7 @@ impl Collector {
             .iter()
             .for_each(|ring| ring.set_lossless(sources.lossless));
         let entry_point = entry_point.to_owned();
-        let source = Arc::new(Source {
+        let source = Arc::new(ThreadRings {
             collector: self.clone(),
             state: Mutex::new(State {
                 origin: Origin {
@@ -127,7 +128,7 @@ impl Collector {
         Ok(source)
     }
 
-    fn sources(&self) -> Vec<Arc<Source>> {
+    fn sources(&self) -> Vec<Arc<ThreadRings>> {
         lock(&self.sources)
             .open
             .iter()
@@ -164,14 +165,21 @@ impl Collector {
         found
     }
 
-    /// Passes on all that has arrived. If the process is `dead`, no more will.
+    /// Delivers every record that has arrived. If the process is `dead`, those still in the heap are
+    /// counted as lost.
     pub(crate) fn drain(&self, dead: bool) {
         for source in self.sources() {
             source.drain(dead);
         }
     }
 
-    fn take(&self, channel: Channel, origin: &Origin, record: &Record, unfinished: &mut Vec<u8>) {
+    fn deliver(
+        &self,
+        channel: Channel,
+        origin: &Origin,
+        record: &Record,
+        unfinished: &mut Vec<u8>,
+    ) {
         let Ok(index) = self
             .sites
             .binary_search_by_key(&record.site, |site| site.id)
@@ -185,7 +193,7 @@ impl Collector {
             } else {
                 1
             };
-            return self.lose(channel, origin, count);
+            return self.report_lost(channel, origin, count);
         };
         let (site, values) = (&self.sites[index], self.app.image().log_values(record));
         if let Some(level) = level_of(site) {
@@ -212,7 +220,7 @@ impl Collector {
         }
     }
 
-    fn lose(&self, channel: Channel, origin: &Origin, count: u64) {
+    fn report_lost(&self, channel: Channel, origin: &Origin, count: u64) {
         if count == 0 {
             return;
         }
@@ -233,7 +241,7 @@ impl Footprint {
     }
 }
 
-impl Source {
+impl ThreadRings {
     pub(crate) fn descriptors(&self) -> [Rings; 2] {
         let state = lock(&self.state);
         state
@@ -257,8 +265,8 @@ impl Source {
             .collect()
     }
 
-    /// Lets a backlog wake the thread. The waker is not kept, since it keeps the program, which may
-    /// come to keep this.
+    /// Lets the host wake the thread to flush a backlog. The reference is weak to avoid a cycle: the
+    /// waker owns the program, which may come to own these rings.
     pub(crate) fn wake_with(&self, waker: &Arc<Waker>) {
         lock(&self.state).waker = Arc::downgrade(waker);
     }
@@ -273,7 +281,7 @@ impl Source {
         for (channel, ring) in CHANNELS.into_iter().zip(rings) {
             let Some(ring) = ring else { continue };
             let arrived =
-                ring.drain(|record| self.collector.take(channel, origin, record, unfinished));
+                ring.drain(|record| self.collector.deliver(channel, origin, record, unfinished));
             if channel == Channel::Trace
                 && arrived != 0
                 && let Some(writer) = &mut *lock(&self.collector.trace)
@@ -281,12 +289,12 @@ impl Source {
                 writer.found_waiting(arrived.saturating_add(ring.backlog()));
             }
             if last {
-                self.collector.lose(channel, origin, ring.abandon());
+                self.collector.report_lost(channel, origin, ring.abandon());
             }
         }
     }
 
-    /// The thread's waker, if it seems to have gone to sleep on a backlog.
+    /// The thread's waker, if the thread seems to be asleep with records still in the heap.
     fn stalled(&self) -> Option<Arc<Waker>> {
         let state = &mut *lock(&self.state);
         let stalled = state.rings.iter_mut().flatten().map(Ring::is_stalled);
@@ -297,14 +305,14 @@ impl Source {
     }
 }
 
-impl Drop for Source {
+impl Drop for ThreadRings {
     fn drop(&mut self) {
         self.drain(true);
     }
 }
 
 impl Program {
-    /// Waits in steps short enough to keep the rings flowing.
+    /// Waits in short steps, and drains the rings after each so that they do not fill.
     pub(crate) fn wait_and_drain(&self, mut time: Duration) -> Result<()> {
         loop {
             let silent = !self.serve_trace_commands()? && self.collector().sites.is_empty();

@@ -30,7 +30,7 @@ impl fmt::Display for Origin {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Message<'a> {
-    /// Who logged it.
+    /// The thread or call that logged it.
     pub origin: &'a Origin,
     /// Which macro it used.
     pub level: Level,
@@ -57,7 +57,7 @@ pub enum Report<'a> {
     /// Lines are missing here.
     #[non_exhaustive]
     Dropped {
-        /// Who logged them.
+        /// The thread or call that logged them.
         origin: &'a Origin,
         /// How many.
         count: u64,

@@ -1,8 +1,9 @@
-//! The messages of a device program's `info!` and its kin.
+//! The messages of a device program's `info!` and the other logging macros.
 //!
 //! They go to the [`log`] facade as they arrive, which is while the host [waits](Program::wait),
 //! calls or stops a thread. The stream is the target, and the text starts with the thread. Unless
-//! a level is set here, a call is on if the logger wants it when the program first runs anything.
+//! a level is set here, a logging call is enabled if the logger accepts its level when the program
+//! first runs anything.
 //!
 //! ```no_run
 //! use dpa_host::logs::LevelFilter;
@@ -24,7 +25,7 @@ use std::collections::BTreeSet;
 use dpa_abi::log::Channel;
 pub use log::{Level, LevelFilter};
 
-pub(crate) use collector::{Collector, Source};
+pub(crate) use collector::{Collector, ThreadRings};
 pub use message::{Message, Origin, Report};
 pub use subscription::{Entry, Subscription};
 
@@ -38,9 +39,9 @@ pub struct Logs(Program);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counts {
-    /// Those that were passed on.
+    /// Messages that were passed on.
     pub delivered: u64,
-    /// Those that were overwritten because a ring was full.
+    /// Messages that were overwritten because a ring was full.
     pub dropped: u64,
 }
 
@@ -88,7 +89,7 @@ impl Logs {
     /// Sets how many messages one activation or call can log without loss: a power of two, by
     /// default 256. Each costs a thread 64 bytes of heap and 256 of host memory.
     ///
-    /// It holds for threads that are made later, and for calls if nothing has run yet.
+    /// It applies to threads that are made later, and for calls if nothing has run yet.
     pub fn set_ring(&self, messages: usize) -> Result<()> {
         self.0.collector().set_depth(Channel::Log, messages)
     }

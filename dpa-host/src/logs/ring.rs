@@ -8,7 +8,8 @@ use zerocopy::IntoBytes;
 use crate::objects::Memory;
 use crate::{Footprint, HeapBuffer, HostBuffer, Process, Result};
 
-/// How much deeper than the heap's ring the host's is. One part is kept for a thread's last words.
+/// How much deeper than the heap's ring the host's is. One of those parts is reserved for the records
+/// that a thread flushes as it ends.
 const HOST_FACTOR: usize = 4;
 const IN_RANGE: &str = "the buffer holds a header and every record";
 
@@ -17,7 +18,7 @@ pub(super) struct Ring {
     host: HostBuffer<u8>,
     host_depth: u64,
     taken: u64,
-    /// What had been taken when [`is_stalled`](Self::is_stalled) last looked.
+    /// The value of `taken` at the last call of [`is_stalled`](Self::is_stalled).
     taken_before: u64,
     abandoned: bool,
 }
@@ -65,7 +66,7 @@ impl Ring {
         [self.heap.len(), self.host.len()]
     }
 
-    /// Passes on the records that have arrived, and frees their places. Returns how many.
+    /// Passes on the records that have arrived, and frees their slots. Returns how many.
     pub(super) fn drain(&mut self, mut take: impl FnMut(&Record)) -> u64 {
         // Bounded by the depth, since a faulty program can write anything here.
         let sent = self.get(offset_of!(Header, sent));
@@ -94,7 +95,7 @@ impl Ring {
         }
     }
 
-    /// Whether there is a backlog, and the thread has sent none of it since the last look.
+    /// Whether there is a backlog, and the thread has sent none of it since the last call.
     pub(super) fn is_stalled(&mut self) -> bool {
         std::mem::replace(&mut self.taken_before, self.taken) == self.taken && self.backlog() != 0
     }

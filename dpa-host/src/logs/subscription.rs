@@ -12,7 +12,7 @@ use crate::error::require;
 use crate::{Program, Result, lock};
 
 /// How many lines wait at most, so that a program that takes none does not fill its memory.
-const MOST_LINES: usize = 1 << 16;
+const MAX_LINES: usize = 1 << 16;
 
 /// A program's messages, in order. Dropping it sends them to the facade again.
 #[derive(Debug)]
@@ -118,14 +118,14 @@ impl Drop for Subscription {
 impl Queue {
     fn push(&mut self, report: &Report<'_>) {
         let (origin, count) = match *report {
-            Report::Message(message) if self.entries.len() < MOST_LINES => {
-                self.admit_losses();
+            Report::Message(message) if self.entries.len() < MAX_LINES => {
+                self.queue_drop_counts();
                 return self.entries.push_back(Entry::of(&message));
             }
             Report::Message(message) => (message.origin, 1),
             Report::Dropped { origin, count } => (origin, count),
         };
-        match self.lost.iter_mut().find(|(loser, _)| loser == origin) {
+        match self.lost.iter_mut().find(|(known, _)| known == origin) {
             Some((_, lost)) => *lost = lost.saturating_add(count),
             None => self.lost.push((origin.clone(), count)),
         }
@@ -133,12 +133,12 @@ impl Queue {
 
     fn pop(&mut self) -> Option<Entry> {
         if self.entries.is_empty() {
-            self.admit_losses();
+            self.queue_drop_counts();
         }
         self.entries.pop_front()
     }
 
-    fn admit_losses(&mut self) {
+    fn queue_drop_counts(&mut self) {
         let entry = |(origin, count)| Entry {
             origin,
             content: Content::Dropped(count),
@@ -222,10 +222,10 @@ mod tests {
             })
         };
         let mut queue = Queue::default();
-        (0..MOST_LINES + 3).for_each(|_| queue.push(&line("early")));
+        (0..MAX_LINES + 3).for_each(|_| queue.push(&line("early")));
         queue.pop();
         queue.push(&line("late"));
-        let rest = std::iter::from_fn(|| queue.pop()).skip(MOST_LINES - 1);
+        let rest = std::iter::from_fn(|| queue.pop()).skip(MAX_LINES - 1);
         assert_eq!(
             Vec::from_iter(rest.map(|entry| entry.to_string())),
             [

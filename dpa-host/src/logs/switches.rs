@@ -1,4 +1,5 @@
-//! Which calls are on. Each has a word in the image's data, which starts as 0, and so off.
+//! Which logging calls are enabled. Each has a *switch*: a word in the image's data that starts as 0,
+//! for off.
 
 use std::collections::BTreeMap;
 
@@ -17,8 +18,8 @@ pub(crate) struct Settings {
     pub(super) level: Option<LevelFilter>,
     pub(super) streams: BTreeMap<String, LevelFilter>,
     pub(crate) tracing: bool,
-    /// The switches that are on, in order; `None` until the program first runs anything. A call
-    /// before that would take away the chance to set an error handler.
+    /// The switches that are on, in order; `None` until the program first runs anything. Writing a
+    /// switch takes an RPC, and no error handler can be set after the first RPC.
     applied: Option<Vec<u64>>,
 }
 

@@ -1,4 +1,4 @@
-//! An image in libflexio's hands, and the functions registered in it.
+//! An image that libflexio has been given, and the functions registered in it.
 
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -64,7 +64,7 @@ struct Inner {
     handle: Handle<flexio_app>,
     /// libflexio keeps a pointer to these.
     _device_versions: Box<[u64]>,
-    /// A key is any unique address: that of a box.
+    /// libflexio identifies a function by any unique address, so each gets that of a box.
     keys: Mutex<HashMap<String, Box<u8>>>,
     image: Image,
     config: AppConfig,
@@ -230,9 +230,9 @@ impl App {
     pub fn names(api: &'static Api) -> Result<Vec<String>> {
         let calls = app_calls(api);
         let (mut list, mut count) = (std::ptr::null_mut(), 0);
-        let _turn = calls.turn();
+        let _guard = calls.lock();
         let unlocked = Calls::new(api);
-        // SAFETY: the list holds `count` apps, and none is destroyed during this turn.
+        // SAFETY: the list holds `count` apps, and none is destroyed while the lock is held.
         unsafe {
             flexio!(unlocked, flexio_app_get_list(&raw mut list, &raw mut count))?;
             // With no apps the list is null, which the library refuses to free.

@@ -26,10 +26,10 @@ macro_rules! function {
     };
 }
 
-/// Calls one that returns 0, or -1 with `errno` set.
+/// Calls a function of librdmacm that returns 0, or -1 with `errno` set.
 macro_rules! cm {
     ($calls:expr, $name:ident($($argument:expr),*)) => {{
-        let (function, _turn) = (function!($calls.api, $name), $calls.turn());
+        let (function, _guard) = (function!($calls.api, $name), $calls.lock());
         match function($($argument),*) {
             0 => Ok(()),
             _ => Err(last_error(stringify!($name))),
@@ -44,12 +44,12 @@ pub(crate) struct Channel {
     calls: Calls,
 }
 
-// SAFETY: the library ties no channel to a thread, and each call takes its turn.
+// SAFETY: the library ties no channel to a thread, and each call holds the lock.
 unsafe impl Send for Channel {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Channel {}
 
-/// Tells identifiers apart while they live. None gets an event once it is destroyed.
+/// An identifier's address. It is unique enough, since a destroyed identifier gets no more events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct IdKey(usize);
 
@@ -58,10 +58,10 @@ pub(crate) struct Event {
     pub(crate) id: IdKey,
     pub(crate) kind: rdma_cm_event_type,
     pub(crate) status: i32,
-    /// The identifier that a request brings.
+    /// The new identifier, if the event is a connection request.
     pub(crate) request: Option<Id>,
     pub(crate) private_data: Vec<u8>,
-    /// What the peer allows, and what it asks for.
+    /// The read depths that the peer allows, and that it asks for.
     pub(crate) reads: ReadDepths,
 }
 
@@ -72,8 +72,8 @@ pub(crate) struct ReadDepths {
     pub(crate) incoming: u8,
 }
 
-/// What this end says in a request or a response.
-pub(crate) struct Offer<'a> {
+/// What this end sends in a request or a response: `rdma_conn_param`.
+pub(crate) struct ConnectionParameters<'a> {
     pub(crate) queue: u32,
     pub(crate) reads: ReadDepths,
     pub(crate) retries: u8,
@@ -81,7 +81,7 @@ pub(crate) struct Offer<'a> {
     pub(crate) private_data: &'a [u8],
 }
 
-impl Offer<'_> {
+impl ConnectionParameters<'_> {
     fn to_c(&self) -> rdma_conn_param {
         /// What libflexio's own queue pairs do: try for ever.
         const RNR_RETRIES: u8 = 7;
@@ -99,7 +99,7 @@ impl Offer<'_> {
     }
 }
 
-/// No message has room for so much, so the library refuses whatever this cuts short.
+/// Clamping is safe: no CM message has room for 255 bytes, so the library refuses such data.
 fn short_len(data: &[u8]) -> u8 {
     data.len().try_into().unwrap_or(u8::MAX)
 }
@@ -174,7 +174,7 @@ impl Channel {
             function!(api, rdma_ack_cm_event),
         );
         let (destroy, mut event) = (function!(api, rdma_destroy_id), ptr::null_mut());
-        let _turn = self.calls.turn();
+        let _guard = self.calls.lock();
         // SAFETY: the channel is live. An event and its private data are valid until it is
         // acknowledged, and the identifier of a request is new.
         unsafe {
@@ -248,7 +248,7 @@ impl Id {
     }
 
     fn fields(&self) -> rdma_cm_id {
-        let _turn = self.calls().turn();
+        let _guard = self.calls().lock();
         // SAFETY: it is live, and the library writes to it only during a call.
         unsafe { *self.as_ptr() }
     }
@@ -264,7 +264,7 @@ impl Id {
         })
     }
 
-    /// The device that its address has led to, if it has.
+    /// The device that it is bound to, once an address has been bound or resolved.
     pub(crate) fn device_name(&self) -> Option<String> {
         let context = NonNull::new(self.fields().verbs)?;
         // SAFETY: the library keeps its context open for the identifier. A context starts with its
@@ -316,14 +316,24 @@ impl Id {
         }
     }
 
-    pub(crate) fn connect(&self, offer: &Offer<'_>) -> Result<()> {
+    pub(crate) fn connect(&self, connection_parameters: &ConnectionParameters<'_>) -> Result<()> {
         // SAFETY: it is live, and the private data outlasts the call.
-        unsafe { cm!(self.calls(), rdma_connect(self.as_ptr(), &mut offer.to_c())) }
+        unsafe {
+            cm!(
+                self.calls(),
+                rdma_connect(self.as_ptr(), &mut connection_parameters.to_c())
+            )
+        }
     }
 
-    pub(crate) fn accept(&self, offer: &Offer<'_>) -> Result<()> {
+    pub(crate) fn accept(&self, connection_parameters: &ConnectionParameters<'_>) -> Result<()> {
         // SAFETY: as in `connect`.
-        unsafe { cm!(self.calls(), rdma_accept(self.as_ptr(), &mut offer.to_c())) }
+        unsafe {
+            cm!(
+                self.calls(),
+                rdma_accept(self.as_ptr(), &mut connection_parameters.to_c())
+            )
+        }
     }
 
     pub(crate) fn reject(&self, data: &[u8]) -> Result<()> {
@@ -365,7 +375,7 @@ impl Id {
         Ok(*attr)
     }
 
-    /// The MAC address of the first hop of `path`. It blocks while the neighbour is asked.
+    /// The MAC address of the first hop of `path`. It blocks during neighbour discovery.
     pub(crate) fn next_hop(&self, mut path: ibv_ah_attr) -> Result<[u8; 6]> {
         const FUNCTION: &str = "ibv_resolve_eth_l2_from_gid";
         let (context, mut mac) = (self.fields().verbs, [0; 6]);

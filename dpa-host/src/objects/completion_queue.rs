@@ -13,9 +13,9 @@ use flexio_sys::{
 };
 
 use super::handler::RawThread;
-use super::route::Way;
+use super::route::RawRoute;
 use super::work_queue::{in_heap, log_depth};
-use super::{Handle, Memory, Queue, ask, flexio, owned};
+use super::{Handle, Memory, Queue, flexio, getter, owned};
 use crate::error::{require, require_within, try_vec};
 use crate::{EventHandler, Footprint, HeapBuffer, Process, Result, Route};
 
@@ -70,7 +70,7 @@ impl Moderation {
     }
 }
 
-/// A completion queue, with its ring and record. It is created armed.
+/// A completion queue, with its ring and doorbell record. It is created armed.
 #[derive(Clone)]
 pub struct CompletionQueue(Arc<Inner>);
 
@@ -78,7 +78,7 @@ pub(crate) struct Cq {
     handle: Handle<flexio_cq>,
     _thread: Option<Arc<RawThread>>,
     _memory: [Memory; 2],
-    pub(super) way: Arc<Way>,
+    pub(super) route: Arc<RawRoute>,
 }
 
 struct Inner {
@@ -88,10 +88,10 @@ struct Inner {
     route: Route,
     ring: DeviceAddress,
     record: DeviceAddress,
-    /// A slot of some thread reads it.
-    claimed: AtomicBool,
-    /// That reader takes every entry to be from one queue.
-    closed: AtomicBool,
+    /// A parameter of some thread reads it.
+    has_reader: AtomicBool,
+    /// That reader is a port, which assumes that every completion is from one work queue.
+    is_exclusive: AtomicBool,
 }
 
 impl CompletionQueue {
@@ -134,19 +134,19 @@ impl CompletionQueue {
             owned!(process.calls(), flexio_cq_create(process.as_ptr(), route.context(), attr.as_ptr(); out), flexio_cq_destroy)
         }?;
         let queue = Self(Arc::new(Inner {
-            number: CqNumber(ask!(handle, flexio_cq_get_cq_num)?),
+            number: CqNumber(getter!(handle, flexio_cq_get_cq_num)?),
             raw: Arc::new(Cq {
                 handle,
                 _thread: config.wakes.as_ref().map(|handler| handler.raw.clone()),
                 _memory: [ring.keep(), record.keep()],
-                way: route.way(),
+                route: route.raw(),
             }),
             config: config.clone(),
             route,
             ring: ring.address(),
             record: record.address(),
-            claimed: false.into(),
-            closed: false.into(),
+            has_reader: false.into(),
+            is_exclusive: false.into(),
         }));
         queue.keep_for_thread([ring.keep(), record.keep()]);
         Ok(queue)
@@ -230,7 +230,7 @@ impl CompletionQueue {
     /// Its firmware object, for DevX commands of your own. It lasts as long as this handle, and
     /// must not be destroyed.
     pub fn devx_object(&self) -> Result<*mut flexio_sys::mlx5dv_devx_obj> {
-        Ok(ask!(self.0.raw.handle, flexio_cq_get_obj)?.as_ptr())
+        Ok(getter!(self.0.raw.handle, flexio_cq_get_obj)?.as_ptr())
     }
 
     pub(crate) fn route(&self) -> &Route {
@@ -252,14 +252,14 @@ impl CompletionQueue {
         Queue::Completion(self.raw())
     }
 
-    /// Refuses any further queue.
-    pub(crate) fn close(&self) {
-        self.0.closed.store(true, Ordering::Relaxed);
+    /// Lets no further work queue complete into this CQ.
+    pub(crate) fn make_exclusive(&self) {
+        self.0.is_exclusive.store(true, Ordering::Relaxed);
     }
 
-    pub(crate) fn require_open(&self) -> Result<()> {
+    pub(crate) fn require_shareable(&self) -> Result<()> {
         require!(
-            !self.0.closed.load(Ordering::Relaxed),
+            !self.0.is_exclusive.load(Ordering::Relaxed),
             WrongState,
             "CQ {} belongs to a port, and can serve no other queue",
             self.number()
@@ -267,8 +267,8 @@ impl CompletionQueue {
         Ok(())
     }
 
-    /// Describes the queue to its one reader, a slot of the thread that it wakes.
-    pub(crate) fn claim(&self, reader: &EventHandler) -> Result<descriptor::CompletionQueue> {
+    /// Describes the queue to its one reader, a parameter of the thread that it wakes.
+    pub(crate) fn attach(&self, reader: &EventHandler) -> Result<descriptor::CompletionQueue> {
         let config = &self.0.config;
         let number = self.number();
         require!(
@@ -277,7 +277,7 @@ impl CompletionQueue {
             "CQ {number} does not wake this thread"
         );
         require!(
-            !self.0.claimed.swap(true, Ordering::Relaxed),
+            !self.0.has_reader.swap(true, Ordering::Relaxed),
             WrongState,
             "CQ {number} already has a reader"
         );

@@ -12,7 +12,7 @@ use flexio_sys::{
 use super::handle::last_error;
 use super::pins::Pins;
 use super::{Calls, Handle, flow, owned};
-use crate::steering::switch::Need;
+use crate::steering::switch::NeedsRules;
 use crate::{Chip, Error, Image, Result};
 
 /// One function of a card, such as `mlx5_0`, or of the simulator.
@@ -24,7 +24,7 @@ struct Inner {
     name: String,
     flow: flow::Cache,
     pins: Pins,
-    switch_rules: OnceLock<Need>,
+    switch_rules: OnceLock<NeedsRules>,
 }
 
 impl Device {
@@ -118,7 +118,7 @@ impl Device {
         own.unwrap_or_else(|| image.chip().unwrap_or_default().model())
     }
 
-    pub(crate) fn switch_rules_cache(&self) -> &OnceLock<Need> {
+    pub(crate) fn switch_rules_cache(&self) -> &OnceLock<NeedsRules> {
         &self.0.switch_rules
     }
 

@@ -9,7 +9,7 @@ use super::work_queue::Rq;
 use super::{Handle, owned};
 use crate::{Device, Error, Result, lock};
 
-/// Of the input before a table's entries, and of a TIR's whole.
+/// The length of an RQT command before its entries, and of a whole TIR command.
 const CONTEXT_END: usize = 272;
 
 /// A command's input or output. Its numbers are big-endian.
@@ -47,7 +47,7 @@ macro_rules! command {
     ($calls:expr, $function:ident($target:expr), $input:expr, $output_len:expr) => {{
         let (input, mut output): (Message, _) = ($input, Message(vec![0; $output_len]));
         let (calls, target) = ($calls, $target);
-        let _turn = calls.turn();
+        let _guard = calls.lock();
         // SAFETY: the target is live, and each buffer comes with its length.
         let code = unsafe {
             (calls.api.$function)(
@@ -68,7 +68,8 @@ macro_rules! command {
 /// What the firmware says that a device can do.
 pub(crate) struct Capabilities {
     pub(crate) frequency_khz: u32,
-    /// libflexio asks for no format, so send queues stamp ticks unless they have only this one.
+    /// Send timestamps are in real time. libflexio asks for no format, so they are in ticks unless the
+    /// device has only real time.
     pub(crate) stamps_real_time: bool,
     pub(crate) cq_moderation: bool,
     pub(crate) cq_period_start_from_cqe: bool,
@@ -99,7 +100,7 @@ impl Device {
 
 struct Object {
     handle: Handle<mlx5dv_devx_obj>,
-    /// As commands hold it. Only a counter's has more than three bytes.
+    /// Big-endian, as in commands. Only a counter's number takes more than three bytes.
     number: [u8; 4],
     device: Device,
 }
@@ -161,7 +162,7 @@ impl Counter {
     }
 }
 
-/// The table that a hash indexes, with the transport domain of its TIRs.
+/// An RQT: the table of receive queues that an RSS hash indexes, with the transport domain of its TIRs.
 pub(crate) struct QueueTable {
     object: Object,
     entries: Mutex<Vec<Arc<Rq>>>,
@@ -173,7 +174,8 @@ impl QueueTable {
     pub(crate) fn new(entries: Vec<Arc<Rq>>) -> Result<Self> {
         let device = entries[0].device();
         let domain = Object::new(device, &Message::command(0x0816, 16))?;
-        let input = Self::listing(0x0916, &entries).with(54, &(entries.len() as u16).to_be_bytes());
+        let input = Self::command_with_entries(0x0916, &entries)
+            .with(54, &(entries.len() as u16).to_be_bytes());
         Ok(Self {
             object: Object::new(device, &input)?,
             entries: Mutex::new(entries),
@@ -181,7 +183,7 @@ impl QueueTable {
         })
     }
 
-    fn listing(opcode: u16, entries: &[Arc<Rq>]) -> Message {
+    fn command_with_entries(opcode: u16, entries: &[Arc<Rq>]) -> Message {
         let mut input =
             Message::command(opcode, CONTEXT_END).with(58, &(entries.len() as u16).to_be_bytes());
         input.0.extend(
@@ -196,10 +198,10 @@ impl QueueTable {
         lock(&self.entries).clone()
     }
 
-    /// Takes as many entries as it has.
+    /// Replaces every entry. The number of entries must stay the same.
     pub(crate) fn replace(&self, entries: Vec<Arc<Rq>>) -> Result<()> {
         let (mut held, handle) = (lock(&self.entries), &self.object.handle);
-        let input = Self::listing(0x0917, &entries)
+        let input = Self::command_with_entries(0x0917, &entries)
             .with(9, &self.object.number[1..])
             .with(23, &[1]);
         command!(
@@ -219,13 +221,13 @@ impl QueueTable {
 
 /// The headers that a [`Tir`] hashes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Hashed {
+pub(crate) enum HashFields {
     Nothing,
     Addresses { is_ipv6: bool },
     Ports { is_ipv6: bool, is_udp: bool },
 }
 
-/// A destination that chooses among a table's queues by the Toeplitz hash.
+/// A TIR: a steering destination that chooses among a table's queues by the Toeplitz hash.
 pub(crate) struct Tir {
     object: Object,
     _table: Arc<QueueTable>,
@@ -234,16 +236,16 @@ pub(crate) struct Tir {
 impl Tir {
     pub(crate) fn new(
         table: &Arc<QueueTable>,
-        hashed: Hashed,
+        fields: HashFields,
         key: &[u8; 40],
         is_symmetric: bool,
     ) -> Result<Self> {
         const THROUGH_TABLE: u8 = 0x10;
         const TOEPLITZ: u8 = 0x20;
-        let selector = match hashed {
-            Hashed::Nothing => 0,
-            Hashed::Addresses { is_ipv6 } => u32::from(is_ipv6) << 31 | 0b0011,
-            Hashed::Ports { is_ipv6, is_udp } => {
+        let selector = match fields {
+            HashFields::Nothing => 0,
+            HashFields::Addresses { is_ipv6 } => u32::from(is_ipv6) << 31 | 0b0011,
+            HashFields::Ports { is_ipv6, is_udp } => {
                 u32::from(is_ipv6) << 31 | u32::from(is_udp) << 30 | 0b1111
             }
         };

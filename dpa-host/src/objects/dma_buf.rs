@@ -8,7 +8,7 @@ use dpa_abi::MemoryKey;
 use flexio_sys::ibv_mr;
 
 use super::handle::last_error;
-use super::route::Way;
+use super::route::RawRoute;
 use super::{Handle, Memory};
 use crate::error::{require, require_within};
 use crate::{Error, Result, Route};
@@ -31,14 +31,14 @@ pub struct DmaBuf {
     fd: Arc<OwnedFd>,
     offset: u64,
     len: usize,
-    /// What the NIC calls the first byte.
+    /// The address by which the NIC names the first byte.
     address: u64,
 }
 
 /// The keys of a [`DmaBuf`] on one function.
 pub(crate) struct DmaBufKeys {
     _region: Handle<ibv_mr>,
-    _way: Arc<Way>,
+    _route: Arc<RawRoute>,
     pub(crate) local: MemoryKey,
     pub(crate) remote: MemoryKey,
 }
@@ -113,18 +113,18 @@ impl DmaBuf {
         let register = register.ok_or_else(|| Error::missing(REGISTER, "rdma-core 34 or later"))?;
         let (pd, fd) = (route.protection_domain(), self.fd.as_raw_fd());
         let region = {
-            let _turn = calls.turn();
+            let _guard = calls.lock();
             // SAFETY: the domain and the descriptor are live, and no memory of this program is named.
             let region = unsafe { register(pd, self.offset, self.len, self.address, fd, access) };
             NonNull::new(region).ok_or_else(|| last_error(REGISTER))?
         };
-        // SAFETY: the region is new and live, and the way keeps its domain.
+        // SAFETY: the region is new and live, and the route keeps its protection domain.
         unsafe {
             Ok(Arc::new(DmaBufKeys {
                 local: MemoryKey(region.as_ref().lkey),
                 remote: MemoryKey(region.as_ref().rkey),
                 _region: Handle::new(calls, region, calls.api.ibv_dereg_mr, "ibv_dereg_mr"),
-                _way: route.way(),
+                _route: route.raw(),
             }))
         }
     }

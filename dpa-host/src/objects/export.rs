@@ -19,7 +19,7 @@ pub struct DevxUar {
     device: Device,
 }
 
-// SAFETY: rdma-core ties it to no thread, and each call on it takes the device's turn.
+// SAFETY: rdma-core ties it to no thread, and each call on it holds the device's lock.
 unsafe impl Send for DevxUar {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for DevxUar {}
@@ -53,7 +53,7 @@ impl DevxUar {
         const NAME: &str = "mlx5dv_devx_uar_export_dmabuf_fd";
         let export = self.device.api().mlx5dv_devx_uar_export_dmabuf_fd;
         let export = export.ok_or_else(|| Error::missing(NAME, "rdma-core 62 or later"))?;
-        let _turn = self.device.calls().turn();
+        let _guard = self.device.calls().lock();
         // SAFETY: the UAR is live, and a descriptor that comes back is new and the caller's.
         unsafe {
             match export(self.as_ptr()) {
@@ -71,7 +71,7 @@ impl DevxUar {
 
 impl Drop for DevxUar {
     fn drop(&mut self) {
-        let _turn = self.device.calls().turn();
+        let _guard = self.device.calls().lock();
         // SAFETY: this is the only owner, and the device is still open.
         unsafe { (self.device.api().mlx5dv_devx_free_uar)(self.as_ptr()) }
     }

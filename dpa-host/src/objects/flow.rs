@@ -20,16 +20,16 @@ use crate::{Device, Dump, Error, Result, lock};
 /// The level of the table that the kernel manages.
 const ROOT: u32 = 0;
 
-/// Objects that exist, by what makes each unique.
-struct Shared<K, V>(Mutex<HashMap<K, Weak<V>>>);
+/// A cache of live objects, which does not keep them alive.
+struct WeakMap<K, V>(Mutex<HashMap<K, Weak<V>>>);
 
-impl<K, V> Default for Shared<K, V> {
+impl<K, V> Default for WeakMap<K, V> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<K: Eq + Hash, V> Shared<K, V> {
+impl<K: Eq + Hash, V> WeakMap<K, V> {
     fn get(&self, key: &K) -> Option<Arc<V>> {
         lock(&self.0).get(key)?.upgrade()
     }
@@ -51,11 +51,11 @@ impl<K: Eq + Hash, V> Shared<K, V> {
 }
 
 #[derive(Default)]
-pub(super) struct Cache(Shared<mlx5dv_dr_domain_type, Domain>);
+pub(super) struct Cache(WeakMap<mlx5dv_dr_domain_type, Domain>);
 
 pub(crate) struct Domain {
     handle: Handle<mlx5dv_dr_domain>,
-    tables: Shared<u32, Table>,
+    tables: WeakMap<u32, Table>,
     _device: Device,
 }
 
@@ -72,7 +72,7 @@ impl Domain {
             }?;
             Ok(Self {
                 handle,
-                tables: Shared::default(),
+                tables: WeakMap::default(),
                 _device: device.clone(),
             })
         })
@@ -102,7 +102,7 @@ impl Domain {
             Ok(Table {
                 handle,
                 level,
-                matchers: Shared::default(),
+                matchers: WeakMap::default(),
                 domain: self.clone(),
             })
         })
@@ -126,13 +126,13 @@ impl Domain {
 pub(crate) struct Table {
     handle: Handle<mlx5dv_dr_table>,
     level: u32,
-    matchers: Shared<(u16, MatchParameters), Matcher>,
+    matchers: WeakMap<(u16, MatchParameters), Matcher>,
     domain: Arc<Domain>,
 }
 
 struct Matcher {
     handle: Handle<mlx5dv_dr_matcher>,
-    /// What a matcher does with the same value twice is undefined.
+    /// The values of its rules. Two rules with one value would be undefined behaviour of the NIC.
     values: Mutex<HashSet<MatchParameters>>,
     priority: u16,
     mask: MatchParameters,
@@ -168,13 +168,13 @@ impl Matcher {
     }
 }
 
-fn in_order(lines: impl IntoIterator<Item = String>) -> String {
+fn sorted(lines: impl IntoIterator<Item = String>) -> String {
     BTreeSet::from_iter(lines).into_iter().collect()
 }
 
 impl Table {
     fn describe(&self) -> String {
-        in_order(
+        sorted(
             self.matchers
                 .all()
                 .iter()
@@ -216,7 +216,7 @@ impl Table {
         if !lock(&matcher.values).insert(value.clone()) {
             return Err(Error::DuplicateRule);
         }
-        let mut claim = Claim {
+        let mut entry = MatcherEntry {
             matcher,
             value: value.clone(),
         };
@@ -225,7 +225,7 @@ impl Table {
             .iter()
             .map(|action| action.handle.as_ptr())
             .collect();
-        let (matcher, value) = (claim.matcher.handle.as_ptr(), claim.value.as_mut_ptr());
+        let (matcher, value) = (entry.matcher.handle.as_ptr(), entry.value.as_mut_ptr());
         // SAFETY: the matcher and the actions are live and are kept; the value is copied.
         let handle = unsafe {
             owned!(
@@ -237,18 +237,18 @@ impl Table {
         Ok(Rule {
             handle,
             _actions: actions,
-            claim,
+            entry,
         })
     }
 }
 
-/// One value of a matcher.
-struct Claim {
+/// Reserves one value in a matcher until it is dropped.
+struct MatcherEntry {
     matcher: Arc<Matcher>,
     value: MatchParameters,
 }
 
-impl Drop for Claim {
+impl Drop for MatcherEntry {
     fn drop(&mut self) {
         lock(&self.matcher.values).remove(&self.value);
     }
@@ -262,13 +262,14 @@ pub(crate) struct Action {
 #[expect(dead_code, reason = "each is held only to keep it alive")]
 enum Target {
     Queue(Arc<Rq>),
-    Hashed(Arc<Tir>),
+    Tir(Arc<Tir>),
     Counter(Arc<Counter>),
     Table(Arc<Table>),
     Switch(Arc<Domain>),
 }
 
-/// Makes an [`Action`] by a call whose one object, if it has any, `target` keeps alive.
+/// Makes an [`Action`] by a call of rdma-core. `target` keeps alive the object that the call refers to,
+/// if there is one.
 macro_rules! action {
     ($calls:expr, $create:ident($($argument:expr),*), $target:expr) => {{
         // SAFETY: the action borrows only what it keeps.
@@ -288,7 +289,7 @@ impl Action {
     }
 
     pub(crate) fn to_hash(tir: &Arc<Tir>) -> Result<Self> {
-        let target = Some(Target::Hashed(tir.clone()));
+        let target = Some(Target::Tir(tir.clone()));
         action!(
             tir.device().calls(),
             mlx5dv_dr_action_create_dest_devx_tir(tir.as_ptr()),
@@ -335,24 +336,24 @@ impl Action {
 pub(crate) struct Rule {
     handle: Handle<mlx5dv_dr_rule>,
     _actions: Vec<Action>,
-    claim: Claim,
+    entry: MatcherEntry,
 }
 
 impl Rule {
     pub(crate) fn dump(&self, what: Dump) -> Result<String> {
-        let (api, matcher) = (self.handle.calls.api, &self.claim.matcher);
+        let (api, matcher) = (self.handle.calls.api, &self.entry.matcher);
         let table = &matcher.table;
         Ok(match what {
             Dump::Rule => {
                 dump(&self.handle, "mlx5dv_dump_dr_rule", api.mlx5dv_dump_dr_rule)?
-                    + &matcher.describe(&self.claim.value)
+                    + &matcher.describe(&self.entry.value)
             }
             Dump::Matcher => {
                 dump(
                     &matcher.handle,
                     "mlx5dv_dump_dr_matcher",
                     api.mlx5dv_dump_dr_matcher,
-                )? + &in_order(matcher.describe_all())
+                )? + &sorted(matcher.describe_all())
             }
             Dump::Table => {
                 dump(
@@ -372,7 +373,7 @@ fn dump<T>(
     write: unsafe extern "C" fn(*mut libc::FILE, *mut T) -> c_int,
 ) -> Result<String> {
     let (mut text, mut len) = (std::ptr::null_mut(), 0);
-    let _turn = Calls::turn(&object.calls);
+    let _guard = Calls::lock(&object.calls);
     // SAFETY: once the stream is closed, `text` is `len` bytes from `malloc` that are ours to free.
     unsafe {
         let stream = libc::open_memstream(&raw mut text, &raw mut len);

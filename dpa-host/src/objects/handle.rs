@@ -14,27 +14,27 @@ use crate::{Error, Result, lock};
 #[derive(Clone)]
 pub(crate) struct Calls {
     pub(crate) api: &'static Api,
-    turn: Arc<Mutex<()>>,
+    mutex: Arc<Mutex<()>>,
 }
 
 impl Calls {
     pub(crate) fn new(api: &'static Api) -> Self {
         Self {
             api,
-            turn: Arc::default(),
+            mutex: Arc::default(),
         }
     }
 
-    pub(crate) fn turn(&self) -> MutexGuard<'_, ()> {
-        lock(&self.turn)
+    pub(crate) fn lock(&self) -> MutexGuard<'_, ()> {
+        lock(&self.mutex)
     }
 }
 
-/// Calls a function of libflexio in its turn. Any status but 0 is an error.
+/// Calls a function of libflexio under the lock. Any status but 0 is an error.
 macro_rules! flexio {
     ($calls:expr, $function:ident($($argument:expr),* $(,)?)) => {{
         let calls: &$crate::objects::Calls = &$calls;
-        let _turn = calls.turn();
+        let _guard = calls.lock();
         match (calls.api.$function)($($argument),*) {
             0 => Ok(()),
             status => Err($crate::Error::flexio(stringify!($function), status)),
@@ -47,7 +47,7 @@ pub(crate) use flexio;
 macro_rules! system {
     ($calls:expr, $function:ident($($argument:expr),* $(,)?)) => {{
         let calls: &$crate::objects::Calls = &$calls;
-        let _turn = calls.turn();
+        let _guard = calls.lock();
         std::ptr::NonNull::new((calls.api.$function)($($argument),*))
             .ok_or_else(|| $crate::objects::handle::last_error(stringify!($function)))
     }};
@@ -72,21 +72,21 @@ macro_rules! owned {
 pub(crate) use owned;
 
 /// Calls one of libflexio's getters on a [`Handle`]. They fail with `UINT32_MAX` or null.
-macro_rules! ask {
+macro_rules! getter {
     ($object:expr, $getter:ident) => {
-        $crate::objects::handle::Answer::checked($object.get(|api| api.$getter))
+        $crate::objects::handle::GetterResult::checked($object.get(|api| api.$getter))
             .ok_or_else(|| $crate::Error::flexio(stringify!($getter), -1))
     };
 }
-pub(crate) use ask;
+pub(crate) use getter;
 
-pub(crate) trait Answer {
+pub(crate) trait GetterResult {
     type Checked;
 
     fn checked(self) -> Option<Self::Checked>;
 }
 
-impl Answer for u32 {
+impl GetterResult for u32 {
     type Checked = Self;
 
     fn checked(self) -> Option<Self> {
@@ -94,23 +94,23 @@ impl Answer for u32 {
     }
 }
 
-impl<T> Answer for *mut T {
-    type Checked = Part<T>;
+impl<T> GetterResult for *mut T {
+    type Checked = Borrowed<T>;
 
-    fn checked(self) -> Option<Part<T>> {
-        NonNull::new(self).map(Part)
+    fn checked(self) -> Option<Borrowed<T>> {
+        NonNull::new(self).map(Borrowed)
     }
 }
 
 /// A C object that belongs to another, and lives as long as that does.
-pub(crate) struct Part<T>(NonNull<T>);
+pub(crate) struct Borrowed<T>(NonNull<T>);
 
-// SAFETY: it is only an address; each use of it is `unsafe` and takes its turn.
-unsafe impl<T> Send for Part<T> {}
+// SAFETY: it is only an address; each use of it is `unsafe` and holds the lock.
+unsafe impl<T> Send for Borrowed<T> {}
 // SAFETY: as for `Send`.
-unsafe impl<T> Sync for Part<T> {}
+unsafe impl<T> Sync for Borrowed<T> {}
 
-impl<T> Part<T> {
+impl<T> Borrowed<T> {
     pub(crate) fn as_ptr(&self) -> *mut T {
         self.0.as_ptr()
     }
@@ -143,7 +143,7 @@ pub(crate) struct Handle<T> {
     pub(crate) calls: Calls,
 }
 
-// SAFETY: the libraries tie no object to a thread, and each call that changes one takes its turn.
+// SAFETY: the libraries tie no object to a thread, and each call that changes one holds the lock.
 unsafe impl<T> Send for Handle<T> {}
 // SAFETY: as for `Send`.
 unsafe impl<T> Sync for Handle<T> {}
@@ -186,10 +186,10 @@ impl<T> Handle<T> {
     ///
     /// # Safety
     ///
-    /// Only dropping the handle follows.
+    /// The handle is not used again, except to be dropped.
     pub(crate) unsafe fn close(&mut self) -> bool {
         self.is_closed = true;
-        let _turn = self.calls.turn();
+        let _guard = self.calls.lock();
         // SAFETY: this is the only owner, and its children have kept it alive until they were gone.
         let status = unsafe { (self.destroy)(self.as_ptr()) };
         if status != 0 {

@@ -10,7 +10,7 @@ use flexio_sys::{
 
 use super::pins::Pin;
 use super::process::RawProcess;
-use super::{Handle, Memory, Part, ask, flexio, owned};
+use super::{Borrowed, Handle, Memory, flexio, getter, owned};
 use crate::{Error, Process, Result, lock};
 
 /// Where a thread may run.
@@ -42,7 +42,7 @@ pub struct EventHandler {
 
 pub(super) struct RawThread {
     handle: Handle<flexio_event_handler>,
-    thread: Part<flexio_thread>,
+    thread: Borrowed<flexio_thread>,
     id: u32,
     /// What the thread may touch for as long as it exists.
     memory: Mutex<Vec<Memory>>,
@@ -62,7 +62,7 @@ impl EventHandler {
                 let Some(unit @ 1..) = pin.as_ref().map(|pin| pin.unit) else {
                     return create(Affinity::Any, &mut pin);
                 };
-                // Nothing tells how large a partition is, but that a unit outside it is refused.
+                // No call gives the partition's size. It shows only when a unit outside it is refused.
                 match create(Affinity::Unit(unit), &mut pin) {
                     Err(error @ Error::Flexio { .. }) => {
                         log::debug!(
@@ -106,8 +106,8 @@ impl EventHandler {
             owned!(process.calls(), flexio_event_handler_create(process.as_ptr(), attr.as_mut_ptr(); out), flexio_event_handler_destroy)
         }?;
         let raw = Arc::new(RawThread {
-            thread: ask!(handle, flexio_event_handler_get_thread)?,
-            id: ask!(handle, flexio_event_handler_get_id)?,
+            thread: getter!(handle, flexio_event_handler_get_thread)?,
+            id: getter!(handle, flexio_event_handler_get_id)?,
             handle,
             memory: Mutex::default(),
             _pin: pin.take(),
@@ -139,7 +139,7 @@ impl EventHandler {
 
     /// The number by which a system call activates the thread.
     pub fn activation_id(&self) -> Result<u32> {
-        ask!(self.raw.handle, flexio_event_handler_get_activation_id)
+        getter!(self.raw.handle, flexio_event_handler_get_activation_id)
     }
 
     /// The process that it belongs to.

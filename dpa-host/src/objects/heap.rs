@@ -12,8 +12,8 @@ use flexio_sys::{
 use zerocopy::IntoBytes;
 
 use super::process::RawProcess;
-use super::route::Way;
-use super::{Handle, Memory, ask, flexio, owned};
+use super::route::RawRoute;
+use super::{Handle, Memory, flexio, getter, owned};
 use crate::error::{require_within, try_vec};
 use crate::{Error, Process, Result, Route};
 
@@ -85,7 +85,7 @@ impl Drop for Block {
 
 /// Elements in the device's heap, aligned to 64 bytes.
 ///
-/// Copies know nothing of running threads. For memory that a handler uses, see
+/// Reads and writes are not synchronised with running threads. For memory that a handler uses, see
 /// [`SharedSlice`](crate::SharedSlice).
 #[derive(Debug)]
 pub struct HeapBuffer<T> {
@@ -103,7 +103,7 @@ pub(crate) fn byte_range<T>(start: usize, count: usize, len: usize) -> Result<Ra
     Ok(start * size_of::<T>()..(start + count) * size_of::<T>())
 }
 
-/// The size of `len` elements of `T`, in whole 64-byte lines and never none.
+/// The size of `len` elements of `T`, in whole 64-byte lines and at least one.
 pub(crate) fn line_rounded<T>(len: usize) -> Result<usize> {
     let most = (isize::MAX as usize & !63) / size_of::<T>().max(1);
     require_within!(
@@ -116,7 +116,7 @@ pub(crate) fn line_rounded<T>(len: usize) -> Result<usize> {
 }
 
 impl<T: Plain> HeapBuffer<T> {
-    /// Allocates `len` elements, and leaves whatever was there.
+    /// Allocates `len` elements, without clearing them.
     pub(crate) fn uninitialised(process: &Process, len: usize) -> Result<Self> {
         let (size, mut address) = (line_rounded::<T>(len)?, 0);
         // SAFETY: the process is live.
@@ -236,11 +236,11 @@ impl<T: Plain> HeapBuffer<T> {
         let handle = unsafe {
             owned!(process.calls(), flexio_device_mkey_create(process.as_ptr(), attr.as_mut_ptr(); out), flexio_device_mkey_destroy)
         }?;
-        let id = MemoryKey(ask!(handle, flexio_mkey_get_id)?);
+        let id = MemoryKey(getter!(handle, flexio_mkey_get_id)?);
         let key = Key {
             handle,
             _block: self.block.clone(),
-            _way: route.way(),
+            _route: route.raw(),
         };
         Ok(HeapKey {
             id,
@@ -296,7 +296,7 @@ pub struct HeapKey {
 pub(crate) struct Key {
     handle: Handle<flexio_mkey>,
     _block: Arc<Block>,
-    _way: Arc<Way>,
+    _route: Arc<RawRoute>,
 }
 
 impl HeapKey {

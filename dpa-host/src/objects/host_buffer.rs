@@ -13,7 +13,7 @@ use memmap2::MmapMut;
 use zerocopy::IntoBytes;
 
 use super::heap::{byte_range, line_rounded};
-use super::route::Way;
+use super::route::RawRoute;
 use super::{Handle, Memory, owned};
 use crate::error::require;
 use crate::{Error, Process, Result, Route};
@@ -33,15 +33,16 @@ pub struct HostBuffer<T> {
 }
 
 pub(crate) struct Registration {
-    /// The first is for windows, and so on the process's device. The last is for RDMA.
-    regions: Vec<(Handle<ibv_mr>, Arc<Way>)>,
-    memory: Lines,
+    /// The first region is on the process's device, for windows. The last, which may be the same, is
+    /// for RDMA.
+    regions: Vec<(Handle<ibv_mr>, Arc<RawRoute>)>,
+    memory: CacheLines,
 }
 
 /// A key with which another function may read a buffer.
 pub(crate) struct Alias {
     _region: Handle<ibv_mr>,
-    _way: Arc<Way>,
+    _route: Arc<RawRoute>,
     _buffer: Arc<Registration>,
 }
 
@@ -57,18 +58,18 @@ impl Drop for Registration {
     }
 }
 
-/// Whole lines that nothing else in this program reaches.
-struct Lines {
+/// Whole cache lines that nothing else in this program reaches.
+struct CacheLines {
     words: NonNull<[AtomicU64]>,
     free: Option<Box<dyn FnOnce() + Send>>,
 }
 
 // SAFETY: the words are atomics, and `free` is reached only in `drop`.
-unsafe impl Send for Lines {}
+unsafe impl Send for CacheLines {}
 // SAFETY: as for `Send`.
-unsafe impl Sync for Lines {}
+unsafe impl Sync for CacheLines {}
 
-impl Lines {
+impl CacheLines {
     /// The bytes of `owner`, which is dropped with the result.
     fn of<M: AsMut<[u8]> + Send + 'static>(owner: M) -> Result<Self> {
         // The owner must stay where it is, untouched, for as long as its bytes are borrowed.
@@ -90,7 +91,7 @@ impl Lines {
     }
 }
 
-impl Drop for Lines {
+impl Drop for CacheLines {
     fn drop(&mut self) {
         if let Some(free) = self.free.take() {
             free();
@@ -109,7 +110,7 @@ impl<T: Plain> HostBuffer<T> {
         let size = line_rounded::<T>(len)?;
         // Fresh pages are zeros already, and take no memory until they are touched or pinned.
         let pages = MmapMut::map_anon(size).map_err(|_| Error::OutOfHostMemory { size })?;
-        Self::register(route, Lines::of(pages)?, len, access)
+        Self::register(route, CacheLines::of(pages)?, len, access)
     }
 
     /// Allocates a copy of `values`.
@@ -125,7 +126,7 @@ impl<T: Plain> HostBuffer<T> {
         process: &Process,
         owner: M,
     ) -> Result<Self> {
-        let memory = Lines::of(owner)?;
+        let memory = CacheLines::of(owner)?;
         let len = memory.words.len() * WORD / size_of::<T>().max(1);
         Self::register(&Route::home(process), memory, len, IBV_ACCESS_LOCAL_WRITE)
     }
@@ -146,13 +147,13 @@ impl<T: Plain> HostBuffer<T> {
         let key = MemoryKey(unsafe { (*region.as_ptr()).lkey });
         let alias = Alias {
             _region: region,
-            _way: route.way(),
+            _route: route.raw(),
             _buffer: self.inner.clone(),
         };
         Ok((key, Memory::Alias(Arc::new(alias))))
     }
 
-    fn register(route: &Route, memory: Lines, len: usize, access: i32) -> Result<Self> {
+    fn register(route: &Route, memory: CacheLines, len: usize, access: i32) -> Result<Self> {
         let (start, size) = (memory.words.as_ptr().cast(), memory.words.len() * WORD);
         let (process, home) = (route.process(), Route::home(route.process()));
         let for_windows = (!route.is_on_own_device()).then_some((&home, IBV_ACCESS_LOCAL_WRITE));
@@ -169,7 +170,7 @@ impl<T: Plain> HostBuffer<T> {
                     ibv_dereg_mr
                 )
             }?;
-            inner.regions.push((region, route.way()));
+            inner.regions.push((region, route.raw()));
         }
         Ok(Self {
             inner: Arc::new(inner),
@@ -211,7 +212,7 @@ impl<T: Plain> HostBuffer<T> {
                 u64::from_ne_bytes(bytes)
             });
         }
-        self.process.writers().claim();
+        self.process.writers().note_this_thread();
         Ok(())
     }
 
@@ -225,7 +226,8 @@ impl<T: Plain> HostBuffer<T> {
 }
 
 impl<T> HostBuffer<T> {
-    /// Each word that `range` touches, the part of it in the range, and where that is in the range.
+    /// For each word that the byte `range` touches: the word, its bytes that are in the range, and
+    /// their offsets from the range's start.
     fn words_of(
         &self,
         range: Range<usize>,

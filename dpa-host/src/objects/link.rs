@@ -49,7 +49,7 @@ impl Device {
     pub fn link(&self) -> Result<Link> {
         let port = self.port(PORT)?;
         Ok(Link {
-            // Verbs take a port that does not say for InfiniBand.
+            // In verbs, an unspecified link layer means InfiniBand.
             layer: match port.link_layer {
                 IBV_LINK_LAYER_ETHERNET => LinkLayer::Ethernet,
                 _ => LinkLayer::InfiniBand,
@@ -72,7 +72,7 @@ impl Device {
     }
 
     pub(crate) fn port(&self, number: u8) -> Result<ibv_port_attr> {
-        let (mut port, _turn) = (Padded::<ibv_port_attr>::default(), self.calls().turn());
+        let (mut port, _guard) = (Padded::<ibv_port_attr>::default(), self.calls().lock());
         // SAFETY: the device is live, and the padding takes whatever fields a newer library adds.
         let code = unsafe { (self.api().ibv_query_port)(self.as_ptr(), number, port.as_mut_ptr()) };
         if code == libc::EINVAL {
@@ -89,11 +89,11 @@ impl Device {
 
     /// The port's state, and the entries of its GID table that are in use.
     pub(crate) fn query_port(&self, number: u8) -> Result<(ibv_port_attr, Vec<ibv_gid_entry>)> {
-        let (port, api, _turn) = (self.port(number)?, self.api(), self.calls().turn());
+        let (port, api, _guard) = (self.port(number)?, self.api(), self.calls().lock());
         let mut gids = Vec::new();
         for index in 0..port.gid_tbl_len.max(0) as u32 {
             let (mut entry, size) = (ibv_gid_entry::default(), size_of::<ibv_gid_entry>());
-            // SAFETY: the device is live, and the entry is as large as is said.
+            // SAFETY: the device is live, and the entry has the size that is passed.
             match unsafe {
                 (api._ibv_query_gid_ex)(
                     self.as_ptr(),

@@ -14,7 +14,7 @@ pub(super) struct Pins(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     threads: BTreeMap<u32, usize>,
-    /// The lowest unit that the firmware has refused, which is taken for the end of the partition.
+    /// The lowest unit that the firmware has refused, which is assumed to be the end of the partition.
     refused: Option<u32>,
 }
 

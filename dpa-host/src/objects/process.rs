@@ -14,7 +14,7 @@ use flexio_sys::{COMPANY_ACTED, COMPANY_NONE, FLEXIO_STATUS_TIMEOUT, flexio_proc
 use super::app::with_arguments;
 use super::route::Uar;
 use super::writers::Writers;
-use super::{Calls, Handle, Part, Reach, ask, flexio, owned};
+use super::{Borrowed, Calls, Handle, Owners, flexio, getter, owned};
 use crate::error::require;
 use crate::{App, Crash, Device, Error, Result, Status, lock};
 
@@ -23,26 +23,27 @@ use crate::{App, Crash, Device, Error, Result, Status, lock};
 pub struct Process(Arc<Inner>);
 
 struct Inner {
-    /// Dropped only when no handle is left, just before the process itself.
-    stranded: Mutex<BTreeMap<Stranded, Reach>>,
+    /// What unstopped device code may still use. It is dropped with the last handle, just before the C
+    /// process.
+    retained: Mutex<BTreeMap<RetainedId, Owners>>,
     writers: Writers,
     raw: Arc<RawProcess>,
 }
 
-/// What the program's other threads are to one that waits.
-pub(crate) enum Company {
+/// Whether other host threads have acted on the device, or still may, as a waiting thread sees it.
+pub(crate) enum OtherThreads {
     None,
-    Possible,
+    MayAct,
     Acted,
 }
 
-/// Names what was [stranded](Process::strand).
+/// Identifies what [`Process::retain`] has kept, for [`Process::release`].
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Stranded(u64);
+pub(crate) struct RetainedId(u64);
 
 pub(super) struct RawProcess {
     pub(super) handle: Handle<flexio_process>,
-    pub(super) pd: Part<ibv_pd>,
+    pub(super) pd: Borrowed<ibv_pd>,
     pub(super) uar: Uar,
     app: App,
     pub(super) device: Device,
@@ -58,21 +59,21 @@ impl Process {
         );
         let app = app.for_device(device)?;
         let calls = Calls::new(device.api());
-        let _turn = device.calls().turn();
+        let _guard = device.calls().lock();
         // SAFETY: both parents are live and are kept; the attributes may be null.
         let handle = unsafe {
             owned!(calls, flexio_process_create(device.as_ptr(), app.as_ptr(), std::ptr::null(); out), flexio_process_destroy)
         }?;
         let raw = Arc::new(RawProcess {
-            pd: ask!(handle, flexio_process_get_pd)?,
+            pd: getter!(handle, flexio_process_get_pd)?,
             // SAFETY: the process keeps its own UAR.
-            uar: unsafe { Uar::new(calls.api, ask!(handle, flexio_process_get_uar)?.as_ptr()) }?,
+            uar: unsafe { Uar::new(calls.api, getter!(handle, flexio_process_get_uar)?.as_ptr()) }?,
             handle,
             app,
             device: device.clone(),
         });
         Ok(Self(Arc::new(Inner {
-            stranded: Mutex::default(),
+            retained: Mutex::default(),
             writers: Writers::default(),
             raw,
         })))
@@ -90,12 +91,12 @@ impl Process {
 
     /// The number of the memory object (DUMEM) that holds the heap, for DevX commands of your own.
     pub fn dumem_id(&self) -> Result<u32> {
-        ask!(self.0.raw.handle, flexio_process_get_dumem_id)
+        getter!(self.0.raw.handle, flexio_process_get_dumem_id)
     }
 
     /// How the process ended; `None` while it runs.
     pub fn status(&self) -> Option<Status> {
-        let _turn = self.calls().turn();
+        let _guard = self.calls().lock();
         let status = self.0.raw.handle.get(|api| api.flexio_err_status_get);
         (status != 0).then_some(Status(status as u8))
     }
@@ -110,7 +111,8 @@ impl Process {
     /// runs the simulator, where the time is virtual; so wait with it, never by sleeping.
     pub fn wait(&self, time: Duration) -> Result<()> {
         let micros = time.as_micros().try_into().unwrap_or(u64::MAX);
-        // SAFETY: the process is live. No turn is taken: others may make calls while this sleeps.
+        // SAFETY: the process is live. The lock is not held, so other threads can make calls while this
+        // sleeps.
         match unsafe { (self.calls().api.wait)(self.as_ptr(), micros) } {
             0 => Ok(()),
             _ => self.require_alive(),
@@ -126,16 +128,18 @@ impl Process {
         }
     }
 
-    /// `handovers` is the count of the [writers](Self::writers) when this thread last looked.
-    pub(crate) fn company(&self, handovers: &mut u64) -> Company {
-        // In this order, a thread that writes and then ends is seen by one or the other.
+    /// `writer_changes` is the count that the [writers](Self::writers) gave at this thread's last call,
+    /// and is updated.
+    pub(crate) fn other_threads(&self, writer_changes: &mut u64) -> OtherThreads {
+        // The library is asked first, so that a thread that writes and then exits is seen by one of the
+        // two checks.
         let answer = self.0.raw.handle.get(|api| api.company);
-        let before = std::mem::replace(handovers, self.writers().claim());
+        let before = std::mem::replace(writer_changes, self.writers().note_this_thread());
         match answer {
-            _ if before != *handovers => Company::Acted,
-            COMPANY_ACTED => Company::Acted,
-            COMPANY_NONE if before == 0 => Company::None,
-            _ => Company::Possible,
+            _ if before != *writer_changes => OtherThreads::Acted,
+            COMPANY_ACTED => OtherThreads::Acted,
+            COMPANY_NONE if before == 0 => OtherThreads::None,
+            _ => OtherThreads::MayAct,
         }
     }
 
@@ -224,7 +228,7 @@ impl Process {
             path: path.clone(),
             cause,
         })?;
-        let _turn = self.calls().turn();
+        let _guard = self.calls().lock();
         // SAFETY: the process is live, and the path is only read.
         match unsafe { write(self.as_ptr(), c_stem.as_ptr()) } {
             0 => Ok(path),
@@ -267,17 +271,17 @@ impl Process {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    /// Keeps `reach` for device code that may still run, until it is released or the process ends.
-    pub(crate) fn strand(&self, reach: Reach) -> Stranded {
-        let mut stranded = lock(&self.0.stranded);
-        let name = Stranded(stranded.last_key_value().map_or(0, |(last, _)| last.0 + 1));
-        stranded.insert(name, reach);
+    /// Keeps `owners` for device code that may still run, until it is released or the process ends.
+    pub(crate) fn retain(&self, owners: Owners) -> RetainedId {
+        let mut retained = lock(&self.0.retained);
+        let name = RetainedId(retained.last_key_value().map_or(0, |(last, _)| last.0 + 1));
+        retained.insert(name, owners);
         name
     }
 
-    /// For when that code is known to have ended.
-    pub(crate) fn release(&self, name: Stranded) {
-        lock(&self.0.stranded).remove(&name);
+    /// Drops what was retained, once the device code is known to have ended.
+    pub(crate) fn release(&self, name: RetainedId) {
+        lock(&self.0.retained).remove(&name);
     }
 
     pub(super) fn raw(&self) -> &Arc<RawProcess> {

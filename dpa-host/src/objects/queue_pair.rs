@@ -9,9 +9,9 @@ use flexio_sys::{
 };
 
 use super::completion_queue::Cq;
-use super::route::Way;
+use super::route::RawRoute;
 use super::work_queue::in_heap;
-use super::{Handle, Memory, ask, flexio, owned};
+use super::{Handle, Memory, flexio, getter, owned};
 use crate::{CompletionQueue, Result, Route};
 
 pub(crate) struct Qp {
@@ -54,7 +54,7 @@ impl Qp {
             owned!(process.calls(), flexio_qp_create(process.as_ptr(), route.context(), attr.as_mut_ptr(); out), flexio_qp_destroy)
         }?;
         Ok(Self {
-            number: QueueNumber(ask!(handle, flexio_qp_get_qp_num)?),
+            number: QueueNumber(getter!(handle, flexio_qp_get_qp_num)?),
             handle,
             _shared_ring: shared_ring,
             _memory: keep,
@@ -84,7 +84,7 @@ impl Qp {
     }
 
     pub(crate) fn state(&self) -> flexio_qp_state {
-        let _turn = self.handle.calls.turn();
+        let _guard = self.handle.calls.lock();
         self.handle.get(|api| api.flexio_qp_state_get)
     }
 
@@ -98,7 +98,7 @@ pub(crate) struct Rmp {
     _handle: Handle<flexio_rmp>,
     pub(crate) number: QueueNumber,
     _memory: Vec<Memory>,
-    _way: Arc<Way>,
+    _route: Arc<RawRoute>,
 }
 
 impl Rmp {
@@ -129,10 +129,10 @@ impl Rmp {
             owned!(process.calls(), flexio_rmp_create(process.as_ptr(), route.context(), attr.as_ptr(); out), flexio_rmp_destroy)
         }?;
         Ok(Self {
-            number: QueueNumber(ask!(handle, flexio_rmp_get_wq_num)?),
+            number: QueueNumber(getter!(handle, flexio_rmp_get_wq_num)?),
             _handle: handle,
             _memory: keep,
-            _way: route.way(),
+            _route: route.raw(),
         })
     }
 }

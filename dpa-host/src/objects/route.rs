@@ -7,28 +7,28 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use dpa_abi::descriptor;
 use flexio_sys::{Api, Padded, flexio_outbox, flexio_outbox_attr, flexio_uar, ibv_context, ibv_pd};
 
-use super::handle::Answer;
+use super::handle::GetterResult;
 use super::process::RawProcess;
-use super::{Handle, Part, ask, owned};
+use super::{Borrowed, Handle, getter, owned};
 use crate::error::require;
 use crate::{Device, Error, Process, Result};
 
-/// The way from a process's threads to a group of queues.
+/// The device that a group of queues is on, and the outbox through which threads ring their doorbells.
 ///
 /// Any route but [`home`](Self::home) costs two system calls a doorbell.
 #[derive(Clone)]
 pub struct Route {
-    way: Arc<Way>,
+    raw: Arc<RawRoute>,
     process: Process,
 }
 
 /// The raw owner of a route.
-pub(super) struct Way {
+pub(super) struct RawRoute {
     kind: Kind,
     process: Arc<RawProcess>,
 }
 
-impl Way {
+impl RawRoute {
     pub(super) fn device(&self) -> &Device {
         match &self.kind {
             Kind::Extended { device, .. } => device,
@@ -56,7 +56,7 @@ enum Kind {
 
 /// A doorbell page that something else owns.
 pub(super) struct Uar {
-    object: Part<flexio_uar>,
+    object: Borrowed<flexio_uar>,
     id: u32,
 }
 
@@ -96,12 +96,12 @@ impl Route {
         let outbox = unsafe {
             owned!(process.calls(), flexio_outbox_create(process.as_ptr(), attr.as_mut_ptr(); out), flexio_outbox_destroy)
         }?;
-        let id = ask!(outbox, flexio_outbox_get_id)?;
+        let id = getter!(outbox, flexio_outbox_get_id)?;
         // SAFETY: the outbox keeps its UAR, and is kept beside it.
         let uar = unsafe {
             Uar::new(
                 process.calls().api,
-                ask!(outbox, flexio_outbox_get_uar)?.as_ptr(),
+                getter!(outbox, flexio_outbox_get_uar)?.as_ptr(),
             )
         }?;
         Ok(Self::new(
@@ -165,7 +165,7 @@ impl Route {
 
     fn new(process: &Process, kind: Kind) -> Self {
         Self {
-            way: Arc::new(Way {
+            raw: Arc::new(RawRoute {
                 kind,
                 process: process.raw().clone(),
             }),
@@ -175,12 +175,12 @@ impl Route {
 
     /// The device that the queues are on.
     pub fn device(&self) -> &Device {
-        self.way.device()
+        self.raw.device()
     }
 
     /// The number by which a thread chooses the outbox, if it is not the default one.
     pub fn outbox_id(&self) -> Option<u32> {
-        match self.way.kind {
+        match self.raw.kind {
             Kind::OwnOutbox { id, .. } => Some(id),
             _ => None,
         }
@@ -195,8 +195,8 @@ impl Route {
         &self.process
     }
 
-    pub(super) fn way(&self) -> Arc<Way> {
-        self.way.clone()
+    pub(super) fn raw(&self) -> Arc<RawRoute> {
+        self.raw.clone()
     }
 
     /// Whether the queues are on the process's own device.
@@ -204,9 +204,10 @@ impl Route {
         self.domain() == 0
     }
 
-    /// Keys are good for every route with the same number.
+    /// Numbers the route's protection domain; 0 is the process's own. A key is valid on every route
+    /// with the same number.
     pub(crate) fn domain(&self) -> u32 {
-        match self.way.kind {
+        match self.raw.kind {
             Kind::Extended { domain, .. } => domain,
             _ => 0,
         }
@@ -214,7 +215,7 @@ impl Route {
 
     pub(crate) fn descriptor(&self) -> descriptor::Route {
         let none = descriptor::Route::default();
-        match self.way.kind {
+        match self.raw.kind {
             Kind::Home => none,
             Kind::OwnOutbox { id, .. } => descriptor::Route {
                 flags: descriptor::Route::OWN_OUTBOX,
@@ -225,18 +226,18 @@ impl Route {
         }
     }
 
-    /// The other device; null, which libflexio takes for the process's own, if there is none.
+    /// The other device's context, or null, which to libflexio means the process's own device.
     pub(super) fn context(&self) -> *mut ibv_context {
-        match &self.way.kind {
+        match &self.raw.kind {
             Kind::Extended { device, .. } => device.as_ptr(),
             _ => std::ptr::null_mut(),
         }
     }
 
     pub(super) fn protection_domain(&self) -> *mut ibv_pd {
-        match &self.way.kind {
+        match &self.raw.kind {
             Kind::Extended { pd, .. } => pd.as_ptr(),
-            _ => self.way.process.pd.as_ptr(),
+            _ => self.raw.process.pd.as_ptr(),
         }
     }
 
@@ -245,8 +246,8 @@ impl Route {
     }
 
     fn uar(&self) -> &Uar {
-        match &self.way.kind {
-            Kind::Home => &self.way.process.uar,
+        match &self.raw.kind {
+            Kind::Home => &self.raw.process.uar,
             Kind::OwnOutbox { uar, .. } | Kind::Extended { uar, .. } => uar,
         }
     }

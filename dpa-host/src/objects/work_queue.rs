@@ -11,7 +11,7 @@ use flexio_sys::{
 };
 
 use super::completion_queue::Cq;
-use super::{Handle, Memory, Part, ask, owned};
+use super::{Borrowed, Handle, Memory, getter, owned};
 use crate::error::{require, require_within};
 use crate::{CompletionQueue, Device, Footprint, HeapBuffer, Result};
 
@@ -93,7 +93,7 @@ impl Sq {
         }?;
         cq.keep_for_thread([ring.keep()]);
         Ok(Self {
-            number: QueueNumber(ask!(handle, flexio_sq_get_wq_num)?),
+            number: QueueNumber(getter!(handle, flexio_sq_get_wq_num)?),
             handle,
             ring: ring.address(),
             depth,
@@ -114,7 +114,7 @@ impl Sq {
 pub(crate) struct Rq {
     handle: Handle<flexio_rq>,
     number: QueueNumber,
-    tir: Part<mlx5dv_devx_obj>,
+    tir: Borrowed<mlx5dv_devx_obj>,
     pub(crate) ring: DeviceAddress,
     pub(crate) record: DeviceAddress,
     pub(crate) depth: usize,
@@ -160,8 +160,8 @@ impl Rq {
         record.write(0, &[(buffers.len() as u32).to_be()])?;
         cq.keep_for_thread([ring.keep(), record.keep()]);
         Ok(Self {
-            number: QueueNumber(ask!(handle, flexio_rq_get_wq_num)?),
-            tir: ask!(handle, flexio_rq_get_tir)?,
+            number: QueueNumber(getter!(handle, flexio_rq_get_wq_num)?),
+            tir: getter!(handle, flexio_rq_get_tir)?,
             handle,
             ring: ring.address(),
             record: record.address(),
@@ -172,7 +172,7 @@ impl Rq {
     }
 
     pub(crate) fn device(&self) -> &Device {
-        self.cq.way.device()
+        self.cq.route.device()
     }
 
     pub(crate) fn number(&self) -> QueueNumber {
@@ -184,7 +184,7 @@ impl Rq {
     }
 
     pub(crate) fn devx_object(&self) -> Result<*mut mlx5dv_devx_obj> {
-        Ok(ask!(self.handle, flexio_rq_get_object)?.as_ptr())
+        Ok(getter!(self.handle, flexio_rq_get_object)?.as_ptr())
     }
 
     pub(super) fn tir(&self) -> *mut mlx5dv_devx_obj {

@@ -52,12 +52,12 @@ impl PacketBuffers {
     pub(super) fn new(
         cq: &CompletionQueue,
         config: &PortConfig,
-        spare: usize,
+        pool_len: usize,
         placement: &mut Placement,
     ) -> Result<Self> {
         config.validate()?;
-        cq.require_open()?;
-        let (route, size) = (cq.route(), config.buffer_bytes(spare));
+        cq.require_shareable()?;
+        let (route, size) = (cq.route(), config.buffer_bytes(pool_len));
         let (start, key, memory, store) = if let Some(memory) = placement.dma_buf.clone() {
             let keys = memory.register_on(route, IBV_ACCESS_LOCAL_WRITE)?;
             (

@@ -16,8 +16,8 @@ use crate::error::{require, require_within};
 use crate::objects::work_queue::{MAX_DEPTH, log_depth};
 use crate::{DmaBuf, Result, Route, SwitchRules};
 
-/// The protection domains of one thread's ports, each by one of its routes. The first is the
-/// process's. The device knows a domain by its place here.
+/// The protection domains of one thread's ports, each represented by one of its routes. The first is
+/// the process's. Descriptors name a domain by its index here.
 pub(crate) struct Domains(Vec<Route>);
 
 impl Domains {
@@ -161,8 +161,8 @@ impl PortConfig {
         self.headroom + self.capacity()
     }
 
-    /// The memory that the buffers of one queue take, with `spare` more than it has entries.
-    pub(crate) fn buffer_bytes(&self, spare: usize) -> usize {
-        (self.depth + spare) * self.stride()
+    /// The memory that the buffers of one queue take, with `pool_len` more buffers than ring entries.
+    pub(crate) fn buffer_bytes(&self, pool_len: usize) -> usize {
+        (self.depth + pool_len) * self.stride()
     }
 }

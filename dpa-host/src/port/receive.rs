@@ -45,14 +45,14 @@ impl ReceiveQueue {
         Self::placed(cq, config, 0, &mut Placement::default())
     }
 
-    /// The queue gets `spare` more buffers than it has entries.
+    /// The queue gets `pool_len` more buffers than it has entries.
     pub(crate) fn placed(
         cq: &CompletionQueue,
         config: &PortConfig,
-        spare: usize,
+        pool_len: usize,
         placement: &mut Placement,
     ) -> Result<Self> {
-        let buffers = PacketBuffers::new(cq, config, spare, placement)?;
+        let buffers = PacketBuffers::new(cq, config, pool_len, placement)?;
         require_within!(
             "depth",
             config.depth,
@@ -72,7 +72,7 @@ impl ReceiveQueue {
             rules: Arc::default(),
             queue,
             buffers,
-            buffer_count: config.depth + spare,
+            buffer_count: config.depth + pool_len,
             cq: cq.clone(),
         })))
     }
@@ -87,7 +87,7 @@ impl ReceiveQueue {
             frames,
             patterns
                 .iter()
-                .map(|pattern| (self, pattern, frames.rank())),
+                .map(|pattern| (self, pattern, frames.effective_priority())),
         )
     }
 
@@ -146,14 +146,14 @@ impl ReceiveQueue {
     }
 
     /// Describes the queue's buffers to a pool, which keeps `record_size` bytes about each.
-    pub(crate) fn claim_pool(
+    pub(crate) fn attach_pool(
         &self,
-        driver: &EventHandler,
+        thread: &EventHandler,
         record_size: usize,
     ) -> Result<descriptor::Pool> {
         let count = self.0.buffer_count;
-        let records = HeapBuffer::<u8>::zeroed(driver.process(), count * record_size)?;
-        driver.keep([records.keep()]);
+        let records = HeapBuffer::<u8>::zeroed(thread.process(), count * record_size)?;
+        thread.keep([records.keep()]);
         Ok(descriptor::Pool {
             ring: self.ring(),
             records: descriptor::Slice {
@@ -163,36 +163,36 @@ impl ReceiveQueue {
         })
     }
 
-    /// What the queue and its [`claim`](Self::claim) allocate, without the buffers and the CQ.
-    pub(crate) fn footprint(depth: usize, spare: usize) -> Footprint {
+    /// What the queue and its [`attach`](Self::attach) allocate, without the buffers and the CQ.
+    pub(crate) fn footprint(depth: usize, pool_len: usize) -> Footprint {
         // The keys of up to two domains come first.
-        let scratch = size_of::<u64>() + (depth + spare) * descriptor::RECEIVE_SCRATCH;
+        let scratch = size_of::<u64>() + (depth + pool_len) * descriptor::RECEIVE_SCRATCH;
         Rq::footprint(depth) + Footprint::heap([scratch])
     }
 
-    /// Describes the queue to the slot that drives it.
-    pub(crate) fn claim(
+    /// Describes the queue to the thread that will use it.
+    pub(crate) fn attach(
         &self,
-        driver: &EventHandler,
+        thread: &EventHandler,
         domains: &Domains,
     ) -> Result<descriptor::ReceiveQueue> {
-        // The marks that follow the keys start at a whole word.
+        // The keys are padded to a multiple of 8 bytes, which aligns the per-buffer marks that follow them.
         let mut keys = vec![dpa_abi::MemoryKey::default(); domains.0.len() % 2];
         for route in domains.0.iter().rev() {
             let (key, memory) = self.buffers().key_on(route)?;
             keys.push(key);
-            driver.keep(memory);
+            thread.keep(memory);
         }
         let (keys, marks) = (
             keys.as_bytes(),
             self.0.buffer_count * descriptor::RECEIVE_SCRATCH,
         );
-        let mut scratch = HeapBuffer::<u8>::zeroed(driver.process(), keys.len() + marks)?;
+        let mut scratch = HeapBuffer::<u8>::zeroed(thread.process(), keys.len() + marks)?;
         scratch.write(0, keys)?;
-        driver.keep([scratch.keep()]);
-        self.completion_queue().close();
+        thread.keep([scratch.keep()]);
+        self.completion_queue().make_exclusive();
         Ok(descriptor::ReceiveQueue {
-            cq: self.completion_queue().claim(driver)?,
+            cq: self.completion_queue().attach(thread)?,
             buffers: domains.describe(self.buffers()),
             record: self.record(),
             scratch: scratch.address().offset(keys.len()),

@@ -1,4 +1,4 @@
-//! A send queue with its buffers, and its way to the wire.
+//! A send queue with its buffers, and the switch rules that pass its frames to the wire.
 
 use std::fmt;
 use std::sync::Arc;
@@ -82,23 +82,23 @@ impl SendQueue {
         Queue::Send(self.0.queue.clone())
     }
 
-    /// What the queue and its [`claim`](Self::claim) allocate, without the buffers and the CQ.
+    /// What the queue and its [`attach`](Self::attach) allocate, without the buffers and the CQ.
     pub(crate) fn footprint(depth: usize) -> Footprint {
         Sq::footprint(depth) + Footprint::heap([depth * descriptor::SEND_SCRATCH])
     }
 
-    /// Describes the queue to the slot that drives it.
-    pub(crate) fn claim(
+    /// Describes the queue to the thread that will use it.
+    pub(crate) fn attach(
         &self,
-        driver: &EventHandler,
+        thread: &EventHandler,
         domains: &Domains,
     ) -> Result<descriptor::SendQueue> {
         let scratch =
-            HeapBuffer::<[u8; descriptor::SEND_SCRATCH]>::zeroed(driver.process(), self.depth())?;
-        driver.keep([scratch.keep()]);
-        self.completion_queue().close();
+            HeapBuffer::<[u8; descriptor::SEND_SCRATCH]>::zeroed(thread.process(), self.depth())?;
+        thread.keep([scratch.keep()]);
+        self.completion_queue().make_exclusive();
         Ok(descriptor::SendQueue {
-            cq: self.completion_queue().claim(driver)?,
+            cq: self.completion_queue().attach(thread)?,
             buffers: domains.describe(self.buffers()),
             ring: self.ring(),
             scratch: scratch.address(),

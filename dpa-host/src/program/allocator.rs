@@ -13,14 +13,15 @@ use crate::{Crash, DeviceAddress, Error, Footprint, HeapBuffer, Program, Result,
 
 const DEFAULT_SIZE: usize = 1 << 20;
 /// The allocator keeps about a kilobyte for itself.
-const LEAST_SIZE: usize = 4 << 10;
-/// How Rust's own panic starts.
+const MIN_SIZE: usize = 4 << 10;
+/// The start of Rust's panic message for a failed allocation.
 const OUT_OF_MEMORY: &str = "memory allocation of ";
 
 #[derive(Default)]
 pub(super) struct Allocator {
     stage: Mutex<Stage>,
-    /// Apart from the lock, since a crash is explained while that is held.
+    /// The installed size. It is outside `stage`'s lock, since a crash report needs it while that lock
+    /// is held.
     size: AtomicUsize,
 }
 
@@ -71,8 +72,8 @@ impl Program {
         require_within!(
             "bytes",
             bytes,
-            LEAST_SIZE..=usize::MAX,
-            "the allocator needs at least {LEAST_SIZE} bytes, not {bytes}"
+            MIN_SIZE..=usize::MAX,
+            "the allocator needs at least {MIN_SIZE} bytes, not {bytes}"
         );
         let mut stage = lock(&self.0.allocator.stage);
         require!(
@@ -129,14 +130,14 @@ impl Program {
         transfers.push(write, span.as_bytes());
         transfers.keep(memory.keep());
         // Statics may point into it for as long as the process lives, even if this call times out.
-        self.process().strand([memory.keep()].into_iter().collect());
+        self.process().retain([memory.keep()].into_iter().collect());
         transfers.run(self)?;
         self.0.allocator.size.store(memory.len(), Relaxed);
         Ok(())
     }
 
     /// Adds the allocator's size to a crash that it caused.
-    pub(super) fn blame_allocator(&self, mut crash: Crash) -> Crash {
+    pub(super) fn note_full_allocator(&self, mut crash: Crash) -> Crash {
         let is_cause = |panic: &crate::Panic| panic.message.starts_with(OUT_OF_MEMORY);
         crash.full_allocator = Some(self.0.allocator.size.load(Relaxed))
             .filter(|&size| size != 0 && crash.panic.as_ref().is_some_and(is_cause));
@@ -154,7 +155,7 @@ impl Program {
     }
 }
 
-/// Of the first `size` bytes of the arena.
+/// A transfer of the first `size` bytes of the allocator's [`Arena`].
 fn of_arena(operation: u64, state: DeviceAddress, size: usize) -> Transfer {
     Transfer {
         value_offset: OFFSET as u32,

@@ -8,7 +8,7 @@ use dpa_image::manifest::{EntryPoint, Parameter, type_name};
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::error::require;
-use crate::objects::{Memory, Reach};
+use crate::objects::{Memory, Owners};
 use crate::{CompletionQueue, Error, EventHandler, HostBuffer, Process, Program, Result};
 
 /// Something that an entry point can take.
@@ -37,17 +37,18 @@ pub trait Sealed {
     fn supply(&self, to: &mut Supply<'_>) -> Result<()>;
 }
 
-/// The contents of one slot, and what must live for as long as the device may use them.
+/// The bytes for one parameter's slot in a thread block, and what must live for as long as the device
+/// may use them.
 #[expect(unnameable_types, reason = "only the sealed traits name it")]
 pub struct Supply<'a> {
     pub(crate) program: &'a Program,
     entry: &'a EntryPoint,
     /// `None` in a call.
     pub(crate) handler: Option<&'a EventHandler>,
-    /// The same thread's.
+    /// The waker of that thread.
     pub(crate) waker: Option<&'a crate::Waker>,
     pub(crate) bytes: Vec<u8>,
-    pub(crate) reach: Reach,
+    pub(crate) owners: Owners,
 }
 
 impl<'a> Supply<'a> {
@@ -58,7 +59,7 @@ impl<'a> Supply<'a> {
             handler: None,
             waker: None,
             bytes: Vec::new(),
-            reach: Reach::default(),
+            owners: Owners::default(),
         }
     }
 
@@ -66,7 +67,8 @@ impl<'a> Supply<'a> {
         self.entry.count(&QUEUE_PAIRS) != 0
     }
 
-    /// `slice` as this image reads it. Format 1 has one key for queue pairs and for `others`.
+    /// `slice` with the keys that this image expects. Format 1 has one key, which queue pairs must
+    /// share with parameters of the kinds `others`.
     pub(crate) fn fit_keys(&self, slice: KeyedSlice, others: &[Kind]) -> Result<KeyedSlice> {
         if self.program.manifest().format > 1
             || slice.key == slice.rdma_key
@@ -86,7 +88,7 @@ impl<'a> Supply<'a> {
         })
     }
 
-    /// Fills the slot with `descriptor`, which speaks of `memory` in the process `owner`.
+    /// Fills the slot with `descriptor`, which refers to `memory` in the process `owner`.
     pub(crate) fn describe(
         &mut self,
         owner: &Process,
@@ -99,7 +101,7 @@ impl<'a> Supply<'a> {
             "the argument belongs to another process"
         );
         self.bytes = descriptor.as_bytes().to_vec();
-        self.reach.memory.extend(memory);
+        self.owners.memory.extend(memory);
         Ok(())
     }
 
@@ -130,13 +132,13 @@ impl Sealed for CompletionQueue {
     const NEED: Need = Need::of(Kind::COMPLETION_QUEUE);
 
     fn supply(&self, to: &mut Supply<'_>) -> Result<()> {
-        to.reach.queues.push(self.keep());
-        to.describe(to.program.process(), self.claim(to.thread()?)?, [])
+        to.owners.queues.push(self.keep());
+        to.describe(to.program.process(), self.attach(to.thread()?)?, [])
     }
 }
 
 /// A layout, spelt as an image spells it.
-pub(super) fn spell(shape: &Shape) -> String {
+pub(super) fn layout_text(shape: &Shape) -> String {
     let mut bytes = vec![0; Text::new(&mut []).shape(shape).len];
     Text::new(&mut bytes).shape(shape);
     String::from_utf8_lossy(&bytes).into_owned()
@@ -144,7 +146,7 @@ pub(super) fn spell(shape: &Shape) -> String {
 
 /// The type of a parameter with this need, as a device program spells it.
 pub(super) fn name_of(need: &Need) -> String {
-    type_name(need.kind.0, need.shape.as_ref().map(spell).as_deref())
+    type_name(need.kind.0, need.shape.as_ref().map(layout_text).as_deref())
 }
 
 pub(super) fn satisfies(need: &Need, parameter: &Parameter) -> bool {

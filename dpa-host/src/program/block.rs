@@ -7,7 +7,8 @@ use zerocopy::IntoBytes;
 use crate::error::require;
 use crate::{HeapBuffer, Result};
 
-/// Pieces of a block that is otherwise all zeros. State can be large, and needs no copy.
+/// Pieces of a block that is otherwise all zeros. Only the pieces are stored and copied, since a
+/// handler's state can be large.
 pub(super) struct Block {
     size: usize,
     pieces: Vec<(usize, Vec<u8>)>,

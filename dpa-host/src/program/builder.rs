@@ -11,12 +11,12 @@ use zerocopy::IntoBytes;
 
 use super::argument::{Supply, name_of, satisfies};
 use super::block::Block;
+use super::channels::Channels;
 use super::mailbox::Mailbox;
-use super::outlet::Outlet;
 use super::ports::{Ports, Request};
 use super::{Argument, Program, Thread, Untyped, Waker, find, time};
 use crate::error::{require, require_within};
-use crate::objects::{Queue, Reach};
+use crate::objects::{Owners, Queue};
 use crate::{Affinity, DmaBuf, Error, EventHandler, Footprint, HeapBuffer, PortConfig, Result};
 
 /// How a thread is scheduled.
@@ -51,7 +51,7 @@ pub struct ThreadBuilder {
     queues: Vec<Queue>,
     waker: Waker,
     handler: EventHandler,
-    outlet: Outlet,
+    channels: Channels,
     memory: HeapBuffer<u8>,
 }
 
@@ -95,12 +95,12 @@ impl ThreadBuilder {
         let index = program.0.next_thread.fetch_add(1, Ordering::Relaxed);
         let memory = program.0.reserve.block(process, entry.size)?;
         let handler = EventHandler::new(process, &entry.name, config.affinity)?;
-        let outlet = Outlet::open(program, Some(index), &entry.name)?;
-        handler.keep(outlet.keep().chain([memory.keep()]));
+        let channels = Channels::open(program, Some(index), &entry.name)?;
+        handler.keep(channels.keep().chain([memory.keep()]));
         let mut descriptor = descriptor::Thread {
             index,
             budget: config.budget,
-            ..outlet.descriptor()
+            ..channels.descriptor()
         };
         let waker = Waker::new(program, &handler, &memory, &mut descriptor)?;
         Ok(Self {
@@ -112,7 +112,7 @@ impl ThreadBuilder {
             queues: vec![waker.keep()],
             waker,
             handler,
-            outlet,
+            channels,
             memory,
         })
     }
@@ -130,7 +130,7 @@ impl ThreadBuilder {
     pub(crate) fn watch(&self) -> super::Watch {
         super::Watch {
             waker: self.waker(),
-            mailbox: self.outlet.mailbox.clone(),
+            mailbox: self.channels.mailbox.clone(),
         }
     }
 
@@ -189,8 +189,8 @@ impl ThreadBuilder {
         (supply.handler, supply.waker) = (Some(&self.handler), Some(&self.waker));
         self.waker.program().explain(fill(&mut supply))?;
         self.block.fill(parameter, &supply.bytes)?;
-        self.handler.keep(supply.reach.memory);
-        self.queues.extend(supply.reach.queues);
+        self.handler.keep(supply.owners.memory);
+        self.queues.extend(supply.owners.queues);
         Ok(self)
     }
 
@@ -239,7 +239,7 @@ impl ThreadBuilder {
         name: &str,
         kinds: &[Kind],
         configs: &[PortConfig],
-        held: usize,
+        pool_len: usize,
         dma_buf: Option<DmaBuf>,
     ) -> Result<Self> {
         let fits = |parameter: &Parameter| kinds.iter().any(|&kind| parameter.is(kind));
@@ -252,7 +252,7 @@ impl ThreadBuilder {
         self.ports.push(Request {
             parameter,
             configs: configs.to_vec(),
-            held,
+            pool_len,
             dma_buf,
         });
         Ok(self)
@@ -295,17 +295,17 @@ impl ThreadBuilder {
             index: self.descriptor.index,
             running: true,
             ports,
-            reach: Reach {
+            owners: Owners {
                 queues: self.queues,
                 memory: Vec::new(),
             },
             waker: Arc::new(self.waker),
             handler: self.handler,
-            outlet: self.outlet,
+            channels: self.channels,
         };
-        thread.outlet.records.wake_with(&thread.waker);
+        thread.channels.log_rings.wake_with(&thread.waker);
         let started = thread.waker.signal(Control::START);
-        // After a time-out the thread may start all the same, so it is dropped as one that runs.
+        // After a time-out the thread may start all the same, so dropping it must try to stop it.
         thread.running = matches!(started, Ok(()) | Err(Error::Timeout(_)));
         started.map(|()| thread)
     }

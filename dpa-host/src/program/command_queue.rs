@@ -10,7 +10,7 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use super::block::Block;
 use crate::error::{require, require_within};
-use crate::objects::Reach;
+use crate::objects::Owners;
 use crate::{
     Affinity, Arguments, Error, Function, HostBuffer, Program, Result, RingConfig, SharedSlice,
     SpinLock, Thread, ThreadConfig, ToDevice, Wakers,
@@ -51,8 +51,8 @@ impl Default for CommandQueueConfig {
 /// Worker threads that run `#[rpc]` functions, for a program that has `device_rt::command_queue!()`.
 ///
 /// Tasks are handed out in order, each to a worker that is idle, and finish in any order. They leave
-/// their results in shared slices or host memory. One that panics ends the process, and the next
-/// look at the queue gives the [`Crash`](crate::Crash).
+/// their results in shared slices or host memory. One that panics ends the process, and the next call
+/// of `is_empty` or `wait` gives the [`Crash`](crate::Crash).
 ///
 /// Dropping the queue abandons the tasks that no worker has been given.
 ///
@@ -78,7 +78,7 @@ pub struct CommandQueue {
     /// The tasks that are not in the ring yet.
     backlog: VecDeque<Task>,
     /// What each task was given, from the oldest that may not have finished.
-    in_use: VecDeque<Reach>,
+    in_use: VecDeque<Owners>,
     added: u64,
     /// Every task before this number has finished.
     finished: HostBuffer<u64>,
@@ -89,10 +89,10 @@ pub struct CommandQueue {
 impl Drop for CommandQueue {
     fn drop(&mut self) {
         // The dispatcher stops first. A worker that does not stop in time goes on with its task.
-        let mut in_use = Reach::default();
+        let mut in_use = Owners::default();
         self.in_use.drain(..).for_each(|task| in_use.add(task));
         for mut thread in self.threads.drain(..) {
-            thread.reach.add(in_use.clone());
+            thread.owners.add(in_use.clone());
         }
     }
 }
@@ -192,10 +192,10 @@ impl CommandQueue {
         };
         task.function = symbol.address;
 
-        let reach = self.in_use.push_back_mut(Reach::default());
+        let owners = self.in_use.push_back_mut(Owners::default());
         supplies
             .into_iter()
-            .for_each(|supply| reach.add(supply.reach));
+            .for_each(|supply| owners.add(supply.owners));
         self.backlog.push_back(task);
         self.added += 1;
         self.advance()
@@ -244,7 +244,7 @@ impl CommandQueue {
         Ok(self.program.clone())
     }
 
-    /// Lets go of what finished tasks were given, and moves the backlog into the ring.
+    /// Drops the arguments of finished tasks, and moves the backlog into the ring.
     fn advance(&mut self) -> Result<()> {
         let unfinished = self.added.saturating_sub(self.finished.get(0)?) as usize;
         self.in_use

@@ -47,7 +47,7 @@ pub struct FlowEntry<K, V> {
     pub value: V,
     /// When it expires unless it is used, by the [card's clock](Program::now).
     pub expires: Instant,
-    /// Its place in the table.
+    /// The index of its bucket.
     pub index: usize,
 }
 
@@ -71,17 +71,17 @@ impl<K: Plain, V: Plain> FlowTable<K, V> {
         })
     }
 
-    /// How many places it has.
+    /// How many buckets it has.
     pub fn capacity(&self) -> usize {
         self.capacity
     }
 
-    /// The entries that have not expired, in the order of their places. Threads go on meanwhile, so
-    /// each entry is whole, but two are not of the same instant.
+    /// The entries that have not expired, in the order of their buckets. Threads go on meanwhile, so
+    /// each entry is consistent, but the list is no snapshot.
     pub fn entries(&self) -> Result<Vec<FlowEntry<K, V>>> {
         let (stride, record) = (size_of::<Bucket<K, V>>(), Bucket::<K, V>::RECORD);
         let step = (BYTES_PER_CALL / stride).clamp(1, self.capacity);
-        // Not read for a table whose entries never expire, so that it needs no clock.
+        // The clock is not read for a table whose entries never expire, so that it needs no clock.
         let mut now = None;
         let staging = HostBuffer::<u8>::zeroed(self.program.process(), step * record.len())?;
         let mut entries = Vec::new();

@@ -8,13 +8,13 @@ use dpa_abi::{Plain, descriptor};
 use dpa_image::manifest::{EntryPoint, Layout};
 use zerocopy::IntoBytes;
 
-use super::argument::{Sealed, Supply, name_of, satisfies, spell};
+use super::argument::{Sealed, Supply, layout_text, name_of, satisfies};
 use super::block::Block;
+use super::channels::Channels;
 use super::mailbox::Mailbox;
-use super::outlet::Outlet;
 use super::{Arguments, Program, find};
 use crate::error::require;
-use crate::objects::Reach;
+use crate::objects::Owners;
 use crate::{Error, Footprint, HeapBuffer, HostBuffer, Result, lock};
 
 /// The most that a result takes.
@@ -23,7 +23,7 @@ const RESULT_BYTES: usize = 64 << 10;
 /// The thread block that a program's calls run with, one at a time.
 pub(super) struct Caller {
     block: HeapBuffer<u8>,
-    outlet: Outlet,
+    channels: Channels,
     result: HostBuffer<u8>,
 }
 
@@ -40,16 +40,16 @@ impl Footprint {
 impl Caller {
     fn new(program: &Program) -> Result<Self> {
         let (process, size) = (program.process(), program.manifest().bare_thread_size);
-        let outlet = Outlet::open(program, None, "")?;
+        let channels = Channels::open(program, None, "")?;
         let thread = descriptor::Thread {
             index: u32::MAX,
-            ..outlet.descriptor()
+            ..channels.descriptor()
         };
         let mut block = HeapBuffer::zeroed(process, size)?;
         block.write(0, thread.as_bytes())?;
         Ok(Self {
             block,
-            outlet,
+            channels,
             result: HostBuffer::zeroed(process, RESULT_BYTES)?,
         })
     }
@@ -94,7 +94,7 @@ impl Program {
     /// ```
     pub fn function<A: Arguments, R: Plain>(&self, name: &str) -> Result<Function<A, R>> {
         let entry = find("function", &self.manifest().functions, name)?;
-        let result = spell(&R::SHAPE);
+        let result = layout_text(&R::SHAPE);
         let agrees = entry.inputs().count() == A::NEEDS.len()
             && A::NEEDS
                 .iter()
@@ -144,12 +144,13 @@ impl Program {
         Ok(result)
     }
 
-    /// Makes the runtime's own call, which touches `reach`.
-    pub(crate) fn control(&self, request: descriptor::Control, reach: Reach) -> Result<()> {
+    /// Calls the control RPC that the runtime adds to every image. `owners` keeps alive what the call
+    /// touches.
+    pub(crate) fn control(&self, request: descriptor::Control, owners: Owners) -> Result<()> {
         let entry = &self.manifest().control;
         let mut supply = Supply::new(self, entry);
         request.supply(&mut supply)?;
-        supply.reach = reach;
+        supply.owners = owners;
         self.invoke(entry, vec![supply], &mut [])
     }
 
@@ -159,10 +160,10 @@ impl Program {
         supplies: Vec<Supply<'_>>,
         result: &mut [u8],
     ) -> Result<()> {
-        let (mut block, mut reach) = (Block::of(entry)?, Reach::default());
+        let (mut block, mut owners) = (Block::of(entry)?, Owners::default());
         for (parameter, supply) in entry.inputs().zip(supplies) {
             block.fill(parameter, &supply.bytes)?;
-            reach.add(supply.reach);
+            owners.add(supply.owners);
         }
         // Preparing is itself a control call.
         if entry.name != descriptor::CONTROL_FUNCTION {
@@ -181,14 +182,14 @@ impl Program {
         // A dead process keeps the name of the call that it died in.
         if self.process().status().is_none() {
             caller
-                .outlet
+                .channels
                 .mailbox
                 .set_owner(format!("RPC {}", entry.name));
-            caller.outlet.records.set_entry_point(&entry.name);
+            caller.channels.log_rings.set_entry_point(&entry.name);
         }
 
         let outcome = self
-            .request(block.to_bytes(), &mut reach)
+            .request(block.to_bytes(), &mut owners)
             .and_then(|request| self.process().call(&entry.name, request))
             .and_then(|reply| {
                 match reply.to_le_bytes().get(..result.len()) {
@@ -198,24 +199,25 @@ impl Program {
                 Ok(())
             });
         if matches!(outcome, Err(Error::Timeout(_))) {
-            reach
+            owners
                 .memory
                 .extend([caller.block.keep(), caller.result.keep()]);
-            self.strand(caller.outlet, reach);
+            self.retain_until_finished(caller.channels, owners);
         } else {
             *idle = Some(caller);
         }
         self.explain(outcome)
     }
 
-    /// What libflexio gets for `arguments`. It may reuse that memory after a time-out, so what is too
-    /// large for the device to copy at once goes into heap of our own.
-    fn request(&self, arguments: Vec<u8>, reach: &mut Reach) -> Result<Vec<u8>> {
+    /// The bytes to pass to libflexio for `arguments`. libflexio may reuse its copy after a time-out,
+    /// so arguments that are too large for the device to copy at once go into a heap block of our own,
+    /// and their address is passed.
+    fn request(&self, arguments: Vec<u8>, owners: &mut Owners) -> Result<Vec<u8>> {
         if arguments.len() <= descriptor::LARGEST_INLINE_CALL || self.manifest().format == 1 {
             return Ok(arguments);
         }
         let copy = HeapBuffer::from_slice(self.process(), &arguments)?;
-        reach.memory.push(copy.keep());
+        owners.memory.push(copy.keep());
         Ok(copy.address().as_bytes().to_vec())
     }
 }

@@ -1,4 +1,5 @@
-//! The host's end of the memory in which threads leave word.
+//! The host's end of mailboxes: host memory in which a thread reports its frame counts, its end or its
+//! crash.
 
 use std::sync::{Arc, Mutex, Weak};
 
@@ -9,10 +10,10 @@ use crate::{Crash, Footprint, HostBuffer, Process, Result, Status, lock};
 
 pub(super) struct Mailbox {
     pub(super) memory: HostBuffer<u8>,
-    /// Who writes here, as a crash report names them.
+    /// The thread or call that writes here, as a crash report names it.
     owner: Mutex<String>,
-    /// Where the report goes if the mailbox is dropped before anyone has asked.
-    orphan: Arc<Mutex<Option<Report>>>,
+    /// Keeps the crash report if the mailbox is dropped before the report has been read.
+    saved_report: Arc<Mutex<Option<Report>>>,
 }
 
 type Report = (String, mailbox::Crash);
@@ -23,7 +24,7 @@ impl Mailbox {
     }
 
     pub(super) fn contents(&self) -> mailbox::Mailbox {
-        // Words are read in order, so the state is read before what it announces.
+        // Words are read in order, so `state` is read before the fields that it marks as valid.
         let mut contents = mailbox::Mailbox::new_zeroed();
         self.memory
             .read(0, contents.as_mut_bytes())
@@ -48,7 +49,7 @@ impl Mailbox {
 impl Drop for Mailbox {
     fn drop(&mut self) {
         if let Some(report) = self.report() {
-            lock(&self.orphan).get_or_insert(report);
+            lock(&self.saved_report).get_or_insert(report);
         }
     }
 }
@@ -57,7 +58,7 @@ impl Drop for Mailbox {
 #[derive(Default)]
 pub(super) struct Mailboxes {
     open: Mutex<Vec<Weak<Mailbox>>>,
-    orphan: Arc<Mutex<Option<Report>>>,
+    saved_report: Arc<Mutex<Option<Report>>>,
 }
 
 impl Mailboxes {
@@ -66,7 +67,7 @@ impl Mailboxes {
         let mailbox = Arc::new(Mailbox {
             memory,
             owner: Mutex::new(owner),
-            orphan: self.orphan.clone(),
+            saved_report: self.saved_report.clone(),
         });
         let mut open = lock(&self.open);
         open.retain(|mailbox| mailbox.strong_count() != 0);
@@ -74,11 +75,11 @@ impl Mailboxes {
         Ok(mailbox)
     }
 
-    /// What a thread said before it ended the process, if one did.
+    /// The crash report of the thread that ended the process, if one wrote a report.
     pub(super) fn report(&self, status: Status) -> Option<Crash> {
         let open: Vec<_> = lock(&self.open).iter().filter_map(Weak::upgrade).collect();
         let live = open.iter().find_map(|mailbox| mailbox.report());
-        let (owner, report) = live.or_else(|| lock(&self.orphan).clone())?;
+        let (owner, report) = live.or_else(|| lock(&self.saved_report).clone())?;
         Some(Crash::reported(status, owner, &report))
     }
 }

@@ -4,12 +4,12 @@ mod allocator;
 mod argument;
 mod block;
 mod builder;
+mod channels;
 mod command_queue;
 mod flow_table;
 mod footprint;
 mod function;
 mod mailbox;
-mod outlet;
 mod payload;
 mod ports;
 mod published;
@@ -65,7 +65,7 @@ struct Inner {
     collector: Arc<Collector>,
     next_thread: AtomicU32,
     reserve: reserve::Reserve,
-    strays: Mutex<Vec<outlet::Stray>>,
+    overdue: Mutex<Vec<channels::Overdue>>,
     second_window: OnceLock<bool>,
     rdma_route: Mutex<Option<Route>>,
     timer: Mutex<Option<waiting::Timer>>,
@@ -110,7 +110,7 @@ impl Program {
             collector: Collector::new(process.app())?,
             next_thread: AtomicU32::new(0),
             reserve: reserve::Reserve::default(),
-            strays: Mutex::default(),
+            overdue: Mutex::default(),
             second_window: OnceLock::new(),
             rdma_route: Mutex::default(),
             timer: Mutex::default(),
@@ -139,7 +139,7 @@ impl Program {
         self.prepare_logs()
     }
 
-    /// Where its queue pairs are, once that has been chosen.
+    /// The route to the function that has the program's queue pairs, once that has been chosen.
     pub(crate) fn chosen_rdma_route(&self) -> &Mutex<Option<Route>> {
         &self.0.rdma_route
     }
@@ -157,7 +157,7 @@ impl Program {
                 self.0
                     .mailboxes
                     .report(crash.status)
-                    .map_or(crash, |crash| Box::new(self.blame_allocator(crash))),
+                    .map_or(crash, |crash| Box::new(self.note_full_allocator(crash))),
             ),
             other => other,
         })

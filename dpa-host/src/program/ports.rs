@@ -19,7 +19,7 @@ pub(super) struct Request {
     pub(super) parameter: Parameter,
     pub(super) configs: Vec<PortConfig>,
     /// How many frames a pool holds; 0 for any other port.
-    pub(super) held: usize,
+    pub(super) pool_len: usize,
     /// Where the buffers of a queue in a dma-buf go.
     pub(super) dma_buf: Option<DmaBuf>,
 }
@@ -37,7 +37,7 @@ impl Request {
     fn host_bytes(&self) -> usize {
         let queues = usize::from(self.receives()) + usize::from(self.sends());
         let in_host = self.configs.iter().filter(|config| config.in_host_memory);
-        let bytes = in_host.map(|config| config.buffer_bytes(self.held));
+        let bytes = in_host.map(|config| config.buffer_bytes(self.pool_len));
         queues * bytes.sum::<usize>()
     }
 
@@ -45,18 +45,21 @@ impl Request {
     fn footprint(&self) -> Footprint {
         let (parameter, mut all) = (&self.parameter, Footprint::host(self.host_bytes()));
         for config in &self.configs {
-            let buffers = (!config.in_host_memory).then(|| config.buffer_bytes(self.held));
+            let buffers = (!config.in_host_memory).then(|| config.buffer_bytes(self.pool_len));
             let each_queue =
                 CompletionQueue::footprint(cq_depth(config)) + Footprint::heap(buffers);
             if self.receives() {
-                all = all + each_queue.clone() + ReceiveQueue::footprint(config.depth, self.held);
+                all =
+                    all + each_queue.clone() + ReceiveQueue::footprint(config.depth, self.pool_len);
             }
             if self.sends() {
                 all = all + each_queue + SendQueue::footprint(config.depth);
             }
         }
         let records = match parameter {
-            _ if parameter.is(Kind::POOL) => self.configs.first().map(|it| it.depth + self.held),
+            _ if parameter.is(Kind::POOL) => {
+                self.configs.first().map(|it| it.depth + self.pool_len)
+            }
             _ => parameter.is(Kind::PORTS).then_some(self.configs.len()),
         };
         all + Footprint::heap(records.map(|count| count.saturating_mul(parameter.stride)))
@@ -91,7 +94,7 @@ impl Footprint {
         let request = Request {
             parameter: parameter.clone(),
             configs: configs.to_vec(),
-            held: if is_pool { pool_len } else { 0 },
+            pool_len: if is_pool { pool_len } else { 0 },
             dma_buf: None,
         };
         Ok(request.footprint())
@@ -213,7 +216,7 @@ impl Ports {
         receive.chain(self.send.iter().map(|(_, queue)| queue.keep()))
     }
 
-    /// Makes one port, and gives the start of its slot.
+    /// Makes one port, and gives the descriptors that go at the start of its slot.
     fn add(
         &mut self,
         handler: &EventHandler,
@@ -236,12 +239,12 @@ impl Ports {
         let mut slot = Vec::new();
         if request.receives() {
             let cq = cq(config.compression)?;
-            let queue = ReceiveQueue::placed(&cq, config, request.held, placement)?;
+            let queue = ReceiveQueue::placed(&cq, config, request.pool_len, placement)?;
             if request.parameter.is(Kind::POOL) {
-                let pool = queue.claim_pool(handler, request.parameter.stride)?;
+                let pool = queue.attach_pool(handler, request.parameter.stride)?;
                 slot.extend(pool.as_bytes());
             }
-            slot.extend(queue.claim(handler, domains)?.as_bytes());
+            slot.extend(queue.attach(handler, domains)?.as_bytes());
             self.receive.push((name.clone(), queue));
         }
         if request.sends() {
@@ -254,7 +257,7 @@ impl Ports {
                 },
                 0,
             );
-            slot.extend(queue.claim(handler, domains)?.as_bytes());
+            slot.extend(queue.attach(handler, domains)?.as_bytes());
             self.send.push((name.clone(), queue));
         }
         Ok(slot)

@@ -35,10 +35,11 @@ const READ_LIMIT: Duration = Duration::from_secs(1);
 /// ```
 pub struct Published<T>(Arc<Versions>, PhantomData<fn(T)>);
 
-/// The same, of any type.
+/// A [`Published`] table without its row type. Versions alternate between two *sides*, 0 and 1.
 pub(super) struct Versions {
     head: HeapBuffer<u8>,
-    /// The rows of each side. Whoever is given the table keeps this, and so what comes later too.
+    /// The rows of each side. Every thread that is given the table shares this, and so keeps later
+    /// versions alive too.
     rows: Arc<Mutex<[Option<Memory>; 2]>>,
     state: Mutex<State>,
     program: Program,
@@ -65,8 +66,9 @@ impl<T: Plain> Published<T> {
     /// returned, no thread reads an older one. It takes one call, and more if readers are slow.
     ///
     /// If a thread stays in one read for a second, the error is [`Error::Timeout`]. The new version
-    /// is current all the same. The next replacement first waits for that thread, and is refused if it
-    /// stays. If the call itself times out, either version may be current, and no other can follow.
+    /// is current all the same. The next replacement first waits for that thread, and fails with
+    /// [`Error::TableInUse`] if it stays. If the call itself times out, either version may be current,
+    /// and no other can follow.
     pub fn replace(&self, rows: &[T]) -> Result<u64> {
         let program = &self.0.program;
         let memory = program.explain(HeapBuffer::from_slice(program.process(), rows))?;
@@ -142,7 +144,7 @@ impl Versions {
         if lock(&self.rows)[side].is_none() {
             return Ok(());
         }
-        // Each look is a call, so the pauses grow without bound.
+        // Each poll costs an RPC, so the pause doubles every time.
         let mut pause = Duration::from_micros(16);
         while !self.is_unread(self.transfers(), side)? {
             if pause > READ_LIMIT {
@@ -156,7 +158,7 @@ impl Versions {
         Ok(())
     }
 
-    /// Makes `transfers`, and then looks whether anyone reads `side`.
+    /// Makes `transfers`, and then checks that no thread reads `side`.
     fn is_unread(&self, mut transfers: Transfers, side: usize) -> Result<bool> {
         let offset = offset_of!(Head, readers) + side * size_of::<u64>();
         let counts = Transfer {

@@ -15,8 +15,8 @@ const HALF_THE_HEAP: usize = 512 << 20;
 pub(super) struct Reserve(Mutex<Option<HeapBuffer<u8>>>);
 
 impl Reserve {
-    /// Takes room for the largest handler, if that needs it. A heap without such room is an error
-    /// only for whoever starts that handler.
+    /// Takes room for the largest handler, if that needs it. If there is none, the error comes only
+    /// when that handler is started.
     pub(super) fn make(&self, process: &Process, manifest: &Manifest) {
         let largest = manifest.handlers.iter().map(|entry| entry.size).max();
         *lock(&self.0) = largest

@@ -7,9 +7,9 @@ use std::time::Duration;
 use dpa_abi::descriptor::Control;
 
 use super::Waker;
-use super::outlet::Outlet;
+use super::channels::Channels;
 use super::ports::{FrameCounts, Ports};
-use crate::objects::Reach;
+use crate::objects::Owners;
 use crate::{Error, EventHandler, HostBuffer, ReceiveQueue, Result, SendQueue};
 
 /// Far longer than one activation and its sends take.
@@ -21,11 +21,12 @@ pub struct Thread {
     pub(super) index: u32,
     pub(super) running: bool,
     pub(super) ports: Ports,
-    /// Every queue that it can ring. Those keep `handler`, which keeps its memory.
-    pub(super) reach: Reach,
+    /// Every queue whose doorbell it can ring. The queues keep `handler` alive, and that keeps the
+    /// thread's memory.
+    pub(super) owners: Owners,
     pub(super) waker: Arc<Waker>,
     pub(super) handler: EventHandler,
-    pub(super) outlet: Outlet,
+    pub(super) channels: Channels,
 }
 
 impl Thread {
@@ -55,10 +56,10 @@ impl Thread {
     }
 
     /// How many frames it has received and sent. The thread itself answers, between two
-    /// activations, so this costs a call on the device and runs its handler once more. A thread
-    /// that is in one activation for over a second is given the counts of its last answer.
+    /// activations, so this costs a call on the device and runs its handler once more. If the thread
+    /// stays in one activation for over a second, the counts are those of its last answer.
     pub fn frames(&self) -> Result<FrameCounts> {
-        let (program, mailbox) = (self.waker.program(), &self.outlet.mailbox);
+        let (program, mailbox) = (self.waker.program(), &self.channels.mailbox);
         if program.manifest().format == 1 {
             return self.read_counters();
         }
@@ -81,7 +82,7 @@ impl Thread {
         })
     }
 
-    /// An image of format 1 cannot be asked.
+    /// Reads the counters from the heap, since a thread of format 1 does not report them.
     fn read_counters(&self) -> Result<FrameCounts> {
         let (program, mut counts) = (self.waker.program(), FrameCounts::default());
         for slot in &self.ports.slots {
@@ -94,9 +95,9 @@ impl Thread {
                 value_offset: 0,
                 value_size: 8,
             };
-            let mut reach = Reach::from(self.waker.keep());
-            reach.memory.push(words.keep());
-            program.control(request, reach)?;
+            let mut owners = Owners::from(self.waker.keep());
+            owners.memory.push(words.keep());
+            program.control(request, owners)?;
             slot.count(&words.to_vec(), &mut counts);
         }
         Ok(counts)
@@ -114,7 +115,7 @@ impl Thread {
 
     /// Whether the handler has returned `Next::Finish`, and its sends have completed.
     pub fn is_finished(&self) -> bool {
-        self.outlet.mailbox.is_finished()
+        self.channels.mailbox.is_finished()
     }
 
     /// Waits until the thread [is finished](Self::is_finished), for about `limit`.
@@ -152,7 +153,7 @@ impl Thread {
         if !matches!(stopped, Ok(()) | Err(Error::Crashed(_))) {
             self.waker
                 .program()
-                .strand(self.outlet.clone(), std::mem::take(&mut self.reach));
+                .retain_until_finished(self.channels.clone(), std::mem::take(&mut self.owners));
         }
         stopped
     }

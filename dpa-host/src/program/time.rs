@@ -12,7 +12,7 @@ use zerocopy::IntoBytes;
 use super::block::Block;
 use crate::error::require;
 use crate::objects::work_queue::Sq;
-use crate::objects::{Queue, Reach};
+use crate::objects::{Owners, Queue};
 use crate::{
     CompletionQueue, CqConfig, EventHandler, Footprint, HeapBuffer, HostBuffer, Moderation,
     Process, Program, Result,
@@ -30,7 +30,7 @@ pub(super) fn nop_queue(
         &CqConfig::new(NOP_QUEUE_DEPTH, Some(handler)),
     )?;
     moderation.map_or(Ok(()), |moderation| cq.set_moderation(moderation))?;
-    nops_on(&cq, cq.claim(handler)?)
+    nops_on(&cq, cq.attach(handler)?)
 }
 
 /// What [`nop_queue`] allocates.
@@ -58,7 +58,7 @@ fn nops_on(
     Ok((Arc::new(queue), descriptor))
 }
 
-/// As [`descriptor::Clock`] has it.
+/// Nanoseconds for each tick of a timestamp, times 2³²; 0 if timestamps are in real time.
 fn scale(process: &Process) -> Result<u64> {
     let nic = process.device().capabilities()?;
     if nic.stamps_real_time {
@@ -80,7 +80,7 @@ impl Program {
             OldImage,
             "reading the clock needs the image to be built again with this release"
         );
-        // A queue for each reading, since one that times out may go on using its own.
+        // Each reading has its own queue, since a call that times out may go on using it.
         let process = self.process();
         let cq = self.explain(CompletionQueue::new(
             process,
@@ -104,7 +104,7 @@ impl Program {
         };
         self.control(
             request,
-            Reach {
+            Owners {
                 queues: vec![Queue::Send(nops)],
                 memory: vec![clock.keep(), reading.keep()],
             },
@@ -146,7 +146,8 @@ pub(super) fn supply(
         };
         for (doublings, hop) in timer.hops.iter_mut().enumerate() {
             let period = Duration::from_micros(SHORTEST_HOP << doublings).min(LONGEST_MODERATION);
-            // What a card lacks only makes the events early, and then the timer looks more often.
+            // If the card lacks a moderation feature, events come early and the timer just checks the
+            // clock more often.
             let moderation = Moderation {
                 count: u16::MAX,
                 period,

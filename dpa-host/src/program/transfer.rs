@@ -5,7 +5,7 @@ use std::ops::Range;
 use dpa_abi::descriptor::{Control, Transfer};
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::objects::{Memory, Reach};
+use crate::objects::{Memory, Owners};
 use crate::{HostBuffer, Program, Result};
 
 /// What one call moves, so that no call comes near its time limit.
@@ -20,43 +20,43 @@ pub(super) struct Transfers {
     /// Where each transfer starts.
     starts: Vec<usize>,
     /// Where each call but the first starts.
-    cuts: Vec<usize>,
-    reach: Reach,
+    call_starts: Vec<usize>,
+    owners: Owners,
 }
 
 /// Where a transfer's values are.
-pub(super) struct Place(Range<usize>);
+pub(super) struct ValueRange(Range<usize>);
 
-/// The list as the device has left it.
-pub(super) struct Done(Vec<u8>);
+/// The list after the device has filled in the values that were read.
+pub(super) struct Results(Vec<u8>);
 
-impl Done {
-    pub(super) fn values(&self, place: &Place) -> &[u8] {
-        &self.0[place.0.clone()]
+impl Results {
+    pub(super) fn values(&self, range: &ValueRange) -> &[u8] {
+        &self.0[range.0.clone()]
     }
 }
 
 impl Transfers {
     /// Keeps memory that the transfers reach, should a call time out.
     pub(super) fn keep(&mut self, memory: Memory) {
-        self.reach.memory.push(memory);
+        self.owners.memory.push(memory);
     }
 
     /// Adds a transfer. One that reads has no `values`.
-    pub(super) fn push(&mut self, transfer: Transfer, values: &[u8]) -> Place {
+    pub(super) fn push(&mut self, transfer: Transfer, values: &[u8]) -> ValueRange {
         let (start, size) = (self.bytes.len(), transfer.size_of_values());
         // Changes to one element that follow each other stay in one call, and so under one lock.
         let last = self.starts.last().map(|&last| self.at(last).target);
-        if start - self.cuts.last().unwrap_or(&0) + size > BYTES_PER_CALL
+        if start - self.call_starts.last().unwrap_or(&0) + size > BYTES_PER_CALL
             && last.is_some_and(|last| last != transfer.target)
         {
-            self.cuts.push(start);
+            self.call_starts.push(start);
         }
         self.starts.push(start);
         self.bytes.extend(transfer.as_bytes());
         self.bytes.extend(values);
         self.bytes.resize(start + transfer.size(), 0);
-        Place(start + HEADER..start + HEADER + size)
+        ValueRange(start + HEADER..start + HEADER + size)
     }
 
     fn at(&self, start: usize) -> Transfer {
@@ -64,12 +64,12 @@ impl Transfers {
     }
 
     /// Makes the calls. After an error, any number of the transfers may have been made.
-    pub(super) fn run(mut self, program: &Program) -> Result<Done> {
+    pub(super) fn run(mut self, program: &Program) -> Result<Results> {
         if program.manifest().format == 1 {
             return self.run_singly(program);
         }
         let mut start = 0;
-        for end in std::mem::take(&mut self.cuts)
+        for end in std::mem::take(&mut self.call_starts)
             .into_iter()
             .chain([self.bytes.len()])
         {
@@ -81,11 +81,11 @@ impl Transfers {
             let len = bytes.len() as u64;
             self.call(program, request, bytes, len)?;
         }
-        Ok(Done(self.bytes))
+        Ok(Results(self.bytes))
     }
 
     /// An image of format 1 takes one transfer a call.
-    fn run_singly(mut self, program: &Program) -> Result<Done> {
+    fn run_singly(mut self, program: &Program) -> Result<Results> {
         for start in std::mem::take(&mut self.starts) {
             let transfer = self.at(start);
             let request = Control {
@@ -99,7 +99,7 @@ impl Transfers {
             let values = start + HEADER..start + HEADER + transfer.size_of_values();
             self.call(program, request, values, transfer.count.into())?;
         }
-        Ok(Done(self.bytes))
+        Ok(Results(self.bytes))
     }
 
     fn call(
@@ -116,9 +116,9 @@ impl Transfers {
         let staging = program.explain(HostBuffer::from_slice(program.process(), bytes))?;
         request.host = staging.descriptor();
         request.host.len = len;
-        let mut reach = self.reach.clone();
-        reach.memory.push(staging.keep());
-        program.control(request, reach)?;
+        let mut owners = self.owners.clone();
+        owners.memory.push(staging.keep());
+        program.control(request, owners)?;
         staging.read(0, bytes)
     }
 }

@@ -6,13 +6,13 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use super::Program;
-use crate::objects::Company;
+use crate::objects::OtherThreads;
 use crate::{Crash, Error, Result, lock};
 
 const FIRST_PAUSE: Duration = Duration::from_micros(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 /// The longest that a future without a timer holds up its executor.
-const LONGEST_NAP: Duration = Duration::from_micros(100);
+const LONGEST_BLOCKING_PAUSE: Duration = Duration::from_micros(100);
 
 /// An async runtime's sleep.
 pub(super) type Timer =
@@ -23,7 +23,7 @@ impl Program {
     /// traces arrive meanwhile.
     pub fn wait(&self, time: Duration) -> Result<()> {
         self.wait_and_drain(time)?;
-        self.release_finished_strays();
+        self.release_finished();
         Ok(())
     }
 
@@ -45,7 +45,7 @@ impl Program {
         mut poll: impl FnMut() -> Result<Option<T>>,
     ) -> Result<T> {
         let (process, began) = (self.process(), Instant::now());
-        let mut handovers = process.writers().claim();
+        let mut writer_changes = process.writers().note_this_thread();
         // The pauses are added up rather than timed, because the device's time is not the host's.
         let (mut waited, mut pause) = (Duration::ZERO, FIRST_PAUSE);
         let (mut is_first_round, mut is_last_round) = (true, false);
@@ -54,8 +54,9 @@ impl Program {
                 return Ok(result);
             }
             if std::mem::take(&mut is_first_round) && !limit.is_zero() {
-                // What others did before this wait is no reason to prolong it.
-                process.company(&mut handovers);
+                // Resets the record of other threads' activity: only what they do during this wait
+                // prolongs it.
+                process.other_threads(&mut writer_changes);
             }
             if waited < limit {
                 self.wait(pause)?;
@@ -63,18 +64,18 @@ impl Program {
                 pause = (pause * 2).min(LONGEST_PAUSE);
                 continue;
             }
-            // The device's time stands still until another thread has really acted, so a run with
-            // one thread is the same whatever else the program has.
+            // The device gets more time only if another host thread has acted on it. So unrelated host
+            // threads do not change a simulated run.
             let is_late = began.elapsed() >= limit;
-            match process.company(&mut handovers) {
-                Company::Acted if !is_last_round => {
+            match process.other_threads(&mut writer_changes) {
+                OtherThreads::Acted if !is_last_round => {
                     (waited, pause, is_last_round) = (Duration::ZERO, FIRST_PAUSE, is_late);
-                    // Once the time is up, the device gets only a moment to answer that act.
+                    // Once the time is up, the device gets only one more pause to respond to that thread.
                     if is_late {
                         waited = limit.saturating_sub(LONGEST_PAUSE);
                     }
                 }
-                Company::Possible if !is_late => std::thread::sleep(LONGEST_PAUSE),
+                OtherThreads::MayAct if !is_late => std::thread::sleep(LONGEST_PAUSE),
                 _ => return Err(Error::Timeout(what.to_owned())),
             }
         }
@@ -82,7 +83,7 @@ impl Program {
 
     /// Gives this program's futures the runtime's way to sleep, such as `tokio::time::sleep`.
     ///
-    /// A device cannot wake the host, so a pending future looks again and again. With a timer it does
+    /// A device cannot wake the host, so a pending future polls. With a timer it does
     /// so every millisecond, and leaves the executor free in between. Without one it works on any
     /// executor, but holds that up for 100 µs at a time, and has itself polled again at once.
     pub fn set_timer<F: Future + Send + 'static>(
@@ -101,7 +102,7 @@ impl Program {
         &self,
         mut poll: impl FnMut() -> Result<Option<T>>,
     ) -> Result<T> {
-        let mut nap = FIRST_PAUSE;
+        let mut pause = FIRST_PAUSE;
         loop {
             if let Some(result) = poll()? {
                 return Ok(result);
@@ -111,8 +112,8 @@ impl Program {
                 self.explain(self.process().elapse(LONGEST_PAUSE))?;
                 self.wait(Duration::ZERO)?;
             } else {
-                self.wait(nap)?;
-                nap = (nap * 2).min(LONGEST_NAP);
+                self.wait(pause)?;
+                pause = (pause * 2).min(LONGEST_BLOCKING_PAUSE);
             }
             // Other tasks get a turn even if the device always answers within a step.
             yield_now().await;

@@ -77,7 +77,7 @@ impl Sealed for Waker {
     const NEED: Need = Need::of(Kind::WAKER);
 
     fn supply(&self, to: &mut Supply<'_>) -> Result<()> {
-        to.reach.queues.push(self.keep());
+        to.owners.queues.push(self.keep());
         to.describe(self.program.process(), self.block, [])
     }
 }

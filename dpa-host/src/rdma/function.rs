@@ -49,7 +49,8 @@ impl Program {
         Ok(chosen.insert(route).clone())
     }
 
-    /// As [`rdma_route`](Self::rdma_route), but leaves the choice open if no peer could be reached.
+    /// As [`rdma_route`](Self::rdma_route), but fails without fixing the choice if the default function
+    /// has no GIDs.
     pub(super) fn route_to_peers(&self) -> Result<Route> {
         let own = self.process().device();
         let is_open = lock(self.chosen_rdma_route()).is_none();

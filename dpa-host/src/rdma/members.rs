@@ -39,8 +39,8 @@ pub(super) struct Member {
     pub(super) qp: Arc<Qp>,
     pub(super) config: QueuePairConfig,
     pub(super) port: Port,
-    /// What creation was given, which each change of state repeats.
-    attr: Creation,
+    /// The attributes given at creation, which every state transition must repeat.
+    attr: QpKind,
     pub(super) descriptor: descriptor::QueuePair,
     phase: SharedSlice<AtomicU32>,
     record: Mutex<HeapBuffer<u64>>,
@@ -48,7 +48,7 @@ pub(super) struct Member {
 
 /// The part of `flexio_qp_attr` that says what a queue pair is.
 #[derive(Clone, Copy)]
-struct Creation {
+struct QpKind {
     service: Service,
     rq_type: i32,
     rmpqn: u32,
@@ -132,7 +132,7 @@ impl Members {
     }
 
     pub(super) fn supply(&self, to: &mut Supply<'_>) -> Result<()> {
-        let (cq, process) = (self.cq.claim(to.thread()?)?, self.program().process());
+        let (cq, process) = (self.cq.attach(to.thread()?)?, self.program().process());
         let mut members = vec![[0; QUEUE_PAIR_BYTES]; self.members.len()];
         for (bytes, member) in members.iter_mut().zip(&self.members) {
             bytes[..size_of_val(&member.descriptor)].copy_from_slice(member.descriptor.as_bytes());
@@ -143,7 +143,7 @@ impl Members {
             address: members.address(),
             len: members.len() as u64,
         };
-        to.reach.queues.extend(
+        to.owners.queues.extend(
             self.members
                 .iter()
                 .map(|member| Queue::Pair(member.qp.clone())),
@@ -159,7 +159,8 @@ impl Members {
         )
     }
 
-    /// Tells the thread what it may now do with `member` and, if it runs, waits until it knows.
+    /// Tells the thread the new [phase](descriptor::phase) of `member` and, if it is running, waits for
+    /// its acknowledgement.
     pub(super) fn enter_phase(&self, member: &Member, phase: u32) -> Result<()> {
         member.phase.set(0, phase)?;
         if !self.thread.is_running() {
@@ -214,7 +215,7 @@ impl Member {
             (None, 0) => FLEXIO_QP_QPC_RQ_TYPE_ZERO_SIZE_RQ,
             (None, _) => FLEXIO_QP_QPC_RQ_TYPE_REGULAR,
         };
-        let attr = Creation {
+        let attr = QpKind {
             service,
             rq_type,
             rmpqn: shared.map_or(0, |shared| shared.rmp.number.0),
@@ -245,7 +246,8 @@ impl Member {
         })
     }
 
-    /// Everything but the peer and the next state, and which optional parameters are among it.
+    /// The attributes for a state transition, without the peer and the next state, and the mask of the
+    /// optional ones that are set.
     pub(super) fn attr(
         &self,
         overrides: Overrides,
@@ -272,7 +274,7 @@ impl Member {
     }
 }
 
-impl Creation {
+impl QpKind {
     fn with(self, config: &QueuePairConfig, port: Port) -> flexio_qp_attr {
         let (transport_type, rights) = match self.service {
             Service::Reliable => (FLEXIO_QPC_ST_RC, Access::ALL),

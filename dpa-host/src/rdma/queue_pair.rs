@@ -13,7 +13,7 @@ use flexio_sys::{
     FLEXIO_QP_STATE_RTS, flexio_qp, flexio_qp_attr, flexio_qp_state, ibv_gid,
 };
 
-use super::cm::Terms;
+use super::cm::LinkAttributes;
 use super::config::FIRST_SOURCE_PORT;
 use super::members::{Member, Members};
 use super::{
@@ -39,7 +39,7 @@ pub struct QueuePair<T, S> {
     group: Arc<Members>,
     index: usize,
     /// What RDMA-CM has decided of its link, until a reset.
-    terms: Option<Terms>,
+    link_attributes: Option<LinkAttributes>,
     kind: PhantomData<fn() -> (T, S)>,
 }
 
@@ -95,8 +95,9 @@ impl Path {
         Self { gid, mac, lid }
     }
 
-    /// Puts `peer` into the attributes of a change of state, and gives the MAC address that goes along.
-    pub(super) fn aim(attr: &mut flexio_qp_attr, peer: &Endpoint) -> [u8; 6] {
+    /// Writes `peer` into `attr` for a state transition, and gives the destination MAC address, which
+    /// is passed apart.
+    pub(super) fn set_peer(attr: &mut flexio_qp_attr, peer: &Endpoint) -> [u8; 6] {
         let path = Self::to(peer.address);
         (attr.remote_qp_num, attr.next_rcv_psn) = (peer.queue.0, peer.psn);
         (attr.path_mtu, attr.rlid) = (peer.mtu as _, path.lid);
@@ -134,7 +135,7 @@ impl<T: Transport, S> QueuePair<T, S> {
         let chosen = self.member().config.udp_source_port;
         // Any 16384 queue numbers in a row get different ports.
         chosen
-            .or(self.terms.and_then(Terms::source_port))
+            .or(self.link_attributes.and_then(LinkAttributes::source_port))
             .unwrap_or(FIRST_SOURCE_PORT | self.number().0 as u16)
     }
 
@@ -184,7 +185,9 @@ impl<T: Transport, S> QueuePair<T, S> {
             udp_sport: self.udp_source_port(),
             ..attr
         };
-        let mac = self.terms.map_or([0; 6], |terms| terms.apply(&mut attr));
+        let mac = self
+            .link_attributes
+            .map_or([0; 6], |link_attributes| link_attributes.apply(&mut attr));
         self.member().qp.modify(attr, mac, optional)
     }
 
@@ -196,7 +199,7 @@ impl<T: Transport, S> QueuePair<T, S> {
         QueuePair {
             group: self.group,
             index: self.index,
-            terms: self.terms,
+            link_attributes: self.link_attributes,
             kind: PhantomData,
         }
     }
@@ -235,7 +238,7 @@ impl<T: Connected> QueuePair<T, Init> {
         let (mut attr, optional) = member.attr(overrides)?;
         (attr.next_state, attr.udp_sport) = (FLEXIO_QP_STATE_RTR, self.udp_source_port());
         let mtu = peer.mtu.min(member.port.mtu);
-        let mac = Path::aim(&mut attr, &Endpoint { mtu, ..*peer });
+        let mac = Path::set_peer(&mut attr, &Endpoint { mtu, ..*peer });
         member.qp.modify(attr, mac, optional)?;
         Ok(self.into_state())
     }
@@ -251,16 +254,16 @@ impl<T: Connected, S> QueuePair<T, S> {
         &self.member().config
     }
 
-    pub(super) fn terms(&self) -> Option<Terms> {
-        self.terms
+    pub(super) fn link_attributes(&self) -> Option<LinkAttributes> {
+        self.link_attributes
     }
 
     pub(super) fn ready_to_receive_on(
         mut self,
-        terms: Terms,
+        link_attributes: LinkAttributes,
         overrides: Overrides,
     ) -> Result<QueuePair<T, ReadyToReceive>> {
-        self.terms = Some(terms);
+        self.link_attributes = Some(link_attributes);
         self.modify_with(FLEXIO_QP_STATE_RTR, overrides)?;
         Ok(self.into_state())
     }
@@ -318,7 +321,7 @@ impl<T: Transport> QueuePair<T, ReadyToReceive> {
 impl<T: Transport, S: Linked> QueuePair<T, S> {
     /// Ends the link: what is outstanding, and whatever the handler posts later, is flushed.
     pub fn fail(&self) -> Result<()> {
-        // libflexio goes to the error state only from this one.
+        // libflexio enters the error state only from ready-to-send.
         let outcome = match self.state()? {
             State::ReadyToReceive => self
                 .modify(FLEXIO_QP_STATE_RTS)
@@ -342,7 +345,7 @@ impl<T: Transport, S: Linked> QueuePair<T, S> {
         self.modify(FLEXIO_QP_STATE_RST)?;
         self.group.program().explain(self.member().clear_record())?;
         self.enter_phase(phase::RESET)?;
-        self.terms = None;
+        self.link_attributes = None;
         Ok(self.into_state())
     }
 }
@@ -378,7 +381,7 @@ impl<T: Transport> Group<T> {
             .map(|index| QueuePair {
                 group: group.clone(),
                 index,
-                terms: None,
+                link_attributes: None,
                 kind: PhantomData,
             })
             .collect();

@@ -19,7 +19,8 @@ use crate::{
 /// Elements in the device's heap under a key. A handler takes them as `&Region<T>`. Clones share
 /// them, and peers lose their rights when the last clone and the last such thread have gone.
 ///
-/// Copies know nothing of requests under way, and a thread knows only of its own.
+/// Reads and writes here are not synchronised with RDMA requests under way, and a thread sees only the
+/// completions of its own.
 #[derive(Clone, Debug)]
 pub struct Region<T> {
     key: Arc<HeapKey>,

@@ -9,7 +9,7 @@ use crate::objects::Memory;
 use crate::objects::queue_pair::QueueMemory;
 use crate::{HeapBuffer, Result, Route};
 
-/// A record has the receive counter, and then the send counter.
+/// A doorbell record has the receive counter, and then the send counter.
 const SEND_COUNTER: usize = size_of::<u32>();
 
 /// The size of one ring; a depth of 0 is none.

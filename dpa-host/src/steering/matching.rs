@@ -38,7 +38,7 @@ pub struct Match {
     pub(super) is_counted: bool,
     pub(super) tag: Option<u32>,
     /// An argument that was out of range, kept so that the methods can be chained.
-    mistake: Option<String>,
+    first_error: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,8 +67,8 @@ impl Match {
         self.masked(field, value.into(), field.ones())
     }
 
-    fn unless(mut self, valid: bool, mistake: impl FnOnce() -> String) -> Self {
-        self.mistake = self.mistake.or_else(|| (!valid).then(mistake));
+    fn valid_if(mut self, valid: bool, first_error: impl FnOnce() -> String) -> Self {
+        self.first_error = self.first_error.or_else(|| (!valid).then(first_error));
         self
     }
 
@@ -86,10 +86,10 @@ impl Match {
     pub fn ether_type(self, ether_type: u16) -> Self {
         let is_tag = matches!(ether_type, 0x8100 | 0x88a8);
         self.exactly(MatchField::ETHERTYPE, ether_type)
-            .unless(!is_tag, || {
+            .valid_if(!is_tag, || {
                 "the NIC matches the EtherType after the tags; match a tag with `vlan`".into()
             })
-            .unless(ether_type >= FIRST_ETHER_TYPE, || {
+            .valid_if(ether_type >= FIRST_ETHER_TYPE, || {
                 format!(
                     "{ether_type:#06x} is a length: EtherTypes start at {FIRST_ETHER_TYPE:#06x}"
                 )
@@ -100,7 +100,7 @@ impl Match {
     pub fn vlan(self, id: u16) -> Self {
         self.exactly(MatchField::CVLAN_TAG, 1u8)
             .exactly(MatchField::FIRST_VID, id)
-            .unless(id < 4096, || {
+            .valid_if(id < 4096, || {
                 format!("a VLAN identifier is at most 4095, not {id}")
             })
     }
@@ -108,7 +108,7 @@ impl Match {
     /// Of IP version 4 or 6.
     pub fn ip_version(self, version: u8) -> Self {
         self.exactly(MatchField::IP_VERSION, version)
-            .unless(matches!(version, 4 | 6), || {
+            .valid_if(matches!(version, 4 | 6), || {
                 format!("the IP version is 4 or 6, not {version}")
             })
     }
@@ -141,7 +141,7 @@ impl Match {
         let host_bits = field.ones().checked_shr(prefix.into()).unwrap_or(0);
         self.ip_version(version)
             .masked(field, value, field.ones() & !host_bits)
-            .unless(usize::from(prefix) <= field.bits(), || {
+            .valid_if(usize::from(prefix) <= field.bits(), || {
                 format!("/{prefix} is longer than {address}")
             })
     }
@@ -177,25 +177,25 @@ impl Match {
             .masked(MatchField::UDP_SPORT, port.into(), mask.into())
     }
 
-    /// UDP to such a port.
+    /// UDP to a port that agrees with `port` in the bits of `mask`.
     pub fn udp_dport_masked(self, port: u16, mask: u16) -> Self {
         self.protocol(UDP)
             .masked(MatchField::UDP_DPORT, port.into(), mask.into())
     }
 
-    /// TCP from such a port.
+    /// TCP from a port that agrees with `port` in the bits of `mask`.
     pub fn tcp_sport_masked(self, port: u16, mask: u16) -> Self {
         self.protocol(TCP)
             .masked(MatchField::TCP_SPORT, port.into(), mask.into())
     }
 
-    /// TCP to such a port.
+    /// TCP to a port that agrees with `port` in the bits of `mask`.
     pub fn tcp_dport_masked(self, port: u16, mask: u16) -> Self {
         self.protocol(TCP)
             .masked(MatchField::TCP_DPORT, port.into(), mask.into())
     }
 
-    /// Has the NIC [count](crate::Rule::counts) the frames. This has no key.
+    /// Has the NIC [count](crate::Rule::counts) the frames. An expression has no key for this.
     pub fn counted(mut self) -> Self {
         self.is_counted = true;
         self
@@ -205,8 +205,8 @@ impl Match {
     /// by default 2, or 6 for a match of every frame.
     pub fn priority(mut self, priority: u8) -> Self {
         self.priority = Some(priority);
-        // Spreading needs one more, and the root table has sixteen.
-        self.unless(priority <= 14, || {
+        // The root table has priorities 0 to 15, and spreading uses the one after this too.
+        self.valid_if(priority <= 14, || {
             format!("a priority is at most 14, not {priority}")
         })
     }
@@ -214,12 +214,12 @@ impl Match {
     /// Gives the frames a 24-bit flow tag, which the handler finds in their metadata.
     pub fn tag(mut self, tag: u32) -> Self {
         self.tag = Some(tag);
-        self.unless(tag < 1 << 24, || {
+        self.valid_if(tag < 1 << 24, || {
             format!("a flow tag has 24 bits, which {tag} does not fit")
         })
     }
 
-    pub(crate) fn rank(&self) -> u16 {
+    pub(crate) fn effective_priority(&self) -> u16 {
         self.priority
             .unwrap_or(if self.conditions.is_empty() { 6 } else { 2 })
             .into()
@@ -227,8 +227,8 @@ impl Match {
 
     /// The disjoint rules that together take these frames.
     pub(crate) fn patterns(&self) -> Result<Vec<Pattern>> {
-        if let Some(mistake) = &self.mistake {
-            return Err(crate::Error::Invalid(mistake.clone()));
+        if let Some(first_error) = &self.first_error {
+            return Err(crate::Error::Invalid(first_error.clone()));
         }
         let mut pattern = Pattern::default();
         for &Condition { field, value, mask } in &self.conditions {

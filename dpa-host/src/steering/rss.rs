@@ -7,7 +7,7 @@ use flexio_sys::MatchField;
 use super::matching::{Pattern, TCP, UDP};
 use super::rule::Entry;
 use crate::error::{require, require_within};
-use crate::objects::devx::{Hashed, QueueTable, Tir};
+use crate::objects::devx::{HashFields, QueueTable, Tir};
 use crate::objects::flow::{self, Action};
 use crate::objects::work_queue::Rq;
 use crate::{Error, Match, QueueNumber, ReceiveQueue, Result, Rule, lock};
@@ -20,7 +20,7 @@ const TABLE_LEN: usize = 2048;
 #[non_exhaustive]
 pub struct RssConfig {
     /// Whether TCP and UDP ports are hashed, besides the addresses. On by default. Fragments are
-    /// hashed by their addresses alone, so that all those of a datagram meet.
+    /// hashed by their addresses alone, so that all those of a datagram reach one queue.
     pub ports: bool,
     /// Gives both directions of a flow the same hash. Off by default.
     pub symmetric: bool,
@@ -77,7 +77,7 @@ impl Rss {
         require!(!queues.is_empty(), "RSS needs at least one queue");
         require_within!(
             "priority",
-            frames.rank(),
+            frames.effective_priority(),
             0..=13,
             "RSS takes three priorities, so the first is at most 13"
         );
@@ -89,27 +89,27 @@ impl Rss {
             len,
         )?)?);
 
-        let mut kinds: Vec<_> = patterns
+        let mut hash_cases: Vec<_> = patterns
             .iter()
-            .flat_map(|pattern| kinds(pattern, config.ports))
+            .flat_map(|pattern| hash_cases(pattern, config.ports))
             .collect();
-        // The best first, so that no flow starts on one queue and then moves.
-        kinds.sort_by_key(|&(rank, ..)| rank);
+        // The highest priority is installed first, so that no flow starts on one queue and then moves.
+        hash_cases.sort_by_key(|&(offset, ..)| offset);
         let (mut rule, mut rules) = (Rule::new(), Vec::new());
-        for (rank, pattern, hashed) in kinds {
-            let tir = Arc::new(Tir::new(&table, hashed, &config.key, config.symmetric)?);
+        for (offset, pattern, fields) in hash_cases {
+            let tir = Arc::new(Tir::new(&table, fields, &config.key, config.symmetric)?);
             rules.push(rule.make(
                 device,
                 frames,
                 &pattern,
-                frames.rank() + rank,
+                frames.effective_priority() + offset,
                 Action::to_hash(&tir)?,
             )?);
         }
         let group = Arc::new(Group(Mutex::new(Some((rules, table)))));
         rule.group = Some(group.clone());
         let mut rss = Self(rule);
-        rss.enrol(&group, &queues);
+        rss.add_members(&group, &queues);
         Ok(rss)
     }
 
@@ -137,7 +137,7 @@ impl Rss {
             let before = table.entries();
             table.replace(entries(&queues, &before[0], before.len())?)?;
         }
-        self.enrol(&group, &queues);
+        self.add_members(&group, &queues);
         Ok(())
     }
 
@@ -151,10 +151,10 @@ impl Rss {
         self.0
     }
 
-    fn enrol(&mut self, group: &Arc<Group>, queues: &[&ReceiveQueue]) {
+    fn add_members(&mut self, group: &Arc<Group>, queues: &[&ReceiveQueue]) {
         for (queue, owner) in queues.iter().map(|queue| queue.steering()) {
             if !self.0.is_in(owner) {
-                self.0.give(
+                self.0.add_entry(
                     owner,
                     Entry::Shared(Membership {
                         group: group.clone(),
@@ -187,10 +187,11 @@ fn entries(queues: &[&ReceiveQueue], peer: &Rq, len: usize) -> Result<Vec<Arc<Rq
     Ok(entries)
 }
 
-/// The kinds of frame within `pattern`, each after how much worse its priority is. A TIR hashes one.
-fn kinds(pattern: &Pattern, ports: bool) -> Vec<(u16, Pattern, Hashed)> {
-    let mut kinds =
-        Vec::from_iter((!pattern.needs_ip()).then(|| (2, pattern.clone(), Hashed::Nothing)));
+/// Splits `pattern` by the headers that can be hashed, since a TIR hashes one fixed set. Each case has
+/// what to add to the rule's priority, its pattern and its fields.
+fn hash_cases(pattern: &Pattern, ports: bool) -> Vec<(u16, Pattern, HashFields)> {
+    let mut hash_cases =
+        Vec::from_iter((!pattern.needs_ip()).then(|| (2, pattern.clone(), HashFields::Nothing)));
     for (version, ip) in pattern.by_ip_version() {
         let (is_ipv6, field) = (version == 6, MatchField::IP_PROTOCOL);
         for protocol in [TCP, UDP]
@@ -200,18 +201,18 @@ fn kinds(pattern: &Pattern, ports: bool) -> Vec<(u16, Pattern, Hashed)> {
             let whole = ip
                 .with(field, protocol.into(), field.ones())
                 .with(MatchField::FRAG, 0, 1);
-            kinds.push((
+            hash_cases.push((
                 0,
                 whole,
-                Hashed::Ports {
+                HashFields::Ports {
                     is_ipv6,
                     is_udp: protocol == UDP,
                 },
             ));
         }
-        kinds.push((1, ip, Hashed::Addresses { is_ipv6 }));
+        hash_cases.push((1, ip, HashFields::Addresses { is_ipv6 }));
     }
-    kinds
+    hash_cases
 }
 
 impl Group {
@@ -228,7 +229,7 @@ impl Group {
 }
 
 impl Drop for Membership {
-    /// The other queues' flows stay where they are.
+    /// Gives this queue's table entries to the other queues, whose own flows do not move.
     fn drop(&mut self) {
         let mut live = lock(&self.group.0);
         let Some((_, table)) = &*live else { return };

@@ -16,7 +16,7 @@ use crate::{Device, Error, Match, ReceiveQueue, Result, lock};
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct RuleId(u64);
 
-/// What steers to one queue.
+/// The rules that steer to one queue.
 #[derive(Default)]
 pub(crate) struct Rules(Mutex<Vec<(RuleId, Entry)>>);
 
@@ -56,7 +56,7 @@ pub struct RuleCounts {
     pub bytes: u64,
 }
 
-/// Keeps some frames from worse rules, so that the kernel gets them. Dropping it ends that.
+/// Leaves some frames to the kernel, ahead of rules of worse priority. Dropping it removes the rule.
 #[derive(Debug)]
 #[must_use = "dropping it removes the rule"]
 pub struct KernelRule(Rule);
@@ -98,7 +98,7 @@ impl Rule {
             ));
         }
         made.into_iter()
-            .for_each(|(owner, entry)| rule.give(owner, Entry::Own(entry)));
+            .for_each(|(owner, entry)| rule.add_entry(owner, Entry::Own(entry)));
         Ok(rule)
     }
 
@@ -136,7 +136,7 @@ impl Rule {
         root.rule(priority, &pattern.mask, &pattern.value, actions)
     }
 
-    pub(super) fn give(&mut self, owner: &Arc<Rules>, entry: Entry) {
+    pub(super) fn add_entry(&mut self, owner: &Arc<Rules>, entry: Entry) {
         lock(&owner.0).push((self.id, entry));
         if !self.queues.iter().any(|known| Arc::ptr_eq(known, owner)) {
             self.queues.push(owner.clone());
@@ -224,7 +224,7 @@ impl Device {
             }
             let priority = frames.priority.unwrap_or(1).into();
             let entry = rule.make(self, frames, &pattern, priority, Action::to_kernel(self)?)?;
-            rule.give(&owner, Entry::Own(entry));
+            rule.add_entry(&owner, Entry::Own(entry));
         }
         Ok(KernelRule(rule))
     }

@@ -54,7 +54,7 @@ pub fn spread<'a>(
     if count == 1 {
         return queues[0].steer(frames);
     }
-    // Two bits to spare keep the shares within a quarter of each other.
+    // Two more bits than the count needs keep the shares within a quarter of each other.
     let bits = if count.is_power_of_two() {
         count.ilog2()
     } else {
@@ -65,7 +65,7 @@ pub fn spread<'a>(
     let mut buckets = Vec::new();
     let mut leftovers = Vec::new();
     for pattern in &patterns {
-        for (narrowed, field) in keyed(pattern, by) {
+        for (narrowed, field) in with_field(pattern, by) {
             buckets.extend(split(&narrowed, field, bits).enumerate());
         }
         if matches!(by, Spread::SourcePort | Spread::DestinationPort) || !pattern.needs_ip() {
@@ -74,16 +74,16 @@ pub fn spread<'a>(
     }
     let shares = buckets
         .iter()
-        .map(|(bucket, pattern)| (queues[bucket % count], pattern, frames.rank()));
+        .map(|(bucket, pattern)| (queues[bucket % count], pattern, frames.effective_priority()));
     // Installed last, so that no flow starts on the first queue and then moves.
     let rest = leftovers
         .into_iter()
-        .map(|pattern| (queues[0], pattern, frames.rank() + 1));
+        .map(|pattern| (queues[0], pattern, frames.effective_priority() + 1));
     Rule::install(frames, shares.chain(rest))
 }
 
-/// The kinds of frame within `pattern` that have the field, each with the field's place.
-fn keyed(pattern: &Pattern, by: Spread) -> Vec<(Pattern, MatchField)> {
+/// The kinds of frame within `pattern` that have the field, each with the match field that holds it.
+fn with_field(pattern: &Pattern, by: Spread) -> Vec<(Pattern, MatchField)> {
     let protocol = MatchField::IP_PROTOCOL;
     let ports = match by {
         Spread::SourcePort => [(TCP, MatchField::TCP_SPORT), (UDP, MatchField::UDP_SPORT)],

@@ -20,9 +20,9 @@ pub enum SwitchRules {
     Never,
 }
 
-/// Whether a function needs rules. No call says so.
+/// Whether a function needs rules in the switch. No call reports that, so it is inferred.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Need {
+pub(crate) enum NeedsRules {
     No,
     Probably,
     Yes,
@@ -33,24 +33,24 @@ impl Device {
     /// BlueField that has no GIDs, as Linux gives none in switchdev mode. A host that has RoCE
     /// turned off looks the same.
     pub fn manages_switch(&self) -> Result<bool> {
-        Ok(self.need()? != Need::No)
+        Ok(self.needs_rules()? != NeedsRules::No)
     }
 
-    fn need(&self) -> Result<Need> {
-        if let Some(&need) = self.switch_rules_cache().get() {
-            return Ok(need);
+    fn needs_rules(&self) -> Result<NeedsRules> {
+        if let Some(&needs_rules) = self.switch_rules_cache().get() {
+            return Ok(needs_rules);
         }
         let has_arm_cores = self.chip().is_none_or(Chip::has_arm_cores);
-        let need =
+        let needs_rules =
             if !has_arm_cores || self.link()?.layer != LinkLayer::Ethernet || self.has_gids()? {
-                Need::No
+                NeedsRules::No
             } else if self.scalable_functions()?.is_empty() {
-                Need::Probably
+                NeedsRules::Probably
             } else {
                 // Only a function in switchdev mode can have these.
-                Need::Yes
+                NeedsRules::Yes
             };
-        Ok(*self.switch_rules_cache().get_or_init(|| need))
+        Ok(*self.switch_rules_cache().get_or_init(|| needs_rules))
     }
 }
 
@@ -60,20 +60,20 @@ pub(crate) fn pass_to_wire(
     queue: QueueNumber,
     config: &PortConfig,
 ) -> Result<Vec<flow::Rule>> {
-    let need = match config.switch_rules {
-        SwitchRules::Auto => device.need()?,
-        SwitchRules::Always => Need::Yes,
-        SwitchRules::Never => Need::No,
+    let needs_rules = match config.switch_rules {
+        SwitchRules::Auto => device.needs_rules()?,
+        SwitchRules::Always => NeedsRules::Yes,
+        SwitchRules::Never => NeedsRules::No,
     };
     let vport = if config.loopback {
         VPORT_ECPF
     } else {
         VPORT_WIRE
     };
-    match need {
-        Need::No => Ok(Vec::new()),
-        Need::Yes => rules(device, queue, vport),
-        Need::Probably => rules(device, queue, vport).or_else(|error| {
+    match needs_rules {
+        NeedsRules::No => Ok(Vec::new()),
+        NeedsRules::Yes => rules(device, queue, vport),
+        NeedsRules::Probably => rules(device, queue, vport).or_else(|error| {
             log::warn!("send queue {queue} of `{}` has no rules in the switch, without which nothing reaches the wire from the Arm cores: {error}", device.name());
             Ok(Vec::new())
         }),
@@ -87,7 +87,7 @@ fn rules(device: &Device, queue: QueueNumber, vport: u16) -> Result<Vec<flow::Ru
     let from_queue = exactly(Pattern::default(), MatchField::SOURCE_SQN, queue.0.into());
     let Pattern { mask, value } = exactly(from_queue, MatchField::SOURCE_PORT, VPORT_ECPF.into());
 
-    // The root table cannot name a port, so it hands over to one that can.
+    // A rule in the root table cannot forward to a vport, so it jumps to a second table that can.
     let switch = Domain::get(device, MLX5DV_DR_DOMAIN_TYPE_FDB)?;
     let second = switch.table(1)?;
     let out = second.rule(0, &mask, &value, vec![Action::to_vport(&switch, vport)?])?;

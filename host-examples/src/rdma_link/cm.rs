@@ -8,7 +8,7 @@ use dpa_host::rdma::cm::{Client, Connection, Event, LinkId, Peer, Server};
 use dpa_host::rdma::{Address, RemoteRegion};
 use dpa_host::{MemoryKey, Program};
 
-use super::{Meeting, PATIENCE, Side, Started};
+use super::{Handshake, Side, Started, TIMEOUT};
 
 pub(super) struct Cm(Server);
 
@@ -55,7 +55,7 @@ fn start(side: Side, peer: &Peer) -> Result<Started> {
     side.start(&regions_of(peer)?, |link| peer.connect(link))
 }
 
-impl Meeting for Cm {
+impl Handshake for Cm {
     type Client = Client;
     type Connection = Connection;
 
@@ -74,7 +74,7 @@ impl Meeting for Cm {
         self.0.address()
     }
 
-    fn admit(&mut self, side: Side) -> Result<(Started, LinkId)> {
+    fn accept_client(&mut self, side: Side) -> Result<(Started, LinkId)> {
         loop {
             match self.0.poll(Duration::MAX)? {
                 Some(Event::Request { link, peer }) => match check(&side, &peer) {
@@ -91,8 +91,8 @@ impl Meeting for Cm {
         }
     }
 
-    fn follow(&mut self, client: LinkId) -> Result<()> {
-        follow!(self.0, client)
+    fn wait_for_client(&mut self, client: LinkId) -> Result<()> {
+        wait_for_client!(self.0, client)
     }
 
     fn request(side: &Side, server: SocketAddr) -> Result<Client> {
@@ -100,7 +100,7 @@ impl Meeting for Cm {
             server,
             &side.link,
             &encode(&side.regions),
-            PATIENCE,
+            TIMEOUT,
         )?)
     }
 

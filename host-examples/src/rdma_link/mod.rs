@@ -1,7 +1,7 @@
 //! What the RDMA examples share: bringing up one link between a server and a client.
 
-/// [`Meeting::follow`] for either kind of server. Their `Event`s are two types with the same variants.
-macro_rules! follow {
+/// [`Handshake::wait_for_client`] for either kind of server. Their `Event`s are two types with the same variants.
+macro_rules! wait_for_client {
     ($server:expr, $client:expr) => {
         loop {
             match $server.poll(Duration::MAX)? {
@@ -33,7 +33,7 @@ use dpa_sim::{Config, Simulator};
 use self::{cm::Cm, tcp::Tcp};
 use crate::demo::{self, Card};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Where to run, and as which side.
 #[derive(Debug, clap::Args)]
@@ -69,7 +69,7 @@ pub enum Role {
     Client,
 }
 
-/// Waits for a side's work to be over, and says what came of it.
+/// Waits for a side's thread to finish its work, and gives a line that reports the result.
 pub type Finish = Box<dyn FnOnce(&Thread) -> Result<String>>;
 
 /// One end, before it has a peer.
@@ -101,7 +101,7 @@ impl Side {
         })
     }
 
-    /// Offers `region` to the peer, and supplies the parameter `name` with the peer's equal of it.
+    /// Offers `region` to the peer, and supplies the parameter `name` with the peer's corresponding region.
     #[must_use]
     pub fn swap(mut self, region: RemoteRegion, name: &'static str) -> Self {
         self.regions.push(region);
@@ -143,7 +143,7 @@ impl Side {
 struct Running(Thread, Finish);
 
 impl Started {
-    fn go(self) -> Result<Running> {
+    fn ready_to_send(self) -> Result<Running> {
         // The thread keeps its queue pair.
         self.link.ready_to_send()?;
         Ok(Running(self.thread, self.finish))
@@ -158,8 +158,8 @@ impl Running {
     }
 }
 
-/// A way for the two sides to meet. The value is its server.
-trait Meeting: Sized {
+/// How the two sides exchange their endpoints: over TCP or RDMA-CM. The implementing type is the server.
+trait Handshake: Sized {
     type Client;
     type Connection;
 
@@ -168,9 +168,9 @@ trait Meeting: Sized {
     fn listen(program: &Program, address: SocketAddr) -> Result<Self>;
     fn address(&self) -> SocketAddr;
     /// Accepts the first client that fits.
-    fn admit(&mut self, side: Side) -> Result<(Started, LinkId)>;
-    /// Waits for the client's next step, be it to confirm or to hang up, and turns others away.
-    fn follow(&mut self, client: LinkId) -> Result<()>;
+    fn accept_client(&mut self, side: Side) -> Result<(Started, LinkId)>;
+    /// Waits for the client to confirm the link or to disconnect, and refuses other clients meanwhile.
+    fn wait_for_client(&mut self, client: LinkId) -> Result<()>;
 
     fn request(side: &Side, server: SocketAddr) -> Result<Self::Client>;
     fn confirm(side: Side, client: Self::Client) -> Result<(Started, Self::Connection)>;
@@ -191,7 +191,7 @@ pub fn run(
     }
 }
 
-/// Runs the one side that `options` name, on a device of `api`. `say` takes what it has to tell.
+/// Runs the one side that `options` name, on a device of `api`. `say` gets each line of output.
 pub fn run_side(
     api: &'static Api,
     options: &Options,
@@ -218,32 +218,32 @@ pub fn run_side(
     };
     let side = prepare(&program, role)?;
     match (role, options.cm) {
-        (Role::Server, true) => serve(Cm::listen(&program, address)?, side, say),
-        (Role::Server, false) => serve(Tcp::listen(&program, address)?, side, say),
-        (Role::Client, true) => visit::<Cm>(address, side, say),
-        (Role::Client, false) => visit::<Tcp>(address, side, say),
+        (Role::Server, true) => run_server(Cm::listen(&program, address)?, side, say),
+        (Role::Server, false) => run_server(Tcp::listen(&program, address)?, side, say),
+        (Role::Client, true) => run_client::<Cm>(address, side, say),
+        (Role::Client, false) => run_client::<Tcp>(address, side, say),
     }
 }
 
-fn serve(mut server: impl Meeting, side: Side, say: impl Fn(String)) -> Result<()> {
+fn run_server(mut server: impl Handshake, side: Side, say: impl Fn(String)) -> Result<()> {
     say(format!("listening on {}", server.address()));
-    let (started, client) = server.admit(side)?;
-    server.follow(client)?;
-    let running = started.go()?;
-    server.follow(client)?;
+    let (started, client) = server.accept_client(side)?;
+    server.wait_for_client(client)?;
+    let running = started.ready_to_send()?;
+    server.wait_for_client(client)?;
     running.finish().map(say)
 }
 
-fn visit<M: Meeting>(server: SocketAddr, side: Side, say: impl Fn(String)) -> Result<()> {
+fn run_client<M: Handshake>(server: SocketAddr, side: Side, say: impl Fn(String)) -> Result<()> {
     let client = M::request(&side, server)?;
     let (started, _connection) = M::confirm(side, client)?;
-    let (running, start) = (started.go()?, Instant::now());
+    let (running, start) = (started.ready_to_send()?, Instant::now());
     say(format!("{} in {:.1?}", running.finish()?, start.elapsed()));
     Ok(())
 }
 
 /// Takes the steps of both sides in turn.
-fn simulate<M: Meeting>(
+fn simulate<M: Handshake>(
     seed: u64,
     elf: &[u8],
     prepare: impl Fn(&Program, Role) -> Result<Side>,
@@ -271,14 +271,14 @@ fn simulate<M: Meeting>(
 
     let mut server = M::listen(&server_program, M::simulated_address(&server_side)?)?;
     let request = M::request(&client_side, server.address())?;
-    let (server_side, client) = server.admit(server_side)?;
+    let (server_side, client) = server.accept_client(server_side)?;
     let (client_side, connection) = M::confirm(client_side, request)?;
-    server.follow(client)?;
-    let (server_side, client_side) = (server_side.go()?, client_side.go()?);
+    server.wait_for_client(client)?;
+    let (server_side, client_side) = (server_side.ready_to_send()?, client_side.ready_to_send()?);
 
     println!("client: {}", client_side.finish()?);
     drop(connection);
-    server.follow(client)?;
+    server.wait_for_client(client)?;
     println!("server: {}", server_side.finish()?);
     cards.finish()
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use dpa_host::Program;
 use dpa_host::rdma::exchange::{Client, Connection, Event, LinkId, Offer, Server};
 
-use super::{Meeting, PATIENCE, Side, Started};
+use super::{Handshake, Side, Started, TIMEOUT};
 
 pub(super) struct Tcp(Server);
 
@@ -27,7 +27,7 @@ fn start(side: Side, theirs: &Offer) -> Result<Started> {
     })
 }
 
-impl Meeting for Tcp {
+impl Handshake for Tcp {
     type Client = Client;
     type Connection = Connection;
 
@@ -43,7 +43,7 @@ impl Meeting for Tcp {
         self.0.address()
     }
 
-    fn admit(&mut self, side: Side) -> Result<(Started, LinkId)> {
+    fn accept_client(&mut self, side: Side) -> Result<(Started, LinkId)> {
         loop {
             match self.0.poll(Duration::MAX)? {
                 Some(Event::Request {
@@ -63,12 +63,12 @@ impl Meeting for Tcp {
         }
     }
 
-    fn follow(&mut self, client: LinkId) -> Result<()> {
-        follow!(self.0, client)
+    fn wait_for_client(&mut self, client: LinkId) -> Result<()> {
+        wait_for_client!(self.0, client)
     }
 
     fn request(side: &Side, server: SocketAddr) -> Result<Client> {
-        Ok(Client::request(server, &offer(side), PATIENCE)?)
+        Ok(Client::request(server, &offer(side), TIMEOUT)?)
     }
 
     fn confirm(side: Side, client: Client) -> Result<(Started, Connection)> {

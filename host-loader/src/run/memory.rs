@@ -8,14 +8,14 @@ use dpa_image::manifest::Parameter;
 
 pub(super) fn ring_config(len: usize) -> RingConfig {
     let mut config = RingConfig::default();
-    // No message will come, and polling for one would swell the counts.
+    // No message will come, and polling for one would inflate the instruction counts.
     (config.depth, config.linger) = (len, Duration::ZERO);
     config
 }
 
 #[derive(Default)]
 pub(super) struct Memory {
-    /// By parameter. All threads share each.
+    /// By parameter name. Each is shared by all threads.
     slices: BTreeMap<String, Untyped>,
     rings: Vec<Untyped>,
     /// How many messages the threads have sent.

@@ -16,7 +16,7 @@ use super::memory::Memory;
 use crate::app::App;
 use crate::text::count;
 
-/// Of a slice, a ring or a pool.
+/// The length of a slice, a ring or a pool that `--set` does not size.
 const DEFAULT_LEN: usize = 1024;
 const RECEIVERS: [Kind; 4] = [Kind::PORT, Kind::PORTS, Kind::RECEIVE_QUEUE, Kind::POOL];
 const SLICES: [Kind; 6] = [
@@ -69,18 +69,18 @@ impl<'a> Plan<'a> {
             );
         }
 
-        let (mut supplies, mut beyond) = (Vec::new(), Vec::new());
+        let (mut supplies, mut unsupported) = (Vec::new(), Vec::new());
         for input in handler.inputs() {
             match supply(input, &args.set)? {
                 Some(supply) => supplies.push((input.clone(), supply)),
-                None => beyond.push(format!("`{input}`")),
+                None => unsupported.push(format!("`{input}`")),
             }
         }
         ensure!(
-            beyond.is_empty(),
+            unsupported.is_empty(),
             "{} needs {}, and `run` supplies only ports, plain values, shared slices, flow tables and rings: give it a host program, with dpa-host",
             handler.name,
-            beyond.join(", ")
+            unsupported.join(", ")
         );
 
         let config = args.ports.config();

@@ -11,11 +11,11 @@ use dpa_tests::{Rig, numbered_frame, ring, seeded};
 use log::{Level, LevelFilter};
 
 const SOURCE: &str = include_str!("../../device/src/bin/logging.rs");
-/// For any of these threads to say all that it has to.
+/// Long enough for any of these threads to log all its messages.
 const LONG_ENOUGH: Duration = Duration::from_secs(10);
 
 #[derive(Debug, PartialEq)]
-enum Heard {
+enum Logged {
     Line(String),
     Dropped(u64),
 }
@@ -24,7 +24,7 @@ enum Heard {
 #[derive(Clone, Default)]
 struct Inbox(Arc<Mutex<Reports>>);
 
-type Reports = Vec<(Option<u32>, Heard)>;
+type Reports = Vec<(Option<u32>, Logged)>;
 
 impl Inbox {
     fn of(rig: &Rig) -> Self {
@@ -33,9 +33,9 @@ impl Inbox {
         let receiver = move |report: &Report<'_>| {
             heard.lock().unwrap().push(match *report {
                 Report::Message(message) => {
-                    (message.origin.thread, Heard::Line(message.text.into()))
+                    (message.origin.thread, Logged::Line(message.text.into()))
                 }
-                Report::Dropped { origin, count, .. } => (origin.thread, Heard::Dropped(count)),
+                Report::Dropped { origin, count, .. } => (origin.thread, Logged::Dropped(count)),
                 _ => unreachable!(),
             });
         };
@@ -49,8 +49,8 @@ impl Inbox {
 
     fn take_lines(&self) -> Vec<String> {
         let line = |(_, heard)| match heard {
-            Heard::Line(text) => Some(text),
-            Heard::Dropped(_) => None,
+            Logged::Line(text) => Some(text),
+            Logged::Dropped(_) => None,
         };
         self.take().into_iter().filter_map(line).collect()
     }
@@ -63,12 +63,12 @@ impl Inbox {
         for (thread, heard) in self.take() {
             let thread = thread.unwrap() as usize;
             match heard {
-                Heard::Line(text) => {
+                Logged::Line(text) => {
                     assert_eq!(text, format!("{thread} {}", next[thread]));
                     next[thread] += 1;
                     last[thread] = next[thread];
                 }
-                Heard::Dropped(count) => {
+                Logged::Dropped(count) => {
                     next[thread] += count;
                     lost[thread] += count;
                 }
@@ -93,7 +93,7 @@ fn call<A: dpa_host::Arguments>(rig: &Rig, name: &str, arguments: A) -> Result<(
 }
 
 /// Lets the device run while the host empties no ring.
-fn run_unheard(rig: &Rig) {
+fn run_without_draining(rig: &Rig) {
     let _ = rig.program.process().wait(LONG_ENOUGH);
 }
 
@@ -210,7 +210,7 @@ fn of_190_threads_every_line_is_delivered_or_counted() {
 
 #[test]
 fn nothing_is_dropped_while_a_ring_has_room() {
-    // The heap holds 16. The host holds 64, less 17 that are kept for a thread's last words.
+    // The heap holds 16. The host holds 64, less 17 that are kept for what a thread flushes as it ends.
     const ROOM: u32 = 16 + 64 - 17;
     for (threads, lines, rounds, lost) in [
         (190, 1, ROOM, 0),
@@ -222,7 +222,7 @@ fn nothing_is_dropped_while_a_ring_has_room() {
         let inbox = Inbox::of(&rig);
         rig.program.logs().set_ring(16).unwrap();
         let running: Vec<Thread> = (0..threads).map(|_| chatter(&rig, lines, rounds)).collect();
-        run_unheard(&rig);
+        run_without_draining(&rig);
         drop(running);
         let logged = (lines * rounds).into();
         assert_eq!(inbox.account_for(threads, logged), vec![lost; threads]);
@@ -235,7 +235,7 @@ fn a_backlog_arrives_though_its_thread_has_gone_to_sleep() {
     let rig = Rig::new("logging");
     let inbox = Inbox::of(&rig);
     let _thread = chatter(&rig, 200, 20);
-    run_unheard(&rig);
+    run_without_draining(&rig);
     rig.program.wait(Duration::from_millis(5)).unwrap();
     assert_ne!(inbox.account_for(1, 4000), [0]);
 }
@@ -291,7 +291,7 @@ fn the_last_activation_is_heard_before_teardown() {
     let rig = Rig::new("logging");
     let inbox = Inbox::of(&rig);
     drop(rig.program.thread("farewell").unwrap().start().unwrap());
-    assert_eq!(inbox.take(), [(Some(0), Heard::Line("goodbye".into()))]);
+    assert_eq!(inbox.take(), [(Some(0), Logged::Line("goodbye".into()))]);
     rig.finish();
 }
 
@@ -304,7 +304,7 @@ fn the_lines_before_a_panic_arrive_though_both_rings_were_full() {
         let bystander = chatter(&rig, 200, 5);
         let doomed = rig.program.thread("doomed").unwrap().bind("lines", &300u32);
         let doomed = doomed.unwrap().start();
-        run_unheard(&rig);
+        run_without_draining(&rig);
         assert!(matches!(rig.program.check(), Err(Error::Crashed(_))));
 
         let last: Vec<String> = (44..300)
@@ -328,7 +328,7 @@ fn an_rpc_is_heard_before_its_panic() {
     ));
     assert_eq!(
         inbox.take(),
-        [(None, Heard::Line("about to fail with 9".into()))]
+        [(None, Logged::Line("about to fail with 9".into()))]
     );
 }
 

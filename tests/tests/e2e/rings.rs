@@ -90,7 +90,7 @@ fn a_million_messages_reach_the_host_once_and_in_order() {
     }
 }
 
-/// The host's step falls at every point of the thread's way to sleep, which is some 10 µs long.
+/// The host acts at every point of the 10 µs or so in which the thread goes to sleep.
 #[test]
 fn no_wake_up_is_lost_whenever_the_host_moves() {
     for seed in 0..8 {

@@ -13,7 +13,7 @@ use test_programs::messages::Odd;
 
 use crate::rings::{config, reverser};
 
-/// Nothing is meant to reach it, and the simulator skips it in a fraction of `DELAY`.
+/// No wait is meant to time out, and the simulator skips it in a fraction of `DELAY`.
 const LIMIT: Duration = Duration::from_secs(5);
 const DELAY: Duration = Duration::from_millis(250);
 
@@ -56,7 +56,7 @@ fn a_send_outlasts_an_older_thread_that_makes_room() {
     assert_eq!(reader.join().unwrap(), 9);
 }
 
-/// Neither thread makes a C call, and both have ended by the time that the waiter looks.
+/// Neither thread makes a C call, and both have ended by the time that the waiter polls.
 #[test]
 fn an_act_on_host_memory_or_on_the_wire_lets_the_device_go_on() {
     let rig = Rig::new("reflector");
@@ -128,7 +128,7 @@ fn a_lone_thread_skips_idle_time() {
     assert!(matches!(never, Err(Error::Timeout(_))) && rig.sim.now() >= limit);
 }
 
-/// The least executor: it polls only when woken.
+/// A minimal executor: it polls only when woken.
 fn block_on<T>(future: impl Future<Output = T> + Send) -> T {
     struct Signal(mpsc::Sender<()>);
     impl Wake for Signal {

@@ -19,10 +19,10 @@ const MAX_DEPTH: usize = 1 << 24;
 pub(crate) struct End {
     pub(super) memory: HostBuffer<u8>,
     pub(super) depth: u64,
-    /// How far the device may count.
+    /// The most that the device's counter of messages may reach. Only the host raises it.
     pub(super) limit: u64,
     /// The limit as of the last time that the device was woken, or needed no waking.
-    announced: u64,
+    woken_at_limit: u64,
     message_size: usize,
     linger: u32,
     /// The thread at the other end.
@@ -59,7 +59,7 @@ impl End {
             memory: program.explain(HostBuffer::zeroed(program.process(), size))?,
             depth: depth as u64,
             limit: 0,
-            announced: 0,
+            woken_at_limit: 0,
             message_size,
             linger: linger.as_micros() as u32,
             owner: OnceLock::new(),
@@ -95,8 +95,8 @@ impl End {
         Ok(word)
     }
 
-    /// How far the device may still count, as far as it has said.
-    pub(super) fn headroom(&self) -> Result<u64> {
+    /// How far the device's published counter is below the limit.
+    pub(super) fn distance_to_limit(&self) -> Result<u64> {
         let (count, limit) = (self.word(offset_of!(Header, count))?, self.limit);
         if count > limit || limit - count > self.depth {
             return Err(Error::CorruptRing { count, limit });
@@ -105,7 +105,7 @@ impl End {
     }
 
     /// The bytes of `len` messages from the limit on, cut at the ring's end: each part's offset in
-    /// the memory, and its place among the bytes.
+    /// `memory`, and its range within the messages' bytes.
     pub(super) fn runs(&self, len: usize) -> [(usize, Range<usize>); 2] {
         let (size, start) = (self.message_size, (self.limit % self.depth) as usize);
         let before_end = len.min(self.depth as usize - start);
@@ -117,7 +117,7 @@ impl End {
 
     /// Lets the device count `more` messages further.
     pub(super) fn raise_limit(&mut self, more: usize) -> Result<()> {
-        // A look that found nothing must not pass for an act with a thread that waits for one.
+        // An empty poll must not write, or another host thread's `wait_for` would take it for activity.
         if more == 0 {
             return Ok(());
         }
@@ -126,18 +126,19 @@ impl End {
             .write(offset_of!(Header, limit), self.limit.as_bytes())
     }
 
-    /// Wakes the thread if it went to sleep for want of what the limit now allows. After a failure
-    /// the next call tries again.
-    pub(super) fn announce(&mut self) -> Result<()> {
-        // The device writes `wake_at` and then reads the limit, so one side sees the other's word.
+    /// Wakes the thread if it went to sleep waiting for the messages or the room that the limit now
+    /// allows. After a failure the next call tries again.
+    pub(super) fn wake_if_needed(&mut self) -> Result<()> {
+        // The device writes `wake_at` and then reads the limit, so at least one side sees the other's
+        // store.
         fence(Ordering::SeqCst);
         let wake_at = self.word(offset_of!(Header, wake_at))?;
         if let Some(owner) = self.owner.get()
-            && (self.announced + 1..=self.limit).contains(&wake_at)
+            && (self.woken_at_limit + 1..=self.limit).contains(&wake_at)
         {
             owner.wake()?;
         }
-        self.announced = self.limit;
+        self.woken_at_limit = self.limit;
         Ok(())
     }
 }
@@ -155,7 +156,7 @@ impl End {
     }
 
     pub(crate) fn waiting(&self) -> Result<usize> {
-        Ok((self.depth - self.headroom()?) as usize)
+        Ok((self.depth - self.distance_to_limit()?) as usize)
     }
 
     /// Moves `len` waiting messages into `messages`.
@@ -164,8 +165,8 @@ impl End {
             self.memory.read(offset, &mut messages[bytes])?;
         }
         self.raise_limit(len)?;
-        // An error now would lose the messages. The next call meets it again.
-        self.announce()
+        // An error now would lose the messages. The next call reports it instead.
+        self.wake_if_needed()
             .or_else(|error| if len == 0 { Err(error) } else { Ok(()) })
     }
 }

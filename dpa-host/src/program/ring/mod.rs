@@ -22,7 +22,7 @@ pub struct RingConfig {
     /// memory and in the heap.
     pub depth: usize,
     /// How long after its last message a thread polls for the next, or for room, before it sleeps.
-    /// Waking it takes a call, which is ten milliseconds on a card. The default of 25 outlasts
+    /// Waking it takes a call, which is ten milliseconds on a card. The default of 25 ms outlasts
     /// that, so a steady stream needs no calls. A polling thread still yields its execution unit.
     pub linger: Duration,
 }
@@ -73,7 +73,7 @@ impl<T: Plain> ToDevice<T> {
             self.0.memory.write(offset, &messages.as_bytes()[bytes])?;
         }
         self.0.raise_limit(len)?;
-        self.0.announce()?;
+        self.0.wake_if_needed()?;
         Ok(len)
     }
 
@@ -102,14 +102,14 @@ impl<T: Plain> ToDevice<T> {
 
     /// Waits until the handler has received every message and returned, for about `limit`.
     pub fn flush(&mut self, limit: Duration) -> Result<()> {
-        self.0.announce()?;
+        self.0.wake_if_needed()?;
         let empty = || Ok((self.unread()? == 0).then_some(()));
         self.0.program.wait_for("a ring to empty", limit, empty)
     }
 
     /// As [`flush`](Self::flush), as a future.
     pub async fn flush_async(&mut self) -> Result<()> {
-        self.0.announce()?;
+        self.0.wake_if_needed()?;
         let empty = || Ok((self.unread()? == 0).then_some(()));
         self.0.program.wait_for_async(empty).await
     }
@@ -121,7 +121,7 @@ impl<T: Plain> ToDevice<T> {
 
     /// How many of them the handler has yet to receive.
     pub fn unread(&self) -> Result<usize> {
-        Ok(self.0.headroom()? as usize)
+        Ok(self.0.distance_to_limit()? as usize)
     }
 
     /// The ring's memory, for tests that damage it.

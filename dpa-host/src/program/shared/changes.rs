@@ -14,7 +14,7 @@ use crate::objects::byte_range;
 use crate::program::transfer::Transfers;
 use crate::{DeviceAddress, Error, Program, Result};
 
-/// Changes to any elements of any of a program's shared slices, for the price of one call.
+/// Changes to any elements of any of a program's shared slices, made by one call on the device.
 ///
 /// Threads see them in the order in which they were added, not all at once. But changes to one
 /// locked element that follow each other are made under one hold of its lock. A list of over a
@@ -72,9 +72,9 @@ impl Changes {
         start: usize,
         values: &[E::Value],
     ) -> Result<()> {
-        self.admit(slice, start, values.len())?;
+        self.check_and_keep(slice, start, values.len())?;
         for part in parts::of::<E>() {
-            let operation = writing(&part)?;
+            let operation = write_operation(&part)?;
             for run in SharedSlice::<E>::runs(0..values.len()) {
                 let elements = start + run.start..start + run.end;
                 let transfer = slice.transfer(operation, elements, &part.bytes);
@@ -96,7 +96,7 @@ impl Changes {
         field: impl FnOnce(&mut E::Value) -> &mut F,
         value: F,
     ) -> Result<()> {
-        self.admit(slice, index, 1)?;
+        self.check_and_keep(slice, index, 1)?;
         let bytes = locate(field)?;
         let mut pieces = Vec::new();
         for part in parts::of::<E>() {
@@ -106,7 +106,7 @@ impl Changes {
                     part.sharing != Sharing::Atomic || piece == part.bytes,
                     "an atomic can only be changed whole"
                 );
-                pieces.push((writing(&part)?, piece));
+                pieces.push((write_operation(&part)?, piece));
             }
         }
         for (operation, piece) in pieces {
@@ -123,7 +123,7 @@ impl Changes {
         self.transfers.run(&self.program).map(drop)
     }
 
-    fn admit<E: Element>(
+    fn check_and_keep<E: Element>(
         &mut self,
         slice: &SharedSlice<E>,
         start: usize,
@@ -142,7 +142,7 @@ impl Changes {
     }
 }
 
-fn writing(part: &Part) -> Result<u64> {
+fn write_operation(part: &Part) -> Result<u64> {
     part.sharing.write().ok_or_else(|| {
         Error::WrongType(
             "threads read this field without a lock, so it cannot change: make it an atomic, or \

@@ -22,7 +22,7 @@ use crate::error::{require, try_vec};
 use crate::objects::byte_range;
 use crate::{HeapBuffer, Result};
 
-/// The most that one transfer copies. A call can end only between two.
+/// The most that one transfer copies. A list is split into calls only between transfers.
 const BYTES_PER_RUN: usize = 256 << 10;
 
 /// Elements in the heap that entry points take as `&[E]`. Clones share them.
@@ -188,7 +188,8 @@ impl<E: Element> SharedSlice<E> {
         (elements.step_by(step)).map(move |from| from..end.min(from + step))
     }
 
-    /// Of these `bytes` of each element's value. The heap's size keeps every number within 32 bits.
+    /// A transfer of these `bytes` of each element's value. The heap's size keeps every number within
+    /// 32 bits.
     fn transfer(&self, operation: u64, elements: Range<usize>, bytes: &Range<usize>) -> Transfer {
         Transfer {
             operation,

@@ -1,4 +1,4 @@
-//! The parts of an element, each of which the device reaches in one way.
+//! Splits a shared element into byte ranges that are read-only, atomic or locked.
 
 use std::ops::Range;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use flexio_sys::*;
 
-use super::peer::{device_of, offer};
+use super::peer::{connection_parameters, device_of};
 use super::{CmError, MAX_REQUEST_DATA, Peer, next_event, open, require_device, require_room};
 use crate::objects::cm::{Event, Id};
 use crate::rdma::{Init, QueuePair, ReadyToReceive, Reliable};
@@ -23,12 +23,12 @@ pub struct Client {
 }
 
 impl Client {
-    /// Finds the way to `server`, and asks it for a link to `qp`. `timeout` bounds each part of this
-    /// step, and the next.
+    /// Resolves the address and the route of `server`, and asks it for a link to `qp`. `timeout` bounds
+    /// each part of this step, and the next.
     ///
     /// # Errors
     ///
-    /// If RDMA-CM is missing, there is no way to the server, the way leads through another device
+    /// If RDMA-CM is missing, there is no route to the server, the route leads through another device
     /// than that of `qp`, or `private_data` is longer than [`MAX_REQUEST_DATA`].
     pub fn request(
         server: SocketAddr,
@@ -77,7 +77,7 @@ impl Client {
         id.resolve_route(timeout)
             .map_err(|error| CmError::from_call(error, |cause| CmError::NoRoute(ip, cause)))?;
         client.wait_for(RDMA_CM_EVENT_ROUTE_RESOLVED)?;
-        id.connect(&offer(qp, private_data))?;
+        id.connect(&connection_parameters(qp, private_data))?;
         Ok(client)
     }
 
@@ -131,9 +131,9 @@ impl Accepted {
     ///
     /// If the server has given up waiting, or `qp` is connected to another peer.
     pub fn confirm(self, qp: &QueuePair<Reliable, ReadyToReceive>) -> Result<Connection, CmError> {
-        self.peer.terms().require_on(qp)?;
+        self.peer.link_attributes().require_on(qp)?;
         let outcome = self.id.establish();
-        // The kernel only says that the call is out of turn. The event says why.
+        // The call's error says only that the state is wrong. The pending event has the cause.
         if outcome.is_err()
             && let Some(event) = next_event(&self.id.channel, Duration::ZERO)?
         {

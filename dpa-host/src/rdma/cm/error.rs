@@ -151,7 +151,8 @@ impl CmError {
         }
     }
 
-    /// For a peer that had already agreed. Its kernel refuses for it, with no reason, when it goes.
+    /// For a peer that had already accepted: if it exits, its kernel sends a rejection with no data,
+    /// which means that it hung up.
     pub(super) fn or_closed(self) -> Self {
         match self {
             Self::Refused(reason) if reason.is_empty() => Self::Closed,

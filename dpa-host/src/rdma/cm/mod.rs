@@ -1,4 +1,4 @@
-//! Meeting a peer through RDMA-CM. The peer may be any program that uses librdmacm.
+//! Connecting to a peer through RDMA-CM. The peer may be any program that uses librdmacm.
 //!
 //! **RDMA-CM is neither authenticated nor encrypted.** Whoever can reach the server can ask for a link.
 //!
@@ -23,7 +23,7 @@
 //!     Ok(qp.fail()?)
 //! }
 //!
-//! fn visit(qp: QueuePair<Reliable, Init>) -> Result<(), CmError> {
+//! fn connect(qp: QueuePair<Reliable, Init>) -> Result<(), CmError> {
 //!     let server = ([192, 0, 2, 1], 7471).into();
 //!     let accepted = Client::request(server, &qp, b"hello", Duration::from_secs(10))?.answer()?;
 //!     let qp = accepted.peer().connect(qp)?;
@@ -50,8 +50,8 @@ use std::time::Duration;
 pub use client::{Accepted, Client, Connection};
 pub use error::CmError;
 use flexio_sys::RDMA_CM_EVENT_ADDR_CHANGE;
+pub(super) use peer::LinkAttributes;
 pub use peer::Peer;
-pub(super) use peer::Terms;
 pub use server::{Event, Server};
 
 pub use super::exchange::LinkId;
@@ -110,7 +110,7 @@ fn require_room(data: &[u8], most: usize) -> Result<(), CmError> {
     }
 }
 
-/// The next event, if one comes in time. A new hardware address is no reason to end a link.
+/// The next event, if one comes in time. Address changes are skipped, since a link survives them.
 fn next_event(channel: &Arc<Channel>, timeout: Duration) -> Result<Option<cm::Event>, CmError> {
     let deadline = Deadline::after(timeout);
     loop {

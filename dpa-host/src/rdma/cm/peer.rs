@@ -1,11 +1,11 @@
-//! What the two kernels have agreed on, and how a queue pair takes it on.
+//! The link attributes that RDMA-CM has negotiated, and applying them to a queue pair.
 
 use flexio_sys::{IBV_QPS_RTR, IBV_QPS_RTS, flexio_qp_attr};
 
 use super::CmError;
 use super::error::errno;
 use crate::error::require;
-use crate::objects::cm::{Event, Id, Offer, ReadDepths};
+use crate::objects::cm::{ConnectionParameters, Event, Id, ReadDepths};
 use crate::rdma::config::FIRST_SOURCE_PORT;
 use crate::rdma::queue_pair::Path;
 use crate::rdma::{Address, Endpoint, Init, Mtu, Overrides, QueuePair, ReadyToReceive, Reliable};
@@ -16,23 +16,24 @@ const PSN_MASK: u32 = 0xff_ffff;
 /// The other end of a link that is being made.
 #[derive(Clone, Debug)]
 pub struct Peer {
-    terms: Terms,
+    link_attributes: LinkAttributes,
     private_data: Vec<u8>,
     device: String,
     /// The queue pair that a client has named in its request.
     ours: Option<QueueNumber>,
 }
 
-/// All of a link that RDMA-CM decides, in place of the [configuration](crate::rdma::QueuePairConfig).
+/// The attributes that RDMA-CM decides. They override the [configuration](crate::rdma::QueuePairConfig).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::rdma) struct Terms {
+pub(in crate::rdma) struct LinkAttributes {
     peer: Endpoint,
     gid_index: u8,
     flow_label: u32,
     send_psn: u32,
     retries: u8,
     reads: ReadDepths,
-    /// A server can still lower the depths in its answer. A client must serve what it is sent.
+    /// Set on a client, which must use the read depths that it is sent. A server can still lower them
+    /// in its answer.
     is_final: bool,
 }
 
@@ -78,7 +79,7 @@ impl Peer {
                 receiving.rq_psn & PSN_MASK,
             )
         };
-        let terms = Terms {
+        let link_attributes = LinkAttributes {
             peer,
             gid_index: path.grh.sgid_index,
             flow_label: path.grh.flow_label,
@@ -88,7 +89,7 @@ impl Peer {
             is_final: ours.is_some(),
         };
         Ok(Self {
-            terms,
+            link_attributes,
             private_data: event.private_data,
             device: device.name().into(),
             ours,
@@ -97,7 +98,7 @@ impl Peer {
 
     /// Its queue pair, with the MTU of the path.
     pub fn endpoint(&self) -> Endpoint {
-        self.terms.peer
+        self.link_attributes.peer
     }
 
     /// What its program has sent along. It may be padded with zeros, so it should hold its own length.
@@ -108,7 +109,7 @@ impl Peer {
     /// Says why `qp` could not be connected to it, if it could not. A step that fails uses the
     /// queue pair up, so a server asks this first.
     pub fn check<S>(&self, qp: &QueuePair<Reliable, S>) -> Result<()> {
-        let (device, number, mtu) = (device_of(qp)?, qp.number(), self.terms.peer.mtu);
+        let (device, number, mtu) = (device_of(qp)?, qp.number(), self.link_attributes.peer.mtu);
         require!(
             device.name() == self.device,
             WrongOwner,
@@ -148,11 +149,11 @@ impl Peer {
         overrides: Overrides,
     ) -> Result<QueuePair<Reliable, ReadyToReceive>> {
         self.check(&qp)?;
-        qp.ready_to_receive_on(self.terms, overrides)
+        qp.ready_to_receive_on(self.link_attributes, overrides)
     }
 
-    pub(super) fn terms(&self) -> Terms {
-        self.terms
+    pub(super) fn link_attributes(&self) -> LinkAttributes {
+        self.link_attributes
     }
 }
 
@@ -165,12 +166,17 @@ pub(super) fn device_of<S>(qp: &QueuePair<Reliable, S>) -> Result<Device> {
 }
 
 /// What to tell the peer of `qp`. A response stays within what the request has asked.
-pub(super) fn offer<'a, S>(qp: &QueuePair<Reliable, S>, private_data: &'a [u8]) -> Offer<'a> {
+pub(super) fn connection_parameters<'a, S>(
+    qp: &QueuePair<Reliable, S>,
+    private_data: &'a [u8],
+) -> ConnectionParameters<'a> {
     let config = qp.config();
     let [outgoing, incoming] = config.read_depths();
     let own = ReadDepths { outgoing, incoming };
-    let most = qp.terms().map_or(own, |terms| terms.reads);
-    Offer {
+    let most = qp
+        .link_attributes()
+        .map_or(own, |link_attributes| link_attributes.reads);
+    ConnectionParameters {
         queue: qp.number().0,
         reads: ReadDepths {
             outgoing: own.outgoing.min(most.outgoing),
@@ -182,10 +188,10 @@ pub(super) fn offer<'a, S>(qp: &QueuePair<Reliable, S>, private_data: &'a [u8]) 
     }
 }
 
-impl Terms {
+impl LinkAttributes {
     pub(super) fn require_on(self, qp: &QueuePair<Reliable, ReadyToReceive>) -> Result<()> {
         require!(
-            qp.terms() == Some(self),
+            qp.link_attributes() == Some(self),
             WrongState,
             "queue pair {} is not connected to this link's peer",
             qp.number()
@@ -193,9 +199,10 @@ impl Terms {
         Ok(())
     }
 
-    /// Puts them into the attributes of a change of state, and gives the MAC address that goes along.
+    /// Writes them into `attr` for a state transition, and gives the destination MAC address, which is
+    /// passed apart.
     pub(in crate::rdma) fn apply(self, attr: &mut flexio_qp_attr) -> [u8; 6] {
-        let mac = Path::aim(attr, &self.peer);
+        let mac = Path::set_peer(attr, &self.peer);
         (attr.gid_table_index, attr.next_send_psn) = (self.gid_index, self.send_psn);
         attr.retry_count = self.retries;
         // The NIC takes powers of two: no more than the peer serves, and no fewer than it sends.
@@ -209,7 +216,7 @@ impl Terms {
         mac
     }
 
-    /// The port that the kernel's own packets for this link come from, so that both take one path.
+    /// The UDP port that the kernel's own packets for this link come from, so that both take one path.
     pub(in crate::rdma) fn source_port(self) -> Option<u16> {
         let label = self.flow_label;
         (label != 0).then_some(FIRST_SOURCE_PORT | (label & 0x3fff ^ label >> 14) as u16)

@@ -8,9 +8,9 @@ use flexio_sys::{
     RDMA_CM_EVENT_DEVICE_REMOVAL, RDMA_CM_EVENT_DISCONNECTED, RDMA_CM_EVENT_ESTABLISHED,
 };
 
-use super::peer::offer;
+use super::peer::connection_parameters;
 use super::{
-    CmError, LinkId, MAX_ACCEPT_DATA, MAX_REFUSE_DATA, Peer, Terms, next_event, open,
+    CmError, LinkAttributes, LinkId, MAX_ACCEPT_DATA, MAX_REFUSE_DATA, Peer, next_event, open,
     require_device, require_room,
 };
 use crate::objects::cm::{self, Id, IdKey};
@@ -53,7 +53,7 @@ pub enum Event {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
-    Requested(Terms),
+    Requested(LinkAttributes),
     Accepted,
     Established,
 }
@@ -68,10 +68,10 @@ struct Link {
 #[derive(Debug)]
 pub struct Server {
     links: HashMap<LinkId, Link>,
-    names: HashMap<IdKey, LinkId>,
-    /// Of the links that are not yet established.
+    link_of_id: HashMap<IdKey, LinkId>,
+    /// When the current step times out, for each link that is not yet established.
     deadlines: BTreeMap<LinkId, Deadline>,
-    /// What was found outside [`poll`](Self::poll).
+    /// Events that [`poll`](Self::poll) has yet to return.
     pending: VecDeque<Event>,
     listener: Id,
     address: SocketAddr,
@@ -99,7 +99,7 @@ impl Server {
         listener.listen(BACKLOG).map_err(cannot_bind)?;
         Ok(Self {
             links: HashMap::new(),
-            names: HashMap::new(),
+            link_of_id: HashMap::new(),
             deadlines: BTreeMap::new(),
             pending: VecDeque::new(),
             address: listener.addresses()[0].unwrap_or(address),
@@ -132,12 +132,12 @@ impl Server {
     pub fn poll(&mut self, timeout: Duration) -> Result<Option<Event>, CmError> {
         let deadline = Deadline::after(timeout);
         while self.pending.is_empty() {
-            let nap = self
+            let pause = self
                 .deadlines
                 .values()
                 .map(|it| it.left())
                 .fold(deadline.left(), Duration::min);
-            if self.take_event(nap)? {
+            if self.take_event(pause)? {
                 continue;
             }
             match self.deadlines.iter().find(|(_, it)| it.left().is_zero()) {
@@ -164,16 +164,17 @@ impl Server {
         require_room(private_data, MAX_ACCEPT_DATA)?;
         let Some(
             waiting @ &mut Link {
-                stage: Stage::Requested(terms),
+                stage: Stage::Requested(link_attributes),
                 ..
             },
         ) = self.links.get_mut(&link)
         else {
             return Err(CmError::NotRequested(link));
         };
-        terms.require_on(qp)?;
-        if let Err(error) = waiting.id.accept(&offer(qp, private_data)) {
-            // If the peer has gone, the kernel only says that the call is out of turn.
+        link_attributes.require_on(qp)?;
+        if let Err(error) = waiting.id.accept(&connection_parameters(qp, private_data)) {
+            // If the peer has gone, the call's error says only that the state is wrong. The pending
+            // events have the cause.
             while self.take_event(Duration::ZERO)? {}
             return Err(if self.links.contains_key(&link) {
                 error.into()
@@ -192,7 +193,7 @@ impl Server {
         let Some(Link { id, stage }) = self.links.remove(&link) else {
             return;
         };
-        self.names.remove(&id.key());
+        self.link_of_id.remove(&id.key());
         self.deadlines.remove(&link);
         // A peer that cannot be told has gone already.
         let _ = match stage {
@@ -217,8 +218,8 @@ impl Server {
             return Ok(false);
         };
         if let Some(id) = event.request.take() {
-            self.admit(id, event);
-        } else if let Some(&link) = self.names.get(&event.id) {
+            self.handle_request(id, event);
+        } else if let Some(&link) = self.link_of_id.get(&event.id) {
             self.advance(link, event);
         } else if event.kind == RDMA_CM_EVENT_DEVICE_REMOVAL {
             return Err(CmError::DeviceRemoved);
@@ -226,7 +227,7 @@ impl Server {
         Ok(true)
     }
 
-    fn admit(&mut self, id: Id, request: cm::Event) {
+    fn handle_request(&mut self, id: Id, request: cm::Event) {
         let [ours, theirs] = id
             .addresses()
             .map(|address| address.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into()));
@@ -236,13 +237,13 @@ impl Server {
             .and_then(|()| Peer::new(&id, request, &self.device, self.layer, None));
         self.pending.push_back(match peer {
             Ok(peer) => {
-                self.names.insert(id.key(), link);
+                self.link_of_id.insert(id.key(), link);
                 self.deadlines.insert(link, Deadline::after(self.timeout));
                 self.links.insert(
                     link,
                     Link {
                         id,
-                        stage: Stage::Requested(peer.terms()),
+                        stage: Stage::Requested(peer.link_attributes()),
                     },
                 );
                 Event::Request { link, peer }

@@ -13,7 +13,7 @@ use super::message::Message;
 #[derive(Debug)]
 pub(super) struct Channel {
     stream: TcpStream,
-    /// Bounded, since bytes are read only while they are less than a message.
+    /// Bounded, since the socket is read only while this holds less than a whole message.
     received: Vec<u8>,
 }
 

@@ -12,21 +12,21 @@
 //! use dpa_host::rdma::{Address, Endpoint};
 //!
 //! # let offer = |queue| Offer::new(Endpoint::new(Address::Loopback, dpa_abi::QueueNumber(queue), 0));
-//! let patience = Duration::from_secs(5);
+//! let timeout = Duration::from_secs(5);
 //! let mut server = Server::bind(0)?;
-//! let client = Client::request(server.address(), &offer(1), patience)?;
+//! let client = Client::request(server.address(), &offer(1), timeout)?;
 //!
-//! let Some(Event::Request { link, offer: theirs }) = server.poll(patience)? else { panic!() };
+//! let Some(Event::Request { link, offer: theirs }) = server.poll(timeout)? else { panic!() };
 //! // The server connects a queue pair to `theirs.endpoint`, and then:
 //! server.accept(link, &offer(2))?;
 //!
 //! let accepted = client.answer()?;
 //! // The client connects its own to `accepted.offer().endpoint`, and then:
 //! let connection = accepted.confirm()?;
-//! assert!(matches!(server.poll(patience)?, Some(Event::Established { .. })));
+//! assert!(matches!(server.poll(timeout)?, Some(Event::Established { .. })));
 //!
 //! drop(connection);
-//! assert!(matches!(server.poll(patience)?, Some(Event::Disconnected { .. })));
+//! assert!(matches!(server.poll(timeout)?, Some(Event::Disconnected { .. })));
 //! # Ok::<(), dpa_host::rdma::exchange::ExchangeError>(())
 //! ```
 

@@ -168,12 +168,12 @@ impl Server {
         loop {
             if let Some(event) = self.next_event() {
                 return Ok(Some(event));
-            } else if self.admit()? {
+            } else if self.accept_connection()? {
                 continue;
             } else if deadline.left().is_zero() {
                 return Ok(None);
             }
-            let nap = self
+            let pause = self
                 .links
                 .values()
                 .map(|link| link.deadline.left())
@@ -184,7 +184,7 @@ impl Server {
                     .values()
                     .map(|link| link.channel.socket())
                     .chain(listener),
-                nap,
+                pause,
             )?;
         }
     }
@@ -227,7 +227,7 @@ impl Server {
     }
 
     /// Takes one new connection, and says whether there was one.
-    fn admit(&mut self) -> Result<bool, ExchangeError> {
+    fn accept_connection(&mut self) -> Result<bool, ExchangeError> {
         if !self.has_room() {
             return Ok(false);
         }

@@ -9,8 +9,8 @@ use super::message::Message;
 use super::*;
 use crate::rdma::{Address, Mtu};
 
-const PATIENCE: Duration = Duration::from_secs(20);
-const MOMENT: Duration = Duration::from_millis(30);
+const LONG_TIMEOUT: Duration = Duration::from_secs(20);
+const SHORT_TIMEOUT: Duration = Duration::from_millis(30);
 
 fn offer(queue: u32) -> Offer {
     let address = Address::Roce {
@@ -29,11 +29,11 @@ fn request() -> Vec<u8> {
 }
 
 fn event(server: &mut Server) -> Event {
-    server.poll(PATIENCE).unwrap().expect("an event")
+    server.poll(LONG_TIMEOUT).unwrap().expect("an event")
 }
 
 fn requested(server: &mut Server) -> (Client, LinkId) {
-    let client = Client::request(server.address(), &offer(1), PATIENCE).unwrap();
+    let client = Client::request(server.address(), &offer(1), LONG_TIMEOUT).unwrap();
     let Event::Request {
         link,
         offer: theirs,
@@ -145,7 +145,7 @@ fn a_silent_peer_delays_nobody() {
 
 #[test]
 fn each_step_times_out() {
-    let mut server = Server::bind(0).unwrap().timeout(MOMENT);
+    let mut server = Server::bind(0).unwrap().timeout(SHORT_TIMEOUT);
     let silent: Vec<_> = (0..100)
         .map(|_| TcpStream::connect(server.address()).unwrap())
         .collect();
@@ -159,10 +159,10 @@ fn each_step_times_out() {
     assert!(failure(&mut server).contains("no progress"));
     assert!(matches!(accepted.confirm(), Err(ExchangeError::Refused(_))));
 
-    let unanswered = Client::request(server.address(), &offer(1), MOMENT).unwrap();
+    let unanswered = Client::request(server.address(), &offer(1), SHORT_TIMEOUT).unwrap();
     assert!(matches!(
         unanswered.answer(),
-        Err(ExchangeError::TimedOut(MOMENT))
+        Err(ExchangeError::TimedOut(SHORT_TIMEOUT))
     ));
 }
 
@@ -170,7 +170,7 @@ fn each_step_times_out() {
 fn a_client_names_a_bad_server_and_a_bad_offer() {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
     let address = listener.local_addr().unwrap();
-    let client = Client::request(address, &offer(1), PATIENCE).unwrap();
+    let client = Client::request(address, &offer(1), LONG_TIMEOUT).unwrap();
     let (mut peer, _) = listener.accept().unwrap();
     peer.write_all(b"SSH-2.0\r\n").unwrap();
     assert!(matches!(
@@ -181,7 +181,7 @@ fn a_client_names_a_bad_server_and_a_bad_offer() {
     let mut crowded = offer(1);
     crowded.regions = vec![RemoteRegion::default(); Offer::MAX_REGIONS + 1];
     assert!(matches!(
-        Client::request(address, &crowded, PATIENCE),
+        Client::request(address, &crowded, LONG_TIMEOUT),
         Err(ExchangeError::BadOffer(_))
     ));
     assert!(matches!(

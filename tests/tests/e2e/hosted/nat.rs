@@ -252,7 +252,7 @@ fn a_hundred_thousand_flows_get_distinct_mappings_and_expire_on_time() {
     assert_eq!(router.offer(OUTSIDE, replies)[INSIDE].len(), 1000);
     assert_eq!(router.nat.translations().unwrap().len(), 1000);
 
-    // The places are free again.
+    // The table's buckets are free again.
     assert_eq!(send(FLOWS..FLOWS + 50_000).len(), 50_000);
     assert_eq!(
         (router.count(Counter::Full), router.count(Counter::Created)),

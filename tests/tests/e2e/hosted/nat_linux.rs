@@ -16,7 +16,7 @@ use host_examples::nat::Settings;
 
 use super::nat::Router;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 const SERVER: &str = "203.0.113.254:7";
 
 fn run(command: &str) -> String {
@@ -53,12 +53,12 @@ fn serve(tap: Sender<Tap>, ready: Sender<()>) -> [IpAddr; 2] {
         TcpListener::bind(SERVER).unwrap(),
     );
     ready.send(()).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     let mut datagram = [0; 5];
     let (_, asker) = socket.recv_from(&mut datagram).unwrap();
     socket.send_to(&datagram, asker).unwrap();
     let (mut stream, client) = listener.accept().unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     let mut bytes = Vec::new();
     stream.read_to_end(&mut bytes).unwrap();
     stream.write_all(&bytes).unwrap();
@@ -68,7 +68,7 @@ fn serve(tap: Sender<Tap>, ready: Sender<()>) -> [IpAddr; 2] {
 fn ask() {
     run("ping -n -c 3 -i 0.01 -w 60 203.0.113.254");
     let socket = UdpSocket::bind("10.0.0.2:0").unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     socket.send_to(b"hello", SERVER).unwrap();
     let mut datagram = [0; 5];
     socket.recv(&mut datagram).unwrap();
@@ -76,7 +76,7 @@ fn ask() {
 
     let (sent, mut echoed) = (numbered_frame(1, 10_000_000), Vec::new());
     let mut stream = TcpStream::connect(SERVER).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     stream.write_all(&sent).unwrap();
     stream.shutdown(Shutdown::Write).unwrap();
     stream.read_to_end(&mut echoed).unwrap();

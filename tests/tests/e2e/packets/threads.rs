@@ -208,7 +208,8 @@ fn a_polling_handler_never_arms_its_port() {
     assert_eq!(rig.sim.stats().threads[0].work.arms, idle.arms);
 }
 
-/// One lost wake-up would drop the baton. A thread alone wakes itself, past a 16-bit count.
+/// The threads wake each other in turn, so one lost wake-up would stop them all. A thread alone wakes
+/// itself, past a 16-bit count.
 #[test]
 fn the_host_and_threads_wake_threads_that_have_no_ports() {
     for (seed, runners, laps) in [(0, 190, 10), (1, 5, 1000), (2, 2, 2000), (3, 1, 70_000)] {

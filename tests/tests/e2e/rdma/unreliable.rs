@@ -1,4 +1,4 @@
-//! UC and UD: what arrives, and what is lost without a word.
+//! UC and UD: what arrives, and what is lost silently.
 
 use dpa_host::rdma::{
     Datagram, Mtu, QueuePair, QueuePairConfig, ReadyToSend, RemoteRegion, State, Unreliable,

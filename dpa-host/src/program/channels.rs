@@ -1,4 +1,4 @@
-//! Where a thread or a call leaves word for the host, and what becomes of that if it does not end.
+//! The channels from a thread or a call to the host, and keeping them alive if it does not end in time.
 
 use std::sync::Arc;
 
@@ -6,18 +6,18 @@ use dpa_abi::descriptor;
 
 use super::Program;
 use super::mailbox::Mailbox;
-use crate::logs::Source;
-use crate::objects::{Memory, Reach, Stranded};
+use crate::logs::ThreadRings;
+use crate::objects::{Memory, Owners, RetainedId};
 use crate::{Result, lock};
 
 /// The mailbox and the log rings of one thread block.
 #[derive(Clone)]
-pub(super) struct Outlet {
+pub(super) struct Channels {
     pub(super) mailbox: Arc<Mailbox>,
-    pub(super) records: Arc<Source>,
+    pub(super) log_rings: Arc<ThreadRings>,
 }
 
-impl Outlet {
+impl Channels {
     /// `thread` is `None` for the block that calls use.
     pub(super) fn open(program: &Program, thread: Option<u32>, entry_point: &str) -> Result<Self> {
         let process = program.process();
@@ -27,14 +27,14 @@ impl Outlet {
                 .0
                 .mailboxes
                 .open(process, owner.unwrap_or_default())?,
-            records: program.collector().open(process, thread, entry_point)?,
+            log_rings: program.collector().open(process, thread, entry_point)?,
         })
     }
 
-    /// A thread block's descriptor, with the fields that name this.
+    /// A thread block's descriptor, with only the fields for these channels filled in.
     pub(super) fn descriptor(&self) -> descriptor::Thread {
         descriptor::Thread {
-            rings: self.records.descriptors(),
+            rings: self.log_rings.descriptors(),
             mailbox: self.mailbox.memory.address(),
             mailbox_key: self.mailbox.memory.key(),
             ..Default::default()
@@ -42,7 +42,7 @@ impl Outlet {
     }
 
     pub(super) fn keep(&self) -> impl Iterator<Item = Memory> + use<> {
-        self.records
+        self.log_rings
             .keep()
             .into_iter()
             .chain([self.mailbox.memory.keep()])
@@ -50,23 +50,24 @@ impl Outlet {
 }
 
 /// A thread that missed its stop, or a call that timed out. Its logs and its crash still arrive.
-pub(super) struct Stray {
-    outlet: Outlet,
-    reach: Stranded,
+pub(super) struct Overdue {
+    channels: Channels,
+    owners: RetainedId,
 }
 
 impl Program {
-    /// Keeps all that such code can touch, until it says that it has finished or the process ends.
-    pub(super) fn strand(&self, outlet: Outlet, mut reach: Reach) {
-        reach.memory.extend(outlet.keep());
-        let reach = self.process().strand(reach);
-        lock(&self.0.strays).push(Stray { outlet, reach });
+    /// Keeps all that an overdue thread or call can touch, until its mailbox says that it has finished
+    /// or the process ends.
+    pub(super) fn retain_until_finished(&self, channels: Channels, mut owners: Owners) {
+        owners.memory.extend(channels.keep());
+        let owners = self.process().retain(owners);
+        lock(&self.0.overdue).push(Overdue { channels, owners });
     }
 
-    pub(super) fn release_finished_strays(&self) {
-        let mut strays = lock(&self.0.strays);
-        for stray in strays.extract_if(.., |stray| stray.outlet.mailbox.is_finished()) {
-            self.process().release(stray.reach);
+    pub(super) fn release_finished(&self) {
+        let mut overdue = lock(&self.0.overdue);
+        for code in overdue.extract_if(.., |code| code.channels.mailbox.is_finished()) {
+            self.process().release(code.owners);
         }
     }
 }

@@ -3,7 +3,7 @@
 //! Nothing can stop a thread or a call that does not end by itself, short of destroying its
 //! process. So each object has two owners. A public handle keeps the [`Process`](crate::Process).
 //! The raw owner inside it, listed here, keeps only the C process, and so the `Process` can in turn
-//! [keep](crate::Process::strand) it for such code, with no cycle.
+//! [keep](crate::Process::retain) it for such code, with no cycle.
 
 use std::sync::{Arc, Mutex};
 
@@ -13,7 +13,7 @@ use super::host_buffer::{Alias, Registration};
 use super::queue_pair::Qp;
 use super::work_queue::{Rq, Sq};
 
-/// None of these leads to a thread, so a thread can keep them.
+/// None of these owns a thread, so a thread can own them without a cycle.
 #[derive(Clone)]
 #[expect(dead_code, reason = "each is held only to keep it alive")]
 pub(crate) enum Memory {
@@ -38,19 +38,19 @@ pub(crate) enum Queue {
 
 /// What one thread or call has been given.
 #[derive(Clone, Default)]
-pub(crate) struct Reach {
+pub(crate) struct Owners {
     pub(crate) queues: Vec<Queue>,
     pub(crate) memory: Vec<Memory>,
 }
 
-impl Reach {
+impl Owners {
     pub(crate) fn add(&mut self, other: Self) {
         self.queues.extend(other.queues);
         self.memory.extend(other.memory);
     }
 }
 
-impl FromIterator<Memory> for Reach {
+impl FromIterator<Memory> for Owners {
     fn from_iter<I: IntoIterator<Item = Memory>>(memory: I) -> Self {
         Self {
             queues: Vec::new(),
@@ -59,7 +59,7 @@ impl FromIterator<Memory> for Reach {
     }
 }
 
-impl From<Queue> for Reach {
+impl From<Queue> for Owners {
     fn from(queue: Queue) -> Self {
         Self {
             queues: vec![queue],
