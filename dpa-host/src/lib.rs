@@ -20,6 +20,9 @@
 //! needs. Below it are libflexio's own objects, for any image: a [`Process`], its
 //! [`EventHandler`]s, its memory and its queues.
 //!
+//! An [`Error`] has a variant for each cause that a caller can act on. A [`Footprint`] says beforehand
+//! how much memory threads will take.
+//!
 //! Every handle keeps its parents alive, so they can be dropped in any order and a failure half
 //! way leaves nothing behind. Handles can be sent between threads. The library starts none.
 

@@ -316,22 +316,22 @@ impl Id {
         }
     }
 
-    pub(crate) fn connect(&self, connection_parameters: &ConnectionParameters<'_>) -> Result<()> {
+    pub(crate) fn connect(&self, parameters: &ConnectionParameters<'_>) -> Result<()> {
         // SAFETY: it is live, and the private data outlasts the call.
         unsafe {
             cm!(
                 self.calls(),
-                rdma_connect(self.as_ptr(), &mut connection_parameters.to_c())
+                rdma_connect(self.as_ptr(), &mut parameters.to_c())
             )
         }
     }
 
-    pub(crate) fn accept(&self, connection_parameters: &ConnectionParameters<'_>) -> Result<()> {
+    pub(crate) fn accept(&self, parameters: &ConnectionParameters<'_>) -> Result<()> {
         // SAFETY: as in `connect`.
         unsafe {
             cm!(
                 self.calls(),
-                rdma_accept(self.as_ptr(), &mut connection_parameters.to_c())
+                rdma_accept(self.as_ptr(), &mut parameters.to_c())
             )
         }
     }

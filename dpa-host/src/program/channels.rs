@@ -66,8 +66,8 @@ impl Program {
 
     pub(super) fn release_finished(&self) {
         let mut overdue = lock(&self.0.overdue);
-        for code in overdue.extract_if(.., |code| code.channels.mailbox.is_finished()) {
-            self.process().release(code.owners);
+        for entry in overdue.extract_if(.., |entry| entry.channels.mailbox.is_finished()) {
+            self.process().release(entry.owners);
         }
     }
 }

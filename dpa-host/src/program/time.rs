@@ -58,7 +58,7 @@ fn nops_on(
     Ok((Arc::new(queue), descriptor))
 }
 
-/// Nanoseconds for each tick of a timestamp, times 2³²; 0 if timestamps are in real time.
+/// The nanoseconds in 2^32 ticks of a timestamp; 0 if timestamps are in real time.
 fn scale(process: &Process) -> Result<u64> {
     let nic = process.device().capabilities()?;
     if nic.stamps_real_time {

@@ -187,7 +187,7 @@ impl<T: Transport, S> QueuePair<T, S> {
         };
         let mac = self
             .link_attributes
-            .map_or([0; 6], |link_attributes| link_attributes.apply(&mut attr));
+            .map_or([0; 6], |link| link.apply(&mut attr));
         self.member().qp.modify(attr, mac, optional)
     }
 

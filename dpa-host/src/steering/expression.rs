@@ -297,9 +297,9 @@ mod tests {
 
         #[test]
         fn any_text_is_a_match_or_a_printable_error(
-            link_attributes in prop::collection::vec((prop::sample::select(&KEYS[..]), "[0-9a-fx:./,=\\x1b-]{0,20}|[0-9]{1,6}|(::|10\\.0\\.0\\.)1/[0-9]{1,3}"), 0..4)
+            terms in prop::collection::vec((prop::sample::select(&KEYS[..]), "[0-9a-fx:./,=\\x1b-]{0,20}|[0-9]{1,6}|(::|10\\.0\\.0\\.)1/[0-9]{1,3}"), 0..4)
         ) {
-            let expression: Vec<String> = link_attributes.iter().map(|(key, value)| format!("{key}={value}")).collect();
+            let expression: Vec<String> = terms.iter().map(|(key, value)| format!("{key}={value}")).collect();
             match expression.join(",").parse::<Match>() {
                 Ok(frames) => prop_assert!(!frames.patterns().unwrap().is_empty()),
                 Err(error) => prop_assert!(!error.to_string().contains(char::is_control)),

@@ -67,8 +67,8 @@ impl Match {
         self.masked(field, value.into(), field.ones())
     }
 
-    fn valid_if(mut self, valid: bool, first_error: impl FnOnce() -> String) -> Self {
-        self.first_error = self.first_error.or_else(|| (!valid).then(first_error));
+    fn valid_if(mut self, valid: bool, message: impl FnOnce() -> String) -> Self {
+        self.first_error = self.first_error.or_else(|| (!valid).then(message));
         self
     }
 
@@ -227,8 +227,8 @@ impl Match {
 
     /// The disjoint rules that together take these frames.
     pub(crate) fn patterns(&self) -> Result<Vec<Pattern>> {
-        if let Some(first_error) = &self.first_error {
-            return Err(crate::Error::Invalid(first_error.clone()));
+        if let Some(message) = &self.first_error {
+            return Err(crate::Error::Invalid(message.clone()));
         }
         let mut pattern = Pattern::default();
         for &Condition { field, value, mask } in &self.conditions {

@@ -22,7 +22,7 @@ fn crash<T>(result: Result<T, Error>) -> Crash {
     }
 }
 
-fn doom(rig: &Rig, index: u64) -> Crash {
+fn crash_of_thread(rig: &Rig, index: u64) -> Crash {
     let values = SharedSlice::<u32>::from_slice(&rig.program, &[41, 13]).unwrap();
     let _first = rig.program.thread("doomed").unwrap();
     let thread = rig
@@ -43,7 +43,7 @@ fn doom(rig: &Rig, index: u64) -> Crash {
 #[test]
 fn a_panic_gives_its_thread_message_and_line() {
     let rig = Rig::new("calls");
-    let crash = doom(&rig, 1);
+    let crash = crash_of_thread(&rig, 1);
     assert_eq!(
         (crash.status.0, crash.thread.as_deref()),
         (0xff, Some("thread 1 (doomed)"))
@@ -74,7 +74,7 @@ fn a_panic_gives_its_thread_message_and_line() {
 
 #[test]
 fn an_index_past_a_shared_slice_is_a_panic() {
-    let crash = doom(&Rig::new("calls"), 2);
+    let crash = crash_of_thread(&Rig::new("calls"), 2);
     assert!(
         crash
             .to_string()

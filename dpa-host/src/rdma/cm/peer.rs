@@ -173,9 +173,7 @@ pub(super) fn connection_parameters<'a, S>(
     let config = qp.config();
     let [outgoing, incoming] = config.read_depths();
     let own = ReadDepths { outgoing, incoming };
-    let most = qp
-        .link_attributes()
-        .map_or(own, |link_attributes| link_attributes.reads);
+    let most = qp.link_attributes().map_or(own, |link| link.reads);
     ConnectionParameters {
         queue: qp.number().0,
         reads: ReadDepths {

@@ -68,7 +68,8 @@ struct Link {
 #[derive(Debug)]
 pub struct Server {
     links: HashMap<LinkId, Link>,
-    link_of_id: HashMap<IdKey, LinkId>,
+    /// The link that each identifier belongs to.
+    names: HashMap<IdKey, LinkId>,
     /// When the current step times out, for each link that is not yet established.
     deadlines: BTreeMap<LinkId, Deadline>,
     /// Events that [`poll`](Self::poll) has yet to return.
@@ -99,7 +100,7 @@ impl Server {
         listener.listen(BACKLOG).map_err(cannot_bind)?;
         Ok(Self {
             links: HashMap::new(),
-            link_of_id: HashMap::new(),
+            names: HashMap::new(),
             deadlines: BTreeMap::new(),
             pending: VecDeque::new(),
             address: listener.addresses()[0].unwrap_or(address),
@@ -193,7 +194,7 @@ impl Server {
         let Some(Link { id, stage }) = self.links.remove(&link) else {
             return;
         };
-        self.link_of_id.remove(&id.key());
+        self.names.remove(&id.key());
         self.deadlines.remove(&link);
         // A peer that cannot be told has gone already.
         let _ = match stage {
@@ -219,7 +220,7 @@ impl Server {
         };
         if let Some(id) = event.request.take() {
             self.handle_request(id, event);
-        } else if let Some(&link) = self.link_of_id.get(&event.id) {
+        } else if let Some(&link) = self.names.get(&event.id) {
             self.advance(link, event);
         } else if event.kind == RDMA_CM_EVENT_DEVICE_REMOVAL {
             return Err(CmError::DeviceRemoved);
@@ -237,7 +238,7 @@ impl Server {
             .and_then(|()| Peer::new(&id, request, &self.device, self.layer, None));
         self.pending.push_back(match peer {
             Ok(peer) => {
-                self.link_of_id.insert(id.key(), link);
+                self.names.insert(id.key(), link);
                 self.deadlines.insert(link, Deadline::after(self.timeout));
                 self.links.insert(
                     link,
