@@ -143,7 +143,8 @@ impl Memory {
         let (region, index) = position(address);
         let table = &mut self.tables[region];
         if table.len() <= index {
-            *table = grown(table, (index + 1).next_power_of_two());
+            let doubled = (2 * table.len()).min((1 << REGION_BITS) / LINE as usize);
+            *table = grown(table, doubled.max(index + 1));
         }
         table[index] = id.0;
         Some(id)

@@ -15,7 +15,7 @@ const SIMULATOR_BYTES_PER_BYTE: u64 = 6;
 
 /// The simulator's table from heap addresses to lines, while it doubles for the last time. It covers
 /// the gaps between blocks too.
-const LARGEST_LINE_TABLE: u64 = 96 * MIB;
+const LARGEST_LINE_TABLE: u64 = 128 * MIB;
 
 const CQE_BYTES: u64 = 64;
 
