@@ -20,10 +20,14 @@
 //! needs. Below it are libflexio's own objects, for any image: a [`Process`], its
 //! [`EventHandler`]s, its memory and its queues.
 //!
+//! An [`Error`] has a variant for each cause that a caller can act on. A [`Footprint`] says beforehand
+//! how much memory threads will take.
+//!
 //! Every handle keeps its parents alive, so they can be dropped in any order and a failure half
 //! way leaves nothing behind. Handles can be sent between threads. The library starts none.
 
 #![deny(unsafe_code)]
+#![warn(unnameable_types)]
 
 mod cause;
 mod crash;
@@ -46,10 +50,14 @@ pub use dpa_abi::cqe::MiniFormat;
 pub use dpa_abi::{
     Chip, CqNumber, DeviceAddress, Element, MemoryKey, Plain, QueueNumber, SpinLock,
 };
-pub use dpa_abi::{Instant, packet};
+pub use dpa_abi::{Instant, UnknownChip, packet};
+/// The types that an [`Image`] and a [manifest](Program::manifest) are made of.
+pub use dpa_image as image;
 pub use dpa_image::Image;
 pub use error::{Error, Result};
-pub use flexio_sys::Api;
+/// The C types that the `as_ptr` methods point to, and the functions of an [`Api`].
+pub use flexio_sys as sys;
+pub use flexio_sys::{Api, LoadError};
 pub use objects::{
     Affinity, App, CompletionQueue, CqConfig, Device, EventHandler, HeapBuffer, HeapInfo, HeapKey,
     HostBuffer, Moderation, Process, Route,
@@ -61,7 +69,7 @@ pub use program::{
     Program, Published, SharedSlice, Thread, ThreadBuilder, ThreadConfig, Waker, Wakers,
 };
 pub use program::{CommandQueue, CommandQueueConfig, FromDevice, RingConfig, ToDevice, Untyped};
-pub use program::{FlowEntry, FlowTable};
+pub use program::{FlowEntry, FlowTable, Footprint};
 pub use steering::{
     Dump, KernelRule, Match, Rss, RssConfig, Rule, RuleCounts, Spread, SwitchRules, spread,
 };

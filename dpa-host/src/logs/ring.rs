@@ -6,9 +6,10 @@ use dpa_abi::log::{Header, Record, Rings};
 use zerocopy::IntoBytes;
 
 use crate::objects::Memory;
-use crate::{HeapBuffer, HostBuffer, Process, Result};
+use crate::{Footprint, HeapBuffer, HostBuffer, Process, Result};
 
-/// How much deeper than the heap's ring the host's is. One part is kept for a thread's last words.
+/// How much deeper than the heap's ring the host's is. One of those parts is reserved for the records
+/// that a thread flushes as it ends.
 const HOST_FACTOR: usize = 4;
 const IN_RANGE: &str = "the buffer holds a header and every record";
 
@@ -17,17 +18,28 @@ pub(super) struct Ring {
     host: HostBuffer<u8>,
     host_depth: u64,
     taken: u64,
-    /// What had been taken when [`is_stalled`](Self::is_stalled) last looked.
+    /// The value of `taken` at the last call of [`is_stalled`](Self::is_stalled).
     taken_before: u64,
     abandoned: bool,
 }
 
 impl Ring {
-    pub(super) fn new(process: &Process, depth: usize) -> Result<Self> {
+    /// The bytes that a ring of `depth` records takes in the heap, and in host memory.
+    fn sizes_for(depth: usize) -> [usize; 2] {
         let bytes = depth * size_of::<Record>();
+        [bytes, size_of::<Header>() + HOST_FACTOR * bytes]
+    }
+
+    pub(super) fn footprint(depth: usize) -> Footprint {
+        let [heap, host] = Self::sizes_for(depth);
+        Footprint::heap([heap]) + Footprint::host(host)
+    }
+
+    pub(super) fn new(process: &Process, depth: usize) -> Result<Self> {
+        let [heap, host] = Self::sizes_for(depth);
         Ok(Self {
-            heap: HeapBuffer::zeroed(process, bytes)?,
-            host: HostBuffer::zeroed(process, size_of::<Header>() + HOST_FACTOR * bytes)?,
+            heap: HeapBuffer::zeroed(process, heap)?,
+            host: HostBuffer::zeroed(process, host)?,
             host_depth: (HOST_FACTOR * depth) as u64,
             taken: 0,
             taken_before: 0,
@@ -54,7 +66,7 @@ impl Ring {
         [self.heap.len(), self.host.len()]
     }
 
-    /// Passes on the records that have arrived, and frees their places. Returns how many.
+    /// Passes on the records that have arrived, and frees their slots. Returns how many.
     pub(super) fn drain(&mut self, mut take: impl FnMut(&Record)) -> u64 {
         // Bounded by the depth, since a faulty program can write anything here.
         let sent = self.get(offset_of!(Header, sent));
@@ -83,7 +95,7 @@ impl Ring {
         }
     }
 
-    /// Whether there is a backlog, and the thread has sent none of it since the last look.
+    /// Whether there is a backlog, and the thread has sent none of it since the last call.
     pub(super) fn is_stalled(&mut self) -> bool {
         std::mem::replace(&mut self.taken_before, self.taken) == self.taken && self.backlog() != 0
     }

@@ -1,4 +1,4 @@
-//! An image in libflexio's hands, and the functions registered in it.
+//! An image that libflexio has been given, and the functions registered in it.
 
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -46,9 +46,11 @@ impl AppConfig {
         }
         let path = Self::DEFAULT_PROCESS_ATTRIBUTES;
         match fs::read(path) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                Err(Error::Invalid(format!("cannot read {path}: {error}")))
-            }
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(Error::File {
+                action: "read",
+                path: path.into(),
+                cause,
+            }),
             installed => Ok(installed.unwrap_or_default().into()),
         }
     }
@@ -62,7 +64,7 @@ struct Inner {
     handle: Handle<flexio_app>,
     /// libflexio keeps a pointer to these.
     _device_versions: Box<[u64]>,
-    /// A key is any unique address: that of a box.
+    /// libflexio identifies a function by any unique address, so each gets that of a box.
     keys: Mutex<HashMap<String, Box<u8>>>,
     image: Image,
     config: AppConfig,
@@ -228,9 +230,9 @@ impl App {
     pub fn names(api: &'static Api) -> Result<Vec<String>> {
         let calls = app_calls(api);
         let (mut list, mut count) = (std::ptr::null_mut(), 0);
-        let _turn = calls.turn();
+        let _guard = calls.lock();
         let unlocked = Calls::new(api);
-        // SAFETY: the list holds `count` apps, and none is destroyed during this turn.
+        // SAFETY: the list holds `count` apps, and none is destroyed while the lock is held.
         unsafe {
             flexio!(unlocked, flexio_app_get_list(&raw mut list, &raw mut count))?;
             // With no apps the list is null, which the library refuses to free.

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use dpa_abi::wqe::{BLOCK_BYTES, Data};
+use dpa_abi::wqe::{BLOCK_BYTES, Data, SEGMENT_BYTES};
 use dpa_abi::{DeviceAddress, QueueNumber};
 use flexio_sys::{
     FLEXIO_MEMTYPE_DPA, Padded, flexio_qmem, flexio_rq, flexio_sq, flexio_wq_attr,
@@ -11,20 +11,24 @@ use flexio_sys::{
 };
 
 use super::completion_queue::Cq;
-use super::{Handle, Memory, Part, ask, owned};
-use crate::error::require;
-use crate::{CompletionQueue, Device, HeapBuffer, Result};
+use super::{Borrowed, Handle, Memory, getter, owned};
+use crate::error::{require, require_within};
+use crate::{CompletionQueue, Device, Footprint, HeapBuffer, Result};
 
 /// The NIC counts WQEs in 16 bits, and a full ring must not look like an empty one.
 pub(crate) const MAX_DEPTH: usize = 1 << 15;
 
-pub(crate) fn log_depth(what: &str, depth: usize, allowed: RangeInclusive<usize>) -> Result<u8> {
-    require!(
-        depth.is_power_of_two() && allowed.contains(&depth),
-        "the depth of a {what} is a power of two from {} to {}, not {depth}",
-        allowed.start(),
-        allowed.end()
-    );
+/// The base-2 logarithm of `depth`, which is the field `setting` of a `what`.
+pub(crate) fn log_depth(
+    what: &str,
+    setting: &'static str,
+    depth: usize,
+    allowed: RangeInclusive<usize>,
+) -> Result<u8> {
+    let (least, most) = (allowed.start(), allowed.end());
+    let rule = format_args!("the depth of a {what} is a power of two from {least} to {most}");
+    require_within!(setting, depth, allowed, "{rule}, not {depth}");
+    require!(depth.is_power_of_two(), "{rule}, not {depth}");
     Ok(depth.ilog2() as u8)
 }
 
@@ -34,6 +38,20 @@ pub(super) fn in_heap(address: DeviceAddress) -> flexio_qmem {
         daddr: address.0,
         umem_id: 0,
     }
+}
+
+/// Creates a queue that completes into `$cq`, by the function for the process's own device or by that
+/// for another. The CQ keeps the process and the route alive.
+macro_rules! create {
+    ($cq:expr, $attr:expr, $on_own_device:ident, $on_other_device:ident, $destroy:ident) => {{
+        let (process, context) = ($cq.route().process(), $cq.route().context());
+        let (calls, process, number) = (process.calls(), process.as_ptr(), $cq.number().0);
+        if context.is_null() {
+            owned!(calls, $on_own_device(process, context, number, $attr.as_ptr(); out), $destroy)
+        } else {
+            owned!(calls, $on_other_device(process, context, number, $attr.as_ptr(); out), $destroy)
+        }
+    }};
 }
 
 pub(crate) struct Sq {
@@ -46,9 +64,14 @@ pub(crate) struct Sq {
 }
 
 impl Sq {
+    /// What [`new`](Self::new) allocates: the ring.
+    pub(crate) fn footprint(depth: usize) -> Footprint {
+        Footprint::heap([depth * BLOCK_BYTES])
+    }
+
     pub(crate) fn new(cq: &CompletionQueue, depth: usize) -> Result<Self> {
         let (route, process) = (cq.route(), cq.route().process());
-        let log_wq_depth = log_depth("send queue", depth, 1..=MAX_DEPTH)?;
+        let log_wq_depth = log_depth("send queue", "depth", depth, 1..=MAX_DEPTH)?;
         let ring = HeapBuffer::<[u8; BLOCK_BYTES]>::zeroed(process, depth)?;
         // A send queue that is rung from the DPA has no doorbell record.
         let attr = Padded::new(flexio_wq_attr {
@@ -58,23 +81,19 @@ impl Sq {
             wq_ring_qmem: in_heap(ring.address()),
             ..Default::default()
         });
-        let (calls, process, context, number) = (
-            process.calls(),
-            process.as_ptr(),
-            route.context(),
-            cq.number().0,
-        );
-        // SAFETY: the ring is kept, and the CQ keeps the process and the route.
+        // SAFETY: the ring is kept.
         let handle = unsafe {
-            if context.is_null() {
-                owned!(calls, flexio_sq_create(process, context, number, attr.as_ptr(); out), flexio_sq_destroy)
-            } else {
-                owned!(calls, flexio_sq_create_cross_dev(process, context, number, attr.as_ptr(); out), flexio_sq_destroy)
-            }
+            create!(
+                cq,
+                attr,
+                flexio_sq_create,
+                flexio_sq_create_cross_dev,
+                flexio_sq_destroy
+            )
         }?;
         cq.keep_for_thread([ring.keep()]);
         Ok(Self {
-            number: QueueNumber(ask!(handle, flexio_sq_get_wq_num)?),
+            number: QueueNumber(getter!(handle, flexio_sq_get_wq_num)?),
             handle,
             ring: ring.address(),
             depth,
@@ -95,7 +114,7 @@ impl Sq {
 pub(crate) struct Rq {
     handle: Handle<flexio_rq>,
     number: QueueNumber,
-    tir: Part<mlx5dv_devx_obj>,
+    tir: Borrowed<mlx5dv_devx_obj>,
     pub(crate) ring: DeviceAddress,
     pub(crate) record: DeviceAddress,
     pub(crate) depth: usize,
@@ -104,10 +123,15 @@ pub(crate) struct Rq {
 }
 
 impl Rq {
+    /// What [`new`](Self::new) allocates: the ring and the doorbell record.
+    pub(crate) fn footprint(depth: usize) -> Footprint {
+        Footprint::heap([depth * SEGMENT_BYTES, size_of::<u64>()])
+    }
+
     /// Makes a queue with one entry for each of `buffers`, and posts them all.
     pub(crate) fn new(cq: &CompletionQueue, buffers: &[Data], strip_vlan: bool) -> Result<Self> {
         let (route, process) = (cq.route(), cq.route().process());
-        let log_wq_depth = log_depth("receive queue", buffers.len(), 1..=MAX_DEPTH)?;
+        let log_wq_depth = log_depth("receive queue", "depth", buffers.len(), 1..=MAX_DEPTH)?;
         let entries: Vec<[u64; 2]> = buffers.iter().map(|buffer| buffer.encode().0).collect();
         let ring = HeapBuffer::from_slice(process, &entries)?;
         let mut record = HeapBuffer::zeroed(process, 2)?;
@@ -123,25 +147,21 @@ impl Rq {
             wq_dbr_qmem: in_heap(record.address()),
             ..Default::default()
         });
-        let (calls, process, context, number) = (
-            process.calls(),
-            process.as_ptr(),
-            route.context(),
-            cq.number().0,
-        );
-        // SAFETY: the ring and the record are kept, and the CQ keeps the process and the route.
+        // SAFETY: the ring and the record are kept.
         let handle = unsafe {
-            if context.is_null() {
-                owned!(calls, flexio_rq_create(process, context, number, attr.as_ptr(); out), flexio_rq_destroy)
-            } else {
-                owned!(calls, flexio_rq_create_cross_dev(process, context, number, attr.as_ptr(); out), flexio_rq_destroy)
-            }
+            create!(
+                cq,
+                attr,
+                flexio_rq_create,
+                flexio_rq_create_cross_dev,
+                flexio_rq_destroy
+            )
         }?;
         record.write(0, &[(buffers.len() as u32).to_be()])?;
         cq.keep_for_thread([ring.keep(), record.keep()]);
         Ok(Self {
-            number: QueueNumber(ask!(handle, flexio_rq_get_wq_num)?),
-            tir: ask!(handle, flexio_rq_get_tir)?,
+            number: QueueNumber(getter!(handle, flexio_rq_get_wq_num)?),
+            tir: getter!(handle, flexio_rq_get_tir)?,
             handle,
             ring: ring.address(),
             record: record.address(),
@@ -152,7 +172,7 @@ impl Rq {
     }
 
     pub(crate) fn device(&self) -> &Device {
-        self.cq.way.device()
+        self.cq.route.device()
     }
 
     pub(crate) fn number(&self) -> QueueNumber {
@@ -164,7 +184,7 @@ impl Rq {
     }
 
     pub(crate) fn devx_object(&self) -> Result<*mut mlx5dv_devx_obj> {
-        Ok(ask!(self.handle, flexio_rq_get_object)?.as_ptr())
+        Ok(getter!(self.handle, flexio_rq_get_object)?.as_ptr())
     }
 
     pub(super) fn tir(&self) -> *mut mlx5dv_devx_obj {

@@ -8,19 +8,20 @@ use dpa_abi::descriptor::{Control, Transfer};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::transfer::Transfers;
-use crate::error::require;
-use crate::{Crash, DeviceAddress, Error, HeapBuffer, Program, Result, lock};
+use crate::error::{require, require_within};
+use crate::{Crash, DeviceAddress, Error, Footprint, HeapBuffer, Program, Result, lock};
 
 const DEFAULT_SIZE: usize = 1 << 20;
 /// The allocator keeps about a kilobyte for itself.
-const LEAST_SIZE: usize = 4 << 10;
-/// How Rust's own panic starts.
+const MIN_SIZE: usize = 4 << 10;
+/// The start of Rust's panic message for a failed allocation.
 const OUT_OF_MEMORY: &str = "memory allocation of ";
 
 #[derive(Default)]
 pub(super) struct Allocator {
     stage: Mutex<Stage>,
-    /// Apart from the lock, since a crash is explained while that is held.
+    /// The installed size. It is outside `stage`'s lock, since a crash report needs it while that lock
+    /// is held.
     size: AtomicUsize,
 }
 
@@ -30,6 +31,23 @@ enum Stage {
     Unsized,
     Sized(HeapBuffer<u8>),
     Installed,
+}
+
+impl Allocator {
+    fn size(&self) -> usize {
+        match &*lock(&self.stage) {
+            Stage::Unsized => DEFAULT_SIZE,
+            Stage::Sized(memory) => memory.len(),
+            Stage::Installed => self.size.load(Relaxed),
+        }
+    }
+}
+
+impl Footprint {
+    /// The program's `device_rt::Allocator`, at its [size](Program::size_allocator); nothing if it has none.
+    pub fn of_allocator(program: &Program) -> Self {
+        Self::heap(program.find_allocator().map(|_| program.0.allocator.size()))
+    }
 }
 
 /// What a program has allocated, in bytes. The allocator's own records are not counted.
@@ -51,13 +69,16 @@ impl Program {
     /// must come before the first thread starts or function is called.
     pub fn size_allocator(&self, bytes: usize) -> Result<()> {
         self.require_allocator()?;
-        require!(
-            bytes >= LEAST_SIZE,
-            "the allocator needs at least {LEAST_SIZE} bytes, not {bytes}"
+        require_within!(
+            "bytes",
+            bytes,
+            MIN_SIZE..=usize::MAX,
+            "the allocator needs at least {MIN_SIZE} bytes, not {bytes}"
         );
         let mut stage = lock(&self.0.allocator.stage);
         require!(
             !matches!(*stage, Stage::Installed),
+            WrongState,
             "the allocator must be sized before the program first runs anything"
         );
         // The heap may not have room for an earlier choice too.
@@ -74,11 +95,7 @@ impl Program {
         let done = transfers.run(self)?;
         let arena = Arena::read_from_bytes(done.values(&place)).expect("an arena was read");
         Ok(AllocatorUsage {
-            size: match &*lock(&self.0.allocator.stage) {
-                Stage::Unsized => DEFAULT_SIZE,
-                Stage::Sized(memory) => memory.len(),
-                Stage::Installed => self.0.allocator.size.load(Relaxed),
-            },
+            size: self.0.allocator.size(),
             used: arena.used as usize,
             peak: arena.peak as usize,
             refusals: arena.refusals,
@@ -113,14 +130,14 @@ impl Program {
         transfers.push(write, span.as_bytes());
         transfers.keep(memory.keep());
         // Statics may point into it for as long as the process lives, even if this call times out.
-        self.process().strand([memory.keep()].into_iter().collect());
+        self.process().retain([memory.keep()].into_iter().collect());
         transfers.run(self)?;
         self.0.allocator.size.store(memory.len(), Relaxed);
         Ok(())
     }
 
     /// Adds the allocator's size to a crash that it caused.
-    pub(super) fn blame_allocator(&self, mut crash: Crash) -> Crash {
+    pub(super) fn note_full_allocator(&self, mut crash: Crash) -> Crash {
         let is_cause = |panic: &crate::Panic| panic.message.starts_with(OUT_OF_MEMORY);
         crash.full_allocator = Some(self.0.allocator.size.load(Relaxed))
             .filter(|&size| size != 0 && crash.panic.as_ref().is_some_and(is_cause));
@@ -134,11 +151,11 @@ impl Program {
 
     fn require_allocator(&self) -> Result<DeviceAddress> {
         let missing = "the program allocates nothing from `device_rt::Allocator`";
-        (self.find_allocator()).ok_or_else(|| Error::Invalid(missing.into()))
+        (self.find_allocator()).ok_or_else(|| Error::MissingFromImage(missing.into()))
     }
 }
 
-/// Of the first `size` bytes of the arena.
+/// A transfer of the first `size` bytes of the allocator's [`Arena`].
 fn of_arena(operation: u64, state: DeviceAddress, size: usize) -> Transfer {
     Transfer {
         value_offset: OFFSET as u32,

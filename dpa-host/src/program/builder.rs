@@ -11,12 +11,13 @@ use zerocopy::IntoBytes;
 
 use super::argument::{Supply, name_of, satisfies};
 use super::block::Block;
-use super::outlet::Outlet;
+use super::channels::Channels;
+use super::mailbox::Mailbox;
 use super::ports::{Ports, Request};
-use super::{Argument, Program, Thread, Untyped, Waker, find};
-use crate::error::require;
-use crate::objects::{Queue, Reach};
-use crate::{Affinity, DmaBuf, Error, EventHandler, HeapBuffer, PortConfig, Result};
+use super::{Argument, Program, Thread, Untyped, Waker, find, time};
+use crate::error::{require, require_within};
+use crate::objects::{Owners, Queue};
+use crate::{Affinity, DmaBuf, Error, EventHandler, Footprint, HeapBuffer, PortConfig, Result};
 
 /// How a thread is scheduled.
 #[derive(Clone, Copy, Debug)]
@@ -50,7 +51,7 @@ pub struct ThreadBuilder {
     queues: Vec<Queue>,
     waker: Waker,
     handler: EventHandler,
-    outlet: Outlet,
+    channels: Channels,
     memory: HeapBuffer<u8>,
 }
 
@@ -70,20 +71,36 @@ impl Program {
     }
 }
 
+impl Footprint {
+    /// One thread of `handler`: its state, mailbox, wake queue, clocks and timers. Its
+    /// [log rings](Self::of_log_rings) and what it is given are counted apart.
+    pub fn of_thread(handler: &EntryPoint) -> Self {
+        Self::heap([handler.size])
+            + Mailbox::footprint()
+            + time::nop_queue_footprint()
+            + time::footprint(handler)
+    }
+}
+
 impl ThreadBuilder {
     fn new(program: &Program, entry: &EntryPoint, config: ThreadConfig) -> Result<Self> {
-        require!(config.budget != 0, "a thread's budget is at least 1");
+        require_within!(
+            "budget",
+            config.budget,
+            1..=u32::MAX,
+            "a thread's budget is at least 1"
+        );
         program.require_windows(entry, false)?;
         let process = program.process();
         let index = program.0.next_thread.fetch_add(1, Ordering::Relaxed);
         let memory = program.0.reserve.block(process, entry.size)?;
         let handler = EventHandler::new(process, &entry.name, config.affinity)?;
-        let outlet = Outlet::open(program, Some(index), &entry.name)?;
-        handler.keep(outlet.keep().chain([memory.keep()]));
+        let channels = Channels::open(program, Some(index), &entry.name)?;
+        handler.keep(channels.keep().chain([memory.keep()]));
         let mut descriptor = descriptor::Thread {
             index,
             budget: config.budget,
-            ..outlet.descriptor()
+            ..channels.descriptor()
         };
         let waker = Waker::new(program, &handler, &memory, &mut descriptor)?;
         Ok(Self {
@@ -95,7 +112,7 @@ impl ThreadBuilder {
             queues: vec![waker.keep()],
             waker,
             handler,
-            outlet,
+            channels,
             memory,
         })
     }
@@ -113,7 +130,7 @@ impl ThreadBuilder {
     pub(crate) fn watch(&self) -> super::Watch {
         super::Watch {
             waker: self.waker(),
-            mailbox: self.outlet.mailbox.clone(),
+            mailbox: self.channels.mailbox.clone(),
         }
     }
 
@@ -137,6 +154,7 @@ impl ThreadBuilder {
         }
         require!(
             !self.supplied.contains(&parameter.name),
+            WrongState,
             "`{name}` has already been supplied"
         );
         self.supplied.push(parameter.name.clone());
@@ -171,8 +189,8 @@ impl ThreadBuilder {
         (supply.handler, supply.waker) = (Some(&self.handler), Some(&self.waker));
         self.waker.program().explain(fill(&mut supply))?;
         self.block.fill(parameter, &supply.bytes)?;
-        self.handler.keep(supply.reach.memory);
-        self.queues.extend(supply.reach.queues);
+        self.handler.keep(supply.owners.memory);
+        self.queues.extend(supply.owners.queues);
         Ok(self)
     }
 
@@ -221,7 +239,7 @@ impl ThreadBuilder {
         name: &str,
         kinds: &[Kind],
         configs: &[PortConfig],
-        held: usize,
+        pool_len: usize,
         dma_buf: Option<DmaBuf>,
     ) -> Result<Self> {
         let fits = |parameter: &Parameter| kinds.iter().any(|&kind| parameter.is(kind));
@@ -234,7 +252,7 @@ impl ThreadBuilder {
         self.ports.push(Request {
             parameter,
             configs: configs.to_vec(),
-            held,
+            pool_len,
             dma_buf,
         });
         Ok(self)
@@ -252,12 +270,12 @@ impl ThreadBuilder {
             .inputs()
             .filter(|parameter| !self.supplied.contains(&parameter.name));
         let missing: Vec<String> = missing.map(Parameter::to_string).collect();
-        require!(
-            missing.is_empty(),
-            "`{}` also needs {}",
-            self.entry.name,
-            missing.join(", ")
-        );
+        if !missing.is_empty() {
+            return Err(Error::MissingParameters {
+                handler: self.entry.name,
+                parameters: missing,
+            });
+        }
 
         let (ports, packet_key) = Ports::create(
             &self.handler,
@@ -265,11 +283,8 @@ impl ThreadBuilder {
             &mut self.block,
             self.memory.address(),
         )?;
-        self.queues.extend(super::time::supply(
-            &self.entry,
-            &self.handler,
-            &mut self.block,
-        )?);
+        self.queues
+            .extend(time::supply(&self.entry, &self.handler, &mut self.block)?);
         self.descriptor.packet_key = packet_key.unwrap_or_default();
         self.block.put(0, self.descriptor.as_bytes())?;
         self.block.write_to(&mut self.memory)?;
@@ -280,17 +295,17 @@ impl ThreadBuilder {
             index: self.descriptor.index,
             running: true,
             ports,
-            reach: Reach {
+            owners: Owners {
                 queues: self.queues,
                 memory: Vec::new(),
             },
             waker: Arc::new(self.waker),
             handler: self.handler,
-            outlet: self.outlet,
+            channels: self.channels,
         };
-        thread.outlet.records.wake_with(&thread.waker);
+        thread.channels.log_rings.wake_with(&thread.waker);
         let started = thread.waker.signal(Control::START);
-        // After a time-out the thread may start all the same, so it is dropped as one that runs.
+        // After a time-out the thread may start all the same, so dropping it must try to stop it.
         thread.running = matches!(started, Ok(()) | Err(Error::Timeout(_)));
         started.map(|()| thread)
     }

@@ -9,8 +9,8 @@ use dpa_abi::descriptor::Call;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::block::Block;
-use crate::error::require;
-use crate::objects::Reach;
+use crate::error::{require, require_within};
+use crate::objects::Owners;
 use crate::{
     Affinity, Arguments, Error, Function, HostBuffer, Program, Result, RingConfig, SharedSlice,
     SpinLock, Thread, ThreadConfig, ToDevice, Wakers,
@@ -51,8 +51,8 @@ impl Default for CommandQueueConfig {
 /// Worker threads that run `#[rpc]` functions, for a program that has `device_rt::command_queue!()`.
 ///
 /// Tasks are handed out in order, each to a worker that is idle, and finish in any order. They leave
-/// their results in shared slices or host memory. One that panics ends the process, and the next
-/// look at the queue gives the [`Crash`](crate::Crash).
+/// their results in shared slices or host memory. One that panics ends the process, and the next call
+/// of `is_empty` or `wait` gives the [`Crash`](crate::Crash).
 ///
 /// Dropping the queue abandons the tasks that no worker has been given.
 ///
@@ -78,7 +78,7 @@ pub struct CommandQueue {
     /// The tasks that are not in the ring yet.
     backlog: VecDeque<Task>,
     /// What each task was given, from the oldest that may not have finished.
-    in_use: VecDeque<Reach>,
+    in_use: VecDeque<Owners>,
     added: u64,
     /// Every task before this number has finished.
     finished: HostBuffer<u64>,
@@ -89,10 +89,10 @@ pub struct CommandQueue {
 impl Drop for CommandQueue {
     fn drop(&mut self) {
         // The dispatcher stops first. A worker that does not stop in time goes on with its task.
-        let mut in_use = Reach::default();
+        let mut in_use = Owners::default();
         self.in_use.drain(..).for_each(|task| in_use.add(task));
         for mut thread in self.threads.drain(..) {
-            thread.reach.add(in_use.clone());
+            thread.owners.add(in_use.clone());
         }
     }
 }
@@ -101,16 +101,21 @@ impl CommandQueue {
     /// Starts the queue's threads.
     pub fn new(program: &Program, config: &CommandQueueConfig) -> Result<Self> {
         let CommandQueueConfig { workers, batch, .. } = *config;
-        require!(
-            (1..=MAX_WORKERS).contains(&workers),
+        require_within!(
+            "workers",
+            workers,
+            1..=MAX_WORKERS,
             "a command queue has from 1 to {MAX_WORKERS} workers, not {workers}"
         );
-        require!(
-            (1..=MAX_BATCH).contains(&batch),
+        require_within!(
+            "batch",
+            batch,
+            1..=MAX_BATCH,
             "a batch is from 1 to {MAX_BATCH} tasks, not {batch}"
         );
         require!(
             (program.manifest().handlers.iter()).any(|handler| handler.name == DISPATCHER),
+            MissingFromImage,
             "the image has no command queue: add `device_rt::command_queue!();` to the program"
         );
         let ring = ToDevice::new(program, &config.ring)?;
@@ -158,6 +163,7 @@ impl CommandQueue {
         let (process, entry) = (self.program.process(), &function.entry);
         require!(
             function.program.process().is(process),
+            WrongOwner,
             "`{}` belongs to another process",
             entry.name
         );
@@ -168,8 +174,10 @@ impl CommandQueue {
         }
         let (block, mut task) = (block.to_bytes(), Task::new_zeroed());
         let slots = block.get(size_of::<Call>()..).unwrap_or_default();
-        require!(
-            slots.len() <= size_of_val(&task.slots),
+        require_within!(
+            "arguments",
+            slots.len(),
+            0..=size_of_val(&task.slots),
             "a task's arguments take at most {} bytes, but those of `{}` take {}; pass a slice",
             size_of_val(&task.slots),
             entry.name,
@@ -177,17 +185,17 @@ impl CommandQueue {
         );
         task.slots.as_mut_bytes()[..slots.len()].copy_from_slice(slots);
         let Some(symbol) = process.app().image().symbol(&entry.name) else {
-            return Err(Error::Invalid(format!(
+            return Err(Error::MissingFromImage(format!(
                 "the image has no symbol `{}`",
                 entry.name
             )));
         };
         task.function = symbol.address;
 
-        let reach = self.in_use.push_back_mut(Reach::default());
+        let owners = self.in_use.push_back_mut(Owners::default());
         supplies
             .into_iter()
-            .for_each(|supply| reach.add(supply.reach));
+            .for_each(|supply| owners.add(supply.owners));
         self.backlog.push_back(task);
         self.added += 1;
         self.advance()
@@ -230,12 +238,13 @@ impl CommandQueue {
     fn program_to_wait_on(&self) -> Result<Program> {
         require!(
             self.is_running || self.in_use.is_empty(),
+            WrongState,
             "the command queue is pending, so it would never empty: start it first"
         );
         Ok(self.program.clone())
     }
 
-    /// Lets go of what finished tasks were given, and moves the backlog into the ring.
+    /// Drops the arguments of finished tasks, and moves the backlog into the ring.
     fn advance(&mut self) -> Result<()> {
         let unfinished = self.added.saturating_sub(self.finished.get(0)?) as usize;
         self.in_use

@@ -47,26 +47,22 @@ pub struct FlowEntry<K, V> {
     pub value: V,
     /// When it expires unless it is used, by the [card's clock](Program::now).
     pub expires: Instant,
-    /// Its place in the table.
+    /// The index of its bucket.
     pub index: usize,
 }
 
-/// An empty table of at least `capacity` buckets of `stride` bytes, and how many it has.
-pub(super) fn allocate(
-    program: &Program,
-    capacity: usize,
-    stride: usize,
-) -> Result<(HeapBuffer<u8>, usize)> {
-    let capacity = capacity.checked_next_power_of_two().unwrap_or(usize::MAX);
-    let memory = HeapBuffer::zeroed(program.process(), capacity.saturating_mul(stride));
-    Ok((program.explain(memory)?, capacity))
+/// How many buckets a table of at least `capacity` has.
+pub(super) fn bucket_count(capacity: usize) -> usize {
+    capacity.checked_next_power_of_two().unwrap_or(usize::MAX)
 }
 
 impl<K: Plain, V: Plain> FlowTable<K, V> {
     /// Makes an empty table. `capacity` is rounded up to a power of two. Leave a quarter of it spare,
     /// since searches grow longer as the table fills.
     pub fn new(program: &Program, capacity: usize) -> Result<Self> {
-        let (memory, capacity) = allocate(program, capacity, size_of::<Bucket<K, V>>())?;
+        let capacity = bucket_count(capacity);
+        let size = capacity.saturating_mul(size_of::<Bucket<K, V>>());
+        let memory = program.explain(HeapBuffer::zeroed(program.process(), size))?;
         Ok(Self {
             memory: Arc::new(memory),
             capacity,
@@ -75,17 +71,17 @@ impl<K: Plain, V: Plain> FlowTable<K, V> {
         })
     }
 
-    /// How many places it has.
+    /// How many buckets it has.
     pub fn capacity(&self) -> usize {
         self.capacity
     }
 
-    /// The entries that have not expired, in the order of their places. Threads go on meanwhile, so
-    /// each entry is whole, but two are not of the same instant.
+    /// The entries that have not expired, in the order of their buckets. Threads go on meanwhile, so
+    /// each entry is consistent, but the list is no snapshot.
     pub fn entries(&self) -> Result<Vec<FlowEntry<K, V>>> {
         let (stride, record) = (size_of::<Bucket<K, V>>(), Bucket::<K, V>::RECORD);
         let step = (BYTES_PER_CALL / stride).clamp(1, self.capacity);
-        // Not read for a table whose entries never expire, so that it needs no clock.
+        // The clock is not read for a table whose entries never expire, so that it needs no clock.
         let mut now = None;
         let staging = HostBuffer::<u8>::zeroed(self.program.process(), step * record.len())?;
         let mut entries = Vec::new();

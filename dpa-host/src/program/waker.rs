@@ -77,7 +77,7 @@ impl Sealed for Waker {
     const NEED: Need = Need::of(Kind::WAKER);
 
     fn supply(&self, to: &mut Supply<'_>) -> Result<()> {
-        to.reach.queues.push(self.keep());
+        to.owners.queues.push(self.keep());
         to.describe(self.program.process(), self.block, [])
     }
 }
@@ -104,6 +104,7 @@ impl Wakers {
             wakers
                 .iter()
                 .all(|waker| waker.program.process().is(process)),
+            WrongOwner,
             "a waker belongs to another process"
         );
         let blocks: Vec<DeviceAddress> = wakers.iter().map(|waker| waker.block).collect();

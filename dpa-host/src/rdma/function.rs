@@ -32,6 +32,7 @@ impl Program {
         match &*chosen {
             Some(route) => require!(
                 route.device().name() == device.name(),
+                WrongState,
                 "the program already uses `{}` for RDMA",
                 route.device().name()
             ),
@@ -48,12 +49,14 @@ impl Program {
         Ok(chosen.insert(route).clone())
     }
 
-    /// As [`rdma_route`](Self::rdma_route), but leaves the choice open if no peer could be reached.
+    /// As [`rdma_route`](Self::rdma_route), but fails without fixing the choice if the default function
+    /// has no GIDs.
     pub(super) fn route_to_peers(&self) -> Result<Route> {
         let own = self.process().device();
         let is_open = lock(self.chosen_rdma_route()).is_none();
         require!(
             !is_open || own.has_gids()? || own.default_rdma_function()?.is_some(),
+            NoRdmaAddress,
             "{}",
             no_gids(own)?
         );

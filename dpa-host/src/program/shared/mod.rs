@@ -18,11 +18,11 @@ pub use self::changes::Changes;
 use super::Program;
 use super::argument::{Sealed, Supply};
 use super::transfer::Transfers;
-use crate::error::require;
+use crate::error::{require, try_vec};
 use crate::objects::byte_range;
 use crate::{HeapBuffer, Result};
 
-/// The most that one transfer copies. A call can end only between two.
+/// The most that one transfer copies. A list is split into calls only between transfers.
 const BYTES_PER_RUN: usize = 256 << 10;
 
 /// Elements in the heap that entry points take as `&[E]`. Clones share them.
@@ -59,6 +59,7 @@ mod sealed {
     use super::{AtomicU32, AtomicU64, Plain, SpinLock};
 
     /// One store, or one hold of a lock, replaces all of it.
+    #[expect(unnameable_types, reason = "it seals `Changeable`")]
     pub trait Whole {}
 
     impl Whole for AtomicU32 {}
@@ -75,7 +76,7 @@ impl<E: Element> SharedSlice<E> {
 
     /// Allocates one element for each of `values`.
     pub fn from_slice(program: &Program, values: &[E::Value]) -> Result<Self> {
-        let mut bytes = vec![0; values.len() * size_of::<E>()];
+        let mut bytes = try_vec(0, values.len() * size_of::<E>())?;
         for (element, value) in bytes.chunks_mut(size_of::<E>().max(1)).zip(values) {
             element[E::VALUE_OFFSET..][..size_of::<E::Value>()].copy_from_slice(value.as_bytes());
         }
@@ -115,7 +116,7 @@ impl<E: Element> SharedSlice<E> {
 
     /// The values of all the elements.
     pub fn to_vec(&self) -> Result<Vec<E::Value>> {
-        let mut values = vec![E::Value::new_zeroed(); self.len];
+        let mut values = try_vec(E::Value::new_zeroed(), self.len)?;
         self.read(0, &mut values)?;
         Ok(values)
     }
@@ -187,7 +188,8 @@ impl<E: Element> SharedSlice<E> {
         (elements.step_by(step)).map(move |from| from..end.min(from + step))
     }
 
-    /// Of these `bytes` of each element's value. The heap's size keeps every number within 32 bits.
+    /// A transfer of these `bytes` of each element's value. The heap's size keeps every number within
+    /// 32 bits.
     fn transfer(&self, operation: u64, elements: Range<usize>, bytes: &Range<usize>) -> Transfer {
         Transfer {
             operation,
@@ -229,6 +231,7 @@ impl<T: Plain> SharedSlice<T> {
     pub fn freeze(program: &Program, buffer: HeapBuffer<T>) -> Result<Self> {
         require!(
             buffer.process().is(program.process()),
+            WrongOwner,
             "the buffer belongs to another process"
         );
         let len = buffer.len();
