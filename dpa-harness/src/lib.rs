@@ -16,7 +16,6 @@
 //! [`Harness::run`] is for a test that steers for itself, or looks at more than frames.
 
 #![forbid(unsafe_code)]
-#![warn(unnameable_types)]
 
 mod bench;
 mod error;

@@ -27,7 +27,6 @@
 //! way leaves nothing behind. Handles can be sent between threads. The library starts none.
 
 #![deny(unsafe_code)]
-#![warn(unnameable_types)]
 
 mod cause;
 mod crash;

@@ -13,8 +13,6 @@
 //! # Ok(()) }
 //! ```
 
-#![warn(unnameable_types)]
-
 pub mod check;
 mod dpacc;
 mod elf;

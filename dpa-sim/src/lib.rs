@@ -24,8 +24,6 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-#![warn(unnameable_types)]
-
 mod agenda;
 mod allowance;
 mod board;

@@ -3,8 +3,6 @@
 //! This crate exists only to serve `host-loader`, `dpa-harness` and the simulator's shared libraries.
 //! Nothing in it is a stable interface: any release may change it.
 
-#![warn(unnameable_types)]
-
 pub mod capture;
 pub mod extension;
 pub mod generator;

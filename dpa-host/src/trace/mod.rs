@@ -85,6 +85,7 @@ impl Program {
         let collector = self.collector();
         require!(
             lock(&collector.trace).is_none(),
+            WrongState,
             "the program is already being traced"
         );
         let writer = Writer::new(Box::new(output), config.max_bytes)?;
@@ -147,7 +148,11 @@ impl Trace {
         reply: impl FnMut(&str) + Send + 'static,
     ) -> Result<()> {
         let mut control = lock(&self.program.collector().trace_control);
-        require!(control.is_none(), "the trace already has a FIFO");
+        require!(
+            control.is_none(),
+            WrongState,
+            "the trace already has a FIFO"
+        );
         *control = Some(Control::open(path.as_ref(), Box::new(reply))?);
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
-use self::ValueErrorKind::{Malformed, OutOfRange, WrongFields, WrongLength};
+use self::ValueErrorKind::{LeadingZero, Malformed, OutOfRange, WrongFields, WrongLength};
 use super::layout::{Form, Layout};
 
 /// Text that is no value of the type it was read as.
@@ -22,6 +22,8 @@ pub struct ValueError {
 pub enum ValueErrorKind {
     /// It cannot be read as the type at all.
     Malformed,
+    /// It is an integer such as `0800`, which may be meant as hexadecimal, octal or decimal.
+    LeadingZero,
     /// It is an integer that the type cannot hold.
     OutOfRange,
     /// The type is an array, and the text is neither a list nor an address of its length.
@@ -41,6 +43,9 @@ impl ValueErrorKind {
     fn hint(self) -> &'static str {
         match self {
             Self::Malformed => "",
+            Self::LeadingZero => {
+                ": write 0x before hexadecimal, and no leading zero before decimal"
+            }
             Self::OutOfRange => ": it is out of range",
             Self::WrongLength => ": write a JSON list of that length",
             Self::WrongFields => ": write a JSON object with those fields",
@@ -77,6 +82,11 @@ impl Layout {
             (Form::Unit, Value::Null) => {}
             (Form::Integer { signed }, _) => {
                 let number = integer(&text).ok_or_else(|| refuse(Malformed))?;
+                let digits = text.trim().trim_start_matches(['-', '+']).as_bytes();
+                // A single digit is the same in every base.
+                if matches!(digits, [b'0', b'0'..=b'9' | b'_', ..]) && number.unsigned_abs() >= 10 {
+                    return Err(refuse(LeadingZero));
+                }
                 let span = 1i128 << (8 * self.size());
                 let least = if *signed { -span / 2 } else { 0 };
                 if !(least..least + span).contains(&number) {
@@ -212,6 +222,8 @@ mod tests {
             ("u8", "-1", OutOfRange),
             ("i8", "128", OutOfRange),
             ("u64", "1.5", Malformed),
+            ("u16", "0800", LeadingZero),
+            ("i16", "-010", LeadingZero),
             ("u64", "18446744073709551616", OutOfRange),
             ("u64", "0x10000000000000000", OutOfRange),
             ("[u8; 4]", "::1", WrongLength),
