@@ -5,14 +5,15 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use cargo_metadata::{Artifact, Message};
 use dpa_image::Image;
-use dpa_image::check::Report;
+use dpa_image::check::{Check, Report};
 
-use crate::audience::Audience;
 use crate::cargo::{self, Cargo};
+use crate::messages::Messages;
+use crate::optimisation::Optimisation;
+use crate::output::Output;
 use crate::package::{Locator, Package};
-use crate::{Chip, Error, dpacc, files, inputs, tool};
+use crate::{Chip, Error, discover, dpacc, files, inputs, source_paths, tool};
 
 /// A build of the programs of one device crate.
 ///
@@ -35,7 +36,8 @@ pub struct Build {
     out_dir: Option<PathBuf>,
     target_dir: Option<PathBuf>,
     enforce_checks: bool,
-    optimise: bool,
+    optimisation: Optimisation,
+    offline: bool,
     chip: Chip,
     dpacc: Option<PathBuf>,
 }
@@ -63,6 +65,44 @@ impl Build {
         Self::new(Locator::Name(name.into()))
     }
 
+    /// A build for each device crate that `dir` stands for: those in or below it, or else the one
+    /// that it is inside, or else all of its workspace. A device crate is one whose programs are `no_std`.
+    pub fn discover(dir: impl AsRef<Path>) -> Result<Vec<Self>, Error> {
+        let crates = discover::device_crates(dir.as_ref())?.into_iter();
+        Ok(crates.map(Self::at).collect())
+    }
+
+    /// Narrows `builds` to the programs in `names`, or keeps all their programs if it is empty. Fails
+    /// if two crates would write one file. Not a stable interface.
+    #[doc(hidden)]
+    pub fn select(builds: Vec<Self>, names: &[String]) -> Result<Vec<Self>, Error> {
+        let (mut selected, mut known, mut packages) = (Vec::new(), Vec::new(), Vec::new());
+        for build in builds {
+            let package = Package::find(&build.locator)?;
+            let mut chosen = package.program_names();
+            chosen.retain(|name| names.is_empty() || names.contains(name));
+            if let Some(name) = chosen.iter().find(|name| known.contains(*name)) {
+                return Err(Error::AmbiguousProgram { name: name.clone() });
+            }
+            if !chosen.is_empty() {
+                selected.push(build.programs(chosen));
+            }
+            known.extend(package.program_names());
+            packages.push(package.name);
+        }
+        match names.iter().find(|name| !known.contains(name)) {
+            Some(name) => Err(Error::UnknownProgram {
+                package: match &packages[..] {
+                    [only] => only.clone(),
+                    _ => "the workspace".into(),
+                },
+                name: name.clone(),
+                known,
+            }),
+            None => Ok(selected),
+        }
+    }
+
     fn new(locator: Locator) -> Self {
         Self {
             locator,
@@ -73,7 +113,8 @@ impl Build {
             out_dir: None,
             target_dir: None,
             enforce_checks: true,
-            optimise: true,
+            optimisation: Optimisation::Full,
+            offline: false,
             chip: Chip::default(),
             dpacc: None,
         }
@@ -104,7 +145,8 @@ impl Build {
         self
     }
 
-    /// Where the images go. By default `OUT_DIR` in a build script, and `target/dpa` elsewhere.
+    /// Where the images go. By default `OUT_DIR` in a build script, and elsewhere `target/dpa`,
+    /// or `target/dpa/debug` if they are [unoptimised](Self::unoptimised).
     pub fn out_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.out_dir = Some(dir.into());
         self
@@ -124,9 +166,16 @@ impl Build {
     }
 
     /// Leaves the crate itself unoptimised, so that a debugger can stop at each of its lines and
-    /// show each variable. The programs are then many times slower, and need more stack.
+    /// show each variable. The programs are then many times slower, and need more stack. One that
+    /// would overflow the stack is optimised lightly instead, with a notice.
     pub fn unoptimised(mut self) -> Self {
-        self.optimise = false;
+        self.optimisation = Optimisation::None;
+        self
+    }
+
+    /// Fetches nothing, as with cargo's `--offline`.
+    pub fn offline(mut self) -> Self {
+        self.offline = true;
         self
     }
 
@@ -150,38 +199,35 @@ impl Build {
         Ok(Package::find(&self.locator)?.program_names())
     }
 
-    /// Builds and checks the programs, and returns them in order of name.
+    /// Builds and checks the programs, and returns them in order of name. Beside each image it writes
+    /// `NAME.gdb`, a script that tells gdb where the sources are.
     pub fn run(&self) -> Result<Vec<Program>, Error> {
-        Ok(self.build(Audience::Terminal)?.0)
+        let (package, cargo) = self.prepare(Output::Terminal)?;
+        Ok(self.build(&package, &cargo)?.0)
     }
 
-    /// As [`run`](Self::run), and tells cargo of warnings and of every source file to watch.
+    /// As [`run`](Self::run), and tells cargo of warnings and of every file and variable to watch.
     pub fn run_in_build_script(&self) -> Result<Vec<Program>, Error> {
         let out_dir = PathBuf::from(env::var_os("OUT_DIR").ok_or(Error::NotInBuildScript)?);
         let target_dir = cargo::target_dir_of(&out_dir, &env::var("TARGET").unwrap_or_default());
         let mut build = self.clone();
         build.target_dir.get_or_insert(target_dir.to_owned());
-        build.out_dir.get_or_insert(out_dir);
+        build.out_dir.get_or_insert(out_dir.clone());
 
-        let (programs, inputs) = build.build(Audience::Cargo)?;
-        for input in inputs {
-            println!("cargo::rerun-if-changed={}", input.display());
-        }
+        let (package, cargo) = build.prepare(Output::BuildScript)?;
+        let (programs, messages) =
+            inputs::hiding_lock_file_update(&package.lock_file(), &out_dir, || {
+                build.build(&package, &cargo)
+            })?;
+        inputs::declare(&cargo, &package, &messages, &out_dir)?;
         Ok(programs)
     }
 
     /// Runs clippy on the programs and the workspace crates they use, as compiled for the device.
     /// Any warning is an error.
     pub fn clippy(&self) -> Result<(), Error> {
-        let package = Package::find(&self.locator)?;
-        let selections = package.selections(&self.programs)?;
-        let cargo = Cargo::lock(
-            &self.outer_target_dir(&package)?,
-            &package,
-            &self.patches,
-            Audience::Terminal,
-        )?;
-        for selection in selections {
+        let (package, cargo) = self.prepare(Output::Terminal)?;
+        for selection in package.selections(&self.programs)? {
             let mut clippy = self.command(&cargo, "clippy", &package);
             tool::output(clippy.args(selection).args(["--", "--deny=warnings"]))?;
         }
@@ -192,12 +238,17 @@ impl Build {
     /// that a program may bring its own `strcmp`. Not a stable interface.
     #[doc(hidden)]
     pub fn static_library(&self, path: &Path) -> Result<(), Error> {
-        let package = Package::find(&self.locator)?;
-        let target_dir = self.outer_target_dir(&package)?;
-        let cargo = Cargo::lock(&target_dir, &package, &self.patches, Audience::Terminal)?;
+        let (package, cargo) = self.prepare(Output::Terminal)?;
         let mut rustc = self.command(&cargo, "rustc", &package);
-        let artifacts = compile(rustc.args(["--lib", "--crate-type=staticlib"]))?;
-        let built = artifacts.iter().flat_map(|artifact| &artifact.filenames);
+        let mut messages = Messages::default();
+        messages.collect(
+            rustc.args(["--lib", "--crate-type=staticlib"]),
+            cargo.output,
+        )?;
+        let built = messages
+            .artifacts
+            .iter()
+            .flat_map(|artifact| &artifact.filenames);
         let weakened = cargo.dir.join("weakened.a");
         tool::output(
             Command::new(tool::bundled("rust-objcopy")?)
@@ -209,50 +260,52 @@ impl Build {
         files::write(path, &files::read(&weakened)?)
     }
 
-    /// Returns the programs and the files that they were built from.
-    fn build(&self, audience: Audience) -> Result<(Vec<Program>, Vec<PathBuf>), Error> {
+    /// Finds the crate, and waits for the device target directory.
+    fn prepare(&self, output: Output) -> Result<(Package, Cargo), Error> {
         let package = Package::find(&self.locator)?;
-        let selections = package.selections(&self.programs)?;
         let target_dir = self.outer_target_dir(&package)?;
-        let out_dir = self
-            .out_dir
-            .clone()
-            .unwrap_or_else(|| target_dir.join("dpa"));
-        let dpacc = self.dpacc.as_deref().map(dpacc::find).transpose()?;
-        let cargo = Cargo::lock(&target_dir, &package, &self.patches, audience)?;
+        let cargo = Cargo::lock(&target_dir, &package, &self.patches, output, self.offline)?;
+        Ok((package, cargo))
+    }
 
-        let mut artifacts = Vec::new();
-        for selection in selections {
-            artifacts.extend(compile(
-                self.command(&cargo, "build", &package).args(selection),
-            )?);
-        }
+    /// Returns the programs, and what cargo reported as it built them.
+    fn build(&self, package: &Package, cargo: &Cargo) -> Result<(Vec<Program>, Messages), Error> {
+        let out_dir = match (&self.out_dir, self.optimisation) {
+            (Some(dir), _) => dir.clone(),
+            (None, Optimisation::Full) => self.outer_target_dir(package)?.join("dpa"),
+            (None, _) => self.outer_target_dir(package)?.join("dpa/debug"),
+        };
+        let dpacc = self.dpacc.as_deref().map(dpacc::find).transpose()?;
+
+        let mut messages = Messages::default();
+        let images = self.compile(package, cargo, &mut messages)?;
+        let gdb_script =
+            source_paths::gdb_script(&package.workspace_root, &cargo.rust_src, &messages);
         let mut programs = Vec::new();
-        for artifact in &artifacts {
-            let Some(executable) = &artifact.executable else {
-                continue;
-            };
-            let name = &artifact.target.name;
-            let image = files::read_image(executable.as_ref())?.marked_for(self.chip.model());
+        for (name, mut image) in images {
+            let mut build = self.clone();
+            build.programs = vec![name.clone()];
+            if self.optimisation == Optimisation::None && self.overflows_stack(&image) {
+                cargo.output.notify(&format!(
+                    "{name}: unoptimised, it would overflow the stack, so it is optimised lightly; gdb may miss some variables"
+                ));
+                build.optimisation = Optimisation::Light;
+                image = build.compile(package, cargo, &mut messages)?.remove(0).1;
+            }
             let path = out_dir.join(format!("{name}.elf"));
-            let mut program = self.install(name, &image, image.bytes(), path)?;
+            let mut program = self.install(&name, &image, image.bytes(), path)?;
+            files::write(&out_dir.join(format!("{name}.gdb")), gdb_script.as_bytes())?;
             if let Some(dpacc) = &dpacc {
-                let object = self.compile_object(&cargo, &package, name)?;
-                let dir = cargo.dir.join("dpacc").join(name);
-                let archive = dpacc::Link {
+                let link = dpacc::Link {
                     dpacc,
-                    dir,
+                    dir: cargo.dir.join("dpacc").join(&name),
                     chip: self.chip,
                     program: &program,
-                }
-                .run(&object)?;
+                };
+                let archive = link.run(&build.compile_object(cargo, package, &name)?)?;
                 let (image, bytes) = (files::read_image(&archive)?, files::read(&archive)?);
-                program = self.install(
-                    name,
-                    &image,
-                    &bytes,
-                    out_dir.join(format!("{name}.dpacc.a")),
-                )?;
+                let path = out_dir.join(format!("{name}.dpacc.a"));
+                program = self.install(&name, &image, &bytes, path)?;
             }
             programs.push(program);
         }
@@ -260,12 +313,36 @@ impl Build {
         for Program { name, report, .. } in programs.iter().filter(|_| self.enforce_checks) {
             report
                 .warnings()
-                .for_each(|warning| audience.tell(&format!("{name}: {}", warning.message)));
+                .for_each(|warning| cargo.output.notify(&format!("{name}: {}", warning.message)));
         }
+        Ok((programs, messages))
+    }
 
-        let mut inputs = inputs::collect(&package, &artifacts)?;
-        inputs.retain(|path| !path.starts_with(&cargo.rust_src) && !path.starts_with(&cargo.dir));
-        Ok((programs, inputs.into_iter().collect()))
+    /// Runs cargo, and returns each program's name and image.
+    fn compile(
+        &self,
+        package: &Package,
+        cargo: &Cargo,
+        messages: &mut Messages,
+    ) -> Result<Vec<(String, Image)>, Error> {
+        let earlier = messages.artifacts.len();
+        for selection in package.selections(&self.programs)? {
+            let mut build = self.command(cargo, "build", package);
+            messages.collect(build.args(selection), cargo.output)?;
+        }
+        let mut images = Vec::new();
+        for artifact in &messages.artifacts[earlier..] {
+            if let Some(executable) = &artifact.executable {
+                let image = files::read_image(executable.as_ref())?.marked_for(self.chip.model());
+                images.push((artifact.target.name.clone(), image));
+            }
+        }
+        Ok(images)
+    }
+
+    fn overflows_stack(&self, image: &Image) -> bool {
+        let report = image.check_for(self.chip, &[]);
+        report.errors().any(|error| error.check == Check::Stack)
     }
 
     /// Compiles one program to a single object, which holds all but the compiler's own routines.
@@ -276,8 +353,12 @@ impl Build {
         name: &str,
     ) -> Result<PathBuf, Error> {
         // Cargo does not know of this file, so each variant that it may find fresh needs its own.
-        let variant =
-            files::fingerprint(&(&package.manifest, &self.features, self.optimise, self.chip));
+        let variant = files::fingerprint(&(
+            &package.manifest,
+            &self.features,
+            self.optimisation,
+            self.chip,
+        ));
         let object = cargo.dir.join(format!("{name}-{variant}.o"));
         let mut emit = OsString::from("--emit=obj=");
         emit.push(&object);
@@ -318,28 +399,14 @@ impl Build {
     }
 
     fn command(&self, cargo: &Cargo, subcommand: &str, package: &Package) -> Command {
-        let mut command = cargo.command(subcommand, &package.manifest, self.chip);
+        let mut command = cargo.command(subcommand, self.chip);
         command.args(
             self.features
                 .iter()
                 .map(|name| format!("--features={name}")),
         );
-        if !self.optimise {
-            command.arg(format!(
-                "--config=profile.dpa.package.{}.opt-level=0",
-                package.name
-            ));
-        }
+        command.args(self.optimisation.arguments(&package.name));
         command.envs(self.env.iter().cloned());
         command
     }
-}
-
-fn compile(cargo: &mut Command) -> Result<Vec<Artifact>, Error> {
-    let messages = tool::output(cargo.arg("--message-format=json-render-diagnostics"))?;
-    let artifacts = Message::parse_stream(&messages[..]).filter_map(|message| match message {
-        Ok(Message::CompilerArtifact(artifact)) => Some(artifact),
-        _ => None,
-    });
-    Ok(artifacts.collect())
 }

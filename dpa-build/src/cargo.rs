@@ -2,13 +2,17 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::fs::File;
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::audience::Audience;
+use crate::output::Output;
 use crate::package::Package;
 use crate::{Chip, Error, LINKER_SCRIPT, TARGET_SPEC, files, rust_src, tool};
+
+const RUSTC_WRAPPER: &str = include_str!("../support/rustc-wrapper.sh");
+const SYSROOT_MANIFEST: &str = include_str!("../support/sysroot.toml");
 
 const PROFILE: &[&str] = &[
     "inherits='release'",
@@ -43,6 +47,38 @@ const OUTER_PREFIXES: &[&str] = &[
     "RUSTFLAGS",
 ];
 
+/// What cargo sets for a build script, under names that a device crate might read as its own.
+const BUILD_SCRIPT_VARIABLES: &[&str] = &[
+    "DEBUG",
+    "HOST",
+    "NUM_JOBS",
+    "OPT_LEVEL",
+    "PROFILE",
+    "TARGET",
+];
+
+/// What [`Cargo::command`] or the inner cargo sets, beyond [`OUTER_PREFIXES`].
+const INNER_VARIABLES: &[&str] = &[
+    "CARGO",
+    "CARGO_BIN_NAME",
+    "CARGO_CRATE_NAME",
+    "CARGO_ENCODED_RUSTFLAGS",
+    "CARGO_TARGET_DIR",
+    "RUSTC_BOOTSTRAP",
+    "RUSTC_WORKSPACE_WRAPPER",
+    "RUSTC_WRAPPER",
+];
+
+/// Whether a build script's device build never sees the value that the user gave this variable.
+pub(crate) fn overrides_variable(name: &str) -> bool {
+    INNER_VARIABLES.contains(&name) || describes_outer_build(name, Output::BuildScript)
+}
+
+fn describes_outer_build(name: &str, output: Output) -> bool {
+    OUTER_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        || output == Output::BuildScript && BUILD_SCRIPT_VARIABLES.contains(&name)
+}
+
 /// The device target directory, held for one build's sole use.
 ///
 /// Every build under one outer target directory shares it, so `core` is compiled once. Cargo's own
@@ -52,7 +88,11 @@ pub(crate) struct Cargo {
     pub(crate) dir: PathBuf,
     pub(crate) rust_src: PathBuf,
     support: PathBuf,
+    manifest: PathBuf,
+    workspace: PathBuf,
     patches: Vec<String>,
+    pub(crate) output: Output,
+    offline: bool,
     _lock: File,
 }
 
@@ -61,49 +101,51 @@ impl Cargo {
         outer_target_dir: &Path,
         package: &Package,
         patches: &[(String, PathBuf)],
-        audience: Audience,
+        output: Output,
+        offline: bool,
     ) -> Result<Self, Error> {
-        let rust_src = rust_src::locate(audience)?;
+        let rust_src = rust_src::locate(output, offline)?;
         let dir = outer_target_dir.join("dpa-build");
         let _lock = files::lock(&dir)?;
-
-        // Cargo does not watch linker scripts, so a changed one has to get a new path.
-        let version = files::fingerprint(&(TARGET_SPEC, LINKER_SCRIPT));
-        let support = dir.join(format!("support-{version}"));
-        files::write(&support.join("riscv-target.json"), TARGET_SPEC.as_bytes())?;
-        files::write(&support.join("dpa.ld"), LINKER_SCRIPT.as_bytes())?;
         let cargo = Self {
+            support: write_support_files(&dir, &rust_src)?,
             dir,
             rust_src,
-            support,
+            manifest: package.manifest.clone(),
+            workspace: package.workspace_root.clone(),
             patches: patches.iter().map(patch_argument).collect(),
+            output,
+            offline,
             _lock,
         };
-        cargo.evict_namesakes(package)?;
+        cargo.clean_other_workspaces_crates(&package.members)?;
         Ok(cargo)
     }
 
-    /// Cargo knows a member by its path within its workspace, so it would take a crate that another
-    /// workspace built here for this one's, and hand back the wrong program.
-    fn evict_namesakes(&self, package: &Package) -> Result<(), Error> {
-        let workspace = package.workspace_root.as_os_str().as_encoded_bytes();
-        for member in &package.members {
-            let owner = self.dir.join("owners").join(member);
-            if std::fs::read(&owner).is_ok_and(|other| other != workspace) {
-                let mut clean = self.command("clean", &package.manifest, Chip::default());
-                tool::output(clean.args(["--quiet", "--package", member]))?;
-            }
-            files::write(&owner, workspace)?;
+    /// Cargo identifies a member by its path within its workspace. So it would reuse a crate of the
+    /// same name and path that another workspace built here, and return the wrong program.
+    fn clean_other_workspaces_crates(&self, members: &[String]) -> Result<(), Error> {
+        let workspace = self.workspace.as_os_str().as_encoded_bytes();
+        let owner_file = |member: &String| self.dir.join("owners").join(member);
+        let stale: Vec<_> = members
+            .iter()
+            .filter(|member| fs::read(owner_file(member)).is_ok_and(|owner| owner != workspace))
+            .map(|member| format!("--package={member}"))
+            .collect();
+        if !stale.is_empty() {
+            let mut clean = self.command("clean", Chip::default());
+            tool::output(clean.arg("--quiet").args(stale))?;
         }
-        Ok(())
+        members
+            .iter()
+            .try_for_each(|member| files::write(&owner_file(member), workspace))
     }
 
-    /// `cargo SUBCOMMAND` for the device, on the package at `manifest`.
-    pub(crate) fn command(&self, subcommand: &str, manifest: &Path, chip: Chip) -> Command {
+    /// `cargo SUBCOMMAND` for the device.
+    pub(crate) fn command(&self, subcommand: &str, chip: Chip) -> Command {
         let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
         for (name, _) in env::vars_os() {
-            let text = name.to_string_lossy();
-            if OUTER_PREFIXES.iter().any(|prefix| text.starts_with(prefix)) {
+            if describes_outer_build(&name.to_string_lossy(), self.output) {
                 command.env_remove(&name);
             }
         }
@@ -116,16 +158,22 @@ impl Cargo {
         }
         command
             .env("CARGO_ENCODED_RUSTFLAGS", rustflags)
+            .env("RUSTC_WRAPPER", self.support.join("rustc-wrapper.sh"))
+            .env("DPA_BUILD_WORKSPACE", &self.workspace)
+            .env("DPA_BUILD_RUST_SRC", &self.rust_src)
             // Empty, not unset, to override configuration files too.
-            .env("RUSTC_WRAPPER", "")
             .env("RUSTC_WORKSPACE_WRAPPER", "")
             .env("CARGO_TARGET_DIR", &self.dir)
             .env("CARGO_BUILD_BUILD_DIR", &self.dir)
             // Custom targets and building `core` are unstable features of the stable toolchain.
             .env("RUSTC_BOOTSTRAP", "1")
-            .env("__CARGO_TESTS_ONLY_SRC_ROOT", &self.rust_src)
+            .env("__CARGO_TESTS_ONLY_SRC_ROOT", &self.support)
             .arg(subcommand)
-            .args(["-Zjson-target-spec", "-Zbuild-std=core,alloc"])
+            .args([
+                "-Zjson-target-spec",
+                "-Zprofile-rustflags",
+                "-Zbuild-std=core,alloc",
+            ])
             .args([
                 "-Zbuild-std-features=compiler-builtins-mem",
                 "--profile=dpa",
@@ -136,18 +184,48 @@ impl Cargo {
                     .map(|setting| format!("--config=profile.dpa.{setting}")),
             )
             .args(&self.patches)
+            .args(self.offline.then_some("--offline"))
             .arg("--target")
             .arg(self.support.join("riscv-target.json"))
             .arg("--manifest-path")
-            .arg(manifest);
+            .arg(&self.manifest);
         command
     }
 }
 
+/// Writes the files that cargo's command line names, and returns their directory.
+fn write_support_files(build_dir: &Path, rust_src: &Path) -> Result<PathBuf, Error> {
+    let sysroot_manifest = SYSROOT_MANIFEST.replace("@ALLOC@", &quoted(&rust_src.join("alloc")));
+    // Cargo watches neither linker scripts nor wrappers, so a changed one has to get a new path.
+    let version = files::fingerprint(&(TARGET_SPEC, LINKER_SCRIPT, RUSTC_WRAPPER));
+    let dir = build_dir.join(format!("support-{version}"));
+    for (name, text) in [
+        ("riscv-target.json", TARGET_SPEC),
+        ("dpa.ld", LINKER_SCRIPT),
+        ("rustc-wrapper.sh", RUSTC_WRAPPER),
+        ("Cargo.toml", &sysroot_manifest),
+        ("lib.rs", "#![no_std]\n"),
+    ] {
+        files::write(&dir.join(name), text.as_bytes())?;
+    }
+    let wrapper = dir.join("rustc-wrapper.sh");
+    if wrapper
+        .metadata()
+        .is_ok_and(|file| file.permissions().mode() & 0o100 == 0)
+    {
+        fs::set_permissions(&wrapper, Permissions::from_mode(0o755))
+            .map_err(Error::io("write", &wrapper))?;
+    }
+    Ok(dir)
+}
+
 fn patch_argument((name, dir): &(String, PathBuf)) -> String {
-    // TOML quotes a string as JSON does.
-    let dir = serde_json::Value::from(dir.to_string_lossy());
-    format!("--config=patch.crates-io.{name}.path={dir}")
+    format!("--config=patch.crates-io.{name}.path={}", quoted(dir))
+}
+
+/// A path as a string for TOML or gdb, which both quote as JSON does.
+pub(crate) fn quoted(path: &Path) -> String {
+    serde_json::Value::from(path.to_string_lossy()).to_string()
 }
 
 /// The target directory that a build script's `OUT_DIR` is in.

@@ -44,6 +44,13 @@ pub enum Error {
         /// The names it has.
         known: Vec<String>,
     },
+    /// Two device crates of a workspace have a program of this name.
+    #[error("two device crates have a program `{name}`; build one crate at a time")]
+    #[non_exhaustive]
+    AmbiguousProgram {
+        /// The program.
+        name: String,
+    },
     /// The standard library's source is missing and was not fetched.
     #[error(
         "building for the DPA needs Rust's library source, and {reason}; run `rustup component add rust-src`"

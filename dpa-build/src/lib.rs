@@ -13,15 +13,20 @@
 //!
 //! Stable Rust is enough. The standard library's source is fetched if it is missing.
 
-mod audience;
 mod build;
 mod cargo;
+mod dep_info;
+mod discover;
 mod dpacc;
 mod error;
 mod files;
 mod inputs;
+mod messages;
+mod optimisation;
+mod output;
 mod package;
 mod rust_src;
+mod source_paths;
 mod tool;
 
 pub use build::{Build, Program};
@@ -37,5 +42,5 @@ const TARGET_SPEC: &str = include_str!("../support/riscv-target.json");
 /// The standard library's source, fetched if need be. Not a stable interface.
 #[doc(hidden)]
 pub fn rust_src() -> Result<std::path::PathBuf, Error> {
-    rust_src::locate(audience::Audience::Terminal)
+    rust_src::locate(output::Output::Terminal, false)
 }

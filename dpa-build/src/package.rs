@@ -68,6 +68,10 @@ impl Package {
         })
     }
 
+    pub(crate) fn lock_file(&self) -> PathBuf {
+        self.workspace_root.join("Cargo.lock")
+    }
+
     pub(crate) fn program_names(&self) -> Vec<String> {
         self.programs.keys().cloned().collect()
     }
@@ -95,7 +99,7 @@ impl Package {
     }
 }
 
-fn exec(command: &MetadataCommand) -> Result<Metadata, Error> {
+pub(crate) fn exec(command: &MetadataCommand) -> Result<Metadata, Error> {
     command
         .exec()
         .map_err(|error| Error::Package(error.to_string().trim().to_owned()))

@@ -7,19 +7,28 @@ use crate::Error;
 
 /// Runs `command` to success and returns its standard output. Its standard error is the user's.
 pub(crate) fn output(command: &mut Command) -> Result<Vec<u8>, Error> {
+    let (stdout, outcome) = output_and_outcome(command)?;
+    outcome.map(|()| stdout)
+}
+
+/// As [`output`], for a command whose standard output matters even if it fails.
+pub(crate) fn output_and_outcome(
+    command: &mut Command,
+) -> Result<(Vec<u8>, Result<(), Error>), Error> {
     let program = command.get_program().to_owned();
     let output = command
         .stderr(Stdio::inherit())
         .output()
         .map_err(Error::io("run", &program))?;
-    if output.status.success() {
-        return Ok(output.stdout);
-    }
     let name = Path::new(&program).file_name().unwrap_or(&program);
-    Err(Error::Tool {
-        tool: name.to_string_lossy().into_owned(),
-        status: output.status,
-    })
+    let outcome = match output.status.success() {
+        true => Ok(()),
+        false => Err(Error::Tool {
+            tool: name.to_string_lossy().into_owned(),
+            status: output.status,
+        }),
+    };
+    Ok((output.stdout, outcome))
 }
 
 /// A program that comes with the compiler.

@@ -55,6 +55,8 @@ pub fn compile_with(
         if variable("OPT_LEVEL") == "0" {
             clang.arg("-O0");
         }
+        // Clang prefers $PWD to the real directory, and that may lead here through a symbolic link.
+        clang.env_remove("PWD").args(path_remappings(&out_dir));
         clang.args(&flags).arg("-c").arg(file.as_ref());
         run(clang.arg("-o").arg(&object).args(["-MD", "-MTobject"]))?;
         let rule = fs::read_to_string(&rule).map_err(Error::io(&rule))?;
@@ -73,6 +75,27 @@ pub fn compile_with(
     // Whole, since nothing in the image refers to an entry point that is written in C.
     println!("cargo::rustc-link-lib=static:+whole-archive={name}");
     Ok(())
+}
+
+/// Flags that keep the builder's directories out of `__FILE__` and the debug information. The new
+/// paths are those that `dpa-build` gives to Rust, and maps back for gdb.
+fn path_remappings(out_dir: &Path) -> Vec<String> {
+    let variable = |name| env::var(name).unwrap_or_default();
+    let (name, version) = (variable("CARGO_PKG_NAME"), variable("CARGO_PKG_VERSION"));
+    // The last prefix that matches wins.
+    let prefixes = [
+        (
+            variable("CARGO_MANIFEST_DIR"),
+            format!("/crates/{name}-{version}"),
+        ),
+        (variable("DPA_BUILD_WORKSPACE"), ".".into()),
+        (HEADERS.into(), "/crates/dpa-cc/include".into()),
+        (out_dir.display().to_string(), format!("/generated/{name}")),
+    ];
+    let prefixes = prefixes.iter().filter(|(real, _)| !real.is_empty());
+    prefixes
+        .map(|(real, remapped)| format!("-ffile-prefix-map={real}={remapped}"))
+        .collect()
 }
 
 /// A file name that no other call, and no other crate, takes.

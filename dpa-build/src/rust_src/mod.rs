@@ -4,14 +4,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
-use crate::audience::Audience;
+use crate::output::Output;
 use crate::{Error, files, tool};
 
 /// Where the source lies, below a toolchain's root and below a conda prefix alike.
 const LIBRARY: &str = "lib/rustlib/src/rust/library";
 
-/// Returns the `library` directory, telling `audience` of anything it fetches.
-pub(crate) fn locate(audience: Audience) -> Result<PathBuf, Error> {
+/// Returns the `library` directory, and reports anything that it fetches. It fetches nothing if
+/// `offline` or `CARGO_NET_OFFLINE` is true.
+pub(crate) fn locate(output: Output, offline: bool) -> Result<PathBuf, Error> {
     let sysroot = PathBuf::from(tool::ask_rustc(&["--print", "sysroot"])?);
     if has_source(&sysroot) {
         return Ok(sysroot.join(LIBRARY));
@@ -24,7 +25,7 @@ pub(crate) fn locate(audience: Audience) -> Result<PathBuf, Error> {
     if has_source(&cached) {
         return Ok(cached.join(LIBRARY));
     }
-    if env::var_os("CARGO_NET_OFFLINE").is_some_and(|value| value == "true") {
+    if offline || env::var_os("CARGO_NET_OFFLINE").is_some_and(|value| value == "true") {
         return Err(Error::NoRustSrc {
             reason: "cargo is offline".into(),
         });
@@ -39,12 +40,12 @@ pub(crate) fn locate(audience: Audience) -> Result<PathBuf, Error> {
     if !has_source(&sysroot) && !has_source(&cached) && has_micromamba {
         let route = format!("from conda-forge into {}", cached.display());
         let fetch = || fetch_from_conda(version, &cached);
-        failures.extend(audience.tell_of_fetch(&what, &route, fetch).err());
+        failures.extend(output.report_fetch(&what, &route, fetch).err());
     }
     if !has_source(&sysroot) && !has_source(&cached) {
         let route = "with `rustup component add rust-src`";
         let fetch = || run(Command::new("rustup").args(["component", "add", "rust-src"]));
-        failures.extend(audience.tell_of_fetch(&what, route, fetch).err());
+        failures.extend(output.report_fetch(&what, route, fetch).err());
     }
     match [sysroot, cached].into_iter().find(|root| has_source(root)) {
         Some(root) => Ok(root.join(LIBRARY)),

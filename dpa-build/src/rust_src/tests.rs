@@ -54,10 +54,11 @@ fn printed(command: &mut Command) -> String {
 /// The other tests' child process. Run by itself, it checks the real machine.
 #[test]
 fn child() {
-    let outcome = locate(match env::var_os("AT_TERMINAL") {
-        Some(_) => Audience::Terminal,
-        None => Audience::Cargo,
-    });
+    let output = match env::var_os("AT_TERMINAL") {
+        Some(_) => Output::Terminal,
+        None => Output::BuildScript,
+    };
+    let outcome = locate(output, env::var_os("OFFLINE").is_some());
     println!("{outcome:?}");
     assert!(outcome.unwrap().join("Cargo.lock").exists());
 }
@@ -66,11 +67,13 @@ fn child() {
 #[test]
 fn each_route_is_taken_in_turn() {
     let conda = Machine::with(&[("micromamba", MICROMAMBA), ("rustup", RUSTUP)]);
-    let offline = printed(conda.command().env("CARGO_NET_OFFLINE", "true"));
-    assert!(
-        offline.contains("offline; run `rustup component add rust-src`"),
-        "{offline}"
-    );
+    for variable in ["CARGO_NET_OFFLINE", "OFFLINE"] {
+        let offline = printed(conda.command().env(variable, "true"));
+        assert!(
+            offline.contains("offline; run `rustup component add rust-src`"),
+            "{offline}"
+        );
+    }
     assert!(conda.calls().is_empty());
 
     // Builds that start together fetch once, and say so once.

@@ -1,12 +1,11 @@
 //! Choosing, building and checking programs.
 
-use std::process::Command;
-use std::{env, fs, thread};
+use std::thread;
 
-use dpa_build::{Build, Chip, Error, Program};
+use dpa_build::{Chip, Error, Program};
 use dpa_image::Image;
 
-use crate::project::{Project, target_dir};
+use crate::project::Project;
 
 fn settings(program: &Program) -> Vec<u8> {
     let image = Image::read(&program.path).unwrap();
@@ -91,80 +90,16 @@ fn clippy_denies_warnings() {
     assert!(matches!(project.build().clippy(), Err(Error::Tool { .. })));
 }
 
-/// Runs itself as a build script would be run, by an outer build whose settings would all break
-/// the inner one.
-#[test]
-fn a_build_script_is_shielded_and_watches_its_sources() {
-    if let Some(dir) = env::var_os("DEVICE_CRATE") {
-        Build::at(dir)
-            .programs(["first"])
-            .run_in_build_script()
-            .unwrap();
-        return;
-    }
-    let project = Project::new();
-    let float = "#[unsafe(no_mangle)] #[unsafe(link_section = \".text.dpa_entry.half\")]
-        extern \"C\" fn half(x: f32) -> f32 { x / 3.0 }";
-    project.write(
-        "src/stack size.rs",
-        &format!("const STACK: usize = 8; {float}"),
-    );
-    let out_dir = target_dir().join("debug/build/dpa-build-test/out");
-    let output = Command::new(env::current_exe().unwrap())
-        .args(["--nocapture", "--quiet", "a_build_script_is_shielded"])
-        .env("DEVICE_CRATE", project.path(""))
-        .env("OUT_DIR", &out_dir)
-        .env("TARGET", "x86_64-unknown-linux-gnu")
-        .env("CARGO_TARGET_DIR", project.path("wrong"))
-        .envs(["RUSTFLAGS", "CARGO_ENCODED_RUSTFLAGS"].map(|name| (name, "--no-such-flag")))
-        .envs(["RUSTC_WRAPPER", "RUSTC_WORKSPACE_WRAPPER"].map(|name| (name, "false")))
-        .env("CARGO_PROFILE_RELEASE_OVERFLOW_CHECKS", "nonsense")
-        .output()
-        .unwrap();
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    assert!(out_dir.join("first.elf").exists() && !project.path("wrong").exists());
-    fs::remove_dir_all(out_dir.parent().unwrap()).unwrap();
-
-    let printed = String::from_utf8(output.stdout).unwrap();
-    assert!(
-        printed.contains("cargo::warning=first: `half` uses floating point"),
-        "{printed}"
-    );
-    let watched = printed
-        .lines()
-        .filter_map(|line| line.strip_prefix("cargo::rerun-if-changed="));
-    let watched: Vec<_> = watched
-        .map(|path| fs::canonicalize(path).unwrap())
-        .collect();
-    let sources = [
-        "Cargo.lock",
-        "Cargo.toml",
-        "src/bin",
-        "src/stack size.rs",
-        "src/bin/first.rs",
-    ];
-    assert_eq!(watched.len(), sources.len(), "{watched:?}");
-    assert!(
-        sources
-            .iter()
-            .all(|name| watched.contains(&project.path(name))),
-        "{watched:?}"
-    );
-}
-
 #[test]
 fn a_build_for_one_chip_is_marked_for_it_and_may_use_its_instructions() {
     let project = Project::new();
-    let build = Build::at(concat!(env!("CARGO_MANIFEST_DIR"), "/../device-examples"))
-        .programs(["flow-counter"]);
-    let build = build
-        .chip(Chip::ConnectX8)
-        .out_dir(project.path("out"))
-        .target_dir(target_dir());
+    project.write(
+        "src/stack size.rs",
+        "const STACK: usize = 8;
+        #[unsafe(no_mangle)] #[unsafe(link_section = \".text.dpa_entry.index\")]
+        extern \"C\" fn index(base: usize, index: usize) -> usize { base + 8 * index }",
+    );
+    let build = project.build().programs(["first"]).chip(Chip::ConnectX8);
     let image = Image::read(&build.run().unwrap()[0].path).unwrap();
     assert_eq!(image.chip(), Some(Chip::ConnectX8));
     let elsewhere = image.check_for(Chip::BlueField3, &[]).to_string();

@@ -83,8 +83,14 @@ impl Project {
         project
     }
 
+    /// `name` is relative to the crate. The directory above the crate is the project's too.
     pub(crate) fn path(&self, name: &str) -> PathBuf {
-        self.0.path().canonicalize().unwrap().join(name)
+        self.0
+            .path()
+            .canonicalize()
+            .unwrap()
+            .join("crate")
+            .join(name)
     }
 
     pub(crate) fn read(&self, name: &str) -> String {
