@@ -1,32 +1,21 @@
 //! `cargo xtask bench`.
 
-use std::env;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use xshell::Shell;
+
+use crate::{cargo, run_in_foreground};
 
 /// Builds `host-loader` for release, and hands it to the benchmark in `tests/`.
-pub(crate) fn run(args: &[String]) -> Result<ExitCode> {
-    let built = crate::cargo("build", &["--release", "--package=host-loader"], &[])?;
-    if built != ExitCode::SUCCESS {
-        return Ok(built);
-    }
-    // This program is TARGET/PROFILE/xtask, wherever TARGET has been put.
-    let xtask = env::current_exe()?;
-    let target = xtask
-        .ancestors()
-        .nth(2)
-        .context("cannot find the target directory")?;
-    let loader = target.join("release/host-loader").display().to_string();
-    crate::cargo(
-        "run",
-        &[
-            "--quiet",
-            "--package=dpa-tests",
-            "--bin=bench",
-            "--",
-            &loader,
-        ],
-        args,
+pub(crate) fn run(sh: &Shell, args: &[String]) -> Result<ExitCode> {
+    cargo(sh, "build")
+        .args(["--release", "--package=host-loader"])
+        .run()?;
+    run_in_foreground(
+        cargo(sh, "run")
+            .args(["--quiet", "--package=dpa-tests", "--bin=bench", "--"])
+            .arg(crate::target_directory(sh)?.join("release/host-loader"))
+            .args(args),
     )
 }

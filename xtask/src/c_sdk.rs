@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use dpa_build::{Build, LINKER_SCRIPT};
+use xshell::Shell;
 
 const DOCA_PREFIX: &str = "/opt/mellanox";
 
@@ -24,7 +25,7 @@ Libs: -L${libdir} -Wl,-rpath,${libdir} -lflexio
 ";
 
 /// Other `args` than `--install` go to `cargo build`.
-pub(crate) fn build(args: &[String]) -> Result<()> {
+pub(crate) fn build(sh: &Shell, args: &[String]) -> Result<()> {
     let (mut prefix, mut cargo_args) = (None, vec!["--package=dpacc".to_owned()]);
     for arg in args {
         match arg.strip_prefix("--install=") {
@@ -36,10 +37,10 @@ pub(crate) fn build(args: &[String]) -> Result<()> {
 
     let (root, sdk) = (
         crate::workspace_root(),
-        crate::target_directory()?.join("c-sdk"),
+        crate::target_directory(sh)?.join("c-sdk"),
     );
     // There is no `libibverbs.so`, so a program links against the system's, with all its functions.
-    for file in crate::sim_libs::compile(&cargo_args)? {
+    for file in crate::sim_libs::compile(sh, &cargo_args)? {
         let name = file.file_name().context("a file has no name")?;
         let directory = if name == "dpacc" { "bin" } else { "lib" };
         copy(&file, &sdk.join(directory).join(name))?;

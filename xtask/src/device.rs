@@ -42,9 +42,7 @@ pub(crate) fn build(args: &[String]) -> Result<()> {
             build = build.link_with_dpacc(std::env::var_os("DPACC").unwrap_or(DOCA_DPACC.into()));
         }
         if for_gdb {
-            build = build
-                .unoptimised()
-                .out_dir(crate::target_directory()?.join("dpa/debug"));
+            build = build.unoptimised();
         }
         for program in build.run()? {
             println!("{}", program.path.display());
@@ -68,22 +66,5 @@ fn select(names: &[String]) -> Result<Vec<Build>> {
     if names.is_empty() {
         return Ok(device_crates().into_iter().take(1).collect());
     }
-    let mut known = Vec::new();
-    let mut builds = Vec::new();
-    for build in device_crates() {
-        let mut own = build.available_programs()?;
-        own.retain(|name| !known.contains(name));
-        let chosen: Vec<_> = names.iter().filter(|name| own.contains(name)).collect();
-        if !chosen.is_empty() {
-            builds.push(build.programs(chosen));
-        }
-        known.extend(own);
-    }
-    if let Some(name) = names.iter().find(|name| !known.contains(name)) {
-        bail!(
-            "no device program `{name}`; there are: {}",
-            known.join(", ")
-        );
-    }
-    Ok(builds)
+    Ok(Build::select(device_crates().into(), names)?)
 }

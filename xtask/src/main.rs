@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
+use cargo_metadata::MetadataCommand;
+use xshell::{Cmd, Shell, cmd};
 
 const USAGE: &str = "\
 Usage: cargo xtask TASK
@@ -36,33 +38,37 @@ fn main() -> ExitCode {
     let (task, args) = args
         .split_first()
         .map_or(("", &[][..]), |(task, args)| (task, args));
-    let outcome = match task {
-        "build-dpa" => device::build(args).map(|()| ExitCode::SUCCESS),
-        "build-sim-libs" => sim_libs::build(args).map(|()| ExitCode::SUCCESS),
-        "build-c-sdk" => c_sdk::build(args).map(|()| ExitCode::SUCCESS),
-        "build-arm" => arm::build(args).map(|()| ExitCode::SUCCESS),
-        "clippy-dpa" => device::clippy(args).map(|()| ExitCode::SUCCESS),
-        "run" => cargo(
-            "run",
-            &["--release", "--package=host-loader", "--", "run"],
-            &run_args(args),
-        ),
-        "test" => cargo("test", &["--workspace"], args),
-        "bench" => bench::run(args),
-        "check-abi" => cargo("run", &["--package=check-abi", "--"], args),
-        "help" | "--help" | "-h" => {
-            print!("{USAGE}");
-            Ok(ExitCode::SUCCESS)
-        }
-        _ => {
-            eprint!("{USAGE}");
-            Ok(ExitCode::from(2))
-        }
-    };
-    outcome.unwrap_or_else(|error| {
+    run(task, args).unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         ExitCode::FAILURE
     })
+}
+
+fn run(task: &str, args: &[String]) -> Result<ExitCode> {
+    let sh = &Shell::new()?;
+    match task {
+        "build-dpa" => device::build(args)?,
+        "build-sim-libs" => sim_libs::build(sh, args)?,
+        "build-c-sdk" => c_sdk::build(sh, args)?,
+        "build-arm" => arm::build(sh, args)?,
+        "clippy-dpa" => device::clippy(args)?,
+        "run" => {
+            let loader = cargo(sh, "run").args(["--release", "--package=host-loader", "--"]);
+            return run_in_foreground(loader.arg("run").args(run_args(args)));
+        }
+        "test" => return run_in_foreground(cargo(sh, "test").arg("--workspace").args(args)),
+        "bench" => return bench::run(sh, args),
+        "check-abi" => {
+            let check_abi = cargo(sh, "run").args(["--package=check-abi", "--"]);
+            return run_in_foreground(check_abi.args(args));
+        }
+        "help" | "--help" | "-h" => print!("{USAGE}"),
+        _ => {
+            eprint!("{USAGE}");
+            return Ok(ExitCode::from(2));
+        }
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 fn workspace_root() -> &'static Path {
@@ -71,26 +77,29 @@ fn workspace_root() -> &'static Path {
         .expect("xtask is inside the workspace")
 }
 
-fn cargo_command() -> Command {
-    Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
+/// `cargo SUBCOMMAND` on this workspace.
+fn cargo<'a>(sh: &'a Shell, subcommand: &str) -> Cmd<'a> {
+    cargo_in(sh, workspace_root(), subcommand)
 }
 
-/// Cargo's, wherever it has been set to be.
-fn target_directory() -> Result<PathBuf> {
-    let mut command = cargo_metadata::MetadataCommand::new();
-    command.manifest_path(workspace_root().join("Cargo.toml"));
-    Ok(command.no_deps().exec()?.target_directory.into())
+/// `cargo SUBCOMMAND` on `workspace`. It runs in the caller's directory, so relative paths hold.
+fn cargo_in<'a>(sh: &'a Shell, workspace: &Path, subcommand: &str) -> Cmd<'a> {
+    let cargo = env::var_os("CARGO").unwrap_or_else(|| "cargo".into());
+    let manifest = workspace.join("Cargo.toml");
+    cmd!(sh, "{cargo} {subcommand} --manifest-path {manifest}").quiet()
 }
 
-/// Runs cargo in the caller's directory, so that relative paths hold, and passes on its status.
-fn cargo(subcommand: &str, fixed: &[&str], args: &[String]) -> Result<ExitCode> {
-    let status = cargo_command()
-        .args([subcommand, "--manifest-path"])
-        .arg(workspace_root().join("Cargo.toml"))
-        .args(fixed)
-        .args(args)
-        .status()
-        .context("cannot run cargo")?;
+/// Cargo's target directory, wherever it is configured to be.
+fn target_directory(sh: &Shell) -> Result<PathBuf> {
+    let json = cargo(sh, "metadata")
+        .args(["--no-deps", "--format-version=1"])
+        .read()?;
+    Ok(MetadataCommand::parse(json)?.target_directory.into())
+}
+
+/// Gives `cargo` this program's standard input, and returns its exit status. `Cmd::run` does neither.
+fn run_in_foreground(cargo: Cmd<'_>) -> Result<ExitCode> {
+    let status = Command::from(cargo).status().context("cannot run cargo")?;
     Ok(status
         .code()
         .map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8)))

@@ -1,47 +1,40 @@
 //! `build-sim-libs`: the simulator under the names of the vendor's libraries.
 
-use std::fs;
-use std::io::ErrorKind;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use cargo_metadata::Message;
+use xshell::Shell;
 
 /// `args` go to `cargo build`.
-pub(crate) fn build(args: &[String]) -> Result<()> {
-    let directory = crate::target_directory()?.join("sim-libs");
-    let files = compile(args)?;
-    install(&files, &directory).with_context(|| format!("cannot write {}", directory.display()))?;
+pub(crate) fn build(sh: &Shell, args: &[String]) -> Result<()> {
+    let directory = crate::target_directory(sh)?.join("sim-libs");
+    let files = compile(sh, args)?;
+    install(sh, &files, &directory)
+        .with_context(|| format!("cannot write {}", directory.display()))?;
     println!("{}", directory.display());
     Ok(())
 }
 
 /// Returns the libraries, and the programs of any package that `args` add.
-pub(crate) fn compile(args: &[String]) -> Result<Vec<PathBuf>> {
-    let built = crate::cargo_command()
-        .args(["build", "--manifest-path"])
-        .arg(crate::workspace_root().join("Cargo.toml"))
+pub(crate) fn compile(sh: &Shell, args: &[String]) -> Result<Vec<PathBuf>> {
+    let messages = crate::cargo(sh, "build")
         .args([
             "--package=sim-libs",
             "--message-format=json-render-diagnostics",
         ])
         .args(args)
-        .stderr(Stdio::inherit())
-        .output()
-        .context("cannot run cargo")?;
-    ensure!(built.status.success(), "cannot build the libraries");
+        .read()
+        .context("cannot build the libraries")?;
 
     let mut files = Vec::new();
-    for message in Message::parse_stream(&built.stdout[..]) {
+    for message in Message::parse_stream(messages.as_bytes()) {
         match message? {
             Message::BuildScriptExecuted(script)
                 if script.package_id.repr.contains("/sim-libs#") =>
             {
-                for entry in fs::read_dir(script.out_dir.join("lib"))? {
-                    files.push(entry?.path());
-                }
+                files.extend(sh.read_dir(script.out_dir.join("lib"))?);
             }
             Message::CompilerArtifact(artifact) if artifact.target.name == "dpasim" => {
                 let shared = artifact
@@ -59,15 +52,13 @@ pub(crate) fn compile(args: &[String]) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn install(files: &[impl AsRef<Path>], directory: &Path) -> Result<()> {
+fn install(sh: &Shell, files: &[PathBuf], directory: &Path) -> Result<()> {
     // A library that a running program has mapped must be replaced, not written over.
-    match fs::remove_dir_all(directory) {
-        Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
-        _ => fs::create_dir_all(directory)?,
-    }
+    sh.remove_path(directory)?;
+    sh.create_dir(directory)?;
     for file in files {
-        let name = file.as_ref().file_name().context("a library has no name")?;
-        fs::copy(file, directory.join(name))?;
+        let name = file.file_name().context("a library has no name")?;
+        sh.copy_file(file, directory.join(name))?;
         // The name that `-libverbs` looks for.
         if let Some(link) = name.to_str().and_then(|name| name.strip_suffix(".1")) {
             symlink(name, directory.join(link))?;
