@@ -1,6 +1,7 @@
 //! Runs DPA programs on a BlueField-3 or on the simulator, and explains what the hardware reports.
 
 mod app;
+mod build;
 mod call;
 mod checks;
 mod decode;
@@ -49,6 +50,8 @@ struct Cli {
 enum Command {
     /// Make a project with device, host and shared crates
     New(new::Args),
+    /// Compile a project's device programs into ELF files
+    Build(build::Args),
     /// Run a program on the simulator or on a card, and report what it did
     Run(Box<run::Args>),
     /// Call one function of a program, and print its result
@@ -72,6 +75,7 @@ fn main() -> ExitCode {
     terminal::show_logs();
     let outcome = match Cli::parse().command {
         Command::New(args) => new::run(&args),
+        Command::Build(args) => build::run(&args),
         Command::Run(args) => run::run(&args),
         Command::Call(args) => call::run(&args),
         Command::Estimate(args) => run::sweep::run(&args),

@@ -2,6 +2,7 @@
 
 mod allow;
 mod arm;
+mod build;
 mod c_hosts;
 mod c_sdk;
 mod call;
