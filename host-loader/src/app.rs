@@ -3,7 +3,7 @@
 use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use dpa_image::Image;
 use dpa_image::manifest::Manifest;
 
@@ -51,6 +51,22 @@ impl AppArg {
 }
 
 impl App {
+    /// Refuses an example that `run` cannot start, and names the command that can.
+    pub(crate) fn require_runnable(&self) -> Result<()> {
+        let name = self.name.as_str();
+        match name {
+            _ if self.file.is_some() => Ok(()),
+            "hello" => bail!(
+                "hello has no event handler to run, only RPCs: add; try `host-loader call hello add 40 2`"
+            ),
+            "rdma-allreduce" | "rdma-pingpong" => bail!(
+                "{name} needs a connected queue pair, which its host program sets up; \
+                 in the SDK's repository, try `cargo run -p host-examples --bin {name}`"
+            ),
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn manifest(&self) -> Result<Manifest> {
         let name = &self.name;
         let manifest = self.image.manifest().with_context(|| name.clone())?;
