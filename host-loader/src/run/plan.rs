@@ -46,6 +46,7 @@ enum Supply {
 
 impl<'a> Plan<'a> {
     pub(super) fn new(app: &'a App, args: &'a Args) -> Result<Self> {
+        app.require_runnable()?;
         let name = &app.name;
         let manifest = app.manifest()?;
         let handler = choose(name, &manifest, args.handler.as_deref())?;
