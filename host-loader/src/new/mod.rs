@@ -39,23 +39,8 @@ const TEMPLATE: &[(&str, &str)] = files![
     "shared/src/lib.rs",
 ];
 
-/// The SDK's own crates, and the directories beside which cargo puts a program.
-const TAKEN_NAMES: &[&str] = &[
-    "device-rt",
-    "device-rt-macros",
-    "dpa-abi",
-    "dpa-build",
-    "dpa-harness",
-    "dpa-host",
-    "dpa-image",
-    "dpa-sim",
-    "dpa-wire",
-    "flexio-sys",
-    "build",
-    "deps",
-    "examples",
-    "incremental",
-];
+/// The directories that cargo makes where it puts a program.
+const CARGO_DIRS: [&str; 4] = ["build", "deps", "examples", "incremental"];
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  host-loader new echo && cd echo && cargo run && cargo test")]
@@ -142,8 +127,9 @@ fn check_name(name: &str) -> Result<()> {
         name.starts_with(|c: char| c.is_ascii_alphabetic()) && name.chars().all(is_allowed),
         "`{name}` is not a letter followed by letters, digits, `-` and `_`; choose a name with --name"
     );
+    let mut taken = sdk::DIRECT.iter().chain(&sdk::INDIRECT).chain(&CARGO_DIRS);
     ensure!(
-        !TAKEN_NAMES.contains(&&*name.replace('_', "-")),
+        taken.all(|taken| *taken != name.replace('_', "-")),
         "the SDK or cargo uses the name `{name}`; choose another with --name"
     );
     Ok(())

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use super::layout;
 
 /// The crates that a project names.
-const DIRECT: [&str; 5] = [
+pub(super) const DIRECT: [&str; 5] = [
     "device-rt",
     "dpa-abi",
     "dpa-build",
@@ -17,7 +17,7 @@ const DIRECT: [&str; 5] = [
     "dpa-host",
 ];
 /// The crates that those name.
-const INDIRECT: [&str; 7] = [
+pub(super) const INDIRECT: [&str; 7] = [
     "device-rt-macros",
     "dpa-abi",
     "dpa-host",
