@@ -87,7 +87,7 @@ fn in_a_debug_build_gdb_stops_at_any_line_and_steps_by_lines() {
     build.unoptimised().out_dir(dir.path("")).run().unwrap();
     let line = swapping_line();
     let script = format!(
-        "source reflector.gdb\nbreak {line}continue\ncontinue\nprint frame.len\ndelete\nnext\nframe\ncontinue"
+        "source reflector.gdb\nbreak {line}condition 1 frame.len > 0\ncontinue\nprint frame.len\ndelete\nnext\nframe\ncontinue"
     );
     let (text, run) = debug(&dir, "reflector.elf --size 123", &script);
     assert_in_order(
