@@ -70,7 +70,8 @@ fn a_bare_crate_is_built_with_its_warnings_and_its_failures_exit_1() {
         .ok()
         .says("unused variable: `idle`")
         .prints("Built out/bare-crate.elf\n  handler handle: ");
-    dir.run("inspect out/bare-crate.elf").ok();
+    let image = Image::read(dir.path("out/bare-crate.elf")).unwrap();
+    assert!(image.symbol("handle").is_some());
 
     let report = finish(command(&dir, "--json").current_dir(dir.path("bare/src")))
         .ok()
