@@ -25,7 +25,7 @@ fn main() -> Result<()> {
     .with_context(|| format!("cannot write {}", table.display()))
 }
 
-/// The device build is a cargo of its own, which is not told of this one's patches.
+/// The device build runs a second cargo, which does not inherit this build's `[patch]` entries.
 fn device_crate(name: &str) -> Build {
     let unpacked = |name| layout::unpacked(layout::own_root(), name);
     let Some(dir) = unpacked(name) else {

@@ -352,7 +352,8 @@ impl Build {
         package: &Package,
         name: &str,
     ) -> Result<PathBuf, Error> {
-        // Cargo does not know of this file, so each variant that it may find fresh needs its own.
+        // Cargo does not track this file, and would not rewrite it for a build that it finds fresh.
+        // So each combination of settings has its own.
         let variant = files::fingerprint(&(
             &package.manifest,
             &self.features,

@@ -25,7 +25,8 @@ const PROFILE: &[&str] = &[
     "split-debuginfo='off'",
     "incremental=false",
     "build-override.debug=false",
-    // One object a routine, or every image carries a megabyte of debug information on the unused.
+    // One object file for each routine. Otherwise every image carries a megabyte of debug
+    // information for routines that it does not use.
     "package.compiler_builtins.codegen-units=10000",
 ];
 

@@ -28,7 +28,7 @@ pub(crate) struct Link<'a> {
     pub(crate) program: &'a Program,
 }
 
-/// Makes sure of `dpacc` before anything is compiled.
+/// Checks that `dpacc` exists, before anything is compiled.
 pub(crate) fn find(dpacc: &Path) -> Result<PathBuf, Error> {
     let found = std::path::absolute(dpacc)
         .ok()
@@ -79,7 +79,7 @@ impl Link<'_> {
         Ok(archive)
     }
 
-    /// Without these the host would find no entry points, or print the wrong log lines.
+    /// Without the manifest and the log formats, the host would find no entry points, or print the wrong log lines.
     fn require_own_sections(&self, archive: &Path) -> Result<(), Error> {
         let (ours, theirs) = (
             files::read_image(&self.program.path)?,
@@ -98,7 +98,7 @@ impl Link<'_> {
         Ok(())
     }
 
-    /// Writes `rust.o`. Like `object`, it leaves `memcpy` and its kin to NVIDIA's libraries.
+    /// Writes `rust.o`. Like `object`, it leaves `memcpy` and the like to NVIDIA's libraries.
     fn prepare_object(&self, object: &Path) -> Result<(), Error> {
         files::write(&self.dir.join("merge.ld"), MERGE_SCRIPT.as_bytes())?;
         tool::output(

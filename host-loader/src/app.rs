@@ -25,7 +25,7 @@ pub(crate) struct App {
 }
 
 impl AppArg {
-    /// An example's name means the example; `./NAME` reaches a file that has the same.
+    /// An example's name means the example; `./NAME` means a file of that name.
     pub(crate) fn load(&self) -> Result<App> {
         let (path, name) = (&self.app, self.app.display().to_string());
         if let Some((_, elf)) = EXAMPLES.iter().find(|example| example.0 == name) {

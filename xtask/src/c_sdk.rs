@@ -10,8 +10,8 @@ use xshell::Shell;
 
 const DOCA_PREFIX: &str = "/opt/mellanox";
 
-/// It finds its own directory, so the SDK can be moved. The run path leads to the simulator's
-/// libibverbs too.
+/// Its paths are relative to the `.pc` file, so the SDK can be moved. The rpath also makes programs
+/// load the simulator's libibverbs.
 const PKG_CONFIG: &str = "\
 prefix=${pcfiledir}/../..
 includedir=${prefix}/include

@@ -15,7 +15,7 @@
 #define __DPA_MMIO 2
 #define __DPA_SYSTEM 3
 
-/* Kinds of access. These are the bits of a RISC-V fence; its `i` and `o` lie two places up. */
+/* Kinds of access. These are the bits of a RISC-V fence; its `i` and `o` are two bits higher. */
 #define __DPA_W 1
 #define __DPA_R 2
 #define __DPA_RW 3
@@ -35,11 +35,11 @@
 #define __dpa_thread_outbox_fence(before, after) __dpa_thread_fence(__DPA_MMIO, before, after)
 #define __dpa_thread_system_fence() __dpa_thread_fence(__DPA_SYSTEM, __DPA_RW, __DPA_RW)
 
-/* Shows earlier heap stores to the NIC. */
+/* Makes earlier heap stores visible to the NIC. */
 #define __dpa_thread_memory_writeback() __dpa_thread_memory_fence(__DPA_W, __DPA_W)
-/* Shows earlier stores through a window to the host. */
+/* Makes earlier stores through a window visible to the host. */
 #define __dpa_thread_window_writeback() __dpa_thread_window_fence(__DPA_W, __DPA_W)
-/* Makes later loads through a window fresh. */
+/* Invalidates cached window data, so that later loads see the host's stores. */
 #define __dpa_thread_window_read_inv() __dpa_thread_window_fence(__DPA_R, __DPA_R)
 
 /* Inlined even without optimisation, and silent when unused. */
@@ -53,7 +53,7 @@
 		return count;                                      \
 	}
 
-/* They belong to the execution unit, and compare only while the thread stays on it. */
+/* The counters are per execution unit, so readings compare only while the thread stays on one. */
 __dpa_counter(__dpa_thread_cycles, "rdcycle")
 __dpa_counter(__dpa_thread_inst_ret, "rdinstret")
 __dpa_counter(__dpa_thread_time, "rdtime")

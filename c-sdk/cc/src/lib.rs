@@ -72,7 +72,7 @@ pub fn compile_with(
     fs::write(&archive, "!<arch>\n").map_err(Error::io(&archive))?;
     run(Command::new("ar").arg("rsD").arg(archive).args(objects))?;
     println!("cargo::rustc-link-search=native={}", out_dir.display());
-    // Whole, since nothing in the image refers to an entry point that is written in C.
+    // Link the whole archive: nothing in the image refers to an entry point that is written in C.
     println!("cargo::rustc-link-lib=static:+whole-archive={name}");
     Ok(())
 }

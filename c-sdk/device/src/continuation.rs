@@ -1,4 +1,4 @@
-//! Continuable handlers, which have a stack of their own and go on where they yielded.
+//! Continuable handlers, which have a stack of their own and resume where they yielded.
 
 use core::arch::naked_asm;
 use core::mem::offset_of;
@@ -17,26 +17,27 @@ pub(crate) struct Continuation {
     has_yielded: u64,
     /// `ra`, `sp`, and `s0` to `s11`.
     registers: [u64; 14],
-    choices: Choices,
+    config: IoConfig,
 }
 
 const _: () = assert!(size_of::<Continuation>() <= 512);
 
-/// What the RTOS forgets between activations.
+/// The outbox and window configuration. The RTOS resets it between activations, so a yield restores it.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Choices {
+pub(crate) struct IoConfig {
     pub(crate) outbox: Option<u16>,
     pub(crate) windows: [Option<u16>; 2],
     pub(crate) keys: [Option<u32>; 2],
 }
 
-/// Notes a choice, if the thread is continuable.
+/// Records a change of configuration, if the thread is continuable.
 #[inline]
-pub(crate) fn remember(note: impl FnOnce(&mut Choices)) {
-    // SAFETY: only this thread reaches either, and the wrapper has written the choices.
+pub(crate) fn save_config(update: impl FnOnce(&mut IoConfig)) {
+    // SAFETY: only this thread uses its metadata and continuation, and the wrapper has initialised
+    // `config`.
     unsafe {
-        if let Some(own) = Metadata::current().and_then(|it| (*it).continuation.as_mut()) {
-            note(&mut own.choices);
+        if let Some(continuation) = Metadata::current().and_then(|it| (*it).continuation.as_mut()) {
+            update(&mut continuation.config);
         }
     }
 }
@@ -66,7 +67,7 @@ macro_rules! each_register {
 
 /// Ends the activation, and returns in a later one.
 #[unsafe(naked)]
-unsafe extern "C" fn suspend(own: *mut Continuation, ending: u64) {
+unsafe extern "C" fn suspend(continuation: *mut Continuation, ending: u64) {
     naked_asm!(
         each_register!("sd"),
         "mv a0, a1",
@@ -78,7 +79,7 @@ unsafe extern "C" fn suspend(own: *mut Continuation, ending: u64) {
 
 /// Returns from [`suspend`].
 #[unsafe(naked)]
-unsafe extern "C" fn resume(own: *mut Continuation) -> ! {
+unsafe extern "C" fn resume(continuation: *mut Continuation) -> ! {
     naked_asm!(each_register!("ld"), "ret")
 }
 
@@ -99,30 +100,31 @@ unsafe extern "C" fn begin(start: *const Start) -> ! {
 /// # Safety
 ///
 /// The caller expects other threads, and the host, to run meanwhile.
-unsafe fn give_way(ending: Ending) {
+unsafe fn yield_thread(ending: Ending) {
     let Some(metadata) = Metadata::current() else {
         return;
     };
-    // SAFETY: only this thread reaches these, and each choice is one that it has made before.
+    // SAFETY: only this thread uses its metadata and continuation. It restores only an outbox and
+    // windows that it had configured.
     unsafe {
-        let own = (*metadata).continuation;
-        if own.is_null() {
+        let continuation = (*metadata).continuation;
+        if continuation.is_null() {
             return;
         }
-        let device = (&raw mut (*metadata).device).replace(Metadata::HOME);
-        (*own).has_yielded = 1;
+        let device = (&raw mut (*metadata).device).replace(Metadata::DEFAULT_DEVICE);
+        (*continuation).has_yielded = 1;
         fence::window_write_back();
-        suspend(own, ending as u64);
+        suspend(continuation, ending as u64);
 
-        let choices = (*own).choices;
-        if let Some(id) = choices.outbox {
+        let config = (*continuation).config;
+        if let Some(id) = config.outbox {
             flexio_dev_outbox_config(context(), id);
         }
-        if device != Metadata::HOME {
+        if device != Metadata::DEFAULT_DEVICE {
             flexio_dev_outbox_config_uar_extension(context(), device);
         }
-        for (entity, choice) in (0..).zip(choices.windows.into_iter().zip(choices.keys)) {
-            match choice {
+        for (entity, binding) in (0..).zip(config.windows.into_iter().zip(config.keys)) {
+            match binding {
                 (Some(window), Some(key)) => {
                     _ = flexio_dev_multi_window_config(entity, window, key)
                 }
@@ -137,19 +139,19 @@ c_functions! {
     /// libflexio starts each activation of a continuable handler here.
     #[unsafe(link_section = ".text.dpa_entry.flexio_dev_event_handler_wrapper")]
     fn flexio_dev_event_handler_wrapper(start: *const ()) -> ! {
-        let own = (*((*context()).metadata as *const Metadata)).continuation;
-        if (&raw mut (*own).has_yielded).replace(0) != 0 {
-            resume(own);
+        let continuation = (*((*context()).metadata as *const Metadata)).continuation;
+        if (&raw mut (*continuation).has_yielded).replace(0) != 0 {
+            resume(continuation);
         }
-        (&raw mut (*own).choices).write(Choices::default());
+        (&raw mut (*continuation).config).write(IoConfig::default());
         begin(start.cast())
     }
 
     fn flexio_dev_yield(_: *mut ThreadContext) {
-        give_way(Ending::Reschedule)
+        yield_thread(Ending::Reschedule)
     }
 
     fn flexio_dev_yield_and_retrigger() {
-        give_way(Ending::Retrigger)
+        yield_thread(Ending::Retrigger)
     }
 }

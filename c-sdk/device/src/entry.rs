@@ -4,7 +4,7 @@ use device_rt::raw::fence;
 
 macro_rules! unpack_stubs {
     ($($name:ident($($argument:ident),*);)*) => {c_functions! {$(
-        // Only the host refers to it, by name.
+        // Only the host refers to a stub, by name, so the linker must be told to keep it.
         #[unsafe(link_section = concat!(".text.dpa_entry.", stringify!($name)))]
         fn $name(arguments: *const u64, function: unsafe extern "C" fn($($argument: u64),*) -> u64) -> u64 {
             let [$($argument),*]: [u64; _] = arguments.cast::<[u64; _]>().read();

@@ -1,6 +1,6 @@
 //! `printf`'s formats, without floating point and `%n`.
 
-use crate::string::{prefix, whole};
+use crate::string::{c_str, c_str_at_most};
 
 /// A `va_list`. On RISC-V it points at one word for each argument.
 #[repr(transparent)]
@@ -22,7 +22,7 @@ impl Arguments {
     }
 }
 
-/// A C buffer. It counts what does not fit.
+/// A C buffer. `len` also counts the bytes that did not fit, as `snprintf`'s result does.
 pub(crate) struct Output {
     start: *mut u8,
     size: usize,
@@ -41,7 +41,7 @@ impl Output {
     /// Ends the text with a NUL. Returns the length that it would have, uncut.
     pub(crate) fn finish(self) -> usize {
         if let Some(last) = self.size.checked_sub(1) {
-            // SAFETY: the place is within the buffer.
+            // SAFETY: the index is within the buffer.
             unsafe { self.start.add(self.len.min(last)).write(0) };
         }
         self.len
@@ -50,7 +50,7 @@ impl Output {
     #[inline(never)]
     fn fill(&mut self, byte: u8, count: usize) {
         for index in self.len..self.size.min(self.len + count) {
-            // SAFETY: the place is within the buffer.
+            // SAFETY: the index is within the buffer.
             unsafe { self.start.add(index).write(byte) };
         }
         self.len += count;
@@ -59,7 +59,7 @@ impl Output {
     #[inline(never)]
     fn put(&mut self, bytes: &[u8]) {
         for (index, &byte) in (self.len..self.size).zip(bytes) {
-            // SAFETY: the place is within the buffer.
+            // SAFETY: the index is within the buffer.
             unsafe { self.start.add(index).write(byte) };
         }
         self.len += bytes.len();
@@ -76,32 +76,32 @@ impl Output {
     }
 
     fn integer(&mut self, spec: &Spec, sign: &[u8], mut magnitude: u64, conversion: u8) {
-        let (base, ten) = match conversion {
+        let (base, letter_a) = match conversion {
             b'o' => (8, 0),
             b'x' | b'p' => (16, b'a'),
             b'X' => (16, b'A'),
             _ => (10, 0),
         };
-        let mut room = [0; 22];
-        let mut start = room.len();
-        for place in room.iter_mut().rev() {
+        let mut buffer = [0; 22];
+        let mut start = buffer.len();
+        for slot in buffer.iter_mut().rev() {
             if magnitude == 0 {
                 break;
             }
-            *place = match (magnitude % base) as u8 {
+            *slot = match (magnitude % base) as u8 {
                 digit @ ..10 => b'0' + digit,
-                digit => ten + (digit - 10),
+                digit => letter_a + (digit - 10),
             };
             magnitude /= base;
             start -= 1;
         }
-        let digits = room.get(start..).unwrap_or_default();
-        let least = match spec.precision {
+        let digits = buffer.get(start..).unwrap_or_default();
+        let min_digits = match spec.precision {
             None if spec.zero && !spec.left => spec.width.saturating_sub(sign.len()).max(1),
             precision => precision.unwrap_or(1),
         };
         let leading_zero = usize::from(spec.alternate && conversion == b'o');
-        let zeros = least.saturating_sub(digits.len()).max(leading_zero);
+        let zeros = min_digits.saturating_sub(digits.len()).max(leading_zero);
         self.field(spec, sign, zeros, digits);
     }
 
@@ -111,7 +111,7 @@ impl Output {
     pub(crate) unsafe fn format(&mut self, format: *const u8, mut arguments: Arguments) {
         // SAFETY: passed on from the caller.
         unsafe {
-            let mut rest = whole(format);
+            let mut rest = c_str(format);
             while let Some(start) = rest.iter().position(|&byte| byte == b'%') {
                 self.put(rest.get(..start).unwrap_or_default());
                 rest = rest.get(start + 1..).unwrap_or_default();
@@ -148,7 +148,8 @@ impl Output {
             b's' if word == 0 => self.field(spec, b"", 0, b"(null)"),
             b's' => {
                 // SAFETY: passed on from the caller.
-                let text = unsafe { prefix(word as _, spec.precision.unwrap_or(usize::MAX)) };
+                let text =
+                    unsafe { c_str_at_most(word as _, spec.precision.unwrap_or(usize::MAX)) };
                 self.field(spec, b"", 0, text);
             }
             _ => {

@@ -6,20 +6,20 @@
 //! use flexio_dev as _;
 //! ```
 //!
-//! The headers of `dpa-cc` declare and describe each function. A caller in C answers for its
-//! pointers, as it does with any C library, and for the rules of [`device_rt::raw`].
+//! The headers of `dpa-cc` declare and describe each function. As with any C library, the caller must
+//! pass valid pointers. It must also follow the rules of [`device_rt::raw`].
 
 #![no_std]
 #![cfg(target_os = "none")]
 
-/// Defines functions for C, which answers for their arguments.
+/// Defines functions that C calls. Their bodies trust the caller's arguments.
 macro_rules! c_functions {
     ($($(#[$attribute:meta])* fn $name:ident $parameters:tt $(-> $result:ty)? $body:block)*) => {$(
         $(#[$attribute])*
         #[unsafe(no_mangle)]
         #[allow(unused_unsafe)]
         pub(crate) unsafe extern "C" fn $name $parameters $(-> $result)? {
-            // SAFETY: the caller keeps to what the header says of this function.
+            // SAFETY: the caller follows this function's contract in the header.
             unsafe { $body }
         }
     )*};
@@ -49,7 +49,7 @@ impl Status {
     /// # Safety
     ///
     /// As for [`device_rt::raw::system_call`].
-    unsafe fn of_call(number: u64, [first, second, third]: [u64; 3]) -> Self {
+    unsafe fn from_syscall(number: u64, [first, second, third]: [u64; 3]) -> Self {
         // SAFETY: passed on from the caller.
         match unsafe { device_rt::raw::system_call(number, [first, second, third, 0]) } {
             0 => Self::Failed,

@@ -7,13 +7,13 @@ unsafe extern "C" {
     fn memmove(to: *mut c_void, from: *const c_void, size: usize) -> *mut c_void;
 }
 
-/// Copies `COUNT` values and steps past them. Volatile, or the compiler would call `memcpy` for it.
+/// Copies `COUNT` values and advances both pointers. Volatile, or the compiler would call `memcpy` for it.
 ///
 /// # Safety
 ///
-/// Both pointers are aligned for `T`, and have that many.
+/// Both pointers are aligned for `T`, and valid for `COUNT` values.
 #[inline(always)]
-unsafe fn step<T, const COUNT: usize>(to: &mut *mut c_void, from: &mut *const c_void) {
+unsafe fn copy_and_advance<T, const COUNT: usize>(to: &mut *mut c_void, from: &mut *const c_void) {
     for _ in 0..COUNT {
         // SAFETY: passed on from the caller.
         unsafe {
@@ -25,7 +25,7 @@ unsafe fn step<T, const COUNT: usize>(to: &mut *mut c_void, from: &mut *const c_
 }
 
 c_functions! {
-    /// Copying frames is most of what many C handlers do, so aligned memory goes a line at a time.
+    /// Copying frames is most of what many C handlers do, so aligned memory is copied 64 bytes at a time.
     fn memcpy(start: *mut c_void, source: *const c_void, size: usize) -> *mut c_void {
         if !(start.addr() | source.addr()).is_multiple_of(8) {
             return memmove(start, source, size);
@@ -33,12 +33,12 @@ c_functions! {
         let (mut to, mut from) = (start, source);
         let end_of_lines = source.byte_add(size & !63);
         while from != end_of_lines {
-            step::<u64, 8>(&mut to, &mut from);
+            copy_and_advance::<u64, 8>(&mut to, &mut from);
         }
         macro_rules! rest {
             ($($type:ty, $count:literal;)*) => {$(
                 if size & (size_of::<$type>() * $count) != 0 {
-                    step::<$type, $count>(&mut to, &mut from);
+                    copy_and_advance::<$type, $count>(&mut to, &mut from);
                 }
             )*};
         }
@@ -47,7 +47,7 @@ c_functions! {
     }
 
     fn memchr(bytes: *const u8, byte: c_int, size: usize) -> *const u8 {
-        let mut places = (0..size).map(|index| bytes.add(index));
-        places.find(|place| place.read() == byte as u8).unwrap_or(ptr::null())
+        let mut pointers = (0..size).map(|index| bytes.add(index));
+        pointers.find(|pointer| pointer.read() == byte as u8).unwrap_or(ptr::null())
     }
 }

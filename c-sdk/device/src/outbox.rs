@@ -4,22 +4,22 @@ use device_rt::abi::rtos::{ThreadContext, outbox, syscall};
 use device_rt::raw::{context, fence, read_outbox};
 
 use crate::Status;
-use crate::continuation::remember;
+use crate::continuation::save_config;
 use crate::thread::Metadata;
 
 /// Points the outbox at a device.
 ///
 /// # Safety
 ///
-/// The doorbells that follow are that device's.
-pub(crate) unsafe fn point_at(device: u32) -> Status {
-    // SAFETY: the context and this register are always readable. The caller answers for the rest.
+/// The doorbells that follow must be for queues of `device`.
+pub(crate) unsafe fn select_device(device: u32) -> Status {
+    // SAFETY: the context and this register are always readable. The caller vouches for `device`.
     unsafe {
-        // A write that is still on its way must not follow the outbox to its new target.
+        // Flush pending outbox writes, so that none goes to the new device.
         read_outbox(outbox::CONTROL);
         fence::io();
         let arguments = [(device as u16).into(), (*context()).outbox_base, 0];
-        Status::of_call(syscall::SET_OUTBOX_DEVICE, arguments)
+        Status::from_syscall(syscall::SET_OUTBOX_DEVICE, arguments)
     }
 }
 
@@ -29,18 +29,18 @@ c_functions! {
         flexio_dev_outbox_config_fast(context, id)
     }
 
-    /// C does not see its result.
+    /// The header declares it `void`; only `flexio_dev_outbox_config` uses the result.
     fn flexio_dev_outbox_config_fast(_: *mut ThreadContext, id: u16) -> Status {
-        let status = Status::of_call(syscall::SET_OUTBOX, [id.into(), 0, 0]);
+        let status = Status::from_syscall(syscall::SET_OUTBOX, [id.into(), 0, 0]);
         if let Status::Success = status {
-            remember(|choices| choices.outbox = Some(id));
+            save_config(|config| config.outbox = Some(id));
         }
         status
     }
 
     fn flexio_dev_outbox_config_uar_extension(_: *mut ThreadContext, device: u32) -> Status {
-        let status = point_at(device);
-        // A print must know where to point the outbox afterwards.
+        let status = select_device(device);
+        // A print selects its stream's device, and must then restore this one.
         if let (Status::Success, Some(metadata)) = (&status, Metadata::current()) {
             (*metadata).device = device;
         }
@@ -49,6 +49,6 @@ c_functions! {
 
     fn flexio_dev_cross_device_ring_db(device: u32, queue: u32, index: u32) -> Status {
         let arguments = [(device as u16).into(), queue.into(), index.into()];
-        Status::of_call(syscall::CROSS_DEVICE_DOORBELL, arguments)
+        Status::from_syscall(syscall::CROSS_DEVICE_DOORBELL, arguments)
     }
 }

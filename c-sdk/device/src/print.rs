@@ -7,7 +7,7 @@ use device_rt::__private::log::enabled;
 
 use crate::format::{Arguments, Output};
 use crate::stream::{self, CHUNK_BYTES};
-use crate::string::whole;
+use crate::string::c_str;
 use crate::thread::{self, Metadata};
 
 const DEFAULT_STREAM: c_int = 0;
@@ -28,7 +28,7 @@ pub(crate) mod level {
 unsafe fn print(stream: c_int, level: u8, format: *const u8, arguments: Arguments) -> c_int {
     let mut buffer = MaybeUninit::<[u8; CHUNK_BYTES]>::uninit();
     let text = buffer.as_mut_ptr().cast::<u8>();
-    // SAFETY: each output is given the rest of the buffer, and ends it with a NUL.
+    // SAFETY: each `vsnprintf` gets only the unused part of the buffer, and ends it with a NUL.
     unsafe {
         if Metadata::current().is_none() {
             let site = match level {
@@ -40,10 +40,10 @@ unsafe fn print(stream: c_int, level: u8, format: *const u8, arguments: Argument
             };
             let Some(site) = site else { return 0 };
             let len = vsnprintf(text, CHUNK_BYTES, format, arguments);
-            site.text(whole(text));
+            site.text(c_str(text));
             return len;
         }
-        if !stream::is_wanted(stream, level) {
+        if !stream::is_enabled(stream, level) {
             return 0;
         }
         let id = u64::from(thread::id());
@@ -59,20 +59,20 @@ unsafe fn print(stream: c_int, level: u8, format: *const u8, arguments: Argument
             format,
             arguments,
         );
-        stream::send(stream, level, whole(text));
+        stream::send(stream, level, c_str(text));
         len
     }
 }
 
-/// Defines variadic functions, which stable Rust cannot. Each lays its register arguments below those
-/// on the stack, and hands them all to its body as one list.
+/// Defines variadic functions, which stable Rust cannot. Each stores its register arguments just below
+/// its stack arguments, and passes them all to its body as one `va_list`.
 macro_rules! variadic_c_functions {
     ($(fn $name:ident($($parameter:ident),*; $rest:ident) $body:block)*) => {$(
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name() {
             unsafe extern "C" fn body(mut $rest: Arguments) -> c_int {
-                // SAFETY: the caller keeps to what the header says of this function.
+                // SAFETY: the caller follows this function's contract in the header.
                 unsafe {
                     $(let $parameter = $rest.next();)*
                     $body

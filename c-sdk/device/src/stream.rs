@@ -1,4 +1,4 @@
-//! The device's end of libflexio's message streams: each text is one send on a queue pair.
+//! The device's end of libflexio's message streams: each message is one send on a queue pair.
 
 use core::ffi::c_int;
 use core::sync::atomic::{AtomicU8, Ordering};
@@ -15,9 +15,9 @@ use crate::outbox;
 use crate::print::level;
 use crate::thread::Metadata;
 
-/// The most that one text takes, with its NUL.
+/// The largest message, with its NUL.
 pub(crate) const CHUNK_BYTES: usize = 512;
-/// As a stream's id, it means every stream.
+/// The number of streams. As a stream id, this value means all of them.
 const STREAMS: usize = 255;
 const SYNCHRONOUS: u8 = 0;
 const DATAGRAMS: u8 = 3;
@@ -59,29 +59,33 @@ unsafe impl Send for Queue {}
 
 static QUEUES: [SpinLock<Queue>; STREAMS] =
     [const { SpinLock::new(Queue::new(core::ptr::null())) }; _];
-/// A closed stream's is [`level::NEVER`].
+/// Each stream's log level. That of a closed stream is [`level::NEVER`].
 static LEVELS: [AtomicU8; STREAMS] = [const { AtomicU8::new(level::NEVER) }; _];
 
-/// The streams that `id` names and that take messages of `level`.
-fn takers(id: c_int, level: u8) -> impl Iterator<Item = &'static SpinLock<Queue>> {
+/// The queues of the streams that `id` names and that accept messages of `level`.
+fn enabled_queues(id: c_int, level: u8) -> impl Iterator<Item = &'static SpinLock<Queue>> {
     let named = match id as usize {
         STREAMS => 0..STREAMS,
         id => id..id.saturating_add(1),
     };
-    let takes = move |limit: &AtomicU8| (1..=limit.load(Ordering::Relaxed)).contains(&level);
-    named.filter_map(move |id| QUEUES.get(id).filter(|_| LEVELS.get(id).is_some_and(takes)))
+    let is_enabled = move |limit: &AtomicU8| (1..=limit.load(Ordering::Relaxed)).contains(&level);
+    named.filter_map(move |id| {
+        QUEUES
+            .get(id)
+            .filter(|_| LEVELS.get(id).is_some_and(is_enabled))
+    })
 }
 
-pub(crate) fn is_wanted(id: c_int, level: u8) -> bool {
-    takers(id, level).next().is_some()
+pub(crate) fn is_enabled(id: c_int, level: u8) -> bool {
+    enabled_queues(id, level).next().is_some()
 }
 
 /// # Safety
 ///
 /// The thread has libflexio's [`Metadata`].
 pub(crate) unsafe fn send(id: c_int, level: u8, text: &[u8]) {
-    for queue in takers(id, level) {
-        // SAFETY: a descriptor is taken away, under this lock, before the host frees anything.
+    for queue in enabled_queues(id, level) {
+        // SAFETY: closing a stream clears its descriptor under this lock, before the host frees it.
         queue.with(|queue| unsafe {
             if let Some(descriptor) = queue.descriptor.as_ref() {
                 queue.send(descriptor, text);
@@ -100,9 +104,13 @@ impl Queue {
         }
     }
 
+    fn in_flight(&self) -> u32 {
+        self.sent.wrapping_sub(self.completed).into()
+    }
+
     /// # Safety
     ///
-    /// `stream` is this queue's, and open.
+    /// `stream` is this queue's descriptor, and the stream is open.
     unsafe fn send(&mut self, stream: &Descriptor, text: &[u8]) {
         let depth = 1 << stream.log_sq_depth.min(stream.log_cq_depth);
         let slot = usize::from(self.sent) & ((1 << stream.log_sq_depth) - 1);
@@ -111,9 +119,9 @@ impl Queue {
             flags: Control::SIGNALLED,
             ..Control::new(Opcode::SEND, stream.queue, self.sent, 2)
         };
-        // SAFETY: the slot's earlier send has completed, and the new one is published before it is rung.
+        // SAFETY: the slot's earlier send has completed, and the new WQE is published before the doorbell.
         unsafe {
-            while self.reap(stream) || u32::from(self.sent.wrapping_sub(self.completed)) >= depth {}
+            while self.poll_cq(stream) || self.in_flight() >= depth {}
             let chunk = stream.chunks.add(slot << stream.log_chunk_bytes);
             chunk.copy_from_nonoverlapping(text.as_ptr(), len);
             chunk.add(len).write(0);
@@ -127,13 +135,13 @@ impl Queue {
             self.sent = self.sent.wrapping_add(1);
             fence::publish();
 
-            let chosen = Metadata::current().map_or(Metadata::HOME, |it| (*it).device);
-            if chosen != Metadata::HOME {
-                outbox::point_at(stream.device);
+            let selected = Metadata::current().map_or(Metadata::DEFAULT_DEVICE, |it| (*it).device);
+            if selected != Metadata::DEFAULT_DEVICE {
+                outbox::select_device(stream.device);
             }
             raw::ring_send(stream.queue, self.sent);
-            if chosen != Metadata::HOME {
-                outbox::point_at(chosen);
+            if selected != Metadata::DEFAULT_DEVICE {
+                outbox::select_device(selected);
             }
         }
     }
@@ -143,10 +151,10 @@ impl Queue {
     /// # Safety
     ///
     /// As for [`send`](Self::send).
-    unsafe fn reap(&mut self, stream: &Descriptor) -> bool {
+    unsafe fn poll_cq(&mut self, stream: &Descriptor) -> bool {
         let lap = self.cq_index >> stream.log_cq_depth;
         let slot = self.cq_index - (lap << stream.log_cq_depth);
-        // SAFETY: the slot is in the ring, and is read only once the NIC has given it up.
+        // SAFETY: the slot is in the ring, and is read only once its owner bit says that the NIC wrote it.
         unsafe {
             let cqe = stream.cq_ring.add(slot as usize);
             let owner = (&raw const (*cqe).0[63]).read_volatile();

@@ -1,4 +1,4 @@
-//! Who a thread is, and how it ends.
+//! A thread's identity, and the calls that end an activation or the process.
 
 use core::ffi::{c_char, c_int};
 
@@ -13,11 +13,11 @@ const FIRST_USER_STATUS: u8 = 128;
 /// What libflexio writes for each thread that it makes.
 #[repr(C)]
 pub(crate) struct Metadata {
-    /// The device that the outbox points at, or [`HOME`](Self::HOME).
+    /// The device that the outbox points at, or [`DEFAULT_DEVICE`](Self::DEFAULT_DEVICE).
     pub(crate) device: u32,
     id_until_25_01: u32,
-    /// Left as zeros, which is what tells this from the block of a Rust handler.
-    choices: [u32; 5],
+    /// Left as zeros, which distinguishes this struct from a Rust handler's thread block.
+    outbox_and_windows: [u32; 5],
     id_from_25_07: u32,
     retrigger: u8,
     name: [c_char; 17],
@@ -29,9 +29,9 @@ pub(crate) struct Metadata {
 const _: () = assert!(core::mem::offset_of!(Metadata, local_storage) == 56);
 
 impl Metadata {
-    pub(crate) const HOME: u32 = u32::MAX;
+    pub(crate) const DEFAULT_DEVICE: u32 = u32::MAX;
 
-    /// `None` under a Rust handler or RPC, whose own block takes its place.
+    /// `None` under a Rust handler or RPC, where the context points to the runtime's thread block.
     pub(crate) fn current() -> Option<*mut Self> {
         // SAFETY: the context is always readable.
         let metadata = unsafe { (*context()).metadata };
@@ -42,7 +42,7 @@ impl Metadata {
 pub(crate) fn id() -> u32 {
     // SAFETY: the metadata outlives the thread.
     match Metadata::current().map(|metadata| unsafe { &*metadata }) {
-        // In 25.01 the later place holds another number, for continuable handlers alone.
+        // For a continuable handler, libflexio 25.01 keeps the activation id in `id_from_25_07`.
         Some(metadata) if metadata.id_until_25_01 != 0 && !metadata.continuation.is_null() => {
             metadata.id_until_25_01
         }
@@ -52,7 +52,7 @@ pub(crate) fn id() -> u32 {
     }
 }
 
-/// Ends the activation. From the middle of a Rust handler that would skip its doorbells.
+/// Ends the activation. Under a Rust handler it panics, since the handler's doorbells would be skipped.
 macro_rules! end {
     ($ending:ident, $name:literal) => {{
         let Some(metadata) = Metadata::current() else {
@@ -61,7 +61,7 @@ macro_rules! end {
                 " was called under Rust code, which must return instead"
             ));
         };
-        (*metadata).device = Metadata::HOME;
+        (*metadata).device = Metadata::DEFAULT_DEVICE;
         end_activation(Ending::$ending)
     }};
 }

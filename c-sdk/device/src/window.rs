@@ -5,7 +5,7 @@ use device_rt::abi::rtos::syscall;
 use device_rt::raw::{Entity, bind_window, fence, window_pointer};
 
 use crate::Status;
-use crate::continuation::remember;
+use crate::continuation::save_config;
 use crate::memory::memcpy;
 
 /// Runs `act` if `number` is that of an entity.
@@ -25,10 +25,10 @@ c_functions! {
                 Entity::Second => syscall::SET_SECOND_WINDOW,
             };
             fence::window_write_back();
-            if let Status::Failed = Status::of_call(call, [window.into(), 0, 0]) {
+            if let Status::Failed = Status::from_syscall(call, [window.into(), 0, 0]) {
                 return Status::Failed;
             }
-            remember(|choices| choices.windows[entity as usize] = Some(window));
+            save_config(|config| config.windows[entity as usize] = Some(window));
             flexio_dev_multi_window_mkey_config(number, key)
         })
     }
@@ -36,7 +36,7 @@ c_functions! {
     fn flexio_dev_multi_window_mkey_config(number: u32, key: u32) -> Status {
         with_entity(number, |entity| {
             bind_window(entity, MemoryKey(key));
-            remember(|choices| choices.keys[entity as usize] = Some(key));
+            save_config(|config| config.keys[entity as usize] = Some(key));
             Status::Success
         })
     }

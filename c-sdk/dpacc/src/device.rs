@@ -8,7 +8,7 @@ use anyhow::Result;
 use crate::options::items;
 use crate::tools::Tools;
 
-/// NVIDIA's device libraries, whose place ours takes.
+/// NVIDIA's device libraries, which our `libflexio_dev.a` replaces.
 const REPLACED: [&str; 3] = ["-lflexio_dev", "-lflexio-libc", "-lflexio_os"];
 
 pub(crate) fn compile(tools: &Tools<'_>, source: &Path, object: &Path) -> Result<()> {
@@ -51,21 +51,21 @@ pub(crate) fn objects(tools: &Tools<'_>) -> Result<Vec<PathBuf>> {
 /// Returns the image's path.
 pub(crate) fn link(tools: &Tools<'_>, objects: &[PathBuf]) -> Result<PathBuf> {
     let options = tools.options;
-    // A library that is taken whole must be named only once.
-    let mut taken = HashSet::from(REPLACED.map(String::from));
+    // Under `--whole-archive`, a library that is named twice gives duplicate symbols.
+    let mut seen = HashSet::from(REPLACED.map(String::from));
     let mut words = items(&options.device_libs).chain(items(&options.devicelink_options));
     let joined = std::iter::from_fn(|| match words.next()? {
         "-l" => Some(format!("-l{}", words.next().unwrap_or_default())),
         flag => Some(flag.to_owned()),
     });
-    let flags = joined.filter(|flag| !flag.starts_with("-l") || taken.insert(flag.clone()));
+    let flags = joined.filter(|flag| !flag.starts_with("-l") || seen.insert(flag.clone()));
     let elf = tools.scratch("elf");
     let mut clang = dpa_cc::clang(options.common_chip())?;
     clang
         .args(["-O2", "-Wl,--gc-sections,--icf=none,-z,norelro", "-T"])
         .arg(tools.sdk("lib/dpa.ld"))
         .args(objects)
-        // Whole, since nothing in the image refers to a library's entry points.
+        // Link whole archives: nothing in the image refers to a library's entry points.
         .arg("-Wl,--whole-archive")
         .args(flags)
         .args(["-Wl,--no-whole-archive", "-Wl,--undefined=flexio_hw_rpc"])

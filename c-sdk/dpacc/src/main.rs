@@ -56,7 +56,7 @@ fn run(options: &Options) -> Result<()> {
     tools.archive(&output, &[object], "rsD")
 }
 
-/// The program's stub registers a library's entry points too, so the host's half is empty.
+/// The program's stub registers a library's entry points too, so `_host.a` is empty.
 fn library(tools: &Tools<'_>, prefix: &Path) -> Result<()> {
     let named = |ending| {
         let mut name = prefix.as_os_str().to_owned();

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{CommandFactory, Parser};
 use dpa_image::Chip;
 
-/// Scripts cut the numbers out of this. They are those of the compiler whose macros we define.
+/// Build scripts parse this version. It is that of the `dpacc` release whose macros we define.
 const VERSION: &str = "version 2.2.0.0";
 
 /// Compiles C for the DPA into an archive that a host program links.
@@ -111,7 +111,7 @@ impl Options {
         })
     }
 
-    /// The chips that were asked for, once each. First is the one whose code runs on them all.
+    /// The chips that were asked for, once each. The first is the one whose code runs on them all.
     pub(crate) fn chips(&self) -> impl Iterator<Item = Chip> {
         let in_order = [Chip::BlueField3, Chip::ConnectX7, Chip::ConnectX8];
         let mut asked = self.mcpu.concat();
@@ -161,7 +161,7 @@ fn with_two_dashes(words: impl IntoIterator<Item = String>) -> Vec<String> {
     words.into_iter().map(respell).collect()
 }
 
-/// One value to clap, which would take a `Vec` for several.
+/// A list that clap treats as one value. It would treat a `Vec` as a repeated option.
 type Chips = Vec<Chip>;
 
 fn chips(list: &str) -> Result<Chips> {

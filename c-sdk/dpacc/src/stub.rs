@@ -9,7 +9,7 @@ use dpa_image::Image;
 use crate::entry_points::{EntryPoint, Integer};
 use crate::tools::Tools;
 
-/// All that is the same for every app. It uses what [`write`] defines.
+/// The part of the stub that is the same for every app. It uses the macros that [`write`] defines.
 const REGISTRATION: &str = include_str!("stub.c");
 
 pub(crate) fn write(
@@ -65,7 +65,8 @@ pub(crate) fn write(
             image.symbol(&unpack).is_some(),
             "the image lacks the library for C; its crate needs `use flexio_dev as _;`"
         );
-        // Under another name in C, which may be taken there. Weak, so that no two are merged.
+        // Its C identifier differs from its symbol, which the headers may already declare.
+        // It is weak, so that the compiler cannot merge two such empty functions.
         writeln!(
             source,
             "\n__attribute__((weak)) void dpacc_key_{index}(void) __asm__({name:?});"
@@ -93,7 +94,7 @@ pub(crate) fn write(
     tools.write(path, source.as_bytes())
 }
 
-/// The next argument, as RISC-V has it in a register: there even an unsigned 32 bits extend their sign.
+/// The next argument, as a RISC-V register holds it: even an unsigned 32-bit value is sign-extended.
 fn word(Integer { bytes, is_signed }: Integer) -> String {
     match bytes {
         8 => "va_arg(arguments, int64_t)".into(),

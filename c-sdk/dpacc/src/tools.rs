@@ -45,7 +45,7 @@ impl<'a> Tools<'a> {
         self.sdk.join(path)
     }
 
-    /// An intermediate file. It has the app's name, so that `--keep` loses none of another's.
+    /// An intermediate file. It has the app's name, so that with `--keep` two apps' files do not collide.
     pub(crate) fn scratch(&self, ending: &str) -> PathBuf {
         self.scratch
             .join(format!("{}.{ending}", self.options.app_name))

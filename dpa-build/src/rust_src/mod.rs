@@ -36,7 +36,7 @@ pub(crate) fn locate(output: Output, offline: bool) -> Result<PathBuf, Error> {
     let mut failures = Vec::new();
     let has_micromamba = env::split_paths(&env::var_os("PATH").unwrap_or_default())
         .any(|dir| dir.join("micromamba").is_file());
-    // Whoever held the lock may have fetched it, by either route.
+    // The build that held the lock before may have fetched the source, from conda or rustup.
     if !has_source(&sysroot) && !has_source(&cached) && has_micromamba {
         let route = format!("from conda-forge into {}", cached.display());
         let fetch = || fetch_from_conda(version, &cached);
@@ -70,7 +70,7 @@ fn cache_dir() -> PathBuf {
     xdg.unwrap_or_else(home).join("dpa-build")
 }
 
-/// Installs beside `prefix` and renames, so that an interrupted fetch is never taken for whole.
+/// Installs beside `prefix` and renames, so that an interrupted fetch is never mistaken for a complete one.
 fn fetch_from_conda(version: &str, prefix: &Path) -> Result<(), Error> {
     let partial = prefix.with_added_extension("partial");
     for leftover in [&partial, prefix] {

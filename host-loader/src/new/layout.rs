@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-/// The directory that held this crate and its fellows when it was compiled.
+/// The directory that held this crate and the SDK's others when it was compiled.
 pub(crate) fn own_root() -> &'static Path {
     let own = Path::new(env!("CARGO_MANIFEST_DIR"));
     own.parent().unwrap_or(own)

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::layout;
 
-/// The crates that a project names.
+/// The SDK's crates that a project depends on directly.
 pub(super) const DIRECT: [&str; 5] = [
     "device-rt",
     "dpa-abi",
@@ -16,7 +16,7 @@ pub(super) const DIRECT: [&str; 5] = [
     "dpa-harness",
     "dpa-host",
 ];
-/// The crates that those name.
+/// The SDK's crates that [`DIRECT`] ones depend on.
 pub(super) const INDIRECT: [&str; 7] = [
     "device-rt-macros",
     "dpa-abi",
@@ -39,7 +39,7 @@ pub(super) enum Sdk {
 }
 
 impl Sdk {
-    /// The one that this command was built from.
+    /// The SDK that this command was built from.
     pub(super) fn own() -> Result<Self> {
         let root = layout::own_root();
         if let Some(git) = install_record().and_then(|record| Self::from_record(&record, root)) {
@@ -153,7 +153,7 @@ impl Display for Sdk {
     }
 }
 
-/// Cargo's note of where the programs in `ROOT/bin` came from. A build is not told its git URL.
+/// `cargo install`'s record of where the programs in `ROOT/bin` came from. Nothing else has the git URL.
 fn install_record() -> Option<String> {
     let program = env::current_exe().ok()?;
     fs::read_to_string(program.parent()?.with_file_name(".crates.toml")).ok()

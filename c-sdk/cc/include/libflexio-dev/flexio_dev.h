@@ -120,7 +120,7 @@ void flexio_dev_bzero16(void *, ...) __DPA_UNSUPPORTED("its parameters are not k
 void flexio_dev_bzero32(void *, ...) __DPA_UNSUPPORTED("its parameters are not known; use memset");
 void flexio_dev_bzero64(void *, ...) __DPA_UNSUPPORTED("its parameters are not known; use memset");
 
-/* The outbox. A choice lasts for one activation. */
+/* The outbox. A configuration lasts for one activation. */
 
 flexio_dev_status_t flexio_dev_outbox_config(struct flexio_dev_thread_ctx *context, uint16_t outbox);
 /* The same, with no fence and no result. */

@@ -158,7 +158,7 @@ union flexio_dev_sqe_seg {
 	struct flexio_dev_wqe_shared_receive_seg shared_receive;
 	struct flexio_dev_wqe_wait_on_data_seg wait_on_data;
 	struct flexio_dev_wqe_wait_on_data_data_seg wait_on_data_data;
-	/* So spelt. */
+	/* NVIDIA's header spells it this way. */
 	struct flexio_dev_wqe_datagram_seg adres_vector;
 };
 

@@ -25,5 +25,5 @@ int vsnprintf(char *to, size_t size, const char *format, va_list arguments);
 
 int puts(const char *text);
 int fputs(const char *text, FILE *file);
-/* Nothing is held back, so it has nothing to do. */
+/* Output is not buffered, so this does nothing. */
 int fflush(FILE *file);
