@@ -202,7 +202,8 @@ impl Build {
     /// Builds and checks the programs, and returns them in order of name. Beside each image it writes
     /// `NAME.gdb`, a script that tells gdb where the sources are.
     pub fn run(&self) -> Result<Vec<Program>, Error> {
-        let (package, cargo) = self.prepare(Output::Terminal)?;
+        let package = Package::find(&self.locator)?;
+        let cargo = self.lock(&package, Output::Terminal)?;
         Ok(self.build(&package, &cargo)?.0)
     }
 
@@ -214,19 +215,20 @@ impl Build {
         build.target_dir.get_or_insert(target_dir.to_owned());
         build.out_dir.get_or_insert(out_dir.clone());
 
-        let (package, cargo) = build.prepare(Output::BuildScript)?;
-        let (programs, messages) =
-            inputs::hiding_lock_file_update(&package.lock_file(), &out_dir, || {
-                build.build(&package, &cargo)
-            })?;
-        inputs::declare(&cargo, &package, &messages, &out_dir)?;
-        Ok(programs)
+        let package = Package::find(&self.locator)?;
+        inputs::hiding_lock_file_update(&package.lock_file(), &out_dir, || {
+            let cargo = build.lock(&package, Output::BuildScript)?;
+            let (programs, messages) = build.build(&package, &cargo)?;
+            inputs::declare(&cargo, &package, &messages, &out_dir)?;
+            Ok(programs)
+        })
     }
 
     /// Runs clippy on the programs and the workspace crates they use, as compiled for the device.
     /// Any warning is an error.
     pub fn clippy(&self) -> Result<(), Error> {
-        let (package, cargo) = self.prepare(Output::Terminal)?;
+        let package = Package::find(&self.locator)?;
+        let cargo = self.lock(&package, Output::Terminal)?;
         for selection in package.selections(&self.programs)? {
             let mut clippy = self.command(&cargo, "clippy", &package);
             tool::output(clippy.args(selection).args(["--", "--deny=warnings"]))?;
@@ -238,7 +240,8 @@ impl Build {
     /// that a program may bring its own `strcmp`. Not a stable interface.
     #[doc(hidden)]
     pub fn static_library(&self, path: &Path) -> Result<(), Error> {
-        let (package, cargo) = self.prepare(Output::Terminal)?;
+        let package = Package::find(&self.locator)?;
+        let cargo = self.lock(&package, Output::Terminal)?;
         let mut rustc = self.command(&cargo, "rustc", &package);
         let mut messages = Messages::default();
         messages.collect(
@@ -260,12 +263,10 @@ impl Build {
         files::write(path, &files::read(&weakened)?)
     }
 
-    /// Finds the crate, and waits for the device target directory.
-    fn prepare(&self, output: Output) -> Result<(Package, Cargo), Error> {
-        let package = Package::find(&self.locator)?;
-        let target_dir = self.outer_target_dir(&package)?;
-        let cargo = Cargo::lock(&target_dir, &package, &self.patches, output, self.offline)?;
-        Ok((package, cargo))
+    /// Waits for the device target directory. This may run cargo, and so write `Cargo.lock`.
+    fn lock(&self, package: &Package, output: Output) -> Result<Cargo, Error> {
+        let target_dir = self.outer_target_dir(package)?;
+        Cargo::lock(&target_dir, package, &self.patches, output, self.offline)
     }
 
     /// Returns the programs, and what cargo reported as it built them.
