@@ -10,6 +10,7 @@ use device_rt::abi::rtos::status;
 use device_rt::abi::wqe::{Control, Data, Opcode, Segment};
 use device_rt::abi::{CqNumber, MemoryKey, QueueNumber};
 use device_rt::raw::{self, fence};
+use volatile_register::{RO, WO};
 
 use crate::outbox;
 use crate::print::level;
@@ -41,7 +42,7 @@ struct Descriptor {
     for_other_transports: [u32; 3],
     sq: *mut [Segment; 4],
     chunks: *mut u8,
-    cq_record: *mut u32,
+    cq_record: *const WO<u32>,
     cq_ring: *const Cqe,
 }
 
@@ -157,7 +158,7 @@ impl Queue {
         // SAFETY: the slot is in the ring, and is read only once its owner bit says that the NIC wrote it.
         unsafe {
             let cqe = stream.cq_ring.add(slot as usize);
-            let owner = (&raw const (*cqe).0[63]).read_volatile();
+            let owner = (*(&raw const (*cqe).0[63]).cast::<RO<u8>>()).read();
             if self.completed == self.sent || u32::from(owner & 1) != lap & 1 {
                 return false;
             }
@@ -168,7 +169,7 @@ impl Queue {
             self.completed = (*cqe).wqe_counter().wrapping_add(1);
             self.cq_index = (self.cq_index + 1) & 0xff_ffff;
             fence::release();
-            stream.cq_record.write_volatile(self.cq_index.to_be());
+            (*stream.cq_record).write(self.cq_index.to_be());
         }
         true
     }
