@@ -79,7 +79,9 @@ pub(crate) fn extract(file: &[u8]) -> Result<Option<App<'_>>, Error> {
             "it is an archive with no program from dpacc",
         )),
         0 | 1 => Ok(apps.pop()),
-        count => Err(Error::SeveralPrograms { count }),
+        count => Err(Error::foreign(format!(
+            "it holds {count} programs from dpacc, not one"
+        ))),
     }
 }
 
@@ -142,7 +144,9 @@ fn from_container(container: &[u8]) -> Result<App<'_>, Error> {
         }
     }
     if app.is_empty() {
-        return Err(Error::UnknownChip);
+        return Err(Error::foreign(
+            "dpacc's container has no image for BlueField-3, ConnectX-7 or ConnectX-8",
+        ));
     }
     Ok(app)
 }
@@ -166,9 +170,9 @@ fn entry(container: &[u8], chip: Chip, kind: u32) -> Result<Option<&[u8]>, Error
         little_endian(&header[12..16]),
     );
     if version != 1 {
-        return Err(Error::ContainerVersion {
-            found: version as u32,
-        });
+        return Err(Error::foreign(format!(
+            "dpacc's container has version {version}, not 1"
+        )));
     }
     let entries = rest
         .as_chunks::<ENTRY_BYTES>()

@@ -17,34 +17,9 @@ pub enum Error {
     /// The file does not start as an ELF file does.
     #[error("not an ELF file")]
     NotElf,
-    /// The file is well formed, but made for something else, such as another processor.
+    /// The file is well formed, but made for something else.
     #[error("not a DPA image: {0}")]
     Foreign(String),
-    /// The file is a RISC-V object file, which has yet to be linked.
-    #[error("not a DPA image: it is an object file, not yet linked")]
-    NotLinked,
-    /// The file is a RISC-V executable, but was not compiled with `-mabi=lp64`.
-    #[error("not a DPA image: its ABI is not lp64, with soft float")]
-    WrongAbi,
-    /// The file holds more than one program from `dpacc`. Read the archive or object of just one.
-    #[error("not a DPA image: it holds {count} programs from dpacc, not one")]
-    #[non_exhaustive]
-    SeveralPrograms {
-        /// How many it holds.
-        count: usize,
-    },
-    /// `dpacc` built the program for no chip that this release knows.
-    #[error(
-        "not a DPA image: dpacc's container has no image for BlueField-3, ConnectX-7 or ConnectX-8"
-    )]
-    UnknownChip,
-    /// `dpacc`'s container has a version that this release does not know.
-    #[error("not a DPA image: dpacc's container has version {found}, not 1")]
-    #[non_exhaustive]
-    ContainerVersion {
-        /// The container's version.
-        found: u32,
-    },
     /// The file is cut short, or contradicts itself.
     #[error("damaged image: {0}")]
     Damaged(String),
@@ -57,18 +32,7 @@ pub enum Error {
     )]
     #[non_exhaustive]
     Format {
-        /// The image's format.
-        found: usize,
-        /// The newest that can be read.
-        supported: usize,
-    },
-    /// The log records are of a format that this release does not know.
-    #[error(
-        "not a DPA image: its log records have format {found}, and this version reads format {supported}"
-    )]
-    #[non_exhaustive]
-    LogFormat {
-        /// The image's format.
+        /// The image's.
         found: usize,
         /// The newest that can be read.
         supported: usize,

@@ -345,8 +345,8 @@ fn require_dpa_abi(header: &FileHeader) -> Result<(), Error> {
         (elf::EM_RISCV, elf::ET_EXEC) if header.e_flags.get(LE).0 & !elf::EF_RISCV_RVC.0 == 0 => {
             return Ok(());
         }
-        (elf::EM_RISCV, elf::ET_EXEC) => return Err(Error::WrongAbi),
-        (elf::EM_RISCV, elf::ET_REL) => return Err(Error::NotLinked),
+        (elf::EM_RISCV, elf::ET_EXEC) => "its ABI is not lp64, with soft float".into(),
+        (elf::EM_RISCV, elf::ET_REL) => "it is an object file, not yet linked".into(),
         (elf::EM_RISCV, _) => "it is not a static executable".into(),
         (elf::EM_X86_64, _) => "it is for x86-64, not RISC-V".into(),
         (elf::EM_AARCH64, _) => "it is for AArch64, not RISC-V".into(),

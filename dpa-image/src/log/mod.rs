@@ -129,10 +129,10 @@ impl Site {
         let (switch, rest) = u64::read_from_prefix(bytes).map_err(|_| cut())?;
         let (head, rest) = SiteHead::read_from_prefix(rest).map_err(|_| cut())?;
         if !(1..=FORMAT).contains(&(head.format as usize)) {
-            return Err(Error::LogFormat {
-                found: head.format as usize,
-                supported: FORMAT,
-            });
+            return Err(Error::foreign(format!(
+                "its log records have format {}, and this version reads format {FORMAT}",
+                head.format
+            )));
         }
         let (body, rest) = rest
             .split_at_checked(head.text_len as usize)
@@ -214,8 +214,6 @@ mod tests {
     fn bad_records_are_refused() {
         let complaint = |bytes: &[u8]| Site::parse(8, bytes).unwrap_err().to_string();
         assert!(complaint(&site(99, GOOD)).contains("have format 99"));
-        let newer = Site::parse(8, &site(99, GOOD));
-        assert!(matches!(newer, Err(Error::LogFormat { found: 99, .. })));
         for json in [
             r#"{"kind":"shout","pieces":[]}"#,
             r#"{"kind":"info","pieces":[{"value":6}]}"#,

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use dpa_image::{Error, Image};
+use dpa_image::Image;
 
 use crate::fixtures::{faulty, good};
 
@@ -92,31 +92,16 @@ fn an_unusable_wrapping_gets_its_cause() {
     let whole = container(&[(BF3, ELF, good().bytes())]);
     let [_, empty] = host_files(&[]);
     let [two, _] = host_files(&[(".dpa_bin_a", &whole), (".dpa_bin_b", &whole)]);
-    let errors = [
+    for (file, cause) in [
         (container(&[(99, ELF, good().bytes())]), "no image for"),
         (whole[..whole.len() - 1].to_vec(), "cut off"),
         ([b"NVDPAFBF\x02", &whole[9..]].concat(), "version 2"),
         (empty, "no program from dpacc"),
         (two, "2 programs"),
-    ]
-    .map(|(file, cause)| {
-        let error = Image::parse(file).unwrap_err();
-        assert!(error.to_string().contains(cause), "{error} lacks {cause:?}");
-        error
-    });
-    assert!(
-        matches!(
-            errors,
-            [
-                Error::UnknownChip,
-                Error::Damaged(_),
-                Error::ContainerVersion { found: 2, .. },
-                Error::Foreign(_),
-                Error::SeveralPrograms { count: 2, .. },
-            ]
-        ),
-        "{errors:?}"
-    );
+    ] {
+        let error = Image::parse(file).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error:?} lacks {cause:?}");
+    }
 }
 
 #[test]

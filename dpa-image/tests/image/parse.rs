@@ -1,6 +1,6 @@
 //! Reading good files, and refusing the rest.
 
-use dpa_image::{Error, Image, SymbolKind};
+use dpa_image::{Image, SymbolKind};
 use object::elf;
 
 use crate::fixtures::{LE, Patch, good};
@@ -163,34 +163,16 @@ fn each_bad_file_gets_its_cause() {
 }
 
 #[test]
-fn a_file_that_only_needs_building_differently_has_its_own_error() {
-    let error = |damage: fn(&mut Patch)| {
-        let mut patch = Patch::of(good());
-        damage(&mut patch);
-        Image::parse(patch.bytes).unwrap_err()
-    };
-    let errors = [
-        error(|p| p.header().e_type.set(LE, elf::ET_REL)),
-        error(|p| p.header().e_flags.set(LE, elf::FileFlags(5))),
-        error(|p| p.header().e_machine.set(LE, elf::EM_X86_64)),
-    ];
-    assert!(
-        matches!(
-            errors,
-            [Error::NotLinked, Error::WrongAbi, Error::Foreign(_)]
-        ),
-        "{errors:?}"
-    );
-}
-
-#[test]
 fn a_host_program_and_a_huge_file_are_refused() {
     let error = Image::read(std::env::current_exe().unwrap()).unwrap_err();
     assert!(error.to_string().contains("not RISC-V"), "{error}");
 
     let sparse = tempfile::NamedTempFile::new().unwrap();
     sparse.as_file().set_len(Image::MAX_FILE_BYTES + 1).unwrap();
-    assert!(matches!(Image::read(sparse.path()), Err(Error::TooLarge)));
+    assert!(matches!(
+        Image::read(sparse.path()),
+        Err(dpa_image::Error::TooLarge)
+    ));
 }
 
 #[test]
