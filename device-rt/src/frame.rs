@@ -201,7 +201,7 @@ impl<'f> Frame<'f> {
         (count <= self.outgoing_len()).then(|| self.start += count as isize)
     }
 
-    /// Sends only the range `bytes`, whatever was pushed or popped, and cuts the frame after it;
+    /// Limits what will be sent to `bytes`, whatever was pushed or popped, and cuts the frame after it;
     /// `None` if the range goes past the end.
     #[inline(always)]
     #[must_use = "nothing changes if the frame is too short"]

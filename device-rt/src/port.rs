@@ -163,7 +163,7 @@ impl Port {
         let limit = most.min(rx.run_limit()).min(tx.batch_limit());
         if limit == 0 {
             core::hint::cold_path();
-            if !tx.reserve(1) {
+            if !tx.has_room_or_wake(1) {
                 rx.ignore_arrivals();
             }
             return None;

@@ -2,17 +2,20 @@
 
 use core::fmt;
 
-/// `escape_debug` would escape these for a string literal. On a terminal they are harmless.
-const QUOTING: [char; 3] = ['\\', '\'', '"'];
+/// `escape_debug` would escape these, but ordinary text needs them: what quotes a string literal,
+/// the no-break and ideographic spaces, and the joiners of Persian words and emoji.
+const ORDINARY: [char; 8] = [
+    '\\', '\'', '"', '\u{a0}', '\u{202f}', '\u{3000}', '\u{200c}', '\u{200d}',
+];
 
 /// Shows `text` on one line, with Rust's escapes for whatever could drive a terminal or disguise
-/// the text around it: control codes, direction overrides and invisible characters.
+/// the text around it: control codes, direction overrides and other format characters.
 ///
 /// Escaping twice changes nothing.
 pub fn escaped(text: &str) -> impl fmt::Display {
     fmt::from_fn(move |f| {
-        text.split_inclusive(QUOTING).try_for_each(|piece| {
-            let body = piece.trim_end_matches(QUOTING);
+        text.split_inclusive(ORDINARY).try_for_each(|piece| {
+            let body = piece.trim_end_matches(ORDINARY);
             write!(f, "{}{}", body.escape_debug(), &piece[body.len()..])
         })
     })
@@ -35,8 +38,11 @@ mod tests {
 
     #[test]
     fn quotes_and_other_scripts_stay() {
-        for text in ["", r#"<&'a é>::"C:\x"\"#, "ポート नमस्ते שלום e\u{301} 🦀"]
-        {
+        for text in [
+            "",
+            r#"<&'a é>::"C:\x"\"#,
+            "受信\u{3000}完了 नमस्ते שלום e\u{301}\u{a0}: می\u{200c}رود 👩\u{200d}🔧",
+        ] {
             assert_eq!(escaped(text).to_string(), text);
         }
     }

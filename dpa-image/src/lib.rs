@@ -2,7 +2,7 @@
 //!
 //! An [`Image`] is a static RISC-V ELF file for the DPA of a BlueField-3. Any bytes may be given to
 //! it: a damaged or foreign file is an [`Error`], never a panic, and names read from a file have
-//! their control characters replaced, so they are safe to print.
+//! their control characters escaped, so they are safe to print.
 //!
 //! ```no_run
 //! # fn main() -> Result<(), dpa_image::Error> {

@@ -171,7 +171,7 @@ pub enum ConfigError {
     },
     /// The model's `write_fence` and `doorbell` add up to a sum outside its `fence_and_doorbell`.
     #[error(
-        "the simulator's `write_fence` + `doorbell`, unless `fence_and_doorbell` is `null` must be from {least} to {most}"
+        "the simulator's `write_fence` + `doorbell` must be from {least} to {most}, unless `fence_and_doorbell` is `null`"
     )]
     #[non_exhaustive]
     FenceAndDoorbell {

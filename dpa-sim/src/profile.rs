@@ -1,14 +1,14 @@
 //! Where the instructions, accesses and fences went. Every one is counted; nothing is sampled.
 
 use std::collections::BTreeMap;
-use std::ops::AddAssign;
 
+use derive_more::AddAssign;
 use serde::Serialize;
 
 use crate::finding::Location;
 
 /// What some code has done. An atomic counts as a load and as a store.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, AddAssign)]
 #[non_exhaustive]
 pub struct Cost {
     /// Retired instructions.
@@ -97,18 +97,6 @@ impl Cost {
             0 => self.instructions,
             cycles => cycles,
         }
-    }
-}
-
-impl AddAssign for Cost {
-    fn add_assign(&mut self, other: Self) {
-        self.instructions += other.instructions;
-        self.loads += other.loads;
-        self.stores += other.stores;
-        self.fences += other.fences;
-        self.taken_branches += other.taken_branches;
-        self.estimated_cycles += other.estimated_cycles;
-        self.estimated_misses += other.estimated_misses;
     }
 }
 

@@ -136,7 +136,7 @@ impl DmaBufReceiveQueue {
             key: self.ring.key_for(output.ring.buffers()),
             ..segment(self.ring.buffers(), self.ring.depth(), number, len)?
         };
-        if !output.ring.reserve(1) {
+        if !output.ring.has_room_or_wake(1) {
             return Err(SendError::Full);
         }
         self.released = number + 1;
@@ -201,7 +201,7 @@ impl DmaBufSendQueue {
     #[inline]
     pub fn send(&mut self, len: usize, checksums: Checksums) -> Result<(), SendError> {
         let data = segment(self.0.buffers(), self.0.depth(), self.sent(), len)?;
-        if !self.0.reserve(1) {
+        if !self.0.has_room_or_wake(1) {
             return Err(SendError::Full);
         }
         // SAFETY: there is room, the segment is not empty, and device code cannot touch the
@@ -224,7 +224,7 @@ impl DmaBufSendQueue {
     #[inline]
     pub fn completed(&mut self) -> u64 {
         let depth = self.0.depth();
-        self.0.reserve(depth as usize);
+        self.0.has_room_or_wake(depth as usize);
         self.sent() + self.0.room() as u64 - depth
     }
 }

@@ -3,7 +3,8 @@
 //! rewrites entries.
 //!
 //! Each buffer has a *lent flag* in the scratch area. It is set while a frame is being forwarded
-//! from the buffer, and keeps the buffer from being reposted. A port's own batches need no flags.
+//! from the buffer, and keeps the buffer from being reposted. Later buffers wait behind it, so a
+//! batch flags only one. A `Port`'s own batches need no flags.
 
 use core::cell::Cell;
 
@@ -156,8 +157,8 @@ impl ReceiveRing {
 
     /// Handles a CQE at the head that is ready, but that the scan did not count. Returns true if it
     /// is a frame after all: a solicited one, or one that has just arrived. An oversized frame is
-    /// skipped. The CQEs after that, like an array that has just arrived, are found by the poll
-    /// after the CQ is armed.
+    /// skipped, and any other error ends the process. A compressed array that has just arrived, and
+    /// the CQEs behind a skipped frame, are found by the poll after the CQ is armed.
     #[cold]
     #[inline(never)]
     fn handle_unusual_head(&mut self) -> bool {
@@ -310,7 +311,7 @@ impl ReceiveRing {
             self.reposted = until;
             // The low 16 bits, as a big-endian `u32`.
             let word = ((until + depth) << 48).swap_bytes() << 16;
-            // SAFETY: the host made this record for this queue, and the NIC only reads it.
+            // SAFETY: the host made this record for this queue, and no buffer before `until` is lent or held.
             unsafe { DoorbellRecord::at(self.descriptor.record).write(word as u32) };
         }
         (taken - until) * 2 >= depth

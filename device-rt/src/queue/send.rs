@@ -139,7 +139,7 @@ impl SendQueue {
     /// Whether one more frame of any shape fits. If not, the thread is woken when it does.
     #[inline]
     pub fn has_room(&mut self) -> bool {
-        self.ring.reserve(MAX_WQE_BLOCKS)
+        self.ring.has_room_or_wake(MAX_WQE_BLOCKS)
     }
 
     /// Sends a copy of `bytes`.
@@ -157,7 +157,7 @@ impl SendQueue {
     pub fn forward(&mut self, frame: Frame<'_>) -> Result<(), SendError> {
         let checksums = frame.checksums();
         let (_, data, lender) = frame.into_outgoing();
-        self.check_and_reserve(data.len as usize, 0, 1)?;
+        self.check_frame(data.len as usize, 0, 1)?;
         let data = Data {
             key: lender.key_for(self.ring.buffers()),
             ..data
@@ -175,7 +175,7 @@ impl SendQueue {
         checksums: Checksums,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), SendError> {
-        self.check_and_reserve(len, len, 1)?;
+        self.check_frame(len, len, 1)?;
         let (buffer, address) = self.ring.next_buffer();
         // SAFETY: there is room, so the buffer is free. It is 64-aligned, and its capacity is a
         // multiple of 64 that is at least `len`. Nothing else reaches it until the WQE completes.
@@ -221,11 +221,11 @@ impl SendQueue {
         checksums: Checksums,
         start: impl FnMut() -> H,
     ) -> Result<usize, SendError> {
-        self.check_and_reserve(len, len, 0)?;
+        self.check_frame(len, len, 0)?;
         if size_of::<H>() > len {
             return Err(SendError::TooLong);
         }
-        let count = if self.ring.reserve(count) {
+        let count = if self.ring.has_room_or_wake(count) {
             count
         } else {
             self.ring.room()
@@ -269,7 +269,7 @@ impl SendQueue {
             }
             total += part.bytes.len();
         }
-        self.check_and_reserve(total, to_copy, SendRing::blocks_for(inline.len(), N))?;
+        self.check_frame(total, to_copy, SendRing::blocks_for(inline.len(), N))?;
 
         let (mut buffer, mut address) = self.ring.next_buffer();
         let key = self.ring.buffers().key;
@@ -301,7 +301,7 @@ impl SendQueue {
                         key,
                         address,
                     };
-                    // SAFETY: the buffer is free, and `check_and_reserve` found it large enough for
+                    // SAFETY: the buffer is free, and `check_frame` found it large enough for
                     // every copy.
                     unsafe { buffer.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
                     (buffer, address) = (
@@ -325,7 +325,7 @@ impl SendQueue {
     /// Checks a frame of `total` bytes, `in_buffer` of them in the send buffer, whose WQE takes
     /// `blocks`.
     #[inline(always)]
-    fn check_and_reserve(
+    fn check_frame(
         &mut self,
         total: usize,
         in_buffer: usize,
@@ -335,7 +335,7 @@ impl SendQueue {
             Err(SendError::Empty)
         } else if in_buffer > self.capacity() {
             Err(SendError::TooLong)
-        } else if self.ring.reserve(blocks) {
+        } else if self.ring.has_room_or_wake(blocks) {
             Ok(())
         } else {
             Err(SendError::Full)

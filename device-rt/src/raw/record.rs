@@ -5,7 +5,7 @@ use volatile_register::WO;
 
 /// One queue's doorbell record.
 ///
-/// It holds a pointer because a ring's memory starts as zeros, which no reference may be.
+/// It holds a pointer because the ring that has it starts zeroed, and a reference cannot be null.
 #[derive(Clone, Copy)]
 pub(crate) struct DoorbellRecord(*const WO<u32>);
 

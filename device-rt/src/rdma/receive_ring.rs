@@ -103,7 +103,7 @@ impl ReceiveRing {
         }
         if self.posted.replace(posted) != posted {
             let record = DoorbellRecord::at(self.descriptor.record);
-            // SAFETY: the host made this record for this ring, and the NIC only reads it.
+            // SAFETY: the host made this record for this ring, and nothing refers to the posted buffers.
             unsafe { record.write((posted & 0xffff).to_be()) };
         }
     }

@@ -47,7 +47,7 @@ impl core::error::Error for PostError {}
 
 /// An operation of a [`Sender`](super::Sender), with the options that it has been given so far.
 ///
-/// `B` is its [`Body`]. `HEAD` is the number of WQE segments that the operation puts before the data.
+/// `B` is its [`Body`]. `HEAD` is the number of WQE segments between the control segment and the data.
 #[must_use = "nothing happens until the request is posted"]
 pub struct Request<'s, 'q, B, const HEAD: usize> {
     cursor: &'s mut Cursor<'q>,
@@ -136,7 +136,7 @@ impl<'s, 'q, B: Body, const HEAD: usize> Request<'s, 'q, B, HEAD> {
         } = self;
         let (ring, start) = (cursor.ring, cursor.produced);
         let size = body.size().ok_or(PostError::TooLong)?;
-        cursor.reserve((1 + HEAD + size.segments).div_ceil(SEGMENTS_PER_BLOCK))?;
+        cursor.check_room((1 + HEAD + size.segments).div_ceil(SEGMENTS_PER_BLOCK))?;
         if size.buffered > ring.capacity() {
             return Err(PostError::TooLong);
         }

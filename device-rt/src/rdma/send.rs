@@ -40,7 +40,7 @@ pub(super) struct Cursor<'q> {
 
 impl Cursor<'_> {
     #[inline(always)]
-    pub(super) fn reserve(&self, blocks: usize) -> Result<(), PostError> {
+    pub(super) fn check_room(&self, blocks: usize) -> Result<(), PostError> {
         if self.produced + blocks as u64 <= self.limit {
             Ok(())
         } else {
@@ -88,7 +88,7 @@ impl<'q, T: Transport> Sender<'q, T> {
     /// may have changed.
     #[inline]
     pub fn has_room(&mut self) -> bool {
-        self.0.reserve(MAX_WQE_BLOCKS).is_ok()
+        self.0.check_room(MAX_WQE_BLOCKS).is_ok()
     }
 
     /// The completion of the oldest [reported](Request::tag) request, if that has ended. Until its

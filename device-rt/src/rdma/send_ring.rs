@@ -316,7 +316,7 @@ impl<'q> SendRing<'q> {
             // any time. So the record is written after the WQEs, and the doorbell is rung after the
             // record.
             let record = DoorbellRecord::at(self.descriptor.record);
-            // SAFETY: the host made this record for this ring, and the NIC only reads it.
+            // SAFETY: the host made this record for this ring, and the WQEs are whole and published.
             unsafe { record.write(u32::from(produced as u16).to_be()) };
             fence::publish();
             // SAFETY: the WQEs are published, and their writers vouched for their memory.

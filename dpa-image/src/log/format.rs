@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::Image;
 
-/// One argument of a log or trace call. Its `Display` shows control characters as escapes.
+/// One argument of a log or trace call. Its `Display` shows control and format characters as escapes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Value<'a> {
     /// An unsigned integer.

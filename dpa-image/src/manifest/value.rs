@@ -56,8 +56,9 @@ impl ValueErrorKind {
 impl Layout {
     /// The bytes of a value given as text.
     ///
-    /// Integers are decimal or `0x` hexadecimal; arrays and structs are JSON. An array of 4, 6 or
-    /// 16 bytes may also be an IPv4, MAC or IPv6 address.
+    /// Integers are decimal or `0x` hexadecimal, and one such as `0800` is refused as ambiguous.
+    /// Arrays and structs are JSON. An array of 4, 6 or 16 bytes
+    /// may also be an IPv4, MAC or IPv6 address.
     pub fn encode(&self, text: &str) -> Result<Vec<u8>, ValueError> {
         // As JSON, an integer beyond 64 bits would be rounded to a float.
         let json = serde_json::from_str(text)

@@ -1,6 +1,6 @@
 //! The loop over blocks: budget, counts, and why a run ends.
 
-use std::ops::AddAssign;
+use derive_more::AddAssign;
 
 use super::code::{Block, Code};
 use super::execute::{Core, Flow, Stopped};
@@ -16,7 +16,7 @@ pub(crate) struct Outcome<S> {
 }
 
 /// Retired instructions. An atomic read-modify-write is both a load and a store.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, AddAssign)]
 pub(crate) struct Counts {
     pub(crate) instructions: u64,
     pub(crate) loads: u64,
@@ -24,16 +24,6 @@ pub(crate) struct Counts {
     pub(crate) fences: u64,
     /// Taken branches and jumps.
     pub(crate) taken_branches: u64,
-}
-
-impl AddAssign for Counts {
-    fn add_assign(&mut self, other: Self) {
-        self.instructions += other.instructions;
-        self.loads += other.loads;
-        self.stores += other.stores;
-        self.fences += other.fences;
-        self.taken_branches += other.taken_branches;
-    }
 }
 
 /// Why a run ended. The hart's `pc` is always that of the first instruction that did not retire.

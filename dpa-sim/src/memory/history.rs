@@ -124,8 +124,8 @@ pub(crate) struct Reading {
     pub(crate) flow: Flow,
     /// The load knows nothing of the stores to its bytes after this one.
     pub(crate) up_to: Serial,
-    /// The latest store of others that the value may tell of.
-    pub(crate) news: Serial,
+    /// The latest store by another thread that the load may have observed.
+    pub(crate) observed: Serial,
 }
 
 #[derive(Default)]
@@ -304,7 +304,7 @@ impl History {
             .entry(last)
             .is_some_and(|entry| entry.involves_others(thread))
         {
-            reading.news = last;
+            reading.observed = last;
         }
         reading
     }
@@ -312,14 +312,14 @@ impl History {
     #[inline]
     fn unchanged(&self, cell: Cell, word: u64, earliest: Moment) -> Reading {
         let line = self.lines.get(cell.line.index());
-        let (settled, news) = line
+        let (settled, observed) = line
             .map(|line| (line.settled, line.overwritten))
             .unwrap_or_default();
         Reading {
             word,
             flow: Flow::at(earliest.max(settled)),
             up_to: self.last(),
-            news,
+            observed,
         }
     }
 
@@ -359,10 +359,10 @@ impl History {
             if !store.cell.overlaps(cell) {
                 if *depth == 0 {
                     // The source is further back than is worth looking.
-                    reading.news = if entry.involves_others(thread) {
+                    reading.observed = if entry.involves_others(thread) {
                         serial
                     } else {
-                        reading.news
+                        reading.observed
                     };
                     break;
                 }
@@ -374,7 +374,7 @@ impl History {
                 if is_own {
                     reading.flow = reading.flow.join(store.flow);
                 } else {
-                    reading.news = serial;
+                    reading.observed = serial;
                 }
                 // A thread sees its own plain stores before they take effect.
                 source = (!is_own || store.is_atomic).then_some(serial);

@@ -99,7 +99,7 @@ impl Meter {
         cores.into_values().collect()
     }
 
-    /// The cycles until a core's last thread is done, given what each takes `solo_cycles`.
+    /// The cycles until a core's last thread is done, given each thread's time on a core of its own.
     pub(super) fn core_time(
         &self,
         units: &[Tally],

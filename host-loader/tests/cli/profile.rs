@@ -71,16 +71,16 @@ fn a_function_that_is_called_lies_under_its_caller() {
     let counts = stacks.iter().map(|stack| stack.1.parse::<u64>().unwrap());
     assert_eq!(counts.sum::<u64>(), report["instructions"]);
 
-    // `attend` is never inlined, and returns before the frames are handled.
+    // `attend_to_flags` is never inlined, and returns before the frames are handled.
     let with = |name: &'static str| {
         stacks
             .iter()
             .map(|it| it.0)
             .filter(move |it| it.contains(name))
     };
-    assert!(with("::attend").count() > 0 && with("::swap_macs").count() > 0);
+    assert!(with("::attend_to_flags").count() > 0 && with("::swap_macs").count() > 0);
     assert!(
-        with("::attend").all(|stack| stack.starts_with("reflector;")),
+        with("::attend_to_flags").all(|stack| stack.starts_with("reflector;")),
         "{folded}"
     );
     assert!(

@@ -8,6 +8,7 @@
 
 #include <dpaintrin.h>
 #include <libflexio-dev/flexio_dev_ver.h>
+#include <libflexio/flexio_msg_levels.h>
 #include <stdint.h>
 
 #if defined(FLEXIO_DEV_VER_USED) && FLEXIO_DEV_VER_USED == FLEXIO_DEV_VER_LATEST
@@ -176,16 +177,7 @@ struct spinlock_s {
 
 /* Prints */
 
-#define FLEXIO_MSG_DEV_DEFAULT_STREAM_ID 0
-#define FLEXIO_MSG_DEV_MAX_STREAMS_AMOUNT 255
 #define FLEXIO_MSG_DEV_BROADCAST_STREAM 255
-
-#define FLEXIO_MSG_DEV_NO_PRINT 0
-#define FLEXIO_MSG_DEV_ALWAYS_PRINT 1
-#define FLEXIO_MSG_DEV_ERROR 2
-#define FLEXIO_MSG_DEV_WARN 3
-#define FLEXIO_MSG_DEV_INFO 4
-#define FLEXIO_MSG_DEV_DEBUG 5
 
 /* As printf, without floating point. The format is not checked, since programs with -Werror exist
  * that would fail the check. */

@@ -4,6 +4,7 @@
 
 #include <infiniband/mlx5dv.h>
 #include <infiniband/verbs.h>
+#include <libflexio/flexio_msg_levels.h>
 #include <libflexio/flexio_ver.h>
 #include <pthread.h>
 #include <stdarg.h>
@@ -512,14 +513,6 @@ struct flexio_msg_stream_attr {
 typedef struct flexio_msg_stream_attr flexio_msg_stream_attr_t;
 
 #define FLEXIO_MSG_DEV_LOG_DATA_CHUNK_BSIZE 9
-#define FLEXIO_MSG_DEV_MAX_STREAMS_AMOUNT 255
-#define FLEXIO_MSG_DEV_DEFAULT_STREAM_ID 0
-#define FLEXIO_MSG_DEV_NO_PRINT 0
-#define FLEXIO_MSG_DEV_ALWAYS_PRINT 1
-#define FLEXIO_MSG_DEV_ERROR 2
-#define FLEXIO_MSG_DEV_WARN 3
-#define FLEXIO_MSG_DEV_INFO 4
-#define FLEXIO_MSG_DEV_DEBUG 5
 
 flexio_status flexio_msg_stream_create(struct flexio_process *, flexio_msg_stream_attr_t *, FILE *, pthread_t *,
 				       struct flexio_msg_stream **);

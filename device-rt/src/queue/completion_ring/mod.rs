@@ -107,24 +107,19 @@ impl CompletionRing {
         self.next
     }
 
-    /// Polls the `T` at `offset` in an entry that the NIC may be writing.
-    #[inline(always)]
-    fn poll<T: Copy>(entry: *const Cqe, offset: usize) -> T {
-        // SAFETY: every caller passes an entry of the ring, and an aligned integer within it. `RO`
-        // is an `UnsafeCell`, so the NIC may write under the reference, which ends with this load.
-        unsafe { (*entry.byte_add(offset).cast::<RO<T>>()).read() }
-    }
-
     #[inline(always)]
     fn read_op_own(entry: *const Cqe) -> u8 {
-        Self::poll(entry, Cqe::TAIL_OFFSET + 1)
+        // SAFETY: every caller passes an entry of the ring. `RO` is an `UnsafeCell`, so the NIC may
+        // write under the reference, which ends with this load.
+        unsafe { (*entry.byte_add(Cqe::TAIL_OFFSET + 1).cast::<RO<u8>>()).read() }
     }
 
     /// Reads the [`tail`] in one load. Two loads could be reordered, and pair this lap's validity
     /// count with the previous lap's `op_own`.
     #[inline(always)]
     fn read_tail(entry: *const Cqe) -> u16 {
-        Self::poll(entry, Cqe::TAIL_OFFSET)
+        // SAFETY: as in `read_op_own`, and the tail's offset is even.
+        unsafe { (*entry.byte_add(Cqe::TAIL_OFFSET).cast::<RO<u16>>()).read() }
     }
 
     #[inline(always)]
@@ -232,7 +227,7 @@ impl CompletionRing {
         // The low 24 bits, big-endian. This takes one instruction less than masking and then
         // swapping.
         let word = ((self.consumed << 40).swap_bytes() << 8) as u32;
-        // SAFETY: the host made this record for this CQ, and the NIC only reads it.
+        // SAFETY: the host made this record for this CQ, and consumed CQEs are no longer borrowed.
         unsafe { self.record.write(word) }
     }
 

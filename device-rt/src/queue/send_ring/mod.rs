@@ -5,7 +5,7 @@
 //! frames are in flight a port may signal none. Whenever anything waits for a completion, one has
 //! been asked for.
 //!
-//! In a port's ring every free block holds a template WQE, of which a [`Batch`] writes only three
+//! In a `Port`'s ring every free block holds a template WQE, of which a [`Batch`] writes only three
 //! words. Any other WQE overwrites the template, which is restored when that WQE has completed.
 
 mod batch;
@@ -74,7 +74,7 @@ pub struct SendRing {
     rewrite_until: u64,
     /// The first block of the latest WQE; null once the doorbell has been rung for it.
     last: *mut Block,
-    /// The memory key in the template. Only a port's ring has one.
+    /// The memory key in the template. Only a `Port`'s ring has one.
     batch_key: Option<MemoryKey>,
     /// The next completion must wake the thread. It is set only while a signalled WQE is in flight.
     wake_on_completion: bool,
@@ -121,7 +121,7 @@ impl SendRing {
 
     /// Whether `blocks` are free. If not, the thread will be woken when more are.
     #[inline(always)]
-    pub(crate) fn reserve(&mut self, blocks: usize) -> bool {
+    pub(crate) fn has_room_or_wake(&mut self, blocks: usize) -> bool {
         let enough = self.room() >= blocks;
         if !enough {
             self.wake_on_completion = true;

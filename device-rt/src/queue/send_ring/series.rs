@@ -75,7 +75,7 @@ impl SendRing {
     #[inline(never)]
     unsafe fn extend_series(&mut self, shape: Shape, count: usize) {
         let end = self.produced + count as u64;
-        // A port restores its template in each completed block, so its series never carries over.
+        // A `Port` restores its template in each completed block, so its series never carries over.
         let is_port = self.batch_key.is_some();
         if is_port || (self.series.shape, self.series.counters.end) != (shape, self.produced) {
             (self.series.shape, self.series.counters.start) = (shape, self.produced);

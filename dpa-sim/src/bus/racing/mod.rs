@@ -124,7 +124,7 @@ impl<'a, 'b> RacingBus<'a, 'b> {
         let flow = if (line.holds_frame || line.holds_cqe)
             && !self.bus.memory.history.is_contended(cell, self.bus.thread)
         {
-            self.order.tracker.note_observed(reading.news);
+            self.order.tracker.note_observed(reading.observed);
             reading.flow
         } else {
             self.order.tracker.load(pc, cell, &reading, Purpose::Value)

@@ -130,7 +130,7 @@ impl LoadTracker {
             word,
             flow,
             up_to,
-            news: mut observed,
+            mut observed,
         } = *reading;
         if purpose == Purpose::Lock {
             (self.last_lock, observed) = (self.count, Serial::default());

@@ -12,25 +12,28 @@ use serde::Serialize;
 use crate::{FunctionCost, LineCost, Location, Profile};
 use tree::Node;
 
-/// Wrappers of an instruction or two, such as `ptr::read` and the fences, live in these directories.
-const WRAPPER_DIRECTORIES: [&str; 5] = [
+/// Wrappers of an instruction or two, such as `ptr::read`, live in these directories.
+const WRAPPER_DIRECTORIES: [&str; 4] = [
     "/library/core/src/",
     "/zerocopy-",
     "/vcell-",
     "/volatile-register-",
-    "/device-rt/src/raw/",
 ];
+
+fn holds_wrappers(file: &str) -> bool {
+    // A packaged crate has its version in its directory's name.
+    let is_raw = file.contains("/device-rt") && file.contains("/src/raw/");
+    is_raw
+        || WRAPPER_DIRECTORIES
+            .iter()
+            .any(|directory| file.contains(directory))
+}
 
 /// Charges the work of inlined wrappers to the line that called them, since that is the line that
 /// the user can change.
 pub fn without_plumbing(mut profile: Profile) -> Profile {
-    let is_wrapper = |frame: &Location| {
-        let file = frame.file.as_deref().unwrap_or_default();
-        frame.inlined
-            && WRAPPER_DIRECTORIES
-                .iter()
-                .any(|directory| file.contains(directory))
-    };
+    let is_wrapper =
+        |frame: &Location| frame.inlined && frame.file.as_deref().is_some_and(holds_wrappers);
     for stack in &mut profile.stacks {
         stack.frames.retain(|frame| !is_wrapper(frame));
     }
@@ -59,5 +62,20 @@ pub fn flame_graph(profile: &Profile, title: &str, path: &Path) -> String {
     match path.extension() {
         Some(ending) if ending.eq_ignore_ascii_case("folded") => root.folded(),
         _ => flame::svg(&root, title),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_runtimes_wrappers_are_known_wherever_it_came_from() {
+        for root in [
+            "./device-rt",
+            "/crates/device-rt",
+            "/crates/device-rt-0.1.0",
+        ] {
+            assert!(super::holds_wrappers(&format!("{root}/src/raw/fence.rs")));
+            assert!(!super::holds_wrappers(&format!("{root}/src/port.rs")));
+        }
     }
 }
