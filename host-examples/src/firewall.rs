@@ -185,7 +185,7 @@ impl Rule {
             "no rule can match IPsec: an authenticated packet is judged by what it carries, and an encrypted one is dropped"
         );
         ensure!(
-            versions == [4, 4]
+            versions != [6, 6]
                 || !self
                     .protocol
                     .is_some_and(|it| IPV6_EXTENSIONS.contains(&it)),

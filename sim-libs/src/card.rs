@@ -138,7 +138,7 @@ fn start() -> Result<Shared> {
 }
 
 impl Card {
-    /// Writes out the frames that were sent and the new findings, so that a crash loses neither.
+    /// Writes out the frames that were sent and the new findings, so that a crash loses only what a pipe's reader has yet to take.
     pub(crate) fn publish(&mut self) {
         self.simulator.collect(|sent| self.sink.write(sent));
         self.sink.flush();

@@ -16,7 +16,7 @@ use crate::{process, wire};
 
 pub(crate) struct Measures {
     chip: Chip,
-    /// It is open from the start, since the program may change its directory or its user.
+    /// It is opened at the start, since the program may change its directory or its user.
     flame_graph: Option<(PathBuf, Output)>,
 }
 

@@ -9,11 +9,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 
 use crate::process;
 
-/// At exit, a reader that takes nothing for this long is given up.
-const STALL_TIMEOUT: Duration = Duration::from_secs(2);
+/// At exit, a reader that takes nothing for this long is given up. A reader may be slow to start, as
+/// Wireshark is, and the libraries cannot tell whether the program was asked to stop.
+const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A file that is written directly, or a pipe whose writes are queued.
 pub(crate) enum Output {
@@ -45,10 +48,19 @@ impl Output {
         if !path.metadata().is_ok_and(|it| it.file_type().is_fifo()) {
             return open(path).map(Self::File);
         }
+        // Opened now if it has a reader, since the program may go on to redirect `/dev/stdout` or drop root.
+        let pipe = match rustix::fs::open(
+            path,
+            OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC,
+            Mode::empty(),
+        ) {
+            Err(Errno::NXIO) => None,
+            opened => Some(File::from(opened?)),
+        };
         let (path, queue) = (std::path::absolute(path)?, Arc::<Queue>::default());
         let this = Self::Pipe(queue.clone());
         process::spawn("dpa-sim output", move || {
-            let Err(error) = queue.copy_to(&path);
+            let Err(error) = queue.copy_to(pipe, &path);
             queue.state.lock().error = Some(error);
             queue.changed.notify_all();
         })?;
@@ -92,8 +104,9 @@ impl State {
 }
 
 impl Queue {
-    fn copy_to(&self, path: &Path) -> io::Result<std::convert::Infallible> {
-        let mut pipe = File::options().write(true).open(path)?;
+    fn copy_to(&self, pipe: Option<File>, path: &Path) -> io::Result<std::convert::Infallible> {
+        let mut pipe = pipe.map_or_else(|| File::options().write(true).open(path), Ok)?;
+        rustix::fs::fcntl_setfl(&pipe, OFlags::empty())?;
         loop {
             let mut state = self.state.lock();
             self.changed

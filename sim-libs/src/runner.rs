@@ -102,8 +102,8 @@ impl Runner {
         let is_busy = (skips_idle_time || has_work()) && simulator.now() != before;
         card.publish();
         // The end signal waits for a slow reader, which would get only a short wait at exit.
-        if is_over && card.sink.backlog() == 0 || card.sink.has_failed || progress == Progress::Died
-        {
+        let is_feed_done = is_over && card.sink.backlog() == 0 || progress == Progress::Died;
+        if is_feed_done && self.arrivals.is_some() || card.sink.has_failed {
             self.end();
         }
         is_busy
@@ -132,9 +132,8 @@ impl Runner {
     }
 
     fn end(&mut self) {
-        if self.arrivals.take().is_some()
-            && let Some(signal) = self.end_signal
-        {
+        self.arrivals = None;
+        if let Some(signal) = self.end_signal.take() {
             process::raise(signal);
         }
     }

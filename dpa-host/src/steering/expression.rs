@@ -149,7 +149,7 @@ fn ether_type(text: &str) -> Result<Option<u16>> {
         // Refused as a tag's type, which says more than that it is ambiguous.
         Ok(8100) => Ok(Some(hexadecimal)),
         // The block that holds IPv4 (2048) and ARP (2054).
-        Ok(decimal @ ..0x0900) => Ok(Some(decimal)),
+        Ok(decimal @ 0x0800..0x0900) => Ok(Some(decimal)),
         Ok(decimal) => Err(Error::Invalid(format!(
             "`ether-type={text}` is ambiguous: write 0x{text}, or {decimal:#06x} if it is decimal"
         ))),
@@ -264,6 +264,7 @@ mod tests {
                 "write 0x8847, or 0x228f if it is decimal",
             ),
             ("ether-type=9000", "ambiguous"),
+            ("ether-type=2000", "ambiguous"),
             ("ether-type=02048", "write 2048 for decimal"),
             ("ether-type=0x0008", "is a length"),
             ("ether-type=5dc", "is a length"),

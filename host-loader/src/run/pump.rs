@@ -20,7 +20,7 @@ pub(super) struct Pump<'a> {
     source: &'a mut dyn Source,
     output: Option<&'a mut Output>,
     console: &'a mut Console,
-    /// The time of a frame that the wire had no room for. Its bytes are in `held_bytes`.
+    /// The time of a frame that the wire had no room for. Its bytes are in `pending_bytes`.
     pending: Option<Duration>,
     pending_bytes: Vec<u8>,
     offered: u64,

@@ -133,7 +133,7 @@ struct Report<'a> {
     /// Over all the rows.
     allowed: &'a Allowed,
     interrupted: bool,
-    /// How the program failed, which ends the sweep.
+    /// How the program failed, or why a run did not fit, which ends the sweep.
     error: Option<&'a str>,
 }
 
@@ -165,20 +165,24 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
     };
 
     let mut rows = Vec::new();
-    let mut error = None;
+    let (mut error, mut status) = (None, Status::Fine);
     for (threads, size, buffers) in args.combinations(receives) {
         let row = match estimate_one(args, &app, &model, (threads, size, buffers)) {
             _ if stop::is_due() => break,
             Ok(row) => row,
-            Err(failure)
-                if !failure.is::<FindingError>() && Status::of(&failure) != Status::Fault =>
-            {
-                return Err(failure);
-            }
             Err(failure) => {
+                // Advice on memory names the flags of `run`.
+                let cause = format!("{failure:#}")
+                    .replace("--mtu", "--sizes")
+                    .replace("--host-buffers", "--buffers arm,host");
+                status = match failure.is::<FindingError>() {
+                    true => Status::Fault,
+                    false => Status::of(&failure),
+                };
+                ensure!(status == Status::Fault || !rows.is_empty(), cause);
                 let (threads, place) = (count(threads.into(), "thread"), buffers.place());
                 error = Some(format!(
-                    "with {threads}, {size} bytes and buffers in {place}: {failure:#}"
+                    "with {threads}, {size} bytes and buffers in {place}: {cause}"
                 ));
                 break;
             }
@@ -228,7 +232,7 @@ pub(crate) fn run(args: &Args) -> Result<Status> {
         );
     }
     error.iter().for_each(|error| terminal::error(error));
-    Ok(Status::fine_if(error.is_none()))
+    Ok(status)
 }
 
 /// A finding of the simulator, as an error that ends the sweep.

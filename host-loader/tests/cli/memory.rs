@@ -145,6 +145,50 @@ fn a_run_that_needs_too_much_host_memory_is_refused_with_the_numbers() {
 }
 
 #[test]
+fn only_memory_that_the_run_will_use_counts_against_it() {
+    run_within(
+        "-v 300000",
+        "run generator --threads 4 --ring 32768 --set count=1",
+    )
+    .ok()
+    .says("with full rings the run would need");
+    run_within("-v 150000", "run firewall --set counters.len=60000000")
+        .refused("lower --set counters.len");
+    // 64 GiB of buffers would be more than most machines have, if they were touched.
+    let untouched =
+        "run reflector --threads 128 --ring 4096 --mtu 65472 --host-buffers --generate 1";
+    assert!(
+        !Dir::new()
+            .run(untouched)
+            .stderr
+            .contains("the machine leaves")
+    );
+
+    let dir = Dir::new();
+    let run = |name: &str| {
+        let capture = dir.path(name);
+        let run = "run reflector --threads 2 --ring 32768 --input";
+        run_within("-v 500000", &format!("{run} '{}'", capture.display()))
+    };
+    dir.write("small.pcap", pcap(&[]));
+    run("small.pcap").ok();
+    dir.write("large.pcap", pcap(&[]));
+    let large = std::fs::File::options()
+        .write(true)
+        .open(dir.path("large.pcap"));
+    large.unwrap().set_len(200 << 20).unwrap();
+    run("large.pcap").refused("of host memory");
+}
+
+#[test]
+fn a_sweep_that_outgrows_the_heap_keeps_its_rows() {
+    let sweep = "estimate reflector --threads 1,64 --ring 4096 --sizes 64 --buffers heap --json";
+    let outcome = Dir::new().run(sweep).exits(2);
+    let report = outcome.says("--sizes, or pass --buffers arm,host").json();
+    assert_eq!(report["rows"].as_array().unwrap().len(), 1);
+}
+
+#[test]
 fn a_run_that_overfills_the_heap_is_refused_with_the_flag_to_lower() {
     let dir = Dir::new();
     dir.write("pools.elf", test_program("packet_pools"));

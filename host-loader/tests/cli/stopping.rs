@@ -252,6 +252,11 @@ fn the_shared_libraries_do_not_let_a_fifo_hold_up_the_program() {
     Outcome::unaided(full)
         .exits(2)
         .says("cannot write /dev/full");
+    let sender = dir.command("run generator --set count=1000000000 --device mlx5_0");
+    let sender = over(&dir, sender, "OUTPUT=/dev/full END_SIGNAL=INT").spawn();
+    Outcome::unaided(sender.unwrap())
+        .exits(2)
+        .says("cannot write /dev/full");
 }
 
 #[test]

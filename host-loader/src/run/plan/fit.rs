@@ -1,17 +1,20 @@
 //! Whether a run fits in the DPA's heap and in host memory, and which flags to lower if it does not.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use dpa_host::{Cause, Error, Footprint, PortConfig, Program};
 
-use super::{Plan, Supply, limits};
+use super::limits::{self, Limit};
+use super::{Plan, Supply};
 use crate::run::memory::ring_config;
+use crate::terminal;
 use crate::text::{count, grouped};
 
 const MIB: u64 = 1 << 20;
 
-/// The address space that the simulator may need for each byte of heap that is touched. It keeps 128
-/// bytes for every 64, in a vector that takes three times its contents while it doubles.
-const SIMULATOR_BYTES_PER_BYTE: u64 = 6;
+/// The simulator keeps 128 bytes for every 64 of the heap that are touched.
+const RESIDENT_PER_BYTE: u64 = 2;
+/// They are in a vector, whose address space is three times its contents while it doubles.
+const MAPPED_PER_BYTE: u64 = 3 * RESIDENT_PER_BYTE;
 
 /// The simulator's table from heap addresses to lines, while it doubles for the last time. It covers
 /// the gaps between blocks too.
@@ -26,6 +29,7 @@ pub(super) struct Needs<'a> {
     parts: Vec<Part>,
     /// The bytes of every port's rings and CQs, without the packet buffers.
     ring_bytes: u64,
+    is_simulated: bool,
 }
 
 /// Memory that one set of flags sizes.
@@ -92,17 +96,18 @@ impl<'a> Needs<'a> {
             program,
             parts,
             ring_bytes,
+            is_simulated: plan.args.device.is_none()
+                || program.process().device().api().is_sim_libs,
         })
     }
 
-    /// Refuses a run that cannot fit.
+    /// Refuses a run that cannot fit, and warns of one that may not.
     pub(super) fn check(&self) -> Result<()> {
         let process = self.program.process();
-        let is_simulated = self.plan.args.device.is_none() || process.device().api().is_sim_libs;
         let all: Footprint = self.parts.iter().map(|part| part.footprint.clone()).sum();
 
         // Newer releases of libflexio align blocks less, so only the simulator's alignment is certain.
-        let heap = match is_simulated {
+        let heap = match self.is_simulated {
             true => all.aligned_heap_bytes(),
             false => all.heap_bytes(),
         };
@@ -119,47 +124,73 @@ impl<'a> Needs<'a> {
             self.heap_advice()
         );
 
-        let simulator = if is_simulated {
-            self.simulator_bytes(heap)
-        } else {
-            0
+        let limits = limits::all(!self.is_simulated);
+        let shortfall = |traffic| {
+            let mut limits = limits.iter();
+            limits.find_map(|limit| self.shortfall(&all, traffic, limit))
         };
-        let host = all.host_bytes().saturating_add(simulator);
-        let Some(limit) = limits::tightest(!is_simulated) else {
-            return Ok(());
-        };
-        ensure!(
-            host <= limit.bytes,
-            "the run needs {} of host memory{}, and {} leaves {}: {}",
-            mebibytes(host.div_ceil(MIB)),
-            match simulator {
-                0 => String::new(),
-                _ => format!(
-                    " ({} of it for the simulator)",
-                    mebibytes(simulator.div_ceil(MIB))
-                ),
-            },
-            limit.name,
-            mebibytes(limit.bytes / MIB),
-            self.host_advice()
-        );
+        let (known, most) = self.traffic_bytes();
+        if let Some(shortfall) = shortfall(known) {
+            bail!("the run needs {shortfall}");
+        }
+        if let Some(shortfall) = shortfall(most) {
+            terminal::note(&format!("with full rings the run would need {shortfall}"));
+        }
         Ok(())
     }
 
-    /// About the most that the simulator takes for itself, with `heap` bytes allocated. The length of a
-    /// capture's frames and a handler's own stores are not known, so they can make it take more.
-    fn simulator_bytes(&self, heap: u64) -> u64 {
-        let (args, depth) = (self.plan.args, self.plan.config.depth as u64);
-        let (wire, threads) = (&args.simulation, u64::from(args.ports.threads));
-        // Frames touch new memory until they have been round the ring of each thread that they reach.
-        let frames = match self.plan.receives && wire.input.is_none() && wire.tap.is_none() {
-            true => (wire.generate.unwrap_or(0)).min(threads.min(wire.flows.into()) * depth),
-            false => threads * depth,
+    /// The numbers and the advice, if the run exceeds `limit` once frames have touched `traffic` bytes.
+    fn shortfall(&self, all: &Footprint, traffic: u64, limit: &Limit) -> Option<String> {
+        // A card's driver pins every buffer. On the simulator an untouched one is only address space.
+        let (buffers, per_byte) = match (self.is_simulated, limit.counts_mappings) {
+            (false, _) => (all.host_bytes(), 0),
+            (true, true) => (all.host_bytes(), MAPPED_PER_BYTE),
+            (true, false) => (0, RESIDENT_PER_BYTE),
         };
-        let traffic = frames * (u64::from(wire.size).next_multiple_of(64) + 2 * CQE_BYTES);
+        let simulator = self.touched_bytes(traffic) * per_byte + self.line_table_bytes(all);
+        let needed = buffers.saturating_add(simulator);
+        let share = match simulator.div_ceil(MIB) {
+            0 => String::new(),
+            share => format!(" ({} of it for the simulator)", mebibytes(share)),
+        };
+        (needed > limit.bytes).then(|| {
+            format!(
+                "{} of host memory{share}, and {} leaves {}: {}",
+                mebibytes(needed.div_ceil(MIB)),
+                limit.name,
+                mebibytes(limit.bytes / MIB),
+                self.host_advice(traffic)
+            )
+        })
+    }
+
+    /// The bytes of buffers and CQEs that frames touch until they have been round each ring: for the traffic
+    /// that is known before the run, and for any. A handler's own stores are not known.
+    fn traffic_bytes(&self) -> (u64, u64) {
+        let (args, config) = (self.plan.args, &self.plan.config);
+        let (wire, threads) = (&args.simulation, u64::from(args.ports.threads));
+        let bytes = |frames: u64, len: u64| frames * (len.next_multiple_of(64) + 2 * CQE_BYTES);
+        let depth = config.depth as u64;
+        let most = bytes(threads * depth, config.max_frame as u64);
+        match &wire.input {
+            _ if !self.plan.receives || wire.tap.is_some() || args.device.is_some() => (0, most),
+            // Only a pipe has no length, and only a compressed file holds more than its length.
+            Some(capture) => (capture.metadata().map_or(0, |it| it.len()).min(most), most),
+            None => {
+                let slots = threads.min(wire.flows.into()) * depth;
+                let generated = bytes(wire.generate.unwrap_or(0).min(slots), wire.size.into());
+                (generated.min(most), generated.min(most))
+            }
+        }
+    }
+
+    fn touched_bytes(&self, traffic: u64) -> u64 {
         // Starting touches under half of the rings' bytes, since an empty CQ costs nothing.
-        let touched = self.ring_bytes / 2 + traffic;
-        touched * SIMULATOR_BYTES_PER_BYTE + (heap / 2).min(LARGEST_LINE_TABLE)
+        self.ring_bytes / 2 + traffic
+    }
+
+    fn line_table_bytes(&self, footprint: &Footprint) -> u64 {
+        u64::from(self.is_simulated) * (footprint.aligned_heap_bytes() / 2).min(LARGEST_LINE_TABLE)
     }
 
     /// Adds the flags to lower, if the thread `index` found no memory after all. The check cannot
@@ -167,8 +198,8 @@ impl<'a> Needs<'a> {
     pub(super) fn explain(&self, error: Error, index: usize) -> anyhow::Error {
         let advice = match error {
             Error::OutOfHeap { .. } => self.heap_advice(),
-            Error::OutOfHostMemory { .. } => self.host_advice(),
-            _ if error.causes() == [Cause::LockedMemory] => self.host_advice(),
+            Error::OutOfHostMemory { .. } => self.host_advice(0),
+            _ if error.causes() == [Cause::LockedMemory] => self.host_advice(0),
             _ => return error.into(),
         };
         let threads = count(self.plan.args.ports.threads.into(), "thread");
@@ -185,9 +216,16 @@ impl<'a> Needs<'a> {
         }
     }
 
-    fn host_advice(&self) -> String {
-        let rings = |part: &Part| u64::from(part.is_ports) * self.ring_bytes;
-        (self.largest(|part| part.footprint.host_bytes().max(rings(part)))).advice()
+    fn host_advice(&self, traffic: u64) -> String {
+        let touched = |part: &Part| {
+            u64::from(self.is_simulated && part.is_ports) * self.touched_bytes(traffic)
+        };
+        let bytes = |part: &Part| {
+            let simulator =
+                touched(part) * MAPPED_PER_BYTE + self.line_table_bytes(&part.footprint);
+            part.footprint.host_bytes().saturating_add(simulator)
+        };
+        self.largest(bytes).advice()
     }
 
     fn largest(&self, bytes: impl Fn(&Part) -> u64) -> &Part {

@@ -9,11 +9,16 @@ use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 pub(super) struct Limit {
     pub(super) bytes: u64,
     pub(super) name: &'static str,
+    /// Whether it counts memory that is mapped and never touched.
+    pub(super) counts_mappings: bool,
 }
 
-/// The tightest limit. `is_pinned` says that the memory will be locked, as a card's driver does.
-pub(super) fn tightest(is_pinned: bool) -> Option<Limit> {
-    let (mut system, pid) = (System::new().ok()?, Pid::from_u32(std::process::id()));
+/// Every limit, the tightest first. `is_pinned` says that the memory will be locked, as a card's driver does.
+pub(super) fn all(is_pinned: bool) -> Vec<Limit> {
+    let Ok(mut system) = System::new() else {
+        return Vec::new();
+    };
+    let pid = Pid::from_u32(std::process::id());
     let memory = ProcessRefreshKind::nothing().without_tasks().with_memory();
     system.refresh_memory();
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, memory);
@@ -29,23 +34,25 @@ pub(super) fn tightest(is_pinned: bool) -> Option<Limit> {
         .map(|cgroup| cgroup.total_memory.saturating_sub(cgroup.rss));
     // Without /proc the total is 0, and nothing is known.
     let machine = (system.total_memory() != 0).then(|| system.available_memory());
+    let locked = left(Resource::Memlock, 0).filter(|_| is_pinned && !ignores_lock_limit);
     let limits = [
-        ("`ulimit -v`", left(Resource::As, mapped)),
-        ("`ulimit -d`", left(Resource::Data, resident)),
-        (
-            "`ulimit -l`",
-            left(Resource::Memlock, 0).filter(|_| is_pinned && !ignores_lock_limit),
-        ),
-        ("the cgroup's limit", cgroup),
-        ("the machine", machine),
+        ("`ulimit -v`", left(Resource::As, mapped), true),
+        ("`ulimit -d`", left(Resource::Data, resident), true),
+        ("`ulimit -l`", locked, false),
+        ("the cgroup's limit", cgroup, false),
+        ("the machine", machine, false),
     ];
-    let known = limits.into_iter().filter_map(|(name, bytes)| {
-        Some(Limit {
-            bytes: bytes?,
-            name,
-        })
-    });
-    known.min()
+    let mut known = Vec::from_iter(limits.into_iter().filter_map(
+        |(name, bytes, counts_mappings)| {
+            Some(Limit {
+                bytes: bytes?,
+                name,
+                counts_mappings,
+            })
+        },
+    ));
+    known.sort();
+    known
 }
 
 #[cfg(test)]
@@ -66,8 +73,8 @@ mod tests {
         sets.effective.remove(CapabilitySet::IPC_LOCK);
         set_capabilities(None, sets).unwrap();
 
-        let name = "`ulimit -l`";
-        assert_eq!(tightest(true), Some(Limit { bytes, name }));
-        assert!(tightest(false).unwrap().bytes > bytes);
+        let tightest = all(true)[0];
+        assert_eq!((tightest.name, tightest.bytes), ("`ulimit -l`", bytes));
+        assert!(all(false)[0].bytes > bytes);
     }
 }

@@ -215,7 +215,10 @@ fn a_senseless_rule_is_refused_and_changes_nothing() {
             "IPsec",
         ),
         (
-            with(|rule| (rule.protocol, rule.ports, rule.source) = (Some(43), None, None)),
+            with(|rule| {
+                rule.source = Some(([0u8; 16].into(), 0));
+                (rule.protocol, rule.ports) = (Some(43), None);
+            }),
             "extension header",
         ),
     ] {
