@@ -48,16 +48,6 @@ const OUTER_PREFIXES: &[&str] = &[
     "RUSTFLAGS",
 ];
 
-/// What cargo sets for a build script, under names that a device crate might read as its own.
-const BUILD_SCRIPT_VARIABLES: &[&str] = &[
-    "DEBUG",
-    "HOST",
-    "NUM_JOBS",
-    "OPT_LEVEL",
-    "PROFILE",
-    "TARGET",
-];
-
 /// What [`Cargo::command`] or the inner cargo sets, beyond [`OUTER_PREFIXES`].
 const INNER_VARIABLES: &[&str] = &[
     "CARGO",
@@ -72,12 +62,11 @@ const INNER_VARIABLES: &[&str] = &[
 
 /// Whether a build script's device build never sees the value that the user gave this variable.
 pub(crate) fn overrides_variable(name: &str) -> bool {
-    INNER_VARIABLES.contains(&name) || describes_outer_build(name, Output::BuildScript)
+    INNER_VARIABLES.contains(&name) || describes_outer_build(name)
 }
 
-fn describes_outer_build(name: &str, output: Output) -> bool {
+fn describes_outer_build(name: &str) -> bool {
     OUTER_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-        || output == Output::BuildScript && BUILD_SCRIPT_VARIABLES.contains(&name)
 }
 
 /// The device target directory, held for one build's sole use.
@@ -146,7 +135,7 @@ impl Cargo {
     pub(crate) fn command(&self, subcommand: &str, chip: Chip) -> Command {
         let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
         for (name, _) in env::vars_os() {
-            if describes_outer_build(&name.to_string_lossy(), self.output) {
+            if describes_outer_build(&name.to_string_lossy()) {
                 command.env_remove(&name);
             }
         }

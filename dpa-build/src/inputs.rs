@@ -170,7 +170,9 @@ pub(crate) fn hiding_lock_file_update<T>(
     let before = modified(lock_file);
     let built = build()?;
     if modified(lock_file) != before
-        && let Some(start) = modified(&out_dir.with_file_name("invoked.timestamp"))
+        && let Some(start) = ["invoked.timestamp", "run/invoked.timestamp"]
+            .iter()
+            .find_map(|name| modified(&out_dir.with_file_name(name)))
     {
         File::open(lock_file)
             .and_then(|file| file.set_modified(start))

@@ -70,7 +70,10 @@ pub(crate) fn package_dir(artifact: &Artifact) -> &Path {
 
 /// The values of the lines `cargo::KEY=VALUE` and `cargo:KEY=VALUE` that a build script printed.
 pub(crate) fn directives(script: &BuildScript, key: &str) -> Result<Vec<String>, Error> {
-    let stdout = files::read_text(&Path::new(&script.out_dir).with_file_name("output"))?;
+    let beside = |name| Path::new(&script.out_dir).with_file_name(name);
+    // Cargo's newer layout has the second name.
+    let stdout =
+        files::read_text(&beside("output")).or_else(|_| files::read_text(&beside("run/stdout")))?;
     let value = |line: &str| {
         let directive = line.trim().strip_prefix("cargo:")?.trim_start_matches(':');
         Some(directive.strip_prefix(key)?.strip_prefix('=')?.to_owned())

@@ -141,10 +141,10 @@ fn changes_to_sources_variables_and_settings_rebuild_the_image() {
         r#"{}, {}, include_str!("../data.txt"), library::TEXT, env!("CARGO_PKG_DESCRIPTION"),
         if cfg!(debug_assertions) {{ "checked" }} else {{ "-" }}"#,
         variable("OWN"),
-        // Cargo sets this for the host's build script, and not for a compiler.
+        // Cargo sets this for the host's build script, from which the compiler inherits it.
         variable("PROFILE"),
     ));
-    hosted.assert_rebuilds_with("no-PROFILE");
+    hosted.assert_rebuilds_with("debug");
 
     for value in ["own-1", "own=2"] {
         hosted.variables = vec![("OWN", value.into())];

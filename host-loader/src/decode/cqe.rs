@@ -63,6 +63,39 @@ pub(super) fn is_error(cqe: &Cqe) -> bool {
     cqe.mini_array().is_none() && (cqe.error().is_some() || cqe.opcode() == Opcode::SIGNATURE_ERROR)
 }
 
+/// Whether the entry is an error of a kind that NICs report. Almost no other bytes are.
+pub(super) fn is_known_error(cqe: &Cqe) -> bool {
+    cqe.error().is_some() && cqe.mini_array().is_none() && is_plausible(cqe)
+}
+
+/// Whether an error's last row stands elsewhere in a block: rows are missing, or two dumps are mixed.
+pub(super) fn has_misplaced_row(bytes: &[u8]) -> bool {
+    let ends_error = |row: &[u8]| {
+        let mut cqe = Cqe([0; 64]);
+        cqe.0[48..].copy_from_slice(row);
+        is_known_error(&cqe) && cqe.queue().0 != 0
+    };
+    let blocks = bytes.as_chunks().0.iter().copied().map(Cqe);
+    blocks
+        .filter(|cqe| cqe.format() == 0)
+        .any(|cqe| cqe.0[..48].chunks(16).any(ends_error))
+}
+
+/// Whether `bytes` hold no error as they are, and do once each little-endian word is turned round.
+pub(super) fn is_byte_swapped(bytes: &[u8]) -> bool {
+    let blocks = || bytes.as_chunks().0.iter().copied().map(Cqe);
+    let hides_error = |(cqe, width): (Cqe, usize)| {
+        let mut swapped = cqe;
+        swapped.0.chunks_mut(width).for_each(<[u8]>::reverse);
+        // A good completion has a timestamp where a failed send has zeros.
+        is_known_error(&swapped) && (swapped.0[48..52] == [0; 4] || !is_plausible(&cqe))
+    };
+    !blocks().any(|cqe| is_known_error(&cqe))
+        && blocks()
+            .flat_map(|cqe| [2, 4, 8].map(|width| (cqe, width)))
+            .any(hides_error)
+}
+
 /// Whether a NIC or its driver could have written these bytes. Few random ones pass.
 pub(super) fn is_plausible(cqe: &Cqe) -> bool {
     if let Some(array) = cqe.mini_array() {

@@ -39,8 +39,9 @@ impl Dump {
 /// Every dump in `text`, in order.
 pub(super) fn find(text: &str) -> Vec<Dump> {
     let mut finder = Finder::default();
-    let lines = text.lines().flat_map(|line| line.split('\r'));
-    for (number, line) in (1..).zip(lines) {
+    let lines = Vec::from_iter(text.lines().flat_map(|line| line.split('\r')));
+    for at in 0..lines.len() {
+        let (number, line) = (at + 1, without_label(&lines, at));
         if line.trim().is_empty() {
             finder.skip_blank(number);
             continue;
@@ -53,6 +54,22 @@ pub(super) fn find(text: &str) -> Vec<Dump> {
     }
     finder.fail_repeat();
     join_parts(finder.dumps)
+}
+
+/// `lines[at]` without a label such as the `40:` of a job's rank. Unlike an offset, it repeats on the next line.
+fn without_label<'a>(lines: &[&'a str], at: usize) -> &'a str {
+    let label = |at: usize| {
+        let (label, rest) = lines.get(at)?.trim_start().split_once(": ")?;
+        label
+            .chars()
+            .all(|c| c.is_ascii_hexdigit())
+            .then_some((label, rest))
+    };
+    let neighbours = [at.wrapping_sub(1), at + 1].map(|at| Some(label(at)?.0));
+    match label(at) {
+        Some((label, rest)) if label.len() <= 4 && neighbours.contains(&Some(label)) => rest,
+        _ => lines[at],
+    }
 }
 
 #[derive(Default)]
@@ -124,7 +141,7 @@ impl Finder {
                     due == offset
                 }
                 (None, None) if row.fault.is_some() => is_adjacent && !is_whole(&dump.bytes),
-                (None, None) if is_failed_wqe(&dump.bytes, &row.bytes) => false,
+                (None, None) if starts_next_wqe(&dump.bytes, &row.bytes) => false,
                 (None, None) => is_adjacent && (dump.fault.is_some() || dump.shape == shape),
                 _ => false,
             };
@@ -181,12 +198,13 @@ impl Finder {
     }
 }
 
-/// Whether `before` ends with an error CQE, and `row` starts a WQE.
-fn is_failed_wqe(before: &[u8], row: &[u8]) -> bool {
-    let last = before.as_chunks().0.last().map(|&bytes| Cqe(bytes));
-    before.len().is_multiple_of(BLOCK_BYTES)
-        && last.is_some_and(|last| cqe::is_error(&last) && cqe::is_plausible(&last))
-        && wqe::claimed_len(row).is_some()
+/// Whether `row` starts a WQE of its own, after an error CQE or after a WQE without padding.
+fn starts_next_wqe(before: &[u8], row: &[u8]) -> bool {
+    let has_ended = match before.as_chunks() {
+        ([.., last], []) => cqe::is_known_error(&Cqe(*last)),
+        _ => wqe::claimed_len(before) == Some(before.len()),
+    };
+    has_ended && wqe::claimed_len(row).is_some()
 }
 
 /// Whether an entry ends where `bytes` do.

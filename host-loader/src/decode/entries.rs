@@ -6,7 +6,7 @@ use dpa_abi::wqe::{BLOCK_BYTES, SEGMENT_BYTES};
 
 use super::dump::Dump;
 use super::fields::Fields;
-use super::line::{Header, ROW};
+use super::line::{HOST_ORDER, Header, ROW};
 use super::{Kind, cqe, wqe};
 use crate::text::count;
 
@@ -108,7 +108,7 @@ impl Found {
         let mut failed = None;
         for blocks in dumps {
             let line = blocks.dump.line;
-            let ring = wqe::split(blocks.bytes, blocks.dump.header == Some(Header::Wqe));
+            let ring = wqe::split(blocks.bytes, blocks.dump.header == Some(Header::Wqe), error);
             if ring.unclaimed > 0 {
                 let blocks = count(ring.unclaimed as u64, "block");
                 self.skipped
@@ -131,6 +131,11 @@ impl Found {
         }
         if let Some(failed) = failed {
             self.entries[..=failed].rotate_right(1);
+        } else if let (Some(error), [first, ..]) = (error, &mut self.entries[..]) {
+            let (index, queue) = (error.wqe_counter(), error.queue());
+            let note =
+                format!("the first error is of WQE {index} of queue {queue}, which is in no dump");
+            first.fields.notes.push(note);
         }
     }
 }
@@ -143,7 +148,7 @@ fn first_error<'a>(cqes: impl Iterator<Item = &'a Cqe>) -> Option<usize> {
             .is_some_and(|it| it.syndrome == Syndrome::FLUSHED)
     };
     errors
-        .min_by_key(|&(_, cqe)| (!cqe::is_plausible(cqe), is_flush(cqe)))
+        .min_by_key(|&(_, cqe)| (cqe.format() != 0, is_flush(cqe), !cqe::is_plausible(cqe)))
         .map(|it| it.0)
 }
 
@@ -196,6 +201,12 @@ impl<'a> Blocks<'a> {
                     "a WQE is made of 16-byte segments, and the dump has {has}"
                 ));
             }
+            (Kind::Cqe, _) if dump.origin.is_none() && cqe::has_misplaced_row(blocks.bytes) => {
+                return Err(
+                    "rows are missing from this dump, or mixed with those of another".into(),
+                );
+            }
+            (Kind::Cqe, _) if cqe::is_byte_swapped(blocks.bytes) => return Err(HOST_ORDER.into()),
             _ if apparent.is_none() && !is_alone => {
                 return Err(format!("these {has} do not look like a {kind}"));
             }
@@ -246,7 +257,7 @@ fn apparent_kind(bytes: &[u8]) -> Option<Kind> {
     let are_cqes = bytes.len().is_multiple_of(BLOCK_BYTES)
         && bytes.iter().any(|&byte| byte != 0)
         && cqes.iter().all(|slot| cqe::is_plausible(&slot.cqe));
-    let ring = wqe::split(bytes, false);
+    let ring = wqe::split(bytes, false, None);
     let wqe_blocks = ring
         .wqes
         .iter()

@@ -6,6 +6,9 @@
 /// The bytes in a full row. Less hex than this within prose is a number, not data.
 pub(super) const ROW: usize = 16;
 
+pub(super) const HOST_ORDER: &str = "its words are in the byte order of the machine that printed them: print \
+                                     bytes, with `hexdump -C`, `od -t x1` or gdb's `x/64xb`";
+
 /// What a log says that the next dump holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Header {
@@ -17,7 +20,7 @@ pub(super) enum Header {
 }
 
 /// In lower case, from Linux, rdma-core and DPDK.
-const HEADERS: [(&str, Header); 13] = [
+const HEADERS: [(&str, Header); 11] = [
     ("error cqe on", Header::Cqes),
     ("dump error cqe", Header::Cqes),
     ("dump_cqe", Header::Cqes),
@@ -25,10 +28,8 @@ const HEADERS: [(&str, Header); 13] = [
     ("cqe_dump", Header::Cqes),
     ("got completion with error", Header::Cqes),
     ("error cq:", Header::Cqes),
-    ("cqe:", Header::Cqes),
     ("wqe dump", Header::Wqe),
     ("dump wqe", Header::Wqe),
-    ("wqe:", Header::Wqe),
     ("error sq:", Header::SendRing),
     ("error rq:", Header::ReceiveRing),
 ];
@@ -57,10 +58,11 @@ pub(super) enum Piece {
 pub(super) fn pieces(line: &str, may_close: bool) -> Vec<Piece> {
     // A bracket parts a log prefix from data, so it stays as a word.
     let line = line.replace(['[', ']', '{', '}'], " ; ");
-    let words: Vec<&str> = line
+    let mut words: Vec<&str> = line
         .split(|c: char| c.is_whitespace() || ",=\"'`\\".contains(c))
         .filter(|word| !word.is_empty())
         .collect();
+    split_off_prefix(&mut words);
     let offsets: Vec<(usize, u64)> = (0..words.len())
         .filter_map(|at| Some((at, row_offset(&words, at)?)))
         .collect();
@@ -78,13 +80,32 @@ pub(super) fn pieces(line: &str, may_close: bool) -> Vec<Piece> {
     pieces
 }
 
+/// Parts a prefix from the first word of a row, where no space does: `<stderr>:0000`, or grep's `107-0000`.
+fn split_off_prefix(words: &mut Vec<&str>) {
+    let Some(at_prefix) = words
+        .iter()
+        .rposition(|word| hex(word).is_none())
+        .filter(|at| at + 1 < words.len())
+    else {
+        return;
+    };
+    let word = words[at_prefix];
+    let digits = word.trim_end_matches(':');
+    if let Some(end) = digits.rfind([':', '-'])
+        && hex(&digits[end + 1..]).is_some()
+        && digits.len() - end > 8
+    {
+        words.splice(at_prefix..=at_prefix, [&word[..=end], &word[end + 1..]]);
+    }
+}
+
 /// The offset that `words[at]` gives, if it opens a row.
 fn row_offset(words: &[&str], at: usize) -> Option<u64> {
     let (word, data) = (words[at], &words[at + 1..]);
     let first = hex(data.first()?)?;
-    let has_full_row = || {
+    let has_bytes = |least| {
         let bytes = data.iter().take(ROW).map_while(|word| hex(word));
-        bytes.map(|bytes| bytes.len()).sum::<usize>() >= ROW
+        bytes.map(|bytes| bytes.len()).sum::<usize>() >= least
     };
     let before = at.checked_sub(1).map(|at| words[at]);
     let digits = match (word.strip_suffix(':'), before) {
@@ -92,13 +113,13 @@ fn row_offset(words: &[&str], at: usize) -> Option<u64> {
         (Some(symbol), Some(address)) if symbol.starts_with('<') && symbol.ends_with('>') => {
             address
         }
-        (Some(digits), _) if digits.len() >= 4 || has_full_row() => digits,
+        (Some(digits), _) if digits.len() >= 4 || digits.len() >= 2 && has_bytes(ROW / 2) => digits,
         (Some(_), _) => return None,
         // `hexdump`, `od` and Wireshark print no colon.
         (None, _) => {
             let opens_row = before.is_none_or(|word| hex(word).is_none())
                 && (word.len() == 7 || first.len() == 1 && word.len() >= 4)
-                && (has_full_row() || words.last()?.ends_with('|'));
+                && (has_bytes(ROW) || words.last()?.ends_with('|'));
             opens_row.then_some(word)?
         }
     };
@@ -128,9 +149,7 @@ fn row_after<'a>(offset: &str, words: &'a [&'a str]) -> (Row, &'a [&'a str]) {
         && (offset.ends_with(">:") || offset.starts_with("0x") && offset.len() > 8);
     let is_od = offset.len() == 7 && !offset.ends_with(':');
     if (is_gdb || is_od) && without_0x(words[0]).len() > 2 {
-        let cause = "its words are in the byte order of the machine that printed them: print bytes, with \
-                     `hexdump -C`, `od -t x1` or gdb's `x/64xb`";
-        return (damaged(cause.into()), rest);
+        return (damaged(HOST_ORDER.into()), rest);
     }
     match rest.first() {
         Some(text) if text.starts_with('|') => {}
@@ -219,6 +238,12 @@ fn is_slip(words: &[&str], at: usize) -> bool {
 /// The last header among `words`.
 fn header(words: &[&str]) -> Option<Piece> {
     let text = words.join(" ").to_lowercase();
+    // A user's own label stands alone. Within a line these words mean anything.
+    match &*text {
+        "cqe:" => return Some(Piece::Header(Header::Cqes)),
+        "wqe:" => return Some(Piece::Header(Header::Wqe)),
+        _ => {}
+    }
     let found = HEADERS
         .iter()
         .filter_map(|&(phrase, header)| Some((text.rfind(phrase)?, header)));

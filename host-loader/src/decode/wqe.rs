@@ -33,23 +33,32 @@ pub(super) struct Ring {
 }
 
 /// Walks `bytes` from WQE to WQE. If the log says that it `starts_with_wqe`, or if no block looks like one, the
-/// first block is taken for one however damaged it is.
-pub(super) fn split(bytes: &[u8], starts_with_wqe: bool) -> Ring {
+/// first block is taken for one however damaged it is. So is the block that `error` names.
+pub(super) fn split(bytes: &[u8], starts_with_wqe: bool, error: Option<&Cqe>) -> Ring {
     let blocks = Vec::from_iter(bytes.chunks(BLOCK_BYTES));
     let is_blank = |block: &[u8]| block.iter().all(|&byte| byte == 0);
+    let starts_wqe = |block: &[u8]| {
+        claimed_len(block).is_some() || error.is_some_and(|cqe| is_completed_by(block, cqe))
+    };
     let is_lone = starts_with_wqe
-        || blocks.iter().all(|block| claimed_len(block).is_none())
+        || blocks.iter().all(|block| !starts_wqe(block))
             && (blocks.len() == 1 || blocks.first().is_some_and(|block| !is_blank(block)));
     let (mut ring, mut at, mut strays) = (Ring::default(), 0, Vec::new());
     while let Some(&block) = blocks.get(at) {
-        let control =
-            first_control(block).filter(|_| at == 0 && is_lone || claimed_len(block).is_some());
+        let control = first_control(block).filter(|_| at == 0 && is_lone || starts_wqe(block));
         let Some(control) = control else {
             strays.extend((!is_blank(block)).then_some(at));
             at += 1;
             continue;
         };
-        let end = at + control.blocks().max(1);
+        // A WQE whose size is wrong must not swallow those that follow it.
+        let is_successor = |&step: &usize| {
+            let next = blocks.get(at + step).and_then(|block| first_control(block));
+            let index = control.index.wrapping_add(step as u16);
+            next.is_some_and(|next| (next.queue, next.index) == (control.queue, index))
+        };
+        let len = control.blocks().max(1);
+        let end = at + (1..len).find(is_successor).unwrap_or(len);
         // A WQE that reaches the end of a whole ring goes on at its start.
         let first = ring.wqes.first().map_or(at, |wqe| wqe.0);
         let wraps = bytes.len().is_power_of_two() && end <= blocks.len() + first;
@@ -325,9 +334,9 @@ mod tests {
                 Some(Queue::Rc),
                 Some(Queue::Ud),
             ][random.usize(..4)];
-            let first = &split(&bytes, true).wqes[0].1;
+            let first = &split(&bytes, true, None).wqes[0].1;
             assert_eq!(explain(first, queue).to_json()["opcode"], bytes[3]);
-            for (_, wqe) in split(&bytes, false).wqes {
+            for (_, wqe) in split(&bytes, false, None).wqes {
                 assert_eq!(explain(&wqe, queue).to_json()["opcode"], wqe[3]);
             }
         }

@@ -78,6 +78,10 @@ fn two_dumps_are_two_entries_and_the_keys_are_the_first_errors() {
         with(|line| format!("{line}\r")),
         with(|line| format!("{line} ")),
         with(|line| format!("> {line}\n")),
+        with(|line| format!("0: {line}\n")),
+        with(|line| format!("40: {line}\n")),
+        with(|line| format!("[1,0]<stderr>:{line}\n")),
+        with(|line| format!("107-{line}\n")),
         with(|line| format!("09:03:26 {line}\n")),
         with(|line| format!("2026-01-02T09:03:26Z stderr F {line}\n")),
         with(|line| format!("Dec 10 09:03:26 db01 kernel: [ 7.5] {line} ")),
@@ -109,6 +113,11 @@ fn the_first_error_comes_before_successes_and_flushes() {
     };
     assert_eq!(order(&[0, FLUSH, PROTECTION, 2]), json!([2, 0, 1, 3]));
     assert_eq!(order(&[0, FLUSH, FLUSH]), json!([1, 0, 2]));
+    let unlisted = format!(
+        "cqe:\n{}",
+        words(&[cqe(1, 0x23, 0), cqe(2, FLUSH, 0)].concat())
+    );
+    assert_eq!(each("cqe", &unlisted, "syndrome"), json!([0x23, FLUSH]));
     assert_eq!(order(&[0, 0]), json!([0, 1]));
 }
 
@@ -123,6 +132,7 @@ fn other_hex_is_left_out() {
         format!("Code: {}<0f> {}\n", "48 8b ".repeat(21), "0b ".repeat(21)),
         format!("skb linear:\n{}", rows(&Vec::from_iter(0x45..0x85))),
         "queue 40: 1234 packets\n".into(),
+        "max_send_wqe: 128\nfailed to post wqe: 5\n".into(),
     ];
     for noise in noise {
         for dump in [words, rows].map(|form| form(&cqe(7, PROTECTION, 0))) {
@@ -186,8 +196,48 @@ fn a_send_ring_gives_its_wqes_and_the_one_that_failed_first() {
     assert_eq!(each("cqe", &bare, "line"), json!([1]));
     assert_eq!(each("wqe", &bare, "line"), json!([5]));
 
-    let short = [words(&wqe(1, 2)[..32]), words(&wqe(2, 2)[..32])].join("\n");
-    assert_eq!(each("wqe", &short, "wqe_index"), json!([1, 2]));
+    let short = [words(&wqe(1, 2)[..32]), words(&wqe(2, 2)[..32])];
+    for between in ["", "\n"] {
+        assert_eq!(
+            each("wqe", &short.join(between), "wqe_index"),
+            json!([1, 2])
+        );
+    }
+}
+
+#[test]
+fn a_malformed_wqe_is_found_by_its_error() {
+    let error = format!("MLX5 Error CQ:\n{}", rows(&cqe(21, 2, 0)));
+    for (at, byte) in [(3, 0x7f), (7, 0), (7, 12)] {
+        let mut ring = Vec::from_iter((20..24).flat_map(|index| wqe(index, 2)));
+        ring[64 + at] = byte;
+        let log = format!("{error}MLX5 Error SQ:\n{}", rows(&ring));
+        assert_eq!(each("wqe", &log, "wqe_index"), json!([21, 20, 22, 23]));
+    }
+    decode("wqe", error + WQE_ONLY)
+        .ok()
+        .says("WQE 21 of queue 0x123, which is in no dump");
+}
+
+#[test]
+fn shortened_and_interleaved_dumps_are_not_joined_into_one() {
+    let lines = Vec::from_iter(TWO_DUMPS.lines());
+    let (zeros, error, flush) = (lines[1], lines[4], lines[10]);
+    for log in [
+        vec![zeros, "*", error, zeros, "*", flush],
+        vec![
+            zeros,
+            "last message repeated 2 times",
+            error,
+            zeros,
+            "...",
+            flush,
+        ],
+        vec![error, flush, flush, flush],
+        [&[lines[0]; 2][..], &[zeros; 6], &[error, flush]].concat(),
+    ] {
+        decode("cqe", log.join("\n")).refused("rows are missing");
+    }
 }
 
 #[test]
@@ -266,5 +316,10 @@ fn words_in_the_hosts_byte_order_are_refused() {
         "0x4010 <cq>:\t0x0451009d00000000\t0xd37702013412000a\n",
     ] {
         decode("cqe", log).refused("byte order");
+    }
+    for width in [2, 4, 8] {
+        let mut swapped = cqe(7, PROTECTION, 0);
+        swapped.chunks_mut(width).for_each(<[u8]>::reverse);
+        decode("cqe", words(&swapped)).refused("byte order");
     }
 }
