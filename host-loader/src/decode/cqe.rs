@@ -75,25 +75,31 @@ pub(super) fn has_misplaced_row(bytes: &[u8]) -> bool {
         cqe.0[48..].copy_from_slice(row);
         is_known_error(&cqe) && cqe.queue().0 != 0
     };
-    let blocks = bytes.as_chunks().0.iter().copied().map(Cqe);
-    blocks
+    split(bytes)
+        .into_iter()
+        .map(|slot| slot.cqe)
         .filter(|cqe| cqe.format() == 0)
         .any(|cqe| cqe.0[..48].chunks(16).any(ends_error))
 }
 
-/// Whether `bytes` hold no error as they are, and do once each little-endian word is turned round.
+/// Whether `bytes` make sense, and show an error, only once each little-endian word is turned round.
 pub(super) fn is_byte_swapped(bytes: &[u8]) -> bool {
-    let blocks = || bytes.as_chunks().0.iter().copied().map(Cqe);
-    let hides_error = |(cqe, width): (Cqe, usize)| {
-        let mut swapped = cqe;
-        swapped.0.chunks_mut(width).for_each(<[u8]>::reverse);
-        // A good completion has a timestamp where a failed send has zeros.
-        is_known_error(&swapped) && (swapped.0[48..52] == [0; 4] || !is_plausible(&cqe))
+    let is_usual = |cqe: &Cqe| {
+        let is_send = cqe.opcode() == Opcode::SENT && cqe.wqe_opcode().is_known();
+        let is_frame = cqe.opcode() == Opcode::RECEIVED;
+        is_plausible(cqe)
+            && (cqe.mini_array().is_some() || cqe.format() == 0 && (is_send || is_frame))
     };
-    !blocks().any(|cqe| is_known_error(&cqe))
-        && blocks()
-            .flat_map(|cqe| [2, 4, 8].map(|width| (cqe, width)))
-            .any(hides_error)
+    let blocks = Vec::from_iter(bytes.as_chunks().0.iter().copied().map(Cqe));
+    let fits = |width: usize| {
+        let mut swapped = blocks.clone();
+        let words = swapped.iter_mut().flat_map(|cqe| cqe.0.chunks_mut(width));
+        words.for_each(<[u8]>::reverse);
+        let mut pairs = blocks.iter().zip(&swapped);
+        swapped.iter().all(is_plausible)
+            && pairs.any(|(given, swapped)| is_known_error(swapped) && !is_usual(given))
+    };
+    !blocks.iter().any(is_known_error) && [2, 4, 8].into_iter().any(fits)
 }
 
 /// Whether a NIC or its driver could have written these bytes. Few random ones pass.

@@ -1,7 +1,7 @@
 //! Decides what each dump of a log holds, splits rings into entries, and puts the first error first.
 
 use anyhow::{Result, bail};
-use dpa_abi::cqe::{Cqe, Syndrome};
+use dpa_abi::cqe::{Cqe, Opcode, Syndrome};
 use dpa_abi::wqe::{BLOCK_BYTES, SEGMENT_BYTES};
 
 use super::dump::Dump;
@@ -104,7 +104,10 @@ impl Found {
         completions: &[Blocks<'_>],
     ) {
         let cqes = Vec::from_iter(completions.iter().flat_map(Blocks::cqes).map(|it| it.cqe));
-        let error = first_error(cqes.iter()).map(|at| &cqes[at]);
+        let names_wqe = |cqe: &&Cqe| cqe.opcode() == Opcode::SEND_ERROR && cqe.queue().0 != 0;
+        let error = first_error(cqes.iter())
+            .map(|at| &cqes[at])
+            .filter(names_wqe);
         let mut failed = None;
         for blocks in dumps {
             let line = blocks.dump.line;

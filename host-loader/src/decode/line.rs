@@ -82,20 +82,23 @@ pub(super) fn pieces(line: &str, may_close: bool) -> Vec<Piece> {
 
 /// Parts a prefix from the first word of a row, where no space does: `<stderr>:0000`, or grep's `107-0000`.
 fn split_off_prefix(words: &mut Vec<&str>) {
-    let Some(at_prefix) = words
-        .iter()
-        .rposition(|word| hex(word).is_none())
-        .filter(|at| at + 1 < words.len())
-    else {
-        return;
+    let glued = |at: usize| {
+        let word = words[at];
+        let end = word.trim_end_matches(':').rfind([':', '-'])?;
+        let (prefix, rest) = word.split_at(end + 1);
+        let digits = rest.trim_end_matches(':');
+        if hex(word).is_some() || rest != "*" && (digits.len() < 8 || hex(digits).is_none()) {
+            return None;
+        }
+        // Before whole rows of words, the digits are part of the prefix, as in `job-12345678`.
+        let data = Vec::from_iter(words[at + 1..].iter().map_while(|word| hex(word)));
+        let is_row = data.first().is_some_and(|first| first.len() > 1)
+            && data.concat().len().is_multiple_of(ROW);
+        (!is_row).then_some((at, [prefix, rest]))
     };
-    let word = words[at_prefix];
-    let digits = word.trim_end_matches(':');
-    if let Some(end) = digits.rfind([':', '-'])
-        && hex(&digits[end + 1..]).is_some()
-        && digits.len() - end > 8
-    {
-        words.splice(at_prefix..=at_prefix, [&word[..=end], &word[end + 1..]]);
+    // A prefix is near the start of its line.
+    if let Some((at, parts)) = (0..words.len().min(ROW)).rev().find_map(glued) {
+        words.splice(at..=at, parts);
     }
 }
 
@@ -113,7 +116,7 @@ fn row_offset(words: &[&str], at: usize) -> Option<u64> {
         (Some(symbol), Some(address)) if symbol.starts_with('<') && symbol.ends_with('>') => {
             address
         }
-        (Some(digits), _) if digits.len() >= 4 || digits.len() >= 2 && has_bytes(ROW / 2) => digits,
+        (Some(digits), _) if digits.len() >= 4 || has_bytes(ROW / 2) => digits,
         (Some(_), _) => return None,
         // `hexdump`, `od` and Wireshark print no colon.
         (None, _) => {

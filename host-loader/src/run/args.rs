@@ -157,7 +157,7 @@ pub(super) struct Simulation {
     /// 0 is gentle hardware; any other seed is a harsh and repeatable choice of timings
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub(super) seed: u64,
-    /// Try N seeds from --seed on, and stop at the first that fails
+    /// Try N seeds from --seed on, and stop at the first that fails; not with an output, --gdb or --tap
     #[arg(long, value_name = "N", conflicts_with_all = ["tap", "output", "trace"], value_parser = value_parser!(u64).range(1..))]
     pub(super) seeds: Option<u64>,
     /// Show the work of each function and line, and write a flame graph here as SVG

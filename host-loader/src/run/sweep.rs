@@ -295,12 +295,15 @@ fn estimate_one(
     model: &Model,
     (threads, size, buffers): (u16, u16, Buffers),
 ) -> Result<Row> {
-    let run = args.run_args(threads, size, buffers)?;
+    let frames = u64::from(args.frames) * u64::from(threads);
+    let mut run = args.run_args(threads, size, buffers)?;
+    // The memory check counts this traffic.
+    let wire = &mut run.simulation;
+    (wire.generate, wire.size, wire.flows) = (Some(frames), size, threads.into());
     let plan = Plan::new(app, &run)?;
     let config = super::simulator::config(&run, 0, Some(model.clone()))?;
     let simulator = Simulator::new(config.clone())?;
     simulator.add_debug_info(app.image.bytes());
-    let frames = u64::from(args.frames) * u64::from(threads);
     let outcome = (|| {
         let device = Device::open(simulator.api(), simulator.device_name())?;
         let mut running = Running::start(&device, &plan, &run, &mut Diagnostics::default())?;

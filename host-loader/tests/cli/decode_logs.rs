@@ -82,6 +82,8 @@ fn two_dumps_are_two_entries_and_the_keys_are_the_first_errors() {
         with(|line| format!("40: {line}\n")),
         with(|line| format!("[1,0]<stderr>:{line}\n")),
         with(|line| format!("107-{line}\n")),
+        with(|line| format!("job-12345678: {line}\n")),
+        with(|line| format!("train-20260102 {line}\n")),
         with(|line| format!("09:03:26 {line}\n")),
         with(|line| format!("2026-01-02T09:03:26Z stderr F {line}\n")),
         with(|line| format!("Dec 10 09:03:26 db01 kernel: [ 7.5] {line} ")),
@@ -206,6 +208,36 @@ fn a_send_ring_gives_its_wqes_and_the_one_that_failed_first() {
 }
 
 #[test]
+fn long_rings_of_good_entries_are_never_refused() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let (mut sends, mut with_payloads) = (Vec::new(), Vec::new());
+    for _ in 0..1024 {
+        let mut send = cqe(random.u8(..), 0, 0);
+        random.fill(&mut send[52..56]);
+        send[60] = random.u8(..);
+        sends.extend(&send);
+        with_payloads.extend((0..64).map(|_| random.u8(..)));
+        (send[47], send[63]) = (64, 0x28);
+        with_payloads.extend(send);
+    }
+    for ring in [sends, with_payloads] {
+        assert_eq!(
+            each("cqe", &words(&ring), "slot"),
+            Value::from_iter(0..1024)
+        );
+    }
+}
+
+#[test]
+fn a_receive_error_names_no_wqe() {
+    let error = [&[0; 55][..], &[PROTECTION], &[0; 7], &[0xe0]].concat();
+    let ring = [wqe(1, 2), vec![0; 192]].concat();
+    let log = format!("Error CQ:\n{}Error SQ:\n{}", rows(&error), rows(&ring));
+    assert_eq!(each("wqe", &log, "wqe_index"), json!([1]));
+    assert!(!decode("wqe", log).stderr.contains("in no dump"));
+}
+
+#[test]
 fn a_malformed_wqe_is_found_by_its_error() {
     let error = format!("MLX5 Error CQ:\n{}", rows(&cqe(21, 2, 0)));
     for (at, byte) in [(3, 0x7f), (7, 0), (7, 12)] {
@@ -247,7 +279,22 @@ fn a_star_repeats_the_row_before_it() {
               0000060 00 00 00 00 9d 00 51 04 0a 00 12 34 01 02 77 d3\n0000100\n";
     let xxd = "00000000: 0000 0000 0000 0000 0000 0000 0000 0000  ................\n*\n\
                00000030: 0000 0000 9d00 5104 0a00 1234 0102 77d3  ......Q....4..w.\n";
-    for log in [HEXDUMP_STAR, od, xxd, &HEXDUMP_STAR.replace('\n', "\n\n")] {
+    let glued: String = HEXDUMP_STAR
+        .lines()
+        .map(|line| format!("[1,0]<stderr>:{line}\n"))
+        .collect();
+    let unpadded = format!(
+        "0: {0}\n10: {0}\n20: {0}\n30: 00 00 00 00 9d 00 51 04 0a 00 12 34 01 02 77 d3",
+        "00 ".repeat(16)
+    );
+    for log in [
+        HEXDUMP_STAR,
+        &glued,
+        &unpadded,
+        od,
+        xxd,
+        &HEXDUMP_STAR.replace('\n', "\n\n"),
+    ] {
         assert_includes(&decode("cqe", log).ok().json(), &expected);
     }
     assert_eq!(each("cqe", &HEXDUMP_STAR.repeat(2), "line"), json!([1, 5]));

@@ -164,20 +164,27 @@ fn only_memory_that_the_run_will_use_counts_against_it() {
             .contains("the machine leaves")
     );
 
+    run_within(
+        "-v 230000",
+        "estimate reflector --threads 1 --ring 32768 --sizes 1500 --frames 32768 --buffers heap",
+    )
+    .refused("of host memory");
+
     let dir = Dir::new();
-    let run = |name: &str| {
-        let capture = dir.path(name);
-        let run = "run reflector --threads 2 --ring 32768 --input";
-        run_within("-v 500000", &format!("{run} '{}'", capture.display()))
+    let run = |len: usize| {
+        let frame = Frame {
+            time: Duration::ZERO,
+            bytes: vec![2; len],
+        };
+        dir.write("in.pcap", pcap(&vec![frame; 20_000]));
+        let run = "run reflector --ring 32768 --input";
+        run_within(
+            "-v 230000",
+            &format!("{run} '{}'", dir.path("in.pcap").display()),
+        )
     };
-    dir.write("small.pcap", pcap(&[]));
-    run("small.pcap").ok();
-    dir.write("large.pcap", pcap(&[]));
-    let large = std::fs::File::options()
-        .write(true)
-        .open(dir.path("large.pcap"));
-    large.unwrap().set_len(200 << 20).unwrap();
-    run("large.pcap").refused("of host memory");
+    assert_eq!(run(60).ok().stderr, "");
+    run(1500).refused("of host memory");
 }
 
 #[test]

@@ -1,7 +1,10 @@
 //! Whether a run fits in the DPA's heap and in host memory, and which flags to lower if it does not.
 
+use std::fs::File;
+
 use anyhow::{Context, Result, bail, ensure};
 use dpa_host::{Cause, Error, Footprint, PortConfig, Program};
+use dpa_wire::capture::Reader;
 
 use super::limits::{self, Limit};
 use super::{Plan, Supply};
@@ -129,12 +132,15 @@ impl<'a> Needs<'a> {
             let mut limits = limits.iter();
             limits.find_map(|limit| self.shortfall(&all, traffic, limit))
         };
-        let (known, most) = self.traffic_bytes();
-        if let Some(shortfall) = shortfall(known) {
+        let Some(at_worst) = shortfall(self.most_traffic_bytes()) else {
+            return Ok(());
+        };
+        let traffic = self.traffic_bytes();
+        if let Some(shortfall) = shortfall(traffic.unwrap_or(0)) {
             bail!("the run needs {shortfall}");
         }
-        if let Some(shortfall) = shortfall(most) {
-            terminal::note(&format!("with full rings the run would need {shortfall}"));
+        if traffic.is_none() {
+            terminal::note(&format!("with full rings the run would need {at_worst}"));
         }
         Ok(())
     }
@@ -164,24 +170,35 @@ impl<'a> Needs<'a> {
         })
     }
 
-    /// The bytes of buffers and CQEs that frames touch until they have been round each ring: for the traffic
-    /// that is known before the run, and for any. A handler's own stores are not known.
-    fn traffic_bytes(&self) -> (u64, u64) {
-        let (args, config) = (self.plan.args, &self.plan.config);
-        let (wire, threads) = (&args.simulation, u64::from(args.ports.threads));
-        let bytes = |frames: u64, len: u64| frames * (len.next_multiple_of(64) + 2 * CQE_BYTES);
-        let depth = config.depth as u64;
-        let most = bytes(threads * depth, config.max_frame as u64);
-        match &wire.input {
-            _ if !self.plan.receives || wire.tap.is_some() || args.device.is_some() => (0, most),
-            // Only a pipe has no length, and only a compressed file holds more than its length.
-            Some(capture) => (capture.metadata().map_or(0, |it| it.len()).min(most), most),
-            None => {
-                let slots = threads.min(wire.flows.into()) * depth;
-                let generated = bytes(wire.generate.unwrap_or(0).min(slots), wire.size.into());
-                (generated.min(most), generated.min(most))
-            }
+    /// The bytes of buffers and CQEs that frames touch until they have been round each ring, if the traffic is
+    /// known before the run. A handler's own stores are not counted.
+    fn traffic_bytes(&self) -> Option<u64> {
+        let (args, longest) = (self.plan.args, self.plan.config.max_frame);
+        let wire = &args.simulation;
+        if !self.plan.receives || wire.tap.is_some() || args.device.is_some() {
+            return None;
         }
+        let Some(path) = &wire.input else {
+            let slots = self
+                .slots()
+                .min(u64::from(wire.flows) * self.plan.config.depth as u64);
+            return Some(
+                wire.generate.unwrap_or(0).min(slots) * frame_bytes(longest.min(wire.size.into())),
+            );
+        };
+        // A pipe can be read only once. The run itself reports a capture that cannot be read.
+        let file = path.is_file().then(|| File::open(path).ok())??;
+        let mut reader = Reader::new(file).ok()?;
+        let lengths = (0..self.slots()).map_while(|_| Some(reader.next_frame().ok()??.bytes.len()));
+        Some(lengths.map(|len| frame_bytes(len.min(longest))).sum())
+    }
+
+    fn most_traffic_bytes(&self) -> u64 {
+        self.slots() * frame_bytes(self.plan.config.max_frame)
+    }
+
+    fn slots(&self) -> u64 {
+        u64::from(self.plan.args.ports.threads) * self.plan.config.depth as u64
     }
 
     fn touched_bytes(&self, traffic: u64) -> u64 {
@@ -242,6 +259,11 @@ impl Part {
             [others @ .., last] => format!("lower {} or {last}", others.join(", ")),
         }
     }
+}
+
+/// What a frame touches: its own lines, and a CQE each for receiving and sending it.
+fn frame_bytes(len: usize) -> u64 {
+    (len as u64).next_multiple_of(64) + 2 * CQE_BYTES
 }
 
 fn mebibytes(count: u64) -> String {
