@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use derive_more::AddAssign;
 use serde::Serialize;
 
 use crate::finding::Code;
@@ -92,7 +93,7 @@ pub struct QueuePairSettings {
 }
 
 /// What threads did.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, AddAssign)]
 #[non_exhaustive]
 pub struct Work {
     /// Retired instructions.
@@ -180,22 +181,6 @@ impl Live {
     }
 }
 
-impl Work {
-    fn add(&mut self, other: &Self) {
-        self.instructions += other.instructions;
-        self.loads += other.loads;
-        self.stores += other.stores;
-        self.window_accesses += other.window_accesses;
-        self.fences += other.fences;
-        self.taken_branches += other.taken_branches;
-        self.doorbells += other.doorbells;
-        self.arms += other.arms;
-        self.activations += other.activations;
-        self.frames_delivered += other.frames_delivered;
-        self.frames_sent += other.frames_sent;
-    }
-}
-
 /// Where a thread's work is counted: its place in [`Stats::threads`], if it is a handler.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Account(Option<usize>);
@@ -237,7 +222,7 @@ impl Stats {
         let mut stats = self.clone();
         self.threads
             .iter()
-            .for_each(|thread| stats.total.add(&thread.work));
+            .for_each(|thread| stats.total += thread.work);
         stats
     }
 }
