@@ -65,9 +65,6 @@ pub enum Error {
     /// The program or the test failed.
     #[error("{0}")]
     Failed(Failure),
-    /// For a test's own use. The harness gives one of the other variants.
-    #[error("{0}")]
-    Invalid(String),
 }
 
 /// The first seed that failed, and how. It has a cause, findings or both.

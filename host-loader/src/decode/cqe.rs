@@ -69,14 +69,14 @@ pub(super) fn is_known_error(cqe: &Cqe) -> bool {
 }
 
 /// Whether an error's last row stands elsewhere in a block: rows are missing, or two dumps are mixed.
-pub(super) fn has_misplaced_row(bytes: &[u8]) -> bool {
+pub(super) fn has_misplaced_row(slots: &[Slot]) -> bool {
     let ends_error = |row: &[u8]| {
         let mut cqe = Cqe([0; 64]);
         cqe.0[48..].copy_from_slice(row);
         is_known_error(&cqe) && cqe.queue().0 != 0
     };
-    split(bytes)
-        .into_iter()
+    slots
+        .iter()
         .map(|slot| slot.cqe)
         .filter(|cqe| cqe.format() == 0)
         .any(|cqe| cqe.0[..48].chunks(16).any(ends_error))

@@ -1,5 +1,7 @@
 //! Decides what each dump of a log holds, splits rings into entries, and puts the first error first.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, bail};
 use dpa_abi::cqe::{Cqe, Opcode, Syndrome};
 use dpa_abi::wqe::{BLOCK_BYTES, SEGMENT_BYTES};
@@ -70,20 +72,21 @@ impl Found {
     fn add_cqes(&mut self, dumps: &[Blocks<'_>]) {
         let mut cqes = Vec::new();
         for blocks in dumps {
-            let used = blocks.cqes();
-            if used.is_empty() {
+            if blocks.cqes.is_empty() {
                 let line = blocks.dump.line;
                 self.skipped
                     .push(format!("line {line}: no slot of this ring is in use"));
             }
-            cqes.extend(used.into_iter().map(|slot| (blocks, slot)));
+            cqes.extend(blocks.cqes.iter().map(|slot| (blocks, slot)));
         }
         if let Some(first) = first_error(cqes.iter().map(|it| &it.1.cqe)) {
             cqes[..=first].rotate_right(1);
         }
+        let mut seen_lines = HashSet::new();
         for (blocks, slot) in cqes {
             let mut fields = cqe::explain(&slot.cqe);
-            if slot.blocks == 2 && self.entries.iter().all(|it| it.line != blocks.dump.line) {
+            let is_first_of_line = seen_lines.insert(blocks.dump.line);
+            if slot.blocks == 2 && is_first_of_line {
                 let note = "read as 128-byte CQEs, whose fields are in their second half";
                 fields.notes.push(note.into());
             }
@@ -103,7 +106,7 @@ impl Found {
         queue: Option<wqe::Queue>,
         completions: &[Blocks<'_>],
     ) {
-        let cqes = Vec::from_iter(completions.iter().flat_map(Blocks::cqes).map(|it| it.cqe));
+        let cqes = Vec::from_iter(completions.iter().flat_map(|it| &it.cqes).map(|it| it.cqe));
         let names_wqe = |cqe: &&Cqe| cqe.opcode() == Opcode::SEND_ERROR && cqe.queue().0 != 0;
         let error = first_error(cqes.iter())
             .map(|at| &cqes[at])
@@ -161,6 +164,8 @@ struct Blocks<'a> {
     bytes: &'a [u8],
     /// How many 64-byte blocks of its ring lie before `bytes`.
     first: usize,
+    /// `bytes` as CQEs, whether or not they are such.
+    cqes: Vec<cqe::Slot>,
 }
 
 impl<'a> Blocks<'a> {
@@ -188,7 +193,7 @@ impl<'a> Blocks<'a> {
             return Err(other_kind(other, "is"));
         }
         let (blocks, loss) = Self::whole(dump);
-        let apparent = announced.or_else(|| apparent_kind(blocks.bytes));
+        let apparent = announced.or_else(|| apparent_kind(&blocks));
         if let Some(other) = apparent.filter(|&it| it != kind) {
             return Err(other_kind(other, "looks like"));
         }
@@ -204,7 +209,7 @@ impl<'a> Blocks<'a> {
                     "a WQE is made of 16-byte segments, and the dump has {has}"
                 ));
             }
-            (Kind::Cqe, _) if dump.origin.is_none() && cqe::has_misplaced_row(blocks.bytes) => {
+            (Kind::Cqe, _) if dump.origin.is_none() && cqe::has_misplaced_row(&blocks.cqes) => {
                 return Err(
                     "rows are missing from this dump, or mixed with those of another".into(),
                 );
@@ -246,17 +251,21 @@ impl<'a> Blocks<'a> {
         } else {
             offset.div_ceil(BLOCK_BYTES)
         };
-        (Self { dump, bytes, first }, loss)
-    }
-
-    fn cqes(&self) -> Vec<cqe::Slot> {
-        cqe::split(self.bytes)
+        let cqes = cqe::split(bytes);
+        (
+            Self {
+                dump,
+                bytes,
+                first,
+                cqes,
+            },
+            loss,
+        )
     }
 }
 
-/// What bytes without a header seem to be.
-fn apparent_kind(bytes: &[u8]) -> Option<Kind> {
-    let cqes = cqe::split(bytes);
+/// What blocks without a header seem to be.
+fn apparent_kind(Blocks { bytes, cqes, .. }: &Blocks<'_>) -> Option<Kind> {
     let are_cqes = bytes.len().is_multiple_of(BLOCK_BYTES)
         && bytes.iter().any(|&byte| byte != 0)
         && cqes.iter().all(|slot| cqe::is_plausible(&slot.cqe));
